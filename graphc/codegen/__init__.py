@@ -1,0 +1,1 @@
+"""Graphs to machine code: the kernel IR, fusion, buffers, vector maths and the back ends."""

@@ -1,0 +1,268 @@
+"""Writes LLVM IR as text, with structured control flow.
+
+llvmlite's own builder makes several objects per instruction, and the time to the first result is
+mostly such overhead. This one makes a string, and merges repeated pure instructions as it goes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from graphc.codegen.llvm.target import Target
+from graphc.codegen.llvm.values import BITS, Operand, Value, literal, type_name, type_suffix
+
+
+def stored_dtype(dtype: str) -> str:
+    return "uint8" if dtype == "bool" else dtype
+
+
+def item_bytes(dtype: str) -> int:
+    return BITS[stored_dtype(dtype)] // 8
+
+
+class Module:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._declarations: dict[str, str] = {}
+        self._definitions: dict[str, str] = {}
+        self._names_by_body: dict[str, str] = {}
+
+    def declare(self, name: str, result: str, parameters: Sequence[Value]) -> None:
+        if name not in self._declarations:
+            self._declarations[name] = f"declare {result} @{name}({', '.join(p.type for p in parameters)})"
+
+    def reserve(self, name: str, size: int) -> None:
+        """Defines a global block of `size` zero bytes."""
+        self._definitions[name] = f"@{name} = internal global [{size} x i8] zeroinitializer, align 128"
+
+    def define(self, builder: Builder, name: str = "") -> str:
+        """Adds a finished function and returns its name. Unnamed ones are private, and shared if equal."""
+        body, linkage = builder.text(), ""
+        if not name:
+            if body in self._names_by_body:
+                return self._names_by_body[body]
+            name = self._names_by_body[body] = f"kernel{len(self._names_by_body)}"
+            linkage = "internal "
+        self._definitions[name] = f"define {linkage}{type_name(builder.result)} @{name}{body}"
+        return name
+
+    def text(self) -> str:
+        external = [text for name, text in self._declarations.items() if name not in self._definitions]
+        # Without the width, LLVM halves 512-bit vectors on the processors that it tunes for 256.
+        attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
+        triple = f'target triple = "{self.target.triple}"'
+        return "\n".join([triple, *external, *self._definitions.values(), attributes])
+
+
+@dataclass(frozen=True)
+class Register:
+    """A mutable local. It is a stack slot until LLVM promotes it."""
+
+    address: Value
+    dtype: str
+    lanes: int
+
+    def get(self) -> Value:
+        text = f"load {type_name(self.dtype, self.lanes)}, {self.address}"
+        return self.address.builder.effect(self.dtype, self.lanes, text)
+
+    def set(self, value: Operand) -> None:
+        builder = self.address.builder
+        value = value if isinstance(value, Value) else builder.constant(value, self.dtype)
+        builder.emit(f"store {value.spread(self.lanes)}, {self.address}")
+
+
+class Builder:
+    """One function, in the making. Its parameters and result are scalars, named by dtype or "ptr"."""
+
+    def __init__(self, module: Module, result: str, parameters: Sequence[str]) -> None:
+        self.module, self.target, self.result = module, module.target, result
+        self.parameters = [Value(self, dtype, 1, f"%p{i}") for i, dtype in enumerate(parameters)]
+        self._slots: list[str] = []
+        self._lines: list[str] = []
+        self._count = 0
+        self._known: dict[str, str] = {}
+
+    def text(self) -> str:
+        end = "ret void" if self.result == "void" else "unreachable"
+        head = f"({', '.join(map(str, self.parameters))}) #0 {{"
+        return "\n".join([head, *self._slots, *self._lines, end, "}"])
+
+    # Instructions
+
+    def emit(self, text: str) -> None:
+        self._lines.append(text)
+
+    def _name(self, prefix: str) -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def effect(self, dtype: str, lanes: int, text: str) -> Value:
+        ref = self._name("%v")
+        self._lines.append(f"{ref} = {text}")
+        return Value(self, dtype, lanes, ref)
+
+    def pure(self, dtype: str, lanes: int, text: str) -> Value:
+        ref = self._known.get(text)
+        if ref is None:
+            ref = self._known[text] = self._name("%v")
+            self._lines.append(f"{ref} = {text}")
+        return Value(self, dtype, lanes, ref)
+
+    def constant(self, number: float, dtype: str = "int64", lanes: int = 1) -> Value:
+        return Value(self, dtype, 1, literal(number, dtype)).spread(lanes)
+
+    def integer(self, number: Value | int) -> Value:
+        return number if isinstance(number, Value) else self.constant(number)
+
+    def lane_numbers(self, lanes: int, dtype: str = "int64") -> Value:
+        return Value(self, dtype, lanes, f"<{', '.join(f'{type_name(dtype)} {i}' for i in range(lanes))}>")
+
+    def symbol(self, name: str) -> Value:
+        """The address of a function or global of this module."""
+        return Value(self, "ptr", 1, f"@{name}")
+
+    def call(
+        self, callee: str | Value, result: str, *arguments: Value | int, lanes: int = 1, pure: bool = False
+    ) -> Value:
+        """Calls a function by name or by address. Python integers are passed as int64."""
+        values = [self.integer(argument) for argument in arguments]
+        result_type = type_name(result, lanes)
+        if isinstance(callee, str):
+            self.module.declare(callee, result_type, values)
+            callee = self.symbol(callee)
+        text = f"call {result_type} {callee.ref}({', '.join(map(str, values))})"
+        if result == "void":
+            self.emit(text)
+            return Value(self, result, 1, "")
+        return (self.pure if pure else self.effect)(result, lanes, text)
+
+    # Memory
+
+    def stack(self, size: int, alignment: int = 8) -> Value:
+        """`size` bytes that last until the function returns."""
+        return self._slot(f"[{size} x i8], align {alignment}")
+
+    def _slot(self, layout: str) -> Value:
+        ref = self._name("%s")
+        self._slots.append(f"{ref} = alloca {layout}")
+        return Value(self, "ptr", 1, ref)
+
+    def register(self, dtype: str, lanes: int = 1, initial: Operand | None = None) -> Register:
+        register = Register(self._slot(type_name(dtype, lanes)), dtype, lanes)
+        if initial is not None:
+            register.set(initial)
+        return register
+
+    def offset(self, base: Value, index: Value | int, dtype: str = "uint8") -> Value:
+        """The address of element `index` of an array of `dtype`; a vector of them for a vector index."""
+        if isinstance(index, int) and index == 0:
+            return base
+        index = self.integer(index)
+        text = f"getelementptr {type_name(stored_dtype(dtype))}, {base}, {index}"
+        return self.pure("ptr", max(base.lanes, index.lanes), text)
+
+    def load(self, address: Value, dtype: str, lanes: int = 1, mask: Value | None = None) -> Value:
+        """Consecutive elements from one address, or one from each of a vector of addresses."""
+        kind, lanes = stored_dtype(dtype), max(lanes, address.lanes)
+        if address.lanes == 1 and mask is None:
+            text = f"load {type_name(kind, lanes)}, {address}, align {item_bytes(dtype)}"
+            return self.effect(kind, lanes, text).cast(dtype)
+        name, where = self._masked("load", "gather", address, kind, lanes, mask)
+        return self.call(name, kind, *where, self.constant(0, kind, lanes), lanes=lanes).cast(dtype)
+
+    def store(self, address: Value, value: Value | int, mask: Value | None = None) -> None:
+        """The converse of `load`. Where addresses repeat, the last lane wins."""
+        value = self.integer(value)
+        value = value.cast(stored_dtype(value.dtype))
+        if address.lanes == 1 and mask is None:
+            self.emit(f"store {value}, {address}, align {item_bytes(value.dtype)}")
+        else:
+            name, where = self._masked("store", "scatter", address, value.dtype, value.lanes, mask)
+            self.call(name, "void", value, *where)
+
+    def _masked(
+        self, together: str, apart: str, address: Value, dtype: str, lanes: int, mask: Value | None
+    ) -> tuple[str, list[Value]]:
+        types = f"{type_suffix(dtype, lanes)}.{type_suffix('ptr', address.lanes)}"
+        mask = self.constant(1, "bool", lanes) if mask is None else mask
+        name = f"llvm.masked.{together if address.lanes == 1 else apart}.{types}"
+        return name, [address, self.constant(item_bytes(dtype), "int32"), mask]
+
+    def get(self, table: Value, index: Value | int, dtype: str = "int64") -> Value:
+        return self.load(self.offset(table, index, dtype), dtype)
+
+    def put(self, table: Value, index: Value | int, value: Value | int) -> None:
+        value = self.integer(value)
+        self.store(self.offset(table, index, value.dtype), value)
+
+    def atomic(self, operation: str, address: Value, value: Value | int) -> Value:
+        """Applies `add`, `sub` or `xchg` to an int64 in memory, and returns what it held."""
+        return self.effect("int64", 1, f"atomicrmw {operation} {address}, {self.integer(value)} seq_cst")
+
+    def load_acquire(self, address: Value) -> Value:
+        return self.effect("int64", 1, f"load atomic i64, {address} acquire, align 8")
+
+    def store_release(self, address: Value, value: Value | int) -> None:
+        self.emit(f"store atomic {self.integer(value)}, {address} release, align 8")
+
+    # Control flow
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        """What is computed inside does not dominate what follows, so it cannot be reused there."""
+        size = len(self._known)
+        yield
+        while len(self._known) > size:
+            self._known.popitem()
+
+    def _jump(self, label: str, then: str = "") -> None:
+        self.emit(f"br label %{label}\n{then or self._name('dead')}:")
+
+    def ret(self, value: Value | None = None) -> None:
+        self.emit(f"ret {'void' if value is None else value}\n{self._name('dead')}:")
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        then, after = self._name("then"), self._name("after")
+        self.emit(f"br {condition}, label %{then}, label %{after}\n{then}:")
+        with self._scope():
+            yield
+        self._jump(after, after)
+
+    @contextmanager
+    def block(self) -> Iterator[Callable[[], None]]:
+        """Code that can be left early, by calling what this yields."""
+        after = self._name("after")
+        with self._scope():
+            yield lambda: self._jump(after)
+        self._jump(after, after)
+
+    @contextmanager
+    def forever(self) -> Iterator[Callable[[], None]]:
+        """A loop that runs until it calls what this yields."""
+        top = self._name("top")
+        with self.block() as leave:
+            self._jump(top, top)
+            yield leave
+            self._jump(top)
+
+    @contextmanager
+    def loop(
+        self, start: Value | int, stop: Value | int, step: int = 1, nonempty: bool = False
+    ) -> Iterator[Value]:
+        """Yields the counter of `for i in range(start, stop, step)`, for a positive step."""
+        start, stop = self.integer(start), self.integer(stop)
+        before, top, latch, after = (self._name(part) for part in ("before", "top", "latch", "after"))
+        counter, following = Value(self, "int64", 1, self._name("%i")), self._name("%v")
+        self._jump(before, before)
+        entry = f"label %{top}" if nonempty else f"{start < stop}, label %{top}, label %{after}"
+        self.emit(f"br {entry}\n{top}:")
+        self.emit(f"{counter.ref} = phi i64 [{start.ref}, %{before}], [{following}, %{latch}]")
+        with self._scope():
+            yield counter
+            self._jump(latch, latch)
+            self.emit(f"{following} = add nsw {counter}, {step}")
+            self.emit(f"br {Value(self, 'int64', 1, following) < stop}, label %{top}, label %{after}\n{after}:")

@@ -1,0 +1,241 @@
+"""Typed LLVM values with Python's operators, so that generated code reads like the maths it does."""
+
+from __future__ import annotations
+
+import struct
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from graphc.codegen.llvm.builder import Builder
+
+BITS = {"bool": 1, "float32": 32, "float64": 64, "ptr": 64} | {
+    f"{sign}int{bits}": bits for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+_SCALAR_TYPES = {dtype: f"i{bits}" for dtype, bits in BITS.items()} | {
+    "float32": "float",
+    "float64": "double",
+    "ptr": "ptr",
+    "void": "void",
+}
+
+Operand: TypeAlias = "Value | float"
+
+
+def type_name(dtype: str, lanes: int = 1) -> str:
+    return _SCALAR_TYPES[dtype] if lanes == 1 else f"<{lanes} x {_SCALAR_TYPES[dtype]}>"
+
+
+def type_suffix(dtype: str, lanes: int = 1) -> str:
+    """The type as the name of an overloaded intrinsic spells it."""
+    scalar = "p0" if dtype == "ptr" else f"{'f' if dtype[0] == 'f' else 'i'}{BITS[dtype]}"
+    return scalar if lanes == 1 else f"v{lanes}{scalar}"
+
+
+def literal(number: float, dtype: str) -> str:
+    if dtype == "ptr":
+        return "null"
+    if dtype == "bool":
+        return "true" if number else "false"
+    if dtype[0] == "f":
+        # LLVM spells both widths as the bits of a double, which for a float must be exact.
+        exact = float(np.float32(number)) if dtype == "float32" else float(number)
+        return "0x" + struct.pack(">d", exact).hex()
+    half = 1 << BITS[dtype] - 1
+    return str((int(number) + half) % (2 * half) - half)
+
+
+class Value:
+    """A scalar or a vector. Python numbers take its dtype, and scalars are spread over its lanes.
+
+    No operation carries a fast-math flag, so a value is the same wherever it is computed.
+    """
+
+    __slots__ = ("builder", "dtype", "lanes", "ref")
+
+    def __init__(self, builder: Builder, dtype: str, lanes: int, ref: str) -> None:
+        self.builder, self.dtype, self.lanes, self.ref = builder, dtype, lanes, ref
+
+    @property
+    def type(self) -> str:
+        return type_name(self.dtype, self.lanes)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype[0] == "f"
+
+    @property
+    def is_signed(self) -> bool:
+        return self.dtype[0] == "i"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.ref}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("A generated value is not known yet; use `select` or `Builder.when`.")
+
+    def like(self, number: float) -> Value:
+        return self.builder.constant(number, self.dtype, self.lanes)
+
+    def spread(self, lanes: int) -> Value:
+        if lanes == self.lanes:
+            return self
+        assert self.lanes == 1, "only a scalar can be spread"
+        pure, vector = self.builder.pure, type_name(self.dtype, lanes)
+        if self.ref[0] not in "%@":
+            return Value(self.builder, self.dtype, lanes, f"splat ({self})")
+        first = pure(self.dtype, lanes, f"insertelement {vector} poison, {self}, i32 0")
+        everywhere = f"<{lanes} x i32> zeroinitializer"
+        return pure(self.dtype, lanes, f"shufflevector {first}, {vector} poison, {everywhere}")
+
+    def lane(self, index: Value | int) -> Value:
+        if self.lanes == 1:
+            return self
+        position = index if isinstance(index, Value) else f"i32 {index}"
+        return self.builder.pure(self.dtype, 1, f"extractelement {self}, {position}")
+
+    def with_lane(self, index: Value, item: Value) -> Value:
+        return self.builder.pure(self.dtype, self.lanes, f"insertelement {self}, {item}, {index}")
+
+    def shuffle(self, order: list[int]) -> Value:
+        """The lanes that `order` names; a position past the last lane gives zero."""
+        picks = ", ".join(f"i32 {min(position, self.lanes)}" for position in order)
+        text = f"shufflevector {self}, {self.type} zeroinitializer, <{len(order)} x i32> <{picks}>"
+        return self.builder.pure(self.dtype, len(order), text)
+
+    def any(self) -> Value:
+        """Whether any lane of a mask is set."""
+        if self.lanes == 1:
+            return self
+        name = f"llvm.vector.reduce.or.{type_suffix('bool', self.lanes)}"
+        return self.builder.call(name, "bool", self, pure=True)
+
+    def cast(self, dtype: str) -> Value:
+        """Converts the number. A float must be within the range of an integer `dtype`."""
+        if dtype == self.dtype:
+            return self
+        if dtype == "bool":
+            return self.ne(0)
+        wider = BITS[dtype] > BITS[self.dtype]
+        if "ptr" in (dtype, self.dtype):
+            opcode = "inttoptr" if dtype == "ptr" else "ptrtoint"
+        elif self.is_float:
+            opcode = {"f": "fpext" if wider else "fptrunc", "i": "fptosi", "u": "fptoui"}[dtype[0]]
+        elif dtype[0] == "f":
+            opcode = "sitofp" if self.is_signed else "uitofp"
+        elif BITS[dtype] == BITS[self.dtype]:
+            return Value(self.builder, dtype, self.lanes, self.ref)
+        else:
+            opcode = "trunc" if not wider else "sext" if self.is_signed else "zext"
+        return self.builder.pure(dtype, self.lanes, f"{opcode} {self} to {type_name(dtype, self.lanes)}")
+
+    def bitcast(self, dtype: str) -> Value:
+        return self.builder.pure(dtype, self.lanes, f"bitcast {self} to {type_name(dtype, self.lanes)}")
+
+    def _arithmetic(self, a: Operand, b: Operand, floating: str, signed: str, unsigned: str = "") -> Value:
+        opcode = floating if self.is_float else signed if self.is_signed else unsigned or signed
+        a, b = unify(a, b)
+        return self.builder.pure("bool" if "cmp" in opcode else a.dtype, a.lanes, f"{opcode} {a}, {b.ref}")
+
+    def __add__(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "fadd", "add")
+
+    def __sub__(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "fsub", "sub")
+
+    def __rsub__(self, other: Operand) -> Value:
+        return self._arithmetic(other, self, "fsub", "sub")
+
+    def __mul__(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "fmul", "mul")
+
+    def __truediv__(self, other: Operand) -> Value:
+        """For integers, C's division: it truncates, and traps on zero."""
+        return self._arithmetic(self, other, "fdiv", "sdiv", "udiv")
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return self._arithmetic(other, self, "fdiv", "sdiv", "udiv")
+
+    def __mod__(self, other: Operand) -> Value:
+        """C's remainder, which has the sign of the dividend."""
+        return self._arithmetic(self, other, "frem", "srem", "urem")
+
+    def __and__(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "and", "and")
+
+    def __or__(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "or", "or")
+
+    def __xor__(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "xor", "xor")
+
+    def __lshift__(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "shl", "shl")
+
+    def __rshift__(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "lshr", "ashr", "lshr")
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __lt__(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "fcmp olt", "icmp slt", "icmp ult")
+
+    def __le__(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "fcmp ole", "icmp sle", "icmp ule")
+
+    def __gt__(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "fcmp ogt", "icmp sgt", "icmp ugt")
+
+    def __ge__(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "fcmp oge", "icmp sge", "icmp uge")
+
+    def eq(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "fcmp oeq", "icmp eq")
+
+    def ne(self, other: Operand) -> Value:
+        return self._arithmetic(self, other, "fcmp une", "icmp ne")
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __neg__(self) -> Value:
+        return self.builder.pure(self.dtype, self.lanes, f"fneg {self}") if self.is_float else 0 - self
+
+    def __abs__(self) -> Value:
+        if self.is_float:
+            return intrinsic("fabs", self)
+        return select(self < 0, -self, self) if self.is_signed else self
+
+
+def unify(*operands: Operand) -> list[Value]:
+    """The operands as values of one type."""
+    model = None
+    for operand in operands:
+        if isinstance(operand, Value):
+            assert model is None or model.dtype == operand.dtype, f"{model} mixed with {operand}"
+            if model is None or operand.lanes > model.lanes:
+                model = operand
+    assert model is not None, "one operand must be a value, to give the type"
+    return [x.spread(model.lanes) if isinstance(x, Value) else model.like(x) for x in operands]
+
+
+def select(condition: Value, a: Operand, b: Operand) -> Value:
+    a, b = unify(a, b)
+    lanes = max(a.lanes, condition.lanes)
+    text = f"select {condition.spread(lanes)}, {a.spread(lanes)}, {b.spread(lanes)}"
+    return a.builder.pure(a.dtype, lanes, text)
+
+
+def intrinsic(name: str, *operands: Operand) -> Value:
+    """An LLVM intrinsic whose operands and result have one type, such as `sqrt` or `copysign`."""
+    values = unify(*operands)
+    dtype, lanes = values[0].dtype, values[0].lanes
+    symbol = f"llvm.{name}.{type_suffix(dtype, lanes)}"
+    return values[0].builder.call(symbol, dtype, *values, lanes=lanes, pure=True)
+
+
+def multiply_add(a: Operand, b: Operand, c: Operand) -> Value:
+    """a * b + c, rounded once where the target has the instruction and twice elsewhere."""
+    a, b, c = unify(a, b, c)
+    return intrinsic("fma", a, b, c) if a.builder.target.has_fma else a * b + c
