@@ -1,0 +1,57 @@
+"""Compiles a routine into a loop over arrays."""
+
+import ctypes
+from functools import cache
+
+import numpy as np
+
+from graphc.codegen.llvm import jit
+from graphc.codegen.llvm.builder import Builder, Module
+from graphc.codegen.llvm.target import Target, host
+from graphc.codegen.maths import ROUTINES
+
+BINARY = {"pow", "arctan2", "logaddexp"}
+
+TARGETS = {"host": host()}
+if host().is_x86:
+    TARGETS["baseline"] = Target(host().triple, "x86-64")
+if host().has("avx512f"):
+    TARGETS["avx2"] = Target(host().triple, "x86-64-v3", "+avx2,+fma")
+
+
+def source(name, dtype, target, lanes):
+    """The IR of `void run(result, x, y, count)`. A name such as "polygamma 2" carries the order."""
+    name, *order = name.split()
+    module = Module(target)
+    builder = Builder(module, "void", ["ptr", "ptr", "ptr", "int64"])
+    result, x, y, count = builder.parameters
+    with builder.loop(0, count, lanes) as i:
+        arrays = (x, y) if name in BINARY else (x,)
+        operands = [builder.load(builder.offset(array, i, dtype), dtype, lanes) for array in arrays]
+        value = ROUTINES[name](*operands, *map(int, order))
+        assert (value.dtype, value.lanes) == (dtype, lanes)
+        builder.store(builder.offset(result, i, dtype), value)
+    module.define(builder, "run")
+    return module.text()
+
+
+class Kernel:
+    def __init__(self, name, dtype, target, lanes):
+        self.dtype = dtype
+        self.lanes = lanes or target.vector_bytes // np.dtype(dtype).itemsize
+        self.library = jit.Library(
+            jit.compile_object(source(name, dtype, target, self.lanes), target), ["run"]
+        )
+        self.run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)(self.library["run"])
+
+    def __call__(self, *operands):
+        count = len(operands[0])
+        padded = [np.pad(np.asarray(x, self.dtype), (0, -count % self.lanes)) for x in operands]
+        result = np.empty_like(padded[0])
+        self.run(result.ctypes.data, padded[0].ctypes.data, padded[-1].ctypes.data, count)
+        return result[:count]
+
+
+@cache
+def kernel(name, dtype, target="host", lanes=None):
+    return Kernel(name, dtype, TARGETS[target], lanes)
