@@ -9,6 +9,7 @@ reweighted towards the minimax solution (Lawson) and by the last denominator (Sa
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import mpmath as mp
@@ -59,6 +60,67 @@ def log1p_problem(name: str, interval: tuple[float, float]) -> Problem:
     )
 
 
+def odd_problem(name: str, spelling: str, function: Function, reach: float, **options) -> Problem:
+    """The terms after the first of an odd function with slope 1, for |x| <= reach."""
+    return Problem(
+        name,
+        f"({spelling} - x) / x^3 as a function of x^2",
+        (0, reach**2),
+        lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        lambda z: z * mp.sqrt(z) / function(mp.sqrt(z)),
+        **options,
+    )
+
+
+def erfcx(x: Real) -> Real:
+    return mp.erfc(x) * mp.exp(x * x)
+
+
+@cache
+def erfinv_from(w: Real) -> Real:
+    """erfinv(x), given w = -log(1 - x^2)."""
+    log_complement = -w - mp.log1p(mp.sqrt(-mp.expm1(-w)))
+    return mp.findroot(lambda y: mp.log(mp.erfc(y)) - log_complement, mp.sqrt(w))
+
+
+def erfinv_ratio(w: Real) -> Real:
+    return erfinv_from(w) / mp.sqrt(-mp.expm1(-w))
+
+
+def erfinv_tail_problem(name: str, start: float, stop: float) -> Problem:
+    return Problem(
+        name,
+        f"erfinv(x) - s as a function of s - {start}, where s^2 = -log(1 - x^2)",
+        (0, stop - start),
+        lambda t: erfinv_from((t + start) ** 2) - (t + start),
+        lambda t: 1 / erfinv_from((t + start) ** 2),
+        rational=BOTH,
+        knee=start,
+    )
+
+
+def gammaln_divisor(x: Real) -> Real:
+    return (x - 1) * (x - 2) / mp.loggamma(x)
+
+
+def stirling_remainder(x: Real) -> Real:
+    return mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2
+
+
+PSI_ROOT = mp.findroot(mp.digamma, 1.46)
+
+
+def psi_factor(x: Real) -> Real:
+    return x * mp.digamma(x) / (x - PSI_ROOT)
+
+
+def of_inverse_square(function: Function) -> Function:
+    return lambda w: function(1 / mp.sqrt(w))
+
+
+# A little over pi / 4, since the quadrant comes from a rounded product.
+OCTANT = 0.79
+
 PROBLEMS = [
     Problem(
         "EXPM1",
@@ -69,6 +131,104 @@ PROBLEMS = [
     ),
     log1p_problem("LOG1P", (-0.25, 0.5)),
     log1p_problem("LOG1P_TO_ONE", (0, 1)),
+    Problem(
+        "ATANH_TAIL",
+        "2 (atanh(x) - x - x^3 / 3) / x^5 as a function of x^2",
+        (0, 0.04),
+        lambda z: 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1 - z / 3) / z**2,
+        lambda z: z**2 / 2,
+        # In pow, the error is multiplied by up to 745.
+        tolerance=0.0002,
+        dtypes=DOUBLE,
+    ),
+    odd_problem("SIN", "sin(x)", mp.sin, OCTANT),
+    Problem(
+        "COS",
+        "(cos(x) - 1) / x^2 as a function of x^2",
+        (0, OCTANT**2),
+        lambda z: (mp.cos(mp.sqrt(z)) - 1) / z,
+        lambda z: z / mp.cos(mp.sqrt(z)),
+    ),
+    odd_problem("TAN", "tan(x)", mp.tan, OCTANT, rational=DOUBLE),
+    odd_problem("SIN_PI", "sin(pi x) / pi", lambda x: mp.sinpi(x) / mp.pi, 0.5),
+    odd_problem("ARCSIN", "arcsin(x)", mp.asin, 0.5, rational=DOUBLE),
+    odd_problem("ARCTAN", "arctan(x)", mp.atan, 1, rational=DOUBLE),
+    odd_problem("SINH", "sinh(x)", mp.sinh, 1),
+    Problem(
+        "ERF",
+        "erf(x) / x - 1 as a function of x^2",
+        (0, 1),
+        lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1,
+        lambda z: mp.sqrt(z) / mp.erf(mp.sqrt(z)),
+        tolerance=0.6,
+    ),
+    Problem(
+        "LOG_ERFC",
+        "log(erfc(1 + x))",
+        (0, 5),
+        lambda x: mp.log(mp.erfc(1 + x)),
+        lambda x: mp.erfc(1 + x) / mp.erf(1 + x),
+        rational=DOUBLE,
+    ),
+    Problem(
+        "ERFCX",
+        "(1 / erfcx(x) - 1) / x - sqrt(pi)",
+        (0, 1e30),
+        lambda x: (1 / erfcx(x) - 1) / x - mp.sqrt(mp.pi),
+        lambda x: x * erfcx(x),
+        rational=BOTH,
+        knee=2,
+    ),
+    Problem(
+        "ERFINV_CENTRE",
+        "erfinv(x) / x - 1 as a function of -log(1 - x^2)",
+        (0, 4),
+        lambda w: erfinv_ratio(w) - 1,
+        lambda w: 1 / erfinv_ratio(w),
+    ),
+    erfinv_tail_problem("ERFINV_TAIL", 2, 6.25),
+    erfinv_tail_problem("ERFINV_FAR_TAIL", 6.25, 27.5),
+    Problem(
+        "GAMMALN",
+        "(x - 1) (x - 2) / gammaln(x) - (x + 3) / 2",
+        (0.5, 8),
+        lambda x: gammaln_divisor(x) - (x + 3) / 2,
+        lambda x: 1 / gammaln_divisor(x),
+        rational=BOTH,
+        knee=1,
+    ),
+    Problem(
+        "STIRLING",
+        "x (gammaln(x) - (x - 1/2) log(x) + x - log(2 pi) / 2) as a function of 1 / x^2",
+        (0, 1 / 64),
+        of_inverse_square(lambda x: x * stirling_remainder(x)),
+        mp.sqrt,
+    ),
+    Problem(
+        "GAMMA",
+        "(gamma(1 + x) - 1) / (x (x - 1))",
+        (0, 1),
+        lambda x: (mp.gamma(1 + x) - 1) / (x * (x - 1)),
+        lambda x: x * (x - 1) / mp.gamma(1 + x),
+        rational=DOUBLE,
+        dtypes=DOUBLE,
+    ),
+    Problem(
+        "PSI",
+        "x psi(x) / (x - root) - (1 + x / 4)",
+        (0, 8),
+        lambda x: psi_factor(x) - (1 + x / 4),
+        lambda x: 1 / psi_factor(x),
+        rational=BOTH,
+        knee=1,
+    ),
+    Problem(
+        "PSI_TAIL",
+        "x^2 (psi(x) - log(x) + 1 / (2 x)) as a function of 1 / x^2",
+        (0, 1 / 64),
+        of_inverse_square(lambda x: x**2 * (mp.digamma(x) - mp.log(x) + 1 / (2 * x))),
+        of_inverse_square(lambda x: 1 / (x**2 * mp.digamma(x))),
+    ),
 ]
 
 
@@ -164,19 +324,57 @@ def parts(x: Real, *lengths: int) -> list[Real]:
     return found
 
 
-def split_constants() -> Iterator[tuple[str, str, dict[str, list[Real]]]]:
+def floored_parts(x: Real, first_bits: int, second_bits: int) -> list[Real]:
+    first = mp.fadd(x, 0, prec=first_bits, rounding="f")
+    return [first, rounded(x - first, second_bits)]
+
+
+def constants() -> Iterator[tuple[str, str, dict[str, list[Real]]]]:
     yield (
         "LN2_PARTS",
         "ln 2. The first part times an exponent is exact.",
         {"float32": parts(mp.ln2, 15, 24), "float64": parts(mp.ln2, 41, 53)},
     )
+    log10_of_2 = mp.log10(2)
+    yield (
+        "LOG10_OF_2_PARTS",
+        "log10(2), likewise, in parts of one sign so that an infinite exponent stays infinite.",
+        {"float32": floored_parts(log10_of_2, 15, 24), "float64": floored_parts(log10_of_2, 41, 53)},
+    )
+    yield (
+        "HALF_PI_PARTS",
+        "pi / 2. All parts but the last, times an integer below 2^14 or 2^20, are exact.",
+        {"float32": parts(mp.pi / 2, 10, 10, 10, 10, 24), "float64": parts(mp.pi / 2, 33, 33, 33, 53)},
+    )
+    yield (
+        "EULER_MACLAURIN",
+        "B(2j) / (2j)! from j = 1. An odd count keeps the truncated series positive.",
+        {"float64": [mp.bernoulli(2 * j) / mp.factorial(2 * j) for j in range(1, 10)]},
+    )
+    for name, meaning, x in [
+        ("PI_PARTS", "pi.", mp.pi),
+        ("TWO_THIRDS_PARTS", "2 / 3.", Real(2) / 3),
+        ("PSI_ROOT_PARTS", "The positive root of psi.", PSI_ROOT),
+        ("STIRLING_CONSTANT_PARTS", "log(2 pi) / 2.", mp.log(2 * mp.pi) / 2),
+    ]:
+        yield name, meaning, {dtype: parts(x, bits, bits) for dtype, bits in PRECISION.items()}
 
 
-def spell(numbers: list[Real], dtype: str, indent: int) -> str:
-    text = f"({', '.join(str(np.dtype(dtype).type(float(x))) for x in numbers)}),"
+def two_over_pi_words(count: int) -> list[str]:
+    with mp.workprec(64 * count + 64):
+        bits = int(mp.ldexp(2 / mp.pi, 64 * (count - 1)))
+    return [f"0x{(bits >> 64 * i) % 2**64:016X}" for i in reversed(range(count))]
+
+
+def spell(numbers: list[Real], dtype: str) -> str:
+    return wrap([str(np.dtype(dtype).type(float(x))) for x in numbers], 8) + ","
+
+
+def wrap(items: list[str], indent: int) -> str:
+    text = f"({', '.join(items)})"
     margin = " " * indent
     return textwrap.fill(
-        text, 110, initial_indent=margin, subsequent_indent=margin + " ", break_on_hyphens=False
+        text, 109, initial_indent=margin, subsequent_indent=margin + " ", break_on_hyphens=False
     )
 
 
@@ -193,15 +391,17 @@ def source_lines() -> Iterator[str]:
             fit, error = shortest_fit(problem, dtype)
             print(f"{problem.name} {dtype}: {len(fit.unknowns)} terms, error {float(error):.2f}")
             yield f'    "{dtype}": (  # error {float(error):.2f}'
-            yield spell(fit.numerator, dtype, 8)
-            yield spell(fit.denominator if dtype in problem.rational else [], dtype, 8)
+            yield spell(fit.numerator, dtype)
+            yield spell(fit.denominator if dtype in problem.rational else [], dtype)
             yield "    ),"
         yield "}"
-    for name, meaning, by_dtype in split_constants():
+    for name, meaning, by_dtype in constants():
         yield f"\n# {meaning}\n{name}: dict[str, tuple[float, ...]] = {{"
         for dtype, numbers in by_dtype.items():
-            yield f'    "{dtype}":\n{spell(numbers, dtype, 8)}'
+            yield f'    "{dtype}":\n{spell(numbers, dtype)}'
         yield "}"
+    yield "\n# 2 / pi in 64-bit words, from its integer part down to what the largest float64 needs."
+    yield f"TWO_OVER_PI_WORDS = \\\n{wrap(two_over_pi_words(20), 4)}"
 
 
 if __name__ == "__main__":

@@ -7,7 +7,17 @@ nothing but that lane's operands and the target. docs/maths.md gives the errors.
 from collections.abc import Callable
 
 from graphc.codegen.llvm.values import Value
-from graphc.codegen.maths import exponential, hyperbolic, logarithm, logistic
+from graphc.codegen.maths import (
+    error_function,
+    exponential,
+    gamma,
+    hyperbolic,
+    logarithm,
+    logistic,
+    polygamma,
+    power,
+    trigonometric,
+)
 
 ROUTINES: dict[str, Callable[..., Value]] = {
     "exp": exponential.exp,
@@ -15,9 +25,31 @@ ROUTINES: dict[str, Callable[..., Value]] = {
     "expm1": exponential.expm1,
     "log": logarithm.log,
     "log2": logarithm.log2,
+    "log10": logarithm.log10,
     "log1p": logarithm.log1p,
+    "pow": power.power,
+    "sin": trigonometric.sin,
+    "cos": trigonometric.cos,
+    "tan": trigonometric.tan,
+    "arcsin": trigonometric.arcsin,
+    "arccos": trigonometric.arccos,
+    "arctan": trigonometric.arctan,
+    "arctan2": trigonometric.arctan2,
+    "sinh": hyperbolic.sinh,
+    "cosh": hyperbolic.cosh,
     "tanh": hyperbolic.tanh,
+    "arcsinh": hyperbolic.arcsinh,
+    "arccosh": hyperbolic.arccosh,
+    "arctanh": hyperbolic.arctanh,
     "sigmoid": logistic.sigmoid,
     "softplus": logistic.softplus,
     "logaddexp": logistic.logaddexp,
+    "erf": error_function.erf,
+    "erfc": error_function.erfc,
+    "erfcx": error_function.erfcx,
+    "erfinv": error_function.erfinv,
+    "erfcinv": error_function.erfcinv,
+    "gamma": gamma.gamma,
+    "gammaln": gamma.gammaln,
+    "polygamma": polygamma.polygamma,
 }

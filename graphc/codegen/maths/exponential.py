@@ -5,7 +5,7 @@ import math
 from graphc.codegen.llvm.values import Value, multiply_add, select
 from graphc.codegen.maths.coefficients import EXPM1, LN2_PARTS
 from graphc.codegen.maths.exponents import scale
-from graphc.codegen.maths.floats import approximate, at_least, at_most, format_of, round_product
+from graphc.codegen.maths.floats import approximate, at_least, at_most, exact_sum, format_of, round_product
 
 LN2 = math.log(2)
 
@@ -26,6 +26,17 @@ def scaled_exp(x: Value, *, tail: Value | None = None, factor: Value | None = No
     if tail is not None:
         r += select(abs(x) < _saturation(x), tail, 0)
     return scale(_exp_near_zero(r) if factor is None else _exp_near_zero(r) * factor, n, twice_biased)
+
+
+def faithful_exp(x: Value, tail: Value) -> Value:
+    """e^(x + tail), with so little error before the last rounding that representable results are exact."""
+    n, twice_biased = round_product(_saturate(x), 1 / LN2, 2 * format_of(x).bias)
+    ln2, ln2_low = LN2_PARTS[x.dtype]
+    tail = select(abs(x) < _saturation(x), tail, 0)
+    r, r_low = exact_sum(multiply_add(n, -ln2, _saturate(x)), multiply_add(n, -ln2_low, tail))
+    linear = r + 1
+    rest = multiply_add(approximate(EXPM1, r), r * r, multiply_add(r_low, linear, r - (linear - 1)))
+    return scale(linear + rest, n, twice_biased)
 
 
 def exp2(x: Value) -> Value:

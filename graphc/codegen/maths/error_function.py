@@ -1,0 +1,68 @@
+"""The error function, its complements and their inverses."""
+
+import math
+
+from graphc.codegen.llvm.values import Value, multiply_add, select
+from graphc.codegen.maths.coefficients import (
+    ERF,
+    ERFCX,
+    ERFINV_CENTRE,
+    ERFINV_FAR_TAIL,
+    ERFINV_TAIL,
+    LOG_ERFC,
+    Approximation,
+)
+from graphc.codegen.maths.exponential import exp_of_negative, scaled_exp
+from graphc.codegen.maths.floats import approximate, at_most, copysign, exact_product, sqrt
+from graphc.codegen.maths.logarithm import log
+
+# Where erf rounds to 1. The float32 polynomial is not constrained much further out.
+_ERF_IS_ONE = {"float32": 4.0, "float64": 6.0}
+# Where ERFCX has become negligible, though its powers are yet to overflow.
+_ERFCX_IS_RECIPROCAL = {"float32": 2.0**26, "float64": 2.0**55}
+# Where each range starts, in sqrt(-log(1 - x^2)). Only erfcinv reaches the far one.
+_TAIL, _FAR_TAIL, _BEYOND_SUBNORMALS = 2, 6.25, 27.5
+
+
+def erf(x: Value) -> Value:
+    a = at_most(abs(x), _ERF_IS_ONE[x.dtype])
+    near = multiply_add(approximate(ERF, a * a), a, a)
+    far = 1 - exp_of_negative(approximate(LOG_ERFC, a - 1))
+    return copysign(select(a < 1, near, far), x)
+
+
+def erfc(x: Value) -> Value:
+    square, square_low = exact_product(x, x)
+    upper = scaled_exp(-square, tail=-square_low, factor=x.like(0.5)) / _half_reciprocal_of_erfcx(abs(x))
+    return select(x < 0, 2 - upper, upper)
+
+
+def erfcx(x: Value) -> Value:
+    square, square_low = exact_product(x, x)
+    upper = 0.5 / _half_reciprocal_of_erfcx(abs(x))
+    return select(x < 0, multiply_add(scaled_exp(square, tail=square_low), 2, -upper), upper)
+
+
+def erfinv(x: Value) -> Value:
+    return _erfinv(x, (1 - x) * (1 + x), [(_TAIL, ERFINV_TAIL)])
+
+
+def erfcinv(x: Value) -> Value:
+    return _erfinv(1 - x, x * (2 - x), [(_TAIL, ERFINV_TAIL), (_FAR_TAIL, ERFINV_FAR_TAIL)])
+
+
+def _half_reciprocal_of_erfcx(a: Value) -> Value:
+    """Halved, so that it is finite for every finite a."""
+    correction = approximate(ERFCX, at_most(a, _ERFCX_IS_RECIPROCAL[a.dtype]))
+    return multiply_add(multiply_add(correction, 0.5, math.gamma(1.5)), a, 0.5)
+
+
+def _erfinv(x: Value, one_minus_square: Value, tails: list[tuple[float, Approximation]]) -> Value:
+    """The caller forms 1 - x^2, which holds the digits that an x near 1 has lost."""
+    w = -log(one_minus_square)
+    root = sqrt(w)
+    result = multiply_add(approximate(ERFINV_CENTRE, w), x, x)
+    for start, tail in tails:
+        correction = approximate(tail, at_most(root, _BEYOND_SUBNORMALS) - start)
+        result = select(root > start, root + correction, result)
+    return copysign(result, x)

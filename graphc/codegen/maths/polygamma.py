@@ -1,0 +1,77 @@
+"""The derivatives of gammaln."""
+
+import math
+from fractions import Fraction
+
+from graphc.codegen.llvm.values import Value, multiply_add, select
+from graphc.codegen.maths.coefficients import EULER_MACLAURIN, PSI, PSI_ROOT_PARTS, PSI_TAIL
+from graphc.codegen.maths.floats import approximate, at_most, is_integer, nearest_integer, polynomial
+from graphc.codegen.maths.gamma import ASYMPTOTIC, sin_pi_over_pi
+from graphc.codegen.maths.logarithm import log
+
+# After this many, the error of the Euler-Maclaurin tail is below float64 rounding at every order.
+_SUMMED_TERMS = 10
+
+
+def polygamma(x: Value, order: int) -> Value:
+    """The derivative of psi of this order; psi itself for 0."""
+    if order == 0:
+        return _psi(x)
+    if x.dtype == "float32":
+        return polygamma(x.cast("float64"), order).cast("float32")
+    result = x.builder.register(x.dtype, x.lanes, _zeta_sum(select(x < 0, 1 - x, abs(x)), order))
+    with x.builder.when((x < 0).any()):
+        # The terms of the sum fall in two runs, one on each side of zero. The lower one stops at x.
+        r = x - nearest_integer(x)
+        above, below = select(r < 0, 1 + r, r), select(r < 0, -r, 1 - r)
+        upper, lower = _zeta_sum(above, order), _zeta_sum(below, order)
+        reflected = upper + lower - result.get() if order % 2 else upper - lower + result.get()
+        result.set(select(x < 0, select(is_integer(x), math.inf, reflected), result.get()))
+    return result.get() if order % 2 else -result.get()
+
+
+def _psi(x: Value) -> Value:
+    result = x.builder.register(x.dtype, x.lanes, _psi_of_positive(select(x < 0, 1 - x, x)))
+    with x.builder.when((x < 0).any()):
+        # psi(x) = psi(1 - x) - pi cot(pi x)
+        r = x - nearest_integer(x)
+        reflected = result.get() - math.pi * sin_pi_over_pi(0.5 - abs(r)) / sin_pi_over_pi(r)
+        result.set(select(x < 0, select(is_integer(x), math.nan, reflected), result.get()))
+    return result.get()
+
+
+def _psi_of_positive(x: Value) -> Value:
+    is_large = x >= ASYMPTOTIC
+    root, root_low = PSI_ROOT_PARTS[x.dtype]
+    factor = multiply_add(x, 0.25, approximate(PSI, at_most(x, ASYMPTOTIC))) + 1
+    # One division serves both ranges.
+    quotient = select(is_large, 1, (x - root - root_low) * factor) / x
+    series = multiply_add(approximate(PSI_TAIL, quotient * quotient), quotient, -0.5)
+    return select(is_large, multiply_add(series, quotient, log(x)), quotient)
+
+
+def _zeta_sum(x: Value, order: int) -> Value:
+    """The sum of order! / (x + k)^(order + 1) over all k >= 0, for x >= 0."""
+    # A root of the factorial goes inside the power, since either alone may overflow when a term does not.
+    root = math.exp(math.lgamma(order + 1) / (order + 1))
+    leftover = float(math.factorial(order) / Fraction(root) ** (order + 1))
+
+    start = x + _SUMMED_TERMS
+    reciprocal = 1 / start
+    weights = [w * math.perm(order + 2 * j + 1, 2 * j + 1) for j, w in enumerate(EULER_MACLAURIN[x.dtype])]
+    series = multiply_add(polynomial(reciprocal * reciprocal, weights), reciprocal, 0.5)
+    tail = _integer_power(root / start, order) * (multiply_add(series, reciprocal, 1 / order) * root)
+
+    total = x.builder.register(x.dtype, x.lanes, tail)
+    with x.builder.loop(0, _SUMMED_TERMS, nonempty=True) as step:
+        # The smallest terms are added first.
+        k = (_SUMMED_TERMS - 1 - step).cast(x.dtype)
+        total.set(total.get() + _integer_power(root / (x + k), order + 1))
+    return total.get() * leftover
+
+
+def _integer_power(x: Value, exponent: int) -> Value:
+    result = x
+    for bit in f"{exponent:b}"[1:]:
+        result = result * result * x if bit == "1" else result * result
+    return result
