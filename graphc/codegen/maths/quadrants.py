@@ -13,10 +13,7 @@ _HUGE = {"float32": 25_000.0, "float64": 1_600_000.0}
 def reduce_angle(x: Value) -> tuple[Value, Value]:
     """For x >= 0: r, and an integer whose low two bits are those of n."""
     n, quadrant = round_product(x, 2 / math.pi)
-    r = x
-    for part in HALF_PI_PARTS[x.dtype]:
-        r = multiply_add(n, -part, r)
-    builder = x.builder
+    builder, r = x.builder, _subtract_quadrants(x, n)
     remainders, quadrants = (builder.register(v.dtype, v.lanes, v) for v in (r, quadrant))
     with builder.when((x > _HUGE[x.dtype]).any()):
         table, angles, new_remainders, new_quadrants = map(_on_stack, (_two_over_pi(x), x, r, quadrant))
@@ -29,6 +26,16 @@ def reduce_angle(x: Value) -> tuple[Value, Value]:
         remainders.set(builder.load(new_remainders, x.dtype, x.lanes))
         quadrants.set(builder.load(new_quadrants, quadrant.dtype, x.lanes))
     return remainders.get(), quadrants.get()
+
+
+def _subtract_quadrants(x: Value, n: Value) -> Value:
+    *leading, middle, small, smallest = HALF_PI_PARTS[x.dtype]
+    for part in leading:
+        x = multiply_add(n, -part, x)
+    # This is the first step that can round. What it loses goes into the next.
+    r = multiply_add(n, -middle, x)
+    lost = multiply_add(n, -middle, x - r)
+    return multiply_add(n, -smallest, r + multiply_add(n, -small, lost))
 
 
 def _two_over_pi(x: Value) -> Value:
