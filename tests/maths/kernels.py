@@ -53,5 +53,10 @@ class Kernel:
 
 
 @cache
-def kernel(name, dtype, target="host", lanes=None):
+def _cached_kernel(name, dtype, target, lanes):
     return Kernel(name, dtype, TARGETS[target], lanes)
+
+
+def kernel(name, dtype, target="host", lanes=None):
+    """A callable over arrays. By default it has the lanes of one of the target's registers."""
+    return _cached_kernel(name, dtype, target, lanes)
