@@ -265,4 +265,6 @@ class Builder:
             yield counter
             self._jump(latch, latch)
             self.emit(f"{following} = add nsw {counter}, {step}")
-            self.emit(f"br {Value(self, 'int64', 1, following) < stop}, label %{top}, label %{after}\n{after}:")
+            self.emit(
+                f"br {Value(self, 'int64', 1, following) < stop}, label %{top}, label %{after}\n{after}:"
+            )

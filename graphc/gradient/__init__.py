@@ -1,0 +1,36 @@
+"""Derivatives, and ways to change them."""
+
+from graphc.errors import DisconnectedInputError, GradientError, NullTypeGradError
+from graphc.gradient.control import (
+    disconnected_grad,
+    disconnected_type,
+    grad_clip,
+    grad_not_implemented,
+    grad_scale,
+    grad_undefined,
+    undefined_grad,
+    zero_grad,
+)
+from graphc.gradient.differentiate import Lop, Rop, grad
+from graphc.gradient.verify import verify_grad
+from graphc.ir.types import DisconnectedType, NullType
+
+__all__ = [
+    "DisconnectedInputError",
+    "DisconnectedType",
+    "GradientError",
+    "Lop",
+    "NullType",
+    "NullTypeGradError",
+    "Rop",
+    "disconnected_grad",
+    "disconnected_type",
+    "grad",
+    "grad_clip",
+    "grad_not_implemented",
+    "grad_scale",
+    "grad_undefined",
+    "undefined_grad",
+    "verify_grad",
+    "zero_grad",
+]

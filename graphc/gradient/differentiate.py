@@ -1,0 +1,208 @@
+"""`grad`, `Lop` and `Rop`: the users' side of the derivative passes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, overload
+
+from graphc.errors import DisconnectedInputError, NullTypeGradError
+from graphc.ir.constants import as_variable, scalar_constant
+from graphc.ir.dtypes import FLOATS, gradient_dtype
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.op import ZERO, Derivative
+from graphc.ir.origin import current_origin
+from graphc.ir.types import DisconnectedType, NullType
+from graphc.ops.call import Identity
+from graphc.ops.elementwise import cast
+from graphc.ops.shape import broadcast_like, filled_like, with_pattern
+from graphc.passes.derivatives import is_undefined
+from graphc.passes.forward import propagate
+from graphc.passes.reverse import backpropagate
+from graphc.settings import choose
+
+
+def _listed(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def _in_form_of(model: Any, items: list[Any]) -> Any:
+    return tuple(items) if isinstance(model, tuple) else items if isinstance(model, list) else items[0]
+
+
+def _variables(items: Iterable[Any], argument: str) -> list[Variable]:
+    found = []
+    for item in items:
+        if not isinstance(item, Variable):
+            raise TypeError(
+                f"`{argument}` takes symbolic variables, not {type(item).__name__}.\n{current_origin()}"
+            )
+        found.append(as_variable(item))
+    return found
+
+
+def _seeds(
+    variables: Sequence[Variable], values: Sequence[TensorLike], role: str
+) -> list[tuple[Variable, Derivative]]:
+    """Derivatives that the user supplies, with the dtype and shape of their variables."""
+    if len(variables) != len(values):
+        raise ValueError(
+            f"{len(variables)} variables need as many {role}s, not {len(values)}.\n{current_origin()}"
+        )
+    seeds: list[tuple[Variable, Derivative]] = []
+    for x, value in zip(variables, values, strict=True):
+        if isinstance(value, Variable) and isinstance(value.type, DisconnectedType | NullType):
+            seeds.append((x, value if is_undefined(value) else None))
+            continue
+        seed = cast(value, gradient_dtype(x.dtype))
+        if seed.ndim != x.ndim:
+            raise TypeError(
+                f"The {role} for {x.label} is {seed.type}, but that is {x.type}.\n{current_origin()}"
+            )
+        seeds.append((x, broadcast_like(seed, x)))
+    return seeds
+
+
+def _finished(x: Variable, derivative: Derivative, anchors: Sequence[Variable]) -> Variable:
+    """A derivative as a tensor of its variable's type, which depends on what was differentiated."""
+    dtype = gradient_dtype(x.dtype)
+    value = cast(derivative, dtype) if isinstance(derivative, Variable) else filled_like(x, 0, dtype)
+    return Identity().apply(with_pattern(value, x.broadcastable), *anchors)
+
+
+def _report_disconnected(message: str, policy: str, argument: str) -> None:
+    message = f"{message}\n{current_origin()}\nIf that is intended, pass {argument}='ignore' to get zeros."
+    if policy == "raise":
+        raise DisconnectedInputError(message)
+    if policy == "warn":
+        warnings.warn(message, stacklevel=4)
+
+
+def _gradients(
+    wrt: Sequence[Variable],
+    derivatives: Sequence[Derivative],
+    anchors: Sequence[Variable],
+    disconnected_inputs: str,
+    return_disconnected: str = "zero",
+    null_gradients: str = "raise",
+) -> list[Any]:
+    choose("disconnected_inputs", disconnected_inputs, ("raise", "warn", "ignore"))
+    choose("return_disconnected", return_disconnected, ("zero", "None", "Disconnected"))
+    choose("null_gradients", null_gradients, ("raise", "return"))
+    results: list[Variable | None] = []
+    for x, derivative in zip(wrt, derivatives, strict=True):
+        if derivative is None:
+            message = (
+                f"The cost does not depend on {x.label}, or only through its shape, as an index or "
+                f"behind `disconnected_grad`.{x.where}"
+            )
+            _report_disconnected(message, disconnected_inputs, "disconnected_inputs")
+        if derivative is None and return_disconnected != "zero":
+            results.append(None if return_disconnected == "None" else DisconnectedType()())
+        elif derivative is not ZERO and derivative is not None and is_undefined(derivative):
+            if null_gradients == "raise":
+                raise NullTypeGradError(
+                    f"The gradient for {x.label} is undefined: {derivative.type.why_null}"
+                )
+            results.append(derivative)
+        else:
+            results.append(_finished(x, derivative, anchors))
+    return results
+
+
+@overload
+def grad(cost: Variable | None, wrt: Variable, *options: Any, **named_options: Any) -> Variable: ...
+@overload
+def grad(
+    cost: Variable | None, wrt: Sequence[Variable], *options: Any, **named_options: Any
+) -> list[Variable]: ...
+def grad(  # type: ignore[misc]
+    cost: Variable | None,
+    wrt: Variable | Sequence[Variable],
+    consider_constant: Iterable[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+    add_names: bool = True,
+    known_grads: Mapping[Variable, TensorLike] | None = None,
+    return_disconnected: str = "zero",
+    null_gradients: str = "raise",
+) -> Any:
+    """The gradient of a scalar `cost` for a variable, or for each of a list or tuple of them.
+
+    Nothing flows back through the variables in `consider_constant`. `known_grads` fixes the gradients
+    of some variables; with it, `cost` may be None. For a variable with no influence,
+    `disconnected_inputs` is "raise", "warn" or "ignore", and the result is then, by `return_disconnected`,
+    "zero", "None" or "Disconnected". An undefined gradient is raised, or with `null_gradients="return"`
+    returned as a NullType variable.
+    """
+    targets = _variables(_listed(wrt), "wrt")
+    known = dict(known_grads or {})
+    seeds = _seeds(_variables(known, "known_grads"), list(known.values()), "known gradient")
+    if cost is None and not known:
+        raise ValueError(f"`grad` needs a cost, or `known_grads`.\n{current_origin()}")
+    if cost is not None:
+        if is_undefined(cost):
+            raise NullTypeGradError(f"The cost is itself an undefined gradient: {cost.type.why_null}")
+        if _variables([cost], "cost")[0].ndim:
+            raise TypeError(
+                f"The cost must be a scalar, but {cost.label} is {cost.type}. Reduce it with `.sum()` or "
+                f"`.mean()`.\n{current_origin()}"
+            )
+        if cost not in known:
+            seeds.append((cost, scalar_constant(1, gradient_dtype(cost.dtype))))
+    constants = set(_variables(() if consider_constant is None else consider_constant, "consider_constant"))
+    derivatives = backpropagate(seeds, targets, constants, settled=known)
+    anchors = [variable for variable, _ in seeds]
+    results = _gradients(
+        targets, derivatives, anchors, disconnected_inputs, return_disconnected, null_gradients
+    )
+    if add_names and cost is not None and cost.name:
+        for x, result in zip(targets, results, strict=True):
+            if x.name and result is not None:
+                result.name = f"(d{cost.name}/d{x.name})"
+    return _in_form_of(wrt, results)
+
+
+def Lop(
+    f: Variable | Sequence[Variable],
+    wrt: Variable | Sequence[Variable],
+    eval_points: TensorLike,
+    consider_constant: Iterable[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+) -> Any:
+    """`eval_points` times the Jacobian of `f`: a result for each of `wrt`, in the same form."""
+    outputs, targets = _variables(_listed(f), "f"), _variables(_listed(wrt), "wrt")
+    constants = set(_variables(() if consider_constant is None else consider_constant, "consider_constant"))
+    derivatives = backpropagate(_seeds(outputs, _listed(eval_points), "evaluation point"), targets, constants)
+    return _in_form_of(wrt, _gradients(targets, derivatives, outputs, disconnected_inputs))
+
+
+def Rop(
+    f: Variable | Sequence[Variable],
+    wrt: Variable | Sequence[Variable],
+    eval_points: TensorLike,
+    disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero",
+) -> Any:
+    """The Jacobian of `f` times `eval_points`, by forward mode: a result for each of `f`, in the same form.
+
+    It follows `rop_overrides`, and takes no notice of overrides of the reverse gradient.
+    """
+    choose("disconnected_outputs", disconnected_outputs, ("raise", "warn", "ignore"))
+    form = choose("return_disconnected", return_disconnected.lower(), ("zero", "none", "disconnected"))
+    outputs, sources = _variables(_listed(f), "f"), _variables(_listed(wrt), "wrt")
+    seeds = _seeds(sources, _listed(eval_points), "evaluation point")
+    anchors = [*outputs, *(seed for _, seed in seeds if isinstance(seed, Variable) and seed.dtype in FLOATS)]
+    results: list[Variable | None] = []
+    for y, tangent in zip(outputs, propagate(seeds, outputs), strict=True):
+        if isinstance(tangent, Variable) and is_undefined(tangent):
+            raise NullTypeGradError(
+                f"The forward derivative of {y.label} is undefined: {tangent.type.why_null}"
+            )
+        if tangent is None:
+            message = f"{y.label} does not depend on any of `wrt`.{y.where}"
+            _report_disconnected(message, disconnected_outputs, "disconnected_outputs")
+        if tangent is None and form != "zero":
+            results.append(None if form == "none" else DisconnectedType()())
+        else:
+            results.append(_finished(y, tangent, anchors))
+    return _in_form_of(f, results)

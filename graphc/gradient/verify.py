@@ -1,0 +1,89 @@
+"""Checking a gradient against finite differences."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.errors import GradientError
+from graphc.gradient.differentiate import grad
+from graphc.ir.constants import as_variable
+from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.graph import Variable
+from graphc.ir.types import TensorType
+from graphc.ops.reduce import Reduce
+from graphc.runtime.function import function
+
+# The step of a central difference, and the error that is tolerated.
+_DEFAULTS = {"float32": (3e-3, 1e-2), "float64": (1e-6, 1e-4)}
+
+
+def _central_differences(cost: Callable[..., Array], point: list[Array], position: int, step: float) -> Array:
+    x = point[position]
+    slopes = np.empty(x.shape)
+    for index in np.ndindex(x.shape):
+        middle, sides = x[index], []
+        for sign in (1, -1):
+            x[index] = middle + sign * step * max(1, abs(middle))
+            sides.append((float(x[index]), float(cost(*point))))
+        x[index] = middle
+        (right, high), (left, low) = sides
+        slopes[index] = (high - low) / (right - left)
+    return slopes
+
+
+def verify_grad(
+    fun: Callable[..., Any],
+    pt: Sequence[Any],
+    n_tests: int = 2,
+    rng: Any = None,
+    eps: float | None = None,
+    out_type: Any = None,
+    abs_tol: float | None = None,
+    rel_tol: float | None = None,
+    mode: str | None = None,
+    cast_to_output_type: bool = False,
+    no_debug_ref: bool = True,
+) -> None:
+    """Raises GradientError unless the gradient of `fun` at the arrays `pt` matches finite differences.
+
+    `fun` takes a variable for each array and returns one, which is projected on `n_tests` random
+    directions drawn from `rng`. An element fails if it is outside both tolerances. Integer arrays are
+    held fixed. `out_type`, `cast_to_output_type` and `no_debug_ref` have no effect.
+    """
+    if not isinstance(pt, list | tuple):
+        raise TypeError(f"`pt` is a list with an array for each input, not {type(pt).__name__}.")
+    point = [np.array(value) for value in pt]
+    inputs = [TensorType(x.dtype, [n == 1 for n in x.shape])(f"input {i}") for i, x in enumerate(point)]
+    output = fun(*inputs)
+    if not isinstance(output, Variable):
+        raise TypeError(f"`fun` must return one variable, not {type(output).__name__}.")
+    varied = [i for i, x in enumerate(inputs) if x.dtype in FLOATS]
+    if not varied:
+        raise TypeError("`pt` has no float array to differentiate for.")
+    step, tolerance = _DEFAULTS[
+        "float32" if any(x.dtype == "float32" for x in [*inputs, output]) else "float64"
+    ]
+
+    def compiled(extra: list[Variable], results: Any) -> Callable[..., Any]:
+        return function([*inputs, *extra], results, mode, no_default_updates=True, on_unused_input="ignore")
+
+    direction = as_variable(output).type.clone("float64")("direction")
+    cost = Reduce("add", tuple(range(output.ndim)))(output * direction)
+    value = compiled([direction], cost)
+    slopes = compiled([direction], grad(cost, [inputs[i] for i in varied], disconnected_inputs="ignore"))
+    shape = compiled([], output)(*point).shape
+    rng = np.random.default_rng(0) if rng is None else rng
+    for _ in range(n_tests):
+        arguments = [*point, np.asarray(rng.uniform(0.5, 1.5, shape))]
+        for position, symbolic in zip(varied, slopes(*arguments), strict=True):
+            numeric = _central_differences(value, arguments, position, eps or step)
+            error = abs(symbolic - numeric)
+            relative = (tolerance if rel_tol is None else rel_tol) * (abs(symbolic) + abs(numeric))
+            wrong = ~(error <= np.maximum(tolerance if abs_tol is None else abs_tol, relative))
+            if wrong.any():
+                index = tuple(map(int, np.argwhere(wrong)[0]))
+                raise GradientError(
+                    f"The gradient for input {position} is {symbolic[index]} at index {index}, but finite "
+                    f"differences give {numeric[index]}. {wrong.sum()} of {wrong.size} elements disagree."
+                )

@@ -1,0 +1,1 @@
+"""The typed expression graph: types, variables, nodes, lengths and traversal."""

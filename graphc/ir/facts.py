@@ -1,0 +1,130 @@
+"""What an op's shape rule may ask and demand.
+
+One rule serves three purposes, according to the `Facts` that it is given: the static type of a new
+node, the lengths and checks of compiled code, and the checks of the reference evaluator.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from graphc.ir import sizes
+from graphc.ir.graph import Constant, Variable
+from graphc.ir.origin import Origin
+from graphc.ir.sizes import LARGEST, MOST_ELEMENTS, Shape, Size, Symbol
+
+Detail: TypeAlias = "str | Size | Shape"
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """An error in waiting, whose message quotes lengths that may be known only at run time."""
+
+    error: type[Exception]
+    template: str
+    details: tuple[Detail, ...]
+    origin: Origin
+
+    @property
+    def sizes(self) -> list[Size]:
+        numeric = [detail for detail in self.details if not isinstance(detail, str)]
+        return [size for detail in numeric for size in (detail if isinstance(detail, tuple) else [detail])]
+
+    def exception(self, values: Sequence[Size]) -> Exception:
+        """The error, given the value of each of `sizes`."""
+        supply: Iterator[Size] = iter(values)
+
+        def fill(detail: Detail) -> object:
+            if isinstance(detail, tuple):
+                return tuple(next(supply) for _ in detail)
+            return detail if isinstance(detail, str) else next(supply)
+
+        return self.error(f"{self.template.format(*map(fill, self.details))}\n{self.origin}")
+
+
+def saturate(number: int) -> int:
+    return max(-LARGEST, min(int(number), LARGEST))
+
+
+class Facts(ABC):
+    @abstractmethod
+    def shape(self, x: Variable) -> Shape: ...
+
+    @abstractmethod
+    def size(self, x: Variable) -> Size:
+        """The value of an integer scalar."""
+
+    @abstractmethod
+    def extremes(self, indices: Variable) -> tuple[Size, Size]:
+        """The least and greatest of an integer tensor's values. With no values, any bound holds."""
+
+    @abstractmethod
+    def require(self, condition: Size, error: type[Exception], template: str, *details: Detail) -> None:
+        """Raises `error` at the call unless the condition holds. `template` is a format string."""
+
+    def lengths(self, operands: Sequence[Variable]) -> Shape:
+        """The shape that integer scalars spell."""
+        shape = tuple(map(self.size, operands))
+        for length in shape:
+            self.require(1 - sizes.less(length), ValueError, "The shape {} has a negative length.", shape)
+        return tuple(sizes.maximum(length, 0) for length in shape)
+
+    def broadcast(
+        self, shapes: Sequence[Shape], template: str, *details: Detail, error: type[Exception] = ValueError
+    ) -> Shape:
+        """The shape that these broadcast to, by NumPy's rule."""
+        result = []
+        for axis in range(-max(map(len, shapes), default=0), 0):
+            lengths = list(dict.fromkeys(shape[axis] for shape in shapes if len(shape) >= -axis))
+            result.append(lengths[0] if len(lengths) == 1 else sizes.stretched(*lengths))
+            for length in lengths:
+                self.require(stretches_to(length, result[-1]), error, template, *details)
+        return tuple(result)
+
+    def require_fit(self, shape: Shape, target: Shape, template: str, *details: Detail) -> None:
+        """Demands that `shape` broadcasts to `target`, which has at least as many axes."""
+        for length, goal in zip(reversed(shape), reversed(target), strict=False):
+            self.require(stretches_to(length, goal), ValueError, template, *details)
+
+    def require_room(self, shape: Shape, room: Size = MOST_ELEMENTS) -> None:
+        """Demands a sane number of elements, without forming a product that could overflow."""
+        for length in sorted(shape, key=lambda length: not isinstance(length, int)):
+            message = "A tensor of shape {} is too large for any memory."
+            self.require(1 - sizes.less(room, length), MemoryError, message, shape)
+            room = sizes.floor_divide(room, sizes.maximum(length, 1))
+
+
+def stretches_to(length: Size, goal: Size) -> Size:
+    return 1 if length in (goal, 1) else sizes.maximum(sizes.equal(length, goal), sizes.equal(length, 1))
+
+
+class StaticFacts(Facts):
+    """What is known while a graph is being built: which lengths are 1. Demands wait for the call."""
+
+    def shape(self, x: Variable) -> Shape:
+        return tuple([1 if flag else Symbol(0).size for flag in x.broadcastable])
+
+    def size(self, x: Variable) -> Size:
+        return saturate(x.data.item()) if isinstance(x, Constant) else Symbol().size
+
+    def extremes(self, indices: Variable) -> tuple[Size, Size]:
+        return 0, 0
+
+    def require(self, condition: Size, error: type[Exception], template: str, *details: Detail) -> None:
+        return
+
+    def require_fit(self, shape: Shape, target: Shape, template: str, *details: Detail) -> None:
+        return
+
+    def lengths(self, operands: Sequence[Variable]) -> Shape:
+        return tuple(map(self.size, operands))
+
+    def broadcast(
+        self, shapes: Sequence[Shape], template: str, *details: Detail, error: type[Exception] = ValueError
+    ) -> Shape:
+        axes = range(-max(map(len, shapes), default=0), 0)
+        columns = ([shape[axis] for shape in shapes if len(shape) >= -axis] for axis in axes)
+        return tuple([next((length for length in column if length != 1), 1) for column in columns])

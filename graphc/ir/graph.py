@@ -1,0 +1,139 @@
+"""Variables, and the nodes that compute them. Nodes never change: passes build new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from graphc.ir.dtypes import Array
+from graphc.ir.methods import TensorMethods
+from graphc.ir.origin import Origin, current_origin
+
+if TYPE_CHECKING:
+    from graphc.ir.op import Op
+
+# A variable, or anything that `as_tensor_variable` makes one of.
+TensorLike: TypeAlias = Any
+
+
+class Type:
+    """What a variable may hold."""
+
+    __slots__ = ()
+
+    def make_variable(self, name: str | None = None) -> Variable:
+        variable = Variable(self, name)
+        variable.declared_at = current_origin()
+        return variable
+
+    def __call__(self, name: str | None = None) -> Variable:
+        return self.make_variable(name)
+
+
+class Variable(TensorMethods):
+    """A symbolic value: an input if it has no `owner`, or else output `index` of that node.
+
+    Variables compare by identity, so they serve as dictionary keys; `T.eq` compares their values.
+    """
+
+    owner: Apply | None = None
+    index = 0
+    declared_at: Origin | None = None
+
+    def __init__(self, type: Type, name: str | None = None) -> None:
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"A variable's name is a string, not {name!r}.")
+        # Nearly all variables are tensors, and `as_tensor_variable` turns the others away.
+        self.type: Any = type
+        self.name = name
+
+    @property
+    def dtype(self) -> str:
+        dtype: str = self.type.dtype
+        return dtype
+
+    @property
+    def ndim(self) -> int:
+        ndim: int = self.type.ndim
+        return ndim
+
+    @property
+    def broadcastable(self) -> tuple[bool, ...]:
+        pattern: tuple[bool, ...] = self.type.broadcastable
+        return pattern
+
+    @property
+    def tag(self) -> SimpleNamespace:
+        """A place for the user's own notes on this variable."""
+        tag: SimpleNamespace = vars(self).setdefault("tag", SimpleNamespace())
+        return tag
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.owner.origin if self.owner else self.declared_at
+
+    @property
+    def label(self) -> str:
+        """How an error message refers to this variable."""
+        if self.name:
+            return repr(self.name)
+        return f"the result of {self.owner.op}" if self.owner else f"an unnamed {self.type}"
+
+    @property
+    def where(self) -> str:
+        """The line that made this variable, to end an error message."""
+        return f"\n{self.origin}" if self.origin else ""
+
+    def clone(self) -> Variable:
+        """A new variable of the same type and name, which no node computes."""
+        return self.type(self.name)  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        return self.name or (f"{self.owner.op}.{self.index}" if self.owner else f"<{self.type}>")
+
+
+class Constant(Variable):
+    """A variable whose value, `data`, is fixed. Nothing else may hold a writable view of it."""
+
+    def __init__(self, type: Type, data: Array, name: str | None = None) -> None:
+        super().__init__(type, name)
+        data.flags.writeable = False
+        self.data = data
+
+    @property
+    def value(self) -> Array:
+        return self.data
+
+    @property
+    def label(self) -> str:
+        return repr(self.name) if self.name else "a constant"
+
+    def clone(self) -> Constant:
+        return Constant(self.type, self.data, self.name)
+
+    def __repr__(self) -> str:
+        return self.name or (str(self.data) if self.data.size <= 8 else f"<constant {self.type}>")
+
+
+class Apply:
+    """One use of an op. It takes ownership of `outputs`, which must be new variables."""
+
+    __slots__ = ("inputs", "op", "origin", "outputs")
+
+    def __init__(
+        self, op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable], origin: Origin | None = None
+    ) -> None:
+        self.op, self.inputs, self.outputs = op, tuple(inputs), tuple(outputs)
+        self.origin = origin or current_origin()
+        for index, output in enumerate(self.outputs):
+            if output.owner is not None:
+                raise ValueError(f"Output {index} of {op} is already computed by {output.owner.op}.")
+            output.owner, output.index = self, index
+
+    def with_inputs(self, inputs: Sequence[Variable]) -> Apply:
+        """The same computation on other variables of the same types."""
+        return Apply(self.op, inputs, [Variable(old.type, old.name) for old in self.outputs], self.origin)
+
+    def __repr__(self) -> str:
+        return f"{self.op}({', '.join(map(repr, self.inputs))})"

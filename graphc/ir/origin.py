@@ -1,0 +1,51 @@
+"""The line of the user's program that a node comes from."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Origin(NamedTuple):
+    file: str
+    line: int
+    in_gradient: bool = False
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.line).strip()
+        place = f"{'in the gradient of ' if self.in_gradient else ''}{self.file}:{self.line}"
+        return f"  {place}: {text}" if text else f"  {place}"
+
+
+_inherited: ContextVar[Origin | None] = ContextVar("origin", default=None)
+
+
+def current_origin() -> Origin:
+    inherited = _inherited.get()
+    if inherited is not None:
+        return inherited
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+class inheriting:
+    """Nodes made in this context come from `origin`. With None, they come from the caller's line again."""
+
+    __slots__ = ("origin", "token")
+
+    def __init__(self, origin: Origin | None) -> None:
+        self.origin = origin
+
+    def __enter__(self) -> None:
+        self.token = _inherited.set(self.origin)
+
+    def __exit__(self, *exception: object) -> None:
+        _inherited.reset(self.token)

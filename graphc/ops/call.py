@@ -1,0 +1,79 @@
+"""Ops that stand for other graphs. They matter to derivatives, and are gone before compilation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphc.ir.facts import Facts
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import ZERO, Derivative, Op
+from graphc.ir.origin import Origin, current_origin
+from graphc.ir.types import NullType, Shaped
+from graphc.ops import scalar
+from graphc.ops.elementwise import cast
+from graphc.ops.primitive import Linear
+
+
+class Call(Op):
+    def expand(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        """The outputs, computed by other ops."""
+        raise NotImplementedError
+
+
+class Identity(Linear, Call):
+    """Its first input, as a new variable. The graph depends on any others, but only in name."""
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
+
+    def expand(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        return inputs[:1]
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [g]
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        return tangents[0]
+
+
+class ZeroGrad(Identity):
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [ZERO]
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        return ZERO
+
+
+class DisconnectedGrad(Identity):
+    def connects(self, node: Apply, input: int, output: int) -> bool:
+        return False
+
+
+class UndefinedGrad(Identity):
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [undefined("it passes through `undefined_grad`", node.origin)]
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        return self.gradients(node, node.inputs[0])[0]
+
+
+@dataclass(frozen=True)
+class GradClip(Identity):
+    low: float
+    high: float
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [scalar.clip(g, self.low, self.high)]
+
+
+class GradScale(Identity):
+    """(x, factor)."""
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [g * cast(node.inputs[1], g.dtype)]
+
+
+def undefined(reason: str, origin: Origin | None = None) -> Variable:
+    """The derivative of a variable that has influence, but no derivative."""
+    return NullType(f"{reason}.\n{origin or current_origin()}")()

@@ -1,0 +1,78 @@
+"""Base classes for the ops that have one output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from graphc.ir.constants import as_variable
+from graphc.ir.dtypes import Array
+from graphc.ir.facts import Facts, StaticFacts
+from graphc.ir.graph import Apply, TensorLike, Variable
+from graphc.ir.op import Derivative, Op
+from graphc.ir.types import Shaped, TensorType
+
+_STATIC = StaticFacts()
+static_type = cache(TensorType)
+
+
+class Primitive(Op):
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        raise NotImplementedError
+
+    def evaluate(self, *values: Array) -> Array:
+        raise NotImplementedError
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        """The gradients of the leading inputs. The remaining inputs are disconnected."""
+        raise NotImplementedError
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        """The output's tangent. At least one input has a tangent; None stands for zeros."""
+        raise NotImplementedError
+
+    def static_type(self, inputs: Sequence[Variable]) -> TensorType:
+        inferred = self.infer(_STATIC, *inputs)
+        return static_type(inferred.dtype, inferred.broadcastable)
+
+    def apply(self, *inputs: Variable) -> Variable:
+        """A new node on inputs that are already of the right types."""
+        return Apply(self, inputs, [Variable(self.static_type(inputs))]).outputs[0]
+
+    def __call__(self, *inputs: TensorLike) -> Variable:
+        return self.apply(*map(as_variable, inputs))
+
+    def infer_outputs(self, facts: Facts, inputs: Sequence[Variable]) -> Sequence[Shaped]:
+        return [self.infer(facts, *inputs)]
+
+    def evaluate_outputs(self, values: Sequence[Array]) -> Sequence[Array]:
+        return [np.asarray(self.evaluate(*values))]
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        (g,) = gradients
+        assert isinstance(g, Variable)
+        leading = self.gradients(node, g)
+        return [*leading, *[None] * (len(node.inputs) - len(leading))]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        return [self.tangent(node, [t if isinstance(t, Variable) else None for t in tangents])]
+
+
+class Linear(Primitive):
+    """Linear in its first input and constant in the rest, so that forward mode is the op itself."""
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        assert tangents[0] is not None
+        return self.apply(tangents[0], *node.inputs[1:])
+
+    def connects(self, node: Apply, input: int, output: int) -> bool:
+        return input == 0
+
+
+def operand_of(x: Variable, op: Op | type[Op]) -> Variable | None:
+    """The first input of the node that computes `x`, if its op is `op` or an instance of it."""
+    node = x.owner
+    matches = node is not None and (isinstance(node.op, op) if isinstance(op, type) else node.op == op)
+    return node.inputs[0] if matches and node is not None and node.inputs else None

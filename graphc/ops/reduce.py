@@ -1,0 +1,173 @@
+"""Reductions and running totals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from graphc.ir import sizes
+from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.facts import Facts
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Derivative
+from graphc.ir.types import Shaped
+from graphc.ops import scalar
+from graphc.ops.elementwise import cast
+from graphc.ops.primitive import Primitive
+from graphc.ops.shape import Reshape, broadcast_like, dimshuffle, filled_like, insert_axes, integer, lengths
+from graphc.ops.slicing import flip, shift
+
+# The name of a scalar function. On booleans, "maximum" is "any" and "minimum" is "all".
+Combiner: TypeAlias = Literal["add", "mul", "maximum", "minimum"]
+_UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+}
+_NOUNS = {"add": "sum", "mul": "prod", "maximum": "max", "minimum": "min"}
+
+
+def identity(combiner: str, dtype: str) -> float:
+    """The result of combining no values."""
+    if combiner in ("add", "mul"):
+        return int(combiner == "mul")
+    if dtype in FLOATS or dtype == "bool":
+        low, high = (-np.inf, np.inf) if dtype in FLOATS else (0, 1)
+    else:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return low if combiner == "maximum" else high
+
+
+def accumulator_dtype(combiner: str, dtype: str) -> str:
+    return "float64" if dtype in FLOATS and combiner in ("add", "mul") else dtype
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """Combines the elements along `axes`, which are sorted, and drops those axes."""
+
+    combiner: Combiner
+    axes: tuple[int, ...]
+    needs_elements: bool = False
+    # Float32 sums and products accumulate in float64, unless they are part of a matrix product.
+    widens: bool = True
+
+    def accumulator(self, dtype: str) -> str:
+        return accumulator_dtype(self.combiner, dtype) if self.widens else dtype
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        (x,) = inputs
+        shape = facts.shape(x)
+        for axis in self.axes if self.needs_elements else ():
+            message = "There is no {} of nothing: axis {} of {}, of shape {}, is empty."
+            facts.require(sizes.less(0, shape[axis]), ValueError, message, str(self), axis, x.label, shape)
+        return Shaped(x.dtype, tuple([length for axis, length in enumerate(shape) if axis not in self.axes]))
+
+    def evaluate(self, *values: Array) -> Array:
+        (x,) = values
+        dtype = self.accumulator(x.dtype.name)
+        combined = _UFUNCS[self.combiner].reduce(x, self.axes, dtype, initial=identity(self.combiner, dtype))
+        return np.asarray(combined, x.dtype)
+
+    def _slopes(self, node: Apply) -> Variable:
+        (x,), (result,) = node.inputs, node.outputs
+        if self.combiner == "mul":
+            return _product_of_others(x, self.axes)
+        winners = cast(scalar.eq(x, insert_axes(result, self.axes)), x.dtype)
+        return winners * insert_axes(1 / Reduce("add", self.axes).apply(winners), self.axes)
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        g = insert_axes(g, self.axes)
+        return [broadcast_like(g, node.inputs[0]) if self.combiner == "add" else g * self._slopes(node)]
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        (t,) = tangents
+        assert t is not None
+        return Reduce("add", self.axes).apply(t if self.combiner == "add" else t * self._slopes(node))
+
+    def __str__(self) -> str:
+        return _NOUNS[self.combiner]
+
+
+def _product_of_others(x: Variable, axes: tuple[int, ...]) -> Variable:
+    """For each element, the product of those before it and those after it. Dividing would fail on zeros."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    order, last = [*kept, *axes], len(kept)
+    moved = dimshuffle(x, order)
+    shape = lengths(moved)
+    rows = Reshape().apply(moved, *shape[:last], reduce(scalar.mul, shape[last:], integer(1)))
+
+    def before(values: Variable) -> Variable:
+        return shift(Cumulative("mul", last).apply(values), last, fill=1)
+
+    others = Reshape().apply(before(rows) * flip(before(flip(rows, last)), last), *shape)
+    return dimshuffle(others, [order.index(axis) for axis in range(x.ndim)])
+
+
+@dataclass(frozen=True)
+class Cumulative(Primitive):
+    """The running sum or product along an axis, in the operand's dtype."""
+
+    combiner: Literal["add", "mul"]
+    axis: int
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
+
+    def evaluate(self, *values: Array) -> Array:
+        return _UFUNCS[self.combiner].accumulate(values[0], self.axis, values[0].dtype)
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        if self.combiner == "add":
+            return [flip(self.apply(flip(g, self.axis)), self.axis)]
+        earlier = shift(node.outputs[0], self.axis, fill=1)
+        return [earlier * Recurrence(self.axis).adjoint(node.inputs[0], g)]
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        (t,) = tangents
+        assert t is not None
+        if self.combiner == "add":
+            return self.apply(t)
+        return Recurrence(self.axis).apply(node.inputs[0], t * shift(node.outputs[0], self.axis, fill=1))
+
+    def __str__(self) -> str:
+        return f"cum{_NOUNS[self.combiner]}"
+
+
+@dataclass(frozen=True)
+class Recurrence(Primitive):
+    """(a, b) of one shape -> y, where y[0] = b[0] and y[i] = a[i] * y[i - 1] + b[i] along an axis.
+
+    It is the derivative of a running product, and its own, with no division.
+    """
+
+    axis: int
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        a, b = map(facts.shape, inputs)
+        for left, right in zip(a, b, strict=True):
+            facts.require(sizes.equal(left, right), ValueError, "A gradient has shape {}, not {}.", b, a)
+        return Shaped(inputs[1].dtype, a)
+
+    def evaluate(self, *values: Array) -> Array:
+        result = values[1].copy()
+        a, y = np.moveaxis(values[0], self.axis, 0), np.moveaxis(result, self.axis, 0)
+        for i in range(1, len(y)):
+            y[i] += a[i] * y[i - 1]
+        return result
+
+    def adjoint(self, a: Variable, g: Variable) -> Variable:
+        return flip(self.apply(shift(flip(a, self.axis), self.axis), flip(g, self.axis)), self.axis)
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        carried = self.adjoint(node.inputs[0], g)
+        return [carried * shift(node.outputs[0], self.axis), carried]
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        da, db = (filled_like(node.outputs[0], 0) if t is None else t for t in tangents)
+        return self.apply(node.inputs[0], da * shift(node.outputs[0], self.axis) + db)

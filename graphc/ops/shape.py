@@ -1,0 +1,238 @@
+"""Ops that read lengths, or arrange a tensor's elements without computing new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from graphc.ir import sizes
+from graphc.ir.constants import scalar_constant
+from graphc.ir.dtypes import Array
+from graphc.ir.facts import Facts
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Derivative
+from graphc.ir.sizes import Size
+from graphc.ir.types import Shaped
+from graphc.ops.primitive import Linear, Primitive
+
+
+def integer(number: int) -> Variable:
+    return scalar_constant(number, "int64")
+
+
+@dataclass(frozen=True)
+class Length(Primitive):
+    """The length of one axis."""
+
+    axis: int
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        return Shaped("int64", ())
+
+    def evaluate(self, *values: Array) -> Array:
+        return np.array(values[0].shape[self.axis], np.int64)
+
+    def connects(self, node: Apply, input: int, output: int) -> bool:
+        return False
+
+
+def lengths(x: Variable) -> tuple[Variable, ...]:
+    """The shape of `x`, as a scalar for each axis."""
+    known: tuple[Variable, ...] | None = vars(x).get("_lengths")
+    if known is None:
+        known = tuple(
+            integer(1) if flag else Length(axis).apply(x) for axis, flag in enumerate(x.broadcastable)
+        )
+        vars(x)["_lengths"] = known
+    return known
+
+
+@dataclass(frozen=True)
+class Iota(Primitive):
+    """(n) -> 0, 1, ..., n - 1."""
+
+    first_size_input = 0
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        return Shaped("int64", facts.lengths(inputs))
+
+    def evaluate(self, *values: Array) -> Array:
+        return np.arange(int(values[0]), dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class DimShuffle(Linear):
+    """Permutes axes, adds one of length 1 at each "x", and drops those left out, whose length must be 1."""
+
+    order: tuple[int | Literal["x"], ...]
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        (x,) = inputs
+        shape = facts.shape(x)
+        for axis in self._dropped(x.ndim):
+            message = "Cannot drop axis {} of {}, which has shape {}: its length is not 1."
+            facts.require(sizes.equal(shape[axis], 1), ValueError, message, axis, x.label, shape)
+        return Shaped(x.dtype, tuple([1 if axis == "x" else shape[axis] for axis in self.order]))
+
+    def _dropped(self, ndim: int) -> list[int]:
+        return [axis for axis in range(ndim) if axis not in self.order]
+
+    def evaluate(self, *values: Array) -> Array:
+        (x,) = values
+        moved = x.transpose([axis for axis in self.order if axis != "x"] + self._dropped(x.ndim))
+        return moved.reshape([1 if axis == "x" else x.shape[axis] for axis in self.order])
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        axes = range(node.inputs[0].ndim)
+        return [dimshuffle(g, [self.order.index(axis) if axis in self.order else "x" for axis in axes])]
+
+
+def dimshuffle(x: Variable, order: Sequence[int | Literal["x"]]) -> Variable:
+    return x if tuple(order) == tuple(range(x.ndim)) else DimShuffle(tuple(order)).apply(x)
+
+
+def insert_axes(x: Variable, axes: Sequence[int]) -> Variable:
+    """`x` with axes of length 1 at these positions of the result."""
+    old = iter(range(x.ndim))
+    return dimshuffle(x, ["x" if axis in axes else next(old) for axis in range(x.ndim + len(axes))])
+
+
+def drop_axes(x: Variable, axes: Sequence[int]) -> Variable:
+    return dimshuffle(x, [axis for axis in range(x.ndim) if axis not in axes])
+
+
+def pad_rank(x: Variable, ndim: int) -> Variable:
+    return insert_axes(x, range(ndim - x.ndim))
+
+
+@dataclass(frozen=True)
+class Reshape(Linear):
+    """(x, *lengths). One length may be -1, for whatever is left."""
+
+    first_size_input = 1
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        x, *operands = inputs
+        old, asked = facts.shape(x), tuple(map(facts.size, operands))
+        free = [sizes.less(length) for length in asked]
+        given = [sizes.choose(flag, 1, sizes.maximum(n, 0)) for flag, n in zip(free, asked, strict=True)]
+        count, known = sizes.product(old), sizes.product(given)
+        rest = sizes.maximum(sizes.floor_divide(count, known), 0)
+        shape = tuple([sizes.choose(flag, rest, n) for flag, n in zip(free, given, strict=True)])
+        for condition in [
+            *(sizes.less(-2, length) for length in asked),
+            sizes.less(sizes.total(free), 1 + sizes.less(0, known)),
+            sizes.equal(sizes.product(shape), count),
+        ]:
+            facts.require(
+                condition, ValueError, "Cannot reshape {}, of shape {}, to {}.", x.label, old, asked
+            )
+        return Shaped(x.dtype, shape)
+
+    def evaluate(self, *values: Array) -> Array:
+        return values[0].reshape([int(length) for length in values[1:]])
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [self.apply(g, *lengths(node.inputs[0]))]
+
+
+@dataclass(frozen=True)
+class Broadcast(Linear):
+    """(x, *lengths): `x` stretched to a shape of at least its rank."""
+
+    first_size_input = 1
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        x, *operands = inputs
+        old, shape = facts.shape(x), facts.lengths(operands)
+        facts.require_fit(old, shape, "Cannot broadcast {}, of shape {}, to {}.", x.label, old, shape)
+        return Shaped(x.dtype, shape)
+
+    def evaluate(self, *values: Array) -> Array:
+        return np.broadcast_to(values[0], [int(length) for length in values[1:]])
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [sum_like(g, node.inputs[0])]
+
+
+def broadcast_like(x: Variable, model: Variable) -> Variable:
+    return Broadcast().apply(x, *lengths(model)) if model.ndim else x
+
+
+def filled_like(model: Variable, number: float, dtype: str | None = None) -> Variable:
+    return broadcast_like(scalar_constant(number, dtype or model.dtype), model)
+
+
+@dataclass(frozen=True)
+class SumTo(Linear):
+    """(x, *lengths): the adjoint of broadcasting from that shape. Booleans are combined with "or"."""
+
+    # Who made `x`, if that was not graphc.
+    subject: str = "A gradient"
+    first_size_input = 1
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        x, *operands = inputs
+        old, shape = facts.shape(x), facts.lengths(operands)
+        facts.require_fit(shape, old, "{} has shape {}, but should have shape {}.", self.subject, old, shape)
+        return Shaped(x.dtype, shape)
+
+    def evaluate(self, *values: Array) -> Array:
+        x, shape = values[0], [int(length) for length in values[1:]]
+        padded = [1] * (x.ndim - len(shape)) + shape
+        axes = tuple(axis for axis, length in enumerate(padded) if length != x.shape[axis])
+        summed = x.sum(axes, dtype=np.float64 if x.dtype.kind == "f" else x.dtype) if axes else x
+        return np.asarray(summed, x.dtype).reshape(shape)
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [broadcast_like(g, node.inputs[0])]
+
+
+def sum_like(g: Variable, model: Variable) -> Variable:
+    return SumTo().apply(g, *lengths(model)) if g.ndim else g
+
+
+@dataclass(frozen=True)
+class CheckLengths(Linear):
+    """(x, *lengths): `x` itself, once each of `axes` is found to have the length given for it."""
+
+    axes: tuple[int, ...]
+    error: type[Exception] = ValueError
+    # What the axes are being matched with.
+    purpose: str = "the shape that was specified"
+    first_size_input = 1
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        x, *operands = inputs
+        old, asked = facts.shape(x), dict(zip(self.axes, map(facts.size, operands), strict=True))
+        wanted = tuple([asked.get(axis, length) for axis, length in enumerate(old)])
+        for axis, length in asked.items():
+            message = "The shape of {} is {}, but must be {} to match {}."
+            facts.require(
+                sizes.equal(old[axis], length), self.error, message, x.label, old, wanted, self.purpose
+            )
+        return Shaped(x.dtype, tuple(map(best_known, old, wanted)))
+
+    def evaluate(self, *values: Array) -> Array:
+        return values[0]
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [g]
+
+
+def best_known(*equals: Size) -> Size:
+    """Of lengths that must be equal, the one that tells the compiler most."""
+    return next((length for length in equals if isinstance(length, int)), equals[0])
+
+
+def with_pattern(x: Variable, pattern: Sequence[bool]) -> Variable:
+    """`x` with this broadcastable pattern. Lengths that it newly claims to be 1 are checked at the call."""
+    if tuple(pattern) == x.broadcastable:
+        return x
+    claimed = tuple(axis for axis, flag in enumerate(pattern) if flag and not x.broadcastable[axis])
+    op = CheckLengths(claimed, purpose="its broadcastable pattern")
+    inputs = [x, *(integer(1) for _ in claimed)]
+    return Apply(op, inputs, [Variable(x.type.clone(broadcastable=pattern))]).outputs[0]

@@ -1,0 +1,100 @@
+"""Softmax and its logarithms. They are ops so that their derivatives, too, avoid overflow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphc.ir.dtypes import Array
+from graphc.ir.facts import Facts
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Derivative
+from graphc.ir.types import Shaped
+from graphc.ops import scalar
+from graphc.ops.primitive import Primitive
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import drop_axes, insert_axes
+
+
+@dataclass(frozen=True)
+class Normalisation(Primitive):
+    """A function of a float tensor's exponentials and their sum over `axes`, which are sorted."""
+
+    axes: tuple[int, ...]
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
+
+    def expand(self, x: Variable) -> Variable:
+        """The same value from simpler ops. The three share their parts, so these merge."""
+        raise NotImplementedError
+
+    def _sum(self, x: Variable) -> Variable:
+        return insert_axes(Reduce("add", self.axes).apply(x), self.axes)
+
+    def _peak(self, x: Variable) -> Variable:
+        top = insert_axes(Reduce("maximum", self.axes).apply(x), self.axes)
+        return scalar.switch(scalar.isinf(top), 0, top)
+
+    def _reference_parts(self, x: Array) -> tuple[Array, Array]:
+        top = x.max(self.axes, keepdims=True, initial=-np.inf)
+        top = np.where(np.isinf(top), 0, top)
+        return top, np.exp(x - top).sum(self.axes, keepdims=True, dtype=np.float64).astype(x.dtype)
+
+    def _weights(self, node: Apply) -> Variable:
+        return Softmax(self.axes).apply(*node.inputs)
+
+
+class Softmax(Normalisation):
+    def expand(self, x: Variable) -> Variable:
+        raised = scalar.exp(x - self._peak(x))
+        return raised / self._sum(raised)
+
+    def evaluate(self, *values: Array) -> Array:
+        top, total = self._reference_parts(values[0])
+        return np.asarray(np.exp(values[0] - top) / total)
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        (p,) = node.outputs
+        return [p * (g - self._sum(g * p))]
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        assert tangents[0] is not None
+        return self.gradients(node, tangents[0])[0]  # the Jacobian is symmetric
+
+
+class LogSoftmax(Normalisation):
+    def expand(self, x: Variable) -> Variable:
+        shifted = x - self._peak(x)
+        return shifted - scalar.log(self._sum(scalar.exp(shifted)))
+
+    def evaluate(self, *values: Array) -> Array:
+        top, total = self._reference_parts(values[0])
+        return np.asarray(values[0] - top - np.log(total))
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [g - self._weights(node) * self._sum(g)]
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        return tangents[0] - self._sum(tangents[0] * self._weights(node))
+
+
+class LogSumExp(Normalisation):
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        return Reduce("add", self.axes).infer(facts, *inputs)
+
+    def expand(self, x: Variable) -> Variable:
+        top = self._peak(x)
+        return drop_axes(top + scalar.log(self._sum(scalar.exp(x - top))), self.axes)
+
+    def evaluate(self, *values: Array) -> Array:
+        top, total = self._reference_parts(values[0])
+        return np.asarray(top + np.log(total)).squeeze(self.axes)
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [self._weights(node) * insert_axes(g, self.axes)]
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        return Reduce("add", self.axes).apply(tangents[0] * self._weights(node))

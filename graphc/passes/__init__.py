@@ -1,0 +1,1 @@
+"""Graph to graph: derivatives, inlining, stable forms, shapes and simplification."""

@@ -1,0 +1,62 @@
+"""What reverse and forward mode share: the nodes to visit, and sums of derivatives."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import ZERO, Derivative
+from graphc.ir.traversal import toposort
+from graphc.ir.types import NullType
+from graphc.ops import scalar
+from graphc.passes.stable import Matcher, stable_form
+
+
+class Link(NamedTuple):
+    """A node on a path from a source of variation to an output."""
+
+    node: Apply
+    # The positions of the inputs that vary.
+    varying: list[int]
+    # If set, the output is differentiated as this variable, its stable form.
+    stand_in: Variable | None
+
+
+def links(
+    outputs: Collection[Variable], sources: Iterable[Variable], constants: Collection[Variable] = ()
+) -> list[Link]:
+    """The nodes through which `sources` influence `outputs`, in order of evaluation."""
+    varying = set(sources)
+    see = Matcher(varying | {*outputs, *constants})
+    stand_ins: dict[Apply, Variable] = {}
+
+    def inputs_of(node: Apply) -> Sequence[Variable]:
+        if (stand_in := stable_form(node, see)) is None:
+            return node.inputs
+        stand_ins[node] = stand_in
+        return [stand_in]
+
+    found = []
+    for node in toposort(outputs, constants, inputs_of):
+        stand_in = stand_ins.get(node)
+        positions = [i for i, x in enumerate([stand_in] if stand_in else node.inputs) if x in varying]
+        influenced = [
+            output
+            for j, output in enumerate(node.outputs)
+            if output not in constants and any(stand_in or node.op.connects(node, i, j) for i in positions)
+        ]
+        if influenced:
+            varying.update(influenced)
+            found.append(Link(node, positions, stand_in))
+    return found
+
+
+def is_undefined(derivative: Derivative) -> bool:
+    return isinstance(derivative, Variable) and isinstance(derivative.type, NullType)
+
+
+def add_derivatives(terms: Sequence[Derivative]) -> Derivative:
+    tensors = [term for term in terms if isinstance(term, Variable)]
+    if not tensors:
+        return ZERO if ZERO in terms else None
+    return next(filter(is_undefined, tensors), None) or reduce(scalar.add, tensors)

@@ -1,0 +1,299 @@
+"""Algebraic simplification, once shapes are known.
+
+A rule takes a node of the program and returns a better way to compute its output, or None. It builds
+that with the ordinary ops, and the specialiser simplifies what it returns in turn.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from graphc.ir import sizes
+from graphc.ir.constants import scalar_constant, scalar_value
+from graphc.ir.dtypes import FLOATS, upcast
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Op
+from graphc.ir.sizes import Shape
+from graphc.ops import scalar
+from graphc.ops.elementwise import Cast, Elementwise, ScalarFunction, cast
+from graphc.ops.gather import Gather
+from graphc.ops.matmul import Matmul, as_matrices
+from graphc.ops.primitive import Primitive, operand_of
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import (
+    Broadcast,
+    CheckLengths,
+    DimShuffle,
+    Reshape,
+    SumTo,
+    dimshuffle,
+    drop_axes,
+    insert_axes,
+    pad_rank,
+)
+from graphc.ops.slicing import Concatenate, Slice, Update, spans
+from graphc.ops.softmax import Normalisation
+from graphc.passes.program import shape_of, size_of, size_variables
+
+# (op, the output's shape, *inputs)
+Rule = Callable[..., "Variable | None"]
+_RULES: list[tuple[tuple[Any, ...], Rule]] = []
+
+# A product with fewer multiplications than this costs less than a call to BLAS.
+_TINY_PRODUCT = 512
+
+
+def _rewrites(*subjects: type[Op] | ScalarFunction) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        _RULES.append((subjects, rule))
+        return rule
+
+    return register
+
+
+@cache
+def _rules_for(kind: type[Op], function: ScalarFunction | None) -> list[Rule]:
+    return [
+        rule
+        for subjects, rule in _RULES
+        if function in subjects or not set(kind.__mro__).isdisjoint(subjects)
+    ]
+
+
+def simplified(node: Apply) -> Variable | None:
+    op = node.op
+    for rule in _rules_for(type(op), op if isinstance(op, ScalarFunction) else None):
+        if (result := rule(op, shape_of(node.outputs[0]), *node.inputs)) is not None:
+            assert (result.dtype, result.ndim) == (node.outputs[0].dtype, node.outputs[0].ndim), rule
+            return result
+    return None
+
+
+def _broadcast(x: Variable, shape: Shape) -> Variable:
+    return Broadcast().apply(x, *size_variables(shape)) if shape else x
+
+
+def _padded_shape(x: Variable, ndim: int) -> Shape:
+    return (1,) * (ndim - x.ndim) + shape_of(x)
+
+
+def _uniform(x: Variable) -> Variable | None:
+    """The scalar that fills `x`, if one does."""
+    source = operand_of(x, Broadcast) or x
+    return None if source.ndim else source
+
+
+# Views
+
+
+@_rewrites(Broadcast, Reshape, CheckLengths, SumTo)
+def same_shape(op: Op, shape: Shape, x: Variable, *_: Variable) -> Variable | None:
+    return x if shape_of(x) == shape else None
+
+
+@_rewrites(Slice)
+def whole_slice(op: Slice, shape: Shape, x: Variable, *parts: Variable) -> Variable | None:
+    selected = spans(op.layout, map(size_of, parts), shape_of(x))
+    return x if selected == [(0, 1, length) for length in shape_of(x)] else None
+
+
+@_rewrites(Concatenate)
+def join_of_one(op: Concatenate, shape: Shape, *parts: Variable) -> Variable | None:
+    return parts[0] if len(parts) == 1 else None
+
+
+@_rewrites(DimShuffle, Reshape, Slice, Gather, CheckLengths)
+def view_of_uniform(op: Op, shape: Shape, x: Variable, *_: Variable) -> Variable | None:
+    element = _uniform(x)
+    return element and _broadcast(element, shape)
+
+
+@_rewrites(Broadcast, Reshape)
+def repeated_view(op: Primitive, shape: Shape, x: Variable, *_: Variable) -> Variable | None:
+    source = operand_of(x, op)
+    return source and op.apply(source, *size_variables(shape))
+
+
+@_rewrites(Reshape)
+def reshape_by_unit_axes(op: Reshape, shape: Shape, x: Variable, *_: Variable) -> Variable | None:
+    """A shuffle never needs its operand in memory."""
+    old = [axis for axis, length in enumerate(shape_of(x)) if length != 1]
+    if [shape_of(x)[axis] for axis in old] != [length for length in shape if length != 1]:
+        return None
+    return dimshuffle(x, ["x" if length == 1 else old.pop(0) for length in shape])
+
+
+@_rewrites(DimShuffle)
+def shuffle_of_view(op: DimShuffle, shape: Shape, x: Variable) -> Variable | None:
+    """Shuffles compose, and move inside a broadcast so that it can meet the ops that use it."""
+    if x.owner is not None and isinstance(x.owner.op, DimShuffle):
+        earlier = x.owner.op.order
+        return dimshuffle(x.owner.inputs[0], ["x" if axis == "x" else earlier[axis] for axis in op.order])
+    if source := operand_of(x, Broadcast):
+        return _broadcast(op.apply(pad_rank(source, x.ndim)), shape)
+    kept = ["x" if x.broadcastable[axis] else axis for axis in range(x.ndim)]
+    return x if [axis if axis == "x" else kept[axis] for axis in op.order] == kept else None
+
+
+# Reductions
+
+
+@_rewrites(Normalisation)
+def expand_normalisation(op: Normalisation, shape: Shape, x: Variable) -> Variable:
+    return op.expand(x)
+
+
+@_rewrites(SumTo)
+def sum_over_known_axes(op: SumTo, shape: Shape, x: Variable, *_: Variable) -> Variable | None:
+    """What remains a SumTo has a length that may or may not turn out to be 1."""
+    extra = x.ndim - len(shape)
+    axes = tuple(a for a in range(x.ndim) if a < extra or (shape[a - extra] == 1 and not x.broadcastable[a]))
+    if axes:
+        summed = insert_axes(Reduce("add", axes).apply(x), [axis - extra for axis in axes if axis >= extra])
+        return op.apply(summed, *size_variables(shape))
+    if all(new == old or sizes.equal(new, 1) == 0 for new, old in zip(shape, shape_of(x), strict=True)):
+        return CheckLengths(tuple(range(x.ndim))).apply(x, *size_variables(shape))
+    return None
+
+
+@_rewrites(Reduce)
+def reduce_less(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
+    if all(x.broadcastable[axis] for axis in op.axes):
+        return drop_axes(x, op.axes)
+    # The check has been made, and without the flag the node can merge with its twin.
+    return replace(op, needs_elements=False).apply(x) if op.needs_elements else None
+
+
+@_rewrites(Reduce)
+def sum_of_copies(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
+    source = operand_of(x, Broadcast)
+    if source is None or op.combiner != "add" or x.dtype == "bool":
+        return None
+    old = _padded_shape(source, x.ndim)
+    copies = sizes.product(shape_of(x)[axis] for axis in op.axes if old[axis] == 1)
+    # An empty sum is zero even where the element is NaN.
+    if not sizes.at_most(1, copies) or any(old[axis] not in (1, shape_of(x)[axis]) for axis in op.axes):
+        return None
+    return _broadcast(op.apply(pad_rank(source, x.ndim)) * cast(*size_variables((copies,)), x.dtype), shape)
+
+
+@_rewrites(Matmul)
+def product_without_blas(op: Matmul, shape: Shape, x: Variable, y: Variable) -> Variable | None:
+    """A thin or tiny product is bound by memory, so it gains from fusion. BLAS has no integers."""
+    lengths = (*shape_of(x)[-2:], shape_of(y)[-1])
+    tiny = sizes.at_most(sizes.product(lengths), _TINY_PRODUCT)
+    if x.dtype in FLOATS and min(x.ndim, y.ndim) > 1 and 1 not in lengths and not tiny:
+        return None
+    a, b, added = as_matrices(x, y)
+    # The inner lengths are equal, not merely compatible.
+    b = CheckLengths((b.ndim - 2,)).apply(b, *size_variables(shape_of(x)[-1:]))
+    terms = insert_axes(a, [a.ndim]) * insert_axes(b, [b.ndim - 2])
+    return drop_axes(Reduce("add", (terms.ndim - 2,), widens=False).apply(terms), added)
+
+
+# Arithmetic
+
+
+@_rewrites(Elementwise)
+def broadcast_last(op: Elementwise, shape: Shape, *inputs: Variable) -> Variable | None:
+    """Computes on the elements that differ, which also exposes constants to the rules below."""
+    sources = [operand_of(x, Broadcast) or x for x in inputs]
+    return None if tuple(sources) == inputs else _broadcast(op.apply(*sources), shape)
+
+
+_NEUTRAL = {scalar.add: 0, scalar.sub: 0, scalar.mul: 1, scalar.true_div: 1, scalar.or_: 0, scalar.xor: 0}
+_COMMUTATIVE = (scalar.add, scalar.mul, scalar.and_, scalar.or_, scalar.xor, scalar.eq, scalar.neq)
+
+
+@_rewrites(*_COMMUTATIVE)
+def constant_second(op: ScalarFunction, shape: Shape, x: Variable, y: Variable) -> Variable | None:
+    return op.apply(y, x) if scalar_value(x) is not None else None
+
+
+@_rewrites(*_NEUTRAL)
+def neutral_operand(op: ScalarFunction, shape: Shape, x: Variable, y: Variable) -> Variable | None:
+    return x if scalar_value(y) == _NEUTRAL[op] else None
+
+
+@_rewrites(scalar.and_)
+def known_conjunct(op: ScalarFunction, shape: Shape, x: Variable, y: Variable) -> Variable | None:
+    if x.dtype != "bool" or scalar_value(y) is None:
+        return None
+    return x if scalar_value(y) else _broadcast(y, shape)
+
+
+@_rewrites(scalar.switch)
+def known_choice(
+    op: ScalarFunction, shape: Shape, condition: Variable, x: Variable, y: Variable
+) -> Variable | None:
+    if (known := scalar_value(condition)) is not None:
+        return _broadcast(x if known else y, shape)
+    opposite = operand_of(condition, scalar.invert)
+    return opposite and op.apply(opposite, y, x)
+
+
+@_rewrites(scalar.neg, scalar.invert)
+def involution(op: ScalarFunction, shape: Shape, x: Variable) -> Variable | None:
+    return operand_of(x, op)
+
+
+@_rewrites(scalar.add, scalar.sub)
+def negated_term(op: ScalarFunction, shape: Shape, x: Variable, y: Variable) -> Variable | None:
+    if positive := operand_of(y, scalar.neg):
+        return x - positive if op is scalar.add else x + positive
+    positive = operand_of(x, scalar.neg) if op is scalar.add else None
+    return positive and y - positive
+
+
+@_rewrites(scalar.true_div)
+def exact_reciprocal(op: ScalarFunction, shape: Shape, x: Variable, y: Variable) -> Variable | None:
+    divisor = scalar_value(y)
+    if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 1e-30 < abs(divisor) < 1e30:
+        return None
+    return x * (1 / divisor)
+
+
+@_rewrites(scalar.pow_)
+def power_by_multiplying(op: ScalarFunction, shape: Shape, x: Variable, y: Variable) -> Variable | None:
+    exponent = scalar_value(y)
+    if exponent is None or not abs(exponent) <= 16:
+        return None
+    if exponent in (0, 0.5, 1):
+        return (
+            x
+            if exponent == 1
+            else scalar.sqrt(x)
+            if exponent
+            else _broadcast(scalar_constant(1, x.dtype), shape)
+        )
+    if exponent < 0:
+        whole = x.dtype in FLOATS and exponent == int(exponent)
+        return (1 / x) ** -exponent if whole else 1 / scalar.sqrt(x) if exponent == -0.5 else None
+    if exponent != int(exponent):
+        return None
+    half = op.apply(x, scalar_constant(exponent // 2, x.dtype))
+    return half * half * x if exponent % 2 else half * half
+
+
+@_rewrites(Cast)
+def cast_of_exact_cast(op: Cast, shape: Shape, x: Variable) -> Variable | None:
+    source = operand_of(x, Cast)
+    if source is None or upcast(source.dtype, x.dtype) != x.dtype:
+        return None
+    return None if source.dtype[1:].endswith("nt64") else cast(source, op.dtype)
+
+
+@_rewrites(scalar.add)
+def add_into_update(op: ScalarFunction, shape: Shape, *terms: Variable) -> Variable | None:
+    """x + zeros.at[key].add(y) -> x.at[key].add(y): the gradient of indexing needs no array of zeros."""
+    for sparse, dense in (terms[::-1], terms):
+        node = sparse.owner
+        if node is not None and isinstance(node.op, Update) and node.op.adds and shape_of(sparse) == shape:
+            base = _uniform(node.inputs[0])
+            if base is not None and scalar_value(base) == 0:
+                return node.op.apply(_broadcast(dense, shape), *node.inputs[1:])
+    return None

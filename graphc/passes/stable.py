@@ -1,0 +1,200 @@
+"""The stable forms: formulas that overflow or cancel as written, and what to compute instead.
+
+One table serves values (`stabilise`) and derivatives, which are taken of the stable form.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+
+from graphc.ir.constants import scalar_value
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Op
+from graphc.ir.origin import inheriting
+from graphc.ir.traversal import Graph
+from graphc.ops import scalar
+from graphc.ops.elementwise import Cast
+from graphc.ops.gather import Gather
+from graphc.ops.primitive import Primitive
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import CheckLengths, DimShuffle, Reshape, insert_axes
+from graphc.ops.slicing import Slice
+from graphc.ops.softmax import LogSoftmax, LogSumExp, Softmax
+
+# Ops that only pick elements, so that a logarithm can be taken before them as well as after.
+_SELECTIONS = (DimShuffle, Reshape, Slice, Gather, CheckLengths)
+
+
+class Matcher:
+    """Looks at how variables are computed, but never behind the opaque ones."""
+
+    def __init__(self, opaque: Container[Variable]) -> None:
+        self._opaque = opaque
+
+    def node(self, x: Variable | None) -> Apply | None:
+        return None if x is None or x in self._opaque else x.owner
+
+    def operands(self, x: Variable | None, op: Op) -> Sequence[Variable]:
+        node = self.node(x)
+        return node.inputs if node is not None and node.op == op else ()
+
+    def operand(self, x: Variable | None, op: Op) -> Variable | None:
+        return next(iter(self.operands(x, op)), None)
+
+    def is_one(self, x: Variable) -> bool:
+        return not x.ndim and x not in self._opaque and scalar_value(x) == 1
+
+    def one_plus(self, x: Variable) -> Variable | None:
+        """t, if x is 1 + t or t + 1."""
+        terms = self.operands(x, scalar.add)
+        return next((t for one, t in zip(terms, terms[::-1], strict=True) if self.is_one(one)), None)
+
+    def one_minus(self, x: Variable) -> Variable | None:
+        terms = self.operands(x, scalar.sub)
+        return terms[1] if terms and self.is_one(terms[0]) else None
+
+    def negated(self, x: Variable) -> Variable:
+        return self.operand(x, scalar.neg) or -x
+
+    def summed_exponentials(self, x: Variable) -> tuple[Variable, tuple[int, ...]] | None:
+        """t and the axes, if x is exp(t).sum(axes)."""
+        node = self.node(x)
+        if node is None or not isinstance(node.op, Reduce) or node.op.combiner != "add":
+            return None
+        exponent = self.operand(node.inputs[0], scalar.exp)
+        return None if exponent is None else (exponent, node.op.axes)
+
+
+Form = Callable[..., "Variable | None"]
+_FORMS: dict[Op, list[Form]] = {}
+
+
+def _form_of(op: Op) -> Callable[[Form], Form]:
+    def register(form: Form) -> Form:
+        _FORMS.setdefault(op, []).append(form)
+        return form
+
+    return register
+
+
+@_form_of(scalar.log)
+def log_of_exponentials(see: Matcher, x: Variable) -> Variable | None:
+    """The logarithm undoes an exponential that may have overflowed, also through indexing and widening."""
+    selections: list[Apply] = []
+    while (node := see.node(x)) is not None and (
+        isinstance(node.op, _SELECTIONS) or (node.op == Cast("float64") and node.inputs[0].dtype == "float32")
+    ):
+        selections.append(node)
+        x = node.inputs[0]
+    result = _log_without_overflow(see, x)
+    for node in reversed(selections):
+        assert isinstance(node.op, Primitive)
+        result = result and node.op.apply(result, *node.inputs[1:])
+    return result
+
+
+def _log_without_overflow(see: Matcher, x: Variable) -> Variable | None:
+    if (node := see.node(x)) is None:
+        return None
+    if node.op is scalar.true_div and (quotient := stable_form(node, see)) is not None:
+        return _log_without_overflow(see, quotient)
+    if isinstance(node.op, Softmax):
+        return LogSoftmax(node.op.axes).apply(*node.inputs)
+    if node.op is scalar.sigmoid:
+        return -scalar.softplus(see.negated(node.inputs[0]))
+    if node.op is scalar.exp:
+        return node.inputs[0]
+    if summed := see.summed_exponentials(x):
+        return LogSumExp(summed[1]).apply(summed[0])
+    exponents = [see.operand(term, scalar.exp) for term in see.operands(x, scalar.add)]
+    if exponents and all(exponents):
+        return scalar.logaddexp(*exponents)
+    if t := see.one_minus(x):
+        return _log_of_complement(see, t)
+    return None
+
+
+def _log_of_complement(see: Matcher, p: Variable) -> Variable | None:
+    """log(1 - sigmoid(t)) -> -softplus(t): the sigmoid rounds to 1."""
+    node = see.node(p)
+    if node is not None and node.op == Cast("float64") and node.inputs[0].dtype == "float32":
+        narrow = _log_of_complement(see, node.inputs[0])
+        return narrow and Cast("float64").apply(narrow)
+    if node is not None and node.op is scalar.true_div:
+        p = stable_form(node, see) or p
+    t = see.operand(p, scalar.sigmoid)
+    return t and -scalar.softplus(t)
+
+
+@_form_of(scalar.log)
+def log_near_one(see: Matcher, x: Variable) -> Variable | None:
+    """log(1 + t) -> log1p(t): forming the sum rounds a small t away."""
+    if t := see.one_minus(x):
+        return scalar.log1p(-t)
+    t = see.one_plus(x)
+    return t and (log1p_of_exponential(see, t) or scalar.log1p(t))
+
+
+@_form_of(scalar.log1p)
+def log1p_of_exponential(see: Matcher, x: Variable) -> Variable | None:
+    """log1p(exp(t)) -> softplus(t), and log1p(-sigmoid(t)) -> -softplus(t)."""
+    if t := see.operand(x, scalar.exp):
+        return scalar.softplus(t)
+    p = see.operand(x, scalar.neg)
+    return p and _log_of_complement(see, p)
+
+
+@_form_of(scalar.sub)
+def difference_from_one(see: Matcher, x: Variable, y: Variable) -> Variable | None:
+    """exp(t) - 1 -> expm1(t), and 1 - erf(t) -> erfc(t): the leading digits cancel."""
+    if see.is_one(y) and (t := see.operand(x, scalar.exp)):
+        return scalar.expm1(t)
+    if see.is_one(x) and (t := see.operand(y, scalar.erf)):
+        return scalar.erfc(t)
+    return None
+
+
+@_form_of(scalar.true_div)
+def sigmoid_written_out(see: Matcher, x: Variable, y: Variable) -> Variable | None:
+    """1 / (1 + exp(-t)) and exp(t) / (1 + exp(t)) -> sigmoid(t): either gives inf / inf in its gradient."""
+    t = see.operand(see.one_plus(y), scalar.exp)
+    if t is not None and see.is_one(x):
+        return scalar.sigmoid(see.negated(t))
+    return scalar.sigmoid(t) if t is not None and see.operand(x, scalar.exp) is t else None
+
+
+@_form_of(scalar.true_div)
+def softmax_written_out(see: Matcher, x: Variable, y: Variable) -> Variable | None:
+    """exp(t) / exp(t).sum(axes, keepdims=True) -> softmax(t)."""
+    kept = see.node(y)
+    shuffle = kept.op if kept is not None and isinstance(kept.op, DimShuffle) else None
+    total = kept.inputs[0] if kept is not None and shuffle else y
+    summed = see.summed_exponentials(total)
+    if summed is None or see.operand(x, scalar.exp) is not summed[0]:
+        return None
+    t, axes = summed
+    restoring = insert_axes(total, axes).owner
+    aligned = (
+        restoring is not None and restoring.op == shuffle if shuffle else axes == tuple(range(len(axes)))
+    )
+    return Softmax(axes).apply(t) if aligned else None
+
+
+def stable_form(node: Apply, see: Matcher) -> Variable | None:
+    """A better way to compute the node's output, if the table has one."""
+    for form in _FORMS.get(node.op, ()):
+        with inheriting(node.origin):
+            result = form(see, *node.inputs)
+        if result is not None:
+            return result
+    return None
+
+
+def stabilise(graph: Graph) -> Graph:
+    see = Matcher(set(graph.inputs))
+
+    def rewrite(node: Apply) -> list[Variable] | None:
+        result = stable_form(node, see)
+        return None if result is None else [result]
+
+    return graph.rewritten(rewrite)

@@ -1,0 +1,1 @@
+"""Function objects, shared variables, and the loading of compiled code."""

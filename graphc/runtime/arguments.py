@@ -1,0 +1,114 @@
+"""A function's parameters, and the matching of a call's arguments to them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from graphc.ir.constants import as_variable
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.origin import current_origin
+from graphc.runtime.shared import SharedVariable
+
+
+@dataclass(eq=False)
+class In:
+    """An input of a function, with options.
+
+    `name` is its keyword (the variable's name, if `autoname`), and `value` its default: an array, or a
+    shared variable to read it from. With `update`, the input is state: that expression becomes its value
+    after each call. `strict` refuses all conversion, and `allow_downcast` allows lossy ones. `mutable`
+    and `borrow` are permissions that graphc does not use: it never writes to an argument.
+    """
+
+    variable: Variable
+    name: str | None = None
+    value: Any = None
+    update: TensorLike = None
+    mutable: bool | None = None
+    strict: bool = False
+    allow_downcast: bool | None = None
+    autoname: bool = True
+    implicit: bool | None = None
+    borrow: bool | None = None
+
+
+@dataclass(eq=False)
+class Out:
+    """An output of a function. `borrow` is a permission that graphc does not use: results are always new."""
+
+    variable: Variable
+    borrow: bool = False
+
+
+def as_parameters(inputs: Any, allow_downcast: bool | None) -> list[In]:
+    if not isinstance(inputs, list | tuple):
+        raise TypeError(
+            f"The inputs of a function are a list, even if there is one, not {inputs!r}.\n{current_origin()}"
+        )
+    parameters: dict[Variable, In] = {}
+    for position, item in enumerate(inputs):
+        parameter = replace(item) if isinstance(item, In) else In(item)
+        x, subject = parameter.variable, f"Input {position} of the function"
+        if not isinstance(x, Variable) or isinstance(x, Constant):
+            raise TypeError(f"{subject} is {x!r}, but must be a symbolic variable.\n{current_origin()}")
+        if isinstance(x, SharedVariable):
+            raise TypeError(
+                f"{subject}, {x.label}, is a shared variable. A function reads those by itself; to supply "
+                f"another value, replace it with `givens`.\n{current_origin()}"
+            )
+        if as_variable(x) in parameters:
+            raise ValueError(f"{subject}, {x.label}, is listed twice.\n{current_origin()}")
+        if parameter.name is None and parameter.autoname:
+            parameter.name = x.name
+        if parameter.allow_downcast is None:
+            parameter.allow_downcast = allow_downcast
+        parameters[x] = parameter
+    return list(parameters.values())
+
+
+class Signature:
+    def __init__(self, function_name: str | None, parameters: Sequence[In]) -> None:
+        self.parameters = parameters
+        self._subject = f"function {function_name!r}" if function_name else "the function"
+
+    def _describe(self, position: int) -> str:
+        parameter = self.parameters[position]
+        name = parameter.name or parameter.variable.name
+        return f"input {position} ({f'{name!r}, ' if name else ''}{parameter.variable.type})"
+
+    def _error(self, problem: str) -> TypeError:
+        return TypeError(f"Bad call to {self._subject}: {problem}.\n{current_origin()}")
+
+    def position(self, key: str | int | Variable) -> int:
+        """Which parameter a name, a position or a variable refers to."""
+        found = [i for i, p in enumerate(self.parameters) if key in (i, p.name, p.variable)]
+        if len(found) != 1:
+            names = ", ".join(repr(p.name) for p in self.parameters if p.name) or "none"
+            raise self._error(f"it has {len(found) or 'no'} inputs called {key!r} (its names: {names})")
+        return found[0]
+
+    def convert(self, position: int, value: Any) -> Array:
+        parameter = self.parameters[position]
+        try:
+            array: Array = parameter.variable.type.filter(value, parameter.strict, parameter.allow_downcast)
+        except TypeError as error:
+            raise self._error(f"for {self._describe(position)}, {error}") from None
+        return array
+
+    def match(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int, Array]:
+        """The converted arguments by position. Only parameters with a default are absent."""
+        if len(args) > len(self.parameters):
+            expected = ", ".join(map(self._describe, range(len(self.parameters)))) or "it has no inputs"
+            raise self._error(f"it takes {len(self.parameters)} arguments, but got {len(args)}: {expected}")
+        given = dict(enumerate(args))
+        for name, value in kwargs.items():
+            if (position := self.position(name)) in given:
+                raise self._error(f"{self._describe(position)} was given twice")
+            given[position] = value
+        for position, parameter in enumerate(self.parameters):
+            if position not in given and parameter.value is None:
+                raise self._error(f"{self._describe(position)} is missing")
+        return {position: self.convert(position, value) for position, value in given.items()}

@@ -1,0 +1,107 @@
+"""Gathers a function's inputs, outputs, updates and givens into one closed graph."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from graphc.errors import MissingInputError, UnusedInputError
+from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.origin import current_origin
+from graphc.ir.traversal import Graph, leaves, rebuild
+from graphc.runtime.shared import SharedVariable, Storage
+from graphc.runtime.substitute import standing_for
+
+
+@dataclass(frozen=True)
+class Assembly:
+    # Its inputs are the arguments and then `state`; its outputs the results and then the `updated` values.
+    graph: Graph
+    state: Sequence[SharedVariable]
+    updated: Sequence[SharedVariable]
+
+    @property
+    def argument_count(self) -> int:
+        return len(self.graph.inputs) - len(self.state)
+
+    @property
+    def result_count(self) -> int:
+        return len(self.graph.outputs) - len(self.updated)
+
+    @property
+    def locked(self) -> list[Storage]:
+        """The storage that a call writes, in the order that its locks are taken."""
+        return sorted((variable.storage for variable in self.updated), key=lambda storage: storage.number)
+
+
+def _explicit_updates(
+    pairs: Sequence[tuple[Variable, TensorLike]],
+) -> dict[Storage, tuple[SharedVariable, Variable]]:
+    updates: dict[Storage, tuple[SharedVariable, Variable]] = {}
+    for variable, value in pairs:
+        if not isinstance(variable, SharedVariable):
+            raise TypeError(
+                f"Only a shared variable can be updated, and {variable.label} is not one.\n{current_origin()}"
+            )
+        if variable.storage in updates:
+            raise ValueError(f"`updates` has two entries for {variable.label}.\n{current_origin()}")
+        updates[variable.storage] = variable, standing_for(variable, value, "update")
+    return updates
+
+
+def assemble(
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    update_pairs: Sequence[tuple[Variable, TensorLike]],
+    givens: Mapping[Variable, Variable],
+    no_default_updates: bool | Collection[Variable],
+    on_unused_input: str,
+) -> Assembly:
+    arguments = {x: x for x in inputs}
+    for x in arguments.keys() & givens.keys():
+        raise ValueError(f"{x.label} is both an input and replaced by `givens`.\n{current_origin()}")
+    updates = _explicit_updates(update_pairs)
+
+    # A default update may bring in other variables that have one, so repeat until none is new.
+    while True:
+        expressions = rebuild([*outputs, *(value for _, value in updates.values())], {**arguments, **givens})
+        roots = leaves(expressions, arguments)
+        state = [x for x in roots if isinstance(x, SharedVariable)]
+        defaults = {
+            x.storage: (x, standing_for(x, x.default_update, "default update"))
+            for x in [*state, *(variable for variable, _ in updates.values())]
+            if x.default_update is not None
+            and x.storage not in updates
+            and not _is_off(x, no_default_updates)
+        }
+        if not defaults:
+            break
+        updates |= defaults
+
+    for x in roots:
+        if x not in arguments and not isinstance(x, SharedVariable | Constant):
+            raise MissingInputError(
+                f"The function needs {x.label}, which is not among its inputs. Add it to them, or give it "
+                f"a value with `givens`. It was made here:{x.where}"
+            )
+    _report_unused(inputs, set(roots), on_unused_input)
+    return Assembly(
+        Graph([*inputs, *state], expressions), state, [variable for variable, _ in updates.values()]
+    )
+
+
+def _is_off(variable: Variable, no_default_updates: bool | Collection[Variable]) -> bool:
+    return no_default_updates if isinstance(no_default_updates, bool) else variable in no_default_updates
+
+
+def _report_unused(inputs: Sequence[Variable], used: Collection[Variable], policy: str) -> None:
+    for position, x in enumerate(inputs):
+        if x not in used and policy != "ignore":
+            message = (
+                f"Input {position} of the function, {x.label}, takes no part in its outputs or updates. "
+                f"If that is intended, pass on_unused_input='ignore'.\n{current_origin()}"
+            )
+            if policy == "raise":
+                raise UnusedInputError(message)
+            warnings.warn(message, stacklevel=4)

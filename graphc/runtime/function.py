@@ -1,0 +1,188 @@
+"""`graphc.function`, and the object that it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from graphc.ir.constants import as_variable
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Variable
+from graphc.ir.origin import current_origin
+from graphc.ir.traversal import leaves
+from graphc.passes.inline import inline_calls
+from graphc.runtime.arguments import In, Out, Signature, as_parameters
+from graphc.runtime.assemble import Assembly, assemble
+from graphc.runtime.reference import evaluate_graph
+from graphc.runtime.shared import SharedVariable, shared
+from graphc.runtime.substitute import Pairs, as_pairs, as_replacements
+from graphc.runtime.variants import Variants
+from graphc.settings import MODES, choose, config
+
+
+class Function:
+    """A compiled graph. Call it with a value for each input, by position or by name.
+
+    `f[key]` reads or sets the default value of the input with that name, position or variable.
+    """
+
+    def __init__(
+        self, name: str | None, signature: Signature, assembly: Assembly, outputs: object, mode: str
+    ) -> None:
+        self.name, self._signature, self._assembly = name, signature, assembly
+        self._single = outputs is not None and not isinstance(outputs, list | tuple | Mapping)
+        self._keys = list(outputs) if isinstance(outputs, Mapping) else None
+        self._stateful = {
+            i for i, parameter in enumerate(signature.parameters) if parameter.update is not None
+        }
+        self._is_plain = self._keys is None and not self._stateful
+        self._variants: Variants | None = None
+        if mode == "native":
+            strict = [p.strict for p in signature.parameters if p.update is None]
+            fallback = self._call_with_conversion if self._is_plain else self._run
+            self._variants = Variants(assembly, self._single, strict, fallback)
+        else:
+            self._reference = inline_calls(assembly.graph)
+        self._entry: Callable[..., Any] = self._call_with_conversion
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            return self._call_with_conversion(*args, **kwargs)
+        return self._entry(*args)
+
+    def _call_with_conversion(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Where a call goes when native code cannot take its arguments as they are."""
+        given = self._signature.match(args, kwargs)
+        positions = [i for i in range(len(self._signature.parameters)) if i not in self._stateful]
+        arrays = [given[i] if i in given else self._signature.convert(i, self[i]) for i in positions]
+        overridden = {self._default(i): given[i] for i in self._stateful & given.keys()}
+        results = self._run_from_state(overridden, arrays) if overridden else self._run(*arrays)
+        return results if self._keys is None else dict(zip(self._keys, results, strict=True))
+
+    def _run_from_state(self, state: Mapping[SharedVariable, Array], arrays: Sequence[Array]) -> Any:
+        with self._locks():
+            before = {variable: variable.get_value(borrow=True) for variable in state}
+            try:
+                for variable, value in state.items():
+                    variable.set_value(value)
+                return self._run(*arrays)
+            except BaseException:
+                for variable, value in before.items():
+                    variable.set_value(value, borrow=True)
+                raise
+
+    def _locks(self) -> ExitStack:
+        with ExitStack() as held:
+            for storage in self._assembly.locked:
+                held.enter_context(storage.lock)
+            return held.pop_all()
+
+    def _run(self, *arrays: Array) -> Any:
+        if self._variants is None:
+            return self._run_reference(arrays)
+        entry = self._variants.entry_for(arrays)
+        if self._is_plain:
+            self._entry = self._variants.first_entry
+        return entry(*arrays)
+
+    def _run_reference(self, arrays: Sequence[Array]) -> Any:
+        assembly = self._assembly
+        with self._locks():
+            state = [variable.get_value(borrow=True) for variable in assembly.state]
+            values = evaluate_graph(self._reference, [*arrays, *state])
+            cells = [variable.storage.cell for variable in assembly.updated]
+            # One call into C stores them all, so no signal handler can run half way.
+            list(map(list.__setitem__, cells, [0] * len(cells), values[assembly.result_count :]))
+        return values[0] if self._single else values[: assembly.result_count]
+
+    def _default(self, key: str | int | Variable) -> SharedVariable:
+        default: SharedVariable | None = self._signature.parameters[self._signature.position(key)].value
+        if default is None:
+            raise KeyError(f"Input {key!r} has no default value; give it one with `In(..., value=...)`.")
+        return default
+
+    def __getitem__(self, key: str | int | Variable) -> Array:
+        return self._default(key).get_value()
+
+    def __setitem__(self, key: str | int | Variable, value: Any) -> None:
+        self._default(key).set_value(value)
+
+    def get_shared(self) -> list[SharedVariable]:
+        """The shared variables that the function reads or updates."""
+        return list(dict.fromkeys([*self._assembly.state, *self._assembly.updated]))
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(repr(parameter.variable) for parameter in self._signature.parameters)
+        return f"<graphc function {self.name or ''}({inputs})>"
+
+
+def _output_list(outputs: Any) -> list[Variable]:
+    items = outputs.values() if isinstance(outputs, Mapping) else outputs
+    if not isinstance(outputs, list | tuple | Mapping):
+        items = [] if outputs is None else [outputs]
+    return [as_variable(item.variable if isinstance(item, Out) else item) for item in items]
+
+
+def function(
+    inputs: Sequence[Variable | In],
+    outputs: Variable | Out | Sequence[Variable | Out] | Mapping[Any, Variable | Out] | None = None,
+    mode: str | None = None,
+    updates: Pairs = None,
+    givens: Pairs = None,
+    no_default_updates: bool | Collection[Variable] = False,
+    accept_inplace: bool = False,
+    name: str | None = None,
+    rebuild_strict: bool = True,
+    allow_input_downcast: bool | None = None,
+    *,
+    on_unused_input: str | None = None,
+) -> Function:
+    """A function from values of `inputs` to values of `outputs`, compiled at its first call.
+
+    `outputs` is a variable, a list or a dictionary, and results come in the same form. `updates` pairs
+    shared variables with their next values, all computed from the old ones and stored only if the call
+    succeeds. `givens` pairs variables with expressions to use in their place. `no_default_updates` is
+    True, or lists shared variables whose `default_update` to skip. `mode` is "native" or "reference".
+    `on_unused_input` is "raise", "warn" or "ignore". `accept_inplace` and `rebuild_strict` have no effect.
+    """
+    mode = MODES[choose("mode", mode or config.mode, tuple(MODES))]
+    unused = choose("on_unused_input", on_unused_input or config.on_unused_input, ("raise", "warn", "ignore"))
+    signature = Signature(name, as_parameters(inputs, allow_input_downcast))
+    replacements, update_pairs = as_replacements(givens, "givens"), as_pairs(updates, "updates")
+    for position, parameter in enumerate(signature.parameters):
+        x = parameter.variable
+        if parameter.value is not None and not isinstance(parameter.value, SharedVariable):
+            value = signature.convert(position, parameter.value)
+            parameter.value = shared(value, parameter.name, broadcastable=x.broadcastable)
+        if parameter.update is not None:
+            if parameter.value is None:
+                raise ValueError(
+                    f"Input {x.label} has an update, so it needs a first `value`.\n{current_origin()}"
+                )
+            replacements |= as_replacements({x: parameter.value}, "In")
+            update_pairs.append((parameter.value, parameter.update))
+    arguments = [parameter.variable for parameter in signature.parameters if parameter.update is None]
+    assembly = assemble(
+        arguments, _output_list(outputs), update_pairs, replacements, no_default_updates, unused
+    )
+    return Function(name, signature, assembly, outputs, mode)
+
+
+def evaluate(output: Any, values: Mapping[Any, Any]) -> Array:
+    """`Variable.eval`. A key is an input or its name."""
+    inputs = tuple(_named(output, key) if isinstance(key, str) else key for key in values)
+    compiled: dict[object, Function] = vars(output).setdefault("_compiled", {})
+    if (inputs, config.mode) not in compiled:
+        compiled[inputs, config.mode] = function(inputs, output)
+    result: Array = compiled[inputs, config.mode](*values.values())
+    return result
+
+
+def _named(output: Variable, name: str) -> Variable:
+    found = [x for x in leaves([output]) if x.name == name]
+    if len(found) != 1:
+        raise ValueError(
+            f"{output.label} has {len(found) or 'no'} inputs called {name!r}.\n{current_origin()}"
+        )
+    return found[0]

@@ -1,0 +1,110 @@
+"""Variables that keep a value between calls."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Iterable
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Variable
+from graphc.ir.origin import current_origin
+from graphc.ir.types import TensorType, as_array
+
+_storages: WeakSet[Storage] = WeakSet()
+_storage_numbers = itertools.count()
+
+
+class Storage:
+    """Holds a value. An update puts a new array in `cell`, a list of one item that native code can read."""
+
+    def __init__(self, value: Array) -> None:
+        self.cell = [value]
+        self.lock = threading.RLock()
+        # Calls take their locks in this order, so they cannot deadlock.
+        self.number = next(_storage_numbers)
+        _storages.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Storage, (self.cell[0],)
+
+
+def _reset_locks() -> None:
+    for storage in _storages:
+        storage.lock._at_fork_reinit()  # type: ignore[attr-defined]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_locks)
+
+
+class SharedVariable(Variable):
+    """An input that every function reads from the variable itself. `graphc.shared` makes one."""
+
+    # If set, every function whose graph contains this variable stores that expression in it.
+    default_update: Variable | None = None
+
+    def __init__(
+        self, type: TensorType, storage: Storage, name: str | None, strict: bool, allow_downcast: bool | None
+    ) -> None:
+        super().__init__(type, name)
+        self.storage, self._strict, self._allow_downcast = storage, strict, allow_downcast
+        self.declared_at = current_origin()
+
+    def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Array:
+        """A copy of the value. With `borrow`, the array itself, which is current until the next update."""
+        value = self.storage.cell[0]
+        return value if borrow else value.copy()
+
+    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+        """Stores a copy of `new_value`, or with `borrow` the array itself if it can. The shape may change."""
+        try:
+            value = self.type.filter(new_value, self._strict, self._allow_downcast)
+        except TypeError as error:
+            message = (
+                f"Bad value for shared variable {self.label} ({self.type}): {error}.\n{current_origin()}"
+            )
+            raise TypeError(message) from None
+        with self.storage.lock:
+            self.storage.cell[0] = value if borrow else value.copy()
+
+    def zero(self, borrow: bool = False) -> None:
+        self.set_value(np.zeros_like(self.get_value(borrow=True)), borrow=True)
+
+    @property
+    def label(self) -> str:
+        return repr(self.name) if self.name else f"an unnamed shared {self.type}"
+
+    def clone(self) -> SharedVariable:
+        """Another variable on the same storage."""
+        return SharedVariable(self.type, self.storage, self.name, self._strict, self._allow_downcast)
+
+
+def shared(
+    value: Any,
+    name: str | None = None,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+    borrow: bool = False,
+    broadcastable: Iterable[bool] | None = None,
+) -> SharedVariable:
+    """A variable that holds a copy of `value`, and has its dtype and rank.
+
+    With `borrow`, it holds the array itself if it can. `strict` and `allow_downcast` say which
+    values `set_value` accepts later.
+    """
+    try:
+        array = as_array(value)
+        kind = TensorType(array.dtype, [False] * array.ndim if broadcastable is None else broadcastable)
+    except TypeError as error:
+        raise TypeError(
+            f"Cannot make a shared variable of this value: {error}.\n{current_origin()}"
+        ) from None
+    variable = SharedVariable(kind, Storage(array), name, strict, allow_downcast)
+    variable.set_value(array, borrow)
+    return variable

@@ -1,0 +1,83 @@
+"""Putting one expression in the place of another: `clone`, and a function's `givens` and `updates`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, overload
+
+from graphc.ir.constants import as_variable, is_python_number
+from graphc.ir.dtypes import upcast
+from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.origin import current_origin
+from graphc.ir.traversal import leaves, rebuild
+from graphc.ops.elementwise import cast, common_dtype
+from graphc.ops.shape import with_pattern
+
+Pairs: TypeAlias = "Mapping[Any, TensorLike] | Iterable[Sequence[Any]] | None"
+
+
+def as_pairs(pairs: Pairs, argument: str) -> list[tuple[Variable, TensorLike]]:
+    """A dictionary or a list of pairs, keyed by variables, as a list."""
+    items = list(pairs.items() if isinstance(pairs, Mapping) else () if pairs is None else pairs)
+    for item in items:
+        if not isinstance(item, tuple | list) or len(item) != 2 or not isinstance(item[0], Variable):
+            raise TypeError(
+                f"`{argument}` is a dictionary or a list of (variable, expression) pairs, but it has "
+                f"the entry {item!r}.\n{current_origin()}"
+            )
+    return [(item[0], item[1]) for item in items]
+
+
+def standing_for(old: Variable, new: TensorLike, role: str) -> Variable:
+    """`new` with the type of `old`, if that loses nothing."""
+    if is_python_number(new) and common_dtype([old, new]) == old.dtype:
+        new = cast(new, old.dtype)
+    result = as_variable(new)
+    if result.ndim != old.ndim or upcast(result.dtype, old.dtype) != old.dtype:
+        remedy = (
+            f"Convert it with `.astype({old.dtype!r})`."
+            if result.ndim == old.ndim
+            else "The ranks must agree."
+        )
+        raise TypeError(
+            f"The {role} for {old.label} is {result.type}, but the variable is {old.type}. {remedy}"
+            f"\n{result.origin or current_origin()}"
+        )
+    return with_pattern(cast(result, old.dtype), old.broadcastable)
+
+
+def as_replacements(pairs: Pairs, argument: str) -> dict[Variable, Variable]:
+    replacements: dict[Variable, Variable] = {}
+    for old, new in as_pairs(pairs, argument):
+        if old in replacements:
+            raise ValueError(f"`{argument}` replaces {old.label} twice.\n{current_origin()}")
+        replacements[old] = standing_for(old, new, "replacement")
+    return replacements
+
+
+@overload
+def clone(
+    output: Variable, replace: Pairs = ..., strict: bool = ..., share_inputs: bool = ...
+) -> Variable: ...
+@overload
+def clone(
+    output: Sequence[Variable], replace: Pairs = ..., strict: bool = ..., share_inputs: bool = ...
+) -> list[Variable]: ...
+def clone(
+    output: Variable | Sequence[Variable],
+    replace: Pairs = None,
+    strict: bool = True,
+    share_inputs: bool = True,
+) -> Variable | list[Variable]:
+    """A copy of an expression, or of a list of them, with all of `replace` substituted at once.
+
+    Without `share_inputs`, the copy has new inputs too; a shared variable's copy has the same storage.
+    A replacement has its variable's rank and no wider a dtype, whatever `strict` is.
+    """
+    outputs = [as_variable(x) for x in (output if isinstance(output, list | tuple) else [output])]
+    replacements = as_replacements(replace, "replace")
+    if not share_inputs:
+        roots = [x for x in leaves(outputs, replacements) if not isinstance(x, Constant)]
+        replacements = {x: x.clone() for x in roots} | replacements
+    copies = rebuild(outputs, replacements, lambda node: node.with_inputs(node.inputs).outputs)
+    return copies if isinstance(output, list | tuple) else copies[0]

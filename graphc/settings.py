@@ -1,0 +1,72 @@
+"""Process-wide settings: `graphc.config`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Theano's names for its modes are accepted wherever a mode is.
+MODES = {
+    "native": "native",
+    "reference": "reference",
+    "Mode": "native",
+    "FAST_RUN": "native",
+    "FAST_COMPILE": "native",
+    "DebugMode": "reference",
+    "DEBUG_MODE": "reference",
+}
+_CHOICES = {
+    "floatX": ("float64", "float32"),
+    "mode": tuple(MODES),
+    "on_unused_input": ("raise", "warn", "ignore"),
+}
+
+
+def choose(setting: str, value: object, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{setting} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+class Config:
+    """The defaults of new variables and functions. Changing one does not affect those already made."""
+
+    floatX: str
+    mode: str
+    on_unused_input: str
+
+    def __init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            setattr(self, name, choices[0])
+
+    def __setattr__(self, name: str, value: str) -> None:
+        if name not in _CHOICES:
+            raise AttributeError(f"There is no setting {name!r}; the settings are {', '.join(_CHOICES)}.")
+        super().__setattr__(name, choose(f"config.{name}", value, _CHOICES[name]))
+
+    def __repr__(self) -> str:
+        return f"config({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+    @contextmanager
+    def change_flags(self, **settings: str) -> Iterator[None]:
+        """Changes settings for the length of a `with` block or a decorated function."""
+        before = dict(vars(self))
+        try:
+            for name, value in settings.items():
+                setattr(self, name, value)
+            yield
+        finally:
+            vars(self).update({name: before[name] for name in settings if name in before})
+
+
+config = Config()
+
+
+def thread_count() -> int:
+    """How many threads a call may use, the caller's included."""
+    for name in ("GRAPHC_NUM_THREADS", "OMP_NUM_THREADS"):
+        text = os.environ.get(name, "").split(",")[0].strip()
+        if text.isdecimal() and int(text) > 0:
+            return int(text)
+        if text and name == "GRAPHC_NUM_THREADS":
+            raise ValueError(f"{name} must be a positive integer, not {text!r}.")
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
