@@ -1,2 +1,30 @@
-from graphc.ops.scalar import add, and_, ge, gt, int_div, invert, le, lt, mod, mul, neg, or_, sub, true_div
-from graphc.ops.scalar import pow_ as pow
+"""Symbolic tensors with NumPy's functions, by convention `import graphc.tensor as T`.
+
+The public names are `nnet` and those in each topic's `__all__`. The other modules are internal.
+"""
+
+# ruff: noqa: F403
+import types as _types
+import typing as _typing
+
+from graphc.tensor import nnet as nnet
+from graphc.tensor.constructors import *
+from graphc.tensor.conversion import *
+from graphc.tensor.core import *
+from graphc.tensor.creation import *
+from graphc.tensor.diagonals import *
+from graphc.tensor.elementwise import *
+from graphc.tensor.indexing import *
+from graphc.tensor.joining import *
+from graphc.tensor.products import *
+from graphc.tensor.reductions import *
+from graphc.tensor.selection import *
+from graphc.tensor.shapes import *
+
+# Type checkers follow the imports above, but would take a computed `__all__` to be empty.
+if not _typing.TYPE_CHECKING:
+    __all__ = sorted(
+        name
+        for name, value in vars().items()
+        if not name.startswith("_") and (value is nnet or not isinstance(value, _types.ModuleType))
+    )

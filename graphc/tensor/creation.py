@@ -1,0 +1,153 @@
+"""Tensors made from a shape: constant fills, ranges and grids."""
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from graphc.ir.constants import is_python_number, scalar_value
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.facts import saturate
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.sizes import LARGEST
+from graphc.ops import scalar
+from graphc.ops.elementwise import common_dtype
+from graphc.ops.shape import Broadcast, Iota, Length, broadcast_like, insert_axes, integer, lengths
+from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value
+from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, describe, dtype_or
+from graphc.tensor.errors import misuse
+from graphc.tensor.shapes import anchored
+
+__all__ = [
+    "alloc", "arange", "fill", "full", "full_like", "mgrid", "ogrid", "ones", "ones_like", "zeros",
+    "zeros_like",
+]  # fmt: skip
+
+_NUMBER_DTYPES = {bool: "bool", int: "int64", float: "floatX"}
+
+
+def _stretched(value: Variable, shape: list[Variable]) -> Variable:
+    if value.ndim > len(shape):
+        raise misuse(TypeError, f"Cannot fill a shape of {len(shape)} axes with {describe(value)}.")
+    return Broadcast().apply(value, *shape) if shape else value
+
+
+def alloc(value: TensorLike, *shape: TensorLike) -> Variable:
+    """`value` broadcast to the given lengths, in its own dtype."""
+    return _stretched(as_tensor_variable(value), as_shape(shape))
+
+
+def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Variable:
+    """`fill_value` broadcast to a shape. By default a Python int gives int64, and a Python float floatX."""
+    value = as_operand(fill_value)
+    natural = _NUMBER_DTYPES.get(type(value)) or as_tensor_variable(value).dtype
+    return _stretched(cast(value, dtype_or(dtype, natural)), as_shape(shape))
+
+
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Variable:
+    """Zeros, of dtype floatX unless another is given."""
+    return full(shape, 0, dtype_or(dtype))
+
+
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Variable:
+    """Ones, of dtype floatX unless another is given."""
+    return full(shape, 1, dtype_or(dtype))
+
+
+def full_like(a: TensorLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Variable:
+    """`fill_value` in the shape of `a`, and in its dtype unless another is given."""
+    a = as_tensor_variable(a)
+    return anchored(_stretched(cast(fill_value, dtype_or(dtype, a.dtype)), list(lengths(a))), a)
+
+
+def zeros_like(model: TensorLike, dtype: DTypeLike | None = None, opt: bool = False) -> Variable:
+    """Zeros in the shape of `model`, and in its dtype unless another is given. `opt` has no effect."""
+    return full_like(model, 0, dtype)
+
+
+def ones_like(model: TensorLike, dtype: DTypeLike | None = None, opt: bool = False) -> Variable:
+    """Ones in the shape of `model`, and in its dtype unless another is given. `opt` has no effect."""
+    return full_like(model, 1, dtype)
+
+
+def fill(a: TensorLike, b: TensorLike) -> Variable:
+    """`b`, in its own dtype, and in the shape that `a` and `b` broadcast to."""
+    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    return anchored(broadcast_like(b, scalar.eq(a, b) if b.ndim else a), a)
+
+
+# Ranges
+
+
+def _along(vector: Variable, axis: int, ndim: int) -> Variable:
+    return insert_axes(vector, [other for other in range(ndim) if other != axis])
+
+
+def positions(x: Variable, axis: int) -> Variable:
+    """0, 1, ... along one axis of `x`, in a form that broadcasts against it."""
+    return _along(Iota().apply(lengths(x)[axis]), 0, x.ndim - axis)
+
+
+def arange(
+    start: TensorLike, stop: TensorLike | None = None, step: TensorLike = 1, dtype: DTypeLike | None = None
+) -> Variable:
+    """Values `step` apart, from `start` up to but not including `stop`. Integers give int64."""
+    operands = [as_operand(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
+    for x in operands:
+        if not is_python_number(x) and x.ndim:
+            raise misuse(TypeError, f"`arange` takes scalars, not {describe(x)}.")
+    whole = not any(common_dtype([x]) in FLOATS for x in operands)
+    start, stop, step = (cast(x, "int64" if whole else "float64") for x in operands)
+    if scalar_value(step) == 0:
+        raise misuse(ZeroDivisionError, "The step of `arange` cannot be zero.")
+    values = Iota().apply((_integer_count if whole else _float_count)(start, stop, step))
+    if not whole or scalar_value(step) != 1:
+        values *= step
+    if not whole or scalar_value(start) != 0:
+        values += start
+    return cast(values, dtype_or(dtype, "int64" if whole else common_dtype(operands)))
+
+
+def _integer_count(start: Variable, stop: Variable, step: Variable) -> Variable:
+    first, last, stride = map(fixed_value, (start, stop, step))
+    if stride is None:
+        # A negative length makes the call fail.
+        return scalar.switch(scalar.eq(step, 0), -1, scalar.maximum(-((start - stop) // step), 0))
+    if first is not None and last is not None:
+        return integer(saturate(max(-((first - last) // stride), 0)))
+    distance = start - stop if stride < 0 else stop if first == 0 else stop - start
+    count = distance if abs(stride) == 1 else (distance + (abs(stride) - 1)) // abs(stride)
+    return count if count.owner and isinstance(count.owner.op, Length) else scalar.maximum(count, 0)
+
+
+def _float_count(start: Variable, stop: Variable, step: Variable) -> Variable:
+    count = scalar.ceil((stop - start) / step)
+    # A step of zero or a bound that is not finite gives a negative length, which makes the call fail.
+    return cast(scalar.switch(abs(count) < float("inf"), scalar.clip(count, 0, LARGEST), -1), "int64")
+
+
+class _Grid:
+    """Indexed by slices, gives a list of the ranges that they spell, each along an axis of its own."""
+
+    def __init__(self, dense: bool) -> None:
+        self._dense = dense
+
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
+        if not isinstance(key, tuple):
+            return self._range(key)
+        ranges = [self._range(item) for item in key]
+        grids = [_along(vector, axis, len(key)) for axis, vector in enumerate(ranges)]
+        if not self._dense:
+            return grids
+        return [_stretched(grid, [lengths(vector)[0] for vector in ranges]) for grid in grids]
+
+    @staticmethod
+    def _range(item: object) -> Variable:
+        if not isinstance(item, slice) or item.stop is None:
+            raise misuse(TypeError, f"A grid is indexed by slices that have a stop, not {item!r}.")
+        return arange(
+            0 if item.start is None else item.start, item.stop, 1 if item.step is None else item.step
+        )
+
+
+mgrid = _Grid(dense=True)
+ogrid = _Grid(dense=False)

@@ -1,0 +1,99 @@
+"""Diagonals and triangles. `k` and `offset` count diagonals above the main one, and may be symbolic."""
+
+from numpy.typing import DTypeLike
+
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
+from graphc.ops.elementwise import ScalarFunction
+from graphc.ops.gather import Gather
+from graphc.ops.shape import Iota, dimshuffle, insert_axes, lengths
+from graphc.ops.slicing import Concatenate, Slice, split_key
+from graphc.tensor.arguments import as_shape, distinct_axes, fixed_value, integer_scalar, require_rank
+from graphc.tensor.conversion import as_tensor_variable, cast, describe, dtype_or
+from graphc.tensor.creation import zeros
+from graphc.tensor.errors import misuse
+from graphc.tensor.shapes import anchored
+
+__all__ = ["diag", "diagonal", "eye", "identity_like", "trace", "tri", "tril", "triu"]
+
+
+def _band(compare: ScalarFunction, rows: TensorLike, columns: TensorLike | None, k: TensorLike) -> Variable:
+    """A boolean matrix: how each column compares with the one where its row meets diagonal `k`."""
+    row, column = map(Iota().apply, as_shape((rows, rows if columns is None else columns)))
+    offset = integer_scalar(k, "a diagonal")
+    return compare(column, insert_axes(row if fixed_value(offset) == 0 else row + offset, [1]))
+
+
+def eye(
+    n: TensorLike, m: TensorLike | None = None, k: TensorLike = 0, dtype: DTypeLike | None = None
+) -> Variable:
+    """An `n` by `m` matrix of zeros, with ones on diagonal `k`."""
+    return cast(_band(scalar.eq, n, m, k), dtype_or(dtype))
+
+
+def identity_like(x: TensorLike) -> Variable:
+    """`eye` in the shape and dtype of a matrix."""
+    x = as_tensor_variable(x)
+    if x.ndim != 2:
+        raise misuse(ValueError, f"`identity_like` takes a matrix, not {describe(x)}.")
+    rows, columns = lengths(x)
+    return anchored(eye(rows, columns, dtype=x.dtype), x)
+
+
+def tri(
+    N: TensorLike, M: TensorLike | None = None, k: TensorLike = 0, dtype: DTypeLike | None = None
+) -> Variable:
+    """An `N` by `M` matrix of zeros, with ones on and below diagonal `k`."""
+    return cast(_band(scalar.le, N, M, k), dtype_or(dtype))
+
+
+def _masked(compare: ScalarFunction, x: Variable, k: TensorLike) -> Variable:
+    """`x` where a band holds, and zero elsewhere. A vector stands for every row of a square."""
+    shape = lengths(x)[-2:]
+    return scalar.switch(_band(compare, shape[0], shape[-1], k), x, cast(0, x.dtype))
+
+
+def tril(m: TensorLike, k: TensorLike = 0) -> Variable:
+    """`m` with zeros above diagonal `k` of its last two axes."""
+    m = as_tensor_variable(m)
+    require_rank(m, 1, "tril")
+    return _masked(scalar.le, m, k)
+
+
+def triu(m: TensorLike, k: TensorLike = 0) -> Variable:
+    """`m` with zeros below diagonal `k` of its last two axes."""
+    m = as_tensor_variable(m)
+    require_rank(m, 1, "triu")
+    return _masked(scalar.ge, m, k)
+
+
+def diagonal(a: TensorLike, offset: TensorLike = 0, axis1: int = 0, axis2: int = 1) -> Variable:
+    """A diagonal of two axes, as the last axis of the result."""
+    a, k = as_tensor_variable(a), integer_scalar(offset, "a diagonal")
+    require_rank(a, 2, "diagonal")
+    pair = distinct_axes((axis1, axis2), a)
+    others = [axis for axis in range(a.ndim) if axis not in pair]
+    a = dimshuffle(a, [*others, *pair])
+    if fixed_value(k) != 0:
+        corner = [slice(scalar.maximum(start, 0), None) for start in (-k, k)]
+        layout, parts = split_key([slice(None)] * len(others) + corner)
+        a = Slice(layout).apply(a, *parts)
+    steps = Iota().apply(scalar.minimum(*lengths(a)[-2:]))
+    return Gather(len(others)).apply(a, steps, steps)
+
+
+def trace(a: TensorLike, offset: TensorLike = 0, axis1: int = 0, axis2: int = 1) -> Variable:
+    """The sum of a diagonal."""
+    return diagonal(a, offset, axis1, axis2).sum(-1)
+
+
+def diag(v: TensorLike, k: TensorLike = 0) -> Variable:
+    """Diagonal `k` of a matrix, or the square matrix that has a vector as that diagonal."""
+    v, offset = as_tensor_variable(v), integer_scalar(k, "a diagonal")
+    require_rank(v, 1, "diag")
+    if v.ndim > 1:
+        return diagonal(v, offset)
+    if fixed_value(offset) != 0:
+        before, after = (zeros(scalar.maximum(count, 0), v.dtype) for count in (offset, -offset))
+        v = Concatenate(0).apply(before, v, after)
+    return _masked(scalar.eq, v, offset)

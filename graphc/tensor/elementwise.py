@@ -1,0 +1,219 @@
+"""Elementwise functions: the table of scalar functions, and what is composed from it."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
+from graphc.ops.elementwise import ScalarFunction
+from graphc.settings import choose
+from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, promoted
+from graphc.tensor.errors import misuse
+
+__all__ = [  # noqa: RUF022
+    "abs", "abs_", "add", "allclose", "and_", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
+    "arctanh", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "ceil", "clip", "cos", "cosh",
+    "deg2rad", "digamma", "divide", "divmod", "eq", "equal", "erf", "erfc", "erfcinv", "erfcx", "erfinv",
+    "exp", "exp2", "expm1", "floor", "floor_div", "floor_divide", "gamma", "gammaln", "ge", "greater",
+    "greater_equal", "gt", "int_div", "inv", "invert", "iround", "isclose", "isfinite", "isinf", "isnan",
+    "le", "left_shift", "less", "less_equal", "log", "log10", "log1p", "log2", "logaddexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "lt", "maximum", "minimum", "mod", "mul", "multiply", "neg",
+    "negative", "neq", "not_equal", "or_", "pow", "power", "psi", "rad2deg", "reciprocal", "right_shift",
+    "round", "round_half_away_from_zero", "round_half_to_even", "sgn", "sign", "sin", "sinh", "sqr", "sqrt",
+    "square", "sub", "subtract", "switch", "tan", "tanh", "tri_gamma", "true_div", "true_divide", "trunc",
+    "where", "xor",
+]  # fmt: skip
+
+
+def lifted(op: ScalarFunction, variadic: bool = False) -> Callable[..., Variable]:
+    """A scalar function that also takes lists of variables, and if `variadic` any number of operands."""
+
+    def function(*inputs: TensorLike) -> Variable:
+        if variadic and len(inputs) != 2:
+            if not inputs:
+                raise misuse(TypeError, f"{op.name} needs at least one operand.")
+            return reduce(op, promoted(inputs))
+        return op(*[as_tensor_variable(x) if isinstance(x, list | tuple) else x for x in inputs])
+
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = f"Elementwise `{op.name}`."
+    return function
+
+
+add = lifted(scalar.add, variadic=True)
+mul = lifted(scalar.mul, variadic=True)
+and_ = lifted(scalar.and_, variadic=True)
+or_ = lifted(scalar.or_, variadic=True)
+xor = lifted(scalar.xor, variadic=True)
+
+sub = lifted(scalar.sub)
+true_div = lifted(scalar.true_div)
+int_div = lifted(scalar.int_div)
+mod = lifted(scalar.mod)
+pow = lifted(scalar.pow_)
+neg = lifted(scalar.neg)
+abs_ = lifted(scalar.abs_)
+sgn = lifted(scalar.sgn)
+sqrt = lifted(scalar.sqrt)
+maximum = lifted(scalar.maximum)
+minimum = lifted(scalar.minimum)
+switch = lifted(scalar.switch)
+
+floor = lifted(scalar.floor)
+ceil = lifted(scalar.ceil)
+trunc = lifted(scalar.trunc)
+round_half_to_even = lifted(scalar.round_half_to_even)
+round_half_away_from_zero = lifted(scalar.round_half_away_from_zero)
+
+lt = lifted(scalar.lt)
+le = lifted(scalar.le)
+gt = lifted(scalar.gt)
+ge = lifted(scalar.ge)
+eq = lifted(scalar.eq)
+neq = lifted(scalar.neq)
+isnan = lifted(scalar.isnan)
+isinf = lifted(scalar.isinf)
+invert = lifted(scalar.invert)
+left_shift = lifted(scalar.left_shift)
+right_shift = lifted(scalar.right_shift)
+
+exp = lifted(scalar.exp)
+exp2 = lifted(scalar.exp2)
+expm1 = lifted(scalar.expm1)
+log = lifted(scalar.log)
+log2 = lifted(scalar.log2)
+log10 = lifted(scalar.log10)
+log1p = lifted(scalar.log1p)
+logaddexp = lifted(scalar.logaddexp)
+
+sin = lifted(scalar.sin)
+cos = lifted(scalar.cos)
+tan = lifted(scalar.tan)
+arcsin = lifted(scalar.arcsin)
+arccos = lifted(scalar.arccos)
+arctan = lifted(scalar.arctan)
+arctan2 = lifted(scalar.arctan2)
+sinh = lifted(scalar.sinh)
+cosh = lifted(scalar.cosh)
+tanh = lifted(scalar.tanh)
+arcsinh = lifted(scalar.arcsinh)
+arccosh = lifted(scalar.arccosh)
+arctanh = lifted(scalar.arctanh)
+
+erf = lifted(scalar.erf)
+erfc = lifted(scalar.erfc)
+erfcx = lifted(scalar.erfcx)
+erfinv = lifted(scalar.erfinv)
+erfcinv = lifted(scalar.erfcinv)
+gamma = lifted(scalar.gamma)
+gammaln = lifted(scalar.gammaln)
+psi = lifted(scalar.polygamma(0))
+tri_gamma = lifted(scalar.polygamma(1))
+
+_ROUNDINGS = {"half_to_even": round_half_to_even, "half_away_from_zero": round_half_away_from_zero}
+
+
+def as_float(x: TensorLike) -> Variable:
+    """`x` in the dtype that `exp(x)` has."""
+    x = as_tensor_variable(x)
+    return cast(x, scalar.floating(x.dtype))
+
+
+def sqr(x: TensorLike) -> Variable:
+    """`x * x`."""
+    x = as_tensor_variable(x)
+    return scalar.mul(x, x)
+
+
+def inv(x: TensorLike) -> Variable:
+    """`1 / x`."""
+    return true_div(1, x)
+
+
+def divmod(x: TensorLike, y: TensorLike) -> tuple[Variable, Variable]:
+    """`x // y` and `x % y`."""
+    return int_div(x, y), mod(x, y)
+
+
+def clip(x: TensorLike, min: TensorLike | None, max: TensorLike | None) -> Variable:
+    """`x` limited to a range. A bound of None is no limit. At a bound, the gradient goes to `x`."""
+    if min is not None and max is not None:
+        return scalar.clip(*map(as_operand, (x, min, max)))
+    raised = as_tensor_variable(x) if min is None else maximum(x, min)
+    return raised if max is None else minimum(raised, max)
+
+
+def round(a: TensorLike, mode: str | None = None) -> Variable:
+    """The nearest whole number, in the dtype of `a`. `mode` is "half_to_even" or "half_away_from_zero"."""
+    try:
+        rounding = choose("The mode of rounding", "half_to_even" if mode is None else mode, tuple(_ROUNDINGS))
+    except ValueError as error:
+        raise misuse(ValueError, str(error)) from None
+    return _ROUNDINGS[rounding](a)
+
+
+def iround(a: TensorLike, mode: str | None = None) -> Variable:
+    """`round(a, mode)` as int64."""
+    return cast(round(a, mode), "int64")
+
+
+def deg2rad(x: TensorLike) -> Variable:
+    """Degrees as radians."""
+    return as_float(x) * (math.pi / 180)
+
+
+def rad2deg(x: TensorLike) -> Variable:
+    """Radians as degrees."""
+    return as_float(x) * (180 / math.pi)
+
+
+def isfinite(x: TensorLike) -> Variable:
+    """True where `x` is neither infinite nor NaN."""
+    return abs_(x) < math.inf
+
+
+def isclose(
+    a: TensorLike, b: TensorLike, rtol: TensorLike = 1e-5, atol: TensorLike = 1e-8, equal_nan: bool = False
+) -> Variable:
+    """True where `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
+    a, b = (x if x.dtype in FLOATS else cast(x, "float64") for x in promoted([a, b]))
+    close = (le(abs_(a - b), atol + rtol * abs_(b)) & isfinite(b)) | eq(a, b)
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+def allclose(
+    a: TensorLike, b: TensorLike, rtol: TensorLike = 1e-5, atol: TensorLike = 1e-8, equal_nan: bool = False
+) -> Variable:
+    """Whether `isclose` holds everywhere."""
+    return isclose(a, b, rtol, atol, equal_nan).all()
+
+
+def logical_and(x: TensorLike, y: TensorLike) -> Variable:
+    """True where both are nonzero."""
+    return cast(x, "bool") & cast(y, "bool")
+
+
+def logical_or(x: TensorLike, y: TensorLike) -> Variable:
+    """True where either is nonzero."""
+    return cast(x, "bool") | cast(y, "bool")
+
+
+def logical_xor(x: TensorLike, y: TensorLike) -> Variable:
+    """True where exactly one is nonzero."""
+    return cast(x, "bool") ^ cast(y, "bool")
+
+
+def logical_not(x: TensorLike) -> Variable:
+    """True where `x` is zero."""
+    return ~cast(x, "bool")
+
+
+# Other spellings, most of them NumPy's.
+subtract, multiply, power, negative = sub, mul, pow, neg
+divide = true_divide = true_div
+floor_div = floor_divide = int_div
+abs, sign, square, reciprocal, where, digamma = abs_, sgn, sqr, inv, switch, psi
+less, less_equal, greater, greater_equal, equal, not_equal = lt, le, gt, ge, eq, neq
+bitwise_and, bitwise_or, bitwise_xor, bitwise_not = and_, or_, xor, invert

@@ -1,0 +1,260 @@
+"""`x[key]` by NumPy's rules, and the updates of what a key selects.
+
+A key becomes a chain of at most one Slice and one Gather, with shuffles of axes around them. The result
+remembers where its chain began, and an update walks the chain back.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
+from graphc.ops.gather import Gather, Scatter
+from graphc.ops.shape import CheckLengths, DimShuffle, dimshuffle, insert_axes, lengths, pad_rank
+from graphc.ops.slicing import Slice, UpdateSlice, slice_axis, split_key
+from graphc.tensor.arguments import (
+    fixed_value,
+    integer_scalar,
+    integer_tensor,
+    is_integer,
+    known_length,
+    require_few_axes,
+    spelled_lengths,
+)
+from graphc.tensor.conversion import as_tensor_variable, cast, describe
+from graphc.tensor.errors import IndexTypeError, misuse
+from graphc.tensor.selection import nonzero
+
+__all__ = ["inc_subtensor", "set_subtensor"]
+
+_ALL = slice(None)
+
+
+class _Source(NamedTuple):
+    """What a variable was selected from."""
+
+    base: Variable
+    # If the whole key was a boolean tensor, that tensor.
+    mask: Variable | None = None
+
+
+# Reading a key. Its items are None, Ellipsis, slices, and integer or boolean variables.
+
+
+def _is_structure(item: object) -> bool:
+    return item is None or item is Ellipsis or isinstance(item, slice)
+
+
+def _is_mask(item: object) -> bool:
+    return isinstance(item, Variable) and item.dtype == "bool"
+
+
+def _is_whole(item: object) -> bool:
+    return isinstance(item, slice) and item.start is item.stop is item.step is None
+
+
+def _checked_item(item: Any, x: Variable) -> Any:
+    if isinstance(item, slice):
+        parts = (item.start, item.stop, item.step)
+        item = slice(*(p if p is None else integer_scalar(p, f"a slice of {x.label}") for p in parts))
+        if item.step is not None and fixed_value(item.step) == 0:
+            raise misuse(ValueError, f"The step of a slice of {x.label} cannot be zero.")
+    if _is_structure(item):
+        return item
+    if is_integer(item):
+        return integer_scalar(item, "an index")
+    try:
+        index = as_tensor_variable(item)
+    except TypeError:
+        raise misuse(IndexTypeError, f"Cannot index {x.label} with {item!r}.") from None
+    if index.dtype in FLOATS:
+        return integer_tensor(item, f"an index of {x.label}", IndexTypeError)
+    return index
+
+
+def _axes_used(item: Any) -> int:
+    return 0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1
+
+
+def _read_key(key: Any, x: Variable) -> list[Any]:
+    several = isinstance(key, tuple) or (isinstance(key, list) and any(map(_is_structure, key)))
+    items = [_checked_item(item, x) for item in (key if several else [key])]
+    if sum(item is Ellipsis for item in items) > 1:
+        raise misuse(IndexError, f"An index of {x.label} can have only one Ellipsis.")
+    if (used := sum(map(_axes_used, items))) > x.ndim:
+        raise misuse(IndexError, f"Too many indices for {describe(x)}: they take up {used} axes.")
+    return items
+
+
+def _spelled_out(items: list[Any], x: Variable) -> list[Any]:
+    """The key with whole slices for its Ellipsis."""
+    rest = [_ALL] * (x.ndim - sum(map(_axes_used, items)))
+    return [each for item in items for each in (rest if item is Ellipsis else [item])]
+
+
+def _checked_mask(mask: Variable, x: Variable, axis: int) -> Variable:
+    check = CheckLengths(tuple(range(mask.ndim)), IndexError, f"the axes of {x.label} that it indexes")
+    return check.apply(mask, *lengths(x)[axis : axis + mask.ndim])
+
+
+def _without_masks(items: list[Any], x: Variable) -> tuple[list[Any], Variable]:
+    """The key with each mask as its true positions. A scalar mask indexes a new axis of `x`."""
+    plain: list[Any] = []
+    for item in items:
+        if not _is_mask(item):
+            plain.append(item)
+            continue
+        axis = sum(earlier is not None for earlier in plain)
+        if item.ndim:
+            plain += nonzero(_checked_mask(item, x, axis))
+        else:
+            x = insert_axes(x, [axis])
+            plain += nonzero(pad_rank(item, 1))
+    return plain, x
+
+
+# Selecting
+
+
+def _sliced(x: Variable, items: list[Any]) -> Variable:
+    while items and _is_whole(items[-1]):
+        items = items[:-1]
+    if not items:
+        return x
+    layout, parts = split_key(items)
+    return Slice(layout).apply(x, *parts)
+
+
+def _with_new_axes(x: Variable, layout: list[Any]) -> Variable:
+    """`layout` has an item for each leading axis of the result, None for those to be added."""
+    added = [axis for axis, item in enumerate(layout) if item is None]
+    require_few_axes(x.ndim + len(added))
+    return insert_axes(x, added) if added else x
+
+
+def _basic(x: Variable, items: list[Any]) -> Variable:
+    selected = _sliced(x, [item for item in items if item is not None])
+    return _with_new_axes(selected, [item for item in items if not isinstance(item, Variable)])
+
+
+def _advanced(x: Variable, items: list[Any], adjacent: bool) -> Variable:
+    """The index tensors' axes replace theirs if they are adjacent, and otherwise come first."""
+    items, x = _without_masks(items, x)
+    used = [item for item in items if item is not None]
+    axes = [axis for axis, item in enumerate(used) if isinstance(item, Variable)]
+    indices = [used[axis] for axis in axes]
+    x = _sliced(x, [_ALL if axis in axes else item for axis, item in enumerate(used)])
+    if not adjacent:
+        x = dimshuffle(x, axes + [axis for axis in range(x.ndim) if axis not in axes])
+    selected = Gather(axes[0] if adjacent else 0).apply(x, *indices)
+    place = [isinstance(item, Variable) for item in items].index(True) if adjacent else 0
+    layout = [item for item in items if not isinstance(item, Variable)]
+    layout[place:place] = [_ALL] * max(index.ndim for index in indices)
+    return _with_new_axes(selected, layout)
+
+
+def _selected(x: Variable, items: list[Any]) -> Variable:
+    places = [place for place, item in enumerate(items) if isinstance(item, Variable)]
+    if any(items[place].ndim or _is_mask(items[place]) for place in places):
+        # An Ellipsis separates index tensors even if it stands for no axes.
+        return _advanced(x, _spelled_out(items, x), adjacent=places[-1] - places[0] == len(places) - 1)
+    selected = _basic(x, _spelled_out(items, x))
+    return Slice(()).apply(x) if selected is x else selected
+
+
+def subtensor(x: TensorLike, key: Any) -> Variable:
+    """`x[key]`."""
+    x = as_tensor_variable(x)
+    if is_integer(key) and (spelled := spelled_lengths(x)) is not None:
+        if not -len(spelled) <= key < len(spelled):
+            raise misuse(IndexError, f"Index {key} is out of range for a shape of {len(spelled)} axes.")
+        # The length itself keeps the graph small. An update of it needs no chain, but the key.
+        vars(spelled[key])["_entry_of"] = (x, key)
+        return spelled[key]  # type: ignore[no-any-return]
+    items = _read_key(key, x)
+    selected = _selected(x, items)
+    vars(selected)["_source"] = _Source(x, items[0] if len(items) == 1 and _is_mask(items[0]) else None)
+    return selected
+
+
+def iterate(x: TensorLike) -> Iterator[Variable]:
+    """`iter(x)`."""
+    x = as_tensor_variable(x)
+    if (spelled := spelled_lengths(x)) is not None:
+        return iter(spelled)
+    length = known_length(x) if x.ndim else None
+    if length is None:
+        raise misuse(
+            TypeError,
+            f"Cannot iterate over {describe(x)}, as it has no length that is known before the call. "
+            "Index it, or use graphc's `sum`, `max` and the like in place of Python's.",
+        )
+    return (slice_axis(x, 0, i) for i in range(length))
+
+
+# Updating
+
+
+def _written_back(selected: Variable, base: Variable, value: Variable, adds: bool) -> Variable:
+    written = False
+    while selected is not base:
+        assert selected.owner is not None
+        op, (inner, *key) = selected.owner.op, selected.owner.inputs
+        if isinstance(op, Slice | Gather):
+            # Only the first update can add: each later one puts back what has been updated already.
+            adding = adds and not written
+            update = UpdateSlice(op.layout, adding) if isinstance(op, Slice) else Scatter(op.axis, adding)
+            value, written = update.apply(inner, value, *key), True
+        elif value.ndim:
+            assert isinstance(op, DimShuffle)
+            value = dimshuffle(pad_rank(value, selected.ndim), [op.order.index(a) for a in range(inner.ndim)])
+        selected = inner
+    return value if written else UpdateSlice((), adds).apply(base, value)
+
+
+def _updated(x: Variable, y: TensorLike, adds: bool) -> Variable:
+    function = "inc_subtensor" if adds else "set_subtensor"
+    if isinstance(x, Variable) and (entry := vars(x).get("_entry_of")):
+        x = subtensor(entry[0], (entry[1],))
+    source: _Source | None = vars(x).get("_source") if isinstance(x, Variable) else None
+    if source is None:
+        found = describe(x) if isinstance(x, Variable) else type(x).__name__
+        raise misuse(TypeError, f"`{function}` takes an indexed variable, such as `a[i]`, not {found}.")
+    base, given = source.base, as_tensor_variable(y)
+    if given.ndim > x.ndim:
+        message = f"Cannot put {describe(given)} into a selection of {base.label} that has {x.ndim} axes."
+        raise misuse(TypeError, message)
+    if adds and given.dtype in FLOATS and base.dtype not in FLOATS:
+        raise misuse(
+            TypeError, f"Cannot add {describe(given)} to {describe(base)}; convert one of them first."
+        )
+    # A Python float is rounded once, to the dtype of the base.
+    value = cast(y if isinstance(y, float) else given, base.dtype)
+    if source.mask is None or value.ndim:
+        return _written_back(x, base, value, adds)
+    # One value for all the true positions needs no search for them.
+    mask = insert_axes(_checked_mask(source.mask, base, 0), range(source.mask.ndim, base.ndim))
+    return scalar.switch(mask, base + value if adds else value, base)
+
+
+def set_subtensor(
+    x: Variable, y: TensorLike, inplace: bool = False, tolerate_inplace_aliasing: bool = False
+) -> Variable:
+    """For `x = a[key]`, a copy of `a` with `y` in that place. Where an index repeats, the last write wins.
+
+    `y` is broadcast, and converted to the dtype of `a`. The flags have no effect: the compiler decides
+    what to overwrite.
+    """
+    return _updated(x, y, adds=False)
+
+
+def inc_subtensor(
+    x: Variable,
+    y: TensorLike,
+    inplace: bool = False,
+    set_instead_of_inc: bool = False,
+    tolerate_inplace_aliasing: bool = False,
+) -> Variable:
+    """For `x = a[key]`, a copy of `a` with `y` added in that place, once for each time an index occurs."""
+    return _updated(x, y, adds=not set_instead_of_inc)

@@ -1,0 +1,104 @@
+"""Activations and losses for neural networks.
+
+The losses take logarithms of their argument as it is, so that the compiler sees a softmax or a sigmoid
+behind it and uses the form that cannot overflow.
+"""
+
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
+from graphc.ops.gather import Gather
+from graphc.ops.shape import CheckLengths, insert_axes, lengths
+from graphc.ops.softmax import LogSoftmax, Normalisation, Softmax
+from graphc.tensor.arguments import INTEGERS, Axes, require_rank, sorted_axes
+from graphc.tensor.conversion import as_operand, as_tensor_variable, describe
+from graphc.tensor.creation import arange
+from graphc.tensor.elementwise import as_float, lifted
+from graphc.tensor.errors import misuse
+
+__all__ = [
+    "binary_crossentropy", "categorical_crossentropy", "elu", "hard_sigmoid", "log_softmax", "logsoftmax",
+    "relu", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softplus", "softsign",
+]  # fmt: skip
+
+sigmoid = lifted(scalar.sigmoid)
+softplus = lifted(scalar.softplus)
+
+
+def relu(x: TensorLike, alpha: TensorLike = 0) -> Variable:
+    """`x` where it is positive, and `alpha * x` elsewhere. The slope at 0 is the mean of the two."""
+    x, alpha = as_float(x), as_operand(alpha)
+    if not isinstance(alpha, Variable) and alpha == 0:
+        return scalar.relu(x)
+    return scalar.relu(x) - scalar.relu(-x) * alpha
+
+
+def elu(x: TensorLike, alpha: TensorLike = 1) -> Variable:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    x = as_float(x)
+    return scalar.switch(x > 0, x, scalar.expm1(x) * alpha)
+
+
+def hard_sigmoid(x: TensorLike) -> Variable:
+    """`0.2 * x + 0.5`, clipped to the range from 0 to 1."""
+    return scalar.clip(as_float(x) * 0.2 + 0.5, 0, 1)
+
+
+def softsign(x: TensorLike) -> Variable:
+    """`x / (1 + abs(x))`."""
+    x = as_float(x)
+    return scalar.true_div(x, 1 + abs(x))
+
+
+def _normalised(kind: type[Normalisation], c: TensorLike, axis: Axes) -> Variable:
+    x = as_tensor_variable(c)
+    require_rank(x, 1, "softmax")
+    axes = sorted_axes(axis, x)
+    if x.ndim == 1:
+        x, axes = insert_axes(x, [0]), tuple(a + 1 for a in axes)
+    return kind(axes).apply(as_float(x))
+
+
+def softmax(c: TensorLike, axis: Axes = -1) -> Variable:
+    """`exp(c)`, scaled to sum to 1 over `axis`. A vector gives a matrix of one row."""
+    return _normalised(Softmax, c, axis)
+
+
+def log_softmax(c: TensorLike, axis: Axes = -1) -> Variable:
+    """The logarithm of `softmax(c, axis)`, which is finite wherever `c` is."""
+    return _normalised(LogSoftmax, c, axis)
+
+
+logsoftmax = log_softmax
+
+
+def categorical_crossentropy(coding_dist: TensorLike, true_dist: TensorLike) -> Variable:
+    """`-sum(true_dist * log(coding_dist))` over the last axis.
+
+    `true_dist` has the rank of `coding_dist`, or has one axis fewer and holds each true class's index.
+    """
+    p, truth = as_tensor_variable(coding_dist), as_tensor_variable(true_dist)
+    require_rank(p, 1, "categorical_crossentropy")
+    if truth.ndim == p.ndim:
+        return -(truth * scalar.log(p)).sum(-1)
+    if truth.ndim != p.ndim - 1 or truth.dtype not in INTEGERS:
+        raise misuse(
+            TypeError,
+            f"The targets for {describe(p)} are distributions of the same rank, or integer labels with "
+            f"one axis fewer, not {describe(truth)}.",
+        )
+    axes, shape = range(truth.ndim), lengths(p)[:-1]
+    labels = CheckLengths(tuple(axes), purpose=f"the rows of {p.label}").apply(truth, *shape)
+    rows = [insert_axes(arange(shape[axis]), range(1, truth.ndim - axis)) for axis in axes]
+    return -scalar.log(Gather(0).apply(p, *rows, labels))
+
+
+def binary_crossentropy(output: TensorLike, target: TensorLike) -> Variable:
+    """`-(target * log(output) + (1 - target) * log(1 - output))`, for each element."""
+    p, target = as_float(output), as_operand(target)
+    return -(scalar.log(p) * target + scalar.log(1 - p) * (1 - target))
+
+
+def sigmoid_binary_crossentropy(output: TensorLike, target: TensorLike) -> Variable:
+    """`binary_crossentropy(sigmoid(output), target)`."""
+    x, target = as_float(output), as_operand(target)
+    return scalar.softplus(-x) * target + scalar.softplus(x) * (1 - target)

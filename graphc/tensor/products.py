@@ -1,0 +1,107 @@
+"""Products that sum over axes. Each is one matrix product, with axes moved and merged around it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops.matmul import Matmul
+from graphc.ops.shape import CheckLengths, Reshape, dimshuffle, insert_axes, lengths
+from graphc.tensor.arguments import distinct_axes, fixed_integer, listed, require_few_axes, require_rank
+from graphc.tensor.conversion import describe, promoted
+from graphc.tensor.errors import misuse
+from graphc.tensor.shapes import flatten, product_of
+
+__all__ = ["batched_dot", "batched_tensordot", "dot", "matmul", "outer", "tensordot"]
+
+
+def _merged(x: Variable, groups: Sequence[Sequence[int]]) -> Variable:
+    """`x` with one axis for each group of its own."""
+    if all(len(group) <= 1 for group in groups):
+        return dimshuffle(x, [group[0] if group else "x" for group in groups])
+    moved = dimshuffle(x, [axis for group in groups for axis in group])
+    return Reshape().apply(moved, *(product_of(lengths(x)[axis] for axis in group) for group in groups))
+
+
+def _contracted(
+    a: Variable, b: Variable, left: Sequence[int], right: Sequence[int], batched: bool
+) -> Variable:
+    """The sum over paired axes. The result has the batch axis, then the others of `a`, then those of `b`."""
+    batch = [[0]] if batched else []
+    rows = [axis for axis in range(len(batch), a.ndim) if axis not in left]
+    columns = [axis for axis in range(len(batch), b.ndim) if axis not in right]
+    require_few_axes(len(batch) + len(rows) + len(columns))
+    free = [lengths(a)[axis] for axis in rows] + [lengths(b)[axis] for axis in columns]
+    if (a.ndim, b.ndim) != (len(batch) + 2,) * 2 or len(left) != 1:
+        # Once axes are merged, lengths that differ could have equal products.
+        check = CheckLengths(tuple(right), purpose=f"the axes of {a.label} that it is multiplied with")
+        b = check.apply(b, *(lengths(a)[axis] for axis in left))
+    product = Matmul().apply(_merged(a, [*batch, rows, left]), _merged(b, [*batch, right, columns]))
+    if len(rows) == len(columns) == 1:
+        return product
+    return Reshape().apply(product, *lengths(product)[: len(batch)], *free)
+
+
+def _paired_axes(a: Variable, b: Variable, axes: Any, batched: bool) -> tuple[Sequence[int], Sequence[int]]:
+    first, given = int(batched), listed(axes)
+    if len(given) == 2:
+        left, right = distinct_axes(listed(given[0]), a), distinct_axes(listed(given[1]), b)
+        if len(left) == len(right) and not (batched and 0 in left + right):
+            return left, right
+    elif 0 <= (count := fixed_integer(axes, "`axes`")) <= min(a.ndim, b.ndim) - first:
+        return range(a.ndim - count, a.ndim), range(first, first + count)
+    rule = "`axes` is a count, or two lists of as many axes" + (", none the batch axis." if batched else ".")
+    raise misuse(ValueError, f"Cannot sum over the axes {axes} of {describe(a)} and {describe(b)}. {rule}")
+
+
+def dot(a: TensorLike, b: TensorLike) -> Variable:
+    """NumPy's `dot`: the sum over the last axis of `a` and the second last, or only, axis of `b`."""
+    a, b = promoted([a, b])
+    if not a.ndim or not b.ndim:
+        return a * b  # type: ignore[no-any-return]
+    if max(a.ndim, b.ndim) <= 2:
+        return Matmul().apply(a, b)
+    return _contracted(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)], batched=False)
+
+
+def matmul(a: TensorLike, b: TensorLike) -> Variable:
+    """`a @ b`: matrix products of the last two axes, broadcast over the others."""
+    a, b = promoted([a, b])
+    for x in (a, b):
+        require_rank(x, 1, "matmul")
+    # One tall product is faster than many, and its gradient for `b` needs no sum over the batch.
+    return dot(a, b) if b.ndim <= 2 else Matmul().apply(a, b)
+
+
+def tensordot(a: TensorLike, b: TensorLike, axes: Any = 2) -> Variable:
+    """The sum over the last `axes` axes of `a` and the first of `b`, or over two lists of axes."""
+    a, b = promoted([a, b])
+    return _contracted(a, b, *_paired_axes(a, b, axes, batched=False), batched=False)
+
+
+def _batches(a: TensorLike, b: TensorLike) -> list[Variable]:
+    operands = promoted([a, b])
+    for x in operands:
+        if not x.ndim:
+            raise misuse(TypeError, f"A batched product needs a batch axis, but got {describe(x)}.")
+    return operands
+
+
+def batched_dot(a: TensorLike, b: TensorLike) -> Variable:
+    """`dot(a[i], b[i])` for each `i`."""
+    a, b = _batches(a, b)
+    if 1 in (a.ndim, b.ndim):
+        ndim = max(a.ndim, b.ndim)
+        return insert_axes(a, range(a.ndim, ndim)) * insert_axes(b, range(b.ndim, ndim))
+    return _contracted(a, b, [a.ndim - 1], [max(b.ndim - 2, 1)], batched=True)
+
+
+def batched_tensordot(x: TensorLike, y: TensorLike, axes: Any = 2) -> Variable:
+    """`tensordot(x[i], y[i])` for each `i`. Lists of axes count the batch axis as 0."""
+    x, y = _batches(x, y)
+    return _contracted(x, y, *_paired_axes(x, y, axes, batched=True), batched=True)
+
+
+def outer(x: TensorLike, y: TensorLike) -> Variable:
+    """The matrix of each element of `x` times each element of `y`."""
+    x, y = promoted([x, y])
+    return insert_axes(flatten(x), [1]) * flatten(y)

@@ -1,0 +1,93 @@
+"""Functions that find elements, or pick them by position."""
+
+from functools import reduce
+from typing import Any
+
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
+from graphc.ops.gather import Gather, Scatter
+from graphc.ops.shape import broadcast_like, lengths
+from graphc.ops.slicing import slice_axis
+from graphc.tensor.arguments import integer_tensor, one_axis, require_rank
+from graphc.tensor.conversion import as_tensor_variable, cast, promoted, stacked
+from graphc.tensor.creation import positions, zeros
+from graphc.tensor.errors import IndexTypeError, misuse
+from graphc.tensor.shapes import flatten
+
+__all__ = ["choose", "compress", "flatnonzero", "nonzero", "nonzero_values", "take"]
+
+
+def flatnonzero(a: TensorLike) -> Variable:
+    """The positions of the nonzero elements of the flattened `a`."""
+    mask = flatten(cast(a, "bool"))
+    counts = cast(mask, "int64")
+    # The k-th true position goes to slot k, and all the false ones to slot 0, which is then cut off.
+    slots = zeros(counts.sum() + 1, "int64")
+    found = Scatter(0, adds=False).apply(slots, positions(mask, 0), counts.cumsum() * counts)
+    return slice_axis(found, 0, slice(1, None))
+
+
+def nonzero(a: TensorLike, return_matrix: bool = False) -> Any:
+    """The positions of the nonzero elements: a tuple with a vector for each axis, or a matrix of those."""
+    a = as_tensor_variable(a)
+    require_rank(a, 1, "nonzero")
+    found = [flatnonzero(a)]
+    for length in lengths(a)[:0:-1]:
+        found[:1] = divmod(found[0], length)
+    return stacked(found) if return_matrix else tuple(found)
+
+
+def nonzero_values(a: TensorLike) -> Variable:
+    """The nonzero elements, as a vector."""
+    a = flatten(a)
+    return Gather(0).apply(a, flatnonzero(a))
+
+
+def _within(indices: Variable, length: Variable, mode: str) -> Variable:
+    if mode == "wrap":
+        return cast(indices, "int64") % length
+    if mode == "clip":
+        return scalar.clip(cast(indices, "int64"), 0, length - 1)
+    if mode != "raise":
+        raise misuse(ValueError, f"The mode must be 'raise', 'wrap' or 'clip', not {mode!r}.")
+    return indices
+
+
+def take(a: TensorLike, indices: TensorLike, axis: int | None = None, mode: str = "raise") -> Variable:
+    """The entries at `indices` along an axis, or of the flattened `a`.
+
+    With `mode` "wrap" or "clip", an index out of range is brought into it instead of being an error.
+    """
+    a = flatten(a) if axis is None else as_tensor_variable(a)
+    along = 0 if axis is None else one_axis(axis, a)
+    indices = integer_tensor(indices, f"an index of {a.label}", IndexTypeError)
+    return a[(slice(None),) * along + (_within(indices, lengths(a)[along], mode),)]
+
+
+def compress(condition: TensorLike, x: TensorLike, axis: int | None = None) -> Variable:
+    """The entries of `x` along an axis, or of the flattened `x`, where the vector `condition` is nonzero."""
+    condition = as_tensor_variable(condition)
+    if condition.ndim != 1:
+        raise misuse(ValueError, f"The condition of `compress` is a vector, not {condition.type}.")
+    return take(x, flatnonzero(condition), axis)
+
+
+def choose(a: TensorLike, choices: TensorLike, out: None = None, mode: str = "raise") -> Variable:
+    """At each position, the element of `choices[a]` there. `a` and the choices broadcast together.
+
+    `mode` is as for `take`, except that with "raise" a negative index is an error too.
+    """
+    if out is not None:
+        raise misuse(TypeError, "A variable cannot be written to, so `out` must be None.")
+    if isinstance(choices, list | tuple):
+        if not choices:
+            raise misuse(ValueError, "`choose` needs at least one choice.")
+        options = promoted(choices)
+        together = reduce(scalar.maximum, options)
+        choices = stacked([broadcast_like(option, together) for option in options])
+    table, a = as_tensor_variable(choices), as_tensor_variable(a)
+    require_rank(table, 1, "choose")
+    picks = cast(a if a.dtype == "bool" else integer_tensor(a, "the indices of `choose`"), "int64")
+    count = lengths(table)[0]
+    picks = scalar.switch(picks < 0, count, picks) if mode == "raise" else _within(picks, count, mode)
+    return Gather(0).apply(table, picks, *(positions(table, axis) for axis in range(1, table.ndim)))

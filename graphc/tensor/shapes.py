@@ -1,0 +1,196 @@
+"""Reading a tensor's shape, and giving its elements another."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any, Literal
+
+import numpy as np
+
+from graphc.ir.constants import constant
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
+from graphc.ops import shape as primitives
+from graphc.ops.call import Identity
+from graphc.ops.shape import (
+    CheckLengths,
+    Length,
+    Reshape,
+    drop_axes,
+    insert_axes,
+    integer,
+    lengths,
+    with_pattern,
+)
+from graphc.tensor.arguments import (
+    Axes,
+    ShapeLike,
+    as_shape,
+    distinct_axes,
+    fixed_integer,
+    fixed_value,
+    listed,
+    one_axis,
+    require_few_axes,
+)
+from graphc.tensor.conversion import as_tensor_variable, describe, stacked
+from graphc.tensor.errors import misuse
+
+__all__ = [
+    "addbroadcast", "expand_dims", "flatten", "patternbroadcast", "ravel", "reshape", "shape",
+    "shape_padaxis", "shape_padleft", "shape_padright", "size", "specify_shape", "squeeze", "swapaxes",
+    "transpose", "unbroadcast",
+]  # fmt: skip
+
+
+def anchored(value: Variable, model: Variable) -> Variable:
+    """`value`, made from the lengths of `model`, as a use of `model` even if those are all constants."""
+    return Identity().apply(value, model) if all(model.broadcastable) else value
+
+
+def product_of(factors: Iterable[Variable]) -> Variable:
+    """The product of some lengths."""
+    kept = [length for length in factors if fixed_value(length) != 1]
+    return reduce(scalar.mul, kept) if kept else integer(1)
+
+
+def shape(x: TensorLike) -> Variable:
+    """The lengths of the axes, as an int64 vector that can be unpacked."""
+    x = as_tensor_variable(x)
+    vector: Variable | None = vars(x).get("_shape")
+    if vector is None:
+        # A length that is known to be 1 is still read from `x`, or `x` could count as an unused input.
+        items = [Length(axis).apply(x) if x.broadcastable[axis] else n for axis, n in enumerate(lengths(x))]
+        vector = stacked(items) if items else anchored(constant(np.zeros(0, "int64")), x)
+        vars(vector)["_spells"], vars(x)["_shape"] = tuple(items), vector
+    return vector
+
+
+def size(x: TensorLike) -> Variable:
+    """The number of elements."""
+    x = as_tensor_variable(x)
+    return anchored(product_of(lengths(x)), x)
+
+
+def specify_shape(x: TensorLike, shape: ShapeLike) -> Variable:
+    """`x`, with a check at each call that it has this shape. An entry of None allows any length."""
+    x = as_tensor_variable(x)
+    entries = listed(shape)
+    free = [axis for axis, entry in enumerate(entries) if entry is None]
+    wanted = as_shape([0 if entry is None else entry for entry in entries] if free else shape, x.ndim)
+    axes = tuple(axis for axis in range(x.ndim) if axis not in free)
+    return CheckLengths(axes).apply(x, *(wanted[axis] for axis in axes))
+
+
+def reshape(x: TensorLike, newshape: ShapeLike, ndim: int | None = None) -> Variable:
+    """The elements of `x` in another shape, in which one length may be -1 for whatever is left.
+
+    `ndim` is needed only if `newshape` is a vector whose length the graph does not tell.
+    """
+    x = as_tensor_variable(x)
+    wanted = as_shape(newshape, None if ndim is None else fixed_integer(ndim, "`ndim`"), least=-1)
+    if [fixed_value(length) for length in wanted].count(-1) > 1:
+        raise misuse(ValueError, f"Cannot reshape {x.label} to {newshape!r}: only one length can be -1.")
+    return Reshape().apply(x, *wanted)
+
+
+def flatten(x: TensorLike, ndim: int | None = None, outdim: int | None = None) -> Variable:
+    """`x` with its trailing axes merged, so that `ndim` remain, or one. `outdim` is an older name for it."""
+    x = as_tensor_variable(x)
+    if ndim is not None and outdim is not None:
+        raise misuse(ValueError, "`flatten` takes `ndim` or `outdim`, not both.")
+    rank = fixed_integer(next(n for n in (ndim, outdim, 1) if n is not None), "`ndim`")
+    if not 1 <= rank <= max(x.ndim, 1):
+        raise misuse(ValueError, f"Cannot flatten {describe(x)} to {rank} axes.")
+    if rank == x.ndim:
+        return x
+    old = lengths(x)
+    return Reshape().apply(x, *old[: rank - 1], product_of(old[rank - 1 :]))
+
+
+def ravel(x: TensorLike) -> Variable:
+    """The elements of `x` as a vector, row by row."""
+    return flatten(x)
+
+
+def dimshuffle(x: TensorLike, pattern: Sequence[Any]) -> Variable:
+    """Axes in a new order. Each "x" adds a broadcastable axis, and broadcastable ones may be left out."""
+    x = as_tensor_variable(x)
+    kept = distinct_axes([entry for entry in pattern if entry != "x"], x)
+    for axis in range(x.ndim):
+        if axis not in kept and not x.broadcastable[axis]:
+            message = f"Cannot drop axis {axis} of {describe(x)}, which is not known to have length 1."
+            raise misuse(ValueError, f"{message} Use `squeeze({axis})` to check that at the call.")
+    require_few_axes(len(pattern))
+    supply = iter(kept)
+    order: list[int | Literal["x"]] = ["x" if entry == "x" else next(supply) for entry in pattern]
+    return primitives.dimshuffle(x, order)
+
+
+def transpose(x: TensorLike, axes: Axes = None) -> Variable:
+    """`x` with its axes in this order, or reversed."""
+    x = as_tensor_variable(x)
+    order = range(x.ndim)[::-1] if axes is None else distinct_axes(axes, x)
+    if len(order) != x.ndim:
+        raise misuse(ValueError, f"The order {axes} does not name every axis of {describe(x)}.")
+    return primitives.dimshuffle(x, order)
+
+
+def swapaxes(y: TensorLike, axis1: int, axis2: int) -> Variable:
+    """`y` with two axes exchanged."""
+    y = as_tensor_variable(y)
+    first, second = one_axis(axis1, y), one_axis(axis2, y)
+    return primitives.dimshuffle(y, [{first: second, second: first}.get(a, a) for a in range(y.ndim)])
+
+
+def squeeze(x: TensorLike, axis: Axes = None) -> Variable:
+    """`x` without its broadcastable axes, or without the given ones, whose length must turn out to be 1."""
+    x = as_tensor_variable(x)
+    if axis is None:
+        return drop_axes(x, [a for a, flag in enumerate(x.broadcastable) if flag])
+    return drop_axes(x, distinct_axes(axis, x))
+
+
+def expand_dims(a: TensorLike, axis: int | Iterable[int]) -> Variable:
+    """`a` with broadcastable axes at these positions of the result."""
+    a, axes = as_tensor_variable(a), listed(axis)
+    require_few_axes(a.ndim + len(axes))
+    return insert_axes(a, distinct_axes(axes, a, added=len(axes)))
+
+
+def shape_padaxis(t: TensorLike, axis: int) -> Variable:
+    """`t` with a broadcastable axis at this position of the result."""
+    return expand_dims(t, [axis])
+
+
+def shape_padleft(t: TensorLike, n_ones: int = 1) -> Variable:
+    """`t` with broadcastable axes before its own."""
+    return expand_dims(t, range(fixed_integer(n_ones, "`n_ones`")))
+
+
+def shape_padright(t: TensorLike, n_ones: int = 1) -> Variable:
+    """`t` with broadcastable axes after its own."""
+    return expand_dims(t, range(-fixed_integer(n_ones, "`n_ones`"), 0))
+
+
+def patternbroadcast(x: TensorLike, broadcastable: Iterable[bool]) -> Variable:
+    """`x` with this broadcastable pattern. Lengths that are newly said to be 1 are checked at the call."""
+    x, pattern = as_tensor_variable(x), tuple(broadcastable)
+    if len(pattern) != x.ndim:
+        raise misuse(ValueError, f"The pattern {pattern} needs one flag for each axis of {describe(x)}.")
+    return with_pattern(x, pattern)
+
+
+def _flagged(x: TensorLike, axes: Sequence[int], flag: bool) -> Variable:
+    x = as_tensor_variable(x)
+    chosen = {one_axis(axis, x) for axis in axes}
+    return with_pattern(x, [flag if axis in chosen else old for axis, old in enumerate(x.broadcastable)])
+
+
+def addbroadcast(x: TensorLike, *axes: int) -> Variable:
+    """`x`, with a type that says these axes have length 1. That is checked at the call."""
+    return _flagged(x, axes, True)
+
+
+def unbroadcast(x: TensorLike, *axes: int) -> Variable:
+    """`x`, with a type that allows these axes any length."""
+    return _flagged(x, axes, False)
