@@ -1,6 +1,7 @@
 """A static graph compiler: build typed expressions, differentiate them, and run them as native code."""
 
 from graphc import gradient, tensor
+from graphc.custom.op_from_graph import OpFromGraph
 from graphc.errors import (
     DisconnectedInputError,
     GradientError,
@@ -25,6 +26,7 @@ __all__ = [
     "Lop",
     "MissingInputError",
     "NullTypeGradError",
+    "OpFromGraph",
     "Out",
     "Rop",
     "UnusedInputError",

@@ -16,7 +16,7 @@ from graphc.ir.graph import Constant, Variable
 from graphc.ir.origin import Origin
 from graphc.ir.sizes import LARGEST, MOST_ELEMENTS, Shape, Size, Symbol
 
-Detail: TypeAlias = "str | Size | Shape"
+Detail: TypeAlias = str | Size | Shape
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ class Zero(Enum):
 ZERO: Literal[Zero.ZERO] = Zero.ZERO
 
 # A derivative is a tensor, a NullType variable (undefined), ZERO, or None (disconnected).
-Derivative: TypeAlias = "Variable | Zero | None"
+Derivative: TypeAlias = Variable | Zero | None
 
 
 class Op:

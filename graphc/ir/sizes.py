@@ -15,10 +15,6 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
-Size: TypeAlias = "int | Polynomial"
-Shape: TypeAlias = "tuple[Size, ...]"
-Monomial: TypeAlias = "tuple[Atom, ...]"
-
 # Integers that users supply are saturated at this magnitude, so that sums of a few cannot overflow.
 LARGEST = 1 << 60
 # No tensor has more elements than this, whether or not it is ever stored.
@@ -101,6 +97,11 @@ class Polynomial:
 
     def __rsub__(self, other: Size) -> Size:
         return -self + other
+
+
+Size: TypeAlias = int | Polynomial
+Shape: TypeAlias = tuple[Size, ...]
+Monomial: TypeAlias = tuple[Atom, ...]
 
 
 def terms(size: Size) -> tuple[tuple[Monomial, int], ...]:

@@ -73,6 +73,13 @@ class SharedVariable(Variable):
         with self.storage.lock:
             self.storage.cell[0] = value if borrow else value.copy()
 
+    def checked_value(self) -> Array:
+        """The array itself, made usable again if whoever borrowed it has changed its layout."""
+        value = self.storage.cell[0]
+        if self.type.filter(value) is not value:
+            self.set_value(value, borrow=True)
+        return self.storage.cell[0]
+
     def zero(self, borrow: bool = False) -> None:
         self.set_value(np.zeros_like(self.get_value(borrow=True)), borrow=True)
 

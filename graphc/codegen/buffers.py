@@ -1,0 +1,67 @@
+"""Plans scratch memory: buffers whose lives do not overlap share a slot."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from graphc.codegen.kernel import Buffer
+from graphc.ir import sizes
+from graphc.ir.sizes import Size
+
+CACHE_LINE = 64
+# Only this many of the most recently freed slots are considered, which keeps planning linear.
+_CANDIDATES = 32
+
+
+@dataclass(eq=False)
+class Slot:
+    bytes: Size
+    # Slots of constant size lie together in one arena. Each of the others is an allocation.
+    arena_offset: int | None = None
+
+
+@dataclass(frozen=True)
+class ScratchPlan:
+    slots: dict[Buffer, Slot]
+    arena_bytes: int
+
+
+def plan_scratch(uses: Sequence[Sequence[Buffer]], given: Collection[Buffer]) -> ScratchPlan:
+    """`uses` lists the buffers of each step in turn. Those in `given` have their memory already."""
+    dying: defaultdict[int, list[Buffer]] = defaultdict(list)
+    for buffer, last in {buffer: step for step, used in enumerate(uses) for buffer in used}.items():
+        dying[last].append(buffer)
+    slots: dict[Buffer, Slot] = {}
+    free: list[Slot] = []
+    for step, used in enumerate(uses):
+        for buffer in used:
+            if buffer not in slots and buffer not in given:
+                slots[buffer] = _take(free, buffer.bytes)
+        free += [slots[buffer] for buffer in dying[step] if buffer in slots]
+    end = 0
+    for slot in dict.fromkeys(slots.values()):
+        if isinstance(slot.bytes, int):
+            slot.arena_offset, end = end, end + -(-slot.bytes // CACHE_LINE) * CACHE_LINE
+    return ScratchPlan(slots, end)
+
+
+def _take(free: list[Slot], need: Size) -> Slot:
+    """The tightest free slot that is large enough; or else the largest, grown; or else a new one."""
+    recent = [
+        slot for slot in free[-_CANDIDATES:][::-1] if isinstance(slot.bytes, int) == isinstance(need, int)
+    ]
+    fitting = [slot for slot in recent if sizes.at_most(need, slot.bytes)]
+    # A scalar that sat in a large slot would keep the next large buffer out of it.
+    fitting = [slot for slot in fitting if sizes.hint(slot.bytes) <= 8 * sizes.hint(need) + CACHE_LINE]
+    growing = [slot for slot in recent if isinstance(need, int) and sizes.at_most(slot.bytes, need)]
+    if fitting:
+        slot = min(fitting, key=lambda slot: sizes.hint(slot.bytes))
+    elif growing:
+        slot = max(growing, key=lambda slot: sizes.hint(slot.bytes))
+        slot.bytes = need
+    else:
+        return Slot(need)
+    del free[len(free) - 1 - free[::-1].index(slot)]
+    return slot

@@ -1,0 +1,211 @@
+"""Maps loop nests to a CPU: innermost loops to vector lanes, and one outer loop to chunks for the threads.
+
+Chunks depend on shapes alone, and their partial sums are combined in order, so a result has the same
+bits whatever the number of threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from graphc.codegen.buffers import CACHE_LINE
+from graphc.codegen.cost import likely, store_cost, work
+from graphc.codegen.kernel import (
+    AXES,
+    Access,
+    Buffer,
+    Loop,
+    Rewriter,
+    Statement,
+    Store,
+    constant,
+    load,
+    loops_in,
+    stores_in,
+    stride,
+)
+from graphc.codegen.llvm.builder import item_bytes
+from graphc.codegen.llvm.target import Target
+from graphc.ir import sizes
+from graphc.ir.sizes import Size, Symbol
+from graphc.ops.reduce import identity
+
+MOST_CHUNKS = 64
+# The least work in a chunk, in the units of `cost.work`: several times what it costs to hand one over.
+CHUNK_WORK = 3_000_000
+# Every chunk's share of a vectorised loop is a whole number of vectors, and of cache lines.
+_CHUNK_MULTIPLE = 64
+_LARGEST_STACK_BUFFER = 8192
+
+CHUNK, WORKER, WORKERS = Symbol(0, MOST_CHUNKS), Symbol(0, MOST_CHUNKS), Symbol(1, MOST_CHUNKS)
+
+
+@dataclass(frozen=True, eq=False)
+class Parallel:
+    """Runs `body` once for each CHUNK, on any WORKER."""
+
+    chunks: Size
+    body: Sequence[Statement]
+
+
+def schedule(statement: Statement, target: Target) -> list[Statement | Parallel]:
+    if isinstance(statement, Store):
+        return [statement]
+    split = _split(statement)
+    if split is None:
+        return [_vectorised(_without_large_locals(statement, per_worker=False), target)]
+    parallel, combine = split
+    body = [_vectorised(_without_large_locals(part, per_worker=True), target) for part in parallel.body]
+    return [replace(parallel, body=body), *(_vectorised(part, target) for part in combine)]
+
+
+def _vectorised(statement: Statement, target: Target) -> Statement:
+    if isinstance(statement, Store):
+        return statement
+    if loops_in(statement.body):
+        return replace(statement, body=[_vectorised(part, target) for part in statement.body])
+    return replace(statement, lanes=_lanes(statement, target))
+
+
+def _lanes(loop: Loop, target: Target) -> int:
+    stores = stores_in(loop.body)
+    if any(loop.counter in store.carrying for store in stores) or any(
+        local.size != 1 for local in loop.locals
+    ):
+        return 1
+    parts = [part for store in stores for part in (store.target, *store.parts)]
+    cost = sum(map(store_cost, stores))
+    scattered = [
+        part
+        for part in parts
+        if part.op == "load" and loop.counter in part.symbols
+        if any(loop.counter in x.symbols or not x.reads.isdisjoint(loop.locals) for x in part.arguments)
+        or stride(part.detail.offset, loop.counter) not in range(-4, 5)
+    ]
+    # Memory serves these one element at a time, so vectors pay only if there is arithmetic as well.
+    if cost < 16 * len(scattered):
+        return 1
+    floats = [item_bytes(part.dtype) for part in parts if part.dtype[0] == "f"]
+    lanes = target.vector_bytes // (min(floats) if floats else max(item_bytes(part.dtype) for part in parts))
+    # A second vector hides the latency of a running total.
+    if (
+        any(store.combiner for store in stores)
+        and cost < 24
+        and likely(loop.extent) >= 8 * lanes
+        and not scattered
+    ):
+        lanes *= 2
+    most = sizes.bounds(loop.extent)[1]
+    return min(lanes, _CHUNK_MULTIPLE, 1 << max(most - 1, 0).bit_length())
+
+
+def _padded(buffer: Buffer) -> Size:
+    """The size in whole cache lines, so that threads with a copy each do not share one."""
+    line = CACHE_LINE // item_bytes(buffer.dtype)
+    return sizes.ceil_divide(buffer.size, line) * line
+
+
+def _copies(buffers: Sequence[Buffer], count: Size, which: Size) -> tuple[dict[Buffer, Buffer], Rewriter]:
+    """Buffers of `count` copies each, and a rewriter that sends accesses to copy `which`."""
+    copies = {buffer: Buffer(buffer.dtype, count * _padded(buffer)) for buffer in buffers}
+
+    def redirect(access: Access) -> Access:
+        if access.buffer not in copies:
+            return access
+        return Access.flat(copies[access.buffer], which * _padded(access.buffer) + access.offset)
+
+    return copies, Rewriter({}, redirect)
+
+
+def _without_large_locals(statement: Statement, per_worker: bool) -> Statement:
+    """Moves the rows that do not fit on the stack to scratch memory."""
+    local = [buffer for loop in loops_in([statement]) for buffer in loop.locals]
+    large = [b for b in local if not (isinstance(b.bytes, int) and b.bytes <= _LARGEST_STACK_BUFFER)]
+    if not large:
+        return statement
+
+    def released(part: Statement) -> Statement:
+        if isinstance(part, Store):
+            return part
+        # An innermost loop keeps one element as a mark that its lanes would share the row.
+        marks = [] if loops_in(part.body) or set(part.locals).isdisjoint(large) else [Buffer("uint8", 2)]
+        kept = [buffer for buffer in part.locals if buffer not in large] + marks
+        return replace(part, body=[released(inner) for inner in part.body], locals=kept)
+
+    return (
+        _copies(large, WORKERS.size, WORKER.size)[1].body([released(statement)])[0]
+        if per_worker
+        else released(statement)
+    )
+
+
+def _spine(loop: Loop) -> list[Loop]:
+    """The loops that enclose the whole nest. Any of them can be the one that is split."""
+    spine = [loop]
+    while len(loop.body) == 1 and isinstance(loop.body[0], Loop) and not loop.locals:
+        loop = loop.body[0]
+        spine.append(loop)
+    return spine
+
+
+def _shared_totals(loop: Loop) -> dict[Buffer, str]:
+    stores = stores_in(loop.body)
+    return {
+        store.access.buffer: store.combiner
+        for store in stores
+        if store.combiner and loop.counter in store.overlapping
+    }
+
+
+def _chunk_count(loop: Loop, total: Size) -> Size:
+    if any(store.keeps_order(loop.counter) for store in stores_in(loop.body)):
+        return 1
+    # Each chunk clears its own partial totals, and they are combined on one thread.
+    partials = sizes.total(buffer.bytes for buffer in _shared_totals(loop))
+    affordable = sizes.floor_divide(total, CHUNK_WORK + 200 * partials)
+    pieces = sizes.floor_divide(loop.extent, 1 if loops_in(loop.body) else 4 * _CHUNK_MULTIPLE)
+    return sizes.maximum(sizes.minimum(sizes.minimum(affordable, MOST_CHUNKS), pieces), 1)
+
+
+def _split(nest: Loop) -> tuple[Parallel, list[Statement]] | None:
+    """The nest as chunks, and the statements that then combine their totals."""
+    total = work([nest])
+    if sizes.at_most(total, 2 * CHUNK_WORK):
+        return None
+    spine = _spine(nest)
+    counts = [_chunk_count(loop, total) for loop in spine]
+    position = max(range(len(spine)), key=lambda i: (counts[i] != 1, min(sizes.hint(counts[i]), 8)))
+    loop, count = spine[position], counts[position]
+    if count == 1:
+        return None
+    if isinstance(count, int):
+        count = 1 << count.bit_length() - 1  # shares out evenly among 2, 4 or 8 threads
+    multiple = 1 if loops_in(loop.body) else _CHUNK_MULTIPLE
+    share = sizes.maximum(sizes.ceil_divide(loop.extent, count * multiple), 1) * multiple
+    chunks, start = sizes.ceil_divide(loop.extent, share), CHUNK.size * share
+    even = chunks * share == loop.extent
+    body: Statement = replace(
+        loop, start=start, extent=share if even else sizes.minimum(share, loop.extent - start)
+    )
+    for outer in reversed(spine[:position]):
+        body = replace(outer, body=[body])
+
+    totals = _shared_totals(loop)
+    partials, to_partials = _copies(list(totals), chunks, CHUNK.size)
+    chunk, element = AXES[:2]
+    clear: list[Statement] = []
+    combine: list[Statement] = []
+    for buffer, combiner in totals.items():
+        place = load(Access.flat(buffer, element.size))
+        neutral = constant(identity(combiner, buffer.dtype), buffer.dtype)
+        clear.append(Loop(element, buffer.size, [Store(place, neutral)]))
+        partial = load(Access.flat(partials[buffer], chunk.size * _padded(buffer) + element.size))
+        combine.append(
+            Loop(
+                chunk,
+                chunks,
+                [Loop(element, buffer.size, [Store(place, partial, combiner, frozenset([chunk]))])],
+            )
+        )
+    return Parallel(chunks, to_partials.body([*clear, body]) if totals else [body]), combine

@@ -1,0 +1,283 @@
+"""The kernel IR: loops of stores of scalar expressions. Tensors have ended here, and indices begun."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from graphc.codegen.llvm.builder import item_bytes
+from graphc.ir import sizes
+from graphc.ir.dtypes import Array
+from graphc.ir.sizes import MOST_ELEMENTS, Shape, Size, Symbol
+from graphc.ir.types import MOST_AXES
+from graphc.passes.program import Check
+
+# The counter of a loop is named by its depth, so loops fuse without any renaming.
+AXES = tuple(Symbol(0, MOST_ELEMENTS) for _ in range(2 * MOST_AXES))
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    dtype: str
+    size: Size
+
+    @property
+    def bytes(self) -> Size:
+        return self.size * item_bytes(self.dtype)
+
+
+@dataclass(frozen=True)
+class Access:
+    """One element of a buffer that is seen as a row-major array of `shape`."""
+
+    buffer: Buffer
+    index: Shape
+    shape: Shape
+
+    @staticmethod
+    def flat(buffer: Buffer, offset: Size) -> Access:
+        return Access(buffer, (offset,), (buffer.size,))
+
+    @cached_property
+    def offset(self) -> Size:
+        offset: Size = 0
+        for position, length in zip(self.index, self.shape, strict=True):
+            offset = offset * length + position
+        return offset
+
+    def axis_of(self, counter: Symbol) -> int | None:
+        """The first axis that a loop's counter indexes on its own."""
+        return self.index.index(counter.size) if counter.size in self.index else None
+
+    def slab(self, counter: Symbol) -> tuple[Size, Size] | None:
+        """The stride and length of that axis. Accesses with equal slabs meet only in the same iteration."""
+        axis = self.axis_of(counter)
+        return None if axis is None else (sizes.product(self.shape[axis + 1 :]), self.shape[axis])
+
+
+class Expr:
+    """A scalar expression. According to `op`, its `detail` is:
+
+    "constant"         the number
+    "size"             a Size, which may mention loop counters
+    "load"             an Access; an argument, if there is one, is added to its offset
+    a scalar function  its compile-time parameters
+    """
+
+    __slots__ = ("arguments", "detail", "dtype", "op", "reads", "symbols")
+
+    def __init__(self, op: str, dtype: str, arguments: Sequence[Expr] = (), detail: Any = ()) -> None:
+        self.op, self.dtype, self.arguments, self.detail = op, dtype, tuple(arguments), detail
+        self.symbols: set[Symbol] = sizes.symbols(
+            detail.offset if op == "load" else detail if op == "size" else 0
+        )
+        self.reads: set[Buffer] = {detail.buffer} if op == "load" else set()
+        for argument in arguments:
+            self.symbols |= argument.symbols
+            self.reads |= argument.reads
+
+
+def constant(number: float, dtype: str) -> Expr:
+    return Expr("constant", dtype, detail=number)
+
+
+def size_expr(size: Size) -> Expr:
+    return Expr("size", "int64", detail=size)
+
+
+def load(access: Access, *indirect: Expr) -> Expr:
+    return Expr("load", access.buffer.dtype, indirect, access)
+
+
+def convert(x: Expr, dtype: str) -> Expr:
+    return x if x.dtype == dtype else Expr("cast", dtype, [x])
+
+
+def subexpressions(roots: Iterable[Expr]) -> list[Expr]:
+    found = dict.fromkeys(roots)
+    pending = list(found)
+    while pending:
+        for argument in pending.pop().arguments:
+            if argument not in found:
+                found[argument] = None
+                pending.append(argument)
+    return list(found)
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """Writes the place that `target` would load, or combines `value` with what is there."""
+
+    target: Expr
+    value: Expr
+    combiner: str | None = None
+    # Counters whose iterations may write the same place.
+    overlapping: frozenset[Symbol] = frozenset()
+    # Counters whose iterations read what the one before wrote.
+    carrying: frozenset[Symbol] = frozenset()
+
+    @property
+    def access(self) -> Access:
+        access: Access = self.target.detail
+        return access
+
+    @cached_property
+    def parts(self) -> list[Expr]:
+        """Every expression that is evaluated."""
+        return subexpressions([self.value, *self.target.arguments])
+
+    @cached_property
+    def loads(self) -> list[Access]:
+        return [part.detail for part in self.parts if part.op == "load"]
+
+    def keeps_order(self, counter: Symbol) -> bool:
+        return counter in self.carrying or (counter in self.overlapping and self.combiner is None)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A store inside a perfect nest of loops, which count `AXES` up to `extents`."""
+
+    extents: Shape
+    store: Store
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    counter: Symbol
+    extent: Size
+    body: Sequence[Statement]
+    # Buffers that live for one iteration.
+    locals: Sequence[Buffer] = ()
+    start: Size = 0
+    # How many iterations run at once, in the lanes of a vector. Only an innermost loop has more than one.
+    lanes: int = 1
+
+
+Statement: TypeAlias = Store | Loop
+
+
+def statements_in(body: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from statements_in(statement.body)
+
+
+def stores_in(body: Iterable[Statement]) -> list[Store]:
+    return [statement for statement in statements_in(body) if isinstance(statement, Store)]
+
+
+def loops_in(body: Iterable[Statement]) -> list[Loop]:
+    return [statement for statement in statements_in(body) if isinstance(statement, Loop)]
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor in memory, with any strides."""
+
+    buffer: Buffer
+    offset: Size
+    strides: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """Fills `result` with matrix products, one for each position in `batch`."""
+
+    result: Buffer
+    left: View
+    right: View
+    batch: Shape
+    rows: Size
+    inner: Size
+    columns: Size
+
+
+@dataclass(frozen=True, eq=False)
+class Define:
+    """Gives a symbol the value of an integer expression, saturated at `sizes.LARGEST`."""
+
+    symbol: Symbol
+    value: Expr
+
+
+# The steps that are not loops, and that fusion only puts in order.
+Opaque: TypeAlias = Product | Define | Check
+
+
+@dataclass
+class Interface:
+    """The buffers through which a program meets its caller."""
+
+    inputs: list[Buffer] = field(default_factory=list)
+    constants: dict[Buffer, Array] = field(default_factory=dict)
+    outputs: dict[Buffer, Shape] = field(default_factory=dict)
+
+
+def buffers_of(step: Stage | Statement | Opaque) -> tuple[list[Buffer], list[Buffer]]:
+    """The buffers that a step reads, and those that it writes, in a fixed order."""
+    match step:
+        case Product():
+            return [step.left.buffer, step.right.buffer], [step.result]
+        case Define():
+            return [part.detail.buffer for part in subexpressions([step.value]) if part.op == "load"], []
+        case Check():
+            return [], []
+    stores = stores_in([step.store if isinstance(step, Stage) else step])
+    return [access.buffer for store in stores for access in store.loads], [
+        store.access.buffer for store in stores
+    ]
+
+
+class Rewriter:
+    """Copies statements with counters substituted, and then accesses redirected."""
+
+    def __init__(
+        self, values: Mapping[Symbol, Size], redirect: Callable[[Access], Access] = lambda access: access
+    ) -> None:
+        self._values, self._redirect = values, redirect
+        self._done: dict[Expr, Expr] = {}
+
+    def _size(self, size: Size) -> Size:
+        return sizes.substitute(size, self._values) if self._values else size
+
+    def expression(self, x: Expr) -> Expr:
+        if x not in self._done:
+            arguments, detail = tuple(map(self.expression, x.arguments)), x.detail
+            if x.op == "size":
+                detail = self._size(detail)
+            elif x.op == "load":
+                if not x.symbols.isdisjoint(self._values):
+                    detail = Access(detail.buffer, tuple(map(self._size, detail.index)), detail.shape)
+                detail = self._redirect(detail)
+            unchanged = detail is x.detail and arguments == x.arguments
+            self._done[x] = x if unchanged else Expr(x.op, x.dtype, arguments, detail)
+        return self._done[x]
+
+    def _counters(self, counters: frozenset[Symbol]) -> frozenset[Symbol]:
+        return frozenset(sizes.symbols(*(self._values.get(counter, counter.size) for counter in counters)))
+
+    def store(self, store: Store) -> Store:
+        target, value = self.expression(store.target), self.expression(store.value)
+        return Store(
+            target, value, store.combiner, self._counters(store.overlapping), self._counters(store.carrying)
+        )
+
+    def body(self, body: Iterable[Statement]) -> list[Statement]:
+        return [self.store(s) if isinstance(s, Store) else replace(s, body=self.body(s.body)) for s in body]
+
+
+def stride(size: Size, counter: Symbol) -> Size | None:
+    """How much a size grows at each step of a counter, or None if that varies."""
+    parts = []
+    for atoms, scale in sizes.terms(size):
+        if atoms.count(counter) > 1 or any(
+            isinstance(a, sizes.Derived) and counter in a.symbols for a in atoms
+        ):
+            return None
+        if counter in atoms:
+            parts.append((tuple(atom for atom in atoms if atom is not counter), scale))
+    return sizes.from_terms(parts)

@@ -1,0 +1,106 @@
+"""Moves values between memory and the lanes of a vector, of which only the first few may be active."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from graphc.codegen.llvm.builder import Builder, item_bytes
+from graphc.codegen.llvm.values import Value, select
+
+# Up to this stride, a wide access and a shuffle beat a gather.
+WIDEST_SHUFFLE = 4
+
+
+class Place(NamedTuple):
+    """An address for each lane; or that of the first lane, and the elements from each lane to the next."""
+
+    address: Value
+    dtype: str
+    step: int | None
+
+
+class Lanes:
+    def __init__(self, builder: Builder, count: int = 1, active: Value | int = 1) -> None:
+        self._builder, self._count, self._active = builder, count, active
+
+    @property
+    def numbers(self) -> Value:
+        return self._builder.lane_numbers(self._count)
+
+    def _mask(self) -> Value | None:
+        active = self._active
+        if self._count == 1 or (isinstance(active, int) and active == self._count):
+            return None
+        dtype = "int32" if self._count <= 16 else "int8"
+        return self._builder.lane_numbers(self._count, dtype) < (
+            active if isinstance(active, int) else active.cast(dtype)
+        )
+
+    def where_active(self, new: Value, old: Value) -> Value:
+        mask = self._mask()
+        return new if mask is None else select(mask, new, old)
+
+    def _addresses(self, place: Place) -> Value:
+        if place.address.lanes > 1 or self._count == 1:
+            return place.address
+        assert place.step is not None
+        return self._builder.offset(place.address, self.numbers * place.step, place.dtype)
+
+    def _window(self, place: Place) -> tuple[Value, list[int], list[int], Value] | None:
+        """For a small stride: where the span of all lanes starts, each lane's position in it, the converse, and its mask."""
+        step, count = place.step, self._count
+        if place.address.lanes > 1 or not step or abs(step) > WIDEST_SHUFFLE:
+            return None
+        lowest = min(0, step * (count - 1))
+        positions = [lane * step - lowest for lane in range(count)]
+        width = 1 << max(positions).bit_length()
+        owners = [positions.index(at) if at in positions else count for at in range(width)]
+        mask = self._mask()
+        mask = self._builder.constant(1, "bool", count) if mask is None else mask
+        return (
+            self._builder.offset(place.address, lowest, place.dtype),
+            positions,
+            owners,
+            mask.shuffle(owners),
+        )
+
+    def load(self, place: Place) -> Value:
+        builder = self._builder
+        if place.address.lanes == 1 and place.step == 0:
+            return builder.load(place.address, place.dtype)
+        if place.address.lanes == 1 and place.step == 1:
+            return builder.load(place.address, place.dtype, self._count, self._mask())
+        if (window := self._window(place)) is not None:
+            start, positions, _, mask = window
+            return builder.load(start, place.dtype, mask.lanes, mask).shuffle(positions)
+        return builder.load(self._addresses(place), place.dtype, mask=self._mask())
+
+    def store(self, place: Place, value: Value) -> None:
+        builder, value = self._builder, value.spread(self._count)
+        if self._count == 1 or (place.address.lanes == 1 and place.step == 1):
+            builder.store(place.address, value, self._mask())
+        elif (window := self._window(place)) is not None:
+            start, _, owners, mask = window
+            builder.store(start, value.shuffle(owners), mask)
+        else:
+            builder.store(self._addresses(place), value, self._mask())
+
+    def combine_in_turn(self, place: Place, value: Value, combine: Callable[[Value, Value], Value]) -> None:
+        """Updates memory one lane after another, since two lanes may have the same address."""
+        builder, count = self._builder, self._count
+        addresses, values = builder.stack(8 * count, 64), builder.stack(item_bytes(place.dtype) * count, 64)
+        builder.store(addresses, self._addresses(place))
+        builder.store(values, value.spread(count))
+        with builder.loop(0, self._active, nonempty=True) as lane:
+            address = builder.get(addresses, lane, "ptr")
+            builder.store(
+                address, combine(builder.load(address, place.dtype), builder.get(values, lane, place.dtype))
+            )
+
+
+def fold_lanes(value: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    while value.lanes > 2:
+        half = value.lanes // 2
+        value = combine(value.shuffle(list(range(half))), value.shuffle(list(range(half, 2 * half))))
+    return combine(value.lane(0), value.lane(1)) if value.lanes == 2 else value

@@ -1,0 +1,310 @@
+"""Lowers each primitive to stages. A view, or an elementwise op, becomes only a way to read its elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce, singledispatch
+
+from graphc.codegen.kernel import (
+    Access,
+    Buffer,
+    Define,
+    Expr,
+    Interface,
+    Opaque,
+    Product,
+    Stage,
+    View,
+    constant,
+    convert,
+    load,
+    size_expr,
+    stride,
+)
+from graphc.codegen.placement import place, split_axes
+from graphc.codegen.stages import Reader, Stages, loop_index, memory_reader, stretched_index
+from graphc.ir import sizes
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Op
+from graphc.ir.sizes import Shape, Size, Symbol
+from graphc.ops.elementwise import Elementwise
+from graphc.ops.gather import Gather, Scatter
+from graphc.ops.matmul import Matmul
+from graphc.ops.reduce import Cumulative, Recurrence, Reduce, accumulator_dtype, identity
+from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape, SumTo
+from graphc.ops.slicing import Concatenate, Layout, Slice, Span, UpdateSlice, spans
+from graphc.passes.program import Bind, Program, SizeValue, shape_of, size_of
+
+
+def lower(program: Program) -> tuple[list[Stage | Opaque], Interface]:
+    stages = Stages(place(program))
+    interface = stages.interface
+    for x in program.inputs:
+        interface.inputs.append(stages.new_buffer(x))
+        stages.define(x, interface.inputs[-1])
+    for step in program.steps:
+        if isinstance(step, Apply):
+            stages.define(step.outputs[0], _lowered(step.op, stages, step.outputs[0], *step.inputs))
+        else:
+            stages.steps.append(
+                Define(step.symbol, stages.read(step.source, ())) if isinstance(step, Bind) else step
+            )
+    inputs = set(interface.inputs)
+    for y in program.outputs:
+        buffer = stages.buffer(y)
+        taken = buffer in inputs or buffer in interface.constants or buffer in interface.outputs
+        interface.outputs[stages.copy(y) if taken else buffer] = shape_of(y)
+    return stages.steps, interface
+
+
+@singledispatch
+def _lowered(op: Op, stages: Stages, y: Variable, *inputs: Variable) -> Reader | Buffer:
+    """How to read the output `y`, once any stages that it needs are added."""
+    raise NotImplementedError(f'{op} has no native form; it runs only with mode="reference".')
+
+
+# Values that are computed where they are read
+
+
+@_lowered.register
+def _size_value(op: SizeValue, stages: Stages, y: Variable) -> Reader:
+    return lambda index: size_expr(op.size)
+
+
+@_lowered.register
+def _iota(op: Iota, stages: Stages, y: Variable, length: Variable) -> Reader:
+    return lambda index: size_expr(index[0])
+
+
+@_lowered.register
+def _elementwise(op: Elementwise, stages: Stages, y: Variable, *inputs: Variable) -> Reader:
+    shape = shape_of(y)
+    return lambda index: Expr(
+        op.name, y.dtype, [stages.read_stretched(x, index, shape) for x in inputs], op.parameters
+    )
+
+
+@_lowered.register
+def _broadcast(op: Broadcast, stages: Stages, y: Variable, x: Variable, *lengths: Variable) -> Reader:
+    return lambda index: stages.read_stretched(x, index, shape_of(y))
+
+
+@_lowered.register
+def _check_lengths(op: CheckLengths, stages: Stages, y: Variable, x: Variable, *lengths: Variable) -> Reader:
+    return lambda index: stages.read(x, index)
+
+
+@_lowered.register
+def _dimshuffle(op: DimShuffle, stages: Stages, y: Variable, x: Variable) -> Reader:
+    def read(index: Shape) -> Expr:
+        by_axis = dict(zip(op.order, index, strict=True))
+        return stages.read(x, tuple([by_axis.get(axis, 0) for axis in range(x.ndim)]))
+
+    return read
+
+
+@_lowered.register
+def _reshape(op: Reshape, stages: Stages, y: Variable, x: Variable, *lengths: Variable) -> Reader:
+    shape = shape_of(y)
+    groups = split_axes(shape_of(x), shape)
+    if groups is None:
+        return memory_reader(stages.buffer(x), shape)
+
+    def joined(index: Shape, axes: range) -> Size:
+        return sizes.total(index[axis] * sizes.product(shape[axis + 1 : axes.stop]) for axis in axes)
+
+    return lambda index: stages.read(x, tuple([joined(index, axes) for axes in groups]))
+
+
+def _selection(layout: Layout, x: Variable, parts: Sequence[Variable]) -> list[Span]:
+    return spans(layout, map(size_of, parts), shape_of(x))
+
+
+def _selected_index(selection: Sequence[Span], index: Shape) -> Shape:
+    counters = iter(index)
+    return tuple(
+        [span.start + (0 if span.length is None else span.step * next(counters)) for span in selection]
+    )
+
+
+@_lowered.register
+def _slice(op: Slice, stages: Stages, y: Variable, x: Variable, *parts: Variable) -> Reader:
+    selection = _selection(op.layout, x, parts)
+    return lambda index: stages.read(x, _selected_index(selection, index))
+
+
+# Indexing by tensors
+
+
+def _indexed(
+    stages: Stages,
+    reader: Reader,
+    x: Variable,
+    axis: int,
+    indices: Sequence[Variable],
+    index: Shape,
+    shape: Shape,
+) -> Expr:
+    """The load of the element of `x` that lands at `index` in the result, of `shape`, of indexing it."""
+    picked = slice(axis, axis + max(positions.ndim for positions in indices))
+    middle: list[Size] = []
+    from_data: dict[Symbol, Expr] = {}
+    for positions, length in zip(indices, shape_of(x)[axis:], strict=False):
+        position = stages.read_stretched(positions, index[picked], shape[picked])
+        if position.op in ("size", "constant"):
+            middle.append(
+                sizes.choose(sizes.less(position.detail), position.detail + length, position.detail)
+            )
+        else:
+            placeholder = Symbol(0)
+            from_data[placeholder] = Expr("wrap", "int64", [convert(position, "int64"), size_expr(length)])
+            middle.append(placeholder.size)
+    element = reader((*index[:axis], *middle, *index[picked.stop :]))
+    if not from_data:
+        return element
+    access: Access = element.detail
+    jumps = [Expr("mul", "int64", [at, size_expr(stride(access.offset, p))]) for p, at in from_data.items()]  # type: ignore[arg-type]
+    # An axis that data indexes must not pass for one that a counter indexes alone.
+    base = tuple([0 if sizes.symbols(i) & from_data.keys() else i for i in access.index])
+    rest = (
+        sizes.substitute(access.offset, dict.fromkeys(from_data, 0))
+        - Access(access.buffer, base, access.shape).offset
+    )
+    indirect = reduce(lambda a, b: Expr("add", "int64", [a, b]), jumps + [size_expr(rest)] * (rest != 0))
+    return load(Access(access.buffer, base, access.shape), indirect)
+
+
+@_lowered.register
+def _gather(op: Gather, stages: Stages, y: Variable, x: Variable, *indices: Variable) -> Reader:
+    if stages.view(x) is None:
+        stages.buffer(x)
+    return lambda index: _indexed(
+        stages, lambda at: stages.read(x, at), x, op.axis, indices, index, shape_of(y)
+    )
+
+
+@_lowered.register
+def _scatter(
+    op: Scatter, stages: Stages, y: Variable, x: Variable, values: Variable, *indices: Variable
+) -> Buffer:
+    buffer, whole = stages.writable_copy(x), shape_of(y)
+    rank = max(positions.ndim for positions in indices)
+    columns = zip(
+        *((1,) * (rank - positions.ndim) + shape_of(positions) for positions in indices), strict=True
+    )
+    shape = (
+        *whole[: op.axis],
+        *(sizes.stretched(*column) for column in columns),
+        *whole[op.axis + len(indices) :],
+    )
+    index = loop_index(shape)
+    target = _indexed(stages, memory_reader(buffer, whole), y, op.axis, indices, index, shape)
+    overlapping = [i for i in index if i not in target.detail.index]
+    stages.add(
+        shape, target, stages.read_stretched(values, index, shape), "add" if op.adds else None, overlapping
+    )
+    return buffer
+
+
+# Values that are assembled in memory
+
+
+@_lowered.register
+def _update_slice(
+    op: UpdateSlice, stages: Stages, y: Variable, x: Variable, values: Variable, *parts: Variable
+) -> Buffer:
+    buffer, selection = stages.writable_copy(x), _selection(op.layout, x, parts)
+    shape = tuple([span.length for span in selection if span.length is not None])
+    index = loop_index(shape)
+    target = load(Access(buffer, _selected_index(selection, index), shape_of(y)))
+    stages.add(shape, target, stages.read_stretched(values, index, shape), "add" if op.adds else None)
+    return buffer
+
+
+def _moved(index: Shape, axis: int, by: Size) -> Shape:
+    return (*index[:axis], index[axis] + by, *index[axis + 1 :])
+
+
+@_lowered.register
+def _concatenate(op: Concatenate, stages: Stages, y: Variable, *parts: Variable) -> Buffer:
+    buffer = stages.new_buffer(y)
+    start: Size = 0
+    for part in parts:
+        shape = shape_of(part)
+        index = loop_index(shape)
+        stages.add(
+            shape, load(Access(buffer, _moved(index, op.axis, start), shape_of(y))), stages.read(part, index)
+        )
+        start = start + shape[op.axis]
+    return buffer
+
+
+def _accumulated(
+    stages: Stages, y: Variable, x: Variable, place: Shape, combiner: str, dtype: str
+) -> Reader | Buffer:
+    """Combines the element of `x` at each loop index into that `place` of `y`."""
+    shape, index = shape_of(y), loop_index(shape_of(x))
+    buffer = stages.fill(
+        stages.new_buffer(y, dtype), shape, lambda _: constant(identity(combiner, dtype), dtype)
+    )
+    value, overlapping = convert(stages.read(x, index), dtype), [i for i in index if i not in place]
+    stages.add(shape_of(x), load(Access(buffer, place, shape)), value, combiner, overlapping)
+    return buffer if dtype == y.dtype else lambda at: convert(load(Access(buffer, at, shape)), y.dtype)
+
+
+@_lowered.register
+def _reduce(op: Reduce, stages: Stages, y: Variable, x: Variable) -> Reader | Buffer:
+    kept = tuple([i for axis, i in enumerate(loop_index(shape_of(x))) if axis not in op.axes])
+    return _accumulated(stages, y, x, kept, op.combiner, op.accumulator(x.dtype))
+
+
+@_lowered.register
+def _sum_to(op: SumTo, stages: Stages, y: Variable, x: Variable, *lengths: Variable) -> Reader | Buffer:
+    place = stretched_index(loop_index(shape_of(x)), shape_of(x), shape_of(y))
+    return _accumulated(stages, y, x, place, "add", accumulator_dtype("add", x.dtype))
+
+
+@_lowered.register(Cumulative)
+@_lowered.register(Recurrence)
+def _running(op: Cumulative | Recurrence, stages: Stages, y: Variable, *inputs: Variable) -> Buffer:
+    buffer, shape, axis = stages.new_buffer(y), shape_of(y), op.axis
+    result = memory_reader(buffer, shape)
+    first = (*shape[:axis], sizes.minimum(shape[axis], 1), *shape[axis + 1 :])
+    stages.add(first, result(loop_index(first)), stages.read(inputs[-1], loop_index(first)))
+    rest = (*shape[:axis], sizes.maximum(shape[axis] - 1, 0), *shape[axis + 1 :])
+    before = loop_index(rest)
+    index, earlier = _moved(before, axis, 1), result(before)
+    if isinstance(op, Recurrence):
+        earlier = Expr("mul", y.dtype, [stages.read(inputs[0], index), earlier])
+    value = Expr(
+        op.combiner if isinstance(op, Cumulative) else "add",
+        y.dtype,
+        [earlier, stages.read(inputs[-1], index)],
+    )
+    stages.add(rest, result(index), value, carrying=[before[axis]])
+    return buffer
+
+
+def _matrices(stages: Stages, x: Variable, batch: Shape) -> View:
+    """`x` in memory as BLAS needs it: each matrix by rows or by columns, which must not overlap."""
+    view, (rows, columns) = stages.view(x), shape_of(x)[-2:]
+    if view is None or not (
+        (view.strides[-1] == 1 and sizes.at_most(columns, view.strides[-2]))
+        or (view.strides[-2] == 1 and sizes.at_most(rows, view.strides[-1]))
+    ):
+        stages.buffer(x)
+        view = stages.view(x)
+        assert view is not None
+    steps = stretched_index((1,) * len(batch), batch, shape_of(x)[:-2])
+    outer = [0] * (len(batch) - len(steps)) + [
+        step * jump for step, jump in zip(steps, view.strides, strict=False)
+    ]
+    return View(view.buffer, view.offset, (*outer, *view.strides[-2:]))
+
+
+@_lowered.register
+def _matmul(op: Matmul, stages: Stages, y: Variable, a: Variable, b: Variable) -> Buffer:
+    buffer, batch, (rows, columns) = stages.new_buffer(y), shape_of(y)[:-2], shape_of(y)[-2:]
+    left, right = _matrices(stages, a, batch), _matrices(stages, b, batch)
+    stages.steps.append(Product(buffer, left, right, batch, rows, shape_of(a)[-1], columns))
+    return buffer

@@ -1,0 +1,120 @@
+"""Decides which values get a buffer. The others are computed wherever they are read.
+
+A buffer need not cost memory: if fusion puts its writer and readers in one loop, it shrinks to a row or
+to a register. So a value is stored unless computing it again is about as cheap as loading it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from graphc.codegen.cost import instructions, likely
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.sizes import Shape, Size
+from graphc.ops.elementwise import Elementwise
+from graphc.ops.gather import Gather
+from graphc.ops.matmul import Matmul
+from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape
+from graphc.ops.slicing import Slice, Update
+from graphc.passes.program import Bind, Program, SizeValue, shape_of, tensor_inputs
+
+_CHEAP = 8
+# For a value far larger than what it is computed from, such as all pairwise differences.
+_CHEAP_WHEN_EXPANDED = 24
+# These bound the size of one expression, and with it the depth of recursion over it.
+_HEAVIEST, _DEEPEST = 400, 40
+
+
+@dataclass
+class Demand:
+    reads: int = 0
+    # Whether some reader visits each element many times.
+    repeated: bool = False
+    needs_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Placement:
+    stored: set[Variable]
+    demand: dict[Variable, Demand]
+
+
+def split_axes(old: Shape, new: Shape) -> list[range] | None:
+    """If a reshape only splits axes, the new axes that each old one becomes. Its indices are then affine."""
+    groups, stop = [], 0
+    for length in old:
+        start = stop
+        covered: Size = 1
+        while covered != length:
+            if stop == len(new):
+                return None
+            covered, stop = covered * new[stop], stop + 1
+        groups.append(range(start, stop))
+    return groups if all(length == 1 for length in new[stop:]) else None
+
+
+def _is_view(node: Apply) -> bool:
+    return isinstance(node.op, DimShuffle | Broadcast | Slice | CheckLengths | Reshape)
+
+
+def _elements(x: Variable) -> int:
+    return math.prod(map(likely, shape_of(x)))
+
+
+def _demands(program: Program) -> dict[Variable, Demand]:
+    demand: defaultdict[Variable, Demand] = defaultdict(Demand)
+    for output in program.outputs:
+        demand[output].reads += 1
+        demand[output].needs_memory = True
+    for step in reversed(program.steps):
+        if isinstance(step, Bind):
+            demand[step.source].reads += 1
+        if not isinstance(step, Apply):
+            continue
+        op, result = step.op, step.outputs[0]
+        inputs = tensor_inputs(step)
+        for x in set(inputs) if isinstance(op, Elementwise) else inputs:
+            wanted, passed = demand[x], demand[result] if _is_view(step) else Demand(reads=1)
+            wanted.reads += passed.reads
+            stretches = isinstance(op, Elementwise | Broadcast) and _elements(x) < _elements(result)
+            wanted.repeated |= passed.repeated or stretches or (isinstance(op, Update) and not x.ndim)
+            wanted.needs_memory |= (
+                isinstance(op, Matmul)
+                or (isinstance(op, Gather) and x is inputs[0])
+                or (isinstance(op, Reshape) and split_axes(shape_of(x), shape_of(result)) is None)
+                or (passed.needs_memory and not isinstance(op, Slice | Broadcast))
+            )
+    return demand
+
+
+def place(program: Program) -> Placement:
+    demand, stored = _demands(program), set()
+    # For each value that is not in memory: its cost, its depth, and the size of the largest array it reads.
+    inlined: dict[Variable, tuple[int, int, int]] = {}
+    for node in program.steps:
+        if not isinstance(node, Apply):
+            continue
+        op, result = node.op, node.outputs[0]
+        wanted = demand[result]
+        if isinstance(op, Iota | SizeValue):
+            inlined[result] = (1, 1, 0)
+        elif not (_is_view(node) or isinstance(op, Elementwise | Gather)):
+            if wanted.repeated or wanted.needs_memory:
+                stored.add(result)
+        else:
+            loaded = instructions("load")
+            parts = [
+                inlined.get(x) or (loaded * (x.ndim > 0), 0, _elements(x)) for x in set(tensor_inputs(node))
+            ]
+            own = instructions(op.name) if isinstance(op, Elementwise) else 0 if _is_view(node) else _CHEAP
+            cost, depth = own + sum(part[0] for part in parts), 1 + max(part[1] for part in parts)
+            source = max(part[2] for part in parts)
+            cheap = _CHEAP_WHEN_EXPANDED if _elements(result) >= 8 * source else _CHEAP
+            worth_storing = wanted.needs_memory or wanted.repeated or (wanted.reads > 1 and cost > cheap)
+            if (own and worth_storing) or cost > _HEAVIEST or depth > _DEEPEST:
+                stored.add(result)
+            else:
+                inlined[result] = (cost, depth, source)
+    return Placement(stored, demand)

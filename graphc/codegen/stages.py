@@ -1,0 +1,182 @@
+"""Collects the stages of a program, and reads its tensors at an index. `lower.py` has the rule for each op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import TypeAlias
+
+from graphc.codegen.cost import SHORT_LOOP, is_short, likely
+from graphc.codegen.kernel import (
+    AXES,
+    Access,
+    Buffer,
+    Expr,
+    Interface,
+    Opaque,
+    Rewriter,
+    Stage,
+    Store,
+    View,
+    constant,
+    load,
+    stride,
+)
+from graphc.codegen.placement import Placement
+from graphc.ir import sizes
+from graphc.ir.graph import Constant, Variable
+from graphc.ir.sizes import Shape
+from graphc.passes.program import shape_of
+
+# A tensor, as a function from an index to the expression for that element.
+Reader: TypeAlias = Callable[[Shape], Expr]
+
+
+def loop_index(shape: Shape) -> Shape:
+    """The index that visits every element. An axis of length 1 gets no loop."""
+    counters = iter(AXES)
+    return tuple([0 if length == 1 else next(counters).size for length in shape])
+
+
+def stretched_index(index: Shape, shape: Shape, operand: Shape) -> Shape:
+    """The element of `operand` that broadcasts to `index` in `shape`. A length of 1 has a stride of 0."""
+    extra = len(shape) - len(operand)
+    parts = zip(index[extra:], shape[extra:], operand, strict=True)
+    return tuple([i if own == full else i * (1 - sizes.equal(own, 1)) for i, full, own in parts])
+
+
+def memory_reader(buffer: Buffer, shape: Shape) -> Reader:
+    return lambda index: load(Access(buffer, index, shape))
+
+
+class Stages:
+    def __init__(self, placement: Placement) -> None:
+        self.steps: list[Stage | Opaque] = []
+        self.interface = Interface()
+        self._placement = placement
+        self._readers: dict[Variable, Reader] = {}
+        self._buffers: dict[Variable, Buffer] = {}
+        self._elements: dict[tuple[Reader, Shape], Expr] = {}
+        # The variables that were computed into a buffer of their own, rather than found in another's.
+        self._owners: set[Variable] = set()
+
+    def new_buffer(self, x: Variable, dtype: str | None = None) -> Buffer:
+        return Buffer(dtype or x.dtype, sizes.product(shape_of(x)))
+
+    def define(self, x: Variable, source: Reader | Buffer) -> None:
+        if isinstance(source, Buffer):
+            self._buffers[x], source = source, memory_reader(source, shape_of(x))
+            if x.owner is not None:
+                self._owners.add(x)
+        self._readers[x] = source
+        if x in self._placement.stored:
+            self.buffer(x)
+
+    def read(self, x: Variable, index: Shape) -> Expr:
+        if x not in self._readers:
+            assert isinstance(x, Constant)
+            if not x.ndim:
+                return constant(x.data.item(), x.dtype)
+            buffer = self.new_buffer(x)
+            self.interface.constants[buffer] = x.data
+            self.define(x, buffer)
+        reader = self._readers[x]
+        if (reader, index) not in self._elements:
+            self._elements[reader, index] = reader(index)
+        return self._elements[reader, index]
+
+    def read_stretched(self, x: Variable, index: Shape, shape: Shape) -> Expr:
+        return self.read(x, stretched_index(index, shape, shape_of(x)))
+
+    def add(
+        self,
+        shape: Shape,
+        target: Expr,
+        value: Expr,
+        combiner: str | None = None,
+        overlapping: Collection[sizes.Size] = (),
+        carrying: Collection[sizes.Size] = (),
+    ) -> None:
+        """A store at each `loop_index` of `shape`. The last two arguments are parts of that index."""
+        if 0 not in shape:
+            counters = (frozenset(sizes.symbols(*parts)) for parts in (overlapping, carrying))
+            extents = tuple([length for length in shape if length != 1])
+            self.steps.append(_in_best_order(Stage(extents, Store(target, value, combiner, *counters))))
+
+    def fill(self, buffer: Buffer, shape: Shape, reader: Reader) -> Buffer:
+        index = loop_index(shape)
+        self.add(shape, load(Access(buffer, index, shape)), reader(index))
+        return buffer
+
+    def copy(self, x: Variable) -> Buffer:
+        return self.fill(self.new_buffer(x), shape_of(x), lambda index: self.read(x, index))
+
+    def view(self, x: Variable) -> View | None:
+        """Where `x` lies in memory, if it does."""
+        index = loop_index(shape_of(x))
+        element = self.read(x, index)
+        if element.op != "load" or element.arguments:
+            return None
+        offset = element.detail.offset
+        found = [0 if i == 0 else stride(offset, *sizes.symbols(i)) for i in index]
+        strides = tuple([step for step in found if step is not None])
+        if len(strides) < len(index):
+            return None
+        return View(
+            element.detail.buffer, sizes.substitute(offset, dict.fromkeys(AXES[: len(index)], 0)), strides
+        )
+
+    def buffer(self, x: Variable) -> Buffer:
+        """A buffer that is exactly `x`, in row-major order."""
+        if x not in self._buffers:
+            shape = shape_of(x)
+            index = loop_index(shape)
+            element = self.read(x, index)
+            whole = (
+                element.op == "load"
+                and not element.arguments
+                and element.detail.buffer.size == sizes.product(shape)
+            )
+            same = whole and element.detail.offset == Access(element.detail.buffer, index, shape).offset
+            if same:
+                self._buffers[x], self._readers[x] = (
+                    element.detail.buffer,
+                    memory_reader(element.detail.buffer, shape),
+                )
+            else:
+                self.define(x, self.copy(x))
+        return self._buffers[x]
+
+    def writable_copy(self, x: Variable) -> Buffer:
+        """A buffer that holds `x` and may be overwritten: its own, if nothing else will ever read that."""
+        return (
+            self._buffers[x] if x in self._owners and self._placement.demand[x].reads == 1 else self.copy(x)
+        )
+
+
+def _in_best_order(stage: Stage) -> Stage:
+    """Makes the innermost loop one that walks memory in order, or a short sum that can be unrolled."""
+    store, depths = stage.store, range(len(stage.extents))
+    if len(depths) < 2 or any(
+        store.keeps_order(AXES[depth]) and AXES[depth] not in store.carrying for depth in depths
+    ):
+        return stage
+
+    def jumps(depth: int) -> int:
+        return sum(
+            stride(access.offset, AXES[depth]) not in (0, 1, -1) for access in [store.access, *store.loads]
+        )
+
+    inner = depths[-1]
+    if jumps(inner):
+        inner = min([inner, *(d for d in depths if likely(stage.extents[d]) > SHORT_LOOP)], key=jumps)
+    order = [*(depth for depth in depths if depth != inner), inner]
+    if (
+        AXES[order[0]] in store.overlapping
+        and is_short(stage.extents[order[0]])
+        and AXES[inner] not in store.overlapping
+    ):
+        order = order[1:] + order[:1]
+    if order == list(depths):
+        return stage
+    renamed = Rewriter({AXES[old]: AXES[new].size for new, old in enumerate(order)}).store(store)
+    return Stage(tuple([stage.extents[depth] for depth in order]), renamed)

@@ -1,0 +1,1 @@
+"""Ops that users define, and the gradients that they give them."""

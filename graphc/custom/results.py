@@ -1,0 +1,72 @@
+"""Checks what users' derivative code returns, and gives it the type and shape that the passes rely on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphc.ir.constants import as_variable, is_python_number
+from graphc.ir.dtypes import gradient_dtype
+from graphc.ir.graph import Variable
+from graphc.ir.op import ZERO, Derivative
+from graphc.ir.origin import current_origin
+from graphc.ir.types import DisconnectedType, NullType
+from graphc.ops.elementwise import cast
+from graphc.ops.shape import Broadcast, SumTo, filled_like, lengths
+from graphc.passes.derivatives import is_undefined
+
+
+def as_derivative(result: Any, author: str) -> Derivative:
+    """None and DisconnectedType mean no influence, and the number 0 means zeros of any shape."""
+    if isinstance(result, DisconnectedType | NullType):
+        result = result()
+    if result is None or (isinstance(result, Variable) and isinstance(result.type, DisconnectedType)):
+        return None
+    if is_python_number(result) and result == 0:
+        return ZERO
+    try:
+        return result if is_undefined(result) else as_variable(result)
+    except TypeError:
+        message = f"{author} returned a {type(result).__name__} where a tensor belongs.\n{current_origin()}"
+        raise TypeError(message) from None
+
+
+def as_derivatives(results: Any, counts: Sequence[int], author: str, noun: str) -> list[Derivative]:
+    """A list of one of the allowed lengths. A single result need not be in a list."""
+    listed = list(results) if isinstance(results, list | tuple) else [results]
+    if len(listed) not in counts:
+        raise ValueError(
+            f"{author} returned {len(listed)} results, but the op has {counts[0]} {noun}s.\n{current_origin()}\n"
+            f"Return one for each {noun}, with None for those that have no derivative."
+        )
+    return [as_derivative(result, author) for result in listed]
+
+
+def with_real_zeros(derivatives: Sequence[Derivative], variables: Sequence[Variable]) -> list[Variable]:
+    """Users' code gets tensors it can compute with, even for integer and unused variables."""
+    pairs = zip(derivatives, variables, strict=True)
+    return [d if isinstance(d, Variable) else filled_like(x, 0, gradient_dtype(x.dtype)) for d, x in pairs]
+
+
+def _of_right_type(derivative: Variable, x: Variable, author: str, subject: str, remedy: str) -> Variable:
+    if derivative.ndim != x.ndim:
+        raise TypeError(
+            f"{author} returned {derivative.type} for {subject}, which is {x.type}.\n{current_origin()}\n{remedy}"
+        )
+    return cast(derivative, gradient_dtype(x.dtype))
+
+
+def gradient_for(x: Variable, result: Derivative, author: str, subject: str) -> Derivative:
+    """`result` in the dtype of `x`, summed over the axes where `x` has length 1."""
+    if not isinstance(result, Variable) or is_undefined(result):
+        return result
+    remedy = "A gradient needs its input's rank; sum over the axes that were broadcast."
+    gradient = _of_right_type(result, x, author, subject, remedy)
+    return SumTo(f"{author} returned a gradient for {subject} that").apply(gradient, *lengths(x))
+
+
+def tangent_for(y: Variable, result: Derivative, author: str, subject: str) -> Derivative:
+    if not isinstance(result, Variable) or is_undefined(result):
+        return result
+    tangent = _of_right_type(result, y, author, subject, "A forward derivative needs its output's rank.")
+    return Broadcast().apply(tangent, *lengths(y))

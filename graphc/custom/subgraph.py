@@ -1,0 +1,153 @@
+"""A graph as an op, whose derivatives may be replaced. Every symbolic override stands on this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import TypeAlias
+
+from graphc.custom.results import gradient_for, tangent_for, with_real_zeros
+from graphc.ir.dtypes import gradient_dtype
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Derivative
+from graphc.ir.traversal import Graph, rebuild
+from graphc.ops.call import Call
+from graphc.passes.forward import propagate
+from graphc.passes.reverse import backpropagate
+
+# The results of an override, by the position of the input (or, in forward mode, the output) that each is for.
+Overridden: TypeAlias = dict[int, Derivative]
+
+
+class Template:
+    """Derivatives in terms of placeholders. It is built once, and copied for each use."""
+
+    def __init__(self, placeholders: Sequence[Variable], results: Overridden) -> None:
+        self._placeholders, self._results = placeholders, results
+
+    def __call__(self, actual: Sequence[Variable]) -> Overridden:
+        tensors = {key: result for key, result in self._results.items() if isinstance(result, Variable)}
+        copies = rebuild(list(tensors.values()), dict(zip(self._placeholders, actual, strict=True)))
+        return self._results | dict(zip(tensors, copies, strict=True))
+
+
+def derivative_placeholder(x: Variable) -> Variable:
+    placeholder: Variable = x.type.clone(gradient_dtype(x.dtype))()
+    return placeholder
+
+
+class Subgraph(Call):
+    """The inputs of `body` are roots. Subclasses say which derivatives they replace, and with what."""
+
+    # An override, here or nested inside, may ignore the gradient that arrives.
+    has_linear_derivatives = False
+
+    def __init__(self, body: Graph, name: str) -> None:
+        self.body, self.name = body, name
+        self._templates: dict[Hashable, Template] = {}
+
+    def overrides_gradient(self, position: int) -> bool:
+        return False
+
+    def overrides_tangents(self) -> bool:
+        return False
+
+    def gradient_override(self, outputs: list[Variable], gradients: list[Variable]) -> Overridden:
+        """Called once, on placeholders, with the inputs of `body` standing for the op's."""
+        return {}
+
+    def tangent_override(self, tangents: list[Variable]) -> Overridden:
+        return {}
+
+    def apply(self, inputs: Sequence[Variable]) -> list[Variable]:
+        return list(Apply(self, inputs, [Variable(y.type) for y in self.body.outputs]).outputs)
+
+    def expand(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        return self.body(*inputs)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @cached_property
+    def _influences(self) -> list[int]:
+        """For each output of the body, a bit for each input that can influence it."""
+        bits = {x: 1 << position for position, x in enumerate(self.body.inputs)}
+        for node in self.body.nodes:
+            for j, y in enumerate(node.outputs):
+                bits[y] = 0
+                for i, x in enumerate(node.inputs):
+                    if bits.get(x) and node.op.connects(node, i, j):
+                        bits[y] |= bits[x]
+        return [bits.get(y, 0) for y in self.body.outputs]
+
+    def connects(self, node: Apply, input: int, output: int) -> bool:
+        return (
+            self.overrides_gradient(input)
+            or self.overrides_tangents()
+            or bool(self._influences[output] >> input & 1)
+        )
+
+    def _instance(
+        self,
+        key: Hashable,
+        models: Sequence[Variable],
+        build: Callable[[list[Variable]], Overridden],
+        actual: Sequence[Variable],
+    ) -> Overridden:
+        """The template `key`, which `build` makes from a placeholder for each model, applied to `actual`."""
+        if key not in self._templates:
+            placeholders = [model.type() for model in models]
+            self._templates[key] = Template([*self.body.inputs, *placeholders], build(placeholders))
+        return self._templates[key](actual)
+
+    def _of_body(self, node: Apply, arriving: Sequence[Derivative], reverse: bool) -> Overridden:
+        """The body's own derivatives. Which of those that arrive are tensors decides what work is needed."""
+        body = self.body
+        sources, targets = (body.outputs, body.inputs) if reverse else (body.inputs, body.outputs)
+        tensors = {i: d for i, d in enumerate(arriving) if isinstance(d, Variable)}
+
+        def build(placeholders: list[Variable]) -> Overridden:
+            given = dict(zip(tensors, placeholders, strict=True))
+            seeds = [(x, given.get(i, arriving[i])) for i, x in enumerate(sources) if arriving[i] is not None]
+            return dict(enumerate((backpropagate if reverse else propagate)(seeds, targets)))
+
+        key = (reverse, *(i in tensors or d for i, d in enumerate(arriving)))
+        models = [derivative_placeholder(sources[i]) for i in tensors]
+        return self._instance(key, models, build, [*node.inputs, *tensors.values()])
+
+    def overridden_gradients(self, node: Apply, gradients: Sequence[Derivative]) -> Overridden:
+        count = len(node.outputs)
+        models = [*self.body.outputs, *map(derivative_placeholder, self.body.outputs)]
+        actual = [*node.inputs, *node.outputs, *with_real_zeros(gradients, node.outputs)]
+        results = self._instance(
+            "gradient", models, lambda p: self.gradient_override(p[:count], p[count:]), actual
+        )
+        author = f"The gradient override of {self.name!r}"
+        return {
+            i: gradient_for(node.inputs[i], g, author, self.describe_input(i)) for i, g in results.items()
+        }
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        positions = range(len(node.inputs))
+        results = (
+            self.overridden_gradients(node, gradients) if any(map(self.overrides_gradient, positions)) else {}
+        )
+        if len(results) < len(positions):
+            results = self._of_body(node, gradients, reverse=True) | results
+        return [results[i] for i in positions]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        results: Overridden = {}
+        if self.overrides_tangents():
+            models = [derivative_placeholder(x) for x in self.body.inputs]
+            actual = [*node.inputs, *with_real_zeros(tangents, node.inputs)]
+            author = f"The forward override of {self.name!r}"
+            found = self._instance("tangent", models, self.tangent_override, actual)
+            results = {j: tangent_for(node.outputs[j], t, author, f"output {j}") for j, t in found.items()}
+        if len(results) < len(node.outputs):
+            results = self._of_body(node, tangents, reverse=False) | results
+        return [results[j] for j in range(len(node.outputs))]
+
+    def describe_input(self, position: int) -> str:
+        name = self.body.inputs[position].name
+        return f"input {position} ({name!r})" if name else f"input {position}"

@@ -1,0 +1,150 @@
+"""The allocator of scratch and of outputs. It keeps freed blocks, because fresh pages cost a fault each.
+
+Blocks come in four sizes per power of two, with a free list for each size. NumPy frees the outputs through
+the `numpy_*` functions, which make up a PyDataMem_Handler.
+"""
+
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from graphc.codegen.buffers import CACHE_LINE
+from graphc.codegen.llvm.builder import Builder, Module
+from graphc.codegen.llvm.values import Value, intrinsic
+
+MOST_BYTES_KEPT = 1 << 30
+# A small block counts as this much, which bounds the number that are kept.
+_LEAST_CHARGE = 1 << 16
+_LARGEST_BLOCK = 1 << 56
+_HUGE_PAGES_FROM = 1 << 22
+
+# The words of the allocator's state, which the free lists follow.
+_LOCK, _KEPT, _LISTS = range(3)
+_LIST_COUNT = 256
+# The words just before a block.
+_RAW, _CAPACITY, _LIST, _NEXT = range(-4, 0)
+
+NUMPY_HANDLER = ("numpy_malloc", "numpy_calloc", "numpy_realloc", "numpy_free")
+EXPORTS = ("allocate", "release", "reset_allocator", *NUMPY_HANDLER)
+
+
+@contextmanager
+def _locked(builder: Builder) -> Iterator[Value]:
+    state = builder.symbol("allocator")
+    with builder.forever() as leave:
+        with builder.when(builder.atomic("xchg", state, 1).eq(0)):
+            leave()
+        builder.call("sched_yield", "int32")
+    yield state
+    builder.store_release(state, 0)
+
+
+def _charge(capacity: Value) -> Value:
+    return intrinsic("smax", capacity, _LEAST_CHARGE)
+
+
+def _define_flush(module: Module) -> None:
+    builder = Builder(module, "void", [])
+    with _locked(builder) as state:
+        builder.put(state, _KEPT, 0)
+        with builder.loop(_LISTS, _LISTS + _LIST_COUNT) as size_list, builder.forever() as leave:
+            block = builder.get(state, size_list, "ptr")
+            with builder.when(block.eq(0)):
+                leave()
+            builder.put(state, size_list, builder.get(block, _NEXT, "ptr"))
+            builder.call("free", "void", builder.get(block, _RAW, "ptr"))
+    module.define(builder, "flush")
+
+
+def _define_allocate(module: Module) -> None:
+    builder = Builder(module, "ptr", ["int64"])
+    (size,) = builder.parameters
+    with builder.when(size.cast("uint64") > _LARGEST_BLOCK):
+        builder.ret(builder.constant(0, "ptr"))
+    last = intrinsic("smax", size - 1, 0)
+    shift = 61 - builder.call("llvm.ctlz.i64", "int64", last | 256, builder.constant(0, "bool"))
+    capacity, size_list = ((last >> shift) + 1) << shift, _LISTS + (shift - 6) * 4 + (last >> shift)
+    with _locked(builder) as state:
+        block = builder.get(state, size_list, "ptr")
+        with builder.when(block.ne(0)):
+            builder.put(state, size_list, builder.get(block, _NEXT, "ptr"))
+            builder.put(state, _KEPT, builder.get(state, _KEPT) - _charge(capacity))
+    with builder.when(block.ne(0)):
+        builder.ret(block)
+
+    with builder.loop(0, 2):
+        raw = builder.call("malloc", "ptr", capacity + 2 * CACHE_LINE)
+        with builder.when(raw.ne(0)):
+            address = raw.cast("int64")
+            if hasattr(mmap, "MADV_HUGEPAGE"):
+                with builder.when(capacity >= _HUGE_PAGES_FROM):
+                    page = ((address + (mmap.PAGESIZE - 1)) & -mmap.PAGESIZE).cast("ptr")
+                    advice = builder.constant(mmap.MADV_HUGEPAGE, "int32")
+                    builder.call("madvise", "int32", page, capacity - mmap.PAGESIZE, advice)
+            block = ((address + 2 * CACHE_LINE) & -CACHE_LINE).cast("ptr")
+            for word, value in ((_RAW, raw), (_CAPACITY, capacity), (_LIST, size_list)):
+                builder.put(block, word, value)
+            builder.ret(block)
+        builder.call("flush", "void")
+    builder.ret(builder.constant(0, "ptr"))
+    module.define(builder, "allocate")
+
+
+def _define_release(module: Module) -> None:
+    builder = Builder(module, "void", ["ptr"])
+    (block,) = builder.parameters
+    with builder.when(block.eq(0)):
+        builder.ret()
+    charge, size_list = _charge(builder.get(block, _CAPACITY)), builder.get(block, _LIST)
+    with _locked(builder) as state:
+        kept = builder.get(state, _KEPT) + charge
+        builder.put(block, _NEXT, builder.get(state, size_list, "ptr"))
+        builder.put(state, size_list, block)
+        builder.put(state, _KEPT, kept)
+    # Starting afresh, rather than refusing, lets the sizes in use now replace those of the past.
+    with builder.when(kept > MOST_BYTES_KEPT):
+        builder.call("flush", "void")
+    module.define(builder, "release")
+
+
+def _define_reset(module: Module) -> None:
+    """After a fork. If a thread that is gone held the lock, its lists cannot be trusted."""
+    builder = Builder(module, "void", [])
+    state = builder.symbol("allocator")
+    with builder.when(builder.get(state, _LOCK).ne(0)), builder.loop(0, _LISTS + _LIST_COUNT) as word:
+        builder.put(state, word, 0)
+    module.define(builder, "reset_allocator")
+
+
+def _define_numpy_handler(module: Module) -> None:
+    builder = Builder(module, "ptr", ["ptr", "int64"])
+    builder.ret(builder.call("allocate", "ptr", builder.parameters[1]))
+    module.define(builder, "numpy_malloc")
+
+    builder = Builder(module, "ptr", ["ptr", "int64", "int64"])
+    size = builder.parameters[1] * builder.parameters[2]
+    block = builder.call("allocate", "ptr", size)
+    with builder.when(block.ne(0)):
+        builder.call("memset", "ptr", block, builder.constant(0, "int32"), size)
+    builder.ret(block)
+    module.define(builder, "numpy_calloc")
+
+    builder = Builder(module, "ptr", ["ptr", "ptr", "int64"])
+    _, old, size = builder.parameters
+    block = builder.call("allocate", "ptr", size)
+    with builder.when(block.ne(0) & old.ne(0)):
+        builder.call("memcpy", "ptr", block, old, intrinsic("smin", size, builder.get(old, _CAPACITY)))
+        builder.call("release", "void", old)
+    builder.ret(block)
+    module.define(builder, "numpy_realloc")
+
+    builder = Builder(module, "void", ["ptr", "ptr", "int64"])
+    builder.call("release", "void", builder.parameters[1])
+    module.define(builder, "numpy_free")
+
+
+def define_allocator(module: Module) -> None:
+    """`void *allocate(int64 bytes)` gives a block on a cache line, or null; `release(void *)` takes null too."""
+    module.reserve("allocator", 8 * (_LISTS + _LIST_COUNT))
+    for define in (_define_flush, _define_allocate, _define_release, _define_reset, _define_numpy_handler):
+        define(module)

@@ -1,0 +1,112 @@
+"""The parts of CPython's and NumPy's C interfaces that generated code uses."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+PYTHON_FUNCTIONS = (
+    "Py_DecRef",
+    "Py_IncRef",
+    "PyBytes_FromStringAndSize",
+    "PyErr_CheckSignals",
+    "PyErr_Fetch",
+    "PyErr_Restore",
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyFloat_AsDouble",
+    "PyList_GetItem",
+    "PyList_New",
+    "PyList_SetItem",
+    "PyLong_AsLongLongAndOverflow",
+    "PyObject_CallNoArgs",
+    "PyObject_Vectorcall",
+    "PyThread_acquire_lock",
+    "PyThread_allocate_lock",
+    "PyThread_free_lock",
+    "PyThread_release_lock",
+    "PyThread_start_new_thread",
+    "PyTuple_GetItem",
+)
+_METH_FASTCALL = 0x80
+_NUMPY_ABI = 0x02000000
+_ABI_VERSION_SLOT, _NEW_FROM_DESCR_SLOT = 0, 94
+
+# Byte offsets in PyObject, PyArrayObject_fields and PyArray_Descr, for NumPy's ABI version 2.
+_HEAD = object.__basicsize__
+TYPE = _HEAD - 8
+DATA, NDIM, SHAPE, DESCR, FLAGS, MEM_HANDLER = (_HEAD + 8 * word for word in (0, 1, 2, 5, 6, 9))
+BYTE_ORDER, TYPE_NUMBER = _HEAD + 10, _HEAD + 12
+C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
+SWAPPED = ord(np.dtype("int32").newbyteorder().byteorder)
+
+
+def _python(name: str, result: Any, *parameters: Any) -> Any:
+    """A private prototype, since those on `ctypes.pythonapi` are shared with every other library."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def capsule_address(capsule: object) -> int:
+    name = _python("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
+    return int(
+        _python("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name)
+    )
+
+
+def imports() -> dict[str, int]:
+    table = ctypes.cast(
+        capsule_address(np._core._multiarray_umath._ARRAY_API), ctypes.POINTER(ctypes.c_void_p)
+    )  # type: ignore[attr-defined]
+    if (
+        ctypes.sizeof(ctypes.c_void_p) != 8
+        or ctypes.CFUNCTYPE(ctypes.c_uint)(table[_ABI_VERSION_SLOT])() != _NUMPY_ABI
+    ):
+        raise RuntimeError(f"graphc's native code needs 64-bit NumPy 2, and this is NumPy {np.__version__}.")
+    python = {
+        name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in PYTHON_FUNCTIONS
+    }
+    return python | {"PyArray_NewFromDescr": table[_NEW_FROM_DESCR_SLOT]}
+
+
+def immortal(thing: Any) -> Any:
+    """Native code may reach `thing` while the interpreter shuts down, so it must never be freed."""
+    _python("Py_IncRef", None, ctypes.py_object)(thing)
+    return thing
+
+
+class _MemoryHandler(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char * 127),
+        ("version", ctypes.c_uint8),
+        ("context", ctypes.c_void_p),
+        ("functions", ctypes.c_void_p * 4),
+    )
+
+
+def memory_handler(functions: Sequence[int]) -> object:
+    """The capsule that tells NumPy how to free an array: its malloc, calloc, realloc and free."""
+    handler = immortal(_MemoryHandler(b"graphc", 1, None, (ctypes.c_void_p * 4)(*functions)))
+    new = _python("PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+    return immortal(new(ctypes.addressof(handler), immortal(b"mem_handler"), None))
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@cache
+def _method(address: int) -> Any:
+    return immortal(_MethodDef(b"compiled", address, _METH_FASTCALL, None))
+
+
+def builtin_function(address: int, context: object) -> Any:
+    """A Python callable for the METH_FASTCALL function at `address`, which gets `context` as its self."""
+    new = _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return new(ctypes.addressof(_method(address)), context, None)

@@ -1,0 +1,342 @@
+"""The entry point from Python: it checks the arguments, runs a core, wraps the outputs and stores the updates.
+
+One METH_FASTCALL function serves all compiled variants. Each has a `Plan`, a table that describes it, so
+no variant spends compile time on this code. Arguments that do not match go, unchanged, to the next callable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc.codegen.llvm.builder import Builder, Module
+from graphc.codegen.llvm.values import Value, select
+from graphc.ir.sizes import MOST_ELEMENTS
+from graphc.runtime.native import capi
+
+EXPORTS = ("enter",)
+
+
+class Input(NamedTuple):
+    type_number: int
+    ndim: int
+    # A length, or ~k for the run-time length number k.
+    shape: Sequence[int]
+    # The Python type that stands for a scalar of this dtype as it is, and for an int the range that fits.
+    number_type: object
+    least: int
+    most: int
+
+
+class Output(NamedTuple):
+    dtype: object
+    ndim: int
+
+
+class Plan(NamedTuple):
+    """Integers stand for themselves, tuples and lists for tables of words, and the rest for PyObjects."""
+
+    core: int
+    externals: Sequence[int]
+    # The arguments come first, then the shared variables, which are read from `cells`.
+    inputs: Sequence[Input]
+    input_count: int
+    argument_count: int
+    cells: Sequence[Object]
+    length_count: int
+    report_length: int
+    # The results come first, then the updates, which are stored in `targets`.
+    outputs: Sequence[Output]
+    output_count: int
+    result_count: int
+    targets: Sequence[Object]
+    returns_one: int
+    releases_gil: int
+    # The bound methods of a lock for each target.
+    acquires: Sequence[object]
+    releases: Sequence[object]
+    # A list whose one item is the callable for arguments that do not match.
+    otherwise: Object
+    # Takes the status and the report, as bytes, and raises.
+    explain: object
+    memory_handler: object
+
+
+class Object:
+    """Marks a list as a PyObject rather than a table."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+def packed(plan: Plan) -> tuple[Any, ...]:
+    """The context of `enter`: the plan as words, and then everything that those words point to."""
+    tables = []
+
+    def word(item: object) -> int:
+        if isinstance(item, int):
+            return item
+        if not isinstance(item, tuple | list):
+            return id(item.value if isinstance(item, Object) else item)
+        tables.append(np.array([word(part) for part in item], np.int64))
+        return int(tables[-1].ctypes.data)
+
+    word(plan)
+    return tables[-1], tables, plan
+
+
+class _Record:
+    """Reads the fields of a packed named tuple."""
+
+    def __init__(self, kind: Any, address: Value) -> None:
+        self._fields, self._address = kind._fields, address
+
+    def number(self, field: str) -> Value:
+        return self._address.builder.get(self._address, self._fields.index(field))
+
+    def pointer(self, field: str) -> Value:
+        return self._address.builder.get(self._address, self._fields.index(field), "ptr")
+
+    def item(self, field: str, index: Value) -> Value:
+        return self._address.builder.get(self.pointer(field), index, "ptr")
+
+
+def _field(thing: Value, offset: int, dtype: str = "ptr") -> Value:
+    return thing.builder.load(thing.builder.offset(thing, offset), dtype)
+
+
+def _define_match(module: Module) -> None:
+    """The address of an argument's data, or null if it does not fit. It fills in the run-time lengths."""
+    builder = Builder(module, "ptr", ["ptr"] * 4)
+    description, argument, lengths, cell = builder.parameters
+    expected, kind = _Record(Input, description), _field(argument, capi.TYPE)
+
+    def require(condition: Value) -> None:
+        with builder.when(~condition):
+            builder.ret(builder.constant(0, "ptr"))
+
+    with builder.when(kind.cast("int64").ne(id(np.ndarray))):
+        require(kind.eq(expected.pointer("number_type")))
+        with builder.when(kind.cast("int64").eq(id(float))):
+            builder.store(cell, builder.call("PyFloat_AsDouble", "float64", argument))
+            builder.ret(cell)
+        overflow = builder.stack(4)
+        number = builder.call("PyLong_AsLongLongAndOverflow", "int64", argument, overflow)
+        fits = (number >= expected.number("least")) & (number <= expected.number("most"))
+        require(fits & builder.load(overflow, "int32").eq(0))
+        builder.store(cell, number)  # a narrower integer is the low bytes, which come first
+        builder.ret(cell)
+
+    dtype, layout = _field(argument, capi.DESCR), capi.C_CONTIGUOUS | capi.ALIGNED
+    require(
+        _field(dtype, capi.TYPE_NUMBER, "int32").cast("int64").eq(expected.number("type_number"))
+        & _field(dtype, capi.BYTE_ORDER, "uint8").ne(capi.SWAPPED)
+        & (_field(argument, capi.FLAGS, "int32") & layout).eq(layout)
+        & _field(argument, capi.NDIM, "int32").cast("int64").eq(expected.number("ndim"))
+    )
+    with builder.loop(0, expected.number("ndim")) as axis:
+        length, wanted = (
+            builder.get(_field(argument, capi.SHAPE), axis),
+            builder.get(expected.pointer("shape"), axis),
+        )
+        require((wanted < 0) | length.eq(wanted))
+        with builder.when(wanted < 0):
+            seen = builder.get(lengths, ~wanted)
+            require((length > 1) & (length <= MOST_ELEMENTS) & (seen.eq(0) | seen.eq(length)))
+            builder.put(lengths, ~wanted, length)
+    builder.ret(_field(argument, capi.DATA))
+    module.define(builder, "match")
+
+
+def _define_unlock(module: Module) -> None:
+    """Releases the first `count` locks, whether or not an exception is pending."""
+    builder = Builder(module, "void", ["ptr", "int64"])
+    plan, count = _Record(Plan, builder.parameters[0]), builder.parameters[1]
+    with builder.when(count > 0):
+        error = [builder.stack(8) for _ in range(3)]
+        builder.call("PyErr_Fetch", "void", *error)
+        with builder.loop(0, count) as i:
+            builder.call(
+                "Py_DecRef", "void", builder.call("PyObject_CallNoArgs", "ptr", plan.item("releases", i))
+            )
+        builder.call("PyErr_Restore", "void", *(builder.load(part, "ptr") for part in error))
+    module.define(builder, "unlock")
+
+
+class _Enter:
+    def __init__(self, module: Module) -> None:
+        self.builder = builder = Builder(module, "ptr", ["ptr", "ptr", "int64"])
+        context, self.arguments, self.given = builder.parameters
+        self.words = _field(builder.call("PyTuple_GetItem", "ptr", context, 0), capi.DATA)
+        self.plan = plan = _Record(Plan, self.words)
+        self.null = builder.constant(0, "ptr")
+        inputs, outputs = plan.number("input_count"), plan.number("output_count")
+        self.lock_count = outputs - plan.number("result_count")
+        # Each output's entry holds its block, and then the array that has taken the block over.
+        counts = [
+            inputs,
+            inputs,
+            outputs,
+            outputs,
+            plan.number("length_count"),
+            plan.number("report_length") + 1,
+        ]
+        self.data, self.held, self.blocks, self.arrays, self.lengths, self.report = map(self._zeroed, counts)
+
+    def _zeroed(self, count: Value) -> Value:
+        table = self.builder.effect("ptr", 1, f"alloca i64, {count}")
+        with self.builder.loop(0, count) as i:
+            self.builder.put(table, i, 0)
+        return table
+
+    def _pass_on(self) -> None:
+        builder = self.builder
+        following = builder.call("PyList_GetItem", "ptr", self.plan.pointer("otherwise"), 0)
+        builder.ret(
+            builder.call("PyObject_Vectorcall", "ptr", following, self.arguments, self.given, self.null)
+        )
+
+    def _lock(self) -> None:
+        builder = self.builder
+        with builder.loop(0, self.lock_count) as i:
+            acquired = builder.call("PyObject_CallNoArgs", "ptr", self.plan.item("acquires", i))
+            with builder.when(acquired.eq(0)):
+                builder.call("unlock", "void", self.words, i)
+                builder.ret(self.null)
+            builder.call("Py_DecRef", "void", acquired)
+
+    def _match(self) -> None:
+        builder, plan = self.builder, self.plan
+        with builder.loop(0, plan.number("input_count")) as i:
+            thing = builder.register("ptr")
+            with builder.when(i < self.given):
+                thing.set(builder.get(self.arguments, i, "ptr"))
+            with builder.when(i >= self.given):
+                thing.set(builder.call("PyList_GetItem", "ptr", plan.item("cells", i - self.given), 0))
+                builder.put(self.held, i, thing.get())
+            cell = builder.offset(self.held, i, "ptr")
+            data = builder.call("match", "ptr", plan.item("inputs", i), thing.get(), self.lengths, cell)
+            with builder.when(data.eq(0)):
+                builder.call("unlock", "void", self.words, self.lock_count)
+                self._pass_on()
+            builder.put(self.data, i, data)
+
+    def _on_state(self, function: str) -> None:
+        with self.builder.loop(self.given, self.plan.number("input_count")) as i:
+            self.builder.call(function, "void", self.builder.get(self.held, i, "ptr"))
+
+    def _run(self) -> Value:
+        builder, plan = self.builder, self.plan
+        thread = builder.register("ptr", initial=0)
+        with builder.when(plan.number("releases_gil").ne(0)):
+            thread.set(builder.call("PyEval_SaveThread", "ptr"))
+        tables = (self.data, self.lengths, self.blocks, builder.offset(self.report, 1, "int64"))
+        status = builder.call(plan.pointer("core"), "int64", plan.pointer("externals"), *tables)
+        with builder.when(thread.get().ne(0)):
+            builder.call("PyEval_RestoreThread", "void", thread.get())
+        return status
+
+    def _explain(self, status: Value) -> None:
+        builder, message = self.builder, self.builder.stack(8)
+        builder.put(self.report, 0, status)
+        size = (self.plan.number("report_length") + 1) * 8
+        report = builder.call("PyBytes_FromStringAndSize", "ptr", self.report, size)
+        with builder.when(report.ne(0)):
+            builder.store(message, report)
+            builder.call("PyObject_Vectorcall", "ptr", self.plan.pointer("explain"), message, 1, self.null)
+            builder.call("Py_DecRef", "void", report)
+
+    def _wrap_outputs(self, fail: Any) -> None:
+        builder, plan = self.builder, self.plan
+        shape = builder.register("ptr", initial=builder.offset(self.report, 1, "int64"))
+        with builder.loop(0, plan.number("output_count")) as i:
+            output = _Record(Output, plan.item("outputs", i))
+            dtype, ndim, block = (
+                output.pointer("dtype"),
+                output.number("ndim"),
+                builder.get(self.blocks, i, "ptr"),
+            )
+            builder.call("Py_IncRef", "void", dtype)
+            kind = builder.constant(id(np.ndarray)).cast("ptr")
+            layout = (
+                ndim.cast("int32"),
+                shape.get(),
+                self.null,
+                block,
+                builder.constant(capi.WRITEABLE, "int32"),
+            )
+            array = builder.call("PyArray_NewFromDescr", "ptr", kind, dtype, *layout, self.null)
+            with builder.when(array.eq(0)):
+                fail()
+            # The array now owns the block, and will give it back through the handler.
+            builder.store(
+                builder.offset(array, capi.FLAGS), _field(array, capi.FLAGS, "int32") | capi.OWNS_DATA
+            )
+            builder.call("Py_IncRef", "void", plan.pointer("memory_handler"))
+            builder.store(builder.offset(array, capi.MEM_HANDLER), plan.pointer("memory_handler"))
+            builder.put(self.blocks, i, 0)
+            builder.put(self.arrays, i, array)
+            shape.set(builder.offset(shape.get(), ndim, "int64"))
+
+    def _take_array(self, i: Value | int) -> Value:
+        array = self.builder.get(self.arrays, i, "ptr")
+        self.builder.put(self.arrays, i, 0)
+        return array
+
+    def _commit(self) -> None:
+        """Nothing here can fail, or run Python: the old values are dropped only afterwards."""
+        builder, plan = self.builder, self.plan
+        with builder.loop(0, self.lock_count) as i:
+            cell, position = plan.item("targets", i), plan.number("result_count") + i
+            old = builder.call("PyList_GetItem", "ptr", cell, 0)
+            builder.call("Py_IncRef", "void", old)
+            builder.call("PyList_SetItem", "int32", cell, 0, self._take_array(position))
+            builder.put(self.arrays, position, old)
+
+    def emit(self) -> Builder:
+        builder, plan = self.builder, self.plan
+        with builder.when(self.given.ne(plan.number("argument_count"))):
+            self._pass_on()
+        self._lock()
+        self._match()
+        self._on_state("Py_IncRef")
+        status, result = self._run(), builder.register("ptr", initial=0)
+        with builder.block() as fail:
+            with builder.when(status.ne(0)):
+                self._explain(status)
+                fail()
+            # Ctrl-C during the work is raised here, so that the call which raises it has stored nothing.
+            with (
+                builder.when(self.lock_count > 0),
+                builder.when(builder.call("PyErr_CheckSignals", "int32").ne(0)),
+            ):
+                fail()
+            self._wrap_outputs(fail)
+            several = plan.number("returns_one").eq(0)
+            with builder.when(several):
+                result.set(builder.call("PyList_New", "ptr", plan.number("result_count")))
+                with builder.when(result.get().eq(0)):
+                    fail()
+            with builder.loop(0, plan.number("result_count")) as i:
+                array = self._take_array(i)
+                with builder.when(several):
+                    builder.call("PyList_SetItem", "int32", result.get(), i, array)
+                result.set(select(several, result.get(), array))
+            self._commit()
+        builder.call("unlock", "void", self.words, self.lock_count)
+        self._on_state("Py_DecRef")
+        with builder.loop(
+            select(result.get().eq(0), 0, plan.number("result_count")), plan.number("output_count")
+        ) as i:
+            builder.call("release", "void", builder.get(self.blocks, i, "ptr"))
+            builder.call("Py_DecRef", "void", builder.get(self.arrays, i, "ptr"))
+        builder.ret(result.get())
+        return builder
+
+
+def define_entry(module: Module) -> None:
+    _define_match(module)
+    _define_unlock(module)
+    module.define(_Enter(module).emit(), "enter")

@@ -1,0 +1,50 @@
+"""Builds and loads the shared native code, and finds what a core asks for by name."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import os
+from functools import cache
+from typing import Any
+
+from graphc.codegen.cpu.blas import GEMM
+from graphc.codegen.cpu.schedule import MOST_CHUNKS
+from graphc.codegen.llvm.builder import Module
+from graphc.codegen.llvm.jit import Library, compile_object
+from graphc.codegen.llvm.target import host
+from graphc.runtime.native import allocator, capi, entry, pool
+from graphc.settings import thread_count
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self.workers = min(thread_count(), MOST_CHUNKS)
+        module = Module(host())
+        allocator.define_allocator(module)
+        pool.define_pool(module, self.workers)
+        entry.define_entry(module)
+        exports = allocator.EXPORTS + pool.EXPORTS + entry.EXPORTS
+        self._library: Library = capi.immortal(
+            Library(compile_object(module.text(), host()), exports, capi.imports())
+        )
+        self.memory_handler = capi.memory_handler([self._library[name] for name in allocator.NUMPY_HANDLER])
+        for name in ("reset_allocator", "reset_pool"):
+            os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self._library[name]))
+
+    def external(self, name: str) -> int:
+        if name == "workers":
+            return self.workers
+        if name in GEMM.values():
+            return capi.capsule_address(
+                importlib.import_module("scipy.linalg.cython_blas").__pyx_capi__[name]
+            )
+        return self._library[name]
+
+    def callable(self, plan: entry.Plan, *kept_alive: object) -> Any:
+        return capi.builtin_function(self._library["enter"], (*entry.packed(plan), kept_alive))
+
+
+@cache
+def runtime() -> Runtime:
+    return Runtime()
