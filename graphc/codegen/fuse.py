@@ -69,7 +69,8 @@ class _Group:
     def _has_detour(self, other: _Group) -> bool:
         """Whether a third group must run between the two."""
         first, last = (self, other) if self.rank < other.rank else (other, self)
-        pending, seen = [group for group in first.after if group is not last], set()
+        pending = [group for group in first.after if group is not last]
+        seen: set[_Group] = set()
         while pending:
             group = pending.pop()
             if group is last or len(seen) > _LONGEST_SEARCH:

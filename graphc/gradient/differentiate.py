@@ -116,7 +116,7 @@ def grad(cost: Variable | None, wrt: Variable, *options: Any, **named_options: A
 def grad(
     cost: Variable | None, wrt: Sequence[Variable], *options: Any, **named_options: Any
 ) -> list[Variable]: ...
-def grad(  # type: ignore[misc]
+def grad(
     cost: Variable | None,
     wrt: Variable | Sequence[Variable],
     consider_constant: Iterable[Variable] | None = None,

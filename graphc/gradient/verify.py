@@ -24,7 +24,7 @@ def _central_differences(cost: Callable[..., Array], point: list[Array], positio
     for index in np.ndindex(x.shape):
         middle, sides = x[index], []
         for sign in (1, -1):
-            x[index] = middle + sign * step * max(1, abs(middle))
+            x[index] = middle + sign * step * max(1.0, abs(float(middle)))
             sides.append((float(x[index]), float(cost(*point))))
         x[index] = middle
         (right, high), (left, low) = sides

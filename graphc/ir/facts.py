@@ -7,7 +7,7 @@ node, the lengths and checks of compiled code, and the checks of the reference e
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -33,9 +33,9 @@ class Complaint:
         numeric = [detail for detail in self.details if not isinstance(detail, str)]
         return [size for detail in numeric for size in (detail if isinstance(detail, tuple) else [detail])]
 
-    def exception(self, values: Sequence[Size]) -> Exception:
+    def exception(self, values: Sequence[object]) -> Exception:
         """The error, given the value of each of `sizes`."""
-        supply: Iterator[Size] = iter(values)
+        supply = iter(values)
 
         def fill(detail: Detail) -> object:
             if isinstance(detail, tuple):

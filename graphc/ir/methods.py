@@ -111,7 +111,8 @@ class TensorMethods:
 
     def eval(self, inputs_to_values: Mapping[Variable, Any] | None = None) -> Array:
         """The value of this variable, given those of its inputs. The compiled function is kept."""
-        return graphc.runtime.function.evaluate(self, inputs_to_values or {})
+        value: Array = graphc.runtime.function.evaluate(self, inputs_to_values or {})  # type: ignore[attr-defined]
+        return value
 
     def astype(self, dtype: DTypeLike) -> Variable:
         """This variable converted to a dtype."""

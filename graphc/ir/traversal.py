@@ -20,7 +20,8 @@ def toposort(
     """The nodes that compute `outputs` from `stop_at` and the roots, each after those it reads."""
     order: list[Apply] = []
     seen: set[Apply] = set()
-    stack: list[Variable | Apply] = list(outputs)[::-1]
+    stack: list[Variable | Apply] = [*outputs]
+    stack.reverse()
     while stack:
         item = stack.pop()
         if isinstance(item, Apply):

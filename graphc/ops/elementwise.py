@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from graphc.ir.constants import as_variable, is_python_number, scalar_constant
 from graphc.ir.dtypes import FLOATS, Array, as_dtype, literal_dtype, upcast
-from graphc.ir.facts import Facts
+from graphc.ir.facts import Detail, Facts
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.origin import current_origin
@@ -47,13 +47,13 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
     name = as_dtype(dtype)
     if is_python_number(x) and name in FLOATS and not abs(x) > 3e38:
         return scalar_constant(x, name)
-    x = scalar_constant(x, "float64") if type(x) is float else as_variable(x)
-    if x.dtype == name:
-        return x
+    source = scalar_constant(x, "float64") if type(x) is float else as_variable(x)
+    if source.dtype == name:
+        return source
     op = Cast(name)
-    if isinstance(x, Constant) and not x.ndim and not x.name:
-        return Constant(Shaped(name, ()), op.evaluate(x.data))
-    return op.apply(x)
+    if isinstance(source, Constant) and not source.ndim and not source.name:
+        return Constant(Shaped(name, ()), op.evaluate(source.data))
+    return op.apply(source)
 
 
 class Elementwise(Primitive):
@@ -84,7 +84,9 @@ class Elementwise(Primitive):
         shapes = [facts.shape(x) for x in inputs]
         distinct = set(shapes) - {()}
         if len(distinct) > 1:
-            described = [(x.label, shape) for x, shape in zip(inputs, shapes, strict=True) if shape]
+            described: list[Sequence[Detail]] = [
+                (x.label, shape) for x, shape in zip(inputs, shapes, strict=True) if shape
+            ]
             message = (
                 "Shapes do not match in {}: " + ", and ".join(["{} has shape {}"] * len(described)) + "."
             )

@@ -22,6 +22,14 @@ from graphc.settings import config
 
 FUNCTIONS: dict[str, ScalarFunction] = {}
 
+# Slopes use these before their own rows define them.
+eq: ScalarFunction
+switch: ScalarFunction
+sgn: ScalarFunction
+log: ScalarFunction
+cos: ScalarFunction
+cosh: ScalarFunction
+
 
 def _row(
     name: str, promote: Promotion, value: Callable[..., Any], *chains: Chain, **options: Any
@@ -222,6 +230,14 @@ arctanh = _row("arctanh", floating, np.arctanh, lambda d, z, x: d / ((1 - x) * (
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
+
+@cache
+def polygamma(order: int) -> ScalarFunction:
+    """The derivative of `gammaln` of order `order + 1`."""
+    chains = (lambda d, z, x: d * polygamma(order + 1)(x),)
+    return ScalarFunction("polygamma", floating, _scipy("polygamma", order), chains, parameters=(order,))
+
+
 erf = _row("erf", floating, _scipy("erf"), lambda d, z, x: d * _ERF_SLOPE * exp(-(x * x)))
 erfc = _row("erfc", floating, _scipy("erfc"), lambda d, z, x: d * -_ERF_SLOPE * exp(-(x * x)))
 erfcx = _row("erfcx", floating, _scipy("erfcx"), lambda d, z, x: d * (2 * x * z - _ERF_SLOPE))
@@ -229,10 +245,3 @@ erfinv = _row("erfinv", floating, _scipy("erfinv"), lambda d, z, x: d * exp(z * 
 erfcinv = _row("erfcinv", floating, _scipy("erfcinv"), lambda d, z, x: d * exp(z * z) / -_ERF_SLOPE)
 gamma = _row("gamma", floating, _scipy("gamma"), lambda d, z, x: d * z * polygamma(0)(x))
 gammaln = _row("gammaln", floating, _scipy("gammaln"), lambda d, z, x: d * polygamma(0)(x))
-
-
-@cache
-def polygamma(order: int) -> ScalarFunction:
-    """The derivative of `gammaln` of order `order + 1`."""
-    chains = (lambda d, z, x: d * polygamma(order + 1)(x),)
-    return ScalarFunction("polygamma", floating, _scipy("polygamma", order), chains, parameters=(order,))

@@ -32,7 +32,7 @@ class Term(NamedTuple):
 
 def _total(terms: Sequence[Term]) -> Term:
     masks = [term.mask for term in terms if isinstance(term.value, Variable)]
-    mask = reduce(scalar.or_, masks) if masks and all(masks) else None
+    mask = reduce(scalar.or_, masks) if masks and None not in masks else None
     return Term(add_derivatives([term.value for term in terms]), mask)
 
 
@@ -121,4 +121,6 @@ def _through_elementwise(
         mask = chosen if mask is None else mask & chosen
     if all(y is x or (y.ndim <= x.ndim and all(y.broadcastable)) for y in node.inputs):
         return Term(value, mask)
-    return Term(sum_like(value, x), mask and sum_like(broadcast_like(mask, node.outputs[0]), x))
+    return Term(
+        sum_like(value, x), None if mask is None else sum_like(broadcast_like(mask, node.outputs[0]), x)
+    )

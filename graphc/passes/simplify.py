@@ -56,17 +56,13 @@ def _rewrites(*subjects: type[Op] | ScalarFunction) -> Callable[[Rule], Rule]:
 
 
 @cache
-def _rules_for(kind: type[Op], function: ScalarFunction | None) -> list[Rule]:
-    return [
-        rule
-        for subjects, rule in _RULES
-        if function in subjects or not set(kind.__mro__).isdisjoint(subjects)
-    ]
+def _rules_for(kinds: tuple[type, ...], function: ScalarFunction | None) -> list[Rule]:
+    return [rule for subjects, rule in _RULES if function in subjects or not set(kinds).isdisjoint(subjects)]
 
 
 def simplified(node: Apply) -> Variable | None:
     op = node.op
-    for rule in _rules_for(type(op), op if isinstance(op, ScalarFunction) else None):
+    for rule in _rules_for(type(op).__mro__, op if isinstance(op, ScalarFunction) else None):
         if (result := rule(op, shape_of(node.outputs[0]), *node.inputs)) is not None:
             assert (result.dtype, result.ndim) == (node.outputs[0].dtype, node.outputs[0].ndim), rule
             return result
@@ -178,7 +174,7 @@ def sum_of_copies(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
     # An empty sum is zero even where the element is NaN.
     if not sizes.at_most(1, copies) or any(old[axis] not in (1, shape_of(x)[axis]) for axis in op.axes):
         return None
-    return _broadcast(op.apply(pad_rank(source, x.ndim)) * cast(*size_variables((copies,)), x.dtype), shape)
+    return _broadcast(op.apply(pad_rank(source, x.ndim)) * cast(size_variables((copies,))[0], x.dtype), shape)
 
 
 @_rewrites(Matmul)

@@ -16,6 +16,7 @@ import numpy as np
 
 from graphc.codegen.cpu.core import OUT_OF_MEMORY, Core
 from graphc.codegen.cpu.pipeline import generate
+from graphc.codegen.cpu.tasks import CHUNK_WORK
 from graphc.codegen.llvm.jit import Library, compile_object
 from graphc.codegen.llvm.target import host
 from graphc.ir import sizes
@@ -28,14 +29,12 @@ from graphc.runtime.assemble import Assembly
 from graphc.runtime.native.entry import Input, Object, Output, Plan
 from graphc.runtime.native.library import runtime
 
-# Releasing the GIL is worth its cost for work of about ten microseconds.
-_LONG_WORK = 3_000_000
-
 # LLVM's state is not safe across threads, nor across a fork in the middle of a compilation.
 _compiling = threading.RLock()
+_unlock_in_child = _compiling._at_fork_reinit  # type: ignore[attr-defined]
 os.register_at_fork(
-    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling._at_fork_reinit
-)  # type: ignore[attr-defined]
+    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_unlock_in_child
+)
 
 # For every axis of every input in turn: its length, or ~k for the run-time length number k.
 Pattern = tuple[int, ...]
@@ -140,7 +139,7 @@ class Variants:
             result_count=assembly.result_count,
             targets=[Object(variable.storage.cell) for variable in assembly.updated],
             returns_one=self._returns_one,
-            releases_gil=not sizes.at_most(core.work, _LONG_WORK),
+            releases_gil=not sizes.at_most(core.work, CHUNK_WORK),
             acquires=[storage.lock.acquire for storage in assembly.locked],
             releases=[storage.lock.release for storage in assembly.locked],
             otherwise=Object(link),

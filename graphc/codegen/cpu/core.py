@@ -16,15 +16,17 @@ from typing import TypeAlias
 from graphc.codegen.buffers import CACHE_LINE, Slot, plan_scratch
 from graphc.codegen.cost import store_cost, work
 from graphc.codegen.cpu.blas import GEMM, emit_product
-from graphc.codegen.cpu.schedule import CHUNK, WORKER, WORKERS, Parallel
+from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task, outer_buffers, task_of
 from graphc.codegen.emit import Emitter
 from graphc.codegen.kernel import (
     Buffer,
     Define,
     Interface,
+    Loop,
     Opaque,
     Product,
     Statement,
+    Store,
     buffers_of,
     loops_in,
     stores_in,
@@ -45,7 +47,7 @@ _LARGEST_STACK_ARENA = 32768
 # equal functions are compiled once.
 _FUNCTION_COST = 600
 
-Step: TypeAlias = Statement | Parallel | Opaque
+Step: TypeAlias = Statement | Task | Opaque
 
 
 @dataclass(frozen=True)
@@ -62,63 +64,42 @@ def emit_core(steps: Sequence[Step], interface: Interface, lengths: Sequence[Sym
     return _CoreEmitter(_batched(steps), interface, Module(target)).emit(lengths)
 
 
-@dataclass(frozen=True)
-class _Batch:
-    """Statements that run on the caller's thread, in a function of their own."""
-
-    body: Sequence[Statement]
-
-
-def _batched(steps: Sequence[Step]) -> list[Step | _Batch]:
-    result: list[Step | _Batch] = []
-    inline, pending = _FUNCTION_COST, 0
+def _batched(steps: Sequence[Step]) -> list[Step]:
+    result: list[Step] = []
+    pending: list[Statement] = []
+    inline, room = _FUNCTION_COST, _FUNCTION_COST
     for step in steps:
         cost = sum(map(store_cost, stores_in([step]))) if isinstance(step, Statement) else 0
-        inline -= cost
-        if not isinstance(step, Statement) or inline > 0:
-            result.append(step)
-        elif loops_in([step]):
-            result.append(_Batch([step]))
-            pending = _FUNCTION_COST
-        elif result and isinstance(result[-1], _Batch) and pending < _FUNCTION_COST:
-            result[-1] = _Batch([*result[-1].body, step])
-            pending += cost
+        inline, room = inline - cost, room - cost
+        joins = isinstance(step, Store) and inline < 0
+        if pending and not (joins and room > 0):
+            result.append(task_of(pending))
+            pending, room = [], _FUNCTION_COST
+        if isinstance(step, Store) and joins:
+            pending.append(step)
         else:
-            result.append(_Batch([step]))
-            pending = cost
-    return result
+            result.append(task_of([step]) if isinstance(step, Loop) and inline < 0 else step)
+    return [*result, task_of(pending)] if pending else result
 
 
-def _outer_buffers(step: Step | _Batch) -> list[Buffer]:
-    parts = step.body if isinstance(step, Parallel | _Batch) else [step]
-    local = {
-        buffer
-        for part in parts
-        if isinstance(part, Statement)
-        for loop in loops_in([part])
-        for buffer in loop.locals
-    }
-    used = (buffer for part in parts for buffers in buffers_of(part) for buffer in buffers)
-    return [buffer for buffer in dict.fromkeys(used) if buffer not in local]
-
-
-def _outer_symbols(body: Sequence[Statement]) -> list[Symbol]:
-    loops = loops_in(body)
-    found = sizes.symbols(*(size for loop in loops for size in (loop.start, loop.extent)))
-    found.update(*(part.symbols for store in stores_in(body) for part in (store.target, store.value)))
-    return sorted(
-        found - {CHUNK, WORKER, *(loop.counter for loop in loops)}, key=lambda symbol: symbol.number
+def _buffers(step: Step) -> Sequence[Buffer]:
+    if isinstance(step, Task):
+        return step.buffers
+    return (
+        outer_buffers([step])
+        if isinstance(step, Statement)
+        else [b for part in buffers_of(step) for b in part]
     )
 
 
 class _CoreEmitter:
-    def __init__(self, steps: Sequence[Step | _Batch], interface: Interface, module: Module) -> None:
+    def __init__(self, steps: Sequence[Step], interface: Interface, module: Module) -> None:
         self._steps, self._interface, self._module = steps, interface, module
         self._builder = builder = Builder(module, "int64", ["ptr"] * 5)
         self._table, self._inputs, self._lengths, self._outputs, self._report = builder.parameters
         self._input_numbers = {buffer: number for number, buffer in enumerate(interface.inputs)}
         self._output_numbers = {buffer: number for number, buffer in enumerate(interface.outputs)}
-        self._uses = [_outer_buffers(step) for step in steps]
+        self._uses = [_buffers(step) for step in steps]
         self._plan = plan_scratch(self._uses, {*interface.inputs, *interface.constants, *interface.outputs})
         self._externals: dict[str | Buffer, int] = {}
         self._complaints: list[Complaint] = []
@@ -140,8 +121,8 @@ class _CoreEmitter:
         builder = self._builder
         self._symbols.update({symbol: builder.get(self._lengths, i) for i, symbol in enumerate(lengths)})
         self._symbols[WORKERS] = self._external("workers", "int64")
-        for number in range(self._heap_count):
-            builder.put(self._heap, number, 0)
+        for unused in range(self._heap_count):
+            builder.put(self._heap, unused, 0)
         shapes = [length for shape in self._interface.outputs.values() for length in shape]
         with builder.block() as self._leave:
             for step, used in zip(self._steps, self._uses, strict=True):
@@ -216,7 +197,7 @@ class _CoreEmitter:
 
     # Steps
 
-    def _step(self, step: Step | _Batch, used: Sequence[Buffer]) -> None:
+    def _step(self, step: Step, used: Sequence[Buffer]) -> None:
         builder, emitter = self._builder, self._emitter
         self._pointers.update({buffer: self._find(buffer) for buffer in used})
         match step:
@@ -230,21 +211,22 @@ class _CoreEmitter:
                     self._pointers[buffer] for buffer in (step.left.buffer, step.right.buffer, step.result)
                 ]
                 emit_product(builder, emitter, self._external(GEMM[step.result.dtype]), step, pointers)
-            case Parallel(chunks, body):
+            case Task(chunks=1):
+                function, captured = self._closure(step)
+                builder.call(function, "void", captured, 0, 0)
+            case Task():
                 builder.call(
-                    self._external("parallel"), "void", *self._closure(body, used), emitter.size(chunks)
+                    self._external("parallel"), "void", *self._closure(step), emitter.size(step.chunks)
                 )
-            case _Batch(body):
-                task, captured = self._closure(body, used)
-                builder.call(task, "void", captured, 0, 0)
             case _:
                 emitter.statements([step])
         if not isinstance(step, Statement) or loops_in([step]):
             emitter.forget()
 
-    def _closure(self, body: Sequence[Statement], buffers: Sequence[Buffer]) -> tuple[Value, Value]:
-        """A function `task(captured, chunk, worker)` that runs the body, and what to pass it."""
-        outer, symbols = self._builder, _outer_symbols(body)
+    def _closure(self, task: Task) -> tuple[Value, Value]:
+        """The task as a function of (captured, chunk, worker), and what it has captured."""
+        outer, buffers = self._builder, task.buffers
+        symbols = sorted(task.symbols - {CHUNK, WORKER}, key=lambda symbol: symbol.number)
         values = [
             *(self._pointers[buffer] for buffer in buffers),
             *(self._symbols[symbol] for symbol in symbols),
@@ -256,7 +238,8 @@ class _CoreEmitter:
         table, chunk, worker = inner.parameters
         copies = [inner.get(table, position, value.dtype) for position, value in enumerate(values)]
         known = dict(zip(symbols, copies[len(buffers) :], strict=True)) | {CHUNK: chunk, WORKER: worker}
-        Emitter(inner, known, dict(zip(buffers, copies, strict=False))).statements(body)
+        pointers = dict(zip(buffers, copies, strict=False))
+        task.emit(inner, Emitter(inner, known, pointers), pointers)
         return outer.symbol(self._module.define(inner)), captured
 
 
@@ -266,12 +249,10 @@ def _saturated(value: Value) -> Value:
     return CODE["maximum"](capped, capped.like(-LARGEST))
 
 
-def _work(step: Step | _Batch) -> Size:
+def _work(step: Step) -> Size:
     match step:
         case Product():
             return step.result.bytes * step.inner
-        case Parallel():
-            return LARGEST
-        case _Batch():
-            return work(step.body)
+        case Task():
+            return step.work
     return work([step]) if isinstance(step, Statement) else 0

@@ -7,10 +7,11 @@ bits whatever the number of threads.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from graphc.codegen.buffers import CACHE_LINE
 from graphc.codegen.cost import likely, store_cost, work
+from graphc.codegen.cpu.tasks import CHUNK, CHUNK_WORK, MOST_CHUNKS, WORKER, WORKERS, Task, task_of
 from graphc.codegen.kernel import (
     AXES,
     Access,
@@ -28,36 +29,23 @@ from graphc.codegen.kernel import (
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.ir import sizes
-from graphc.ir.sizes import Size, Symbol
+from graphc.ir.sizes import Size
 from graphc.ops.reduce import identity
 
-MOST_CHUNKS = 64
-# The least work in a chunk, in the units of `cost.work`: several times what it costs to hand one over.
-CHUNK_WORK = 3_000_000
 # Every chunk's share of a vectorised loop is a whole number of vectors, and of cache lines.
 _CHUNK_MULTIPLE = 64
 _LARGEST_STACK_BUFFER = 8192
 
-CHUNK, WORKER, WORKERS = Symbol(0, MOST_CHUNKS), Symbol(0, MOST_CHUNKS), Symbol(1, MOST_CHUNKS)
 
-
-@dataclass(frozen=True, eq=False)
-class Parallel:
-    """Runs `body` once for each CHUNK, on any WORKER."""
-
-    chunks: Size
-    body: Sequence[Statement]
-
-
-def schedule(statement: Statement, target: Target) -> list[Statement | Parallel]:
+def schedule(statement: Statement, target: Target) -> list[Statement | Task]:
     if isinstance(statement, Store):
         return [statement]
     split = _split(statement)
     if split is None:
         return [_vectorised(_without_large_locals(statement, per_worker=False), target)]
-    parallel, combine = split
-    body = [_vectorised(_without_large_locals(part, per_worker=True), target) for part in parallel.body]
-    return [replace(parallel, body=body), *(_vectorised(part, target) for part in combine)]
+    chunks, body, combine = split
+    body = [_vectorised(_without_large_locals(part, per_worker=True), target) for part in body]
+    return [task_of(body, chunks), *(_vectorised(part, target) for part in combine)]
 
 
 def _vectorised(statement: Statement, target: Target) -> Statement:
@@ -168,8 +156,8 @@ def _chunk_count(loop: Loop, total: Size) -> Size:
     return sizes.maximum(sizes.minimum(sizes.minimum(affordable, MOST_CHUNKS), pieces), 1)
 
 
-def _split(nest: Loop) -> tuple[Parallel, list[Statement]] | None:
-    """The nest as chunks, and the statements that then combine their totals."""
+def _split(nest: Loop) -> tuple[Size, list[Statement], list[Statement]] | None:
+    """The number of chunks, the statements of one, and the statements that then combine their totals."""
     total = work([nest])
     if sizes.at_most(total, 2 * CHUNK_WORK):
         return None
@@ -208,4 +196,4 @@ def _split(nest: Loop) -> tuple[Parallel, list[Statement]] | None:
                 [Loop(element, buffer.size, [Store(place, partial, combiner, frozenset([chunk]))])],
             )
         )
-    return Parallel(chunks, to_partials.body([*clear, body]) if totals else [body]), combine
+    return chunks, to_partials.body([*clear, body]) if totals else [body], combine

@@ -1,6 +1,7 @@
 """The parts of CPython's and NumPy's C interfaces that generated code uses."""
 
 import ctypes
+import importlib
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -56,9 +57,8 @@ def capsule_address(capsule: object) -> int:
 
 
 def imports() -> dict[str, int]:
-    table = ctypes.cast(
-        capsule_address(np._core._multiarray_umath._ARRAY_API), ctypes.POINTER(ctypes.c_void_p)
-    )  # type: ignore[attr-defined]
+    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    table = ctypes.cast(capsule_address(capsule), ctypes.POINTER(ctypes.c_void_p))
     if (
         ctypes.sizeof(ctypes.c_void_p) != 8
         or ctypes.CFUNCTYPE(ctypes.c_uint)(table[_ABI_VERSION_SLOT])() != _NUMPY_ABI

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from graphc.codegen.cpu.blas import GEMM
-from graphc.codegen.cpu.schedule import MOST_CHUNKS
+from graphc.codegen.cpu.tasks import MOST_CHUNKS
 from graphc.codegen.llvm.builder import Module
 from graphc.codegen.llvm.jit import Library, compile_object
 from graphc.codegen.llvm.target import host

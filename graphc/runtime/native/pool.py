@@ -4,7 +4,7 @@ The caller works too, and chunks go to whoever asks next, so a job never waits f
 The threads and their locks are Python's own, which need no GIL.
 """
 
-from graphc.codegen.cpu.schedule import MOST_CHUNKS
+from graphc.codegen.cpu.tasks import MOST_CHUNKS
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.values import Value
 

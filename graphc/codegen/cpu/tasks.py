@@ -1,0 +1,48 @@
+"""Work that is compiled as a function of its own, and that threads may share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from graphc.codegen.cost import work
+from graphc.codegen.emit import Emitter
+from graphc.codegen.kernel import Buffer, Statement, buffers_of, loops_in, stores_in
+from graphc.codegen.llvm.builder import Builder
+from graphc.codegen.llvm.values import Value
+from graphc.ir import sizes
+from graphc.ir.sizes import Size, Symbol
+
+MOST_CHUNKS = 64
+# The least work in a chunk, in the units of `cost.work`: several times what it costs to hand one over.
+CHUNK_WORK = 3_000_000
+
+# Which chunk is running, on which thread, and how many threads there are.
+CHUNK, WORKER, WORKERS = Symbol(0, MOST_CHUNKS), Symbol(0, MOST_CHUNKS), Symbol(1, MOST_CHUNKS)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Code that runs once for each CHUNK, on any WORKER. A buffer that only it uses is its scratch."""
+
+    chunks: Size
+    buffers: Sequence[Buffer]
+    # The symbols that the code needs the values of.
+    symbols: set[Symbol]
+    work: Size
+    emit: Callable[[Builder, Emitter, Mapping[Buffer, Value]], None]
+
+
+def outer_buffers(body: Sequence[Statement]) -> list[Buffer]:
+    local = {buffer for loop in loops_in(body) for buffer in loop.locals}
+    used = (buffer for statement in body for buffers in buffers_of(statement) for buffer in buffers)
+    return [buffer for buffer in dict.fromkeys(used) if buffer not in local]
+
+
+def task_of(body: Sequence[Statement], chunks: Size = 1) -> Task:
+    loops = loops_in(body)
+    symbols = sizes.symbols(*(size for loop in loops for size in (loop.start, loop.extent)))
+    symbols.update(*(part.symbols for store in stores_in(body) for part in (store.target, store.value)))
+    symbols -= {loop.counter for loop in loops}
+    total = work(body) if chunks == 1 else chunks * CHUNK_WORK
+    return Task(chunks, outer_buffers(body), symbols, total, lambda _, emitter, __: emitter.statements(body))
