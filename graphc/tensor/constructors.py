@@ -84,7 +84,7 @@ def _plural(maker: Callable[[Any], Variable]) -> _MakesMany:
 
 
 def _plurals(maker: _MakesOne) -> list[_MakesMany]:
-    return [_plural(one) for one in (maker, *_types(maker)[2:])]
+    return [_plural(maker), *map(_plural, _types(maker)[2:])]
 
 
 scalar = _singular(())

@@ -64,6 +64,9 @@ def _checked_item(item: Any, x: Variable) -> Any:
         return item
     if is_integer(item):
         return integer_scalar(item, "an index")
+    if isinstance(item, bool):
+        # NumPy would add an axis, but here this is nearly always `x[x == y]`, which compares identities.
+        raise misuse(IndexTypeError, f"Cannot index {x.label} with {item}. For a mask, use `eq` or `neq`.")
     try:
         index = as_tensor_variable(item)
     except TypeError:
@@ -170,8 +173,9 @@ def subtensor(x: TensorLike, key: Any) -> Variable:
         if not -len(spelled) <= key < len(spelled):
             raise misuse(IndexError, f"Index {key} is out of range for a shape of {len(spelled)} axes.")
         # The length itself keeps the graph small. An update of it needs no chain, but the key.
-        vars(spelled[key])["_entry_of"] = (x, key)
-        return spelled[key]  # type: ignore[no-any-return]
+        length: Variable = spelled[key]
+        vars(length)["_entry_of"] = (x, key)
+        return length
     items = _read_key(key, x)
     selected = _selected(x, items)
     vars(selected)["_source"] = _Source(x, items[0] if len(items) == 1 and _is_mask(items[0]) else None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
 
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ops import scalar
@@ -20,12 +19,11 @@ from graphc.tensor.arguments import (
     listed,
     one_axis,
     require_few_axes,
-    require_rank,
 )
 from graphc.tensor.conversion import as_tensor_variable, cast, describe, promoted, require_one_rank, stacked
 from graphc.tensor.creation import ones, zeros
 from graphc.tensor.errors import misuse
-from graphc.tensor.shapes import flatten, product_of
+from graphc.tensor.shapes import axis_or_flat, flatten, product_of
 
 __all__ = ["concatenate", "join", "repeat", "roll", "split", "stack", "stacklists", "tile"]
 
@@ -130,8 +128,7 @@ def tile(x: TensorLike, reps: ShapeLike, ndim: int | None = None) -> Variable:
 
 def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Variable:
     """Each element along an axis, or of the flattened `x`, so many times: one count, or one for each."""
-    x = flatten(x) if axis is None else as_tensor_variable(x)
-    along = 0 if axis is None else one_axis(axis, x)
+    x, along = axis_or_flat(x, axis)
     counts = integer_tensor(repeats, "`repeats`")
     if counts.ndim > 1:
         raise misuse(ValueError, f"`repeats` is a scalar or a vector, not {describe(counts)}.")
@@ -148,22 +145,24 @@ def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Varia
     return Gather(along).apply(x, slice_axis(marks, 0, slice(-1)).cumsum())
 
 
+def _rolled(x: Variable, shift: TensorLike, axis: int) -> Variable:
+    cut = -integer_scalar(shift, "`shift`") % lengths(x)[axis]
+    joined = Concatenate(axis).apply(*(slice_axis(x, axis, part) for part in (slice(cut, None), slice(cut))))
+    # The pieces' lengths depend on `shift`, so the type must be told what their sum is.
+    return CheckLengths((axis,)).apply(joined, lengths(x)[axis])
+
+
 def roll(x: TensorLike, shift: TensorLike, axis: int | Iterable[int] | None = None) -> Variable:
     """`x` moved `shift` places along an axis, or in flattened order. What leaves one end enters the other."""
-    x = as_tensor_variable(x)
+    result = as_tensor_variable(x)
     if axis is None:
-        rolled = roll(flatten(x), shift, 0)
-        return rolled if x.ndim == 1 else Reshape().apply(rolled, *lengths(x))
-    require_rank(x, 1, "roll")
-    shifts: list[Any] = listed(shift)
-    axes = [one_axis(a, x) for a in listed(axis)]
+        rolled = roll(flatten(result), shift, 0)
+        return rolled if result.ndim == 1 else Reshape().apply(rolled, *lengths(result))
+    shifts, axes = listed(shift), [one_axis(a, result) for a in listed(axis)]
     if 1 in (len(shifts), len(axes)):
         shifts, axes = shifts * len(axes), axes * len(shifts)
     if len(shifts) != len(axes):
         raise misuse(ValueError, f"`roll` got {len(shifts)} shifts for {len(axes)} axes.")
     for places, along in zip(shifts, axes, strict=True):
-        cut = -integer_scalar(places, "`shift`") % lengths(x)[along]
-        joined = Concatenate(along).apply(*(slice_axis(x, along, s) for s in (slice(cut, None), slice(cut))))
-        # The pieces' lengths depend on `shift`, so the type must be told what their sum is.
-        x = CheckLengths((along,)).apply(joined, lengths(x)[along])
-    return x
+        result = _rolled(result, places, along)
+    return result

@@ -12,7 +12,7 @@ from graphc.ops.softmax import LogSoftmax, Normalisation, Softmax
 from graphc.tensor.arguments import INTEGERS, Axes, require_rank, sorted_axes
 from graphc.tensor.conversion import as_operand, as_tensor_variable, describe
 from graphc.tensor.creation import arange
-from graphc.tensor.elementwise import as_float, lifted
+from graphc.tensor.elementwise import as_float
 from graphc.tensor.errors import misuse
 
 __all__ = [
@@ -20,8 +20,15 @@ __all__ = [
     "relu", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softplus", "softsign",
 ]  # fmt: skip
 
-sigmoid = lifted(scalar.sigmoid)
-softplus = lifted(scalar.softplus)
+
+def sigmoid(x: TensorLike) -> Variable:
+    """`1 / (1 + exp(-x))`."""
+    return scalar.sigmoid(as_operand(x))
+
+
+def softplus(x: TensorLike) -> Variable:
+    """`log(1 + exp(x))`."""
+    return scalar.softplus(as_operand(x))
 
 
 def relu(x: TensorLike, alpha: TensorLike = 0) -> Variable:
@@ -29,7 +36,7 @@ def relu(x: TensorLike, alpha: TensorLike = 0) -> Variable:
     x, alpha = as_float(x), as_operand(alpha)
     if not isinstance(alpha, Variable) and alpha == 0:
         return scalar.relu(x)
-    return scalar.relu(x) - scalar.relu(-x) * alpha
+    return scalar.relu(x) - scalar.mul(scalar.relu(-x), alpha)
 
 
 def elu(x: TensorLike, alpha: TensorLike = 1) -> Variable:
@@ -92,13 +99,18 @@ def categorical_crossentropy(coding_dist: TensorLike, true_dist: TensorLike) -> 
     return -scalar.log(Gather(0).apply(p, *rows, labels))
 
 
+def _mixed(target: TensorLike, if_one: Variable, if_zero: Variable) -> Variable:
+    weight = as_operand(target)
+    return scalar.mul(weight, if_one) + scalar.mul(1 - weight, if_zero)
+
+
 def binary_crossentropy(output: TensorLike, target: TensorLike) -> Variable:
     """`-(target * log(output) + (1 - target) * log(1 - output))`, for each element."""
-    p, target = as_float(output), as_operand(target)
-    return -(scalar.log(p) * target + scalar.log(1 - p) * (1 - target))
+    p = as_float(output)
+    return -_mixed(target, scalar.log(p), scalar.log(1 - p))
 
 
 def sigmoid_binary_crossentropy(output: TensorLike, target: TensorLike) -> Variable:
     """`binary_crossentropy(sigmoid(output), target)`."""
-    x, target = as_float(output), as_operand(target)
-    return scalar.softplus(-x) * target + scalar.softplus(x) * (1 - target)
+    x = as_float(output)
+    return _mixed(target, scalar.softplus(-x), scalar.softplus(x))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
 from graphc.ops.matmul import Matmul
 from graphc.ops.shape import CheckLengths, Reshape, dimshuffle, insert_axes, lengths
 from graphc.tensor.arguments import distinct_axes, fixed_integer, listed, require_few_axes, require_rank
@@ -57,7 +58,7 @@ def dot(a: TensorLike, b: TensorLike) -> Variable:
     """NumPy's `dot`: the sum over the last axis of `a` and the second last, or only, axis of `b`."""
     a, b = promoted([a, b])
     if not a.ndim or not b.ndim:
-        return a * b  # type: ignore[no-any-return]
+        return scalar.mul(a, b)
     if max(a.ndim, b.ndim) <= 2:
         return Matmul().apply(a, b)
     return _contracted(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)], batched=False)

@@ -13,12 +13,12 @@ from graphc.ops import scalar
 from graphc.ops.reduce import Combiner, Cumulative, Reduce
 from graphc.ops.shape import filled_like, insert_axes, lengths
 from graphc.ops.softmax import LogSumExp
-from graphc.tensor.arguments import Axes, one_axis, sorted_axes
+from graphc.tensor.arguments import Axes, sorted_axes
 from graphc.tensor.conversion import as_tensor_variable, cast, describe, dtype_or
 from graphc.tensor.creation import positions
 from graphc.tensor.elementwise import as_float
 from graphc.tensor.errors import misuse
-from graphc.tensor.shapes import anchored, flatten, product_of
+from graphc.tensor.shapes import anchored, axis_or_flat, product_of
 
 __all__ = [
     "all", "any", "argmax", "argmin", "cumprod", "cumsum", "logsumexp", "max", "max_and_argmax", "mean",
@@ -222,8 +222,7 @@ def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
 
 
 def _running(combiner: Literal["add", "mul"], x: TensorLike, axis: int | None) -> Variable:
-    x = flatten(x) if axis is None else as_tensor_variable(x)
-    along = 0 if axis is None else one_axis(axis, x)
+    x, along = axis_or_flat(x, axis)
     return Cumulative(combiner, along).apply(cast(x, "int64") if x.dtype == "bool" else x)
 
 

@@ -8,11 +8,11 @@ from graphc.ops import scalar
 from graphc.ops.gather import Gather, Scatter
 from graphc.ops.shape import broadcast_like, lengths
 from graphc.ops.slicing import slice_axis
-from graphc.tensor.arguments import integer_tensor, one_axis, require_rank
+from graphc.tensor.arguments import integer_tensor, require_rank
 from graphc.tensor.conversion import as_tensor_variable, cast, promoted, stacked
 from graphc.tensor.creation import positions, zeros
 from graphc.tensor.errors import IndexTypeError, misuse
-from graphc.tensor.shapes import flatten
+from graphc.tensor.shapes import axis_or_flat, flatten
 
 __all__ = ["choose", "compress", "flatnonzero", "nonzero", "nonzero_values", "take"]
 
@@ -58,10 +58,9 @@ def take(a: TensorLike, indices: TensorLike, axis: int | None = None, mode: str 
 
     With `mode` "wrap" or "clip", an index out of range is brought into it instead of being an error.
     """
-    a = flatten(a) if axis is None else as_tensor_variable(a)
-    along = 0 if axis is None else one_axis(axis, a)
-    indices = integer_tensor(indices, f"an index of {a.label}", IndexTypeError)
-    return a[(slice(None),) * along + (_within(indices, lengths(a)[along], mode),)]
+    x, along = axis_or_flat(a, axis)
+    indices = integer_tensor(indices, f"an index of {x.label}", IndexTypeError)
+    return x[(slice(None),) * along + (_within(indices, lengths(x)[along], mode),)]
 
 
 def compress(condition: TensorLike, x: TensorLike, axis: int | None = None) -> Variable:

@@ -55,7 +55,10 @@ def product_of(factors: Iterable[Variable]) -> Variable:
 
 def shape(x: TensorLike) -> Variable:
     """The lengths of the axes, as an int64 vector that can be unpacked."""
-    x = as_tensor_variable(x)
+    return _shape_of(as_tensor_variable(x))
+
+
+def _shape_of(x: Variable) -> Variable:
     vector: Variable | None = vars(x).get("_shape")
     if vector is None:
         # A length that is known to be 1 is still read from `x`, or `x` could count as an unused input.
@@ -101,15 +104,25 @@ def flatten(x: TensorLike, ndim: int | None = None, outdim: int | None = None) -
     rank = fixed_integer(next(n for n in (ndim, outdim, 1) if n is not None), "`ndim`")
     if not 1 <= rank <= max(x.ndim, 1):
         raise misuse(ValueError, f"Cannot flatten {describe(x)} to {rank} axes.")
-    if rank == x.ndim:
+    return _flattened(x, rank)
+
+
+def _flattened(x: Variable, ndim: int) -> Variable:
+    if ndim == x.ndim:
         return x
     old = lengths(x)
-    return Reshape().apply(x, *old[: rank - 1], product_of(old[rank - 1 :]))
+    return Reshape().apply(x, *old[: ndim - 1], product_of(old[ndim - 1 :]))
 
 
 def ravel(x: TensorLike) -> Variable:
     """The elements of `x` as a vector, row by row."""
     return flatten(x)
+
+
+def axis_or_flat(x: TensorLike, axis: int | None) -> tuple[Variable, int]:
+    """`x` and one of its axes, where None stands for the only axis of the flattened `x`."""
+    x = as_tensor_variable(x)
+    return (flatten(x), 0) if axis is None else (x, one_axis(axis, x))
 
 
 def dimshuffle(x: TensorLike, pattern: Sequence[Any]) -> Variable:
