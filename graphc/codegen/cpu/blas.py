@@ -3,11 +3,26 @@
 from graphc.codegen.emit import Emitter
 from graphc.codegen.kernel import Product, View
 from graphc.codegen.llvm.builder import Builder
+from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 
 GEMM = {"float32": "sgemm", "float64": "dgemm"}
+_LARGEST_INTEGER = 2**31 - 1
+# Below this many multiply-adds, BLAS does not win back the time that SciPy takes to import.
+_LEAST_WORK = 1 << 27
+
+
+def suits_blas(step: Product, target: Target) -> bool:
+    """Whether BLAS is faster, and its 32-bit integers are certain to hold the lengths and strides."""
+    lengths = (step.rows, step.inner, step.columns)
+    integers = (*lengths, *step.left.strides[-2:], *step.right.strides[-2:])
+    return (
+        not target.has_fma
+        and sizes.hint(sizes.product(lengths)) >= _LEAST_WORK
+        and all(sizes.at_most(size, _LARGEST_INTEGER) for size in integers)
+    )
 
 
 def _leading(view: View) -> tuple[str, Size]:

@@ -1,10 +1,142 @@
-"""Chooses how a matrix product runs."""
+"""Turns a matrix product into tasks. Each chunk finds its part of the operands and calls shared kernels."""
 
-from graphc.codegen.cpu.tasks import Task
-from graphc.codegen.kernel import Product
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from graphc.codegen.cpu.blas import suits_blas
+from graphc.codegen.cpu.blocking import Blocking, Cut, choose_blocking
+from graphc.codegen.cpu.blocks import Job, Matrix, define_blocks, multiply_panel
+from graphc.codegen.cpu.schedule import schedule
+from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task, task_of
+from graphc.codegen.cpu.tiles import define_copy, define_multiply, define_transpose, opaque
+from graphc.codegen.emit import Emitter
+from graphc.codegen.kernel import AXES, Access, Buffer, Loop, Product, Store, View, load
+from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target
+from graphc.codegen.llvm.values import Value, intrinsic
+from graphc.ir import sizes
+from graphc.ir.sizes import Shape, Size
 
 
 def schedule_product(step: Product, target: Target) -> list[Task | Product]:
     """A `Product` that remains is a call to BLAS."""
-    return [step]
+    step = _with_batch_as_rows(step)
+    if suits_blas(step, target):
+        return [step]
+    blocking = choose_blocking(step, target)
+    parts, result = blocking.cuts.inner.parts, step.result
+    if parts == 1:
+        return [_product_task(step, blocking)]
+    partials = Buffer(result.dtype, parts * result.size)
+    return [
+        _product_task(replace(step, result=partials), blocking),
+        *_sum_tasks(partials, parts, result, target),
+    ]
+
+
+def _with_batch_as_rows(step: Product) -> Product:
+    """Stacks the left matrices that share a right one, where they lie one after another."""
+
+    def without_last(view: View) -> View:
+        return replace(view, strides=view.strides[:-3] + view.strides[-2:])
+
+    while step.batch and (
+        step.batch[-1] == 1
+        or (step.right.strides[-3] == 0 and step.left.strides[-3] == step.rows * step.left.strides[-2])
+    ):
+        left, right, rows = without_last(step.left), without_last(step.right), step.batch[-1] * step.rows
+        step = replace(step, left=left, right=right, batch=step.batch[:-1], rows=rows)
+    return step
+
+
+def _product_task(step: Product, blocking: Blocking) -> Task:
+    chunks = sizes.product(cut.parts for cut in blocking.cuts)
+    scratch = Buffer(step.result.dtype, blocking.packed_size * (1 if chunks == 1 else WORKERS.size))
+    buffers = dict.fromkeys([step.left.buffer, step.right.buffer, step.result, *[scratch] * blocking.packs])
+    lengths = (*step.batch, step.rows, step.inner, step.columns)
+    places = [size for view in (step.left, step.right) for size in (view.offset, *view.strides)]
+    work = step.result.bytes * blocking.cuts.inner.share
+    emit = partial(_emit_chunk, step, blocking, scratch)
+    return Task(chunks, list(buffers), sizes.symbols(*lengths, *places), work, emit)
+
+
+def _sum_tasks(partials: Buffer, parts: Size, result: Buffer, target: Target) -> list[Task]:
+    """Adds up, in order, the products of the parts of the inner length."""
+    part, element = AXES[:2]
+    total = load(Access.flat(result, element.size))
+    first = Store(total, load(Access.flat(partials, element.size)))
+    later = load(Access.flat(partials, (part.size + 1) * result.size + element.size))
+    add = Loop(element, result.size, [Store(total, later, "add", frozenset([part]))])
+    loops = Loop(element, result.size, [first]), Loop(part, parts - 1, [add])
+    steps = [step for loop in loops for step in schedule(loop, target)]
+    return [step if isinstance(step, Task) else task_of([step]) for step in steps]
+
+
+def _positions(emitter: Emitter, number: Value, shape: Shape) -> list[Value]:
+    """The index of element `number` of a row-major array."""
+    positions = []
+    for length in map(emitter.size, shape[:0:-1]):
+        positions.append(number % length)
+        number = number / length
+    return [number, *positions[::-1]] if shape else []
+
+
+def _share(emitter: Emitter, cut: Cut, part: Value) -> tuple[Value, Value]:
+    """The start and length of a part. One past the end of a run-time length is empty."""
+    if cut.parts == 1:
+        return emitter.size(0), emitter.size(cut.length)
+    length, share = emitter.size(cut.length), emitter.size(cut.share)
+    start = intrinsic("smin", part * share, length)
+    return start, share if cut.parts * cut.share == cut.length else intrinsic("smin", share, length - start)
+
+
+def _emit_chunk(
+    step: Product,
+    blocking: Blocking,
+    scratch: Buffer,
+    builder: Builder,
+    emitter: Emitter,
+    pointers: Mapping[Buffer, Value],
+) -> None:
+    size, dtype, cuts = emitter.size, step.result.dtype, blocking.cuts
+    parts = _positions(emitter, size(CHUNK.size), tuple([cut.parts for cut in cuts]))
+    (first, count), (start, inner), (column, columns), (row, rows) = map(
+        partial(_share, emitter), cuts, parts
+    )
+
+    def operand(view: View, number: Value) -> Matrix:
+        jumps = zip(_positions(emitter, number, step.batch), map(size, view.strides), strict=False)
+        offset = sum((position * stride for position, stride in jumps), size(view.offset))
+        return Matrix(builder.offset(pointers[view.buffer], offset, dtype), *map(size, view.strides[-2:]))
+
+    def multiply(number: Value) -> None:
+        place = number if cuts.inner.parts == 1 else parts[1] * size(cuts.matrices.length) + number
+        corner = builder.offset(pointers[step.result], place * size(step.rows * step.columns), dtype)
+        matrices = [
+            operand(step.left, number).at(row, start, dtype),
+            operand(step.right, number).at(start, column, dtype),
+            Matrix(corner, size(step.columns), size(1)).at(row, column, dtype),
+        ]
+        kernel = builder.symbol(define_multiply(builder.module, blocking.tile))
+        if blocking.is_one_panel:
+            multiply_panel(kernel, matrices, rows, inner, columns, adds=0)
+            return
+        pack = mine = builder.constant(0, "ptr")
+        if blocking.packs:
+            define = define_copy if step.right.strides[-1] == 1 else define_transpose
+            pack = builder.symbol(define(builder.module, blocking.tile))
+            mine = builder.offset(pointers[scratch], size(WORKER.size * blocking.packed_size), dtype)
+        block = map(size, (blocking.tile.width, blocking.height, blocking.depth, blocking.width))
+        job = Job(rows, inner, columns, kernel, pack, mine, *block)
+        fields = (field for matrix in matrices for field in matrix)
+        builder.call(builder.symbol(define_blocks(builder.module, dtype)), "void", *fields, *job)
+
+    with builder.when((rows > 0) & (columns > 0)):
+        if cuts.matrices.share == 1:
+            multiply(first)
+        else:
+            with builder.loop(first, first + count) as number:
+                multiply(opaque(number))

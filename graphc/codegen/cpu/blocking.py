@@ -1,0 +1,170 @@
+"""Decides how a matrix product is cut: into tiles for registers, blocks for caches and chunks for threads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphc.codegen.buffers import CACHE_LINE
+from graphc.codegen.cost import likely
+from graphc.codegen.cpu.tasks import MOST_CHUNKS
+from graphc.codegen.cpu.tiles import Tile
+from graphc.codegen.kernel import Product
+from graphc.codegen.llvm.builder import item_bytes
+from graphc.codegen.llvm.target import Target
+from graphc.ir import sizes
+from graphc.ir.sizes import Size
+
+# A taller tile runs out of registers for the addresses of its rows.
+_TALLEST_TILE, _MOST_VECTORS = 8, 4
+# Every other tile is one more kernel to compile, so it must cost less than this share of the usual one.
+_USUAL_HEIGHT, _WORTH_A_KERNEL = 6, 0.93
+# This many independent multiply-adds hide their latency.
+_IN_FLIGHT = 8
+
+# A block of the right operand stays in a core's second-level cache, while a few tiles' rows pass over it.
+_BLOCK_DEPTH, _BLOCK_ROW_BYTES, _BLOCK_TILES = 256, 1024, 8
+# Rows this close together are as good as packed. Those of a block beyond this span evict one another.
+_NEAR_BYTES, _CACHED_SPAN = 512, 1 << 19
+# How many tiles may read a panel in place before packing pays, within that span and beyond it.
+_CACHED_READS, _UNCACHED_READS = 32, 4
+
+# The least work in a chunk, in multiply-adds times bytes: about 4 microseconds with AVX-512.
+_CHUNK_WORK = 1 << 21
+# Every chunk reads or packs its own operands, so beyond this many, chunks are a block wide and this tall.
+_ENOUGH_CHUNKS, _CHUNK_ROWS = 8, 512
+_FEWEST_ROWS_PER_PACKING = 64
+# A part of the inner length needs a result of its own, so it is this many times the result's longer side.
+_DEEP_RATIO, _SHALLOWEST_PART = 16, 1024
+
+
+class Cut(NamedTuple):
+    """A length in `parts` pieces, each of `share` except at the end."""
+
+    length: Size
+    parts: Size
+    share: Size
+
+
+class Cuts(NamedTuple):
+    """A chunk is one part of each of these."""
+
+    matrices: Cut
+    inner: Cut
+    columns: Cut
+    rows: Cut
+
+
+@dataclass(frozen=True)
+class Blocking:
+    tile: Tile
+    # Whether each block of the right operand is copied into panels.
+    packs: bool
+    height: int
+    depth: int
+    width: int
+    cuts: Cuts
+
+    @property
+    def packed_size(self) -> int:
+        """The elements of a thread's scratch, in whole cache lines."""
+        return _round_up(self.depth * self.width, CACHE_LINE // item_bytes(self.tile.dtype))
+
+    @property
+    def is_one_panel(self) -> bool:
+        """Whether one call of the micro-kernel does a chunk's part of a matrix."""
+        narrow = sizes.at_most(self.cuts.columns.share, self.tile.width)
+        return narrow and sizes.at_most(self.cuts.inner.share, self.depth) and not self.packs
+
+
+def choose_blocking(step: Product, target: Target) -> Blocking:
+    tile = _choose_tile(step, target)
+    depth = _block_depth(step, tile)
+    packs = _needs_packing(step, tile, depth, target)
+    width = min(_BLOCK_ROW_BYTES // item_bytes(tile.dtype), max(sizes.bounds(step.columns)[1], 1))
+    cuts = _cuts(step, tile, packs)
+    return Blocking(tile, packs, _BLOCK_TILES * tile.height, depth, _round_up(width, tile.width), cuts)
+
+
+def _round_up(length: int, multiple: int) -> int:
+    return -(-length // multiple) * multiple
+
+
+def _choose_tile(step: Product, target: Target) -> Tile:
+    dtype, rows, columns = step.result.dtype, likely(step.rows), likely(step.columns)
+    widest = max(sizes.bounds(step.columns)[1], 2)
+    lanes = min(target.vector_bytes // item_bytes(dtype), 1 << (widest - 1).bit_length())
+    registers = 16 if target.is_x86 and not target.has("avx512f") else 32
+    # One register holds an element of the left operand and, without FMA, another holds a product.
+    spare = registers - (1 if target.has_fma else 2)
+
+    def cost(tile: Tile) -> float:
+        loads, multiplies = tile.height + tile.vectors, tile.height * tile.vectors
+        # Loads mostly overlap the arithmetic. Those of the panel come from further away.
+        each = max(multiplies, loads, _IN_FLIGHT) + tile.height / 4 + tile.vectors / 2
+        return -(-rows // tile.height) * -(-columns // tile.width) * each
+
+    tiles = [
+        Tile(dtype, height, vectors, lanes)
+        for vectors in range(1, _MOST_VECTORS + 1)
+        for height in range(2, _TALLEST_TILE + 1, 2)
+        if (height + 1) * vectors <= spare
+    ]
+    usual = max(tiles, key=lambda tile: (tile.height * tile.vectors, tile.height == _USUAL_HEIGHT))
+    best = min(tiles, key=cost)
+    return best if cost(best) < _WORTH_A_KERNEL * cost(usual) else usual
+
+
+def _block_depth(step: Product, tile: Tile) -> int:
+    # A left operand that lies by columns takes a cache line for each step.
+    depth = _BLOCK_DEPTH if step.left.strides[-1] == 1 else _BLOCK_DEPTH // 2
+    if isinstance(step.inner, int):
+        # Blocks of equal depth, so that the last is not a sliver.
+        depth = max(-(-step.inner // max(round(step.inner / depth), 1)), 1)
+    return _round_up(depth, tile.lanes)
+
+
+def _needs_packing(step: Product, tile: Tile, depth: int, target: Target) -> bool:
+    ragged = sizes.exact_quotient(step.columns, tile.width) is None
+    if step.right.strides[-1] != 1 or (ragged and not target.has_free_masks):
+        return True
+    stride = sizes.hint(step.right.strides[-2]) * item_bytes(tile.dtype)
+    reads = _CACHED_READS if stride * depth <= _CACHED_SPAN else _UNCACHED_READS
+    return stride > _NEAR_BYTES and likely(step.rows) > reads * tile.height
+
+
+def _cut(length: Size, wanted: Size, multiple: int = 1) -> Cut:
+    if isinstance(wanted, int):
+        wanted = 1 << max(wanted, 1).bit_length() - 1  # shares out evenly among 2, 4 or 8 threads
+    units = sizes.ceil_divide(length, multiple)
+    parts = sizes.maximum(sizes.minimum(wanted, units), 1)
+    if parts == 1:
+        return Cut(length, 1, length)
+    share = sizes.ceil_divide(units, parts)
+    # Only constants are trimmed of empty parts, which keeps the run-time arithmetic short.
+    return Cut(length, sizes.ceil_divide(units, share) if isinstance(share, int) else parts, share * multiple)
+
+
+def _cuts(step: Product, tile: Tile, packs: bool) -> Cuts:
+    row_bytes = step.columns * item_bytes(tile.dtype)
+    # A narrow result takes as long as one that fills the widest vector.
+    work = sizes.product((*step.batch, step.rows, step.inner, sizes.maximum(row_bytes, CACHE_LINE)))
+    wanted = sizes.minimum(sizes.floor_divide(work, _CHUNK_WORK), MOST_CHUNKS)
+
+    def following(parts: Size, efficient: Size, possible: Size) -> Size:
+        """Into how many parts to cut a length, when the lengths before it make `parts`."""
+        for_balance = sizes.minimum(sizes.floor_divide(_ENOUGH_CHUNKS, parts), possible)
+        return sizes.minimum(sizes.floor_divide(wanted, parts), sizes.maximum(efficient, for_balance))
+
+    matrices = _cut(sizes.product(step.batch), wanted)
+    shallowest = sizes.maximum(_DEEP_RATIO * sizes.maximum(step.rows, step.columns), _SHALLOWEST_PART)
+    deep = sizes.floor_divide(step.inner, shallowest)
+    deep_parts = following(matrices.parts, deep, deep)
+    inner = _cut(step.inner, deep_parts if sizes.hint(deep_parts) > 1 else 1, tile.lanes)
+    parts = matrices.parts * inner.parts
+    blocks = sizes.ceil_divide(row_bytes, _BLOCK_ROW_BYTES)
+    columns = _cut(step.columns, following(parts, blocks, _ENOUGH_CHUNKS), tile.width)
+    blocks = sizes.floor_divide(step.rows, _CHUNK_ROWS)
+    slivers = sizes.floor_divide(step.rows, _FEWEST_ROWS_PER_PACKING if packs else tile.height)
+    rows = _cut(step.rows, following(parts * columns.parts, blocks, slivers), tile.height)
+    return Cuts(matrices, inner, columns, rows)

@@ -1,0 +1,228 @@
+import ctypes
+import mmap
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import graphc
+import graphc.tensor as T
+from graphc.codegen.cpu.matmul import schedule_product
+from graphc.codegen.cpu.pipeline import generate
+from graphc.codegen.kernel import Buffer, Product, View
+from graphc.codegen.llvm.jit import compile_assembly
+from graphc.codegen.llvm.target import Target, host
+from graphc.ir.sizes import MOST_ELEMENTS, Symbol
+from graphc.runtime import variants
+
+AVX2 = Target(host().triple, "haswell", "+avx,+avx2,+fma")
+BASELINE = Target("x86_64-unknown-linux-gnu", "x86-64")
+AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+LAYOUTS = ["NN", "NT", "TN", "TT"]
+
+
+def generate_for(monkeypatch, target):
+    if target != host() and not host().has("avx2"):
+        pytest.skip("this processor cannot run the code")
+    monkeypatch.setattr(variants, "host", lambda: target)
+
+
+@pytest.fixture(params=[host(), AVX2, BASELINE], ids=["host", "avx2", "baseline"])
+def target(request, monkeypatch):
+    generate_for(monkeypatch, request.param)
+
+
+def integers(*shape, dtype="float32"):
+    """Small whole numbers, whose products add up exactly in any order."""
+    return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
+
+
+def variables(arrays):
+    return [T.TensorType(str(x.dtype), (False,) * x.ndim)() for x in arrays]
+
+
+def check(expression, *arrays):
+    inputs = variables(arrays)
+    result = graphc.function(inputs, expression(T, *inputs))(*arrays)
+    np.testing.assert_array_equal(result, expression(np, *arrays), strict=True)
+
+
+def operands(layouts, rows, inner, columns, dtype="float32"):
+    shapes = zip([(rows, inner), (inner, columns)], layouts, strict=True)
+    return [integers(*(shape if layout == "N" else shape[::-1]), dtype=dtype) for shape, layout in shapes]
+
+
+def product(layouts):
+    return lambda xp, a, b: xp.dot(a if layouts[0] == "N" else a.T, b if layouts[1] == "N" else b.T)
+
+
+def fenced(array, at_end):
+    """A copy that touches a page on which any access faults."""
+    page = mmap.PAGESIZE
+    size = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    for offset in (0, page + size):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), page, 0) == 0
+    start = page + (size - array.nbytes) * at_end
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+@pytest.mark.parametrize("layouts", LAYOUTS)
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((151, 601, 277), "float32"),
+        ((139, 403, 135), "float64"),
+        ((13, 37, 3), "float32"),
+        ((16, 64, 192), "float32"),
+        ((21, 9001, 35), "float64"),
+        ((230, 70, 300), "float32"),
+    ],
+)
+def test_constant_lengths_stay_inside_the_operands(target, layouts, shape, dtype):
+    arrays = operands(layouts, *shape, dtype)
+    inputs = variables(arrays)
+    f = graphc.function(inputs, product(layouts)(T, *inputs))
+    for at_end in (False, True):
+        result = f(*(fenced(x, at_end) for x in arrays))
+        np.testing.assert_array_equal(result, product(layouts)(np, *arrays), strict=True)
+
+
+@pytest.mark.parametrize("layouts", LAYOUTS)
+def test_lengths_that_change(target, layouts):
+    inputs = variables(operands(layouts, 2, 2, 2))
+    f = graphc.function(inputs, product(layouts)(T, *inputs))
+    shapes = [(40, 50, 60), (200, 300, 400), (2, 3, 2), (7, 1100, 65), (1100, 9, 530), (64, 256, 64)]
+    for shape in [*shapes, *np.random.default_rng(0).integers(2, 300, (10, 3)).tolist()]:
+        arrays = operands(layouts, *shape)
+        np.testing.assert_array_equal(f(*(fenced(x, True) for x in arrays)), product(layouts)(np, *arrays))
+
+
+@pytest.mark.parametrize("layouts", LAYOUTS)
+def test_computed_lengths_may_be_zero_or_one(layouts):
+    def expression(xp, a, b, rows, inner, columns):
+        a, b = (x if layout == "N" else x.T for x, layout in zip((a, b), layouts, strict=True))
+        return xp.dot(a[:rows, :inner], b[:inner, :columns])
+
+    arrays = operands(layouts, 150, 300, 170)
+    inputs = [*variables(arrays), T.lscalar(), T.lscalar(), T.lscalar()]
+    f = graphc.function(inputs, expression(T, *inputs))
+    for picks in np.ndindex(4, 4, 4):
+        lengths = [(300, 0, 1, 19)[pick] for pick in picks]
+        np.testing.assert_array_equal(f(*arrays, *lengths), expression(np, *arrays, *lengths), strict=True)
+
+
+def test_long_inner_length_that_changes():
+    a, b = variables([integers(2, 2, 2)] * 2)
+    n = T.lscalar()
+    f = graphc.function([a, b, n], T.matmul(a[:, :, :n], b[:, :n]))
+    g = graphc.function([a, b], T.matmul(a, b))
+    for inner, side in [(9000, 20), (20001, 23), (2, 9), (2049, 30), (70000, 2)]:
+        x, y = integers(3, side, inner), integers(3, inner, side)
+        np.testing.assert_array_equal(g(x, y), x @ y)
+        for stop in (0, 1, inner - 1):
+            np.testing.assert_array_equal(f(x, y, stop), x[:, :, :stop] @ y[:, :stop])
+
+
+@pytest.mark.parametrize("shape", [(40, 0, 50), (0, 40, 50), (40, 50, 0)])
+def test_empty_operands(shape):
+    check(product("NN"), *operands("NN", *shape))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda xp, a: xp.dot(a, a.T),
+        lambda xp, a: xp.dot(a[3:40, 5:90], a[7:92, 11:150]),
+        lambda xp, a: xp.dot(a[1:80:2, 5:].T, a[2:82:2, 9:30]),
+        lambda xp, a: xp.dot(a[::-1], a[:, ::-1].T),
+    ],
+)
+def test_views(expression):
+    check(expression, integers(100, 170))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((1000, 8, 8), (1000, 8, 8)),
+        ((3, 130, 70), (3, 70, 150)),
+        ((5, 17, 33), (33, 21)),
+        ((17, 33), (5, 33, 21)),
+        ((3, 1, 17, 33), (4, 33, 21)),
+        ((3, 4, 17, 33), (3, 1, 33, 21)),
+        ((0, 17, 33), (0, 33, 21)),
+    ],
+)
+def test_batches(left, right):
+    check(lambda xp, a, b: xp.matmul(a, b), integers(*left), integers(*right))
+
+
+def test_batch_that_broadcasts_at_run_time():
+    arrays = integers(6, 40, 50), integers(6, 50, 70)
+    (a, b), m, n = variables(arrays), T.lscalar(), T.lscalar()
+    f = graphc.function([a, b, m, n], T.matmul(a[:m], b[:n]))
+    for i, j in [(6, 6), (1, 5), (5, 1), (1, 1), (0, 1)]:
+        np.testing.assert_array_equal(f(*arrays, i, j), arrays[0][:i] @ arrays[1][:j], strict=True)
+
+
+@pytest.mark.parametrize("layouts", LAYOUTS)
+def test_nan_reaches_only_its_row_and_column(layouts):
+    a, b = operands(layouts, 31, 45, 23)
+    a[-1, -1] = b[-1, -1] = np.nan
+    check(product(layouts), a, b)
+
+
+def test_bits_do_not_depend_on_the_thread_count():
+    script = """
+import hashlib, numpy as np, graphc, graphc.tensor as T
+a = T.fmatrix()
+x = np.random.default_rng(0).standard_normal((700, 500), "float32")
+thin = a.reshape((-1, 20))
+for y in graphc.function([a], [T.dot(a, a.T), T.dot(thin.T, thin)])(x):
+    print(hashlib.sha256(y).hexdigest())
+"""
+    digests = {
+        subprocess.check_output(
+            [sys.executable, "-c", script], env=os.environ | {"GRAPHC_NUM_THREADS": count}
+        )
+        for count in ("1", "5")
+    }
+    assert len(digests) == 1
+
+
+def test_aarch64_uses_vector_multiply_adds(monkeypatch):
+    sources = []
+
+    def generate_both(program, lengths, target):
+        sources.append(generate(program, lengths, AARCH64).source)
+        return generate(program, lengths, target)
+
+    monkeypatch.setattr(variants, "generate", generate_both)
+    check(product("TT"), *operands("TT", 150, 90, 70))
+    assert compile_assembly(sources[0], AARCH64).count("fmla") >= 16
+
+
+def test_large_product_without_fma(monkeypatch):
+    generate_for(monkeypatch, BASELINE)
+    check(product("NT"), *operands("NT", 520, 530, 540))
+
+
+@pytest.mark.parametrize(
+    ("rows", "stride", "uses_blas"),
+    [
+        (1024, 1024, True),
+        (2**31, 1024, False),
+        (1024, 2**31, False),
+        (Symbol(2, MOST_ELEMENTS, 1024).size, 1024, False),
+    ],
+)
+def test_blas_gets_only_32_bit_integers(rows, stride, uses_blas):
+    left = View(Buffer("float32", rows * stride), 0, (stride, 1))
+    right = View(Buffer("float32", 1024 * 1024), 0, (1024, 1))
+    step = Product(Buffer("float32", rows * 1024), left, right, (), rows, 1024, 1024)
+    assert isinstance(schedule_product(step, BASELINE)[0], Product) == uses_blas
