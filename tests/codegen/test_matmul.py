@@ -80,7 +80,7 @@ def fenced(array, at_end):
         ((13, 37, 3), "float32"),
         ((16, 64, 192), "float32"),
         ((21, 9001, 35), "float64"),
-        ((230, 70, 300), "float32"),
+        ((1031, 140, 300), "float32"),
     ],
 )
 def test_constant_lengths_stay_inside_the_operands(target, layouts, shape, dtype):

@@ -28,6 +28,7 @@ _BLOCK_DEPTH, _BLOCK_ROW_BYTES, _BLOCK_TILES = 256, 1024, 8
 _NEAR_BYTES, _CACHED_SPAN = 512, 1 << 19
 # How many tiles may read a panel in place before packing pays, within that span and beyond it.
 _CACHED_READS, _UNCACHED_READS = 32, 4
+_FAR_BYTES, _WIDE_TILE_BYTES = 4096, 192
 
 # The least work in a chunk, in multiply-adds times bytes: about 4 microseconds with AVX-512.
 _CHUNK_WORK = 1 << 21
@@ -58,32 +59,36 @@ class Cuts(NamedTuple):
 @dataclass(frozen=True)
 class Blocking:
     tile: Tile
-    # Whether each block of the right operand is copied into panels.
-    packs: bool
+    # Whether each block of an operand is copied to scratch memory.
+    packs_left: bool
+    packs_right: bool
     height: int
     depth: int
     width: int
     cuts: Cuts
 
     @property
-    def packed_size(self) -> int:
-        """The elements of a thread's scratch, in whole cache lines."""
-        return _round_up(self.depth * self.width, CACHE_LINE // item_bytes(self.tile.dtype))
+    def scratch_sizes(self) -> tuple[int, int]:
+        """The elements of a thread's scratch for each operand, in whole cache lines."""
+        line = CACHE_LINE // item_bytes(self.tile.dtype)
+        left, right = (_round_up(self.depth * length, line) for length in (self.height, self.width))
+        return left * self.packs_left, right * self.packs_right
 
     @property
     def is_one_panel(self) -> bool:
         """Whether one call of the micro-kernel does a chunk's part of a matrix."""
         narrow = sizes.at_most(self.cuts.columns.share, self.tile.width)
-        return narrow and sizes.at_most(self.cuts.inner.share, self.depth) and not self.packs
+        return narrow and sizes.at_most(self.cuts.inner.share, self.depth) and not self.packs_right
 
 
 def choose_blocking(step: Product, target: Target) -> Blocking:
     tile = _choose_tile(step, target)
     depth = _block_depth(step, tile)
-    packs = _needs_packing(step, tile, depth, target)
+    packs_left, packs_right = _packs_left(step, tile), _packs_right(step, tile, depth, target)
     width = min(_BLOCK_ROW_BYTES // item_bytes(tile.dtype), max(sizes.bounds(step.columns)[1], 1))
-    cuts = _cuts(step, tile, packs)
-    return Blocking(tile, packs, _BLOCK_TILES * tile.height, depth, _round_up(width, tile.width), cuts)
+    cuts = _cuts(step, tile, packs_right)
+    height = _BLOCK_TILES * tile.height  # a whole number of vectors, since tiles are of even height
+    return Blocking(tile, packs_left, packs_right, height, depth, _round_up(width, tile.width), cuts)
 
 
 def _round_up(length: int, multiple: int) -> int:
@@ -124,7 +129,14 @@ def _block_depth(step: Product, tile: Tile) -> int:
     return _round_up(depth, tile.lanes)
 
 
-def _needs_packing(step: Product, tile: Tile, depth: int, target: Target) -> bool:
+def _packs_left(step: Product, tile: Tile) -> bool:
+    """Columns a page apart evict one another from the first cache. Only a wide tile hides those misses."""
+    item = item_bytes(tile.dtype)
+    far = step.left.strides[-2] == 1 and sizes.hint(step.left.strides[-1]) * item >= _FAR_BYTES
+    return far and tile.width * item < _WIDE_TILE_BYTES and likely(step.columns) * item >= _BLOCK_ROW_BYTES
+
+
+def _packs_right(step: Product, tile: Tile, depth: int, target: Target) -> bool:
     ragged = sizes.exact_quotient(step.columns, tile.width) is None
     if step.right.strides[-1] != 1 or (ragged and not target.has_free_masks):
         return True

@@ -27,10 +27,12 @@ class Job(NamedTuple):
     rows: Value
     inner: Value
     columns: Value
-    # The micro-kernels. Where `pack` is null, panels are read in place and `scratch` is not used.
+    # The micro-kernels. An operand whose packer is null is read in place, and its scratch is not used.
     multiply: Value
-    pack: Value
-    scratch: Value
+    pack_left: Value
+    left_scratch: Value
+    pack_right: Value
+    right_scratch: Value
     panel_width: Value
     block_height: Value
     block_depth: Value
@@ -59,33 +61,50 @@ def multiply_panel(
     kernel.builder.call(kernel, "void", *corners, *strides, rows, depth, columns, adds)
 
 
+def _pack(kernel: Value, panel: Value, source: Matrix, depth: Value, columns: Value) -> None:
+    kernel.builder.call(kernel, "void", panel, *source, depth, columns)
+
+
+def _either(packer: Value, packed: Matrix, in_place: Matrix) -> Matrix:
+    return Matrix(*(select(packer.ne(0), *fields) for fields in zip(packed, in_place, strict=True)))
+
+
+def _right_block(job: Job, source: Matrix, depth: Value, width: Value, dtype: str) -> Matrix:
+    builder = depth.builder
+    # A packed block is one panel after another, so only the first column of a panel is addressed.
+    packed, top = Matrix(job.right_scratch, job.panel_width, job.block_depth), builder.constant(0)
+    with builder.when(job.pack_right.ne(0)), _pieces(width, job.panel_width) as (column, count):
+        _pack(
+            job.pack_right, packed.at(top, column, dtype).corner, source.at(top, column, dtype), depth, count
+        )
+    return _either(job.pack_right, packed, source)
+
+
+def _left_block(job: Job, source: Matrix, depth: Value, height: Value) -> Matrix:
+    builder = depth.builder
+    with builder.when(job.pack_left.ne(0)):
+        transposed = Matrix(source.corner, source.column_stride, source.row_stride)
+        _pack(job.pack_left, job.left_scratch, transposed, depth, height)
+    return _either(job.pack_left, Matrix(job.left_scratch, builder.constant(1), job.block_height), source)
+
+
 def define_blocks(module: Module, dtype: str) -> str:
     """The function takes the fields of three `Matrix` and of a `Job`, whose rows and columns are positive."""
-    builder = Builder(
-        module, "void", ["ptr", "int64", "int64"] * 3 + ["int64"] * 3 + ["ptr"] * 3 + ["int64"] * 4
-    )
+    job_types = ["int64"] * 3 + ["ptr"] * 5 + ["int64"] * 4
+    builder = Builder(module, "void", ["ptr", "int64", "int64"] * 3 + job_types)
     left, right, result = (Matrix(*builder.parameters[first : first + 3]) for first in (0, 3, 6))
-    job, zero = Job(*builder.parameters[9:]), builder.constant(0)
-    packs = job.pack.ne(0)
+    job = Job(*builder.parameters[9:])
     with (
         _pieces(job.columns, job.block_width) as (first, width),
         _pieces(job.inner, job.block_depth) as (step, depth),
     ):
-        source = right.at(step, first, dtype)
-        # A packed block is one panel after another, so only the first column of a panel is addressed.
-        packed = Matrix(job.scratch, job.panel_width, job.block_depth)
-        with builder.when(packs), _pieces(width, job.panel_width) as (column, count):
-            corners = (matrix.at(zero, column, dtype).corner for matrix in (packed, source))
-            builder.call(job.pack, "void", *corners, source.row_stride, source.column_stride, depth, count)
-        block = Matrix(*(select(packs, *fields) for fields in zip(packed, source, strict=True)))
-        with (
-            _pieces(job.rows, job.block_height) as (row, height),
-            _pieces(width, job.panel_width) as (column, count),
-        ):
-            parts = [
-                left.at(row, step, dtype),
-                block.at(zero, column, dtype),
-                result.at(row, first + column, dtype),
-            ]
-            multiply_panel(job.multiply, parts, height, depth, count, adds=step)
+        panels = _right_block(job, right.at(step, first, dtype), depth, width, dtype)
+        with _pieces(job.rows, job.block_height) as (row, height):
+            strip = _left_block(job, left.at(row, step, dtype), depth, height)
+            with _pieces(width, job.panel_width) as (column, count):
+                panel, part = (
+                    panels.at(builder.constant(0), column, dtype),
+                    result.at(row, first + column, dtype),
+                )
+                multiply_panel(job.multiply, [strip, panel, part], height, depth, count, adds=step)
     return module.define(builder)

@@ -54,8 +54,9 @@ def _with_batch_as_rows(step: Product) -> Product:
 
 def _product_task(step: Product, blocking: Blocking) -> Task:
     chunks = sizes.product(cut.parts for cut in blocking.cuts)
-    scratch = Buffer(step.result.dtype, blocking.packed_size * (1 if chunks == 1 else WORKERS.size))
-    buffers = dict.fromkeys([step.left.buffer, step.right.buffer, step.result, *[scratch] * blocking.packs])
+    packed = sum(blocking.scratch_sizes)
+    scratch = Buffer(step.result.dtype, packed * (1 if chunks == 1 else WORKERS.size))
+    buffers = dict.fromkeys([step.left.buffer, step.right.buffer, step.result, *[scratch] * (packed > 0)])
     lengths = (*step.batch, step.rows, step.inner, step.columns)
     places = [size for view in (step.left, step.right) for size in (view.offset, *view.strides)]
     work = step.result.bytes * blocking.cuts.inner.share
@@ -93,6 +94,19 @@ def _share(emitter: Emitter, cut: Cut, part: Value) -> tuple[Value, Value]:
     return start, share if cut.parts * cut.share == cut.length else intrinsic("smin", share, length - start)
 
 
+def _packers(builder: Builder, step: Product, blocking: Blocking) -> tuple[Value, Value]:
+    module, tile = builder.module, blocking.tile
+    left = right = builder.constant(0, "ptr")
+    if blocking.packs_left:
+        # A block of the left operand by columns is, transposed, a panel by rows.
+        left = builder.symbol(define_copy(module, replace(tile, vectors=blocking.height // tile.lanes)))
+    if blocking.packs_right:
+        right = builder.symbol(
+            (define_copy if step.right.strides[-1] == 1 else define_transpose)(module, tile)
+        )
+    return left, right
+
+
 def _emit_chunk(
     step: Product,
     blocking: Blocking,
@@ -124,13 +138,14 @@ def _emit_chunk(
         if blocking.is_one_panel:
             multiply_panel(kernel, matrices, rows, inner, columns, adds=0)
             return
-        pack = mine = builder.constant(0, "ptr")
-        if blocking.packs:
-            define = define_copy if step.right.strides[-1] == 1 else define_transpose
-            pack = builder.symbol(define(builder.module, blocking.tile))
-            mine = builder.offset(pointers[scratch], size(WORKER.size * blocking.packed_size), dtype)
+        left_packer, right_packer = _packers(builder, step, blocking)
+        mine = pointers.get(scratch, builder.constant(0, "ptr"))
+        left_scratch = builder.offset(mine, size(WORKER.size * sum(blocking.scratch_sizes)), dtype)
+        right_scratch = builder.offset(left_scratch, blocking.scratch_sizes[0], dtype)
         block = map(size, (blocking.tile.width, blocking.height, blocking.depth, blocking.width))
-        job = Job(rows, inner, columns, kernel, pack, mine, *block)
+        job = Job(
+            rows, inner, columns, kernel, left_packer, left_scratch, right_packer, right_scratch, *block
+        )
         fields = (field for matrix in matrices for field in matrix)
         builder.call(builder.symbol(define_blocks(builder.module, dtype)), "void", *fields, *job)
 
