@@ -1,0 +1,139 @@
+"""Which arrays a function accepts, and who owns the ones that it returns."""
+
+import array
+import gc
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import graphc
+import graphc.tensor as T
+
+pytestmark = pytest.mark.usefixtures("mode")
+
+
+class Subclass(np.ndarray):
+    pass
+
+
+class Wrapper:
+    def __init__(self, x):
+        self.x = x
+
+    def __array__(self, dtype=None, copy=None):
+        return self.x
+
+
+def unaligned(x):
+    result = np.zeros(x.nbytes + 1, "uint8")[1:].view(x.dtype).reshape(x.shape)
+    result[...] = x
+    return result
+
+
+DISGUISES = {
+    "list": lambda x: x.tolist(),
+    "tuple of rows": tuple,
+    "strided": lambda x: np.repeat(x, 2, axis=1)[:, ::2],
+    "reversed": lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
+    "zero stride": lambda x: np.broadcast_to(x[None], (2, *x.shape))[1],
+    "Fortran": np.asfortranarray,
+    "read-only": lambda x: np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape),
+    "byte-swapped": lambda x: x.astype(x.dtype.newbyteorder()),
+    "byte-swapped Fortran": lambda x: x.astype(x.dtype.newbyteorder(), order="F"),
+    "unaligned": unaligned,
+    "narrower": lambda x: x.astype("int8"),
+    "subclass": lambda x: x.view(Subclass),
+    "memoryview": memoryview,
+    "__array__": Wrapper,
+}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int64", "int16"])
+def test_odd_arrays_give_the_same_result_as_clean_ones(dtype):
+    x = T.matrix("x", dtype)
+    f = graphc.function([x], [x, x[::-1] * 2 + x[0], x @ x.T])
+    clean = np.arange(57, dtype=dtype).reshape(3, 19)
+    want = [clean, clean[::-1] * 2 + clean[0], clean @ clean.T]
+    for name, disguise in [*DISGUISES.items(), ("clean", np.copy)]:
+        given = disguise(clean.copy())
+        for got, expected in zip(f(given), want, strict=True):
+            assert type(got) is np.ndarray, name
+            assert_array_equal(got, expected, name, strict=True)
+        assert_array_equal(np.asarray(given), clean, name)
+
+
+def test_scalars_in_every_spelling():
+    x, n = T.dscalar(), T.lscalar()
+    f = graphc.function([x, n], x * n)
+    floats = [3.0, 3, np.float64(3), np.float32(3), np.int8(3), np.array(3.0), np.array(3, ">f8")]
+    integers = [2, 2.0, np.int64(2), np.uint8(2), np.longlong(2), np.array(2), np.array(2, ">i8")]
+    assert [f(a, b) for a, b in itertools.product(floats, integers)] == [6] * 49
+    assert f(True, True) == 1
+
+
+def test_other_sequences_and_broadcast_views():
+    x = T.lvector()
+    f = graphc.function([x], x.sum())
+    for given in (range(1, 4), array.array("q", [1, 2, 3]), np.broadcast_to(2, 3), np.longlong([1, 2, 3])):
+        assert f(given) == 6
+    assert f([]) == 0
+
+
+def test_inputs_are_never_modified():
+    x = T.vector()
+    f = graphc.function([graphc.In(x, mutable=True, borrow=True)], [T.inc_subtensor(x[1:], 1), T.exp(x)])
+    given = np.arange(100.0)
+    for _ in range(2):
+        assert f(given)[0][-1] == 100
+    assert_array_equal(given, np.arange(100.0))
+
+
+def test_one_array_may_be_passed_twice_and_be_the_shared_value():
+    x, y, w = T.vector(), T.vector(), graphc.shared(np.arange(3.0))
+    f = graphc.function([x, y], x - y[::-1], updates={w: w[::-1] + x})
+    value = w.get_value(borrow=True)
+    assert f(value, value).tolist() == [-2, 0, 2]
+    assert (value.tolist(), w.get_value().tolist()) == ([0, 1, 2], [2, 2, 2])
+
+
+def test_results_share_memory_with_nothing():
+    x, constant = T.vector(), T.constant(np.arange(4.0))
+    w, kept, same, twin = (graphc.shared(np.ones(4)) for _ in range(4))
+    y = x * 2
+    outputs = [x, x, x[1:], x.reshape((2, 2)), y, y, x * 2, y[:2], w, constant, graphc.Out(y, borrow=True)]
+    f = graphc.function([x], outputs, updates={kept: x, same: y, twin: y})
+    given = np.arange(4.0)
+    arrays = [given, *f(given), *f(given), *(v.get_value(borrow=True) for v in (w, kept, same, twin))]
+    for a, b in itertools.combinations(arrays, 2):
+        assert not np.shares_memory(a, b)
+    for result in f(given):
+        result[...] = -1
+    assert [f(given)[i].tolist() for i in (4, 8, 9)] == [[0, 2, 4, 6], [1] * 4, [0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize("length", [0, 1, 5, 300_000])
+def test_results_are_ordinary_arrays_that_can_be_resized(length):
+    x = T.vector()
+    f = graphc.function([x], x + 1)
+    result = f(np.zeros(length))
+    flags = result.flags
+    assert flags.owndata and flags.writeable and flags.c_contiguous and flags.aligned
+    assert_array_equal(pickle.loads(pickle.dumps(result)), np.ones(length))
+    result.resize(3 * length + 100, refcheck=False)
+    f(np.ones(length))
+    assert_array_equal(result, np.arange(3 * length + 100) < length)
+    result.resize(1, refcheck=False)
+    assert result.tolist() == [min(length, 1)]
+
+
+def test_results_outlive_later_calls_and_the_function():
+    x = T.vector()
+    f = graphc.function([x], T.cumsum(x) * 2)
+    views = [f(np.full(100_000, float(n)))[-2:] for n in range(10)]
+    del f
+    gc.collect()
+    assert graphc.function([x], -x)(np.ones(100_000))[0] == -1
+    assert [view[-1] for view in views] == [200_000 * n for n in range(10)]
