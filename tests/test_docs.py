@@ -1,0 +1,35 @@
+"""Every Python block of the README and the manual runs. The blocks of a page share a namespace."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import graphc
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def name_of(page):
+    return page.name
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=name_of)
+def test_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
+    # Restores whatever settings the page changes.
+    with graphc.config.change_flags(**vars(graphc.config)):
+        for block in BLOCK.finditer(text):
+            # With the padding, a traceback gives the line in the page.
+            padding = "\n" * text.count("\n", 0, block.start(1))
+            exec(compile(padding + block[1], page, "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_to_files(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
