@@ -127,6 +127,12 @@ def test_what_a_disconnected_gradient_becomes():
     assert isinstance(marker.type, DisconnectedType)
 
 
+@pytest.mark.parametrize("value", [5.0, [5.0]], ids=["scalar", "vector"])
+def test_the_zero_gradient_of_a_disconnected_input_uses_that_input(value):
+    x, other = T.scalar("x"), T.tensor("float64", [False] * np.ndim(value), "other")
+    assert function([x, other], grad(x * x, [x, other], disconnected_inputs="ignore"))(1, value) == [2, 0]
+
+
 def test_an_undefined_gradient_is_raised_or_returned():
     x, y = T.scalars("xy")
     cost = undefined_grad(x) * y + x

@@ -127,6 +127,14 @@ def test_a_copy_has_its_own_storage(duplicate):
     assert (twin.name, twin.get_value().tolist(), w.get_value().tolist()) == ("w", [4, 4], [2, 2])
 
 
+def test_a_deep_copy_of_a_function_leaves_the_original_state_alone():
+    count = counter()
+    f = function([], count)
+    f()
+    twin = copy.deepcopy(f)
+    assert [twin(), twin(), count.get_value()] == [1, 2, 1]
+
+
 def test_a_default_update_fires_only_where_its_variable_is_used():
     count, x = counter(), T.scalar()
     f = function([x], x + count)
