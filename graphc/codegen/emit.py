@@ -33,6 +33,17 @@ _SIZE_CODE: dict[str, Callable[..., Value]] = {
 }
 
 
+def _written_by_lanes(loop: Loop) -> set[Buffer]:
+    """The buffers that the lanes of an inner loop each write for themselves, and not through a total."""
+    return {
+        store.access.buffer
+        for inner in loops_in(loop.body)
+        if inner.lanes > 1
+        for store in stores_in(inner.body)
+        if store.target.arguments or not store.combiner or inner.counter in store.target.symbols
+    }
+
+
 class Emitter:
     def __init__(self, builder: Builder, symbols: dict[Symbol, Value], pointers: dict[Buffer, Value]) -> None:
         self._builder, self._symbols, self._pointers = builder, symbols, pointers
@@ -158,7 +169,7 @@ class Emitter:
                 self._loop(statement)
 
     def forget(self) -> None:
-        """Drops what is known of values, after other code has run, and so as not to keep them in registers."""
+        """Drops what is known of values, after other code has run, and so as to free their registers."""
         self._values, self._contents = {}, {}
 
     @contextmanager
@@ -219,8 +230,9 @@ class Emitter:
 
     def _iterate(self, loop: Loop, start: Value, extent: Value) -> None:
         builder, lanes = self._builder, loop.lanes
+        addressed = _written_by_lanes(loop)
         for buffer in loop.locals:
-            if buffer.size == 1:
+            if buffer.size == 1 and buffer not in addressed:
                 self._registers[buffer] = builder.register(buffer.dtype, lanes)
             else:
                 self._pointers[buffer] = builder.stack(sizes.hint(buffer.bytes), alignment=64)

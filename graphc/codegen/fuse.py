@@ -206,13 +206,12 @@ class _Nester:
         slabs: defaultdict[Buffer, list[object]] = defaultdict(list)
         for access in _accesses(stages):
             slabs[access.buffer].append(access.slab(AXES[depth]))
+        # Nothing writes an empty buffer, though a loop that will not run may read it.
+        written = {stage.store.access.buffer for stage in stages} - self._pinned
         inside = [
             buffer
             for buffer, found in slabs.items()
-            if len(found) == self._uses[buffer]
-            and len(set(found)) == 1
-            and found[0]
-            and buffer not in self._pinned
+            if buffer in written and len(found) == self._uses[buffer] and len(set(found)) == 1 and found[0]
         ]
         # An indirect offset was computed with the strides of the whole buffer.
         indirect = {
