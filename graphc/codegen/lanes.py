@@ -48,7 +48,7 @@ class Lanes:
         return self._builder.offset(place.address, self.numbers * place.step, place.dtype)
 
     def _window(self, place: Place) -> tuple[Value, list[int], list[int], Value] | None:
-        """For a small stride: where the span of all lanes starts, each lane's position in it, the converse, and its mask."""
+        """For a small stride: the start of the lanes' span, their places in it, the converse, its mask."""
         step, count = place.step, self._count
         if place.address.lanes > 1 or not step or abs(step) > WIDEST_SHUFFLE:
             return None
@@ -65,10 +65,32 @@ class Lanes:
             mask.shuffle(owners),
         )
 
+    def _goes_by_stack(self, place: Place) -> bool:
+        """Without masked accesses, LLVM writes a branch for each lane. A loop compiles faster."""
+        target = self._builder.target
+        has_masks = target.has_free_masks or (target.has("avx2") and item_bytes(place.dtype) >= 4)
+        return not has_masks and place.address.lanes == 1 < self._count and isinstance(self._active, Value)
+
+    def _copy_active(self, source: Place, destination: Place) -> None:
+        builder = self._builder
+        assert source.step is not None and destination.step is not None
+        with builder.loop(0, self._active, nonempty=True) as lane:
+            element = builder.get(source.address, lane * source.step, source.dtype)
+            builder.put(destination.address, lane * destination.step, element)
+
+    def _on_stack(self, value: Value) -> Place:
+        address = self._builder.stack(item_bytes(value.dtype) * value.lanes, 64)
+        self._builder.store(address, value)
+        return Place(address, value.dtype, 1)
+
     def load(self, place: Place) -> Value:
         builder = self._builder
         if place.address.lanes == 1 and place.step == 0:
             return builder.load(place.address, place.dtype)
+        if self._goes_by_stack(place):
+            copy = self._on_stack(builder.constant(0, place.dtype, self._count))
+            self._copy_active(place, copy)
+            return builder.load(copy.address, place.dtype, self._count)
         if place.address.lanes == 1 and place.step == 1:
             return builder.load(place.address, place.dtype, self._count, self._mask())
         if (window := self._window(place)) is not None:
@@ -78,7 +100,9 @@ class Lanes:
 
     def store(self, place: Place, value: Value) -> None:
         builder, value = self._builder, value.spread(self._count)
-        if self._count == 1 or (place.address.lanes == 1 and place.step == 1):
+        if self._goes_by_stack(place):
+            self._copy_active(self._on_stack(value), place)
+        elif self._count == 1 or (place.address.lanes == 1 and place.step == 1):
             builder.store(place.address, value, self._mask())
         elif (window := self._window(place)) is not None:
             start, _, owners, mask = window
