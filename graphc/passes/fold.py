@@ -25,14 +25,27 @@ from graphc.passes.program import SizeValue, shape_of
 # Folding may make a constant of this many elements out of smaller ones.
 _SMALL = 256
 _ARRANGEMENTS = (DimShuffle, Reshape, Broadcast, CheckLengths, Slice, Gather, UpdateSlice, Concatenate)
+
+
+def _cannot_wrap(*operands: Size) -> bool:
+    """Sums and products wrap round as int64 does, but the order of two sizes is that of true integers."""
+    return all(abs(bound) < 2**63 for size in operands for bound in sizes.bounds(size))
+
+
+def _quotient(a: Size, b: Size) -> Size | None:
+    if not sizes.at_most(1, b):
+        return None
+    return sizes.floor_divide(a, b) if _cannot_wrap(a, b) else sizes.exact_quotient(a, b)
+
+
 _ARITHMETIC: dict[Op, Callable[..., Size | None]] = {
     scalar.add: lambda a, b: a + b,
     scalar.sub: lambda a, b: a - b,
     scalar.mul: lambda a, b: a * b,
     scalar.neg: lambda a: -a,
-    scalar.maximum: sizes.maximum,
-    scalar.minimum: sizes.minimum,
-    scalar.int_div: lambda a, b: sizes.floor_divide(a, b) if sizes.at_most(1, b) else None,
+    scalar.maximum: lambda a, b: sizes.maximum(a, b) if _cannot_wrap(a, b) else None,
+    scalar.minimum: lambda a, b: sizes.minimum(a, b) if _cannot_wrap(a, b) else None,
+    scalar.int_div: _quotient,
 }
 
 

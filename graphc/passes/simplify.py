@@ -267,8 +267,10 @@ def power_by_multiplying(op: ScalarFunction, shape: Shape, x: Variable, y: Varia
             else _broadcast(scalar_constant(1, x.dtype), shape)
         )
     if exponent < 0:
-        whole = x.dtype in FLOATS and exponent == int(exponent)
-        return (1 / x) ** -exponent if whole else 1 / scalar.sqrt(x) if exponent == -0.5 else None
+        if exponent == -0.5:
+            # Unlike the root, the power is +0 at minus infinity and +inf at -0.
+            return 1 / scalar.sqrt(scalar.switch(scalar.isinf(x) | scalar.eq(x, 0), abs(x), x))
+        return (1 / x) ** -exponent if x.dtype in FLOATS and exponent == int(exponent) else None
     if exponent != int(exponent):
         return None
     half = op.apply(x, scalar_constant(exponent // 2, x.dtype))
