@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 from typing import TypeAlias
 
 from graphc.custom.results import gradient_for, tangent_for, with_real_zeros
@@ -41,9 +40,12 @@ class Subgraph(Call):
 
     # An override, here or nested inside, may ignore the gradient that arrives.
     has_linear_derivatives = False
+    # Whether its overrides are meant to be the true derivatives, so that `check_overrides` looks at them.
+    claims_true_gradient = True
 
     def __init__(self, body: Graph, name: str) -> None:
         self.body, self.name = body, name
+        self.assigns = any(isinstance(node.op, Call) and node.op.assigns for node in body.nodes)
         self._templates: dict[Hashable, Template] = {}
 
     def overrides_gradient(self, position: int) -> bool:
@@ -62,29 +64,17 @@ class Subgraph(Call):
     def apply(self, inputs: Sequence[Variable]) -> list[Variable]:
         return list(Apply(self, inputs, [Variable(y.type) for y in self.body.outputs]).outputs)
 
-    def expand(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
-        return self.body(*inputs)
+    def expand(self, node: Apply) -> Sequence[Variable]:
+        return self.body(*node.inputs)
 
     def __str__(self) -> str:
         return self.name
-
-    @cached_property
-    def _influences(self) -> list[int]:
-        """For each output of the body, a bit for each input that can influence it."""
-        bits = {x: 1 << position for position, x in enumerate(self.body.inputs)}
-        for node in self.body.nodes:
-            for j, y in enumerate(node.outputs):
-                bits[y] = 0
-                for i, x in enumerate(node.inputs):
-                    if bits.get(x) and node.op.connects(node, i, j):
-                        bits[y] |= bits[x]
-        return [bits.get(y, 0) for y in self.body.outputs]
 
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return (
             self.overrides_gradient(input)
             or self.overrides_tangents()
-            or bool(self._influences[output] >> input & 1)
+            or bool(self.body.influences[output] >> input & 1)
         )
 
     def _instance(

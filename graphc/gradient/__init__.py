@@ -1,5 +1,6 @@
 """Derivatives, and ways to change them."""
 
+from graphc.custom.closure import grad_hook
 from graphc.errors import DisconnectedInputError, GradientError, NullTypeGradError
 from graphc.gradient.control import (
     disconnected_grad,
@@ -8,6 +9,7 @@ from graphc.gradient.control import (
     grad_not_implemented,
     grad_scale,
     grad_undefined,
+    straight_through,
     undefined_grad,
     zero_grad,
 )
@@ -27,9 +29,11 @@ __all__ = [
     "disconnected_type",
     "grad",
     "grad_clip",
+    "grad_hook",
     "grad_not_implemented",
     "grad_scale",
     "grad_undefined",
+    "straight_through",
     "undefined_grad",
     "verify_grad",
     "zero_grad",

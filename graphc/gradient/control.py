@@ -1,11 +1,21 @@
 """Identities that change only the gradient, and the markers of a gradient that is missing."""
 
 from graphc.ir.constants import as_variable
+from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.types import DisconnectedType
-from graphc.ops.call import DisconnectedGrad, GradClip, GradScale, UndefinedGrad, ZeroGrad, undefined
+from graphc.ops.call import (
+    DisconnectedGrad,
+    GradClip,
+    GradScale,
+    StraightThrough,
+    UndefinedGrad,
+    ZeroGrad,
+    undefined,
+)
 from graphc.ops.elementwise import cast
+from graphc.ops.shape import broadcast_like
 
 disconnected_type = DisconnectedType()
 
@@ -45,6 +55,21 @@ def grad_scale(x: TensorLike, multiplier: TensorLike) -> Variable:
     if factor.ndim:
         raise TypeError(f"The multiplier of `grad_scale` is a scalar, not {factor.type}.\n{current_origin()}")
     return GradScale()(as_variable(x), factor)
+
+
+def straight_through(value: TensorLike, surrogate: TensorLike) -> Variable:
+    """`value`, with the derivatives of `surrogate`, which broadcasts to its shape.
+
+    An integer or boolean value takes the surrogate's dtype, since it could carry no gradient.
+    """
+    value, surrogate = as_variable(value), as_variable(surrogate)
+    if surrogate.dtype not in FLOATS or surrogate.ndim > value.ndim:
+        raise TypeError(
+            f"The surrogate of `straight_through` is a float tensor of at most the value's rank, but "
+            f"{surrogate.label} is {surrogate.type} and the value is {value.type}.\n{current_origin()}"
+        )
+    dtype = value.dtype if value.dtype in FLOATS else surrogate.dtype
+    return StraightThrough()(cast(value, dtype), broadcast_like(cast(surrogate, dtype), value))
 
 
 def _missing(op: object, x_pos: int, x: Variable, state: str, comment: str) -> Variable:

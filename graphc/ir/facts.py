@@ -65,6 +65,10 @@ class Facts(ABC):
     def require(self, condition: Size, error: type[Exception], template: str, *details: Detail) -> None:
         """Raises `error` at the call unless the condition holds. `template` is a format string."""
 
+    def unknown(self) -> Size:
+        """A length that only running the op reveals."""
+        return 0
+
     def lengths(self, operands: Sequence[Variable]) -> Shape:
         """The shape that integer scalars spell."""
         shape = tuple(map(self.size, operands))

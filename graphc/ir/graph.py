@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
 
 # A variable, or anything that `as_tensor_variable` makes one of.
 TensorLike: TypeAlias = Any
+
+
+# Nodes are numbered as they are made, so a node's number is greater than those of all that it reads.
+next_node_number = itertools.count().__next__
 
 
 class Type:
@@ -119,13 +124,13 @@ class Constant(Variable):
 class Apply:
     """One use of an op. It takes ownership of `outputs`, which must be new variables."""
 
-    __slots__ = ("inputs", "op", "origin", "outputs")
+    __slots__ = ("inputs", "number", "op", "origin", "outputs")
 
     def __init__(
         self, op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable], origin: Origin | None = None
     ) -> None:
         self.op, self.inputs, self.outputs = op, tuple(inputs), tuple(outputs)
-        self.origin = origin or current_origin()
+        self.origin, self.number = origin or current_origin(), next_node_number()
         for index, output in enumerate(self.outputs):
             if output.owner is not None:
                 raise ValueError(f"Output {index} of {op} is already computed by {output.owner.op}.")
@@ -134,6 +139,10 @@ class Apply:
     def with_inputs(self, inputs: Sequence[Variable]) -> Apply:
         """The same computation on other variables of the same types."""
         return Apply(self.op, inputs, [Variable(old.type, old.name) for old in self.outputs], self.origin)
+
+    def with_op(self, op: Op) -> Apply:
+        """Another op, of the same types, on the same inputs."""
+        return Apply(op, self.inputs, [Variable(old.type, old.name) for old in self.outputs], self.origin)
 
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(map(repr, self.inputs))})"

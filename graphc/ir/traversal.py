@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Apply, Constant, Variable
 
 
 def _own_inputs(node: Apply) -> Sequence[Variable]:
@@ -33,6 +34,11 @@ def toposort(
     return order
 
 
+def in_written_order(outputs: Iterable[Variable], stop_at: Container[Variable] = ()) -> list[Apply]:
+    """The same nodes in the order they were made. That keeps values short-lived, in a gradient above all."""
+    return sorted(toposort(outputs, stop_at), key=attrgetter("number"))
+
+
 def leaves(outputs: Sequence[Variable], stop_at: Container[Variable] = ()) -> list[Variable]:
     """The roots and the members of `stop_at` that `outputs` are computed from, in order of use."""
     used = [*(x for node in toposort(outputs, stop_at) for x in node.inputs), *outputs]
@@ -43,15 +49,17 @@ def rebuild(
     outputs: Sequence[Variable],
     replacements: Mapping[Variable, Variable],
     rewrite: Callable[[Apply], Sequence[Variable] | None] = lambda node: None,
+    keep_order: bool = False,
 ) -> list[Variable]:
     """`outputs` with variables replaced, and each node's outputs swapped for what `rewrite` returns.
 
-    Nodes that nothing changes are shared with the original graph.
+    Nodes that nothing changes are shared with the original graph, and so come first in written order.
+    With `keep_order`, they are copied too.
     """
     new = dict(replacements)
-    for node in toposort(outputs, replacements):
+    for node in in_written_order(outputs, replacements):
         inputs = tuple([new.get(x, x) for x in node.inputs])
-        current = node if inputs == node.inputs else node.with_inputs(inputs)
+        current = node if inputs == node.inputs and not keep_order else node.with_inputs(inputs)
         for old, result in zip(node.outputs, rewrite(current) or current.outputs, strict=True):
             new.setdefault(old, result)
     return [new.get(x, x) for x in outputs]
@@ -65,11 +73,39 @@ class Graph:
 
     @cached_property
     def nodes(self) -> list[Apply]:
-        return toposort(self.outputs, set(self.inputs))
+        return in_written_order(self.outputs, set(self.inputs))
 
     def __call__(self, *arguments: Variable) -> list[Variable]:
         """A copy of the outputs, computed from other variables."""
         return rebuild(self.outputs, dict(zip(self.inputs, arguments, strict=True)))
 
-    def rewritten(self, rewrite: Callable[[Apply], Sequence[Variable] | None]) -> Graph:
-        return Graph(self.inputs, rebuild(self.outputs, {x: x for x in self.inputs}, rewrite))
+    def rewritten(
+        self, rewrite: Callable[[Apply], Sequence[Variable] | None], keep_order: bool = False
+    ) -> Graph:
+        return Graph(self.inputs, rebuild(self.outputs, {x: x for x in self.inputs}, rewrite, keep_order))
+
+    @cached_property
+    def influences(self) -> list[int]:
+        """For each output, a bit for each input whose values can influence it."""
+        bits = {x: 1 << position for position, x in enumerate(self.inputs)}
+        for node in self.nodes:
+            for j, y in enumerate(node.outputs):
+                bits[y] = 0
+                for i, x in enumerate(node.inputs):
+                    if bits.get(x) and node.op.connects(node, i, j):
+                        bits[y] |= bits[x]
+        return [bits.get(y, 0) for y in self.outputs]
+
+
+class _Older:
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def __contains__(self, x: object) -> bool:
+        return isinstance(x, Variable) and x.owner is not None and x.owner.number < self._number
+
+
+def captures(outputs: Sequence[Variable], own: Container[Variable], since: int) -> dict[Variable, Variable]:
+    """What a traced function took from around it, when node number `since` was next, and a root for each."""
+    found = [x for x in leaves(outputs, _Older(since)) if x not in own and not isinstance(x, Constant)]
+    return {x: x if x.owner is None else x.clone() for x in found}

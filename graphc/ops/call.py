@@ -16,7 +16,10 @@ from graphc.ops.primitive import Linear
 
 
 class Call(Op):
-    def expand(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
+    # Whether an `Assign` is somewhere in what it stands for.
+    assigns = False
+
+    def expand(self, node: Apply) -> Sequence[Variable]:
         """The outputs, computed by other ops."""
         raise NotImplementedError
 
@@ -27,8 +30,8 @@ class Identity(Linear, Call):
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
 
-    def expand(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
-        return inputs[:1]
+    def expand(self, node: Apply) -> Sequence[Variable]:
+        return node.inputs[:1]
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         return [g]
@@ -72,6 +75,25 @@ class GradScale(Identity):
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         return [g * cast(node.inputs[1], g.dtype)]
+
+
+class StraightThrough(Identity):
+    """(value, surrogate), of one dtype and shape: the value, with the derivatives of the surrogate."""
+
+    def connects(self, node: Apply, input: int, output: int) -> bool:
+        return input == 1
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [None, g]
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        return tangents[1]
+
+
+class Assign(Identity):
+    """(value, variable): the value, which a function stores in the variable if that is a shared one."""
+
+    assigns = True
 
 
 def undefined(reason: str, origin: Origin | None = None) -> Variable:

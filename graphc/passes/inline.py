@@ -1,45 +1,58 @@
-"""Replaces calls by the graphs they stand for. All gradients are built by now, so overrides can go."""
+"""Replaces calls by the graphs they stand for, and merges equal nodes.
 
-from collections.abc import Generator, Sequence
+All gradients are built by now, so overrides can go. Merging is what makes a gradient reuse the forward
+intermediates that its override wrote out again.
+"""
 
-from graphc.ir.graph import Variable
-from graphc.ir.traversal import Graph, toposort
-from graphc.ops.call import Call
+from collections.abc import Generator, Hashable, Sequence
 
-# Yields each expansion that it needs inlined, with the variables that bound it, and is sent the result.
-_Walk = Generator[tuple[Sequence[Variable], Sequence[Variable]], list[Variable], list[Variable]]
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.traversal import Graph, in_written_order
+from graphc.ops.call import Assign, Call
+
+# Yields each expansion that it needs inlined first.
+_Walk = Generator[Sequence[Variable], None, None]
+
+
+class Inliner:
+    def __init__(self, inputs: Sequence[Variable]) -> None:
+        # Every `Assign` that was met, on inlined inputs, including those that no output needs the value of.
+        self.assignments: list[Apply] = []
+        self._new = {x: x for x in inputs}
+        self._merged: dict[Hashable, Sequence[Variable]] = {}
+
+    def inline(self, outputs: Sequence[Variable]) -> list[Variable]:
+        # The walks are generators on a stack of their own, so that nesting costs no recursion.
+        stack = [self._walk(outputs)]
+        while stack:
+            if (expansion := next(stack[-1], None)) is None:
+                stack.pop()
+            else:
+                stack.append(self._walk(expansion))
+        return [self._lookup(x) for x in outputs]
+
+    def _lookup(self, x: Variable) -> Variable:
+        if x not in self._new and isinstance(x, Constant) and not x.ndim:
+            self._new[x] = self._merged.setdefault((x.dtype, x.data.tobytes()), [x])[0]
+        return self._new.get(x, x)
+
+    def _walk(self, outputs: Sequence[Variable]) -> _Walk:
+        for old in in_written_order(outputs, self._new):
+            key = (old.op, *map(self._lookup, old.inputs))
+            if key not in self._merged:
+                node = old.with_inputs(key[1:])
+                if isinstance(node.op, Assign):
+                    self.assignments.append(node)
+                if isinstance(node.op, Call):
+                    expansion = node.op.expand(node)
+                    yield expansion
+                    self._merged[key] = [self._lookup(y) for y in expansion]
+                else:
+                    self._merged[key] = node.outputs
+                    self._new.update({y: y for y in node.outputs})
+            for output, result in zip(old.outputs, self._merged[key], strict=True):
+                self._new.setdefault(output, result)
 
 
 def inline_calls(graph: Graph) -> Graph:
-    # Without this, a gradient that repeats a nested call would double the work at every level.
-    expanded: dict[tuple[Call, tuple[Variable, ...]], Sequence[Variable]] = {}
-
-    def walk(outputs: Sequence[Variable], boundary: Sequence[Variable]) -> _Walk:
-        new = {x: x for x in boundary}
-        for node in toposort(outputs, set(boundary)):
-            inputs = tuple([new.get(x, x) for x in node.inputs])
-            results: Sequence[Variable]
-            if not isinstance(node.op, Call):
-                results = node.outputs if inputs == node.inputs else node.with_inputs(inputs).outputs
-            elif (node.op, inputs) in expanded:
-                results = expanded[node.op, inputs]
-            else:
-                results = expanded[node.op, inputs] = yield node.op.expand(inputs), inputs
-            for old, result in zip(node.outputs, results, strict=True):
-                new.setdefault(old, result)
-        return [new.get(x, x) for x in outputs]
-
-    # The walks are generators on a stack of their own, so that nesting costs no recursion.
-    stack = [walk(graph.outputs, graph.inputs)]
-    finished: list[Variable] | None = None
-    while stack:
-        try:
-            request = next(stack[-1]) if finished is None else stack[-1].send(finished)
-        except StopIteration as stop:
-            stack.pop()
-            finished = stop.value
-        else:
-            stack.append(walk(*request))
-            finished = None
-    assert finished is not None
-    return Graph(graph.inputs, finished)
+    return Graph(graph.inputs, Inliner(graph.inputs).inline(graph.outputs))

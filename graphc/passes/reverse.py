@@ -10,10 +10,13 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.origin import inheriting
 from graphc.ops import scalar
+from graphc.ops.control import IfElse
 from graphc.ops.elementwise import Cast, Elementwise, cast
-from graphc.ops.shape import Broadcast, DimShuffle, Reshape, broadcast_like, sum_like
+from graphc.ops.loop import Guard
+from graphc.ops.shape import Broadcast, DimShuffle, Reshape, broadcast_like, filled_like, sum_like
 from graphc.ops.slicing import Slice
 from graphc.passes.derivatives import add_derivatives, is_undefined, links
+from graphc.passes.guards import common, guard_of_input
 
 # Ops that only move elements, so that their gradient rule moves a mask as well.
 _VIEWS = (DimShuffle, Reshape, Broadcast, Slice)
@@ -28,12 +31,38 @@ class Term(NamedTuple):
     # Where this is false, a `switch` discarded the variable. The gradient there stays exactly zero
     # through further elementwise ops, even if their slope is NaN.
     mask: Variable | None = None
+    # The term exists only if these branches of `ifelse` are taken, and is not computed otherwise.
+    guard: Guard = ()
 
 
-def _total(terms: Sequence[Term]) -> Term:
+def _widened(x: Variable, term: Term, guard: Guard) -> Term:
+    """The term under a weaker guard, where it is zero unless its own holds."""
+    value, extra = term.value, [literal for literal in term.guard if literal not in guard]
+    if not extra or not isinstance(value, Variable) or is_undefined(value):
+        return term._replace(guard=guard)
+    zeros = filled_like(x, 0, value.dtype)
+    for condition, wanted in reversed(extra):
+        value = IfElse().apply(*((value, zeros) if wanted else (zeros, value)), condition)
+    return Term(value, None, guard)
+
+
+def _shared_guard(terms: Sequence[Term]) -> Guard:
+    tensors = [term.guard for term in terms if isinstance(term.value, Variable)]
+    return common(tensors or [term.guard for term in terms if term.value is not None] or [()])
+
+
+def _sum(terms: Sequence[Term], guard: Guard) -> Term:
     masks = [term.mask for term in terms if isinstance(term.value, Variable)]
     mask = reduce(scalar.or_, masks) if masks and None not in masks else None
-    return Term(add_derivatives([term.value for term in terms]), mask)
+    return Term(add_derivatives([term.value for term in terms]), mask, guard)
+
+
+def _total(x: Variable, terms: Sequence[Term]) -> Term:
+    by_guard: defaultdict[Guard, list[Term]] = defaultdict(list)
+    for term in terms:
+        by_guard[term.guard].append(term)
+    guard = _shared_guard(terms)
+    return _sum([_widened(x, _sum(group, own), guard) for own, group in by_guard.items()], guard)
 
 
 def backpropagate(
@@ -52,27 +81,28 @@ def backpropagate(
 
     def gradient_of(x: Variable) -> Term:
         if len(terms[x]) != 1:
-            terms[x] = [_total(terms[x])]
+            terms[x] = [_total(x, terms[x])]
         return terms[x][0]
 
     for node, varying, stand_in in reversed(links(dict.fromkeys(terms), wrt, constants)):
         with inheriting(node.origin._replace(in_gradient=True)):
             arriving = [Term(None) if y in constants else _leaving(y, gradient_of(y)) for y in node.outputs]
-            if stand_in is not None:
-                found = [(stand_in, arriving[0])]
-            else:
-                found = [(node.inputs[i], term) for i, term in _pull_back(node, varying, arriving)]
-            for x, (value, mask) in found:
+            guard = _shared_guard(arriving)
+            arriving = [_widened(y, term, guard) for y, term in zip(node.outputs, arriving, strict=True)]
+            for i, (value, mask, _) in (
+                _pull_back(node, varying, arriving) if stand_in is None else [(0, arriving[0])]
+            ):
+                x = node.inputs[i] if stand_in is None else stand_in
                 if isinstance(value, Variable) and not is_undefined(value) and value.dtype != x.dtype:
                     value = cast(value, gradient_dtype(x.dtype))
                 if x not in settled:
-                    terms[x].append(Term(value, mask))
-    return [gradient_of(x).value for x in wrt]
+                    terms[x].append(Term(value, mask, guard_of_input(node, i, guard)))
+    return [_widened(x, gradient_of(x), ()).value for x in wrt]
 
 
 def _leaving(output: Variable, term: Term) -> Term:
     """An integer result is a step function of whatever it was computed from."""
-    return term if term.value is None or output.dtype in FLOATS else Term(ZERO)
+    return term if term.value is None or output.dtype in FLOATS else Term(ZERO, None, term.guard)
 
 
 def _pull_back(node: Apply, varying: list[int], arriving: list[Term]) -> Iterator[tuple[int, Term]]:
@@ -88,7 +118,7 @@ def _pull_back(node: Apply, varying: list[int], arriving: list[Term]) -> Iterato
             active.append(i)
     if not active:
         return
-    g, mask = arriving[0]
+    g, mask, _ = arriving[0]
     if isinstance(op, Elementwise):
         assert isinstance(g, Variable)
         yield from ((i, _through_elementwise(op, node, i, g, mask)) for i in active)

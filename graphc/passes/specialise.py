@@ -17,7 +17,7 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import current_origin, inheriting
 from graphc.ir.sizes import LARGEST, Shape, Size, Symbol
-from graphc.ir.traversal import Graph, toposort
+from graphc.ir.traversal import Graph, in_written_order
 from graphc.ir.types import Shaped
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Broadcast, DimShuffle, Iota, Length, Reshape
@@ -51,7 +51,7 @@ class _Specialiser(Facts):
         self._checking = True
 
     def absorb(self, outputs: Sequence[Variable]) -> list[Variable]:
-        for node in toposort(outputs, self._new):
+        for node in in_written_order(outputs, self._new):
             if self._checking:
                 self._origin = node.origin
             for old, new in zip(node.outputs, self._add(node.op, node.inputs), strict=True):

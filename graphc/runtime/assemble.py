@@ -5,18 +5,22 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from graphc.errors import MissingInputError, UnusedInputError
-from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import Graph, leaves, rebuild
+from graphc.passes.inline import Inliner
 from graphc.runtime.shared import SharedVariable, Storage
 from graphc.runtime.substitute import standing_for
+
+Updates: TypeAlias = dict[Storage, tuple[SharedVariable, Variable]]
 
 
 @dataclass(frozen=True)
 class Assembly:
-    # Its inputs are the arguments and then `state`; its outputs the results and then the `updated` values.
+    # It has no calls. Its inputs are the arguments and then `state`; its outputs the results and then the `updated` values.
     graph: Graph
     state: Sequence[SharedVariable]
     updated: Sequence[SharedVariable]
@@ -37,8 +41,8 @@ class Assembly:
 
 def _explicit_updates(
     pairs: Sequence[tuple[Variable, TensorLike]],
-) -> dict[Storage, tuple[SharedVariable, Variable]]:
-    updates: dict[Storage, tuple[SharedVariable, Variable]] = {}
+) -> Updates:
+    updates: Updates = {}
     for variable, value in pairs:
         if not isinstance(variable, SharedVariable):
             raise TypeError(
@@ -62,33 +66,57 @@ def assemble(
     for x in arguments.keys() & givens.keys():
         raise ValueError(f"{x.label} is both an input and replaced by `givens`.\n{current_origin()}")
     updates = _explicit_updates(update_pairs)
+    explicit = set(updates)
 
     # A default update may bring in other variables that have one, so repeat until none is new.
     while True:
         expressions = rebuild([*outputs, *(value for _, value in updates.values())], {**arguments, **givens})
         roots = leaves(expressions, arguments)
-        state = [x for x in roots if isinstance(x, SharedVariable)]
         defaults = {
             x.storage: (x, standing_for(x, x.default_update, "default update"))
-            for x in [*state, *(variable for variable, _ in updates.values())]
-            if x.default_update is not None
-            and x.storage not in updates
-            and not _is_off(x, no_default_updates)
+            for x in [*roots, *(variable for variable, _ in updates.values())]
+            if isinstance(x, SharedVariable) and x.default_update is not None
+            if x.storage not in updates and not _is_off(x, no_default_updates)
         }
         if not defaults:
             break
         updates |= defaults
 
-    for x in roots:
-        if x not in arguments and not isinstance(x, SharedVariable | Constant):
+    inliner = Inliner(inputs)
+    expressions = inliner.inline(expressions)
+    results, values = expressions[: len(outputs)], expressions[len(outputs) :]
+    updates = {key: (x, value) for (key, (x, _)), value in zip(updates.items(), values, strict=True)}
+    _add_assignments(updates, explicit, inliner.assignments, no_default_updates)
+    expressions = [*results, *(value for _, value in updates.values())]
+    needed = [x for x in leaves(expressions, arguments) if x not in arguments and not isinstance(x, Constant)]
+    state = [x for x in needed if isinstance(x, SharedVariable)]
+    for x in needed:
+        if not isinstance(x, SharedVariable):
             raise MissingInputError(
                 f"The function needs {x.label}, which is not among its inputs. Add it to them, or give it "
                 f"a value with `givens`. It was made here:{x.where}"
             )
     _report_unused(inputs, set(roots), on_unused_input)
-    return Assembly(
-        Graph([*inputs, *state], expressions), state, [variable for variable, _ in updates.values()]
-    )
+    return Assembly(Graph([*inputs, *state], expressions), state, [x for x, _ in updates.values()])
+
+
+def _add_assignments(
+    updates: Updates,
+    explicit: Collection[Storage],
+    nodes: Sequence[Apply],
+    skipped: bool | Collection[Variable],
+) -> None:
+    """An assignment takes the place of a default update. Against anything else, neither can be dropped."""
+    made_by = dict.fromkeys(explicit, "  in the function's `updates`")
+    for node in nodes:
+        value, x = node.inputs
+        if isinstance(x, SharedVariable) and not _is_off(x, skipped):
+            if x.storage in made_by and updates[x.storage][1] is not value:
+                raise ValueError(
+                    f"Two different values are assigned to {x.label}:\n{made_by[x.storage]}\n{node.origin}\n"
+                    "Combine them into one, or switch the `assign` off with `no_default_updates`."
+                )
+            updates[x.storage], made_by[x.storage] = (x, value), str(node.origin)
 
 
 def _is_off(variable: Variable, no_default_updates: bool | Collection[Variable]) -> bool:

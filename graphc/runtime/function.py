@@ -11,7 +11,8 @@ from graphc.ir.dtypes import Array
 from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import leaves
-from graphc.passes.inline import inline_calls
+from graphc.ops.external import with_contexts
+from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
 from graphc.runtime.arguments import In, Out, Signature, as_parameters
 from graphc.runtime.assemble import Assembly, assemble
 from graphc.runtime.reference import evaluate_graph
@@ -43,7 +44,7 @@ class Function:
             fallback = self._call_with_conversion if self._is_plain else self._run
             self._variants = Variants(assembly, self._single, strict, fallback)
         else:
-            self._reference = inline_calls(assembly.graph)
+            self._reference = prepare(assembly.graph, REFERENCE_PIPELINE)
         self._entry: Callable[..., Any] = self._call_with_conversion
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -90,7 +91,7 @@ class Function:
         assembly = self._assembly
         with self._locks():
             state = [variable.get_value(borrow=True) for variable in assembly.state]
-            values = evaluate_graph(self._reference, [*arrays, *state])
+            values = with_contexts(evaluate_graph)(self._reference, [*arrays, *state])
             cells = [variable.storage.cell for variable in assembly.updated]
             # One call into C stores them all, so no signal handler can run half way.
             list(map(list.__setitem__, cells, [0] * len(cells), values[assembly.result_count :]))

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Complaint, Detail, Facts, saturate
 from graphc.ir.graph import Apply, Constant, Variable
-from graphc.ir.sizes import LARGEST, Shape, Size
+from graphc.ir.sizes import LARGEST, Shape, Size, hint
 from graphc.ir.traversal import Graph
+from graphc.ops.control import IfElse
+from graphc.ops.external import External
+from graphc.ops.loop import Guard, Loop
+from graphc.passes.guards import guarded_nodes
+from graphc.passes.program import shape_of
+from graphc.passes.specialise import specialise
 
 
 class _ValueFacts(Facts):
@@ -34,28 +41,91 @@ class _ValueFacts(Facts):
             raise complaint.exception(complaint.sizes)
 
 
-def evaluate_node(node: Apply, values: Sequence[Array]) -> Sequence[Array]:
+class _Evaluator:
+    def __init__(self, inputs: Sequence[Variable], roots: Sequence[tuple[Variable, Guard]]) -> None:
+        self._inputs, self._roots, self._nodes = inputs, roots, guarded_nodes(roots, set(inputs))
+        guards = [*self._nodes.values(), *(guard for _, guard in roots)]
+        self._reads = Counter(x for node in self._nodes for x in node.inputs)
+        self._reads.update(
+            [*(x for x, _ in roots), *(condition for guard in guards for condition, _ in guard)]
+        )
+
+    def __call__(self, arguments: Sequence[Array]) -> list[Array | None]:
+        """The value of each root whose guard holds."""
+        given = dict(zip(self._inputs, arguments, strict=True))
+        values, reads_left = dict(given), self._reads.copy()
+
+        def read(x: Variable) -> Array:
+            reads_left[x] -= 1
+            if isinstance(x, Constant) and x not in values:
+                return x.data
+            return values[x] if reads_left[x] else values.pop(x)
+
+        def holds(guard: Guard) -> bool:
+            return all(read(condition) == wanted for condition, wanted in guard)
+
+        for node, guard in self._nodes.items():
+            if not holds(guard):
+                continue
+            if isinstance(node.op, IfElse):
+                results: Sequence[Array] = [read(node.inputs[0 if read(node.inputs[2]) else 1])]
+            else:
+                results = _evaluate_node(node, [read(x) for x in node.inputs])
+            values.update(
+                {y: value for y, value in zip(node.outputs, results, strict=True) if y not in given}
+            )
+        return [read(x) if holds(guard) else None for x, guard in self._roots]
+
+
+def _evaluate_node(node: Apply, values: Sequence[Array]) -> Sequence[Array]:
     facts = _ValueFacts(node, values)
+    if isinstance(node.op, Loop):
+        return _evaluate_loop(node.op, node, values, facts)
     for shaped in node.op.infer_outputs(facts, node.inputs):
         facts.require_room(shaped.shape)
-    with np.errstate(all="ignore"):
+    with nullcontext() if isinstance(node.op, External) else np.errstate(all="ignore"):
         return node.op.evaluate_outputs(values)
+
+
+def _evaluate_loop(loop: Loop, node: Apply, values: Sequence[Array], facts: Facts) -> list[Array]:
+    first, count = map(hint, loop.checked_range(facts, loop.operands(node.inputs)))
+    a, b = len(loop.constants), len(loop.constants) + len(loop.carries)
+    constants, carried, sequences = values[:a], list(values[a:b]), values[b:-2]
+    step = _Evaluator(loop.body.inputs, loop.roots)
+    rows: list[dict[int, Array]] = [{} for _ in loop.records]
+    for t in range(first, count)[:: -1 if loop.backwards else 1]:
+        results = step([*constants, *carried, *(sequence[t, ...] for sequence in sequences)])
+        for k, carry in enumerate(loop.carries):
+            loop.require_steady(facts, carry.label, carried[k].shape, np.shape(results[k]))  # type: ignore[arg-type]
+            carried[k] = np.asarray(results[k])
+        for record, kept, value in zip(loop.records, rows, results[len(carried) :], strict=False):
+            if value is not None:
+                loop.require_steady(facts, record.label, next(iter(kept.values()), value).shape, value.shape)
+                kept[t] = value
+        if loop.stop is not None and results[-1]:
+            count = t + 1
+            break
+    if first >= count:
+        rows = _shapes_without_a_step(loop, [*constants, *carried], sequences)
+    histories = []
+    for record, kept in zip(loop.records, rows, strict=True):
+        shape = next(iter(kept.values())).shape if kept else tuple(map(int, record.value.broadcastable))
+        histories.append(np.zeros((count, *shape), record.value.dtype))
+        for t in kept.keys() - {-1}:
+            histories[-1][t] = kept[t]
+    return [*carried, np.array(count, np.int64), *histories]
+
+
+def _shapes_without_a_step(
+    loop: Loop, fixed: Sequence[Array], sequences: Sequence[Array]
+) -> list[dict[int, Array]]:
+    """A row of the right shape for each history. Lengths that only a step could reveal are zero."""
+    shapes = [*(value.shape for value in fixed), *(sequence.shape[1:] for sequence in sequences)]
+    rows = specialise(Graph(loop.body.inputs, [record.value for record in loop.records]), shapes).outputs
+    return [{-1: np.empty([n if isinstance(n, int) else 0 for n in shape_of(row)], bool)} for row in rows]
 
 
 def evaluate_graph(graph: Graph, arguments: Sequence[Array]) -> list[Array]:
     """The outputs of a graph without calls, as new arrays."""
-    values = dict(zip(graph.inputs, arguments, strict=True))
-    reads_left = Counter([x for node in graph.nodes for x in node.inputs] + list(graph.outputs))
-
-    def read(x: Variable) -> Array:
-        reads_left[x] -= 1
-        if isinstance(x, Constant) and x not in values:
-            return x.data
-        return values[x] if reads_left[x] else values.pop(x)
-
-    for node in graph.nodes:
-        results = evaluate_node(node, [read(x) for x in node.inputs])
-        values.update(
-            {y: value for y, value in zip(node.outputs, results, strict=True) if y not in graph.inputs}
-        )
-    return [np.array(read(x), order="C") for x in graph.outputs]
+    results = _Evaluator(graph.inputs, [(y, ()) for y in graph.outputs])(arguments)
+    return [np.array(result, order="C") for result in results]

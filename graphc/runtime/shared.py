@@ -12,9 +12,11 @@ from weakref import WeakSet
 import numpy as np
 
 from graphc.ir.dtypes import Array
-from graphc.ir.graph import Variable
+from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.types import TensorType, as_array
+from graphc.ops.call import Assign
+from graphc.runtime.substitute import standing_for
 
 _storages: WeakSet[Storage] = WeakSet()
 _storage_numbers = itertools.count()
@@ -115,3 +117,16 @@ def shared(
     variable = SharedVariable(kind, Storage(array), name, strict, allow_downcast)
     variable.set_value(array, borrow)
     return variable
+
+
+def assign(variable: SharedVariable, value: TensorLike) -> Variable:
+    """`value`, which every function whose graph contains it stores in the shared variable after a call.
+
+    Like a `default_update`, it is switched off by `no_default_updates`. Within the call, the variable
+    keeps its old value. Inside `scan`, each step sees what the step before it assigned.
+    """
+    if not isinstance(variable, SharedVariable):
+        raise TypeError(
+            f"`assign` needs a shared variable to store in, not {variable!r}.\n{current_origin()}"
+        )
+    return Assign().apply(standing_for(variable, value, "assigned value"), variable)

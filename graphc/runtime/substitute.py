@@ -79,5 +79,5 @@ def clone(
     if not share_inputs:
         roots = [x for x in leaves(outputs, replacements) if not isinstance(x, Constant)]
         replacements = {x: x.clone() for x in roots} | replacements
-    copies = rebuild(outputs, replacements, lambda node: node.with_inputs(node.inputs).outputs)
+    copies = rebuild(outputs, replacements, keep_order=True)
     return copies if isinstance(output, list | tuple) else copies[0]

@@ -1,0 +1,1 @@
+"""Control flow for users: `scan` and its kin, `ifelse` and `vectorize`."""

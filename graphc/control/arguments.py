@@ -1,0 +1,118 @@
+"""Reads the many forms of `scan`'s arguments, and of what its step function returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from graphc.ir.constants import as_variable, is_python_number
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import current_origin
+from graphc.ops.elementwise import cast
+from graphc.runtime.shared import SharedVariable
+from graphc.runtime.substitute import as_pairs
+
+
+class until:
+    """What a step returns, last, to end the loop after the first step in which the scalar `condition` holds."""
+
+    def __init__(self, condition: TensorLike) -> None:
+        test = as_variable(condition)
+        if test.ndim:
+            raise TypeError(
+                f"The condition of `until` is a scalar, but {test.label} is {test.type}. Reduce it with "
+                f"`.any()` or `.all()`.\n{current_origin()}"
+            )
+        self.condition = cast(test, "bool")
+
+
+class Tapped(NamedTuple):
+    """A sequence or an initial state, and the offsets in time at which a step sees it."""
+
+    value: Variable
+    taps: list[int]
+    label: str
+
+
+def listed(items: Any) -> list[Any]:
+    return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+
+
+def _tapped(spec: Any, key: str, default: int, role: str) -> Tapped:
+    value, taps = (spec.get(key), spec.get("taps")) if isinstance(spec, Mapping) else (spec, None)
+    if isinstance(spec, Mapping) and (
+        value is None or spec.keys() - {key, "taps", "inplace", "return_steps"}
+    ):
+        raise ValueError(
+            f"A dictionary for {role} has the keys {key!r} and 'taps', not {list(spec)}.\n{current_origin()}"
+        )
+    offsets = [default] if taps is None else listed(list(taps) if isinstance(taps, range) else taps)
+    if not offsets or not all(hasattr(tap, "__index__") for tap in offsets):
+        raise TypeError(f"The taps of {role} are a list of integers, not {taps!r}.\n{current_origin()}")
+    # A state that starts as a Python number should not be held to the narrowest dtype that fits it.
+    wide = is_python_number(value) and not isinstance(value, bool)
+    x = cast(value, "floatX" if isinstance(value, float) else "int64") if wide else as_variable(value)
+    return Tapped(x, [int(tap) for tap in offsets], f"{role} ({x.name!r})" if x.name else role)
+
+
+def as_sequences(sequences: Any) -> list[Tapped]:
+    found = [_tapped(spec, "input", 0, f"sequence {i}") for i, spec in enumerate(listed(sequences))]
+    for sequence in found:
+        if not sequence.value.ndim:
+            raise TypeError(
+                f"A loop cannot step through {sequence.label}, which is a scalar.\n{current_origin()}"
+            )
+    return found
+
+
+def as_states(outputs_info: Any) -> list[Tapped | None]:
+    """None stands for an output that is not fed back."""
+    states: list[Tapped | None] = []
+    for i, spec in enumerate(listed(outputs_info)):
+        if spec is None or (
+            isinstance(spec, Mapping) and spec.get("initial") is None and not spec.get("taps")
+        ):
+            states.append(None)
+            continue
+        state = _tapped(spec, "initial", -1, f"output {i}")
+        if max(state.taps) >= 0:
+            raise ValueError(
+                f"A step can see only the past of {state.label}, but its taps are {state.taps}.\n{current_origin()}"
+            )
+        if state.taps != [-1] and not state.value.ndim:
+            raise TypeError(
+                f"With taps {state.taps}, the initial value of {state.label} needs a leading axis of "
+                f"{-min(state.taps)} past states, but it is a scalar.\n{current_origin()}"
+            )
+        states.append(state)
+    return states
+
+
+@dataclass
+class Returned:
+    outputs: list[TensorLike]
+    updates: list[tuple[Variable, TensorLike]]
+    stop: Variable | None
+
+
+def _is_updates(item: Any) -> bool:
+    def is_pair(entry: Any) -> bool:
+        return isinstance(entry, list | tuple) and len(entry) == 2 and isinstance(entry[0], SharedVariable)
+
+    return isinstance(item, Mapping) or (
+        isinstance(item, list | tuple) and bool(item) and all(map(is_pair, item))
+    )
+
+
+def as_returned(result: Any) -> Returned:
+    """Outputs, updates and a stop, each of them optional, with the outputs in a list or not."""
+    returned = Returned([], [], None)
+    for item in [result] if _is_updates(result) else listed(result):
+        if isinstance(item, until):
+            returned.stop = item.condition
+        elif _is_updates(item):
+            returned.updates += as_pairs(item, "updates")
+        else:
+            returned.outputs += listed(item)
+    return returned

@@ -1,0 +1,49 @@
+"""`ifelse`: a choice in which only the chosen side is computed."""
+
+from typing import Any
+
+from graphc.ir.constants import as_variable
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import current_origin
+from graphc.ops.control import IfElse
+from graphc.ops.elementwise import as_operand, cast, common_dtype
+
+
+def _choice(condition: Variable, a: TensorLike, b: TensorLike, name: str | None) -> Variable:
+    operands = [as_operand(a), as_operand(b)]
+    a, b = (cast(x, common_dtype(operands)) for x in operands)
+    if a.ndim != b.ndim:
+        raise TypeError(
+            f"The branches of `ifelse` must have the same rank, but {a.label} is {a.type} and {b.label} is "
+            f"{b.type}.\n{current_origin()}"
+        )
+    result = IfElse().apply(a, b, condition)
+    result.name = name
+    return result
+
+
+def ifelse(condition: TensorLike, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
+    """`then_branch` if the scalar `condition` is not zero, and otherwise `else_branch`.
+
+    The branches are tensors, or two lists or tuples of them; their shapes may differ. What only the other
+    branch needs is not computed, in the gradient either, so it can neither fail nor give NaN.
+    """
+    test = as_variable(condition)
+    if test.ndim:
+        raise TypeError(
+            f"The condition of `ifelse` is a scalar, but {test.label} is {test.type}. To choose element by "
+            f"element, use `T.switch`.\n{current_origin()}"
+        )
+    test = cast(test, "bool")
+    counts = [
+        len(branch) if isinstance(branch, list | tuple) else None for branch in (then_branch, else_branch)
+    ]
+    if counts == [None, None]:
+        return _choice(test, then_branch, else_branch, name)
+    if counts[0] != counts[1]:
+        given = " and ".join("one tensor" if count is None else f"a list of {count}" for count in counts)
+        raise ValueError(
+            f"The branches of `ifelse` must have as many results, not {given}.\n{current_origin()}"
+        )
+    results = [_choice(test, a, b, name) for a, b in zip(then_branch, else_branch, strict=True)]
+    return tuple(results) if isinstance(then_branch, tuple) else results

@@ -1,0 +1,272 @@
+"""`scan`, and the loops that are special cases of it. All become one `Loop`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from graphc.control.arguments import Tapped, as_returned, as_sequences, as_states, listed
+from graphc.errors import MissingInputError
+from graphc.ir.constants import as_variable
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.graph import Constant, TensorLike, Variable, next_node_number
+from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.traversal import captures, leaves, rebuild
+from graphc.ops import scalar
+from graphc.ops.elementwise import cast
+from graphc.ops.loop import Carry, Record
+from graphc.ops.shape import CheckLengths, integer, lengths
+from graphc.ops.slicing import flip, slice_axis
+from graphc.passes.loops.build import build_loop
+from graphc.passes.loops.derivatives import Scan
+from graphc.runtime.shared import SharedVariable
+from graphc.runtime.substitute import standing_for
+
+Updates = dict[Variable, Variable]
+
+
+class _Outcome(NamedTuple):
+    histories: list[Variable]
+    # The final state of each output that is fed back.
+    finals: list[Variable | None]
+    updates: Updates
+
+
+def _slices(sequence: Tapped, backwards: bool) -> list[Variable]:
+    """For each tap, the rows that it sees, in the order of the steps."""
+    low, high = min(0, *sequence.taps), max(0, *sequence.taps)
+    views = [
+        sequence.value if low == high else slice_axis(sequence.value, 0, slice(tap - low, tap - high or None))
+        for tap in sequence.taps
+    ]
+    return [flip(view, 0) for view in views] if backwards else views
+
+
+def _past_states(state: Tapped) -> list[Variable]:
+    """The initial states, oldest first."""
+    if state.taps == [-1]:
+        return [state.value]
+    depth = -min(state.taps)
+    check = CheckLengths((0,), purpose=f"the taps of {state.label}")
+    enough = check.apply(state.value, scalar.maximum(lengths(state.value)[0], depth))
+    return [slice_axis(enough, 0, position) for position in range(depth)]
+
+
+def _step_count(n_steps: TensorLike, sequences: Sequence[Variable]) -> Variable:
+    if n_steps is None:
+        if not sequences:
+            raise ValueError(f"A loop needs `n_steps`, or a sequence to step through.\n{current_origin()}")
+        return functools.reduce(scalar.minimum, [lengths(sequence)[0] for sequence in sequences])
+    count = as_variable(n_steps)
+    if count.ndim or count.dtype in FLOATS:
+        raise ValueError(f"`n_steps` is an integer scalar, not {count.type}.\n{current_origin()}")
+    if isinstance(count, Constant) and count.data < 0:
+        raise ValueError(
+            f"`n_steps` is {count.data}, but cannot be negative; see `go_backwards`.\n{current_origin()}"
+        )
+    return cast(count, "int64")
+
+
+def _placeholder(x: Variable, name: str | None, stepping: bool) -> Variable:
+    pattern = x.broadcastable[1:] if stepping else x.broadcastable
+    placeholder: Variable = x.type.clone(broadcastable=pattern)(name and f"{name}[t]")
+    return placeholder
+
+
+def _next_state(state: Tapped, current: Variable, value: TensorLike) -> Variable:
+    try:
+        return standing_for(current, value, "next value")
+    except TypeError:
+        given = as_variable(value)
+        remedy = (
+            f"Give its initial value the dtype {given.dtype}, or convert the result."
+            if given.ndim == current.ndim
+            else "A state must keep its rank."
+        )
+        raise TypeError(
+            f"The step returns {given.type} for {state.label}, which starts as {current.type}. {remedy}\n{current_origin()}"
+        ) from None
+
+
+def _shared_updates(
+    pairs: Sequence[tuple[Variable, TensorLike]], outputs: list[Variable], own: set[Variable], since: int
+) -> Updates:
+    """The step's own updates, and the default updates of the shared variables that it uses."""
+    updates: Updates = {}
+    for x, value in pairs:
+        if not isinstance(x, SharedVariable) or x in updates:
+            raise TypeError(
+                f"A step can update each shared variable once, and nothing else; it cannot update {x.label}.\n{current_origin()}"
+            )
+        updates[x] = standing_for(x, value, "update")
+    while defaults := {
+        # A copy, since an expression from before the loop would be taken for one of its constants.
+        x: rebuild([standing_for(x, x.default_update, "default update")], {}, keep_order=True)[0]
+        for x in captures([*outputs, *updates.values()], own, since)
+        if isinstance(x, SharedVariable) and x.default_update is not None and x not in updates
+    }:
+        updates |= defaults
+    return updates
+
+
+def _require_passed(outputs: list[Variable], allowed: set[Variable]) -> None:
+    for x in leaves(outputs, allowed):
+        if x not in allowed and not isinstance(x, Constant):
+            raise MissingInputError(
+                f"With strict=True, {x.label} must be passed in `non_sequences`.\n{current_origin()}"
+            )
+
+
+def _run(
+    fn: Callable[..., Any],
+    sequences: Any,
+    outputs_info: Any,
+    non_sequences: Any,
+    n_steps: TensorLike = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    name: str | None = None,
+    strict: bool = False,
+) -> _Outcome:
+    if truncate_gradient < -1:
+        raise ValueError(
+            f"`truncate_gradient` is a number of steps, or -1 for all, not {truncate_gradient}.\n{current_origin()}"
+        )
+    states = as_states(outputs_info)
+    rows = [
+        (view, sequence) for sequence in as_sequences(sequences) for view in _slices(sequence, go_backwards)
+    ]
+    count = _step_count(n_steps, [view for view, _ in rows])
+    items = [_placeholder(view, sequence.value.name, stepping=True) for view, sequence in rows]
+    initials = {i: _past_states(state) for i, state in enumerate(states) if state}
+    pasts = {i: [_placeholder(x, x.name, stepping=False) for x in past] for i, past in initials.items()}
+    taps = [pasts[i][tap] for i, state in enumerate(states) if state for tap in state.taps]
+    fixed = [x if isinstance(x, Variable) else as_variable(x) for x in listed(non_sequences)]
+
+    since = next_node_number()
+    with inheriting(None):
+        returned = as_returned(fn(*items, *taps, *fixed))
+    if states and len(returned.outputs) != len(states):
+        raise ValueError(
+            f"The step returns {len(returned.outputs)} outputs, but `outputs_info` has {len(states)} entries. "
+            f"Give it one for each output, with None for those that are not fed back.\n{current_origin()}"
+        )
+    carries, outputs = [], []
+    for i, value in enumerate(returned.outputs):
+        state = states[i] if states else None
+        outputs.append(as_variable(value) if state is None else _next_state(state, pasts[i][-1], value))
+        if state is not None:
+            following = [*pasts[i][1:], outputs[-1]]
+            carries += [Carry(old, new, state.label) for old, new in zip(pasts[i], following, strict=True)]
+    own, roots = {*items, *(carry.current for carry in carries)}, [*outputs, *listed(returned.stop)]
+    updates = _shared_updates(returned.updates, roots, own, since)
+    if strict:
+        _require_passed([*roots, *updates.values()], {*own, *fixed, *updates})
+    carries += [Carry(x, value, f"the shared variable {x.label}") for x, value in updates.items()]
+
+    draft = Scan(
+        (),
+        tuple(carries),
+        tuple(items),
+        tuple(Record(y, f"output {i}") for i, y in enumerate(outputs)),
+        returned.stop,
+        truncate=None if truncate_gradient == -1 else truncate_gradient,
+        name=f"the loop {name!r}" if name else "the loop",
+        item_labels=tuple(sequence.label for _, sequence in rows),
+    )
+    starts = [*(x for past in initials.values() for x in past), *updates]
+    results = build_loop(draft, starts, [view for view, _ in rows], integer(0), count, since)
+    finals = dict(zip((carry.current for carry in carries), results.finals, strict=True))
+    last = [finals[pasts[i][-1]] if i in pasts else None for i in range(len(outputs))]
+    return _Outcome(list(results.histories), last, {x: finals[x] for x in updates})
+
+
+def _bare_if_single(results: list[Variable]) -> Any:
+    return results if len(results) > 1 else results[0] if results else None
+
+
+def scan(
+    fn: Callable[..., Any],
+    sequences: Any = None,
+    outputs_info: Any = None,
+    non_sequences: Any = None,
+    n_steps: TensorLike = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: Any = None,
+    name: str | None = None,
+    profile: bool = False,
+    allow_gc: bool | None = None,
+    strict: bool = False,
+    return_list: bool = False,
+) -> tuple[Any, Updates]:
+    """A loop. Returns the history of each output, and the updates of shared variables for `function`.
+
+    `fn` is called once, to build a step. It gets a row of each of `sequences`, the earlier values of each
+    output that has an initial value in `outputs_info`, and then `non_sequences`. It returns its outputs,
+    and optionally a dictionary of updates and an `until`. `dict(input=x, taps=[...])` for a sequence, and
+    `dict(initial=x, taps=[...])` for an output, give it other offsets in time.
+
+    The loop takes `n_steps` steps, or as many as the shortest sequence allows. With `go_backwards` it visits
+    the sequences from their ends. Gradients go back through the last `truncate_gradient` steps. `strict`
+    forbids `fn` to use variables that it was not passed. `mode`, `profile` and `allow_gc` have no effect.
+    """
+    outcome = _run(
+        fn, sequences, outputs_info, non_sequences, n_steps, truncate_gradient, go_backwards, name, strict
+    )
+    return outcome.histories if return_list else _bare_if_single(outcome.histories), outcome.updates
+
+
+def map(
+    fn: Callable[..., Any],
+    sequences: Any,
+    non_sequences: Any = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: Any = None,
+    name: str | None = None,
+) -> tuple[Any, Updates]:
+    """`scan` with no output fed back."""
+    return scan(fn, sequences, None, non_sequences, None, truncate_gradient, go_backwards, name=name)
+
+
+def reduce(
+    fn: Callable[..., Any],
+    sequences: Any,
+    outputs_info: Any,
+    non_sequences: Any = None,
+    go_backwards: bool = False,
+    mode: Any = None,
+    name: str | None = None,
+) -> tuple[Any, Updates]:
+    """`scan`, returning only the last value of each output: its initial value, if there are no steps."""
+    outcome = _run(fn, sequences, outputs_info, non_sequences, go_backwards=go_backwards, name=name)
+    pairs = zip(outcome.histories, outcome.finals, strict=True)
+    return _bare_if_single(
+        [slice_axis(history, 0, -1) if last is None else last for history, last in pairs]
+    ), outcome.updates
+
+
+def foldl(
+    fn: Callable[..., Any],
+    sequences: Any,
+    outputs_info: Any,
+    non_sequences: Any = None,
+    mode: Any = None,
+    name: str | None = None,
+) -> tuple[Any, Updates]:
+    """`reduce` from the first row to the last."""
+    return reduce(fn, sequences, outputs_info, non_sequences, False, name=name)
+
+
+def foldr(
+    fn: Callable[..., Any],
+    sequences: Any,
+    outputs_info: Any,
+    non_sequences: Any = None,
+    mode: Any = None,
+    name: str | None = None,
+) -> tuple[Any, Updates]:
+    """`reduce` from the last row to the first."""
+    return reduce(fn, sequences, outputs_info, non_sequences, True, name=name)

@@ -1,0 +1,37 @@
+"""`checkpoint`: trading memory for time in the backward pass."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphc.custom.subgraph import Subgraph
+from graphc.custom.tracing import Trace, in_form_of
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Derivative
+from graphc.ops.control import Barrier
+
+
+class Checkpoint(Subgraph):
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        """The usual gradient, of inputs that look new, so that its copy of the body merges with nothing."""
+        arriving = [g for g in gradients if isinstance(g, Variable)]
+        # Shared variables are hidden too, so that an `assign` in the body is not made a second time.
+        hidden = [Barrier().apply(x, *arriving) for x in node.inputs]
+        return super().pull_back(node.with_inputs(hidden), gradients)
+
+
+def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with its intermediates computed again for the gradient instead of being kept.
+
+    It takes tensors, and anything else, and returns a tensor or a list or tuple of them.
+    """
+
+    @functools.wraps(function)
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        trace = Trace(function, args, kwargs)
+        body, captured = trace.closed(trace.outputs(trace.result))
+        return in_form_of(trace.result, Checkpoint(body, trace.name).apply([*trace.operands, *captured]))
+
+    return apply

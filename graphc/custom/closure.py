@@ -1,0 +1,87 @@
+"""`custom_gradient` and `grad_hook`: a gradient written as a closure."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from graphc.custom.results import as_derivatives
+from graphc.custom.subgraph import Overridden, Subgraph
+from graphc.custom.tracing import Trace, closure_variables, in_form_of, name_of
+from graphc.ir.constants import as_variable
+from graphc.ir.graph import Apply, TensorLike, Variable
+from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.traversal import rebuild
+
+
+class Closure(Subgraph):
+    """One call of a function that returned its own backward pass."""
+
+    def __init__(self, trace: Trace, outputs: list[Variable], backward: Callable[..., Any]) -> None:
+        # What only `backward` refers to is an input too, so that `clone`, `givens` and loops reach it.
+        body, self.captured = trace.closed(outputs, closure_variables(backward))
+        super().__init__(body, trace.name)
+        self._outputs, self._backward = outputs, backward
+        self._argument_count, self._layouts = len(trace.placeholders), trace.layouts()
+
+    def overrides_gradient(self, position: int) -> bool:
+        return position < self._argument_count
+
+    def gradient_override(self, outputs: list[Variable], gradients: list[Variable]) -> Overridden:
+        with inheriting(None):
+            returned = self._backward(*gradients)
+        listed = as_derivatives(
+            returned, list(self._layouts), f"The backward function of {self.name!r}", "tensor argument"
+        )
+        results = dict(enumerate(listed[position] for position in self._layouts[len(listed)]))
+        # A second derivative through a captured output must use this override again, not the body.
+        own = {
+            y: placeholder
+            for y, placeholder in zip(self._outputs, outputs, strict=True)
+            if y.owner is not None
+        }
+        tensors = {i: g for i, g in results.items() if isinstance(g, Variable)}
+        return results | dict(zip(tensors, rebuild(list(tensors.values()), own | self.captured), strict=True))
+
+
+def _applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> tuple[Apply, Any]:
+    trace = Trace(function, args, kwargs)
+    if not (isinstance(trace.result, tuple | list) and len(trace.result) >= 2 and callable(trace.result[-1])):
+        raise TypeError(
+            f"{trace.name!r} has a custom gradient, so it must return `outputs, backward`, where `backward` "
+            f"is a function of the outputs' gradients.\n{current_origin()}"
+        )
+    *returned, backward = trace.result
+    form = returned[0] if len(returned) == 1 else tuple(returned)
+    op = Closure(trace, trace.outputs(form), backward)
+    node = op.apply([*trace.operands, *op.captured])[0].owner
+    assert node is not None
+    return node, form
+
+
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A decorator for a function of tensors that returns `outputs, backward`. The result returns `outputs`.
+
+    `backward` takes a gradient for each output and returns one for each tensor argument, or None for no
+    gradient; it may also list the other arguments, with None. What it captures from the function is
+    reused, and can be differentiated again. Variables that the function captures, shared ones included,
+    get the ordinary gradient of its outputs.
+    """
+
+    @functools.wraps(function)
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        node, form = _applied(function, args, kwargs)
+        return in_form_of(form, list(node.outputs))
+
+    return apply
+
+
+def grad_hook(x: TensorLike, hook: Callable[[Variable], TensorLike]) -> Variable:
+    """`x`, with the gradient `hook(g)` in place of the gradient `g` that reaches it."""
+    if not callable(hook):
+        raise TypeError(f"The hook is a function of the gradient, not {hook!r}.\n{current_origin()}")
+    node, _ = _applied(lambda x: (x, hook), [as_variable(x)], {})
+    assert isinstance(node.op, Closure)
+    node.op.name, node.op.claims_true_gradient = f"grad_hook({name_of(hook)})", False
+    return node.outputs[0]

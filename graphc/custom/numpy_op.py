@@ -1,0 +1,184 @@
+"""`CustomOp`: a forward and a backward pass written in NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from graphc.custom.arrays import Author, as_tensor_types, take_shape
+from graphc.custom.results import with_real_zeros
+from graphc.ir.constants import as_variable, is_python_number
+from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.graph import Apply, TensorLike, Variable
+from graphc.ir.op import ZERO, Derivative
+from graphc.ir.origin import current_origin
+from graphc.ir.types import TensorType
+from graphc.ops.call import Call, undefined
+from graphc.ops.elementwise import cast
+from graphc.ops.external import External, contexts
+from graphc.ops.shape import lengths
+
+_HANDLE = TensorType("int64", ())
+
+
+class Context:
+    """What one run of `forward` leaves for `backward`. It takes any attribute."""
+
+    saved_tensors: tuple[Any, ...] = ()
+
+    def save_for_backward(self, *arrays: Any) -> None:
+        self.saved_tensors = arrays
+
+
+class CustomOp:
+    """An op written in NumPy. Subclass it, define `forward` and `backward`, and call an instance on tensors.
+
+    Both methods get arrays of their own, to keep or to overwrite. The op is taken to be a pure function:
+    two equal uses may run once, and a use whose result is not needed does not run.
+    """
+
+    def forward(self, ctx: Any, /, *arrays: Any) -> Any:
+        """The output, or a tuple of them. `ctx.save_for_backward(*arrays)` keeps arrays for `backward`."""
+        raise NotImplementedError
+
+    def backward(self, ctx: Any, /, *grads: Any) -> Any:
+        """From a gradient for each output, one for each input, or None. `ctx.saved_tensors` is what was kept."""
+        raise NotImplementedError
+
+    def output_types(self, /, *input_types: TensorType) -> Sequence[TensorType] | TensorType:
+        """The outputs' types. If this is not overridden, one output has the first input's shape too."""
+        return input_types[:1]
+
+    def __call__(self, *inputs: TensorLike) -> Any:
+        name = type(self).__name__
+        if not _defines(self, "forward"):
+            raise TypeError(f"{name} needs a method `forward(self, ctx, *arrays)`.\n{current_origin()}")
+        operands = [
+            cast(x, "floatX") if is_python_number(x) and isinstance(x, float) else as_variable(x)
+            for x in inputs
+        ]
+        types = as_tensor_types(
+            self.output_types(*(x.type for x in operands)), f"What {name}.output_types returns"
+        )
+        if not types:
+            raise TypeError(
+                f"{name} has no output: give it an input, or define `output_types`.\n{current_origin()}"
+            )
+        *outputs, _ = Apply(
+            Forward(self, id(self)), operands, [Variable(kind) for kind in (*types, _HANDLE)]
+        ).outputs
+        return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _defines(op: CustomOp, method: str) -> bool:
+    return getattr(getattr(op, method), "__func__", None) is not getattr(CustomOp, method)
+
+
+@dataclass(frozen=True)
+class _Pass(Call):
+    user: CustomOp = field(compare=False)
+    # Users' classes may define equality as they like, so ops go by identity.
+    identity: int
+
+    def __str__(self) -> str:
+        return type(self.user).__name__
+
+
+class Forward(_Pass):
+    """(*inputs) -> (*outputs, handle), where the handle finds this run's context."""
+
+    @property
+    def has_backward(self) -> bool:
+        return _defines(self.user, "backward")
+
+    @property
+    def has_linear_derivatives(self) -> bool:  # type: ignore[override]
+        return not self.has_backward
+
+    def connects(self, node: Apply, input: int, output: int) -> bool:
+        return output < len(node.outputs) - 1
+
+    def expand(self, node: Apply) -> Sequence[Variable]:
+        user, author, count = self.user, Author(f"{self}.forward", node.origin), len(node.inputs)
+        types = tuple(y.type for y in node.outputs[:-1])
+        like_first, keeps = not _defines(user, "output_types"), self.has_backward
+        remedy = (
+            "Convert it, or declare what forward returns with a method `output_types(self, *input_types)`."
+        )
+
+        def run(*arrays: Array) -> list[Array]:
+            context, table = Context(), contexts.get()
+            shape = arrays[0].shape if like_first else None
+            results = author.listed(author.call(user.forward, context, *arrays[:count]), len(types), "output")
+            outputs = [
+                author.output(results[i], i, kind, shape, True, remedy) for i, kind in enumerate(types)
+            ]
+            if keeps:
+                table.append(context)
+            return [*outputs, np.array(len(table) - 1, np.int64)]
+
+        external = External(
+            self, str(self), (*types, _HANDLE), (like_first,) * len(types) + (True,), count, run
+        )
+        return external.apply(node.inputs, lengths(node.inputs[0]) if like_first else ())
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        if not self.has_backward:
+            reason = (
+                f"{self} has no `backward` method. Define `backward(self, ctx, *grads)`, or wrap the op's "
+                "result in `disconnected_grad` if no gradient should pass through it"
+            )
+            return [undefined(reason, node.origin)] * len(node.inputs)
+        *outputs, handle = node.outputs
+        operands = [handle, *with_real_zeros(gradients[:-1], outputs), *node.inputs]
+        floats = [Variable(x.type) for x in node.inputs if x.dtype in FLOATS]
+        results = iter(Apply(Backward(self.user, self.identity, len(outputs)), operands, floats).outputs)
+        return [next(results) if x.dtype in FLOATS else ZERO for x in node.inputs]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        reason = f"{self} has no forward derivative. Wrap it in an OpFromGraph with `rop_overrides`"
+        return [undefined(reason, node.origin)] * len(node.outputs)
+
+
+@dataclass(frozen=True)
+class Backward(_Pass):
+    """(handle, *gradients, *the forward's inputs) -> a gradient for each float input.
+
+    The forward's inputs are not passed at run time. They are here for their shapes, and because they
+    influence the result through the context, so that a second derivative is refused and not taken as zero.
+    """
+
+    gradient_count: int
+
+    def expand(self, node: Apply) -> Sequence[Variable]:
+        user, author, count = self.user, Author(f"{self}.backward", node.origin), self.gradient_count
+        inputs = node.inputs[1 + count :]
+        floats = {i: x.type for i, x in enumerate(inputs) if x.dtype in FLOATS}
+
+        def run(handle: Array, *arrays: Array) -> list[Array]:
+            returned = author.call(user.backward, contexts.get()[int(handle)], *arrays[:count])
+            results, known = author.listed(returned, len(inputs), "input"), iter(arrays[count:])
+            return [
+                author.gradient(results[i], i, kind, take_shape(known, kind)) for i, kind in floats.items()
+            ]
+
+        external = External(
+            self, f"{self}.backward", tuple(floats.values()), (True,) * len(floats), 1 + count, run
+        )
+        return external.apply(node.inputs[: 1 + count], [n for i in floats for n in lengths(inputs[i])])
+
+    def _no_derivative(self, node: Apply) -> Variable:
+        reason = (
+            f"{self}.backward is NumPy code, which cannot be differentiated again. For a second derivative, "
+            "write the backward pass in tensor operations, with `graphc.custom_gradient`"
+        )
+        return undefined(reason, node.origin)
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        return [self._no_derivative(node)] * len(node.inputs)
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        return [self._no_derivative(node)] * len(node.outputs)

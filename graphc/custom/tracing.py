@@ -1,0 +1,95 @@
+"""Runs a Python function on placeholders, to get the graph that it builds."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.ir.constants import as_variable
+from graphc.ir.graph import Variable, next_node_number
+from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.traversal import Graph, captures, rebuild
+from graphc.ir.types import TensorType
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def closure_variables(function: Callable[..., Any]) -> list[Variable]:
+    """The tensors that a function refers to by name, in the scopes around it."""
+    if not inspect.isfunction(function):
+        return []
+    try:
+        scopes = inspect.getclosurevars(function)
+    except ValueError:  # a name that is not bound yet
+        return []
+    values = [*scopes.nonlocals.values(), *scopes.globals.values(), *(function.__defaults__ or ())]
+    return [x for x in values if isinstance(x, Variable) and isinstance(x.type, TensorType)]
+
+
+class Trace:
+    """One call of a function. Variables and arrays among its arguments are replaced; the rest are not."""
+
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.name = name_of(function)
+        self.operands: list[Variable] = []
+        self.placeholders: list[Variable] = []
+        # Keywords are put in the order of the signature, which is the order of the gradients.
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        self._given = len(args) + len(kwargs)
+        bound.apply_defaults()
+        names = [*bound.arguments, *[""] * len(bound.args)]
+        positional = [self._stand_in(value, name) for value, name in zip(bound.args, names, strict=False)]
+        named = {name: self._stand_in(value, name) for name, value in bound.kwargs.items()}
+        self._arguments = [*positional, *named.values()]
+        self._is_method = names[:1] in (["self"], ["cls"])
+        self._since = next_node_number()
+        with inheriting(None):
+            self.result = function(*positional, **named)
+
+    def _stand_in(self, value: Any, name: str) -> Any:
+        if not isinstance(value, Variable | np.ndarray):
+            return value
+        self.operands.append(as_variable(value))
+        self.placeholders.append(self.operands[-1].type.clone()(name or None))
+        return self.placeholders[-1]
+
+    def layouts(self) -> dict[int, list[int]]:
+        """For each length that a list about the arguments may have, where the tensors are in it."""
+        own = set(self.placeholders)
+        positions = [i for i, x in enumerate(self._arguments) if isinstance(x, Variable) and x in own]
+        found = {len(positions): list(range(len(positions)))}
+        for count in (len(self._arguments), self._given):
+            for skipped in range(1 + self._is_method):
+                if all(position < count for position in positions):
+                    found.setdefault(count - skipped, [position - skipped for position in positions])
+        return found
+
+    def outputs(self, returned: Any) -> list[Variable]:
+        listed = returned if isinstance(returned, list | tuple) else [returned]
+        if not listed or any(y is None or callable(y) or isinstance(y, dict) for y in listed):
+            raise TypeError(
+                f"{self.name!r} must return a tensor, or a list or tuple of them, not {returned!r}.\n{current_origin()}"
+            )
+        return [as_variable(y) for y in listed]
+
+    def closed(
+        self, outputs: Sequence[Variable], also: Sequence[Variable] = ()
+    ) -> tuple[Graph, dict[Variable, Variable]]:
+        """The graph, whose inputs are the placeholders and then a root for each variable that it captured."""
+        captured = captures([*outputs, *also], set(self.placeholders), self._since)
+        return Graph([*self.placeholders, *captured.values()], rebuild(outputs, captured)), captured
+
+
+def in_form_of(returned: Any, outputs: list[Variable]) -> Any:
+    return (
+        tuple(outputs)
+        if isinstance(returned, tuple)
+        else outputs
+        if isinstance(returned, list)
+        else outputs[0]
+    )

@@ -1,0 +1,65 @@
+"""Ops that decide whether, and when, other ops run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphc.ir import sizes
+from graphc.ir.dtypes import Array
+from graphc.ir.facts import Facts
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Derivative
+from graphc.ir.types import Shaped
+from graphc.ops.primitive import Linear, Primitive
+from graphc.ops.shape import CheckLengths, lengths
+from graphc.ops.slicing import zeros_for_missing
+
+
+def exactly_like(x: Variable, model: Variable) -> Variable:
+    """`x`, which has the shape of `model`, in a way that the compiler can see."""
+    return CheckLengths(tuple(range(x.ndim))).apply(x, *lengths(model)) if x.ndim else x
+
+
+@dataclass(frozen=True)
+class IfElse(Primitive):
+    """(a, b, condition): a or b, of one dtype and rank, by a bool scalar.
+
+    The branches are ordinary parts of the graph. `passes/guards.py` finds the nodes that only one of
+    them needs, and those run only if it is taken.
+    """
+
+    first_size_input = 2
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        a, b, condition = inputs
+        taken = facts.size(condition)
+        pairs = zip(facts.shape(a), facts.shape(b), strict=True)
+        return Shaped(a.dtype, tuple([sizes.choose(taken, left, right) for left, right in pairs]))
+
+    def evaluate(self, *values: Array) -> Array:
+        return values[0] if values[2] else values[1]
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        """Each holds only if its branch is taken. The reverse pass makes it zero otherwise."""
+        return [exactly_like(g, branch) for branch in node.inputs[:2]]
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        return self.apply(*zeros_for_missing(node.inputs[:2], tangents), node.inputs[2])
+
+    def __str__(self) -> str:
+        return "ifelse"
+
+
+@dataclass(frozen=True)
+class Barrier(Linear):
+    """(x, *earlier): `x`, as a value that merges with nothing and is not used until the others exist."""
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
+
+    def evaluate(self, *values: Array) -> Array:
+        return values[0]
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [g]

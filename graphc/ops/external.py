@@ -1,0 +1,73 @@
+"""Code that the compiler cannot see into: a user's Python or Numba function on whole arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from graphc.ir.dtypes import Array
+from graphc.ir.facts import Facts
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Op
+from graphc.ir.types import Shaped, TensorType
+
+# What forward passes have kept for backward passes during the present call. Graphs hold positions in it.
+contexts: ContextVar[list[Any]] = ContextVar("contexts")
+
+
+def with_contexts(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with a table of contexts that lasts for each call."""
+
+    def scoped(*arguments: Any) -> Any:
+        token = contexts.set([])
+        try:
+            return function(*arguments)
+        finally:
+            contexts.reset(token)
+
+    return scoped
+
+
+@dataclass(frozen=True)
+class External(Op):
+    """(*operands, *lengths). It is taken to be pure, but it never runs at compile time.
+
+    `run` gets private copies of the operands, then the lengths. It must return contiguous arrays of
+    `types`, and of those lengths for each output that is `sized`. Other outputs have what lengths they have.
+    """
+
+    # Externals with equal keys compute the same thing.
+    key: Hashable
+    name: str
+    types: tuple[TensorType, ...]
+    sized: tuple[bool, ...]
+    first_size_input: int = field()
+    run: Callable[..., list[Array]] = field(compare=False)
+    # Given the address of the allocator, returns that of the same code as a native function. The
+    # calling convention is in `codegen/cpu/foreign.py`. If it fails, `run` is called to say why.
+    native: Callable[[int], int] | None = field(default=None, compare=False)
+
+    def apply(self, operands: Sequence[Variable], lengths: Sequence[Variable]) -> Sequence[Variable]:
+        return Apply(self, [*operands, *lengths], [Variable(kind) for kind in self.types]).outputs
+
+    def infer_outputs(self, facts: Facts, inputs: Sequence[Variable]) -> Sequence[Shaped]:
+        known = iter(facts.lengths(inputs[self.first_size_input :]))
+        return [
+            Shaped(
+                kind.dtype,
+                tuple(
+                    [next(known) if sized else 1 if one else facts.unknown() for one in kind.broadcastable]
+                ),
+            )
+            for kind, sized in zip(self.types, self.sized, strict=True)
+        ]
+
+    def evaluate_outputs(self, values: Sequence[Array]) -> Sequence[Array]:
+        return [result.copy() for result in self.run(*(np.array(value, order="C") for value in values))]
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,178 @@
+"""The derivative of a loop is another loop, over the history of its carries.
+
+That loop writes each step out again. `residuals.py` later replaces the costly parts by saved values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import ZERO, Derivative
+from graphc.ops import scalar
+from graphc.ops.control import exactly_like
+from graphc.ops.loop import Carry, Loop, Record
+from graphc.ops.shape import filled_like, with_pattern
+from graphc.ops.slicing import UpdateSlice, split_key
+from graphc.passes.derivatives import is_undefined
+from graphc.passes.forward import propagate
+from graphc.passes.loops.build import Results, build_loop
+from graphc.passes.reverse import backpropagate
+
+Seeds = list[tuple[Variable, Derivative]]
+
+
+def _is_tensor(derivative: Derivative) -> bool:
+    return isinstance(derivative, Variable) and not is_undefined(derivative)
+
+
+def _tensor_like(x: Variable, derivative: Derivative) -> Variable:
+    value = derivative if isinstance(derivative, Variable) else filled_like(x, 0)
+    return with_pattern(value, x.broadcastable)
+
+
+def _placeholder(x: Variable, derivative: Derivative) -> Derivative:
+    return x.type() if _is_tensor(derivative) else derivative
+
+
+def _settled(
+    carried: list[Derivative], step: Callable[[list[Derivative]], list[Derivative]]
+) -> list[Derivative]:
+    """Runs `step`, whose first results are the next `carried`, until no further carry turns out undefined."""
+    while True:
+        results = step(carried)
+        spoiled = [k for k, d in enumerate(carried) if _is_tensor(d) and is_undefined(results[k])]
+        if not spoiled:
+            return results
+        for k in spoiled:
+            carried[k] = results[k]
+
+
+class Scan(Loop):
+    """A loop as `build_loop` makes it, whose last records are its carries."""
+
+    def _replay(
+        self,
+        node: Apply,
+        carries: Sequence[tuple[Carry, Variable]],
+        items: Sequence[tuple[Variable, Variable]],
+        records: Sequence[Variable],
+        first: Variable,
+        backwards: bool,
+        constants: Mapping[Variable, Variable] | None = None,
+    ) -> Results:
+        """A loop over the same steps, in which this one's placeholders have the values that they had."""
+        operands, histories = self.operands(node.inputs), self.histories(node)
+        pasts = histories[len(histories) - len(self.carries) :]
+        draft = Scan(
+            (),
+            tuple(carry for carry, _ in carries),
+            (*(carry.current for carry in self.carries), *self.items, *(item for item, _ in items)),
+            tuple(Record(value, "a derivative") for value in records),
+            backwards=backwards,
+            name=f"the derivative of {self.name}",
+        )
+        sequences = [*pasts, *operands.sequences, *(sequence for _, sequence in items)]
+        bound = dict(zip(self.constants, operands.constants, strict=True)) | dict(constants or {})
+        return build_loop(
+            draft, [initial for _, initial in carries], sequences, first, self.steps(node), bound=bound
+        )
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        operands, count = self.operands(node.inputs), len(self.carries)
+        final, recorded = gradients[:count], gradients[count + 1 :]
+        reaching = 0
+        for bits, g in zip(self.influences, gradients, strict=True):
+            reaching |= bits if g is not None else 0
+        carried: list[Derivative] = [
+            None
+            if not reaching >> len(self.constants) + k & 1
+            else c.current.type()
+            if c.current.dtype in FLOATS
+            else ZERO
+            for k, c in enumerate(self.carries)
+        ]
+        rows = [_placeholder(record.value, g) for record, g in zip(self.records, recorded, strict=True)]
+        currents = [carry.current for carry in self.carries]
+
+        def step(carried: list[Derivative]) -> list[Derivative]:
+            outputs = [*(carry.next for carry in self.carries), *(record.value for record in self.records)]
+            pairs = zip(outputs, [*carried, *rows], strict=True)
+            seeds: Seeds = [
+                (y, exactly_like(g, y) if isinstance(g, Variable) and _is_tensor(g) else g)
+                for y, g in pairs
+                if g is not None
+            ]
+            return backpropagate(seeds, [*currents, *self.constants, *self.items])
+
+        found = dict(zip([*currents, *self.constants, *self.items], _settled(carried, step), strict=True))
+        outer = dict(zip(self.body.inputs, node.inputs, strict=False))
+        # The gradient of a carry is carried back, that of a constant is summed, and that of an item recorded.
+        carries: dict[Variable, tuple[Carry, Variable]] = {}
+        for x, g, g_final in zip(currents, carried, final, strict=True):
+            if isinstance(g, Variable) and _is_tensor(g):
+                start = _tensor_like(outer[x], g_final)
+                carries[x] = Carry(g, _tensor_like(x, found[x]), "a gradient"), exactly_like(start, outer[x])
+            else:
+                found[x] = g
+        for x in self.constants:
+            if _is_tensor(found[x]) and x.dtype in FLOATS:
+                total = x.type()
+                carries[x] = (
+                    Carry(total, total + _tensor_like(x, found[x]), "a gradient", is_sum=True),
+                    filled_like(outer[x], 0),
+                )
+        items = [x for x in self.items if _is_tensor(found[x]) and x.dtype in FLOATS]
+        steps, first = self.steps(node), operands.first
+        if self.truncate is not None:
+            first = scalar.maximum(first, steps - self.truncate)
+        incoming = [(row, g) for row, g in zip(rows, recorded, strict=True) if _is_tensor(row)]
+        records = [exactly_like(_tensor_like(x, found[x]), x) for x in items]
+        results = self._replay(node, list(carries.values()), incoming, records, first, not self.backwards)  # type: ignore[arg-type]
+
+        found = {x: ZERO if _is_tensor(g) else g for x, g in found.items()} | dict(
+            zip(carries, results.finals, strict=True)
+        )
+        if self.truncate is not None:
+            reached = scalar.eq(first, operands.first)
+            found |= {x: scalar.switch(reached, found[x], 0) for x in currents if x in carries}
+        layout, parts = split_key([slice(steps)])
+        for x, history in zip(items, results.histories, strict=True):
+            found[x] = UpdateSlice(layout, adds=True).apply(filled_like(outer[x], 0), history, *parts)
+        return [*(found[x] for x in self.body.inputs), None, None]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        given, outer = (dict(zip(self.body.inputs, part, strict=False)) for part in (tangents, node.inputs))
+        varying = sum(1 << i for i, tangent in enumerate(tangents) if tangent is not None)
+        carried: list[Derivative] = [
+            None if not bits & varying else carry.current.type() if carry.current.dtype in FLOATS else ZERO
+            for carry, bits in zip(self.carries, self.influences, strict=False)
+        ]
+        fixed = {x: _placeholder(x, given[x]) for x in (*self.constants, *self.items)}
+
+        def step(carried: list[Derivative]) -> list[Derivative]:
+            pairs = [*fixed.items(), *zip((carry.current for carry in self.carries), carried, strict=True)]
+            outputs = [*(carry.next for carry in self.carries), *(record.value for record in self.records)]
+            return propagate([(x, t) for x, t in pairs if t is not None], outputs)
+
+        found = _settled(carried, step)
+        count = len(self.carries)
+        carries: dict[object, tuple[Carry, Variable]] = {
+            k: (
+                Carry(t, _tensor_like(c.current, found[k]), "a tangent"),
+                _tensor_like(outer[c.current], given[c.current]),
+            )
+            for k, (c, t) in enumerate(zip(self.carries, carried, strict=True))
+            if isinstance(t, Variable) and _is_tensor(t)
+        }
+        constants = {fixed[x]: given[x] for x in self.constants if _is_tensor(fixed[x])}
+        items = [(fixed[x], given[x]) for x in self.items if _is_tensor(fixed[x])]
+        records = {j: t for j, t in enumerate(found[count:]) if isinstance(t, Variable) and _is_tensor(t)}
+        first = self.operands(node.inputs).first
+        results = self._replay(
+            node, list(carries.values()), items, list(records.values()), first, self.backwards, constants
+        )  # type: ignore[arg-type]
+        finals = dict(enumerate(carried)) | dict(zip(carries, results.finals, strict=True))
+        histories = dict(enumerate(found[count:])) | dict(zip(records, results.histories, strict=True))
+        return [*finals.values(), None, *histories.values()]

@@ -1,0 +1,62 @@
+"""Keeps only the end of a history that is read only at its end, so that a long loop runs in constant memory."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphc.ir.constants import scalar_value
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.traversal import Graph
+from graphc.ops.loop import Loop
+from graphc.ops.shape import Length
+from graphc.ops.slicing import Slice, join_key
+
+
+def _rows_read(node: Apply) -> float:
+    """How many final rows of its first input a node can see."""
+    if isinstance(node.op, Length):
+        return 0
+    if not isinstance(node.op, Slice) or not node.op.layout:
+        return math.inf
+    item = join_key(node.op.layout, node.inputs[1:])[0]
+    if isinstance(item, slice) and (item.start is None or item.step is not None):
+        return math.inf
+    ends = [item.start, *[item.stop] * (item.stop is not None)] if isinstance(item, slice) else [item]
+    positions = [scalar_value(end) for end in ends]
+    return -positions[0] if all(at is not None and at < 0 for at in positions) and positions[0] else math.inf
+
+
+def trim_histories(graph: Graph) -> Graph:
+    rows: defaultdict[Variable, float] = defaultdict(float, dict.fromkeys(graph.outputs, math.inf))
+    for node in graph.nodes:
+        for position, x in enumerate(node.inputs):
+            if x.owner is not None and isinstance(x.owner.op, Loop):
+                rows[x] = max(rows[x], math.inf if position else _rows_read(node))
+    # By op, since rewriting sees copies of the nodes.
+    keep: dict[Loop, list[float]] = {}
+    for node in graph.nodes:
+        if isinstance(loop := node.op, Loop) and not loop.backwards and scalar_value(node.inputs[-2]) == 0:
+            wanted = [max(rows[y], 1) for y in loop.histories(node)]
+            keep[loop] = list(map(max, wanted, keep.get(loop, wanted)))
+
+    def rewrite(node: Apply) -> Sequence[Variable] | None:
+        op = node.op
+        if isinstance(op, Loop) and op in keep:
+            pairs = zip(op.records, keep[op], strict=True)
+            trimmed = replace(
+                op, records=tuple(r if n > 2**20 else r._replace(keep=int(n)) for r, n in pairs)
+            )
+            return node.with_op(trimmed).outputs
+        source = node.inputs[0].owner if op == Length(0) else None
+        if (
+            source is not None
+            and isinstance(source.op, Loop)
+            and node.inputs[0] in source.op.histories(source)
+        ):
+            return [source.op.steps(source)]
+        return None
+
+    return graph.rewritten(rewrite, keep_order=True) if keep else graph

@@ -1,0 +1,134 @@
+"""Moves work out of loops: invariants, and matrix products that can be done for all steps at once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.origin import inheriting
+from graphc.ir.traversal import Graph, leaves, rebuild
+from graphc.ops import scalar
+from graphc.ops.loop import Loop, Operands, Record
+from graphc.ops.matmul import Matmul, swap_last_axes
+from graphc.ops.shape import DimShuffle, Reshape, lengths
+from graphc.ops.slicing import slice_axis
+from graphc.passes.guards import guarded_nodes
+from graphc.passes.loops.analysis import ragged_values
+
+
+def _unconditional(loop: Loop) -> list[Apply]:
+    return [node for node, guard in guarded_nodes(loop.roots, set(loop.body.inputs)).items() if not guard]
+
+
+def _hoist_invariants(loop: Loop, operands: Operands) -> tuple[Loop, Operands]:
+    invariant = set(loop.constants)
+    for node in _unconditional(loop):
+        if all(x in invariant or isinstance(x, Constant) for x in node.inputs):
+            invariant.update(node.outputs)
+    hoisted = [x for x in leaves(loop.body.outputs, invariant) if x in invariant and x.owner is not None]
+    values = rebuild(hoisted, dict(zip(loop.constants, operands.constants, strict=True)))
+    roots = {x: x.clone() for x in hoisted}
+    loop = replace(loop, constants=(*loop.constants, *roots.values())).with_outputs(
+        rebuild(loop.body.outputs, roots)
+    )
+    return loop, operands._replace(constants=[*operands.constants, *values])
+
+
+def _as_rows(x: Variable) -> Variable:
+    """A stack of matrices as one tall matrix."""
+    shape = lengths(x)
+    return x if x.ndim == 2 else Reshape().apply(x, shape[0] * shape[1], shape[2])
+
+
+def _hoist_projections(loop: Loop, operands: Operands) -> tuple[Loop, Operands]:
+    """item @ constant, at every step -> sequence @ constant, once."""
+    sequences = dict(zip(loop.items, operands.sequences, strict=True))
+    matrices = {x: value for x, value in zip(loop.constants, operands.constants, strict=True) if x.ndim == 2}
+    projected: dict[Variable, Variable] = {}
+    for node in _unconditional(loop):
+        if not isinstance(node.op, Matmul):
+            continue
+        for item, matrix in (node.inputs, node.inputs[::-1]):
+            on_right = matrix is node.inputs[1]
+            weights = matrix if isinstance(matrix, Constant) and matrix.ndim == 2 else matrices.get(matrix)
+            if item in sequences and weights is not None and item.ndim <= 1 + on_right:
+                with inheriting(node.origin):
+                    used = slice_axis(sequences[item], 0, slice(operands.count))
+                    rows = Matmul().apply(_as_rows(used), weights if on_right else swap_last_axes(weights))
+                    projected[node.outputs[0]] = Reshape().apply(rows, *lengths(used)[:-1], lengths(rows)[1])
+    items = {y: y.clone() for y in projected}
+    loop = replace(loop, items=(*loop.items, *items.values())).with_outputs(rebuild(loop.body.outputs, items))
+    return loop, operands._replace(sequences=[*operands.sequences, *projected.values()])
+
+
+def _summands(x: Variable, reads: Counter[Variable]) -> list[Variable]:
+    terms, pending = [], [x]
+    while pending:
+        x = pending.pop()
+        if x.owner is not None and x.owner.op is scalar.add and reads[x] == 1:
+            pending += x.owner.inputs
+        else:
+            terms.append(x)
+    return terms
+
+
+def _applied_with_sums_after(loop: Loop, operands: Operands, needed: Collection[int]) -> Sequence[Variable]:
+    """total += a @ b, at every step -> one product of their histories. `needed` numbers the histories in use."""
+    roots = [*(carry.next for carry in loop.carries), *(loop.records[j].value for j in needed)]
+    reads = Counter([*roots, *loop.body.outputs[len(loop.carries) + len(loop.records) :]])
+    reads.update(x for node in loop.body.nodes for x in node.inputs)
+    ragged, carries = ragged_values(loop), list(loop.carries)
+    sunk: dict[int, list[Apply]] = {}
+    for k, carry in enumerate(carries):
+        terms = _summands(carry.next, reads) if carry.is_sum and reads[carry.current] == 1 else []
+        products = [
+            x.owner
+            for x in terms
+            if x.owner and isinstance(x.owner.op, Matmul) and reads[x] == 1
+            if all(y.ndim == 2 and y not in ragged for y in x.owner.inputs)
+        ]
+        if products:
+            rest = [x for x in terms if x.owner not in products]
+            sunk[k], carries[k] = products, carry._replace(next=sum(rest[1:], rest[0]))
+
+    def transposed(x: Variable) -> Variable:
+        return x.owner.inputs[0] if x.owner and x.owner.op == DimShuffle((1, 0)) else swap_last_axes(x)
+
+    factors = {
+        node: (transposed(node.inputs[0]), node.inputs[1]) for nodes in sunk.values() for node in nodes
+    }
+    histories = dict(zip(loop.items, operands.sequences, strict=True))
+    recorded = list(dict.fromkeys(x for pair in factors.values() for x in pair if x not in histories))
+    extended = replace(loop, carries=tuple(carries), records=(*loop.records, *map(Record, recorded)))
+    node = extended.apply(operands)
+    histories.update(zip(recorded, extended.histories(node)[len(loop.records) :], strict=True))
+    outputs = list(node.outputs[: len(node.outputs) - len(recorded)])
+    span = slice(operands.first, extended.steps(node))
+    for k, products in sunk.items():
+        for product in products:
+            left, right = (_as_rows(slice_axis(histories[x], 0, span)) for x in factors[product])
+            outputs[k] = outputs[k] + Matmul().apply(swap_last_axes(left), right)
+    return outputs
+
+
+def move_out_of_loops(graph: Graph) -> Graph:
+    used = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
+    needed: dict[Loop, set[int]] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, Loop):
+            needed.setdefault(node.op, set()).update(
+                j for j, y in enumerate(node.op.histories(node)) if y in used
+            )
+
+    def rewrite(node: Apply) -> Sequence[Variable] | None:
+        if not isinstance(node.op, Loop):
+            return None
+        with inheriting(node.origin):
+            loop, operands = _hoist_invariants(node.op, node.op.operands(node.inputs))
+            if loop.stop is None:  # otherwise most of the sequence may never be reached
+                loop, operands = _hoist_projections(loop, operands)
+            return _applied_with_sums_after(loop, operands, needed[node.op])
+
+    return graph.rewritten(rewrite, keep_order=True) if needed else graph
