@@ -11,7 +11,7 @@ from graphc.ir.sizes import Size
 # An innermost loop of at most this many steps is unrolled, so that the loop around it fills the vectors.
 SHORT_LOOP = 4
 
-_INSTRUCTIONS = {"constant": 0, "load": 2, "true_div": 5, "sqrt": 6, "int_div": 40, "mod": 40}
+_INSTRUCTIONS = {"constant": 0, "load": 2, "true_div": 5, "sqrt": 6, "int_div": 40, "mod": 40, "user": 40}
 # How much slower a statement runs on scalars than its share of a vector.
 SCALAR_PENALTY = 8
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 
@@ -45,7 +45,9 @@ def _written_by_lanes(loop: Loop) -> set[Buffer]:
 
 
 class Emitter:
-    def __init__(self, builder: Builder, symbols: dict[Symbol, Value], pointers: dict[Buffer, Value]) -> None:
+    def __init__(
+        self, builder: Builder, symbols: MutableMapping[Symbol, Value], pointers: dict[Buffer, Value]
+    ) -> None:
         self._builder, self._symbols, self._pointers = builder, symbols, pointers
         self._registers: dict[Buffer, Register] = {}
         self._totals: dict[Store, Register] = {}
@@ -94,6 +96,9 @@ class Emitter:
         if x.op == "load":
             return self._load(x)
         operands = [self.value(argument) for argument in x.arguments]
+        if x.op == "user":
+            *arguments, function, fault = operands
+            return self._lanes.call_user(function, arguments, x.dtype, fault, x.detail)
         if x.op == "cast":
             return cast(operands[0], x.dtype)
         lanes = max(operand.lanes for operand in operands)

@@ -18,18 +18,19 @@ from graphc.codegen.cost import SCALAR_PENALTY, SHORT_LOOP, instructions, is_sho
 from graphc.codegen.kernel import (
     AXES,
     Access,
+    Block,
     Buffer,
-    Define,
     Interface,
     Loop,
     Opaque,
+    Product,
     Rewriter,
     Stage,
     Statement,
     buffers_of,
+    flattened,
 )
 from graphc.ir import sizes
-from graphc.passes.program import Check
 
 # LLVM's time grows faster than the size of a loop, and so does the spilling of registers.
 _LARGEST_LOOP = 1500
@@ -132,6 +133,7 @@ def _grouped(steps: Sequence[Stage | Opaque], depth: int) -> list[list[Stage | O
 
     last_write: dict[Buffer, tuple[int, object]] = {}
     readers: defaultdict[object, list[int]] = defaultdict(list)
+    unfinished_reads: defaultdict[Buffer, list[tuple[int, object]]] = defaultdict(list)
     last_barrier: _Group | None = None
     for number, step in enumerate(steps):
         group = _Group(number, step, depth)
@@ -144,7 +146,8 @@ def _grouped(steps: Sequence[Stage | Opaque], depth: int) -> list[list[Stage | O
             written = touched[-1:]
         else:
             reads, writes = buffers_of(step)
-            touched, written = [(buffer, None) for buffer in reads], [(buffer, None) for buffer in writes]
+            written = [(buffer, None) for buffer in writes]
+            touched = [*((buffer, None) for buffer in reads), *written]
         producers = set()
         for buffer, slab in touched:
             if buffer in last_write:
@@ -153,10 +156,16 @@ def _grouped(steps: Sequence[Stage | Opaque], depth: int) -> list[list[Stage | O
                 producers.add(producer)
             if slab is not None:
                 readers[buffer, slab].append(number)
+        # A carry is overwritten at the end of a step, once all that needs its old value has run.
+        for buffer, slab in written:
+            for reader, read_slab in unfinished_reads.pop(buffer, ()):
+                group.follow(group_of[reader], slab is not None and slab == read_slab)
+        for buffer, slab in touched[: len(touched) - len(written)]:
+            unfinished_reads[buffer].append((number, slab))
         last_write.update({buffer: (number, slab) for buffer, slab in written})
         if last_barrier is not None:
             group.follow(last_barrier, False)
-        if isinstance(step, Check | Define):
+        if not isinstance(step, Stage | Product):
             last_barrier = group
         for producer in sorted(producers, reverse=True):
             merge(producer, number)
@@ -189,6 +198,7 @@ def _accesses(stages: Sequence[Stage]) -> list[Access]:
 
 class _Nester:
     def __init__(self, steps: Sequence[Stage | Opaque], interface: Interface) -> None:
+        steps = list(flattened(steps))
         opaque = [buffers_of(step) for step in steps if not isinstance(step, Stage)]
         self._pinned = {*interface.inputs, *interface.constants, *interface.outputs}
         self._pinned.update(buffer for reads, writes in opaque for buffer in (*reads, *writes))
@@ -199,6 +209,17 @@ class _Nester:
         self._depths: defaultdict[Buffer, list[int]] = defaultdict(list)
         self._shrunk: dict[Buffer, Buffer] = {}
         self._rewriter = Rewriter({}, self._shrink)
+
+    def steps(self, steps: Sequence[Stage | Opaque]) -> list[Statement | Opaque]:
+        fused: list[Statement | Opaque] = []
+        for first, *rest in _grouped(steps, 0):
+            if isinstance(first, Stage):
+                fused.append(self.statement([first, *rest], 0))  # type: ignore[list-item]
+            else:
+                fused.append(
+                    replace(first, body=self.steps(first.body)) if isinstance(first, Block) else first
+                )
+        return fused
 
     def statement(self, stages: Sequence[Stage], depth: int) -> Statement:
         if len(stages[0].extents) == depth:
@@ -248,8 +269,4 @@ class _Nester:
 
 
 def fuse(steps: Sequence[Stage | Opaque], interface: Interface) -> list[Statement | Opaque]:
-    nester = _Nester(steps, interface)
-    return [
-        nester.statement(group, 0) if isinstance(group[0], Stage) else group[0]  # type: ignore[arg-type]
-        for group in _grouped(steps, 0)
-    ]
+    return _Nester(steps, interface).steps(steps)

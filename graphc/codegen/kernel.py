@@ -12,7 +12,8 @@ from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.sizes import MOST_ELEMENTS, Shape, Size, Symbol
 from graphc.ir.types import MOST_AXES
-from graphc.passes.program import Check
+from graphc.ops.external import External, UserScalar
+from graphc.passes.program import Check, Steps
 
 # The counter of a loop is named by its depth, so loops fuse without any renaming.
 AXES = tuple(Symbol(0, MOST_ELEMENTS) for _ in range(2 * MOST_AXES))
@@ -63,6 +64,7 @@ class Expr:
     "constant"         the number
     "size"             a Size, which may mention loop counters
     "load"             an Access; an argument, if there is one, is added to its offset
+    "user"             the number of a user's function; its address and FAULT follow its arguments
     a scalar function  its compile-time parameters
     """
 
@@ -204,8 +206,41 @@ class Define:
     value: Expr
 
 
-# The steps that are not loops, and that fusion only puts in order.
-Opaque: TypeAlias = Product | Define | Check
+@dataclass(frozen=True, eq=False)
+class Foreign:
+    """Calls a user's function, which allocates its results. Each axis of those may bind a symbol."""
+
+    op: External
+    operands: Sequence[tuple[Buffer, Shape]]
+    results: Sequence[tuple[Buffer, Sequence[Symbol | None]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Fence:
+    """Nothing after it starts until these are written."""
+
+    buffers: Sequence[Buffer]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Steps that run if a condition holds, or once for each step of a loop. Passes change their kind."""
+
+    control: Size | Steps
+    body: Sequence[Any]
+
+
+# The steps that fusion only puts in order.
+Opaque: TypeAlias = Product | Define | Check | Foreign | Fence | Block
+
+
+def flattened(steps: Iterable[Any]) -> Iterator[Any]:
+    for step in steps:
+        yield from flattened(step.body) if isinstance(step, Block) else [step]
+
+
+# The address at which a user's scalar function leaves its number and its arguments, if it raises.
+FAULT = Symbol()
 
 
 @dataclass
@@ -215,6 +250,8 @@ class Interface:
     inputs: list[Buffer] = field(default_factory=list)
     constants: dict[Buffer, Array] = field(default_factory=dict)
     outputs: dict[Buffer, Shape] = field(default_factory=dict)
+    # Users' scalar functions, and the symbol for the address of each.
+    functions: dict[UserScalar, Symbol] = field(default_factory=dict)
 
 
 def buffers_of(step: Stage | Statement | Opaque) -> tuple[list[Buffer], list[Buffer]]:
@@ -226,6 +263,13 @@ def buffers_of(step: Stage | Statement | Opaque) -> tuple[list[Buffer], list[Buf
             return [part.detail.buffer for part in subexpressions([step.value]) if part.op == "load"], []
         case Check():
             return [], []
+        case Foreign():
+            return [buffer for buffer, _ in step.operands], [buffer for buffer, _ in step.results]
+        case Fence():
+            return list(step.buffers), []
+        case Block():
+            parts = [buffers_of(part) for part in step.body]
+            return [b for reads, _ in parts for b in reads], [b for _, writes in parts for b in writes]
     stores = stores_in([step.store if isinstance(step, Stage) else step])
     return [access.buffer for store in stores for access in store.loads], [
         store.access.buffer for store in stores

@@ -122,6 +122,31 @@ class Lanes:
                 address, combine(builder.load(address, place.dtype), builder.get(values, lane, place.dtype))
             )
 
+    def call_user(
+        self, function: Value, arguments: list[Value], dtype: str, fault: Value, number: int
+    ) -> Value:
+        """Runs a user's function on the active lanes. The first to raise leaves its arguments at `fault`."""
+        builder, lanes = self._builder, max(argument.lanes for argument in arguments)
+        dtypes = [*(argument.dtype for argument in arguments), dtype]
+        arrays, table = (
+            [builder.stack(lanes * item_bytes(kind), 64) for kind in dtypes],
+            builder.stack(8 * len(dtypes)),
+        )
+        for position, array in enumerate(arrays):
+            builder.put(table, position, array)
+        for array, argument in zip(arrays, arguments, strict=False):
+            builder.store(array, argument.spread(lanes))
+        failed = builder.call(function.cast("ptr"), "int64", table, self._active if lanes > 1 else 1)
+        record = fault.cast("ptr")
+        with builder.when(failed >= 0, rarely=True), builder.when(builder.atomic("xchg", record, 1).eq(0)):
+            builder.put(record, 1, number)
+            for position, argument in enumerate(arguments):
+                builder.store(
+                    builder.offset(record, 2 + position, "int64"),
+                    builder.get(arrays[position], failed, argument.dtype),
+                )
+        return builder.load(arrays[-1], dtype, lanes)
+
 
 def fold_lanes(value: Value, combine: Callable[[Value, Value], Value]) -> Value:
     while value.lanes > 2:

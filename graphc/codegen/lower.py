@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce, singledispatch
+from functools import partial, reduce, singledispatch
 
 from graphc.codegen.kernel import (
+    FAULT,
     Access,
     Buffer,
-    Define,
     Expr,
-    Interface,
-    Opaque,
+    Fence,
     Product,
-    Stage,
     View,
     constant,
     convert,
@@ -21,44 +19,25 @@ from graphc.codegen.kernel import (
     size_expr,
     stride,
 )
-from graphc.codegen.placement import place, split_axes
+from graphc.codegen.placement import split_axes
 from graphc.codegen.stages import Reader, Stages, loop_index, memory_reader, stretched_index
 from graphc.ir import sizes
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Variable
 from graphc.ir.op import Op
 from graphc.ir.sizes import Shape, Size, Symbol
+from graphc.ops.control import Barrier, IfElse
 from graphc.ops.elementwise import Elementwise
+from graphc.ops.external import UserScalar
 from graphc.ops.gather import Gather, Scatter
 from graphc.ops.matmul import Matmul
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce, accumulator_dtype, identity
 from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape, SumTo
 from graphc.ops.slicing import Concatenate, Layout, Slice, Span, UpdateSlice, spans
-from graphc.passes.program import Bind, Program, SizeValue, shape_of, size_of
-
-
-def lower(program: Program) -> tuple[list[Stage | Opaque], Interface]:
-    stages = Stages(place(program))
-    interface = stages.interface
-    for x in program.inputs:
-        interface.inputs.append(stages.new_buffer(x))
-        stages.define(x, interface.inputs[-1])
-    for step in program.steps:
-        if isinstance(step, Apply):
-            stages.define(step.outputs[0], _lowered(step.op, stages, step.outputs[0], *step.inputs))
-        else:
-            stages.steps.append(
-                Define(step.symbol, stages.read(step.source, ())) if isinstance(step, Bind) else step
-            )
-    inputs = set(interface.inputs)
-    for y in program.outputs:
-        buffer = stages.buffer(y)
-        taken = buffer in inputs or buffer in interface.constants or buffer in interface.outputs
-        interface.outputs[stages.copy(y) if taken else buffer] = shape_of(y)
-    return stages.steps, interface
+from graphc.passes.program import SizeValue, shape_of, size_of
 
 
 @singledispatch
-def _lowered(op: Op, stages: Stages, y: Variable, *inputs: Variable) -> Reader | Buffer:
+def lowered(op: Op, stages: Stages, y: Variable, *inputs: Variable) -> Reader | Buffer:
     """How to read the output `y`, once any stages that it needs are added."""
     raise NotImplementedError(f'{op} has no native form; it runs only with mode="reference".')
 
@@ -66,17 +45,17 @@ def _lowered(op: Op, stages: Stages, y: Variable, *inputs: Variable) -> Reader |
 # Values that are computed where they are read
 
 
-@_lowered.register
+@lowered.register
 def _size_value(op: SizeValue, stages: Stages, y: Variable) -> Reader:
     return lambda index: size_expr(op.size)
 
 
-@_lowered.register
+@lowered.register
 def _iota(op: Iota, stages: Stages, y: Variable, length: Variable) -> Reader:
     return lambda index: size_expr(index[0])
 
 
-@_lowered.register
+@lowered.register
 def _elementwise(op: Elementwise, stages: Stages, y: Variable, *inputs: Variable) -> Reader:
     shape = shape_of(y)
     return lambda index: Expr(
@@ -84,17 +63,33 @@ def _elementwise(op: Elementwise, stages: Stages, y: Variable, *inputs: Variable
     )
 
 
-@_lowered.register
+@lowered.register
+def _user_scalar(op: UserScalar, stages: Stages, y: Variable, *inputs: Variable) -> Reader:
+    functions, shape = stages.interface.functions, shape_of(y)
+    hidden = [size_expr(functions.setdefault(op, Symbol()).size), size_expr(FAULT.size)]
+    number = list(functions).index(op)
+    return lambda index: Expr(
+        "user", y.dtype, [stages.read_stretched(x, index, shape) for x in inputs] + hidden, number
+    )
+
+
+@lowered.register
+def _barrier(op: Barrier, stages: Stages, y: Variable, x: Variable, *earlier: Variable) -> Reader:
+    stages.steps.append(Fence([view.buffer for view in map(stages.view, earlier) if view is not None]))
+    return lambda index: stages.read(x, index)
+
+
+@lowered.register
 def _broadcast(op: Broadcast, stages: Stages, y: Variable, x: Variable, *lengths: Variable) -> Reader:
     return lambda index: stages.read_stretched(x, index, shape_of(y))
 
 
-@_lowered.register
+@lowered.register
 def _check_lengths(op: CheckLengths, stages: Stages, y: Variable, x: Variable, *lengths: Variable) -> Reader:
     return lambda index: stages.read(x, index)
 
 
-@_lowered.register
+@lowered.register
 def _dimshuffle(op: DimShuffle, stages: Stages, y: Variable, x: Variable) -> Reader:
     def read(index: Shape) -> Expr:
         by_axis = dict(zip(op.order, index, strict=True))
@@ -103,7 +98,7 @@ def _dimshuffle(op: DimShuffle, stages: Stages, y: Variable, x: Variable) -> Rea
     return read
 
 
-@_lowered.register
+@lowered.register
 def _reshape(op: Reshape, stages: Stages, y: Variable, x: Variable, *lengths: Variable) -> Reader:
     shape = shape_of(y)
     groups = split_axes(shape_of(x), shape)
@@ -127,7 +122,7 @@ def _selected_index(selection: Sequence[Span], index: Shape) -> Shape:
     )
 
 
-@_lowered.register
+@lowered.register
 def _slice(op: Slice, stages: Stages, y: Variable, x: Variable, *parts: Variable) -> Reader:
     selection = _selection(op.layout, x, parts)
     return lambda index: stages.read(x, _selected_index(selection, index))
@@ -151,7 +146,9 @@ def _indexed(
     from_data: dict[Symbol, Expr] = {}
     for positions, length in zip(indices, shape_of(x)[axis:], strict=False):
         position = stages.read_stretched(positions, index[picked], shape[picked])
-        if position.op in ("size", "constant"):
+        if length == 1:
+            middle.append(0)
+        elif position.op in ("size", "constant"):
             middle.append(
                 sizes.choose(sizes.less(position.detail), position.detail + length, position.detail)
             )
@@ -174,7 +171,7 @@ def _indexed(
     return load(Access(access.buffer, base, access.shape), indirect)
 
 
-@_lowered.register
+@lowered.register
 def _gather(op: Gather, stages: Stages, y: Variable, x: Variable, *indices: Variable) -> Reader:
     if stages.view(x) is None:
         stages.buffer(x)
@@ -183,7 +180,7 @@ def _gather(op: Gather, stages: Stages, y: Variable, x: Variable, *indices: Vari
     )
 
 
-@_lowered.register
+@lowered.register
 def _scatter(
     op: Scatter, stages: Stages, y: Variable, x: Variable, values: Variable, *indices: Variable
 ) -> Buffer:
@@ -209,7 +206,7 @@ def _scatter(
 # Values that are assembled in memory
 
 
-@_lowered.register
+@lowered.register
 def _update_slice(
     op: UpdateSlice, stages: Stages, y: Variable, x: Variable, values: Variable, *parts: Variable
 ) -> Buffer:
@@ -221,11 +218,22 @@ def _update_slice(
     return buffer
 
 
+@lowered.register
+def _if_else(
+    op: IfElse, stages: Stages, y: Variable, a: Variable, b: Variable, condition: Variable
+) -> Buffer:
+    buffer = stages.new_buffer(y)
+    for branch, taken in ((a, size_of(condition)), (b, 1 - size_of(condition))):
+        with stages.block(taken):
+            stages.fill(buffer, shape_of(branch), partial(stages.read, branch))
+    return buffer
+
+
 def _moved(index: Shape, axis: int, by: Size) -> Shape:
     return (*index[:axis], index[axis] + by, *index[axis + 1 :])
 
 
-@_lowered.register
+@lowered.register
 def _concatenate(op: Concatenate, stages: Stages, y: Variable, *parts: Variable) -> Buffer:
     buffer = stages.new_buffer(y)
     start: Size = 0
@@ -252,20 +260,20 @@ def _accumulated(
     return buffer if dtype == y.dtype else lambda at: convert(load(Access(buffer, at, shape)), y.dtype)
 
 
-@_lowered.register
+@lowered.register
 def _reduce(op: Reduce, stages: Stages, y: Variable, x: Variable) -> Reader | Buffer:
     kept = tuple([i for axis, i in enumerate(loop_index(shape_of(x))) if axis not in op.axes])
     return _accumulated(stages, y, x, kept, op.combiner, op.accumulator(x.dtype))
 
 
-@_lowered.register
+@lowered.register
 def _sum_to(op: SumTo, stages: Stages, y: Variable, x: Variable, *lengths: Variable) -> Reader | Buffer:
     place = stretched_index(loop_index(shape_of(x)), shape_of(x), shape_of(y))
     return _accumulated(stages, y, x, place, "add", accumulator_dtype("add", x.dtype))
 
 
-@_lowered.register(Cumulative)
-@_lowered.register(Recurrence)
+@lowered.register(Cumulative)
+@lowered.register(Recurrence)
 def _running(op: Cumulative | Recurrence, stages: Stages, y: Variable, *inputs: Variable) -> Buffer:
     buffer, shape, axis = stages.new_buffer(y), shape_of(y), op.axis
     result = memory_reader(buffer, shape)
@@ -302,7 +310,7 @@ def _matrices(stages: Stages, x: Variable, batch: Shape) -> View:
     return View(view.buffer, view.offset, (*outer, *view.strides[-2:]))
 
 
-@_lowered.register
+@lowered.register
 def _matmul(op: Matmul, stages: Stages, y: Variable, a: Variable, b: Variable) -> Buffer:
     buffer, batch, (rows, columns) = stages.new_buffer(y), shape_of(y)[:-2], shape_of(y)[-2:]
     left, right = _matrices(stages, a, batch), _matrices(stages, b, batch)

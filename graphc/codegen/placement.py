@@ -8,17 +8,30 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from graphc.codegen.cost import instructions, likely
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Shape, Size
+from graphc.ops.control import Barrier
 from graphc.ops.elementwise import Elementwise
+from graphc.ops.external import External
 from graphc.ops.gather import Gather
 from graphc.ops.matmul import Matmul
 from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape
 from graphc.ops.slicing import Slice, Update
-from graphc.passes.program import Bind, Program, SizeValue, shape_of, tensor_inputs
+from graphc.passes.program import (
+    Append,
+    Bind,
+    Iterate,
+    Program,
+    SizeValue,
+    Step,
+    When,
+    shape_of,
+    tensor_inputs,
+)
 
 _CHEAP = 8
 # For a value far larger than what it is computed from, such as all pairwise differences.
@@ -63,37 +76,85 @@ def _elements(x: Variable) -> int:
     return math.prod(map(likely, shape_of(x)))
 
 
-def _demands(program: Program) -> dict[Variable, Demand]:
-    demand: defaultdict[Variable, Demand] = defaultdict(Demand)
-    for output in program.outputs:
-        demand[output].reads += 1
-        demand[output].needs_memory = True
-    for step in reversed(program.steps):
-        if isinstance(step, Bind):
-            demand[step.source].reads += 1
-        if not isinstance(step, Apply):
-            continue
-        op, result = step.op, step.outputs[0]
-        inputs = tensor_inputs(step)
-        for x in set(inputs) if isinstance(op, Elementwise) else inputs:
-            wanted, passed = demand[x], demand[result] if _is_view(step) else Demand(reads=1)
-            wanted.reads += passed.reads
-            stretches = isinstance(op, Elementwise | Broadcast) and _elements(x) < _elements(result)
-            wanted.repeated |= passed.repeated or stretches or (isinstance(op, Update) and not x.ndim)
-            wanted.needs_memory |= (
-                isinstance(op, Matmul)
-                or (isinstance(op, Gather) and x is inputs[0])
-                or (isinstance(op, Reshape) and split_axes(shape_of(x), shape_of(result)) is None)
-                or (passed.needs_memory and not isinstance(op, Slice | Broadcast))
+def _wants(step: Step, demand: defaultdict[Variable, Demand]) -> list[tuple[Variable, Demand]]:
+    """What a step asks of each variable that it reads."""
+    match step:
+        case Bind(_, value) | Append(_, _, value):
+            return [(value, Demand(reads=1))]
+        case Iterate():
+            return [(state.initial, Demand(reads=1)) for state in step.states]
+        case Apply():
+            pass
+        case _:
+            return []
+    op, result, inputs = step.op, step.outputs[0], tensor_inputs(step)
+    passed, wants = demand[result] if _is_view(step) else Demand(reads=1), []
+    for x in dict.fromkeys(inputs) if isinstance(op, Elementwise) else inputs:
+        stretches = isinstance(op, Elementwise | Broadcast) and _elements(x) < _elements(result)
+        needs_memory = (
+            isinstance(op, Matmul | External | Barrier)
+            or (isinstance(op, Gather) and x is inputs[0])
+            or (isinstance(op, Reshape) and split_axes(shape_of(x), shape_of(result)) is None)
+            or (passed.needs_memory and not isinstance(op, Slice | Broadcast))
+        )
+        repeated = passed.repeated or stretches or (isinstance(op, Update) and not x.ndim)
+        # What a barrier hides is read again later, so nothing may take its buffer over.
+        wants.append((x, Demand(passed.reads + isinstance(op, Barrier), repeated, needs_memory)))
+    return wants
+
+
+def _made_in(steps: Sequence[Step]) -> Iterator[Variable]:
+    for step in steps:
+        if isinstance(step, When):
+            yield from _made_in(step.body)
+        elif isinstance(step, Iterate):
+            yield from (state.final for state in step.states)
+            yield from (
+                part.history for part in _all_steps(step.body, into_loops=False) if isinstance(part, Append)
             )
-    return demand
+        elif isinstance(step, Apply):
+            yield from step.outputs
+
+
+def _all_steps(steps: Sequence[Step], into_loops: bool = True) -> Iterator[Step]:
+    for step in steps:
+        nested = isinstance(step, When) or (isinstance(step, Iterate) and into_loops)
+        yield from (
+            _all_steps(step.body, into_loops) if isinstance(step, When | Iterate) and nested else [step]
+        )
+
+
+def _add_demands(
+    steps: Sequence[Step],
+    results: Sequence[Variable],
+    demand: defaultdict[Variable, Demand],
+    own: set[Variable] | None,
+) -> None:
+    """`own` has the variables of a loop's body. Any other is read again at each step."""
+
+    def add(x: Variable, wanted: Demand) -> None:
+        again, total = own is not None and x not in own, demand[x]
+        total.reads += wanted.reads + again
+        total.repeated |= wanted.repeated or again
+        total.needs_memory |= wanted.needs_memory
+
+    for y in results:
+        add(y, Demand(reads=1, needs_memory=True))
+    for step in reversed(list(_all_steps(steps, into_loops=False))):
+        if isinstance(step, Iterate):
+            inner = {*(state.current for state in step.states), *_made_in(step.body)}
+            _add_demands(step.body, [state.next for state in step.states], demand, inner)
+        for x, wanted in _wants(step, demand):
+            add(x, wanted)
 
 
 def place(program: Program) -> Placement:
-    demand, stored = _demands(program), set()
+    demand: defaultdict[Variable, Demand] = defaultdict(Demand)
+    _add_demands(program.steps, program.outputs, demand, None)
+    stored = set()
     # For each value that is not in memory: its cost, its depth, and the size of the largest array it reads.
     inlined: dict[Variable, tuple[int, int, int]] = {}
-    for node in program.steps:
+    for node in _all_steps(program.steps):
         if not isinstance(node, Apply):
             continue
         op, result = node.op, node.outputs[0]

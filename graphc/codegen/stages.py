@@ -1,14 +1,16 @@
-"""Collects the stages of a program, and reads its tensors at an index. `lower.py` has the rule for each op."""
+"""Collects the stages of a program, and reads its tensors at an index, for the rules in `lower.py`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import TypeAlias
 
 from graphc.codegen.cost import SHORT_LOOP, is_short, likely
 from graphc.codegen.kernel import (
     AXES,
     Access,
+    Block,
     Buffer,
     Expr,
     Interface,
@@ -24,8 +26,8 @@ from graphc.codegen.kernel import (
 from graphc.codegen.placement import Placement
 from graphc.ir import sizes
 from graphc.ir.graph import Constant, Variable
-from graphc.ir.sizes import Shape
-from graphc.passes.program import shape_of
+from graphc.ir.sizes import Shape, Size
+from graphc.passes.program import Steps, shape_of
 
 # A tensor, as a function from an index to the expression for that element.
 Reader: TypeAlias = Callable[[Shape], Expr]
@@ -58,27 +60,49 @@ class Stages:
         self._elements: dict[tuple[Reader, Shape], Expr] = {}
         # The variables that were computed into a buffer of their own, rather than found in another's.
         self._owners: set[Variable] = set()
+        # The variables that were put in memory for a reader in this block, and how they were read before.
+        self._copied: dict[Variable, Reader] = {}
 
     def new_buffer(self, x: Variable, dtype: str | None = None) -> Buffer:
         return Buffer(dtype or x.dtype, sizes.product(shape_of(x)))
 
-    def define(self, x: Variable, source: Reader | Buffer) -> None:
+    def define(self, x: Variable, source: Reader | Buffer, owned: bool = True) -> None:
         if isinstance(source, Buffer):
             self._buffers[x], source = source, memory_reader(source, shape_of(x))
-            if x.owner is not None:
+            if owned:
                 self._owners.add(x)
         self._readers[x] = source
         if x in self._placement.stored:
-            self.buffer(x)
+            self._put_in_memory(x)
+
+    @contextmanager
+    def block(self, control: Size | Steps) -> Iterator[None]:
+        """Collects the stages of a branch or a loop. The copies that they make may not exist after it."""
+        outer, self.steps, self._copied = (self.steps, self._copied), [], {}
+        yield
+        block = Block(control, self.steps)
+        for x, reader in self._copied.items():
+            self._readers[x] = reader
+            self._owners.discard(x)
+            del self._buffers[x]
+        self.steps, self._copied = outer
+        self.steps.append(block)
+
+    def history(self, x: Variable) -> Buffer:
+        if x not in self._buffers:
+            self.define(x, self.new_buffer(x))
+        return self._buffers[x]
 
     def read(self, x: Variable, index: Shape) -> Expr:
+        if x not in self._readers and not isinstance(x, Constant):
+            self.history(x)  # its rows are in a branch that is never taken, so none is read either
         if x not in self._readers:
             assert isinstance(x, Constant)
             if not x.ndim:
                 return constant(x.data.item(), x.dtype)
             buffer = self.new_buffer(x)
             self.interface.constants[buffer] = x.data
-            self.define(x, buffer)
+            self.define(x, buffer, owned=False)
         reader = self._readers[x]
         if (reader, index) not in self._elements:
             self._elements[reader, index] = reader(index)
@@ -127,24 +151,29 @@ class Stages:
 
     def buffer(self, x: Variable) -> Buffer:
         """A buffer that is exactly `x`, in row-major order."""
+        if isinstance(x, Constant) and not x.ndim:
+            return self.copy(x)
+        self.read(x, loop_index(shape_of(x)))
         if x not in self._buffers:
-            shape = shape_of(x)
-            index = loop_index(shape)
-            element = self.read(x, index)
-            whole = (
-                element.op == "load"
-                and not element.arguments
-                and element.detail.buffer.size == sizes.product(shape)
-            )
-            same = whole and element.detail.offset == Access(element.detail.buffer, index, shape).offset
-            if same:
-                self._buffers[x], self._readers[x] = (
-                    element.detail.buffer,
-                    memory_reader(element.detail.buffer, shape),
-                )
-            else:
-                self.define(x, self.copy(x))
+            self._copied[x] = self._readers[x]
+            self._put_in_memory(x)
         return self._buffers[x]
+
+    def _put_in_memory(self, x: Variable) -> None:
+        if x in self._buffers:
+            return
+        shape = shape_of(x)
+        index = loop_index(shape)
+        element = self.read(x, index)
+        found = element.detail.buffer if element.op == "load" and not element.arguments else None
+        if (
+            found
+            and found.size == sizes.product(shape)
+            and element.detail.offset == Access(found, index, shape).offset
+        ):
+            self.define(x, found, owned=False)
+        else:
+            self.define(x, self.copy(x))
 
     def writable_copy(self, x: Variable) -> Buffer:
         """A buffer that holds `x` and may be overwritten: its own, if nothing else will ever read that."""

@@ -106,7 +106,7 @@ def _shared_updates(
         for x in captures([*outputs, *updates.values()], own, since)
         if isinstance(x, SharedVariable) and x.default_update is not None and x not in updates
     }:
-        updates |= defaults
+        updates.update(defaults.items())
     return updates
 
 

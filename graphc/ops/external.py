@@ -1,4 +1,4 @@
-"""Code that the compiler cannot see into: a user's Python or Numba function on whole arrays."""
+"""Code that the compiler cannot see into: users' Python and Numba functions."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ir.types import Shaped, TensorType
+from graphc.ops.elementwise import Elementwise
 
 # What forward passes have kept for backward passes during the present call. Graphs hold positions in it.
 contexts: ContextVar[list[Any]] = ContextVar("contexts")
@@ -71,3 +72,22 @@ class External(Op):
 
     def __str__(self) -> str:
         return self.name
+
+
+class UserScalar(Elementwise):
+    """A user's scalar function, compiled for one dtype of each operand. It runs inside fused kernels."""
+
+    name = "user"
+    operand_dtypes: tuple[str, ...]
+
+    @property
+    def address(self) -> int:
+        """Of `int64 run(void **arrays, int64 n)`, where `arrays` are the operands and then the result.
+
+        It returns -1, or the position of the first element for which the function raised.
+        """
+        raise NotImplementedError
+
+    def explain(self, arguments: Sequence[np.generic]) -> Exception:
+        """What the function raised for these arguments."""
+        raise NotImplementedError

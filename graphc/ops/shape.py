@@ -214,7 +214,7 @@ class CheckLengths(Linear):
             facts.require(
                 sizes.equal(old[axis], length), self.error, message, x.label, old, wanted, self.purpose
             )
-        return Shaped(x.dtype, tuple(map(best_known, old, wanted)))
+        return Shaped(x.dtype, tuple(map(best_known, wanted, old)))
 
     def evaluate(self, *values: Array) -> Array:
         return values[0]

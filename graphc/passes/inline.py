@@ -38,9 +38,10 @@ class Inliner:
 
     def _walk(self, outputs: Sequence[Variable]) -> _Walk:
         for old in in_written_order(outputs, self._new):
-            key = (old.op, *map(self._lookup, old.inputs))
+            inputs = [self._lookup(x) for x in old.inputs]
+            key = (old.op, *inputs)
             if key not in self._merged:
-                node = old.with_inputs(key[1:])
+                node = old.with_inputs(inputs)
                 if isinstance(node.op, Assign):
                     self.assignments.append(node)
                 if isinstance(node.op, Call):

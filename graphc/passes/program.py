@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from graphc.ir import sizes
 from graphc.ir.facts import Complaint, Facts, saturate
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import Shape, Size, Symbol
 from graphc.ir.types import Shaped
+from graphc.ops.external import External
 from graphc.ops.primitive import Primitive
 from graphc.ops.shape import integer
 
@@ -61,7 +62,51 @@ class Check:
     complaint: Complaint
 
 
-Step: TypeAlias = Apply | Bind | Check
+@dataclass(frozen=True, eq=False)
+class When:
+    """Steps that run only if the condition holds. Symbols that they bind are otherwise meaningless."""
+
+    condition: Size
+    body: list[Step]
+
+
+@dataclass(frozen=True, eq=False)
+class Append:
+    """Writes one row of a history, from inside the loop that makes it."""
+
+    history: Variable
+    row: Size
+    value: Variable
+
+
+class State(NamedTuple):
+    initial: Variable
+    current: Variable
+    next: Variable
+    final: Variable
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How a loop counts: `position` takes each value in range(first, count), until `stop` holds."""
+
+    position: Symbol
+    first: Size
+    count: Size
+    backwards: bool
+    stop: Size
+    # Symbols that are 0 when the loop starts, and that its body may bind again and again.
+    zeroed: Sequence[Symbol]
+
+
+@dataclass(frozen=True, eq=False)
+class Iterate:
+    steps: Steps
+    states: Sequence[State]
+    body: Sequence[Step]
+
+
+Step: TypeAlias = Apply | Bind | Check | When | Append | Iterate
 
 
 @dataclass(frozen=True)
@@ -71,23 +116,11 @@ class Program:
     outputs: Sequence[Variable]
 
 
-def drop_dead_steps(program: Program) -> Program:
-    """Keeps the checks, and what they and the outputs need."""
-    live: set[Variable | Symbol] = set(program.outputs)
-    kept: list[Step] = []
-    for step in reversed(program.steps):
-        if isinstance(step, Check):
-            live.update(sizes.symbols(step.condition, *step.complaint.sizes))
-        elif isinstance(step, Bind):
-            if step.symbol not in live:
-                continue
-            live.add(step.source)
-        elif live.isdisjoint(step.outputs):
-            continue
-        else:
-            live.update(step.inputs)
-            live.update(sizes.symbols(*(length for output in step.outputs for length in shape_of(output))))
-            if isinstance(step.op, SizeValue):
-                live.update(sizes.symbols(step.op.size))
-        kept.append(step)
-    return Program(program.inputs, kept[::-1], program.outputs)
+def found_lengths(node: Apply) -> list[list[Symbol | None]]:
+    """For each axis of each output, the symbol that running the node binds, if it does."""
+    if not isinstance(node.op, External):
+        return []
+    pairs = zip(node.outputs, node.op.sized, strict=True)
+    return [
+        [None if sized else next(iter(sizes.symbols(n)), None) for n in shape_of(y)] for y, sized in pairs
+    ]

@@ -19,6 +19,7 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ir.sizes import Shape
 from graphc.ops import scalar
+from graphc.ops.control import IfElse
 from graphc.ops.elementwise import Cast, Elementwise, ScalarFunction, cast
 from graphc.ops.gather import Gather
 from graphc.ops.matmul import Matmul, as_matrices
@@ -35,7 +36,7 @@ from graphc.ops.shape import (
     insert_axes,
     pad_rank,
 )
-from graphc.ops.slicing import Concatenate, Slice, Update, spans
+from graphc.ops.slicing import Concatenate, Slice, Update, UpdateSlice, spans
 from graphc.ops.softmax import Normalisation
 from graphc.passes.program import shape_of, size_of, size_variables
 
@@ -95,6 +96,21 @@ def same_shape(op: Op, shape: Shape, x: Variable, *_: Variable) -> Variable | No
 def whole_slice(op: Slice, shape: Shape, x: Variable, *parts: Variable) -> Variable | None:
     selected = spans(op.layout, map(size_of, parts), shape_of(x))
     return x if selected == [(0, 1, length) for length in shape_of(x)] else None
+
+
+@_rewrites(UpdateSlice)
+def whole_update(
+    op: UpdateSlice, shape: Shape, x: Variable, y: Variable, *parts: Variable
+) -> Variable | None:
+    if spans(op.layout, map(size_of, parts), shape) != [(0, 1, length) for length in shape]:
+        return None
+    return x + _broadcast(y, shape) if op.adds else _broadcast(y, shape)
+
+
+@_rewrites(IfElse)
+def known_branch(op: IfElse, shape: Shape, a: Variable, b: Variable, condition: Variable) -> Variable | None:
+    taken = 1 if a is b else scalar_value(condition)
+    return None if taken is None else a if taken else b
 
 
 @_rewrites(Concatenate)

@@ -1,174 +1,232 @@
-"""Specialises a graph to its inputs' shapes.
-
-Each node is merged with an equal one, given its lengths, folded or simplified as it is added, because
-each of these enables the others: a length is often a constant only once `x.shape[0] // 2` is folded.
-"""
+"""Specialises a graph to its inputs' shapes, giving a program. Branches and loops become nested steps."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-
-import numpy as np
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import Array
-from graphc.ir.facts import Complaint, Detail, Facts, saturate
+from graphc.ir.constants import scalar_constant
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.facts import Complaint
 from graphc.ir.graph import Apply, Constant, Variable
-from graphc.ir.op import Op
-from graphc.ir.origin import current_origin, inheriting
-from graphc.ir.sizes import LARGEST, Shape, Size, Symbol
-from graphc.ir.traversal import Graph, in_written_order
+from graphc.ir.sizes import LARGEST, MOST_ELEMENTS, Shape, Size, Symbol
+from graphc.ir.traversal import Graph
 from graphc.ir.types import Shaped
-from graphc.ops.reduce import Reduce
-from graphc.ops.shape import Broadcast, DimShuffle, Iota, Length, Reshape
-from graphc.passes.fold import folded_constant, folded_sizes
-from graphc.passes.program import Bind, Check, Program, SizeValue, Step, drop_dead_steps, shape_of, size_of
-from graphc.passes.simplify import simplified
+from graphc.ops.control import IfElse
+from graphc.ops.gather import Gather
+from graphc.ops.loop import Guard, Loop, Record
+from graphc.ops.shape import CheckLengths, Iota
+from graphc.ops.slicing import UpdateSlice, slice_axis, split_key
+from graphc.passes.guards import guarded_nodes
+from graphc.passes.program import (
+    Append,
+    Bind,
+    Check,
+    Iterate,
+    Program,
+    State,
+    Steps,
+    shape_of,
+    size_variables,
+)
+from graphc.passes.prune import prune
+from graphc.passes.specialiser import Doomed, Scope, Specialiser
 
 
 def specialise(graph: Graph, shapes: Sequence[Shape]) -> Program:
     """Raises the error that the call would, if the symbols' hints, taken as their values, fail a check."""
     inputs = [Variable(Shaped(x.dtype, shape), x.name) for x, shape in zip(graph.inputs, shapes, strict=True)]
-    specialiser = _Specialiser(graph.inputs, inputs)
-    outputs = specialiser.absorb(graph.outputs)
-    return drop_dead_steps(Program(inputs, specialiser.entry_checks + specialiser.steps, outputs))
+    program = Specialiser(graph.inputs, inputs)
+    try:
+        _add_nodes(program, [(y, ()) for y in graph.outputs], set(graph.inputs))
+    except Doomed as doomed:
+        lengths = doomed.complaint.sizes
+        raise doomed.complaint.exception(
+            [sizes.hint(n) if program.is_given(n) else ... for n in lengths]
+        ) from None
+    outputs = [program.lookup(y) for y in graph.outputs]
+    return prune(Program(inputs, program.entry_checks + program.scope.steps, outputs))
 
 
-class _Specialiser(Facts):
-    def __init__(self, originals: Sequence[Variable], inputs: Sequence[Variable]) -> None:
-        self.steps: list[Step] = []
-        self.entry_checks: list[Step] = []
-        # Variables of the program stand for themselves, so that rules can build on them.
-        self._new = dict(zip(originals, inputs, strict=True)) | {x: x for x in inputs}
-        self._merged: dict[Hashable, Sequence[Variable]] = {}
-        self._size_arrays: dict[Variable, Array] = {}
-        self._bound: dict[Variable, Size] = {}
-        self._required: set[Size] = set()
-        self._roomy = {shape_of(x) for x in inputs}
-        self._input_symbols = sizes.symbols(*(length for shape in self._roomy for length in shape))
-        self._origin = current_origin()
-        # What a rule builds is right by construction, and needs no checks.
-        self._checking = True
+def _exists(program: Specialiser, x: Variable) -> bool:
+    """A variable does not, if it lies in a branch that is never taken, or that fails whenever it is."""
+    return x in program.new or isinstance(x, Constant)
 
-    def absorb(self, outputs: Sequence[Variable]) -> list[Variable]:
-        for node in in_written_order(outputs, self._new):
-            if self._checking:
-                self._origin = node.origin
-            for old, new in zip(node.outputs, self._add(node.op, node.inputs), strict=True):
-                self._new.setdefault(old, new)
-        return [self._lookup(x) for x in outputs]
 
-    def _lookup(self, x: Variable) -> Variable:
-        if x not in self._new:
-            assert isinstance(x, Constant), f"{x} is not an input"
-            self._new[x] = self._constant(x.data)
-        return self._new[x]
+@contextmanager
+def _under(program: Specialiser, guard: Guard) -> Iterator[bool]:
+    """Adds steps under a guard. Yields whether it can ever hold."""
+    outer = program.scope
+    try:
+        for condition, wanted in guard:
+            scope = program.scope
+            flag = program.size(condition) if _exists(program, condition) else int(not wanted)
+            holds = flag if wanted else 1 - flag
+            if holds != 1:
+                program.scope = Scope(
+                    scope.steps, scope.condition * holds, scope.tokens | {holds}, in_branch=True
+                )
+        yield program.scope.condition != 0
+    finally:
+        program.scope = outer
 
-    def _add(self, op: Op, originals: Sequence[Variable]) -> Sequence[Variable]:
-        if isinstance(op, Length):
-            return [self._size_variable(self.shape(originals[0])[op.axis])]
-        inputs = [self._lookup(x) for x in originals]
-        if op.first_size_input is not None:
-            first = op.first_size_input
-            inputs[first:] = [self._size_variable(self.size(x)) for x in inputs[first:]]
-        key = (op, *inputs)
-        if key not in self._merged:
-            # The rule sees the user's variables, so that its messages have their names.
-            types = op.infer_outputs(self, originals)
-            for shaped in types:
-                if self._checking and shaped.shape not in self._roomy:
-                    self._roomy.add(shaped.shape)
-                    self.require_room(shaped.shape)
-            self._merged[key] = self._improve(Apply(op, inputs, [Variable(t) for t in types], self._origin))
-        return self._merged[key]
 
-    def _improve(self, node: Apply) -> Sequence[Variable]:
-        if (value := folded_constant(node)) is not None:
-            return [self._constant(value)]
-        elements = folded_sizes(node, self._size_arrays)
-        if elements is not None and not elements.ndim and not isinstance(node.op, SizeValue):
-            return [self._size_variable(elements.item())]
-        checking, self._checking = self._checking, False
-        try:
-            with inheriting(self._origin):
-                if (better := simplified(node)) is not None:
-                    return self.absorb([better])
-        finally:
-            self._checking = checking
-        if elements is not None:
-            self._size_arrays[node.outputs[0]] = elements
-        self.steps.append(node)
-        self._new.update({output: output for output in node.outputs})
-        return node.outputs
+def _add_nodes(
+    program: Specialiser, roots: Sequence[tuple[Variable, Guard]], inputs: Collection[Variable]
+) -> None:
+    failures: list[Doomed] = []
+    nodes = guarded_nodes(roots, inputs)
+    for node in nodes:
+        for y in node.outputs:
+            if y not in inputs:
+                program.new.pop(y, None)  # from another use of the same loop
+    for node, guard in nodes.items():
+        program.origin = node.origin
+        with _under(program, guard) as reached:
+            try:
+                results = _outputs(program, node) if reached else ()
+            except Doomed as doomed:
+                if program.scope.condition == 1:
+                    raise
+                failures.append(doomed)
+                program.emit(Check(0, doomed.complaint))
+            else:
+                program.new.update(
+                    (y, new) for y, new in zip(node.outputs, results, strict=False) if y not in inputs
+                )
+    if not all(guard or _exists(program, y) for y, guard in roots):
+        raise failures[0]
 
-    def _constant(self, data: Array) -> Variable:
-        key = (data.dtype, data.shape, data.tobytes()) if data.size <= 4096 else None
-        if key in self._merged:
-            return self._merged[key][0]
-        result: Variable
-        if key is not None and data.ndim and data.size and key[2] == key[2][: data.itemsize] * data.size:
-            element = self._constant(np.array(data.flat[0]))
-            (result,) = self._add(Broadcast(), [element, *map(self._size_variable, data.shape)])
-        else:
-            result = Constant(Shaped(data.dtype.name, data.shape), np.asarray(data, order="C"))
-            self._new[result] = result
-        if key is not None:
-            self._merged[key] = [result]
+
+def _outputs(program: Specialiser, node: Apply) -> Sequence[Variable]:
+    existing = [x for x in node.inputs if _exists(program, x)]
+    if len(existing) < len(node.inputs):
+        one_branch = isinstance(node.op, IfElse) and len(existing) == 2 and existing[1] is node.inputs[2]
+        return [program.lookup(existing[0])] if one_branch else ()
+    return (
+        _LoopSpecialiser(program, node).outputs()
+        if isinstance(node.op, Loop)
+        else program.add(node.op, node.inputs)
+    )
+
+
+def _row(x: Variable, position: Size) -> Variable:
+    return slice_axis(x, 0, *size_variables((position,)))
+
+
+class _LoopSpecialiser:
+    def __init__(self, program: Specialiser, node: Apply) -> None:
+        assert isinstance(node.op, Loop)
+        self._program, self._loop, self._origin = program, node.op, node.origin
+        self._operands = node.op.operands(node.inputs)
+        self._first, self._count = node.op.checked_range(program, self._operands)
+        for x in self._operands.constants:
+            if not x.ndim and x.dtype not in FLOATS:
+                program.size(x)  # so that a shape which it spells is known outside the loop too
+        self._position = Symbol(0, max(sizes.bounds(self._count)[1] - 1, 0))
+        self._zeroed: list[Symbol] = []
+
+    def _counter(self, most: int) -> Symbol:
+        self._zeroed.append(Symbol(0, most))
+        return self._zeroed[-1]
+
+    def _is_inner(self, size: Size) -> bool:
+        return any(symbol.number >= self._position.number for symbol in sizes.symbols(size))
+
+    def _build(self, build: partial[Variable]) -> Variable:
+        result = self._program.absorb(build)
+        assert result is not None
         return result
 
-    def _size_variable(self, size: Size) -> Variable:
-        if not isinstance(size, int):
-            return self._add(SizeValue(size), [])[0]
-        if size not in self._merged:
-            self._merged[size] = [self._constant(np.array(size % 2**64, np.uint64).astype(np.int64))]
-        return self._merged[size][0]
+    def outputs(self) -> list[Variable]:
+        program, loop = self._program, self._loop
+        constants, initials, sequences = ([*map(program.lookup, part)] for part in self._operands[:3])
+        outer_scope, outer_variables = program.scope, program.new
+        program.scope, program.new = (
+            Scope([], 1, outer_scope.tokens | {self}, outer_scope.in_branch),
+            dict(program.new),
+        )
+        try:
+            currents = [program.fresh(x.dtype, shape_of(x)) for x in initials]
+            items = [self._build(partial(_row, x, self._position.size)) for x in sequences]
+            program.new.update(zip(loop.body.inputs, [*constants, *currents, *items], strict=True))
+            _add_nodes(program, loop.roots, set(loop.body.inputs))
+            program.origin = self._origin
+            nexts = [program.lookup(carry.next) for carry in loop.carries]
+            for carry, old, new in zip(loop.carries, currents, nexts, strict=True):
+                loop.require_steady(program, carry.label, shape_of(old), shape_of(new))
+            stored = [self._store(record) for record in loop.records]
+            steps, stop = (self._count, 0) if loop.stop is None else self._early_stop(loop.stop)
+            body = program.scope.steps
+        except Doomed as doomed:
+            raise Doomed(self._seen_from_outside(doomed.complaint)) from None
+        finally:
+            program.scope, program.new = outer_scope, outer_variables
+        finals = [program.fresh(x.dtype, shape_of(x)) for x in initials]
+        program.new.update({x: x for x in stored})
+        counting = Steps(self._position, self._first, self._count, loop.backwards, stop, self._zeroed)
+        program.emit(Iterate(counting, list(map(State, initials, currents, nexts, finals)), body))
+        pairs = zip(loop.records, stored, strict=True)
+        histories = [self._build(partial(self._history, record, rows, steps)) for record, rows in pairs]
+        return [*finals, program.size_variable(steps), *histories]
 
-    # Facts
+    def _seen_from_outside(self, complaint: Complaint) -> Complaint:
+        """The loop will not be in the program, so its own symbols have no value to quote."""
 
-    def shape(self, x: Variable) -> Shape:
-        return shape_of(self._lookup(x))
+        def quoted(detail: str | Size | Shape) -> str | Size | Shape:
+            parts = () if isinstance(detail, str) else detail if isinstance(detail, tuple) else (detail,)
+            if not any(map(self._is_inner, parts)):
+                return detail
+            known = [str(n) if isinstance(n, int) else "..." for n in parts]
+            return f"({', '.join(known)})" if isinstance(detail, tuple) else known[0]
 
-    def size(self, x: Variable) -> Size:
-        x = self._lookup(x)
-        if isinstance(x, Constant):
-            return saturate(x.data.item())
-        if x not in self._bound:
-            if x in self._size_arrays:
-                self._bound[x] = size_of(x)
-                self._require_no_overflow(self._bound[x])
-            else:
-                symbol = Symbol(0 if x.dtype[0] in "ub" else -LARGEST)
-                self.steps.append(Bind(symbol, x))
-                self._bound[x] = symbol.size
-        return self._bound[x]
+        return replace(complaint, details=tuple(map(quoted, complaint.details)))
 
-    def _require_no_overflow(self, size: Size) -> None:
-        low, high = sizes.bounds(size)
-        if max(high, -low) > 4 * LARGEST:
-            for atoms, scale in sizes.terms(size):
-                factors = [sizes.maximum(atom.size, -atom.size) for atom in atoms]
-                self.require_room((abs(scale), *factors), LARGEST)
+    def _early_stop(self, stop: Variable) -> tuple[Size, Size]:
+        program, steps = self._program, self._counter(min(sizes.bounds(self._count)[1], LARGEST))
+        program.emit(Bind(steps, program.size_variable(self._position.size + 1)))
+        return steps.size, program.size(stop)
 
-    def extremes(self, indices: Variable) -> tuple[Size, Size]:
-        x = self._lookup(indices)
-        while x.owner is not None and isinstance(x.owner.op, DimShuffle | Reshape):
-            x = x.owner.inputs[0]
-        if x.owner is not None and isinstance(x.owner.op, Iota):
-            return 0, shape_of(x)[0] - 1
-        axes = tuple(range(x.ndim))
-        low, high = (self._add(Reduce(combiner, axes), [x])[0] for combiner in ("minimum", "maximum"))
-        return self.size(low), self.size(high)
+    def _store(self, record: Record) -> Variable:
+        """The buffer of a history: all of its rows, or a ring of the last few."""
+        program, position = self._program, self._position.size
+        rows = self._count if record.keep is None else record.keep
+        row = position if record.keep is None else position - rows * sizes.floor_divide(position, rows)
+        with _under(program, record.guard) as reached:
+            if not reached or not _exists(program, record.value):
+                return Variable(Shaped(record.value.dtype, (rows, *map(int, record.value.broadcastable))))
+            value = program.lookup(record.value)
+            shape = (rows, *self._settled(record, shape_of(value)))
+            program.require_room(shape)
+            history = Variable(Shaped(value.dtype, shape))
+            program.emit(Append(history, row, value))
+        return history
 
-    def require(self, condition: Size, error: type[Exception], template: str, *details: Detail) -> None:
-        if condition == 1 or not self._checking or condition in self._required:
-            return
-        self._required.add(condition)
-        complaint = Complaint(error, template, details, self._origin)
-        if self._is_given(condition) and not sizes.hint(condition):
-            raise complaint.exception([sizes.hint(s) if self._is_given(s) else ... for s in complaint.sizes])
-        early = self._is_given(condition, *complaint.sizes)
-        (self.entry_checks if early else self.steps).append(Check(condition, complaint))
+    def _settled(self, record: Record, shape: Shape) -> Shape:
+        """Lengths that are found inside the loop are taken from its first row, and checked at the others."""
+        program = self._program
+        found = {length: self._counter(MOST_ELEMENTS) for length in shape if self._is_inner(length)}
+        settled = tuple([found[length].size if length in found else length for length in shape])
+        if found:
+            started = self._counter(1)
+            self._loop.require_steady(program, record.label, settled, shape, unless=1 - started.size)
+            for length, symbol in [*found.items(), (1, started)]:
+                program.emit(Bind(symbol, program.size_variable(length)))
+        return settled
 
-    def _is_given(self, *values: Size) -> bool:
-        """Whether the inputs' shapes alone decide these."""
-        return sizes.symbols(*values) <= self._input_symbols
+    def _history(self, record: Record, rows: Variable, steps: Size) -> Variable:
+        if record.keep is not None:
+            kept, total, ring = size_variables((sizes.minimum(steps, record.keep), steps, record.keep))
+            if record.keep == 1:
+                return slice_axis(rows, 0, slice(kept))
+            return Gather(0).apply(rows, (Iota().apply(kept) + total - kept) % ring)
+        if self._first != 0:
+            layout, parts = split_key([slice(*size_variables((self._first,)))])
+            rows = UpdateSlice(layout, adds=False).apply(rows, scalar_constant(0, rows.dtype), *parts)
+        if steps == self._count:
+            return rows
+        (length,) = size_variables((steps,))
+        return CheckLengths((0,)).apply(slice_axis(rows, 0, slice(length)), length)

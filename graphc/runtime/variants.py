@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from graphc.codegen.cpu.core import OUT_OF_MEMORY, Core
+from graphc.codegen.cpu.foreign import Site
 from graphc.codegen.cpu.pipeline import generate
 from graphc.codegen.cpu.tasks import CHUNK_WORK
 from graphc.codegen.llvm.jit import Library, compile_object
@@ -23,11 +24,13 @@ from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Variable
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
+from graphc.ops.external import with_contexts
 from graphc.passes.pipeline import prepare
 from graphc.passes.specialise import specialise
 from graphc.runtime.assemble import Assembly
-from graphc.runtime.native.entry import Input, Object, Output, Plan
+from graphc.runtime.native.entry import Input, Output, Plan
 from graphc.runtime.native.library import runtime
+from graphc.runtime.native.records import Object
 
 # LLVM's state is not safe across threads, nor across a fork in the middle of a compilation.
 _compiling = threading.RLock()
@@ -117,7 +120,7 @@ class Variants:
     ) -> Callable[..., Any]:
         assembly, graph, shared = self._assembly, self._graph, runtime()
         library = Library(compile_object(core.source, host()), ["core"])
-        complaints = core.complaints
+        complaints, externals = core.complaints, [shared.external(wanted) for wanted in core.externals]
 
         def explain(report: bytes) -> None:
             status, *values = np.frombuffer(report, np.int64).tolist()
@@ -127,7 +130,7 @@ class Variants:
 
         plan = Plan(
             core=library["core"],
-            externals=[shared.external(x) if isinstance(x, str) else x.ctypes.data for x in core.externals],
+            externals=[word for word, _ in externals],
             inputs=list(map(_input, graph.inputs, patterns, self._strict)),
             input_count=len(graph.inputs),
             argument_count=assembly.argument_count,
@@ -146,8 +149,8 @@ class Variants:
             explain=explain,
             memory_handler=shared.memory_handler,
         )
-        entry: Callable[..., Any] = shared.callable(plan, library, core.externals)
-        return entry
+        entry: Callable[..., Any] = shared.callable(plan, library, externals)
+        return with_contexts(entry) if any(isinstance(wanted, Site) for wanted in core.externals) else entry
 
 
 def _input(x: Variable, pattern: Sequence[int], strict: bool) -> Input:

@@ -4,34 +4,36 @@
 
 `externals` has what `Core.externals` names, and `lengths` the values of the inputs' symbols. The function
 allocates the outputs, which start null and become the caller's even if it fails. It returns 0, with the
-outputs' shapes in `report`; or n > 0, with the sizes of complaint n - 1; or OUT_OF_MEMORY, with a byte count.
+outputs' shapes in `report`; or n > 0, with the sizes of complaint n - 1; or OUT_OF_MEMORY, with a byte
+count; or PYTHON_ERROR, with an exception set.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphc.codegen.buffers import CACHE_LINE, Slot, plan_scratch
-from graphc.codegen.cost import store_cost, work
 from graphc.codegen.cpu.blas import GEMM, emit_product
-from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task, outer_buffers, task_of
+from graphc.codegen.cpu.foreign import Fault, NativeForm, Site, write_frame
+from graphc.codegen.cpu.memory import Memory
+from graphc.codegen.cpu.steps import POLL_WORK, Step, buffers_used, may_fault, outlined, step_work
+from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task
 from graphc.codegen.emit import Emitter
 from graphc.codegen.kernel import (
+    FAULT,
+    Block,
     Buffer,
     Define,
+    Foreign,
     Interface,
     Loop,
-    Opaque,
     Product,
-    Statement,
     Store,
-    buffers_of,
-    loops_in,
-    stores_in,
+    flattened,
 )
-from graphc.codegen.llvm.builder import Builder, Module
+from graphc.codegen.llvm.builder import Builder, Module, Register
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value
 from graphc.codegen.scalar import CODE
@@ -39,178 +41,138 @@ from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Complaint
 from graphc.ir.sizes import LARGEST, Size, Symbol
-from graphc.passes.program import Check
+from graphc.ops.external import UserScalar
+from graphc.passes.program import Check, Steps
 
-OUT_OF_MEMORY = -1
-_LARGEST_STACK_ARENA = 32768
-# Code beyond this cost goes into functions of about this size: LLVM is slow on one large function, and
-# equal functions are compiled once.
-_FUNCTION_COST = 600
+OUT_OF_MEMORY, PYTHON_ERROR = -1, -2
 
-Step: TypeAlias = Statement | Task | Opaque
+# The name of a function or number of the runtime, a constant, or some of the user's code.
+Wanted: TypeAlias = str | Array | Site | NativeForm | UserScalar
 
 
 @dataclass(frozen=True)
 class Core:
     source: str
-    # The name of a function or number of the runtime, or a constant whose address is wanted.
-    externals: Sequence[str | Array]
-    complaints: Sequence[Complaint]
+    externals: Sequence[Wanted]
+    complaints: Sequence[Complaint | Fault]
     report_length: int
     work: Size
 
 
 def emit_core(steps: Sequence[Step], interface: Interface, lengths: Sequence[Symbol], target: Target) -> Core:
-    return _CoreEmitter(_batched(steps), interface, Module(target)).emit(lengths)
+    return _CoreEmitter(outlined(steps), interface, Module(target)).emit(lengths)
 
 
-def _batched(steps: Sequence[Step]) -> list[Step]:
-    result: list[Step] = []
-    pending: list[Statement] = []
-    inline, room = _FUNCTION_COST, _FUNCTION_COST
-    for step in steps:
-        cost = sum(map(store_cost, stores_in([step]))) if isinstance(step, Statement) else 0
-        inline, room = inline - cost, room - cost
-        joins = isinstance(step, Store) and inline < 0
-        if pending and not (joins and room > 0):
-            result.append(task_of(pending))
-            pending, room = [], _FUNCTION_COST
-        if isinstance(step, Store) and joins:
-            pending.append(step)
-        else:
-            result.append(task_of([step]) if isinstance(step, Loop) and inline < 0 else step)
-    return [*result, task_of(pending)] if pending else result
+class _Symbols(dict[Symbol, Value]):
+    """A symbol that a step binds lives in a register, since that step may be in a branch or a loop."""
 
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._registers: dict[Symbol, Register] = {}
 
-def _buffers(step: Step) -> Sequence[Buffer]:
-    if isinstance(step, Task):
-        return step.buffers
-    return (
-        outer_buffers([step])
-        if isinstance(step, Statement)
-        else [b for part in buffers_of(step) for b in part]
-    )
+    def register(self, symbol: Symbol) -> Register:
+        if symbol not in self._registers:
+            self._registers[symbol] = self._builder.zeroed_register("int64")
+        return self._registers[symbol]
+
+    def __missing__(self, symbol: Symbol) -> Value:
+        return self.register(symbol).get()
 
 
 class _CoreEmitter:
     def __init__(self, steps: Sequence[Step], interface: Interface, module: Module) -> None:
         self._steps, self._interface, self._module = steps, interface, module
         self._builder = builder = Builder(module, "int64", ["ptr"] * 5)
-        self._table, self._inputs, self._lengths, self._outputs, self._report = builder.parameters
-        self._input_numbers = {buffer: number for number, buffer in enumerate(interface.inputs)}
-        self._output_numbers = {buffer: number for number, buffer in enumerate(interface.outputs)}
-        self._uses = [_buffers(step) for step in steps]
-        self._plan = plan_scratch(self._uses, {*interface.inputs, *interface.constants, *interface.outputs})
-        self._externals: dict[str | Buffer, int] = {}
-        self._complaints: list[Complaint] = []
-        self._symbols: dict[Symbol, Value] = {}
+        self._table, _, self._lengths, _, self._report = builder.parameters
+        self._externals: dict[str | Buffer | Site | NativeForm | UserScalar, int] = {}
+        self._complaints: list[Complaint | Fault] = []
+        self._symbols = _Symbols(builder)
         self._pointers: dict[Buffer, Value] = {}
         self._emitter = Emitter(builder, self._symbols, self._pointers)
-        self._status = builder.register("int64", initial=0)
-        self._allocations: dict[Slot, int] = {}
-        self._allocated_outputs: set[Buffer] = set()
-        slots = dict.fromkeys(self._plan.slots.values())
-        self._arena = Slot(self._plan.arena_bytes)
-        on_heap = [self._arena] * (self._plan.arena_bytes > _LARGEST_STACK_ARENA)
-        self._heap_count = len(on_heap) + sum(slot.arena_offset is None for slot in slots)
-        self._heap = builder.stack(8 * self._heap_count)
-        self._stack = None if on_heap else builder.stack(self._plan.arena_bytes, CACHE_LINE)
+        self._used = {step: buffers_used(step) for step in flattened(steps)}
+        self._memory = Memory(builder, steps, self._used, interface, self._external, self._allocate)
+        self._status, self._work_done = builder.zeroed_register("int64"), builder.zeroed_register("int64")
+        self._last_poll = builder.zeroed_register("int64")
         self._leave: Callable[[], None]
 
     def emit(self, lengths: Sequence[Symbol]) -> Core:
-        builder = self._builder
+        builder, interface = self._builder, self._interface
         self._symbols.update({symbol: builder.get(self._lengths, i) for i, symbol in enumerate(lengths)})
-        self._symbols[WORKERS] = self._external("workers", "int64")
-        for unused in range(self._heap_count):
-            builder.put(self._heap, unused, 0)
-        shapes = [length for shape in self._interface.outputs.values() for length in shape]
+        self._symbols[WORKERS] = self._external("workers").cast("int64")
+        if interface.functions:
+            self._complaints.append(Fault(list(interface.functions)))
+            self._symbols.update(
+                {symbol: self._external(f).cast("int64") for f, symbol in interface.functions.items()}
+            )
+            self._symbols[FAULT] = self._report.cast("int64")
+            builder.put(self._report, 0, 0)
+        shapes = [length for shape in interface.outputs.values() for length in shape]
         with builder.block() as self._leave:
-            for step, used in zip(self._steps, self._uses, strict=True):
-                self._reserve(used)
-                self._step(step, used)
-            self._reserve(list(self._interface.outputs))
-            self._write_report(shapes)
-        if self._heap_count:
-            with builder.loop(0, self._heap_count) as number:
-                builder.call(self._external("release"), "void", builder.get(self._heap, number, "ptr"))
+            self._memory.open()
+            self._run(self._steps)
+            self._memory.reserve(list(interface.outputs), self._emitter.size)
+            self._write_report([self._emitter.size(length) for length in shapes])
+        self._memory.close()
         builder.ret(self._status.get())
         self._module.define(builder, "core")
-        constants = self._interface.constants
-        externals = [key if isinstance(key, str) else constants[key] for key in self._externals]
+        externals = [interface.constants[key] if isinstance(key, Buffer) else key for key in self._externals]
         report_length = max(1, len(shapes), *(len(complaint.sizes) for complaint in self._complaints))
-        return Core(
-            self._module.text(),
-            externals,
-            self._complaints,
-            report_length,
-            sizes.total(map(_work, self._steps)),
-        )
+        work = sizes.total(map(step_work, self._steps))
+        return Core(self._module.text(), externals, self._complaints, report_length, work)
 
-    def _external(self, key: str | Buffer, dtype: str = "ptr") -> Value:
-        return self._builder.get(self._table, self._externals.setdefault(key, len(self._externals)), dtype)
+    def _external(self, key: str | Buffer | Site | NativeForm | UserScalar) -> Value:
+        return self._builder.get(self._table, self._externals.setdefault(key, len(self._externals)), "ptr")
 
-    def _write_report(self, values: Sequence[Size]) -> None:
-        for position, size in enumerate(values):
-            self._builder.put(self._report, position, self._emitter.size(size))
+    def _write_report(self, values: Sequence[Value]) -> None:
+        for position, value in enumerate(values):
+            self._builder.put(self._report, position, value)
 
-    def _fail_when(self, condition: Value, status: int, report: Sequence[Size]) -> None:
-        with self._builder.when(condition):
-            self._write_report(report)
+    @contextmanager
+    def _failing_when(self, condition: Value, status: int) -> Iterator[None]:
+        with self._builder.when(condition, rarely=True):
+            yield
             self._status.set(status)
             self._leave()
 
-    # Memory
+    def _fail_when(self, condition: Value, status: int) -> None:
+        with self._failing_when(condition, status):
+            pass
 
-    def _allocate(self, size: Size, table: Value, number: int) -> None:
-        address = self._builder.call(self._external("allocate"), "ptr", self._emitter.size(size))
-        self._builder.put(table, number, address)
-        self._fail_when(address.eq(0), OUT_OF_MEMORY, [size])
+    def _allocate(self, cell: Value, size: Value) -> None:
+        address = self._builder.call(self._external("allocate"), "ptr", size)
+        self._builder.store(cell, address)
+        with self._failing_when(address.eq(0), OUT_OF_MEMORY):
+            self._write_report([size])
 
-    def _reserve(self, buffers: Sequence[Buffer]) -> None:
-        for buffer in buffers:
-            if buffer in self._output_numbers and buffer not in self._allocated_outputs:
-                self._allocated_outputs.add(buffer)
-                self._allocate(buffer.bytes, self._outputs, self._output_numbers[buffer])
-            elif (slot := self._plan.slots.get(buffer)) is not None:
-                block = slot if slot.arena_offset is None else self._arena
-                if block not in self._allocations and (block is slot or self._stack is None):
-                    self._allocations[block] = len(self._allocations)
-                    self._allocate(block.bytes, self._heap, self._allocations[block])
+    def _run(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if isinstance(step, Block):
+                self._block(step)
+            else:
+                self._memory.reserve(self._used[step], self._emitter.size)
+                self._pointers.update({buffer: self._memory.address(buffer) for buffer in self._used[step]})
+                self._step(step)
+                if self._interface.functions and may_fault(step):
+                    self._fail_when(self._builder.get(self._report, 0).ne(0), status=1)
+            if not isinstance(step, Store):
+                self._emitter.forget()
 
-    def _find(self, buffer: Buffer) -> Value:
-        builder = self._builder
-        if buffer in self._input_numbers:
-            return builder.get(self._inputs, self._input_numbers[buffer], "ptr")
-        if buffer in self._output_numbers:
-            return builder.get(self._outputs, self._output_numbers[buffer], "ptr")
-        if buffer in self._interface.constants:
-            return self._external(buffer)
-        slot = self._plan.slots[buffer]
-        if slot.arena_offset is None:
-            return builder.get(self._heap, self._allocations[slot], "ptr")
-        arena = (
-            builder.get(self._heap, self._allocations[self._arena], "ptr")
-            if self._stack is None
-            else self._stack
-        )
-        return builder.offset(arena, slot.arena_offset)
-
-    # Steps
-
-    def _step(self, step: Step, used: Sequence[Buffer]) -> None:
+    def _step(self, step: Step) -> None:
         builder, emitter = self._builder, self._emitter
-        self._pointers.update({buffer: self._find(buffer) for buffer in used})
         match step:
             case Check(condition, complaint):
                 self._complaints.append(complaint)
-                self._fail_when(emitter.size(condition).eq(0), len(self._complaints), complaint.sizes)
+                with self._failing_when(emitter.size(condition).eq(0), len(self._complaints)):
+                    self._write_report([emitter.size(size) for size in complaint.sizes])
             case Define(symbol, value):
-                self._symbols[symbol] = _saturated(emitter.value(value))
+                self._symbols.register(symbol).set(_saturated(emitter.value(value)))
             case Product():
                 pointers = [
                     self._pointers[buffer] for buffer in (step.left.buffer, step.right.buffer, step.result)
                 ]
                 emit_product(builder, emitter, self._external(GEMM[step.result.dtype]), step, pointers)
+            case Foreign():
+                self._foreign(step)
             case Task(chunks=1):
                 function, captured = self._closure(step)
                 builder.call(function, "void", captured, 0, 0)
@@ -218,10 +180,59 @@ class _CoreEmitter:
                 builder.call(
                     self._external("parallel"), "void", *self._closure(step), emitter.size(step.chunks)
                 )
-            case _:
+            case Store() | Loop():
                 emitter.statements([step])
-        if not isinstance(step, Statement) or loops_in([step]):
-            emitter.forget()
+
+    def _block(self, block: Block) -> None:
+        self._emitter.forget()
+        with self._memory.region():
+            if isinstance(block.control, Steps):
+                self._repeat(block.control, block.body)
+            else:
+                with self._builder.when(self._emitter.size(block.control).ne(0)):
+                    self._run(block.body)
+
+    def _repeat(self, steps: Steps, body: Sequence[Step]) -> None:
+        builder, size = self._builder, self._emitter.size
+        for symbol in steps.zeroed:
+            self._symbols.register(symbol).set(0)
+        first, count = size(steps.first), size(steps.count)
+        with builder.block() as stop, builder.loop(first, count) as counter:
+            self._symbols.register(steps.position).set(
+                first + count - 1 - counter if steps.backwards else counter
+            )
+            self._run(body)
+            if steps.stop != 0:
+                with builder.when(size(steps.stop).ne(0), rarely=True):
+                    stop()
+            self._poll(size(100 + sizes.total(step_work(step, with_inner_loops=False) for step in body)))
+
+    def _poll(self, work: Value) -> None:
+        builder, done = self._builder, self._work_done.get() + work
+        self._work_done.set(done)
+        with builder.when(done.cast("uint64") >= POLL_WORK, rarely=True):
+            self._work_done.set(0)
+            self._fail_when(
+                builder.call(self._external("interrupted"), "int64", self._last_poll.address).ne(0),
+                PYTHON_ERROR,
+            )
+
+    def _foreign(self, step: Foreign) -> None:
+        builder, op = self._builder, step.op
+        frame, results = write_frame(builder, self._emitter, step, self._pointers)
+        site = Site(op, [(buffer.dtype, len(shape)) for buffer, shape in step.operands])
+        status = builder.register("int64", initial=0)
+        failed = (
+            None if op.native is None else builder.call(self._external(NativeForm(op)), "int64", frame).ne(0)
+        )
+        with nullcontext() if failed is None else builder.when(failed, rarely=True):
+            status.set(builder.call(self._external("call_python"), "int64", self._external(site), frame))
+        for result, (buffer, lengths) in zip(results, step.results, strict=True):
+            self._memory.adopt(buffer, builder.get(result, 0, "ptr"))
+            for axis, symbol in enumerate(lengths):
+                if symbol is not None:
+                    self._symbols.register(symbol).set(builder.get(result, 1 + axis))
+        self._fail_when(status.get().ne(0), PYTHON_ERROR)
 
     def _closure(self, task: Task) -> tuple[Value, Value]:
         """The task as a function of (captured, chunk, worker), and what it has captured."""
@@ -247,12 +258,3 @@ def _saturated(value: Value) -> Value:
     wide = value.cast("int64" if value.is_signed else "uint64")
     capped = CODE["minimum"](wide, wide.like(LARGEST)).cast("int64")
     return CODE["maximum"](capped, capped.like(-LARGEST))
-
-
-def _work(step: Step) -> Size:
-    match step:
-        case Product():
-            return step.result.bytes * step.inner
-        case Task():
-            return step.work
-    return work([step]) if isinstance(step, Statement) else 0

@@ -1,15 +1,17 @@
 """From a specialised program to the LLVM module that runs it on a CPU."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from graphc.codegen.cpu.core import Core, Step, emit_core
+from graphc.codegen.cpu.core import Core, emit_core
 from graphc.codegen.cpu.matmul import schedule_product
 from graphc.codegen.cpu.schedule import schedule
+from graphc.codegen.cpu.steps import Step
 from graphc.codegen.fuse import fuse
-from graphc.codegen.kernel import Product, Statement
+from graphc.codegen.kernel import Block, Opaque, Product, Statement
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.loops import lengthen
-from graphc.codegen.lower import lower
+from graphc.codegen.lower_program import lower
 from graphc.ir.sizes import Symbol
 from graphc.passes.program import Program
 
@@ -17,10 +19,20 @@ from graphc.passes.program import Program
 def generate(program: Program, lengths: Sequence[Symbol], target: Target) -> Core:
     """`lengths` are the symbols in the inputs' shapes, in the order that the caller will pass them."""
     stages, interface = lower(program)  # tensors end here; indices begin
-    steps: list[Step] = []
-    for step in fuse(stages, interface):
-        if isinstance(step, Statement):
-            steps += schedule(lengthen(step), target)
-        else:
-            steps += schedule_product(step, target) if isinstance(step, Product) else [step]
+    nests = fuse(stages, interface)
+    steps = _scheduled(nests, target)
     return emit_core(steps, interface, lengths, target)  # plans the buffers, too
+
+
+def _scheduled(steps: Sequence[Statement | Opaque], target: Target) -> list[Step]:
+    result: list[Step] = []
+    for step in steps:
+        if isinstance(step, Statement):
+            result += schedule(lengthen(step), target)
+        elif isinstance(step, Product):
+            result += schedule_product(step, target)
+        else:
+            result.append(
+                replace(step, body=_scheduled(step.body, target)) if isinstance(step, Block) else step
+            )
+    return result

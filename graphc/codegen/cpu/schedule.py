@@ -84,6 +84,8 @@ def _lanes(loop: Loop, target: Target) -> int:
         and not scattered
     ):
         lanes *= 2
+    if any(part.op == "user" for part in parts):
+        lanes = _CHUNK_MULTIPLE  # to spread the cost of the call
     most = sizes.bounds(loop.extent)[1]
     return min(lanes, _CHUNK_MULTIPLE, 1 << max(most - 1, 0).bit_length())
 

@@ -52,8 +52,9 @@ class Module:
         external = [text for name, text in self._declarations.items() if name not in self._definitions]
         # Without the width, LLVM halves 512-bit vectors on the processors that it tunes for 256.
         attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
+        rarely = '!0 = !{!"branch_weights", i32 1, i32 2000}'
         triple = f'target triple = "{self.target.triple}"'
-        return "\n".join([triple, *external, *self._definitions.values(), attributes])
+        return "\n".join([triple, *external, *self._definitions.values(), attributes, rarely])
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,12 @@ class Builder:
             register.set(initial)
         return register
 
+    def zeroed_register(self, dtype: str) -> Register:
+        """A register that is zero from the start of the function, wherever it is first asked for."""
+        register = self.register(dtype)
+        self._slots.append(f"store {self.constant(0, dtype)}, {register.address}")
+        return register
+
     def offset(self, base: Value, index: Value | int, dtype: str = "uint8") -> Value:
         """The address of element `index` of an array of `dtype`; a vector of them for a vector index."""
         if isinstance(index, int) and index == 0:
@@ -225,9 +232,9 @@ class Builder:
         self.emit(f"ret {'void' if value is None else value}\n{self._name('dead')}:")
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, rarely: bool = False) -> Iterator[None]:
         then, after = self._name("then"), self._name("after")
-        self.emit(f"br {condition}, label %{then}, label %{after}\n{then}:")
+        self.emit(f"br {condition}, label %{then}, label %{after}{', !prof !0' * rarely}\n{then}:")
         with self._scope():
             yield
         self._jump(after, after)

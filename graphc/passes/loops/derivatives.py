@@ -6,6 +6,7 @@ That loop writes each step out again. `residuals.py` later replaces the costly p
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeGuard
 
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Variable
@@ -23,7 +24,7 @@ from graphc.passes.reverse import backpropagate
 Seeds = list[tuple[Variable, Derivative]]
 
 
-def _is_tensor(derivative: Derivative) -> bool:
+def _is_tensor(derivative: Derivative) -> TypeGuard[Variable]:
     return isinstance(derivative, Variable) and not is_undefined(derivative)
 
 
@@ -100,9 +101,7 @@ class Scan(Loop):
             outputs = [*(carry.next for carry in self.carries), *(record.value for record in self.records)]
             pairs = zip(outputs, [*carried, *rows], strict=True)
             seeds: Seeds = [
-                (y, exactly_like(g, y) if isinstance(g, Variable) and _is_tensor(g) else g)
-                for y, g in pairs
-                if g is not None
+                (y, exactly_like(g, y) if _is_tensor(g) else g) for y, g in pairs if g is not None
             ]
             return backpropagate(seeds, [*currents, *self.constants, *self.items])
 
@@ -111,7 +110,7 @@ class Scan(Loop):
         # The gradient of a carry is carried back, that of a constant is summed, and that of an item recorded.
         carries: dict[Variable, tuple[Carry, Variable]] = {}
         for x, g, g_final in zip(currents, carried, final, strict=True):
-            if isinstance(g, Variable) and _is_tensor(g):
+            if _is_tensor(g):
                 start = _tensor_like(outer[x], g_final)
                 carries[x] = Carry(g, _tensor_like(x, found[x]), "a gradient"), exactly_like(start, outer[x])
             else:
@@ -127,9 +126,11 @@ class Scan(Loop):
         steps, first = self.steps(node), operands.first
         if self.truncate is not None:
             first = scalar.maximum(first, steps - self.truncate)
-        incoming = [(row, g) for row, g in zip(rows, recorded, strict=True) if _is_tensor(row)]
+        incoming = [
+            (row, g) for row, g in zip(rows, recorded, strict=True) if _is_tensor(row) and _is_tensor(g)
+        ]
         records = [exactly_like(_tensor_like(x, found[x]), x) for x in items]
-        results = self._replay(node, list(carries.values()), incoming, records, first, not self.backwards)  # type: ignore[arg-type]
+        results = self._replay(node, list(carries.values()), incoming, records, first, not self.backwards)
 
         found = {x: ZERO if _is_tensor(g) else g for x, g in found.items()} | dict(
             zip(carries, results.finals, strict=True)
@@ -164,15 +165,18 @@ class Scan(Loop):
                 _tensor_like(outer[c.current], given[c.current]),
             )
             for k, (c, t) in enumerate(zip(self.carries, carried, strict=True))
-            if isinstance(t, Variable) and _is_tensor(t)
+            if _is_tensor(t)
         }
-        constants = {fixed[x]: given[x] for x in self.constants if _is_tensor(fixed[x])}
-        items = [(fixed[x], given[x]) for x in self.items if _is_tensor(fixed[x])]
-        records = {j: t for j, t in enumerate(found[count:]) if isinstance(t, Variable) and _is_tensor(t)}
+        moving = {
+            x: (t, outside) for x, t in fixed.items() if _is_tensor(t) and _is_tensor(outside := given[x])
+        }
+        constants = dict(moving[x] for x in self.constants if x in moving)
+        items = [moving[x] for x in self.items if x in moving]
+        records = {j: t for j, t in enumerate(found[count:]) if _is_tensor(t)}
         first = self.operands(node.inputs).first
         results = self._replay(
             node, list(carries.values()), items, list(records.values()), first, self.backwards, constants
-        )  # type: ignore[arg-type]
+        )
         finals = dict(enumerate(carried)) | dict(zip(carries, results.finals, strict=True))
         histories = dict(enumerate(found[count:])) | dict(zip(records, results.histories, strict=True))
         return [*finals.values(), None, *histories.values()]

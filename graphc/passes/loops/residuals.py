@@ -15,7 +15,7 @@ from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, rebuild
 from graphc.ops import scalar
 from graphc.ops.elementwise import ScalarFunction
-from graphc.ops.external import External
+from graphc.ops.external import External, UserScalar
 from graphc.ops.loop import Loop, Record
 from graphc.ops.matmul import Matmul
 from graphc.ops.reduce import Cumulative, Reduce
@@ -32,7 +32,7 @@ def runs_python(op: Op) -> bool:
 
 def is_costly(op: Op) -> bool:
     """An inner loop is not: its histories at every outer step would take more memory than they save time."""
-    heavy = isinstance(op, Matmul | Reduce | Cumulative | Normalisation)
+    heavy = isinstance(op, Matmul | Reduce | Cumulative | Normalisation | UserScalar)
     transcendental = (
         isinstance(op, ScalarFunction) and op.promote is scalar.floating and op is not scalar.relu
     )

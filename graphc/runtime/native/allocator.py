@@ -144,7 +144,7 @@ def _define_numpy_handler(module: Module) -> None:
 
 
 def define_allocator(module: Module) -> None:
-    """`void *allocate(int64 bytes)` gives a block on a cache line, or null; `release(void *)` takes null too."""
+    """`void *allocate(int64 bytes)` gives an aligned block, or null; `release(void *)` takes null too."""
     module.reserve("allocator", 8 * (_LISTS + _LIST_COUNT))
     for define in (_define_flush, _define_allocate, _define_release, _define_reset, _define_numpy_handler):
         define(module)

@@ -8,21 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from graphc.codegen.llvm.values import Value
+
 PYTHON_FUNCTIONS = (
     "Py_DecRef",
     "Py_IncRef",
     "PyBytes_FromStringAndSize",
     "PyErr_CheckSignals",
     "PyErr_Fetch",
+    "PyErr_NoMemory",
     "PyErr_Restore",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
     "PyFloat_AsDouble",
+    "PyGILState_Ensure",
+    "PyGILState_Release",
+    "PyList_AsTuple",
     "PyList_GetItem",
     "PyList_New",
     "PyList_SetItem",
     "PyLong_AsLongLongAndOverflow",
     "PyObject_CallNoArgs",
+    "PyObject_CallObject",
     "PyObject_Vectorcall",
     "PyThread_acquire_lock",
     "PyThread_allocate_lock",
@@ -42,6 +49,15 @@ DATA, NDIM, SHAPE, DESCR, FLAGS, MEM_HANDLER = (_HEAD + 8 * word for word in (0,
 BYTE_ORDER, TYPE_NUMBER = _HEAD + 10, _HEAD + 12
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
 SWAPPED = ord(np.dtype("int32").newbyteorder().byteorder)
+
+
+def new_array(dtype: Value, ndim: Value, shape: Value, data: Value, flags: int) -> Value:
+    """Emits the making of a row-major array on `data`, or on memory of its own if that is null."""
+    builder = dtype.builder
+    builder.call("Py_IncRef", "void", dtype)  # the call takes a reference over
+    kind, null = builder.constant(id(np.ndarray)).cast("ptr"), builder.constant(0, "ptr")
+    layout = (ndim.cast("int32"), shape, null, data, builder.constant(flags, "int32"))
+    return builder.call("PyArray_NewFromDescr", "ptr", kind, dtype, *layout, null)
 
 
 def _python(name: str, result: Any, *parameters: Any) -> Any:

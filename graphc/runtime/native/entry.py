@@ -1,4 +1,4 @@
-"""The entry point from Python: it checks the arguments, runs a core, wraps the outputs and stores the updates.
+"""The entry point from Python: it checks arguments, runs a core, wraps outputs and stores updates.
 
 One METH_FASTCALL function serves all compiled variants. Each has a `Plan`, a table that describes it, so
 no variant spends compile time on this code. Arguments that do not match go, unchanged, to the next callable.
@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphc.codegen.cpu.core import PYTHON_ERROR
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.values import Value, select
 from graphc.ir.sizes import MOST_ELEMENTS
 from graphc.runtime.native import capi
+from graphc.runtime.native.records import Object, Record, field
 
 EXPORTS = ("enter",)
 
@@ -36,8 +38,6 @@ class Output(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Integers stand for themselves, tuples and lists for tables of words, and the rest for PyObjects."""
-
     core: int
     externals: Sequence[int]
     # The arguments come first, then the shared variables, which are read from `cells`.
@@ -64,54 +64,11 @@ class Plan(NamedTuple):
     memory_handler: object
 
 
-class Object:
-    """Marks a list as a PyObject rather than a table."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-
-def packed(plan: Plan) -> tuple[Any, ...]:
-    """The context of `enter`: the plan as words, and then everything that those words point to."""
-    tables = []
-
-    def word(item: object) -> int:
-        if isinstance(item, int):
-            return item
-        if not isinstance(item, tuple | list):
-            return id(item.value if isinstance(item, Object) else item)
-        tables.append(np.array([word(part) for part in item], np.int64))
-        return int(tables[-1].ctypes.data)
-
-    word(plan)
-    return tables[-1], tables, plan
-
-
-class _Record:
-    """Reads the fields of a packed named tuple."""
-
-    def __init__(self, kind: Any, address: Value) -> None:
-        self._fields, self._address = kind._fields, address
-
-    def number(self, field: str) -> Value:
-        return self._address.builder.get(self._address, self._fields.index(field))
-
-    def pointer(self, field: str) -> Value:
-        return self._address.builder.get(self._address, self._fields.index(field), "ptr")
-
-    def item(self, field: str, index: Value) -> Value:
-        return self._address.builder.get(self.pointer(field), index, "ptr")
-
-
-def _field(thing: Value, offset: int, dtype: str = "ptr") -> Value:
-    return thing.builder.load(thing.builder.offset(thing, offset), dtype)
-
-
 def _define_match(module: Module) -> None:
     """The address of an argument's data, or null if it does not fit. It fills in the run-time lengths."""
     builder = Builder(module, "ptr", ["ptr"] * 4)
     description, argument, lengths, cell = builder.parameters
-    expected, kind = _Record(Input, description), _field(argument, capi.TYPE)
+    expected, kind = Record(Input, description), field(argument, capi.TYPE)
 
     def require(condition: Value) -> None:
         with builder.when(~condition):
@@ -129,16 +86,16 @@ def _define_match(module: Module) -> None:
         builder.store(cell, number)  # a narrower integer is the low bytes, which come first
         builder.ret(cell)
 
-    dtype, layout = _field(argument, capi.DESCR), capi.C_CONTIGUOUS | capi.ALIGNED
+    dtype, layout = field(argument, capi.DESCR), capi.C_CONTIGUOUS | capi.ALIGNED
     require(
-        _field(dtype, capi.TYPE_NUMBER, "int32").cast("int64").eq(expected.number("type_number"))
-        & _field(dtype, capi.BYTE_ORDER, "uint8").ne(capi.SWAPPED)
-        & (_field(argument, capi.FLAGS, "int32") & layout).eq(layout)
-        & _field(argument, capi.NDIM, "int32").cast("int64").eq(expected.number("ndim"))
+        field(dtype, capi.TYPE_NUMBER, "int32").cast("int64").eq(expected.number("type_number"))
+        & field(dtype, capi.BYTE_ORDER, "uint8").ne(capi.SWAPPED)
+        & (field(argument, capi.FLAGS, "int32") & layout).eq(layout)
+        & field(argument, capi.NDIM, "int32").cast("int64").eq(expected.number("ndim"))
     )
     with builder.loop(0, expected.number("ndim")) as axis:
         length, wanted = (
-            builder.get(_field(argument, capi.SHAPE), axis),
+            builder.get(field(argument, capi.SHAPE), axis),
             builder.get(expected.pointer("shape"), axis),
         )
         require((wanted < 0) | length.eq(wanted))
@@ -146,14 +103,14 @@ def _define_match(module: Module) -> None:
             seen = builder.get(lengths, ~wanted)
             require((length > 1) & (length <= MOST_ELEMENTS) & (seen.eq(0) | seen.eq(length)))
             builder.put(lengths, ~wanted, length)
-    builder.ret(_field(argument, capi.DATA))
+    builder.ret(field(argument, capi.DATA))
     module.define(builder, "match")
 
 
 def _define_unlock(module: Module) -> None:
     """Releases the first `count` locks, whether or not an exception is pending."""
     builder = Builder(module, "void", ["ptr", "int64"])
-    plan, count = _Record(Plan, builder.parameters[0]), builder.parameters[1]
+    plan, count = Record(Plan, builder.parameters[0]), builder.parameters[1]
     with builder.when(count > 0):
         error = [builder.stack(8) for _ in range(3)]
         builder.call("PyErr_Fetch", "void", *error)
@@ -169,8 +126,8 @@ class _Enter:
     def __init__(self, module: Module) -> None:
         self.builder = builder = Builder(module, "ptr", ["ptr", "ptr", "int64"])
         context, self.arguments, self.given = builder.parameters
-        self.words = _field(builder.call("PyTuple_GetItem", "ptr", context, 0), capi.DATA)
-        self.plan = plan = _Record(Plan, self.words)
+        self.words = field(builder.call("PyTuple_GetItem", "ptr", context, 0), capi.DATA)
+        self.plan = plan = Record(Plan, self.words)
         self.null = builder.constant(0, "ptr")
         inputs, outputs = plan.number("input_count"), plan.number("output_count")
         self.lock_count = outputs - plan.number("result_count")
@@ -252,27 +209,18 @@ class _Enter:
         builder, plan = self.builder, self.plan
         shape = builder.register("ptr", initial=builder.offset(self.report, 1, "int64"))
         with builder.loop(0, plan.number("output_count")) as i:
-            output = _Record(Output, plan.item("outputs", i))
+            output = Record(Output, plan.item("outputs", i))
             dtype, ndim, block = (
                 output.pointer("dtype"),
                 output.number("ndim"),
                 builder.get(self.blocks, i, "ptr"),
             )
-            builder.call("Py_IncRef", "void", dtype)
-            kind = builder.constant(id(np.ndarray)).cast("ptr")
-            layout = (
-                ndim.cast("int32"),
-                shape.get(),
-                self.null,
-                block,
-                builder.constant(capi.WRITEABLE, "int32"),
-            )
-            array = builder.call("PyArray_NewFromDescr", "ptr", kind, dtype, *layout, self.null)
+            array = capi.new_array(dtype, ndim, shape.get(), block, capi.WRITEABLE)
             with builder.when(array.eq(0)):
                 fail()
             # The array now owns the block, and will give it back through the handler.
             builder.store(
-                builder.offset(array, capi.FLAGS), _field(array, capi.FLAGS, "int32") | capi.OWNS_DATA
+                builder.offset(array, capi.FLAGS), field(array, capi.FLAGS, "int32") | capi.OWNS_DATA
             )
             builder.call("Py_IncRef", "void", plan.pointer("memory_handler"))
             builder.store(builder.offset(array, capi.MEM_HANDLER), plan.pointer("memory_handler"))
@@ -305,7 +253,8 @@ class _Enter:
         status, result = self._run(), builder.register("ptr", initial=0)
         with builder.block() as fail:
             with builder.when(status.ne(0)):
-                self._explain(status)
+                with builder.when(status.ne(PYTHON_ERROR)):
+                    self._explain(status)
                 fail()
             # Ctrl-C during the work is raised here, so that the call which raises it has stored nothing.
             with (

@@ -1,0 +1,144 @@
+"""Gives each buffer of a running program its address, allocating when it must."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from graphc.codegen.buffers import CACHE_LINE, Slot, plan_scratch
+from graphc.codegen.cpu.steps import Step, timeline
+from graphc.codegen.kernel import Buffer, Define, Foreign, Interface, Statement
+from graphc.codegen.llvm.builder import Builder, Register
+from graphc.codegen.llvm.values import Value
+from graphc.ir.sizes import Size
+
+_LARGEST_STACK_ARENA = 32768
+
+
+class Memory:
+    """Scalars are locals, and other scratch of constant size lies in one arena. The rest is on the heap.
+
+    A block on the heap grows when a buffer needs more than it has, so a loop stops allocating after one step.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        steps: Sequence[Step],
+        used: dict[Step, Sequence[Buffer]],
+        interface: Interface,
+        external: Callable[[str | Buffer], Value],
+        allocate: Callable[[Value, Value], None],
+    ) -> None:
+        self._builder, self._interface, self._external, self._allocate = (
+            builder,
+            interface,
+            external,
+            allocate,
+        )
+        self._inputs, self._outputs = builder.parameters[1], builder.parameters[3]
+        self._input_numbers = {buffer: number for number, buffer in enumerate(interface.inputs)}
+        self._output_numbers = {buffer: number for number, buffer in enumerate(interface.outputs)}
+        given = {*interface.inputs, *interface.constants, *interface.outputs}
+        self._foreign = {
+            buffer: None for step in used if isinstance(step, Foreign) for buffer, _ in step.results
+        }
+        escaping = {
+            b for step, buffers in used.items() if not isinstance(step, Statement | Define) for b in buffers
+        }
+        scalars = (
+            b
+            for buffers in used.values()
+            for b in buffers
+            if b.size == 1 and b not in escaping and b not in given
+        )
+        self._locals = {buffer: builder.stack(8) for buffer in dict.fromkeys(scalars)}
+        self._plan = plan_scratch(timeline(steps, used), given | self._foreign.keys() | self._locals.keys())
+
+        self._arena = Slot(self._plan.arena_bytes)
+        self._stack = (
+            None
+            if self._plan.arena_bytes > _LARGEST_STACK_ARENA
+            else builder.stack(self._plan.arena_bytes, CACHE_LINE)
+        )
+        slots = [slot for slot in dict.fromkeys(self._plan.slots.values()) if slot.arena_offset is None]
+        blocks: list[Slot | Buffer] = [
+            *[self._arena] * (self._stack is None),
+            *slots,
+            *(b for b in self._foreign if b not in given),
+        ]
+        self._heap_numbers = {block: number for number, block in enumerate(blocks)}
+        self._heap = builder.stack(8 * len(blocks))
+        for number in range(len(blocks)):
+            builder.put(self._heap, number, 0)
+        varying: list[Slot | Buffer] = [*slots, *interface.outputs]
+        self._capacities: dict[Slot | Buffer, Register] = {
+            b: builder.register("int64", initial=-1) for b in varying
+        }
+        self._reserved: set[Buffer] = set()
+        self._untouched: set[Slot | Buffer] = set(varying)
+        self._depth = 0
+
+    def _block_of(self, buffer: Buffer) -> Slot | Buffer:
+        return self._plan.slots.get(buffer, buffer)
+
+    def _cell(self, block: Slot | Buffer) -> Value:
+        """Where the address of a block on the heap is kept."""
+        if isinstance(block, Buffer) and block in self._output_numbers:
+            return self._builder.offset(self._outputs, self._output_numbers[block], "ptr")
+        return self._builder.offset(self._heap, self._heap_numbers[block], "ptr")
+
+    def open(self) -> None:
+        if self._stack is None:
+            self._allocate(self._cell(self._arena), self._builder.constant(self._plan.arena_bytes))
+
+    def close(self) -> None:
+        if self._heap_numbers:
+            with self._builder.loop(0, len(self._heap_numbers)) as number:
+                self._release(self._builder.offset(self._heap, number, "ptr"))
+
+    def _release(self, cell: Value) -> None:
+        self._builder.call(self._external("release"), "void", self._builder.load(cell, "ptr"))
+
+    @contextmanager
+    def region(self) -> Iterator[None]:
+        """Code that may run many times or not at all."""
+        reserved, self._reserved = self._reserved, set(self._reserved)
+        self._depth += 1
+        yield
+        self._reserved, self._depth = reserved, self._depth - 1
+
+    def reserve(self, buffers: Sequence[Buffer], size: Callable[[Size], Value]) -> None:
+        for buffer in buffers:
+            block = self._block_of(buffer)
+            if block not in self._capacities or buffer in self._reserved or buffer in self._foreign:
+                continue
+            self._reserved.add(buffer)
+            need, capacity, cell = size(buffer.bytes), self._capacities[block], self._cell(block)
+            if block in self._untouched and not self._depth:
+                self._allocate(cell, need)
+                capacity.set(need)
+            else:
+                with self._builder.when(need > capacity.get(), rarely=True):
+                    self._release(cell)
+                    self._allocate(cell, need)
+                    capacity.set(need)
+            self._untouched.discard(block)
+
+    def adopt(self, buffer: Buffer, block: Value) -> None:
+        """Takes over what a user's function allocated."""
+        self._release(self._cell(buffer))
+        self._builder.store(self._cell(buffer), block)
+
+    def address(self, buffer: Buffer) -> Value:
+        builder, block = self._builder, self._block_of(buffer)
+        if buffer in self._locals:
+            return self._locals[buffer]
+        if buffer in self._input_numbers:
+            return builder.get(self._inputs, self._input_numbers[buffer], "ptr")
+        if buffer in self._interface.constants:
+            return self._external(buffer)
+        if isinstance(block, Buffer) or block.arena_offset is None:
+            return builder.load(self._cell(block), "ptr")
+        arena = builder.load(self._cell(self._arena), "ptr") if self._stack is None else self._stack
+        return builder.offset(arena, block.arena_offset)

@@ -1,0 +1,76 @@
+"""Lowers a whole program: its steps in turn, its branches and loops, and its outputs."""
+
+from collections.abc import Sequence
+
+from graphc.codegen.kernel import Access, Define, Foreign, Interface, Opaque, Stage, load
+from graphc.codegen.lower import lowered
+from graphc.codegen.placement import place
+from graphc.codegen.stages import Stages, loop_index, memory_reader
+from graphc.ir.graph import Apply
+from graphc.ops.external import External
+from graphc.passes.program import Append, Bind, Check, Iterate, Program, Step, When, found_lengths, shape_of
+
+
+def lower(program: Program) -> tuple[list[Stage | Opaque], Interface]:
+    stages = Stages(place(program))
+    interface = stages.interface
+    for x in program.inputs:
+        interface.inputs.append(stages.new_buffer(x))
+        stages.define(x, interface.inputs[-1], owned=False)
+    _lower_steps(stages, program.steps)
+    inputs = set(interface.inputs)
+    for y in program.outputs:
+        buffer = stages.buffer(y)
+        taken = buffer in inputs or buffer in interface.constants or buffer in interface.outputs
+        interface.outputs[stages.copy(y) if taken else buffer] = shape_of(y)
+    return stages.steps, interface
+
+
+def _lower_steps(stages: Stages, steps: Sequence[Step]) -> None:
+    for step in steps:
+        match step:
+            case Apply(op=External() as op):
+                _lower_external(stages, op, step)
+            case Apply():
+                stages.define(step.outputs[0], lowered(step.op, stages, step.outputs[0], *step.inputs))
+            case Bind(symbol, source):
+                stages.steps.append(Define(symbol, stages.read(source, ())))
+            case Check():
+                stages.steps.append(step)
+            case When(condition, body):
+                with stages.block(condition):
+                    _lower_steps(stages, body)
+            case Append(history, row, value):
+                shape = shape_of(value)
+                index = loop_index(shape)
+                target = load(Access(stages.history(history), (row, *index), (shape_of(history)[0], *shape)))
+                stages.add(shape, target, stages.read(value, index))
+            case Iterate():
+                _lower_loop(stages, step)
+
+
+def _lower_external(stages: Stages, op: External, node: Apply) -> None:
+    operands = [(stages.buffer(x), shape_of(x)) for x in node.inputs]
+    buffers = [stages.new_buffer(y) for y in node.outputs]
+    stages.steps.append(Foreign(op, operands, list(zip(buffers, found_lengths(node), strict=True))))
+    for y, buffer in zip(node.outputs, buffers, strict=True):
+        stages.define(y, buffer)
+
+
+def _lower_loop(stages: Stages, loop: Iterate) -> None:
+    """Each carry has one buffer. Fusion removes the copy into it wherever a step can update it in place."""
+    buffers = [stages.writable_copy(state.initial) for state in loop.states]
+    for state, buffer in zip(loop.states, buffers, strict=True):
+        stages.define(state.current, buffer)
+    with stages.block(loop.steps):
+        _lower_steps(stages, loop.body)
+        moves = []
+        for state, buffer in zip(loop.states, buffers, strict=True):
+            if (source := stages.buffer(state.next)) is not buffer:
+                moves.append(
+                    (buffer, stages.copy(state.next) if source in buffers else source, shape_of(state.next))
+                )
+        for buffer, source, shape in moves:
+            stages.fill(buffer, shape, memory_reader(source, shape))
+    for state, buffer in zip(loop.states, buffers, strict=True):
+        stages.define(state.final, buffer)

@@ -1,0 +1,147 @@
+"""The ways back into Python from a running program: users' ops, and the check for Ctrl-C."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from graphc.codegen.llvm.builder import Builder, Module, Register
+from graphc.codegen.llvm.values import Value
+from graphc.runtime.native import capi
+from graphc.runtime.native.records import Record, field
+
+EXPORTS = ("call_python", "interrupted")
+# Taking the GIL can mean waiting for another thread, so a loop asks about signals only this often.
+_NANOSECONDS_BETWEEN_CHECKS = 50_000_000
+
+
+class Tensor(NamedTuple):
+    dtype: object
+    ndim: int
+    item_bytes: int
+
+
+class Callback(NamedTuple):
+    """`run` takes an array for each operand, and returns a list of contiguous ones of the results' types."""
+
+    run: object
+    operands: Sequence[Tensor]
+    operand_count: int
+    results: Sequence[Tensor]
+    result_count: int
+
+
+@contextmanager
+def _holding_gil(builder: Builder) -> Iterator[None]:
+    state = builder.call("PyGILState_Ensure", "int32")
+    yield
+    builder.call("PyGILState_Release", "void", state)
+
+
+def _byte_count(builder: Builder, tensor: Record, shape: Value) -> Value:
+    count = builder.register("int64", initial=tensor.number("item_bytes"))
+    with builder.loop(0, tensor.number("ndim")) as axis:
+        count.set(count.get() * builder.get(shape, axis))
+    return count.get()
+
+
+@contextmanager
+def _each_tensor(
+    builder: Builder, site: Record, kind: str, cursor: Register
+) -> Iterator[tuple[Value, Record, Value]]:
+    """Walks the frame. Yields each tensor's position, its description, and its words."""
+    with builder.loop(0, site.number(f"{kind}_count")) as i:
+        tensor, words = Record(Tensor, site.item(f"{kind}s", i)), cursor.get()
+        cursor.set(builder.offset(words, tensor.number("ndim") + 1, "int64"))
+        yield i, tensor, words
+
+
+def _copy_operands(
+    builder: Builder, site: Record, cursor: Register, arguments: Value, fail: Callable[[], None]
+) -> None:
+    """Copies, so that the op can keep them, and cannot corrupt the originals."""
+    with _each_tensor(builder, site, "operand", cursor) as (i, tensor, words):
+        shape, null = builder.offset(words, 1, "int64"), builder.constant(0, "ptr")
+        array = capi.new_array(tensor.pointer("dtype"), tensor.number("ndim"), shape, null, flags=0)
+        with builder.when(array.eq(0)):
+            fail()
+        builder.call("PyList_SetItem", "int32", arguments, i, array)
+        source = builder.get(words, 0, "ptr")
+        builder.call("memcpy", "ptr", field(array, capi.DATA), source, _byte_count(builder, tensor, shape))
+
+
+def _copy_results(
+    builder: Builder, site: Record, cursor: Register, results: Value, fail: Callable[[], None]
+) -> None:
+    with _each_tensor(builder, site, "result", cursor) as (i, tensor, words):
+        array = builder.call("PyList_GetItem", "ptr", results, i)
+        shape = field(array, capi.SHAPE)
+        size = _byte_count(builder, tensor, shape)
+        builder.call("release", "void", builder.get(words, 0, "ptr"))  # left by a native attempt
+        block = builder.call("allocate", "ptr", size)
+        builder.put(words, 0, block)
+        with builder.when(block.eq(0)):
+            builder.call("PyErr_NoMemory", "ptr")
+            fail()
+        builder.call("memcpy", "ptr", block, field(array, capi.DATA), size)
+        builder.call("memcpy", "ptr", builder.offset(words, 1, "int64"), shape, tensor.number("ndim") * 8)
+
+
+def _define_call_python(module: Module) -> None:
+    """Takes a packed `Callback` and a frame, as `codegen/cpu/foreign.py` describes it."""
+    builder = Builder(module, "int64", ["ptr", "ptr"])
+    site, cursor = (
+        Record(Callback, builder.parameters[0]),
+        builder.register("ptr", initial=builder.parameters[1]),
+    )
+    status, owned = (
+        builder.register("int64", initial=1),
+        [builder.register("ptr", initial=0) for _ in range(3)],
+    )
+    with _holding_gil(builder):
+        with builder.block() as fail:
+
+            def made(register: Register, function: str, *arguments: Value) -> Value:
+                register.set(builder.call(function, "ptr", *arguments))
+                with builder.when(register.get().eq(0)):
+                    fail()
+                return register.get()
+
+            arguments = made(owned[0], "PyList_New", site.number("operand_count"))
+            _copy_operands(builder, site, cursor, arguments, fail)
+            results = made(
+                owned[2],
+                "PyObject_CallObject",
+                site.pointer("run"),
+                made(owned[1], "PyList_AsTuple", arguments),
+            )
+            _copy_results(builder, site, cursor, results, fail)
+            status.set(0)
+        for register in owned:
+            builder.call("Py_DecRef", "void", register.get())
+    builder.ret(status.get())
+    module.define(builder, "call_python")
+
+
+def _define_interrupted(module: Module) -> None:
+    """Runs Python's signal handlers, if it has not lately. Its argument keeps the time when it last did."""
+    builder = Builder(module, "int64", ["ptr"])
+    (last,), clock = builder.parameters, builder.stack(16)
+    builder.call("clock_gettime", "int32", builder.constant(time.CLOCK_MONOTONIC, "int32"), clock)
+    now = builder.get(clock, 0) * 10**9 + builder.get(clock, 1)
+    with builder.when(builder.get(last, 0).eq(0)):
+        builder.put(last, 0, now)
+    with builder.when(now - builder.get(last, 0) < _NANOSECONDS_BETWEEN_CHECKS):
+        builder.ret(builder.constant(0))
+    builder.put(last, 0, now)
+    with _holding_gil(builder):
+        raised = builder.call("PyErr_CheckSignals", "int32")
+    builder.ret(raised.cast("int64"))
+    module.define(builder, "interrupted")
+
+
+def define_callbacks(module: Module) -> None:
+    _define_call_python(module)
+    _define_interrupted(module)
