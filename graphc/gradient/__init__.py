@@ -14,6 +14,7 @@ from graphc.gradient.control import (
     zero_grad,
 )
 from graphc.gradient.differentiate import Lop, Rop, grad
+from graphc.gradient.jacobian import hessian, hessian_vector_product, jacobian
 from graphc.gradient.verify import verify_grad
 from graphc.ir.types import DisconnectedType, NullType
 
@@ -33,6 +34,9 @@ __all__ = [
     "grad_not_implemented",
     "grad_scale",
     "grad_undefined",
+    "hessian",
+    "hessian_vector_product",
+    "jacobian",
     "straight_through",
     "undefined_grad",
     "verify_grad",

@@ -1,0 +1,106 @@
+"""`vectorize`: a function of one example, applied to a batch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.custom.tracing import in_form_of, name_of
+from graphc.ir.constants import as_variable
+from graphc.ir.graph import Variable, next_node_number
+from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.traversal import Graph, captures
+from graphc.ops.shape import CheckLengths, Length, lengths
+from graphc.passes.batching import Operand, batch, example_of, move_axis
+from graphc.passes.stable import stabilise
+
+
+def _is_axis(item: object) -> bool:
+    return item is None or (isinstance(item, int | np.integer) and not isinstance(item, bool))
+
+
+def _mapped_axes(name: str, in_axes: Any, args: Sequence[Any]) -> dict[int, tuple[Variable, int]]:
+    """Each mapped argument and its axis, by position."""
+    axes = in_axes if isinstance(in_axes, list | tuple) else [in_axes] * len(args)
+    if len(axes) != len(args):
+        raise ValueError(
+            f"`in_axes` has {len(axes)} entries, but {name!r} got {len(args)} positional arguments.\n"
+            f"{current_origin()}"
+        )
+    mapped = {}
+    for position, (argument, axis) in enumerate(zip(args, axes, strict=True)):
+        if axis is not None:
+            x = as_variable(argument)
+            if not -x.ndim <= axis < x.ndim:
+                raise ValueError(
+                    f"Cannot map {name!r} over axis {axis} of argument {position}, {x.label}, which is "
+                    f"{x.type}.\n{current_origin()}\n"
+                    "For an argument that all examples share, put None in `in_axes`."
+                )
+            mapped[position] = x, int(axis) % x.ndim
+    if not mapped:
+        raise ValueError(f"`vectorize` needs an argument of {name!r} to map over.\n{current_origin()}")
+    return mapped
+
+
+def _batches(mapped: Mapping[int, tuple[Variable, int]]) -> tuple[list[Variable], Variable]:
+    """The arguments with the batch first, and its length, which exists only if they all agree on it."""
+    (first, first_axis), *others = mapped.values()
+    batches, size = [move_axis(first, first_axis, 0)], lengths(first)[first_axis]
+    for x, axis in others:
+        checked = CheckLengths((axis,), purpose=f"the batch of {first.label} in `vectorize`").apply(x, size)
+        batches.append(move_axis(checked, axis, 0))
+        size = Length(axis).apply(checked)
+    return batches, size
+
+
+def _outputs(name: str, returned: Any) -> list[Variable]:
+    listed = returned if isinstance(returned, list | tuple) else [returned]
+    if not listed or any(y is None or callable(y) or isinstance(y, dict | list | tuple) for y in listed):
+        raise TypeError(
+            f"{name!r} must return a tensor, or a list or tuple of them, not {returned!r}.\n"
+            f"{current_origin()}"
+        )
+    return [as_variable(y) for y in listed]
+
+
+def vectorize(fn: Callable[..., Any], in_axes: int | Sequence[int | None] | None = 0) -> Callable[..., Any]:
+    """A function of tensors that maps `fn` over an axis of its arguments, and stacks the results on axis 0.
+
+    `in_axes` is the axis of every positional argument, or a list with one for each. An argument whose axis
+    is None is the same for all examples, as are keyword arguments and the variables that `fn` captures.
+    `fn` is called once, on placeholders for one example. It returns a tensor, or a list or tuple of them.
+    """
+    if not callable(fn):
+        raise TypeError(f"`vectorize` takes a function of tensors, not {fn!r}.\n{current_origin()}")
+    if not all(map(_is_axis, in_axes if isinstance(in_axes, list | tuple) else [in_axes])):
+        raise TypeError(
+            f"`in_axes` is an integer, None, or a list of those, not {in_axes!r}.\n{current_origin()}"
+        )
+    name = name_of(fn)
+
+    # An op is callable too, and its attributes are not the wrapper's.
+    @functools.wraps(fn, updated=())
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        mapped = _mapped_axes(name, in_axes, args)
+        batches, size = _batches(mapped)
+        examples = {i: example_of(rows, mapped[i][0].name) for i, rows in zip(mapped, batches, strict=True)}
+        shared = [
+            as_variable(x) if isinstance(x, np.ndarray) and i not in mapped else x for i, x in enumerate(args)
+        ]
+        since = next_node_number()
+        with inheriting(None):
+            returned = fn(*(examples.get(i, x) for i, x in enumerate(shared)), **kwargs)
+        outputs = _outputs(name, returned)
+        captured = captures(outputs, set(examples.values()), since)
+        # Lining up axes could hide a stable form from the passes that look for it later.
+        graph = stabilise(Graph([*examples.values(), *captured], outputs))
+        results = batch(graph, [*(Operand(x, True) for x in batches), *(Operand(x, False) for x in captured)])
+        if len(batches) > 1:  # even an argument that `fn` ignores is checked
+            results = [CheckLengths((0,)).apply(y, size) for y in results]
+        return in_form_of(returned, results)
+
+    return apply

@@ -1,0 +1,8 @@
+"""Batching: a graph written for one example, rebuilt for many. A batched value has the batch as axis 0."""
+
+# Importing these fills the table of rules.
+from graphc.passes.batching import calls, indexing, loops, rules  # noqa: F401
+from graphc.passes.batching.driver import batch
+from graphc.passes.batching.operands import Operand, example_of, move_axis
+
+__all__ = ["Operand", "batch", "example_of", "move_axis"]

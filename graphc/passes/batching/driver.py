@@ -1,0 +1,79 @@
+"""Rebuilds a graph for a batch: by rule where the plan allows, and in one loop where it does not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.origin import inheriting
+from graphc.ir.traversal import Graph, toposort
+from graphc.passes.batching.mapping import map_examples
+from graphc.passes.batching.operands import Operand, batch_size, typed_like
+from graphc.passes.batching.plan import assigns, plan
+from graphc.passes.batching.rules import assignment_error
+from graphc.passes.batching.table import Site, rule_for
+
+
+class Batcher:
+    """Holds what stands for each variable of `graph`, given what stands for its inputs. One is batched."""
+
+    def __init__(self, graph: Graph, operands: Sequence[Operand]) -> None:
+        self.size = batch_size(operands)
+        self._new = dict(zip(graph.inputs, operands, strict=True))
+        self._given = set(graph.inputs)
+        self._batched, self._mapped = plan(graph, [x for x, given in self._new.items() if given.batched])
+        mapped = [node for node in graph.nodes if node in self._mapped]
+        before = set(toposort([x for node in mapped for x in node.inputs], self._new)) - self._mapped
+        after = [node for node in graph.nodes if node not in before and node not in self._mapped]
+        for node in graph.nodes:
+            if node in before:
+                self._apply_rule(node)
+        if mapped:
+            self._map(mapped, {*graph.outputs, *(x for node in after for x in node.inputs)})
+        for node in after:
+            self._apply_rule(node)
+
+    def __getitem__(self, x: Variable) -> Operand:
+        return self._new.get(x) or Operand(x, False)
+
+    def was_batched_by_rule(self, x: Variable) -> bool:
+        """If so, its node's inputs can be looked up too."""
+        return x in self._batched and x not in self._given and x.owner not in self._mapped
+
+    def _apply_rule(self, node: Apply) -> None:
+        operands = [self[x] for x in node.inputs]
+        with inheriting(node.origin):
+            if any(x.batched for x in operands) or not self._batched.isdisjoint(node.outputs):
+                if (rule := rule_for(type(node.op))) is None:
+                    raise NotImplementedError(f"{node.op} has no batching rule.\n{node.origin}")
+                results = rule(node.op, Site(node, self.size), *operands)
+            else:
+                inputs = tuple(x.value for x in operands)
+                results = (node if inputs == node.inputs else node.with_inputs(inputs)).outputs
+            for y, result in zip(
+                node.outputs, [results] if isinstance(results, Variable) else results, strict=True
+            ):
+                batched = y in self._batched
+                value = typed_like(result, y) if batched else result
+                if y.name and value.owner is not None and all(value is not x.value for x in operands):
+                    value.name = y.name
+                self._new.setdefault(y, Operand(value, batched))
+
+    def _map(self, nodes: Sequence[Apply], needed: set[Variable]) -> None:
+        for node in nodes:
+            if assigns(node.op):
+                raise assignment_error(node, [self[x] for x in node.inputs])
+        made = [y for node in nodes for y in node.outputs if y not in self._new]
+        inner = set(made)
+        read = (x for node in nodes for x in node.inputs if x not in inner)
+        operands = {x: self[x] for x in read if not isinstance(x, Constant)}
+        outputs = [y for y in made if y in needed]
+        with inheriting(nodes[0].origin):
+            results = map_examples(outputs, operands)
+        self._new.update({y: Operand(result, True) for y, result in zip(outputs, results, strict=True)})
+
+
+def batch(graph: Graph, operands: Sequence[Operand]) -> list[Variable]:
+    """The outputs of `graph` for every example, all with the batch first."""
+    batcher = Batcher(graph, operands)
+    return [batcher[y].stacked(batcher.size) for y in graph.outputs]

@@ -1,0 +1,66 @@
+"""A loop that takes the same steps for every example is batched by batching its step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from graphc.ir.graph import Variable
+from graphc.ops.loop import Loop
+from graphc.ops.primitive import operand_of
+from graphc.ops.shape import DimShuffle
+from graphc.passes.batching.driver import Batcher
+from graphc.passes.batching.operands import Operand, batch_of, move_axis, typed_like
+from graphc.passes.batching.plan import batched_in_loop
+from graphc.passes.batching.table import Site, batches
+
+# Loops merge only if they are one object, and an override's gradient batches its forward loop again.
+_known: WeakKeyDictionary[Loop, dict[tuple[bool, ...], Loop]] = WeakKeyDictionary()
+
+
+def _with_batched_step(loop: Loop, flags: Sequence[bool]) -> Loop:
+    pairs = zip(loop.body.inputs, flags, strict=True)
+    step = Batcher(
+        loop.body, [Operand(batch_of(x) if flag else Variable(x.type, x.name), flag) for x, flag in pairs]
+    )
+    nexts = [
+        typed_like(step[c.next].stacked(step.size), c.current)
+        if step[c.current].batched
+        else step[c.next].value
+        for c in loop.carries
+    ]
+    return replace(
+        loop,
+        constants=tuple(step[x].value for x in loop.constants),
+        carries=tuple(carry._replace(current=step[carry.current].value) for carry in loop.carries),
+        items=tuple(step[x].value for x in loop.items),
+        family=object(),
+    ).with_outputs([*nexts, *(step[y].value for y in loop.body.outputs[len(nexts) :])])
+
+
+def _time_first(sequence: Variable, original: Variable) -> Variable:
+    """A derivative's loop must read a history itself, not a view of it, to reuse that loop's values."""
+    is_history = original.owner is not None and isinstance(original.owner.op, Loop)
+    source = operand_of(sequence, DimShuffle((1, 0, *range(2, sequence.ndim)))) if is_history else None
+    return source or move_axis(sequence, 0, 1)
+
+
+@batches(Loop)
+def loop_over_batch(op: Loop, site: Site, *operands: Operand) -> Sequence[Variable]:
+    inner = batched_in_loop(op, [x.batched for x in operands])
+    flags, versions = tuple(x in inner for x in op.body.inputs), _known.setdefault(op, {})
+    if flags not in versions:
+        versions[flags] = _with_batched_step(op, flags)
+    loop, values = versions[flags], []
+    for x, original, given in zip(op.body.inputs, site.node.inputs, operands, strict=False):
+        if x not in inner:
+            values.append(given.value)
+        elif x in op.items:
+            values.append(_time_first(given.value, original))
+        else:
+            values.append(typed_like(given.stacked(site.size), x))
+    node = loop.apply(loop.operands([*values, *(x.value for x in operands[-2:])]))
+    pairs = zip(loop.histories(node), op.records, strict=True)
+    histories = [move_axis(history, 1, 0) if record.value in inner else history for history, record in pairs]
+    return [*loop.finals(node), loop.steps(node), *histories]

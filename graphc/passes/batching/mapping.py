@@ -1,0 +1,38 @@
+"""The one fallback: a native loop over the examples."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+
+from graphc.ir.graph import Variable
+from graphc.ir.traversal import rebuild
+from graphc.ops.external import External
+from graphc.ops.loop import Record
+from graphc.ops.shape import integer
+from graphc.passes.batching.operands import Operand, batch_size
+from graphc.passes.batching.table import Site, batches
+from graphc.passes.loops.build import build_loop
+from graphc.passes.loops.derivatives import Scan
+
+
+def map_examples(
+    outputs: Sequence[Variable], operands: Mapping[Variable, Operand], family: Hashable = None
+) -> Sequence[Variable]:
+    """`outputs` for each example, computed from the variables that `operands` stand for."""
+    roots = {x: x.type.clone()(x.name) for x in operands}
+    items = {roots[x]: given.value for x, given in operands.items() if given.batched}
+    bound = {roots[x]: given.value for x, given in operands.items() if not given.batched}
+    values = rebuild(outputs, roots)
+    records = tuple(Record(value, y.label) for value, y in zip(values, outputs, strict=True))
+    name = "the loop of `vectorize` over the examples"
+    draft = Scan((), (), tuple(items), records, name=name, family=family or object())
+    size = batch_size(operands.values())
+    return build_loop(draft, [], list(items.values()), integer(0), size, bound=bound).histories
+
+
+@batches(External)
+def run_for_each(op: External, site: Site, *operands: Operand) -> Sequence[Variable]:
+    node = site.node.with_inputs([Variable(x.type, x.name) for x in site.node.inputs])
+    # By its family, the gradient of an enclosing loop finds these results and does not run the op again.
+    family = (op, *(x.batched for x in operands))
+    return map_examples(node.outputs, dict(zip(node.inputs, operands, strict=True)), family)

@@ -1,0 +1,121 @@
+"""Decides which values of a graph are batched, and which nodes must run example by example.
+
+Those are the nodes whose shapes or branches are the example's own, as in `x[:n]`, with what reads their
+results. They share one loop, so values whose shapes differ between examples never have to be stacked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Op
+from graphc.ir.traversal import Graph, toposort
+from graphc.ops.call import Call, DisconnectedGrad, GradClip, Identity, UndefinedGrad, ZeroGrad
+from graphc.ops.control import Barrier, IfElse
+from graphc.ops.loop import Loop
+from graphc.ops.shape import Length
+from graphc.ops.slicing import Slice, UpdateSlice, join_key
+from graphc.passes.guards import guarded_nodes
+
+# These ops, though not their subclasses, depend on all inputs but the first only in name.
+MARKS = (Identity, Barrier, ZeroGrad, DisconnectedGrad, UndefinedGrad)
+
+
+class Plan(NamedTuple):
+    batched: set[Variable]
+    mapped: set[Apply]
+
+
+def assigns(op: Op) -> bool:
+    return isinstance(op, Call) and op.assigns
+
+
+def _edits_gradient(op: Op) -> bool:
+    """Such an edit is not linear, so it must see each example's gradient even of a value that they share."""
+    return isinstance(op, GradClip) or not getattr(op, "claims_true_gradient", True)
+
+
+def _sizes(node: Apply) -> Sequence[Variable]:
+    """The size inputs that can change the shape of the result, or what is run."""
+    op = node.op
+    sizes = () if op.first_size_input is None else node.inputs[op.first_size_input :]
+    if isinstance(op, Slice | UpdateSlice):
+        spans = [item for item in join_key(op.layout, sizes) if isinstance(item, slice)]
+        return [part for span in spans for part in (span.start, span.stop, span.step) if part is not None]
+    return sizes
+
+
+def batched_in_loop(loop: Loop, flags: Sequence[bool]) -> set[Variable]:
+    """The batched values of a step. A carry is batched from the start if any step can make it so."""
+    inputs = {x for x, flag in zip(loop.body.inputs, flags, strict=False) if flag}
+    while True:
+        batched = plan(loop.body, inputs).batched
+        spreading = {carry.current for carry in loop.carries if carry.next in batched} - inputs
+        if not spreading:
+            return batched
+        inputs |= spreading
+
+
+def _batched_outputs(node: Apply, flags: Sequence[bool]) -> Sequence[bool] | None:
+    """A flag for each output, or None if no rule can batch the node."""
+    op = node.op
+    if not any(flags) or isinstance(op, Length):
+        return [_edits_gradient(op)] * len(node.outputs)
+    if type(op) in MARKS:
+        return flags[:1]
+    if isinstance(op, Loop):
+        inner = batched_in_loop(op, flags)
+        if op.stop in inner:
+            return None
+        finals = [carry.current in inner for carry in op.carries]
+        return [*finals, False, *(record.value in inner for record in op.records)]
+    return [True] * len(node.outputs)
+
+
+def _spread(graph: Graph, inputs: Collection[Variable], mapped: set[Apply]) -> set[Variable]:
+    """The batched values. Adds to `mapped` the nodes that no rule can batch."""
+    batched = set(inputs)
+    ragged: set[Variable] = set()
+    given = set(graph.inputs)
+    for node in graph.nodes:
+        regular = ragged.isdisjoint(node.inputs) and batched.isdisjoint(_sizes(node))
+        flags = _batched_outputs(node, [x in batched for x in node.inputs]) if regular else None
+        if flags is None:
+            mapped.add(node)
+            ragged.update(y for y in node.outputs if not all(y.broadcastable) and y not in given)
+        if flags is None or node in mapped:
+            flags = [True] * len(node.outputs)
+        batched.update(y for y, flag in zip(node.outputs, flags, strict=True) if flag and y not in given)
+    return batched
+
+
+def _whole_branches(graph: Graph, mapped: set[Apply]) -> set[Apply]:
+    """A branch stays lazy only if it is in the same loop as its `ifelse`."""
+    always = [*graph.outputs, *(node.outputs[0] for node in graph.nodes if assigns(node.op))]
+    conditions = {
+        node: {*(condition for condition, _ in guard), *node.inputs[2:] * isinstance(node.op, IfElse)}
+        for node, guard in guarded_nodes([(y, ()) for y in always], set(graph.inputs)).items()
+    }
+    split = {condition for node in mapped for condition in conditions[node]}
+    return {node for node, own in conditions.items() if own & split}
+
+
+def _between(graph: Graph, mapped: set[Apply]) -> set[Apply]:
+    """The nodes that can come neither before the loop nor after it."""
+    given, later = set(graph.inputs), set(mapped)
+    for node in graph.nodes:
+        if any(x.owner in later and x not in given for x in node.inputs):
+            later.add(node)
+    return later.intersection(toposort([x for node in mapped for x in node.inputs], given))
+
+
+def plan(graph: Graph, batched_inputs: Collection[Variable]) -> Plan:
+    mapped: set[Apply] = set()
+    while True:
+        batched = _spread(graph, batched_inputs, mapped)
+        missing = (_whole_branches(graph, mapped) | _between(graph, mapped)) - mapped if mapped else None
+        if not missing:
+            return Plan(batched, mapped)
+        mapped |= missing
