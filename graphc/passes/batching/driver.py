@@ -69,7 +69,7 @@ class Batcher:
         operands = {x: self[x] for x in read if not isinstance(x, Constant)}
         outputs = [y for y in made if y in needed]
         with inheriting(nodes[0].origin):
-            results = map_examples(outputs, operands)
+            results = map_examples(outputs, operands, self.size)
         self._new.update({y: Operand(result, True) for y, result in zip(outputs, results, strict=True)})
 
 

@@ -16,7 +16,7 @@ from graphc.passes.loops.derivatives import Scan
 
 
 def map_examples(
-    outputs: Sequence[Variable], operands: Mapping[Variable, Operand], family: Hashable = None
+    outputs: Sequence[Variable], operands: Mapping[Variable, Operand], size: Variable, family: Hashable = None
 ) -> Sequence[Variable]:
     """`outputs` for each example, computed from the variables that `operands` stand for."""
     roots = {x: x.type.clone()(x.name) for x in operands}
@@ -26,7 +26,6 @@ def map_examples(
     records = tuple(Record(value, y.label) for value, y in zip(values, outputs, strict=True))
     name = "the loop of `vectorize` over the examples"
     draft = Scan((), (), tuple(items), records, name=name, family=family or object())
-    size = batch_size(operands.values())
     return build_loop(draft, [], list(items.values()), integer(0), size, bound=bound).histories
 
 
@@ -35,4 +34,6 @@ def run_for_each(op: External, site: Site, *operands: Operand) -> Sequence[Varia
     node = site.node.with_inputs([Variable(x.type, x.name) for x in site.node.inputs])
     # By its family, the gradient of an enclosing loop finds these results and does not run the op again.
     family = (op, *(x.batched for x in operands))
-    return map_examples(node.outputs, dict(zip(node.inputs, operands, strict=True)), family)
+    return map_examples(
+        node.outputs, dict(zip(node.inputs, operands, strict=True)), batch_size(operands), family
+    )
