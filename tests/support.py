@@ -8,6 +8,7 @@ import graphc.tensor as T
 from graphc.codegen.llvm.target import Target, host
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
 from graphc.ir.traversal import Graph
+from graphc.passes.inline import inline_calls
 from graphc.passes.pipeline import prepare
 from graphc.passes.specialise import specialise
 from graphc.runtime import variants
@@ -121,4 +122,6 @@ def program_of(build, *shapes, dtype="float64"):
     inputs = [T.TensorType(dtype, [False] * len(shape))() for shape in shapes]
     outputs = build(*inputs)
     graph = Graph(inputs, outputs if isinstance(outputs, list) else [outputs])
-    return specialise(prepare(graph), [tuple(symbols.get(n, n) for n in shape) for shape in shapes])
+    return specialise(
+        prepare(inline_calls(graph)), [tuple(symbols.get(n, n) for n in shape) for shape in shapes]
+    )

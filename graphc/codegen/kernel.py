@@ -277,12 +277,13 @@ def buffers_of(step: Stage | Statement | Opaque) -> tuple[list[Buffer], list[Buf
 
 
 class Rewriter:
-    """Copies statements with counters substituted, and then accesses redirected."""
+    """Copies statements with counters, or other atoms, substituted, and then accesses redirected."""
 
     def __init__(
-        self, values: Mapping[Symbol, Size], redirect: Callable[[Access], Access] = lambda access: access
+        self, values: Mapping[Any, Size], redirect: Callable[[Access], Access] = lambda access: access
     ) -> None:
         self._values, self._redirect = values, redirect
+        self._symbols = sizes.symbols(*(atom.size for atom in values))
         self._done: dict[Expr, Expr] = {}
 
     def _size(self, size: Size) -> Size:
@@ -294,7 +295,7 @@ class Rewriter:
             if x.op == "size":
                 detail = self._size(detail)
             elif x.op == "load":
-                if not x.symbols.isdisjoint(self._values):
+                if not x.symbols.isdisjoint(self._symbols):
                     detail = Access(detail.buffer, tuple(map(self._size, detail.index)), detail.shape)
                 detail = self._redirect(detail)
             unchanged = detail is x.detail and arguments == x.arguments

@@ -12,7 +12,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 # Integers that users supply are saturated at this magnitude, so that sums of a few cannot overflow.
@@ -172,9 +172,11 @@ def as_atom(size: Size) -> Atom | None:
     return None
 
 
-def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
+def substitute(size: Size, values: Mapping[Any, Size]) -> Size:
+    """`values` replace atoms."""
+
     def replace(atom: Atom) -> Size:
-        if isinstance(atom, Symbol):
+        if isinstance(atom, Symbol) or atom in values:
             return values.get(atom, atom.size)
         assert isinstance(atom, Derived)
         return _FUNCTIONS[atom.kind](*(substitute(argument, values) for argument in atom.arguments))

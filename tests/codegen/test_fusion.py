@@ -11,7 +11,7 @@ from graphc.codegen.cpu.tasks import outer_buffers
 from graphc.codegen.fuse import fuse
 from graphc.codegen.kernel import Buffer, Loop, Statement, loops_in
 from graphc.codegen.loops import lengthen
-from graphc.codegen.lower import lower
+from graphc.codegen.lower_program import lower
 from graphc.ir import sizes
 
 

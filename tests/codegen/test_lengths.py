@@ -78,3 +78,22 @@ def test_an_empty_intermediate_takes_a_run_time_shape():
         return T.exp(x).reshape((n, m)) + 1
 
     assert_modes_agree(build, (sample((0, 3)), np.int64(5), np.int64(0)))
+
+
+@pytest.mark.parametrize("kept", [1, 37, 40_000])
+def test_both_versions_of_a_loop_over_a_length_that_may_be_one(kept):
+    x, y, n = T.vector(), T.vector(), T.lscalar()
+    f = graphc.function([x, y, n], graphc.grad(T.tanh(x[:n] * y).sum(), [x, y]))
+    a, b = np.linspace(-1, 1, 50_000), np.linspace(0, 2, 40_000 if kept == 1 else kept)
+    slope = 1 - np.tanh(a[:kept] * b) ** 2
+    dx, dy = f(a, b, kept)
+    np.testing.assert_allclose(dx[:kept], (slope * b).reshape(kept, -1).sum(1), rtol=1e-12)
+    np.testing.assert_allclose(dy, slope * a[:kept], rtol=1e-12)
+    assert not dx[kept:].any()
+
+
+def test_gathering_from_an_axis_of_length_one_behind_another_gather():
+    y, i = T.vector(), T.lvector()
+    f = graphc.function([y, i], y[T.arange(y.shape[0])[::-1]][:1][i])
+    for length in (500, 7):
+        assert f(np.arange(float(length)), [0, -1, 0]).tolist() == [length - 1] * 3

@@ -12,6 +12,7 @@ from graphc.codegen.kernel import Block, Opaque, Product, Statement
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.loops import lengthen
 from graphc.codegen.lower_program import lower
+from graphc.codegen.versions import versioned
 from graphc.ir.sizes import Symbol
 from graphc.passes.program import Program
 
@@ -27,7 +28,9 @@ def generate(program: Program, lengths: Sequence[Symbol], target: Target) -> Cor
 def _scheduled(steps: Sequence[Statement | Opaque], target: Target) -> list[Step]:
     result: list[Step] = []
     for step in steps:
-        if isinstance(step, Statement):
+        if isinstance(step, Statement) and (versions := versioned(step)):
+            result += [replace(block, body=schedule(lengthen(*block.body), target)) for block in versions]
+        elif isinstance(step, Statement):
             result += schedule(lengthen(step), target)
         elif isinstance(step, Product):
             result += schedule_product(step, target)

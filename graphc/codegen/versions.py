@@ -1,0 +1,36 @@
+"""Gives a loop nest a second version for the usual case, in which no run-time length turns out to be 1.
+
+A length that may be 1 has a stride of 0 or 1, which is too little to know for loading a vector.
+"""
+
+from dataclasses import replace
+
+from graphc.codegen.kernel import AXES, Block, Loop, Rewriter, Statement, Store, stores_in
+from graphc.ir import sizes
+from graphc.ir.sizes import Atom, Derived
+
+_COUNTERS = frozenset(AXES)
+
+
+def _stretch_flags(nest: Loop) -> list[Atom]:
+    accesses = [access for store in stores_in([nest]) for access in (store.access, *store.loads)]
+    terms = [atoms for access in accesses for position in access.index for atoms, _ in sizes.terms(position)]
+    moving = [atom for atoms in terms if not _COUNTERS.isdisjoint(atoms) for atom in atoms]
+    return list(dict.fromkeys(atom for atom in moving if isinstance(atom, Derived) and atom.kind == "zero"))
+
+
+def _without_false_overlap(statement: Statement) -> Statement:
+    if isinstance(statement, Loop):
+        return replace(statement, body=list(map(_without_false_overlap, statement.body)))
+    assert isinstance(statement, Store)
+    index = statement.access.index
+    return replace(statement, overlapping=frozenset(c for c in statement.overlapping if c.size not in index))
+
+
+def versioned(statement: Statement) -> list[Block] | None:
+    flags = _stretch_flags(statement) if isinstance(statement, Loop) else []
+    if not flags:
+        return None
+    (usual,) = Rewriter(dict.fromkeys(flags, 0)).body([statement])
+    none_is_one = sizes.equal(sizes.total(flag.size for flag in flags))
+    return [Block(none_is_one, [_without_false_overlap(usual)]), Block(1 - none_is_one, [statement])]
