@@ -67,7 +67,7 @@ def _finished(x: Variable, derivative: Derivative, anchors: Sequence[Variable]) 
     """A derivative as a tensor of its variable's type, which depends on what was differentiated."""
     dtype = gradient_dtype(x.dtype)
     value = cast(derivative, dtype) if isinstance(derivative, Variable) else filled_like(x, 0, dtype)
-    return Identity().apply(with_pattern(value, x.broadcastable), *anchors)
+    return Identity().apply(with_pattern(value, x.broadcastable), x, *anchors)
 
 
 def _report_disconnected(message: str, policy: str, argument: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from copy import deepcopy
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -81,6 +82,11 @@ class Variable(TensorMethods):
     @property
     def label(self) -> str:
         """How an error message refers to this variable."""
+        x = self
+        while not x.name and x.owner is not None and x.owner.op.keeps_label:
+            x = x.owner.inputs[0]
+        if x is not self:
+            return x.label
         if self.name:
             return repr(self.name)
         return f"the result of {self.owner.op}" if self.owner else f"an unnamed {self.type}"
@@ -93,6 +99,28 @@ class Variable(TensorMethods):
     def clone(self) -> Variable:
         """A new variable of the same type and name, which no node computes."""
         return self.type(self.name)  # type: ignore[no-any-return]
+
+    def __copy__(self) -> Variable:
+        return self.clone()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Variable:
+        """Copies the graph behind this variable, without recursion. Ops never change, so they are shared."""
+        nodes, pending = set(), [self]
+        while pending:
+            x = pending.pop()
+            if x.owner is not None and x.owner not in nodes and id(x) not in memo:
+                nodes.add(x.owner)
+                pending += x.owner.inputs
+        for node in sorted(nodes, key=lambda node: node.number):
+            twin = node.with_inputs([deepcopy(x, memo) for x in node.inputs])
+            memo.update(zip(map(id, node.outputs), twin.outputs, strict=True))
+        return memo.get(id(self)) or self.clone()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError(
+            f"Cannot pickle {self.label}: expressions and functions have no stored form. Pickle the shared "
+            "variables, or their values, and build the graph again."
+        )
 
     def __repr__(self) -> str:
         return self.name or (f"{self.owner.op}.{self.index}" if self.owner else f"<{self.type}>")

@@ -35,6 +35,15 @@ def _reflected(name: str) -> Binary:
     return lambda self, other: getattr(graphc.tensor, name)(other, self)
 
 
+def _comparison(name: str) -> Binary:
+    def compare(self: Any, other: TensorLike) -> Variable:
+        result: Variable = getattr(graphc.tensor, name)(self, other)
+        vars(result)["_is_comparison"] = True
+        return result
+
+    return compare
+
+
 def _unpacked(arguments: tuple[Any, ...]) -> Any:
     """The items of `f(a, b)` or of `f((a, b))`."""
     single = len(arguments) == 1 and (arguments[0] is None or isinstance(arguments[0], Iterable))
@@ -58,7 +67,12 @@ class TensorMethods:
     __xor__, __rxor__ = _binary("xor"), _reflected("xor")
     __lshift__, __rlshift__ = _binary("left_shift"), _reflected("left_shift")
     __rshift__, __rrshift__ = _binary("right_shift"), _reflected("right_shift")
-    __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
+    __lt__, __le__, __gt__, __ge__ = (
+        _comparison("lt"),
+        _comparison("le"),
+        _comparison("gt"),
+        _comparison("ge"),
+    )
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs_"), _unary("invert")
     __pos__, __round__ = _unary("as_tensor_variable"), _unary("round")
 
@@ -102,6 +116,11 @@ class TensorMethods:
         )
 
     def __bool__(self) -> bool:
+        if "_is_comparison" in vars(self):
+            raise TypeError(
+                "A symbolic comparison has no truth value while the graph is being built. Use `T.switch` or "
+                f"`graphc.ifelse` for `if`, and `&` or `|` for `and` or `or`.\n{current_origin()}"
+            )
         return True
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:

@@ -29,6 +29,8 @@ class Op:
     first_size_input: int | None = None
     # A built-in derivative is linear, so the passes skip it when all that arrives is zero.
     has_linear_derivatives = True
+    # Whether error messages speak of its result as its first input: it has the same shape and meaning.
+    keeps_label = False
 
     def infer_outputs(self, facts: Facts, inputs: Sequence[Variable]) -> Sequence[Shaped]:
         """The dtype and shape of each output, and the demands on the inputs' shapes."""

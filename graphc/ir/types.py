@@ -76,12 +76,12 @@ class TensorType(Type):
     def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Array:
         """`value` as a plain, contiguous array of this type, copied only if it has to be.
 
-        An array is converted only to a dtype that holds all the values of its own; Python numbers
-        need only fit, and Python floats may be rounded to floatX.
+        An array is converted only to a dtype that holds all the values of its own; numbers and lists
+        need only fit, and their floats may be rounded to floatX.
         """
         array = as_array(value)
         if array.dtype != self.dtype:
-            typed = hasattr(value, "dtype")
+            typed = hasattr(value, "dtype") and not isinstance(value, np.generic)
             if strict and array.dtype.name != self.dtype:
                 raise TypeError(f"expected exactly {self.dtype}, but got {array.dtype}")
             array = self._convert(array, typed, allow_downcast)

@@ -109,6 +109,7 @@ class Elementwise(Primitive):
 class Cast(Elementwise):
     dtype: str
     name = "cast"
+    keeps_label = True
 
     def result_dtype(self, inputs: Sequence[Variable]) -> str:
         return self.dtype

@@ -89,6 +89,9 @@ class DimShuffle(Linear):
         axes = range(node.inputs[0].ndim)
         return [dimshuffle(g, [self.order.index(axis) if axis in self.order else "x" for axis in axes])]
 
+    def __str__(self) -> str:
+        return "dimshuffle"
+
 
 def dimshuffle(x: Variable, order: Sequence[int | Literal["x"]]) -> Variable:
     return x if tuple(order) == tuple(range(x.ndim)) else DimShuffle(tuple(order)).apply(x)
@@ -204,6 +207,7 @@ class CheckLengths(Linear):
     # What the axes are being matched with.
     purpose: str = "the shape that was specified"
     first_size_input = 1
+    keeps_label = True
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, *operands = inputs

@@ -43,6 +43,11 @@ class Out:
     borrow: bool = False
 
 
+def _is_with_default(item: Any) -> bool:
+    """Theano's short form, `(variable, value)`."""
+    return isinstance(item, tuple) and len(item) == 2 and not isinstance(item[1], Variable)
+
+
 def as_parameters(inputs: Any, allow_downcast: bool | None) -> list[In]:
     if not isinstance(inputs, list | tuple):
         raise TypeError(
@@ -50,7 +55,13 @@ def as_parameters(inputs: Any, allow_downcast: bool | None) -> list[In]:
         )
     parameters: dict[Variable, In] = {}
     for position, item in enumerate(inputs):
-        parameter = replace(item) if isinstance(item, In) else In(item)
+        parameter = (
+            replace(item)
+            if isinstance(item, In)
+            else In(item[0], value=item[1])
+            if _is_with_default(item)
+            else In(item)
+        )
         x, subject = parameter.variable, f"Input {position} of the function"
         if not isinstance(x, Variable) or isinstance(x, Constant):
             raise TypeError(f"{subject} is {x!r}, but must be a symbolic variable.\n{current_origin()}")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from graphc.ir.constants import as_variable
@@ -16,7 +17,7 @@ from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
 from graphc.runtime.arguments import In, Out, Signature, as_parameters
 from graphc.runtime.assemble import Assembly, assemble
 from graphc.runtime.reference import evaluate_graph
-from graphc.runtime.shared import SharedVariable, shared
+from graphc.runtime.shared import SharedVariable, holding_locks, shared
 from graphc.runtime.substitute import Pairs, as_pairs, as_replacements
 from graphc.runtime.variants import Variants
 from graphc.settings import MODES, choose, config
@@ -32,6 +33,7 @@ class Function:
         self, name: str | None, signature: Signature, assembly: Assembly, outputs: object, mode: str
     ) -> None:
         self.name, self._signature, self._assembly = name, signature, assembly
+        self._mode = mode
         self._single = outputs is not None and not isinstance(outputs, list | tuple | Mapping)
         self._keys = list(outputs) if isinstance(outputs, Mapping) else None
         self._stateful = {
@@ -58,30 +60,24 @@ class Function:
         positions = [i for i in range(len(self._signature.parameters)) if i not in self._stateful]
         arrays = [given[i] if i in given else self._signature.convert(i, self[i]) for i in positions]
         overridden = {self._default(i): given[i] for i in self._stateful & given.keys()}
-        results = self._run_from_state(overridden, arrays) if overridden else self._run(*arrays)
+        from_state = partial(self._run_from_state, overridden, arrays)
+        results = holding_locks(self._assembly.locked, from_state) if overridden else self._run(*arrays)
         return results if self._keys is None else dict(zip(self._keys, results, strict=True))
 
     def _run_from_state(self, state: Mapping[SharedVariable, Array], arrays: Sequence[Array]) -> Any:
-        with self._locks():
-            before = {variable: variable.get_value(borrow=True) for variable in state}
-            try:
-                for variable, value in state.items():
-                    variable.set_value(value)
-                return self._run(*arrays)
-            except BaseException:
-                for variable, value in before.items():
-                    variable.set_value(value, borrow=True)
-                raise
-
-    def _locks(self) -> ExitStack:
-        with ExitStack() as held:
-            for storage in self._assembly.locked:
-                held.enter_context(storage.lock)
-            return held.pop_all()
+        before = {variable: variable.get_value(borrow=True) for variable in state}
+        try:
+            for variable, value in state.items():
+                variable.set_value(value)
+            return self._run(*arrays)
+        except BaseException:
+            for variable, value in before.items():
+                variable.set_value(value, borrow=True)
+            raise
 
     def _run(self, *arrays: Array) -> Any:
         if self._variants is None:
-            return self._run_reference(arrays)
+            return holding_locks(self._assembly.locked, partial(self._run_reference, arrays))
         entry = self._variants.entry_for(arrays)
         if self._is_plain:
             self._entry = self._variants.first_entry
@@ -89,12 +85,11 @@ class Function:
 
     def _run_reference(self, arrays: Sequence[Array]) -> Any:
         assembly = self._assembly
-        with self._locks():
-            state = [variable.get_value(borrow=True) for variable in assembly.state]
-            values = with_contexts(evaluate_graph)(self._reference, [*arrays, *state])
-            cells = [variable.storage.cell for variable in assembly.updated]
-            # One call into C stores them all, so no signal handler can run half way.
-            list(map(list.__setitem__, cells, [0] * len(cells), values[assembly.result_count :]))
+        state = [variable.checked_value() for variable in assembly.state]
+        values = with_contexts(evaluate_graph)(self._reference, [*arrays, *state])
+        cells = [variable.storage.cell for variable in assembly.updated]
+        # One call into C stores them all, so no signal handler can run half way.
+        list(map(list.__setitem__, cells, [0] * len(cells), values[assembly.result_count :]))
         return values[0] if self._single else values[: assembly.result_count]
 
     def _default(self, key: str | int | Variable) -> SharedVariable:
@@ -112,6 +107,21 @@ class Function:
     def get_shared(self) -> list[SharedVariable]:
         """The shared variables that the function reads or updates."""
         return list(dict.fromkeys([*self._assembly.state, *self._assembly.updated]))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Function:
+        """The same function, on copies of its shared variables."""
+        assembly, signature = deepcopy((self._assembly, self._signature), memo)
+        form = (
+            dict.fromkeys(self._keys)
+            if self._keys is not None
+            else assembly.graph.outputs[0]
+            if self._single
+            else []
+        )
+        return Function(self.name, signature, assembly, form, self._mode)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError(f"Cannot pickle {self!r}. Pickle its shared variables, and build the function again.")
 
     def __repr__(self) -> str:
         inputs = ", ".join(repr(parameter.variable) for parameter in self._signature.parameters)

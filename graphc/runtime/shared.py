@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from typing import Any
 from weakref import WeakSet
 
@@ -32,8 +34,19 @@ class Storage:
         self.number = next(_storage_numbers)
         _storages.add(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Storage, (self.cell[0],)
+    def __deepcopy__(self, memo: dict[int, Any]) -> Storage:
+        return Storage(self.cell[0].copy())
+
+
+def holding_locks(storages: Sequence[Storage], action: Callable[[], Any]) -> Any:
+    """Each step here is one call into C, so Ctrl-C cannot come between a lock and the note of it."""
+    held: list[bool] = []
+    releasing = map(operator.call, itertools.compress([storage.lock.release for storage in storages], held))
+    try:
+        held.extend(map(operator.call, [storage.lock.acquire for storage in storages]))
+        return action()
+    finally:
+        _ = [*releasing]
 
 
 def _reset_locks() -> None:
@@ -65,20 +78,24 @@ class SharedVariable(Variable):
 
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         """Stores a copy of `new_value`, or with `borrow` the array itself if it can. The shape may change."""
+        value = self._converted(new_value, self._strict, self._allow_downcast)
+        with self.storage.lock:
+            self.storage.cell[0] = value if borrow else value.copy()
+
+    def _converted(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Array:
         try:
-            value = self.type.filter(new_value, self._strict, self._allow_downcast)
+            array: Array = self.type.filter(value, strict, allow_downcast)
         except TypeError as error:
             message = (
                 f"Bad value for shared variable {self.label} ({self.type}): {error}.\n{current_origin()}"
             )
             raise TypeError(message) from None
-        with self.storage.lock:
-            self.storage.cell[0] = value if borrow else value.copy()
+        return array
 
     def checked_value(self) -> Array:
         """The array itself, made usable again if whoever borrowed it has changed its layout."""
         value = self.storage.cell[0]
-        if self.type.filter(value) is not value:
+        if self._converted(value) is not value:
             self.set_value(value, borrow=True)
         return self.storage.cell[0]
 
@@ -92,6 +109,22 @@ class SharedVariable(Variable):
     def clone(self) -> SharedVariable:
         """Another variable on the same storage."""
         return SharedVariable(self.type, self.storage, self.name, self._strict, self._allow_downcast)
+
+    def _notes(self) -> dict[str, Any]:
+        """What the user has set on this variable."""
+        own = ("type", "name", "storage", "declared_at")
+        return {key: value for key, value in vars(self).items() if key not in own and key[0] != "_"}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> SharedVariable:
+        twin = memo[id(self)] = self.clone()
+        twin.storage = deepcopy(self.storage, memo)
+        vars(twin).update(deepcopy(self._notes(), memo))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle is a call to `graphc.shared`, so it depends on nothing internal."""
+        options = (self.name, self._strict, self._allow_downcast, False, self.broadcastable)
+        return shared, (self.get_value(borrow=True), *options), self._notes()
 
 
 def shared(
@@ -117,6 +150,9 @@ def shared(
     variable = SharedVariable(kind, Storage(array), name, strict, allow_downcast)
     variable.set_value(array, borrow)
     return variable
+
+
+shared.__module__ = "graphc"  # the name that pickles use
 
 
 def assign(variable: SharedVariable, value: TensorLike) -> Variable:

@@ -11,6 +11,7 @@ from graphc.ir.facts import StaticFacts, saturate
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.sizes import Shape
 from graphc.ir.types import MOST_AXES
+from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.primitive import Primitive
 from graphc.ops.shape import CheckLengths, Length, integer
@@ -90,7 +91,7 @@ def integer_scalar(value: TensorLike, role: str) -> Variable:
         raise misuse(TypeError, f"Expected an integer scalar for {role}, but got {found}.")
     if x.owner and isinstance(x.owner.op, Length) and x.owner.inputs[0].broadcastable[x.owner.op.axis]:
         return integer(1)  # so that an axis of this length is broadcastable too
-    return cast(x, "int64")
+    return cast(scalar.minimum(x, np.uint64(2**63 - 1)) if x.dtype == "uint64" else x, "int64")
 
 
 def integer_tensor(value: TensorLike, role: str, error: type[Exception] = TypeError) -> Variable:

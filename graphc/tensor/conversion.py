@@ -10,7 +10,7 @@ from graphc.ir.dtypes import as_dtype
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import elementwise
 from graphc.ops.call import Identity
-from graphc.ops.shape import drop_axes, insert_axes, pad_rank
+from graphc.ops.shape import CheckLengths, drop_axes, insert_axes, lengths, pad_rank
 from graphc.ops.slicing import Concatenate
 from graphc.tensor.errors import misuse
 
@@ -81,7 +81,11 @@ def require_one_rank(parts: Sequence[Variable], verb: str, error: type[Exception
 def stacked(parts: Sequence[Variable], axis: int = 0) -> Variable:
     """Variables of one dtype, joined along a new axis."""
     require_one_rank(parts, "stack", TypeError)
-    return Concatenate(axis).apply(*(insert_axes(x, [axis]) for x in parts))
+    first, *others = parts
+    if first.ndim:
+        check = CheckLengths(tuple(range(first.ndim)), purpose=f"{first.label}, which it is stacked with")
+        others = [check.apply(x, *lengths(first)) for x in others]
+    return Concatenate(axis).apply(*(insert_axes(x, [axis]) for x in (first, *others)))
 
 
 def holds_variables(value: object) -> bool:

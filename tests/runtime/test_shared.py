@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -195,3 +196,22 @@ def test_a_default_update_of_the_wrong_type_is_refused():
     count.default_update = count / 2
     with pytest.raises(TypeError, match=r"(?s)default update for 'count'.*count / 2"):
         function([], count)
+
+
+def test_a_stored_pickle_of_a_shared_variable_opens():
+    w = pickle.loads((Path(__file__).parent / "shared_variable.pickle").read_bytes())
+    assert (w.name, w.dtype, w.broadcastable, w.tag.note) == ("w", "float32", (True, False), "kept")
+    assert function([], 2 * w)().tolist() == [[2, 4]]
+
+
+def test_what_has_no_stored_form_says_so_and_is_still_copied_deeply():
+    x = T.scalar("x")
+    y = x
+    for _ in range(2000):
+        y = y + 1
+    for thing in (y, function([x], y)):
+        with pytest.raises(TypeError, match="Cannot pickle"):
+            pickle.dumps(thing)
+    twin_x, twin_y = copy.deepcopy([x, y])
+    assert twin_x is not x
+    assert function([twin_x], twin_y, mode="reference")(1) == 2001

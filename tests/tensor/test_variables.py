@@ -158,3 +158,15 @@ def test_the_manuals_examples_run(mode):
     scope = {}
     for block in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL):
         exec(block, scope)
+
+
+def test_a_comparison_has_no_truth_value():
+    x = T.vector("x")
+    assert bool(x)
+    with pytest.raises(TypeError, match="ifelse"):
+        bool(x > 0)
+
+
+def test_a_huge_unsigned_slice_bound_does_not_wrap(mode):
+    x, n = T.vector(), T.TensorType("uint64", ())()
+    assert x[:n].eval({x: [1, 2], n: np.uint64(2**64 - 1)}).tolist() == [1, 2]
