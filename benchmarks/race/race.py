@@ -94,7 +94,9 @@ def run(args, name, contender, tmp):
 def run_rounds(args, name):
     """Later rounds keep the caches of the first, whose time to the first result stands."""
     with tempfile.TemporaryDirectory() as tmp:
-        row = {c: run(args, name, c, f"{tmp}/{c}") for c in args.contenders}
+        # torch.compile would spend minutes unrolling a loop.
+        entrants = [c for c in args.contenders if not (c == "torch.compile" and "scan" in name)]
+        row = {c: run(args, name, c, f"{tmp}/{c}") for c in entrants}
         for contender in list(row) * (args.rounds - 1):
             best = row[contender]
             if isinstance(best, dict):
