@@ -136,8 +136,11 @@ class Lanes:
             builder.put(table, position, array)
         for array, argument in zip(arrays, arguments, strict=False):
             builder.store(array, argument.spread(lanes))
-        failed = builder.call(function.cast("ptr"), "int64", table, self._active if lanes > 1 else 1)
         record = fault.cast("ptr")
+        # After a fault no element is computed: the arguments may be what the failed call left unwritten.
+        count = builder.integer(self._active if lanes > 1 else 1)
+        count = select(builder.load_acquire(record).eq(0), count, builder.constant(0))
+        failed = builder.call(function.cast("ptr"), "int64", table, count)
         with builder.when(failed >= 0, rarely=True), builder.when(builder.atomic("xchg", record, 1).eq(0)):
             builder.put(record, 1, number)
             for position, argument in enumerate(arguments):

@@ -1,0 +1,128 @@
+"""`graphc.elementwise`: a scalar Python function as an op on tensors. Numba is imported on first use."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from graphc.custom.arrays import Author
+from graphc.ir.constants import scalar_constant
+from graphc.ir.dtypes import FLOATS, SIGNED, literal_dtype
+from graphc.ir.facts import Facts
+from graphc.ir.graph import Apply, TensorLike, Variable
+from graphc.ir.op import Derivative
+from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.types import Shaped, TensorType
+from graphc.ops.call import Call, undefined
+from graphc.ops.elementwise import as_operand, cast, common_dtype
+from graphc.ops.external import UserScalar
+from graphc.ops.primitive import Primitive
+
+
+class ElementwiseFunction:
+    """What `elementwise` returns. Call it on tensors and numbers, which broadcast together."""
+
+    __name__: str
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        from graphc.custom.numba_scalar import as_dispatcher
+
+        source = getattr(function, "py_func", function)
+        if not inspect.isfunction(source):
+            raise TypeError(
+                f"`elementwise` takes a Python or `njit` function, not {function!r}. Wrap it in a `def` or "
+                f"a lambda.\n{current_origin()}"
+            )
+        functools.update_wrapper(self, source, updated=())
+        self._signature = inspect.signature(source, follow_wrapped=False)
+        kinds = {parameter.kind for parameter in self._signature.parameters.values()}
+        if not kinds or kinds & {inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.VAR_KEYWORD}:
+            raise TypeError(
+                f"The elementwise function {self.__name__!r} needs one or more parameters, all of which can "
+                f"be given by position.\n{current_origin()}"
+            )
+        self._dispatcher = as_dispatcher(function)
+        self._scalars: dict[tuple[str, ...], UserScalar] = {}
+
+    def __call__(self, /, *inputs: TensorLike, **named: TensorLike) -> Variable:
+        try:
+            bound = self._signature.bind(*inputs, **named)
+        except TypeError as error:
+            raise TypeError(f"{self.__name__}{self._signature}: {error}.\n{current_origin()}") from None
+        bound.apply_defaults()
+        if not bound.args:
+            raise TypeError(f"{self.__name__} needs at least one operand.\n{current_origin()}")
+        return _Application(self).apply(*_typed([as_operand(x) for x in bound.args]))
+
+    def scalar_for(self, operands: Sequence[Variable]) -> UserScalar:
+        from graphc.custom.numba_scalar import NumbaScalar
+
+        dtypes = tuple(x.dtype for x in operands)
+        if dtypes not in self._scalars:
+            author = Author(f"the elementwise function {self.__name__!r}", current_origin())
+            self._scalars.setdefault(dtypes, NumbaScalar(self._dispatcher, dtypes, author))
+        return self._scalars[dtypes]
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba looks for this, so that one elementwise function can call another on numbers."""
+        return self._dispatcher._numba_type_
+
+    def __repr__(self) -> str:
+        return f"<elementwise {self.__name__}>"
+
+
+def _typed(operands: Sequence[TensorLike]) -> list[Variable]:
+    """A Python float never widens a float tensor. A Python integer stays one, since it may be a count."""
+    floats = [x for x in operands if isinstance(x, Variable) and x.dtype in FLOATS]
+
+    def typed(number: float) -> Variable:
+        if isinstance(number, float):
+            return cast(number, common_dtype(floats or operands))
+        dtype = literal_dtype(number)
+        return scalar_constant(number, "int64" if dtype in SIGNED else dtype)
+
+    return [x if isinstance(x, Variable) else typed(x) for x in operands]
+
+
+@dataclass(frozen=True)
+class _Application(Primitive, Call):
+    """Stands for the compiled function until derivatives are taken: an `Elementwise` always has a slope."""
+
+    function: ElementwiseFunction
+
+    def static_type(self, inputs: Sequence[Variable]) -> TensorType:
+        return self.function.scalar_for(inputs).static_type(inputs)
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        return self.function.scalar_for(inputs).infer(facts, *inputs)
+
+    def expand(self, node: Apply) -> Sequence[Variable]:
+        with inheriting(node.origin):
+            return [self.function.scalar_for(node.inputs).apply(*node.inputs)]
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [self.tangent(node, ())] * len(node.inputs)
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        reason = (
+            f"the elementwise function {self.function.__name__!r} has no derivative. To give it one, call it "
+            "inside a function decorated with `graphc.custom_gradient`"
+        )
+        return undefined(reason, node.origin)
+
+    def __str__(self) -> str:
+        return self.function.__name__
+
+
+def elementwise(function: Callable[..., Any]) -> ElementwiseFunction:
+    """A decorator that makes an op, with no gradient, of a function from numbers to a number.
+
+    Numba compiles the function for the dtypes that it is applied to, and it runs inside fused kernels,
+    without the GIL. Its operands broadcast together, and it divides by zero as NumPy does. The result has the
+    dtype that Numba infers, except that float32 operands give float64 only together with a float64 one.
+    """
+    return ElementwiseFunction(function)
