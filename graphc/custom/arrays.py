@@ -88,7 +88,10 @@ class Author:
             if array.ndim != len(shape) or any(
                 n not in (1, got) for n, got in zip(shape, array.shape, strict=True)
             ):
-                problem = f"returned a gradient of shape {array.shape} for input {position}, which has shape {shape}"
+                problem = (
+                    f"returned a gradient of shape {array.shape} for input {position}, "
+                    f"which has shape {shape}"
+                )
                 remedy = "A gradient needs its input's shape; sum over the axes that were broadcast."
                 raise self.error(ValueError if array.ndim == len(shape) else TypeError, problem, remedy)
             array = array.sum(tuple(axis for axis, n in enumerate(shape) if n == 1), keepdims=True)
@@ -102,7 +105,7 @@ def take_shape(lengths: Iterator[Array], kind: TensorType) -> tuple[int, ...]:
 def as_tensor_types(declared: Any, author: str) -> tuple[TensorType, ...]:
     """Types, or constructors such as `T.vector`, as a tuple of types."""
     items = declared if isinstance(declared, list | tuple) else [declared]
-    kinds = [
+    kinds: list[Any] = [
         item if isinstance(item, TensorType) or not callable(item) else getattr(item(), "type", item)
         for item in items
     ]

@@ -10,7 +10,18 @@ from graphc.custom.subgraph import Subgraph
 from graphc.custom.tracing import Trace, in_form_of
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
+from graphc.ir.traversal import toposort
+from graphc.ops.call import Call
 from graphc.ops.control import Barrier
+from graphc.passes.inline import Inliner
+
+
+def _assigned(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> set[Variable]:
+    if not any(isinstance(node.op, Call) and node.op.assigns for node in toposort(outputs, set(inputs))):
+        return set()
+    inliner = Inliner(inputs)
+    inliner.inline(outputs)
+    return {node.inputs[1] for node in inliner.assignments}
 
 
 class Checkpoint(Subgraph):
@@ -19,7 +30,14 @@ class Checkpoint(Subgraph):
         arriving = [g for g in gradients if isinstance(g, Variable)]
         # Shared variables are hidden too, so that an `assign` in the body is not made a second time.
         hidden = [Barrier().apply(x, *arriving) for x in node.inputs]
-        return super().pull_back(node.with_inputs(hidden), gradients)
+        copy = node.with_inputs(hidden)
+        results = super().pull_back(copy, gradients)
+        # But one that only the gradient assigns to must stay in sight.
+        tensors, operands = [g for g in results if isinstance(g, Variable)], [*hidden, *arriving]
+        if targets := _assigned(tensors, operands) - _assigned(copy.outputs, operands):
+            inputs = [x if cover in targets else cover for x, cover in zip(node.inputs, hidden, strict=True)]
+            return super().pull_back(node.with_inputs(inputs), gradients)
+        return results
 
 
 def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from graphc.custom.results import as_derivatives
+from graphc.custom.references import referenced_tensors
+from graphc.custom.results import as_derivatives, call_rule
 from graphc.custom.subgraph import Overridden, Subgraph
-from graphc.custom.tracing import Trace, closure_variables, in_form_of, name_of
+from graphc.custom.tracing import Trace, in_form_of, name_of
 from graphc.ir.constants import as_variable
 from graphc.ir.graph import Apply, TensorLike, Variable
-from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.origin import current_origin
 from graphc.ir.traversal import rebuild
 
 
@@ -20,7 +21,7 @@ class Closure(Subgraph):
 
     def __init__(self, trace: Trace, outputs: list[Variable], backward: Callable[..., Any]) -> None:
         # What only `backward` refers to is an input too, so that `clone`, `givens` and loops reach it.
-        body, self.captured = trace.closed(outputs, closure_variables(backward))
+        body, self.captured = trace.closed(outputs, referenced_tensors(backward))
         super().__init__(body, trace.name)
         self._outputs, self._backward = outputs, backward
         self._argument_count, self._layouts = len(trace.placeholders), trace.layouts()
@@ -29,11 +30,10 @@ class Closure(Subgraph):
         return position < self._argument_count
 
     def gradient_override(self, outputs: list[Variable], gradients: list[Variable]) -> Overridden:
-        with inheriting(None):
-            returned = self._backward(*gradients)
-        listed = as_derivatives(
-            returned, list(self._layouts), f"The backward function of {self.name!r}", "tensor argument"
-        )
+        author = f"The backward function of {self.name!r}"
+        expected = f"a gradient for each output, so with {len(gradients)}"
+        returned = call_rule(self._backward, gradients, author, expected)
+        listed = as_derivatives(returned, list(self._layouts), author, "tensor argument")
         results = dict(enumerate(listed[position] for position in self._layouts[len(listed)]))
         # A second derivative through a captured output must use this override again, not the body.
         own = {
@@ -51,6 +51,11 @@ def _applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
         raise TypeError(
             f"{trace.name!r} has a custom gradient, so it must return `outputs, backward`, where `backward` "
             f"is a function of the outputs' gradients.\n{current_origin()}"
+        )
+    if trace.has_nested_tensors:
+        raise TypeError(
+            f"{trace.name!r} got tensors inside a list, tuple or dictionary, where its custom gradient would "
+            f"not reach them.\n{current_origin()}\nPass each as an argument of its own, as in `f(*tensors)`."
         )
     *returned, backward = trace.result
     form = returned[0] if len(returned) == 1 else tuple(returned)
@@ -72,6 +77,8 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def apply(*args: Any, **kwargs: Any) -> Any:
         node, form = _applied(function, args, kwargs)
+        assert isinstance(node.op, Closure)
+        node.op.claims_true_gradient = getattr(apply, "claims_true_gradient", True)
         return in_form_of(form, list(node.outputs))
 
     return apply

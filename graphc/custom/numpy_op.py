@@ -40,12 +40,15 @@ class CustomOp:
     two equal uses may run once, and a use whose result is not needed does not run.
     """
 
+    # Set it to False if `backward` is not meant to be the derivative, and `check_overrides` will pass it by.
+    claims_true_gradient = True
+
     def forward(self, ctx: Any, /, *arrays: Any) -> Any:
         """The output, or a tuple of them. `ctx.save_for_backward(*arrays)` keeps arrays for `backward`."""
         raise NotImplementedError
 
     def backward(self, ctx: Any, /, *grads: Any) -> Any:
-        """From a gradient for each output, one for each input, or None. `ctx.saved_tensors` is what was kept."""
+        """From a gradient for each output, one for each input, or None. It can read `ctx.saved_tensors`."""
         raise NotImplementedError
 
     def output_types(self, /, *input_types: TensorType) -> Sequence[TensorType] | TensorType:
@@ -91,12 +94,16 @@ class Forward(_Pass):
     """(*inputs) -> (*outputs, handle), where the handle finds this run's context."""
 
     @property
-    def has_backward(self) -> bool:
+    def has_reverse_rule(self) -> bool:
         return _defines(self.user, "backward")
 
     @property
+    def claims_true_gradient(self) -> bool:
+        return self.user.claims_true_gradient
+
+    @property
     def has_linear_derivatives(self) -> bool:  # type: ignore[override]
-        return not self.has_backward
+        return not self.has_reverse_rule
 
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return output < len(node.outputs) - 1
@@ -104,7 +111,7 @@ class Forward(_Pass):
     def expand(self, node: Apply) -> Sequence[Variable]:
         user, author, count = self.user, Author(f"{self}.forward", node.origin), len(node.inputs)
         types = tuple(y.type for y in node.outputs[:-1])
-        like_first, keeps = not _defines(user, "output_types"), self.has_backward
+        like_first, keeps = not _defines(user, "output_types"), self.has_reverse_rule
         remedy = (
             "Convert it, or declare what forward returns with a method `output_types(self, *input_types)`."
         )
@@ -126,7 +133,7 @@ class Forward(_Pass):
         return external.apply(node.inputs, lengths(node.inputs[0]) if like_first else ())
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
-        if not self.has_backward:
+        if not self.has_reverse_rule:
             reason = (
                 f"{self} has no `backward` method. Define `backward(self, ctx, *grads)`, or wrap the op's "
                 "result in `disconnected_grad` if no gradient should pass through it"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphc.custom.results import as_derivative, as_derivatives
+from graphc.custom.results import as_derivative, as_derivatives, call_rule, is_pattern
 from graphc.custom.subgraph import Overridden, Subgraph
 from graphc.errors import MissingInputError
 from graphc.ir.constants import as_variable
@@ -71,19 +71,34 @@ class OpFromGraph(Subgraph):
             raise self._error(TypeError, f"does not take the argument {unknown[0]!r}")
         super().__init__(self._closed_graph(inputs, outputs), self.name)
         self._declared = len(inputs)
-        self._pattern = None if connection_pattern is None else [list(row) for row in connection_pattern]
-        if self._pattern is not None and (
-            len(self._pattern) not in self._input_counts
-            or {len(row) for row in self._pattern} - {len(outputs)}
-        ):
-            problem = f"needs a connection_pattern of {len(inputs)} rows, one for each input, of {len(outputs)} flags"
-            raise self._error(ValueError, problem)
-        if not _is_default(grad_overrides) and not _is_default(lop_overrides):
+        pattern = connection_pattern
+        if pattern is not None and not is_pattern(pattern, self._input_counts, len(outputs)):
+            example = [[True] * len(outputs)] * len(inputs)
+            problem = f"needs a connection_pattern with a row for each input, such as {example}"
+            raise self._error(ValueError, f"{problem}, and a flag in it for each output")
+        self._pattern = None if pattern is None else [list(row) for row in pattern]
+        if _is_default(grad_overrides):
+            self.set_lop_overrides(lop_overrides)
+        elif _is_default(lop_overrides):
+            self.set_grad_overrides(grad_overrides)
+        else:
             raise self._error(ValueError, "takes either lop_overrides or grad_overrides, but not both")
-        self._sees_outputs = _is_default(grad_overrides)
-        reverse = lop_overrides if self._sees_outputs else grad_overrides
-        self._reverse = self._checked(reverse, self._input_counts, "input")
-        self._forward = self._checked(rop_overrides, [len(outputs)], "output")
+        self.set_rop_overrides(rop_overrides)
+
+    def set_lop_overrides(self, lop_overrides: Any) -> None:
+        """Replaces the reverse override. Gradients that are already built stay as they are."""
+        self._reverse, self._sees_outputs = self._checked(lop_overrides, self._input_counts, "input"), True
+        self._templates.pop("gradient", None)
+
+    def set_grad_overrides(self, grad_overrides: Any) -> None:
+        """`set_lop_overrides`, for an override that does not get the outputs."""
+        self.set_lop_overrides(grad_overrides)
+        self._sees_outputs = False
+
+    def set_rop_overrides(self, rop_overrides: Any) -> None:
+        """Replaces the forward override. Derivatives that are already built stay as they are."""
+        self._forward = self._checked(rop_overrides, [len(self.body.outputs)], "output")
+        self._templates.pop("tangent", None)
 
     def _error(self, kind: type[Exception], problem: str) -> Exception:
         return kind(f"The op {self.name!r} {problem}.\n{current_origin()}")
@@ -153,7 +168,7 @@ class OpFromGraph(Subgraph):
         )
 
     def gradient_override(self, outputs: list[Variable], gradients: list[Variable]) -> Overridden:
-        lists = [outputs, gradients] if self._sees_outputs else [gradients]
+        lists = ({"outputs": outputs} if self._sees_outputs else {}) | {"output_gradients": gradients}
         return self._expanded(
             self._reverse, lists, self._input_counts, f"The gradient override of {self.name!r}", "input"
         )
@@ -161,25 +176,31 @@ class OpFromGraph(Subgraph):
     def tangent_override(self, tangents: list[Variable]) -> Overridden:
         return self._expanded(
             self._forward,
-            [tangents],
+            {"input_tangents": tangents},
             [len(self.body.outputs)],
             f"The forward override of {self.name!r}",
             "output",
         )
 
     def _expanded(
-        self, override: Any, lists: list[list[Variable]], counts: Sequence[int], author: str, noun: str
+        self, override: Any, lists: dict[str, list[Variable]], counts: Sequence[int], author: str, noun: str
     ) -> Overridden:
         """Positions that the override leaves out keep the graph's own derivative."""
 
         def result_of(item: Any) -> Any:
             if _is_marker(item):
                 return self._marker(item)
-            inputs, rest = list(self.body.inputs), [x for part in lists for x in part]
+            inputs, rest = list(self.body.inputs), [x for part in lists.values() for x in part]
+            names = ", ".join(["inputs", *lists])
+            if not isinstance(item, OpFromGraph):
+                return call_rule(item, [inputs, *map(list, lists.values())], author, f"the lists ({names})")
+            if item._declared - len(rest) not in self._input_counts:
+                raise TypeError(
+                    f"{author} is an op of {item._declared} inputs.\n{current_origin()}\n"
+                    f"It needs {self._declared + len(rest)}: the {names}, one after another."
+                )
             with inheriting(None):
-                if not isinstance(item, OpFromGraph):
-                    return item(inputs, *map(list, lists))
-                return item(*inputs[: max(item._declared - len(rest), self._declared)], *rest)
+                return item(*inputs[: item._declared - len(rest)], *rest)
 
         if isinstance(override, list):
             found = {i: result_of(item) for i, item in enumerate(override) if not _is_default(item)}

@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphc.ir.constants import as_variable, is_python_number
 from graphc.ir.dtypes import gradient_dtype
 from graphc.ir.graph import Variable
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, inheriting
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import Broadcast, SumTo, filled_like, lengths
 from graphc.passes.derivatives import is_undefined
+
+
+def call_rule(rule: Callable[..., Any], arguments: Sequence[Any], author: str, expected: str) -> Any:
+    """Runs a user's derivative code, whose nodes then come from its own lines."""
+    try:
+        inspect.signature(rule).bind(*arguments)
+    except TypeError as error:
+        raise TypeError(
+            f"{author} has the wrong parameters ({error}).\n{current_origin()}\nIt is called with {expected}."
+        ) from None
+    except ValueError:  # some built-in callables have no signature
+        pass
+    with inheriting(None):
+        return rule(*arguments)
 
 
 def as_derivative(result: Any, author: str) -> Derivative:
@@ -36,10 +51,18 @@ def as_derivatives(results: Any, counts: Sequence[int], author: str, noun: str) 
     listed = list(results) if isinstance(results, list | tuple) else [results]
     if len(listed) not in counts:
         raise ValueError(
-            f"{author} returned {len(listed)} results, but the op has {counts[0]} {noun}s.\n{current_origin()}\n"
-            f"Return one for each {noun}, with None for those that have no derivative."
+            f"{author} returned {len(listed)} results, but the op has {counts[0]} {noun}s.\n"
+            f"{current_origin()}\nReturn one for each {noun}, with None for those that have no derivative."
         )
     return [as_derivative(result, author) for result in listed]
+
+
+def is_pattern(pattern: Any, row_counts: Sequence[int], width: int) -> bool:
+    """Whether a connection pattern is a table of flags, of an allowed size."""
+    try:
+        return len(pattern) in row_counts and all(len(row) == width for row in pattern)
+    except TypeError:
+        return False
 
 
 def with_real_zeros(derivatives: Sequence[Derivative], variables: Sequence[Variable]) -> list[Variable]:
@@ -51,7 +74,8 @@ def with_real_zeros(derivatives: Sequence[Derivative], variables: Sequence[Varia
 def _of_right_type(derivative: Variable, x: Variable, author: str, subject: str, remedy: str) -> Variable:
     if derivative.ndim != x.ndim:
         raise TypeError(
-            f"{author} returned {derivative.type} for {subject}, which is {x.type}.\n{current_origin()}\n{remedy}"
+            f"{author} returned {derivative.type} for {subject}, which is {x.type}.\n"
+            f"{current_origin()}\n{remedy}"
         )
     return cast(derivative, gradient_dtype(x.dtype))
 

@@ -51,6 +51,10 @@ class Subgraph(Call):
     def overrides_gradient(self, position: int) -> bool:
         return False
 
+    @property
+    def has_reverse_rule(self) -> bool:
+        return any(map(self.overrides_gradient, range(len(self.body.inputs))))
+
     def overrides_tangents(self) -> bool:
         return False
 
@@ -119,9 +123,7 @@ class Subgraph(Call):
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
         positions = range(len(node.inputs))
-        results = (
-            self.overridden_gradients(node, gradients) if any(map(self.overrides_gradient, positions)) else {}
-        )
+        results = self.overridden_gradients(node, gradients) if self.has_reverse_rule else {}
         if len(results) < len(positions):
             results = self._of_body(node, gradients, reverse=True) | results
         return [results[i] for i in positions]

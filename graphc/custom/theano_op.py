@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from graphc.custom.arrays import Author, as_tensor_types, take_shape
-from graphc.custom.results import as_derivatives, gradient_for, tangent_for, with_real_zeros
+from graphc.custom.results import (
+    as_derivatives,
+    call_rule,
+    gradient_for,
+    is_pattern,
+    tangent_for,
+    with_real_zeros,
+)
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, TensorLike, Variable
@@ -35,6 +42,8 @@ class Op(Call):
     itypes: Sequence[Any] | None = None
     otypes: Sequence[Any] | None = None
     default_output: int | None = None
+    # Set it to False if `grad` is not meant to be the derivative, and `check_overrides` will pass it by.
+    claims_true_gradient = True
 
     def __init_subclass__(cls) -> None:
         if cls.__hash__ is None:  # it defines only __eq__, and the passes keep ops in dictionaries
@@ -45,9 +54,9 @@ class Op(Call):
         return None if names is None else [getattr(self, name) for name in names]
 
     def __eq__(self, other: object) -> bool:
-        if self is other or type(self) is not type(other) or (own := self._properties()) is None:
+        if self is other or type(other) is not type(self) or (own := self._properties()) is None:
             return self is other
-        pairs = zip(own, other._properties(), strict=True)  # type: ignore[attr-defined]
+        pairs = zip(own, other._properties() or (), strict=True)
         return all(np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b for a, b in pairs)
 
     def __hash__(self) -> int:
@@ -99,9 +108,10 @@ class Op(Call):
         if not hasattr(self, "connection_pattern"):
             return True
         pattern = self.connection_pattern(node)
-        if len(pattern) != len(node.inputs) or any(len(row) != len(node.outputs) for row in pattern):
+        if not is_pattern(pattern, [len(node.inputs)], len(node.outputs)):
             raise ValueError(
-                f"{self}.connection_pattern needs a row for each input, of a flag for each output.\n{node.origin}"
+                f"{self}.connection_pattern needs a row for each input, of a flag for each output.\n"
+                f"{node.origin}"
             )
         return bool(pattern[input][output])
 
@@ -113,8 +123,9 @@ class Op(Call):
             ("L_op", [node.inputs, node.outputs]) if hasattr(self, "L_op") else ("grad", [node.inputs])
         )
         arriving = with_real_zeros(gradients, node.outputs)
-        with inheriting(None):
-            returned = getattr(self, method)(*map(list, lists), arriving)
+        expected = f"the lists (inputs, {'outputs, ' * (method == 'L_op')}output_grads)"
+        arguments = [*map(list, lists), arriving]
+        returned = call_rule(getattr(self, method), arguments, f"{self}.{method}", expected)
         results = as_derivatives(returned, [len(node.inputs)], f"{self}.{method}", "input")
         return [
             gradient_for(x, results[i], f"{self}.{method}", f"input {i}") for i, x in enumerate(node.inputs)
@@ -123,9 +134,8 @@ class Op(Call):
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
         if not hasattr(self, "R_op"):
             return [undefined(f"{self} has no `R_op` method", node.origin)] * len(node.outputs)
-        arriving = with_real_zeros(tangents, node.inputs)
-        with inheriting(None):
-            returned = self.R_op(list(node.inputs), arriving)
+        arguments = [list(node.inputs), with_real_zeros(tangents, node.inputs)]
+        returned = call_rule(self.R_op, arguments, f"{self}.R_op", "the lists (inputs, eval_points)")
         results = as_derivatives(returned, [len(node.outputs)], f"{self}.R_op", "output")
         return [tangent_for(y, results[j], f"{self}.R_op", f"output {j}") for j, y in enumerate(node.outputs)]
 
@@ -222,8 +232,8 @@ class NumbaOp(FunctionOp):
     def expand(self, node: Apply) -> Sequence[Variable]:
         from graphc.custom.numba_arrays import native_form
 
-        kinds = [[x.type for x in variables] for variables in (node.inputs, node.outputs)]
-        native = native_form(self._function, *kinds, Author(self._runner_name, node.origin))
+        itypes, otypes = [[x.type for x in variables] for variables in (node.inputs, node.outputs)]
+        native = native_form(self._function, itypes, otypes, Author(self._runner_name, node.origin))
         with inheriting(node.origin):
             outputs = self._external(node, [None] * len(node.outputs), native).apply(node.inputs, [])
             return [

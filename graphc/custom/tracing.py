@@ -12,23 +12,11 @@ from graphc.ir.constants import as_variable
 from graphc.ir.graph import Variable, next_node_number
 from graphc.ir.origin import current_origin, inheriting
 from graphc.ir.traversal import Graph, captures, rebuild
-from graphc.ir.types import TensorType
+from graphc.runtime.shared import SharedVariable
 
 
 def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
-
-
-def closure_variables(function: Callable[..., Any]) -> list[Variable]:
-    """The tensors that a function refers to by name, in the scopes around it."""
-    if not inspect.isfunction(function):
-        return []
-    try:
-        scopes = inspect.getclosurevars(function)
-    except ValueError:  # a name that is not bound yet
-        return []
-    values = [*scopes.nonlocals.values(), *scopes.globals.values(), *(function.__defaults__ or ())]
-    return [x for x in values if isinstance(x, Variable) and isinstance(x.type, TensorType)]
 
 
 class Trace:
@@ -39,10 +27,14 @@ class Trace:
         self.operands: list[Variable] = []
         self.placeholders: list[Variable] = []
         # Keywords are put in the order of the signature, which is the order of the gradients.
-        bound = inspect.signature(function).bind(*args, **kwargs)
+        try:
+            bound = inspect.signature(function).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"Bad arguments for {self.name!r}: {error}.\n{current_origin()}") from None
         self._given = len(args) + len(kwargs)
         bound.apply_defaults()
-        names = [*bound.arguments, *[""] * len(bound.args)]
+        parameters = bound.signature.parameters.values()
+        names = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL] + [""] * len(bound.args)
         positional = [self._stand_in(value, name) for value, name in zip(bound.args, names, strict=False)]
         named = {name: self._stand_in(value, name) for name, value in bound.kwargs.items()}
         self._arguments = [*positional, *named.values()]
@@ -54,9 +46,25 @@ class Trace:
     def _stand_in(self, value: Any, name: str) -> Any:
         if not isinstance(value, Variable | np.ndarray):
             return value
-        self.operands.append(as_variable(value))
-        self.placeholders.append(self.operands[-1].type.clone()(name or None))
-        return self.placeholders[-1]
+        operand = as_variable(value)
+        # A shared variable's stand-in is shared too, so that the function can `assign` to it.
+        placeholder = operand.clone() if isinstance(operand, SharedVariable) else operand.type()
+        placeholder.name = name or None
+        self.operands.append(operand)
+        self.placeholders.append(placeholder)
+        return placeholder
+
+    @property
+    def has_nested_tensors(self) -> bool:
+        """Whether an argument is a container with variables in it."""
+        pending = [x for x in self._arguments if not isinstance(x, Variable)]
+        while pending:
+            item = pending.pop()
+            if isinstance(item, Variable):
+                return True
+            if isinstance(item, dict | list | tuple):
+                pending += item.values() if isinstance(item, dict) else item
+        return False
 
     def layouts(self) -> dict[int, list[int]]:
         """For each length that a list about the arguments may have, where the tensors are in it."""
@@ -73,7 +81,8 @@ class Trace:
         listed = returned if isinstance(returned, list | tuple) else [returned]
         if not listed or any(y is None or callable(y) or isinstance(y, dict) for y in listed):
             raise TypeError(
-                f"{self.name!r} must return a tensor, or a list or tuple of them, not {returned!r}.\n{current_origin()}"
+                f"{self.name!r} must return a tensor, or a list or tuple of them, not {returned!r}.\n"
+                f"{current_origin()}"
             )
         return [as_variable(y) for y in listed]
 

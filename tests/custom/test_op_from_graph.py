@@ -250,7 +250,7 @@ def test_malformed_definitions():
     for bad in ("zero", 3, a):
         with raises(TypeError, "override"):
             OpFromGraph([a], [a], grad_overrides=bad)
-    for bad in ([[True]] * 2, [[True, True]]):
+    for bad in ([[True]] * 2, [[True, True]], [True], True):
         with raises(ValueError, "connection_pattern"):
             OpFromGraph([a], [a], connection_pattern=bad)
 
@@ -288,3 +288,49 @@ def test_a_shape_error_names_the_line_inside_the_op_or_its_override():
     body = a - b
     with pytest.raises(ValueError, match=r"(?s)\(2,\).*\(3,\).*body = a - b"):
         OpFromGraph([a, b], [body])(a, b).eval({a: [1, 2], b: [1, 2, 3]})
+
+
+@pytest.mark.parametrize(
+    ("options", "fragment"),
+    [
+        ({"grad_overrides": lambda ins, outs, gs: gs}, r"\(inputs, output_gradients\)"),
+        ({"lop_overrides": ["default", lambda ins, gs: gs]}, r"\(inputs, outputs, output_gradients\)"),
+        ({"grad_overrides": product()}, "an op of 2 inputs.*needs 3"),
+    ],
+)
+def test_an_override_with_the_wrong_parameters_names_the_op(options, fragment):
+    with pytest.raises(TypeError, match=f"(?s)override of 'product'.*{fragment}"):
+        slopes(product(**options))
+
+
+def test_overrides_can_be_set_later():
+    op, x = product(), T.scalar()
+    assert slopes(op) == [30, 20]
+    op.set_grad_overrides(lambda ins, gs: [gs[0], None])
+    earlier = grad(op(x, 2), x)
+    op.set_lop_overrides([lambda ins, outs, gs: outs[0], "default"])
+    assert (slopes(op), earlier.eval({x: 5})) == ([6, 20], 1)
+    for factor in (2, 3):
+        op.set_rop_overrides(lambda ins, ts, factor=factor: [factor * ts[0]])
+        assert graphc.Rop(op(x, 7), x, 1.0).eval({x: 5}) == factor
+    with raises(TypeError, "'product'", "override"):
+        op.set_grad_overrides(3)
+
+
+def test_forward_overrides_take_every_form():
+    a, b, da, db, x = T.scalars("abcdx")
+
+    def tangent(override):
+        return graphc.Rop(product(rop_overrides=override)(x, 3), x, 10.0).eval({x: 2})
+
+    assert tangent("default") == tangent(["default"]) == 30
+    assert tangent(lambda ins, ts: [ins[0] * ts[0] + ts[1]]) == 20
+    assert tangent([OpFromGraph([a, b, da, db], [a + b + da + db])]) == 15
+    with pytest.raises(DisconnectedInputError):
+        tangent(DisconnectedType()())
+    with pytest.raises(NullTypeGradError, match="'product'"):
+        tangent(NullType()())
+    with pytest.raises(TypeError, match=r"(?s)'product'.*rank"):
+        tangent(lambda ins, ts: [T.stack(ts)])
+    with pytest.raises(TypeError, match=r"(?s)'product'.*\(inputs, input_tangents\)"):
+        tangent(lambda ts: ts)
