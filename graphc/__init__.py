@@ -4,8 +4,11 @@ from graphc import gradient, tensor
 from graphc.control.arguments import until
 from graphc.control.branch import ifelse
 from graphc.control.scan import foldl, foldr, map, reduce, scan
+from graphc.control.vectorize import vectorize
+from graphc.custom.checker.check import check_overrides
 from graphc.custom.checkpoint import checkpoint
 from graphc.custom.closure import custom_gradient
+from graphc.custom.numba_elementwise import elementwise
 from graphc.custom.numpy_op import CustomOp
 from graphc.custom.op_from_graph import OpFromGraph
 from graphc.custom.theano_op import Op, as_op
@@ -43,10 +46,12 @@ __all__ = [
     "Variable",
     "as_op",
     "assign",
+    "check_overrides",
     "checkpoint",
     "clone",
     "config",
     "custom_gradient",
+    "elementwise",
     "foldl",
     "foldr",
     "function",
@@ -59,4 +64,5 @@ __all__ = [
     "shared",
     "tensor",
     "until",
+    "vectorize",
 ]

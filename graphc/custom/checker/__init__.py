@@ -1,0 +1,1 @@
+"""`check_overrides`: compares the gradients that users wrote with their own forward passes."""

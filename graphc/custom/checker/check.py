@@ -1,0 +1,71 @@
+"""The entry point: takes the user's values, and gathers the verdicts on all uses into a report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.custom.checker.judge import Judge, omitted
+from graphc.custom.checker.report import Entry, Finding, Omission, Report
+from graphc.custom.checker.uses import Value, Walk
+from graphc.ir.constants import as_variable
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Variable
+from graphc.ir.origin import current_origin
+from graphc.ir.traversal import Graph, leaves
+from graphc.ops.external import with_contexts
+
+
+def _given(values: Mapping[Any, Any], outputs: Sequence[Variable]) -> dict[Variable, Array]:
+    if not isinstance(values, Mapping):
+        raise TypeError(f"`values` is a dictionary from inputs to their values.\n{current_origin()}")
+    given = {}
+    for key, value in values.items():
+        found = [key] if isinstance(key, Variable) else [x for x in leaves(outputs) if x.name == str(key)]
+        if len(found) != 1:
+            raise ValueError(f"The cost has {len(found) or 'no'} inputs called {key!r}.\n{current_origin()}")
+        x = found[0]
+        try:
+            given[x] = x.type.filter(value)
+        except TypeError as error:
+            raise TypeError(f"Bad value for {x.label} ({x.type}): {error}.\n{current_origin()}") from None
+    return given
+
+
+def _report(verdicts: Sequence[Entry]) -> Report:
+    """One line of a program may apply an op many times. The worst verdict on each input speaks for all."""
+
+    def gravity(entry: Entry) -> float:
+        return 1 + entry.error if isinstance(entry, Finding) else -1 if isinstance(entry, Omission) else 0
+
+    worst: dict[object, Entry] = {}
+    for entry in verdicts:
+        key = entry.op, entry.origin.file, entry.origin.line, entry.input
+        worst[key] = max(worst.get(key, entry), entry, key=gravity)
+    return Report(
+        [entry for entry in worst.values() if isinstance(entry, Finding)],
+        [entry for entry in worst.values() if type(entry) is Entry],
+        [entry for entry in worst.values() if isinstance(entry, Omission)],
+    )
+
+
+def check_overrides(
+    cost: Variable | Sequence[Variable], values: Mapping[Any, Any] | None = None, *, seed: int = 0
+) -> Report:
+    """Checks each custom gradient in the graph of `cost` against differences of its own forward pass.
+
+    `values` maps the inputs, or their names, to arrays. Each op is checked alone, at the values that
+    reach it and with a random incoming gradient, so its Python code runs many times. No shared variable
+    changes. Print the report, or read its `ok`, `findings`, `checked` and `unchecked`.
+    """
+    outputs = [as_variable(y) for y in (cost if isinstance(cost, list | tuple) else [cost])]
+    given = _given({} if values is None else values, outputs)
+    graph, judge = Graph(list(given), outputs), Judge(given, seed)
+    verdicts: list[Entry] = []
+    walk = Walk(given, lambda use: verdicts.extend(judge(use)))
+    # Steps may leave an op's domain, and that is no news to its user.
+    with np.errstate(all="ignore"):
+        with_contexts(walk.run)(graph, [Value(array) for array in given.values()])
+    judged = {(entry.op, entry.origin) for entry in verdicts}
+    missed = [omitted(node, "these values do not reach it") for node in walk.unreached(graph)]
+    return _report([*verdicts, *(entry for entry in missed if (entry.op, entry.origin) not in judged)])

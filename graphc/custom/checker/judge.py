@@ -1,0 +1,105 @@
+"""Decides, for each input of one use of an op, whether its gradient is right, wrong or beyond telling."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from graphc.custom.checker.causes import OTHER_FACTOR, is_linear, likely_cause
+from graphc.custom.checker.compare import Comparison, Index, random_gradients
+from graphc.custom.checker.report import Entry, Finding, Omission
+from graphc.custom.checker.subject import Subject
+from graphc.custom.checker.uses import Use
+from graphc.custom.numpy_op import Forward
+from graphc.custom.subgraph import Subgraph
+from graphc.custom.theano_op import Op
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply, Variable
+from graphc.passes.derivatives import is_undefined
+
+
+def omitted(node: Apply, reason: str) -> Omission:
+    return Omission(str(node.op), node.origin, None, None, reason)
+
+
+def _place(index: Index, use: Use) -> str:
+    element = "along a random direction" if index is None else f"at {list(index)}" if index else "here"
+    return element + "".join(f", in step {t} of a loop" for t in reversed(use.steps))
+
+
+class Judge:
+    def __init__(self, given: Mapping[Variable, Array], seed: int) -> None:
+        self._given, self._rng = given, np.random.default_rng(seed)
+        self._subjects: dict[Apply, Subject] = {}
+
+    def __call__(self, use: Use) -> Iterator[Entry]:
+        node, op = use.node, use.node.op
+        assert isinstance(op, Subgraph | Forward | Op)
+        if not op.claims_true_gradient:
+            yield omitted(node, "it does not claim to give the true gradient")
+            return
+        if op.overrides_tangents() if isinstance(op, Subgraph) else hasattr(op, "R_op"):
+            yield omitted(node, "its forward-mode rule is outside this check")
+        if not op.has_reverse_rule:
+            if not isinstance(op, Subgraph):
+                yield omitted(node, "it has no gradient")
+            return
+        if node not in self._subjects:
+            self._subjects[node] = Subject(node, self._given)
+        subject, inputs = self._subjects[node], [x.array for x in use.inputs]
+        outputs = subject.forward(*inputs)
+        pairs = zip(outputs, subject.forward(*inputs), strict=True)
+        if not subject.derivatives:
+            yield omitted(node, "only gradients between floats can be measured")
+        elif not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
+            yield omitted(node, "its forward pass gives different results for the same inputs")
+        else:
+            arriving = random_gradients(outputs, self._rng)
+            is_finite = all(np.isfinite(y).all() for y in outputs)
+            for i, derivative in subject.derivatives.items():
+                name = (op.body.inputs if isinstance(op, Subgraph) else node.inputs)[i].name
+                entry = Entry(str(op), node.origin, i, name)
+                if is_undefined(derivative):
+                    yield Omission(**vars(entry), reason="its gradient is declared undefined")
+                    continue
+                comparison = Comparison(subject, i, inputs, arriving, self._rng)
+                if use.inputs[i].is_constant and not comparison.gradient.any():
+                    continue
+                fault = _not_finite(entry, use, comparison) if is_finite else None
+                yield fault or _verdict(entry, use, comparison, is_disconnected=derivative is None)
+
+
+def _not_finite(entry: Entry, use: Use, comparison: Comparison) -> Finding | None:
+    """An infinite gradient may be the truth, as for `sqrt` at 0. NaN for a finite result never is."""
+    gradient = comparison.gradient
+    suspects = [*np.argwhere(np.isnan(gradient))[:1], *np.argwhere(np.isinf(gradient))[:4]]
+    for index in (tuple(map(int, suspect)) for suspect in suspects):
+        if np.isnan(gradient[index]) or comparison.at(index) is not None:
+            evidence = f"It gives {gradient[index]} {_place(index, use)}, where the forward pass is finite"
+            cause = "a non-finite intermediate value, from an overflow or a division by zero"
+            return Finding(**vars(entry), error=np.inf, evidence=evidence, cause=cause)
+    return None
+
+
+def _verdict(entry: Entry, use: Use, comparison: Comparison, is_disconnected: bool) -> Entry:
+    if not comparison.wrong and not is_linear(comparison):
+        comparison = comparison.with_factor(OTHER_FACTOR)
+    if not comparison.measured:
+        reason = "no slope can be measured at these values: the op is not smooth, or rounding hides it"
+        return Omission(**vars(entry), reason=reason if comparison.gradient.size else "it is empty")
+    if not comparison.wrong:
+        return entry
+    # Where kinks meet, as at a tie, differences can settle on a slope that no gradient has to match.
+    is_rough = any(slope is None for _, slope in comparison.slopes)
+    if is_rough or all(index is None for index, _ in comparison.wrong):
+        nearby = comparison.nearby()
+        if nearby is not None and nearby.measured and not nearby.wrong:
+            reason = "these values are at a kink or a tie; next to them it is right"
+            return Omission(**vars(entry), reason=reason)
+    index, worst = max(comparison.wrong, key=lambda pair: (pair[0] is not None, pair[1].miss))
+    error = worst.miss / max(slope.size for _, slope in comparison.measured)
+    evidence = (
+        f"Relative error {error:.2g}: it gives {worst.claimed:.6g} {_place(index, use)}, "
+        f"but the forward pass has slope {worst.measured:.6g}"
+    )
+    cause = likely_cause(comparison, is_disconnected)
+    return Finding(**vars(entry), error=error, evidence=evidence, cause=cause)
