@@ -6,14 +6,22 @@ from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 
+from graphc.codegen.cost import instructions, is_short, store_cost
 from graphc.codegen.kernel import Buffer, Expr, Loop, Statement, Store, loops_in, stores_in, stride
-from graphc.codegen.lanes import Lanes, Place, fold_lanes
-from graphc.codegen.llvm.builder import Builder, Register
+from graphc.codegen.lanes import Lanes, Place, fold_lanes, on_stack
+from graphc.codegen.llvm.builder import Builder, Register, item_bytes
 from graphc.codegen.llvm.values import Value, select
 from graphc.codegen.scalar import CODE, cast
+from graphc.codegen.user_calls import call_user
 from graphc.ir import sizes
 from graphc.ir.sizes import Atom, Derived, Size, Symbol
 from graphc.ops.reduce import identity
+
+
+def _is_short_and_costly(loop: Loop) -> bool:
+    """Such a loop masks every vector, to be written only once. Over a long run, masks halve the speed."""
+    costly = sum(map(store_cost, stores_in(loop.body))) > instructions("exp")
+    return costly and sizes.at_most(loop.extent, 16 * loop.lanes)
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
@@ -95,14 +103,54 @@ class Emitter:
             return self.size(x.detail, in_every_lane=True)
         if x.op == "load":
             return self._load(x)
-        operands = [self.value(argument) for argument in x.arguments]
         if x.op == "user":
-            *arguments, function, fault = operands
-            return self._lanes.call_user(function, arguments, x.dtype, fault, x.detail)
+            return self._user_value(x)
+        operands = [self.value(argument) for argument in x.arguments]
         if x.op == "cast":
             return cast(operands[0], x.dtype)
         lanes = max(operand.lanes for operand in operands)
         return CODE[x.op](*(operand.spread(lanes) for operand in operands), *x.detail)
+
+    # Users' scalar functions
+
+    def _is_run(self, x: Expr, counter: Symbol | None) -> bool:
+        """Whether successive iterations load it from consecutive memory, which a function can read itself."""
+        direct = x.op == "load" and not x.arguments and x.detail.buffer not in self._registers
+        return direct and counter is not None and stride(x.detail.offset, counter) == 1
+
+    def _call_user(self, x: Expr, operands: Sequence[Place], result: Place, count: Value | int) -> None:
+        function, fault = map(self.value, x.arguments[-2:])
+        call_user(function, x.detail, operands, result, self._builder.integer(count), fault)
+
+    def _user_value(self, x: Expr) -> Value:
+        builder, arguments = self._builder, x.arguments[:-2]
+        values = {a: self.value(a) for a in arguments if not self._is_run(a, self._vector_counter)}
+        lanes = (
+            self._lanes.count if len(values) < len(set(arguments)) else max(v.lanes for v in values.values())
+        )
+        operands = [on_stack(values[a].spread(lanes)) if a in values else self._place(a) for a in arguments]
+        result = Place(builder.stack(item_bytes(x.dtype) * lanes, 64), x.dtype, 1)
+        self._call_user(x, operands, result, self._lanes.active if lanes > 1 else 1)
+        return builder.load(result.address, x.dtype, lanes)
+
+    def _as_one_call(self, loop: Loop, start: Value, extent: Value) -> bool:
+        """Emits a loop that only maps a user's function from memory to memory, if this is one."""
+        store, *others = loop.body
+        if (
+            others
+            or not isinstance(store, Store)
+            or store.combiner
+            or store.carrying
+            or store.value.op != "user"
+        ):
+            return False
+        runs = [*store.value.arguments[:-2], store.target]
+        if loop.locals or not all(self._is_run(x, loop.counter) for x in runs):
+            return False
+        self._symbols[loop.counter] = start
+        *operands, result = map(self._place, runs)
+        self._call_user(store.value, operands, result, extent)
+        return True
 
     # Memory
 
@@ -198,7 +246,8 @@ class Emitter:
                 if isinstance(store, Store):
                     self._hoist([store.value, *store.target.arguments], loop.counter, written)
             promoted = self._promote_totals(loop)
-            self._iterate(loop, self.size(loop.start), extent)
+            if not self._as_one_call(loop, start := self.size(loop.start), extent):
+                self._iterate(loop, start, extent)
             for store in promoted:
                 assert store.combiner is not None
                 self._write(store, fold_lanes(self._totals.pop(store).get(), CODE[store.combiner]))
@@ -244,10 +293,13 @@ class Emitter:
         stop = start + extent
         if sizes.at_most(loop.extent, lanes):
             self._iteration(loop, start, loop.extent if isinstance(loop.extent, int) else extent)
+        elif lanes == 1 and is_short(loop.extent) and not loops_in(loop.body):
+            for step in range(sizes.hint(loop.extent)):
+                self._iteration(loop, start + step, 1)
         elif sizes.exact_quotient(loop.extent, lanes) is not None:
             with builder.loop(start, stop, lanes, nonempty=True) as counter:
                 self._iteration(loop, counter, lanes)
-        elif builder.target.has_free_masks:
+        elif builder.target.has_free_masks and _is_short_and_costly(loop):
             with builder.loop(start, stop, lanes, nonempty=True) as counter:
                 self._iteration(loop, counter, CODE["minimum"](stop - counter, builder.constant(lanes)))
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from graphc.codegen.llvm.builder import Builder, item_bytes
@@ -10,6 +11,7 @@ from graphc.codegen.llvm.values import Value, select
 
 # Up to this stride, a wide access and a shuffle beat a gather.
 WIDEST_SHUFFLE = 4
+_MOST_PIECES = 2
 
 
 class Place(NamedTuple):
@@ -20,20 +22,26 @@ class Place(NamedTuple):
     step: int | None
 
 
+def on_stack(value: Value) -> Place:
+    address = value.builder.stack(item_bytes(value.dtype) * value.lanes, 64)
+    value.builder.store(address, value)
+    return Place(address, value.dtype, 1)
+
+
 class Lanes:
     def __init__(self, builder: Builder, count: int = 1, active: Value | int = 1) -> None:
-        self._builder, self._count, self._active = builder, count, active
+        self._builder, self.count, self.active = builder, count, active
 
     @property
     def numbers(self) -> Value:
-        return self._builder.lane_numbers(self._count)
+        return self._builder.lane_numbers(self.count)
 
     def _mask(self) -> Value | None:
-        active = self._active
-        if self._count == 1 or (isinstance(active, int) and active == self._count):
+        active = self.active
+        if self.count == 1 or (isinstance(active, int) and active == self.count):
             return None
-        dtype = "int32" if self._count <= 16 else "int8"
-        return self._builder.lane_numbers(self._count, dtype) < (
+        dtype = "int32" if self.count <= 16 else "int8"
+        return self._builder.lane_numbers(self.count, dtype) < (
             active if isinstance(active, int) else active.cast(dtype)
         )
 
@@ -42,14 +50,14 @@ class Lanes:
         return new if mask is None else select(mask, new, old)
 
     def _addresses(self, place: Place) -> Value:
-        if place.address.lanes > 1 or self._count == 1:
+        if place.address.lanes > 1 or self.count == 1:
             return place.address
         assert place.step is not None
         return self._builder.offset(place.address, self.numbers * place.step, place.dtype)
 
     def _window(self, place: Place) -> tuple[Value, list[int], list[int], Value] | None:
         """For a small stride: the start of the lanes' span, their places in it, the converse, its mask."""
-        step, count = place.step, self._count
+        step, count = place.step, self.count
         if place.address.lanes > 1 or not step or abs(step) > WIDEST_SHUFFLE:
             return None
         lowest = min(0, step * (count - 1))
@@ -69,40 +77,63 @@ class Lanes:
         """Without masked accesses, LLVM writes a branch for each lane. A loop compiles faster."""
         target = self._builder.target
         has_masks = target.has_free_masks or (target.has("avx2") and item_bytes(place.dtype) >= 4)
-        return not has_masks and place.address.lanes == 1 < self._count and isinstance(self._active, Value)
+        return not has_masks and place.address.lanes == 1 < self.count and isinstance(self.active, Value)
 
     def _copy_active(self, source: Place, destination: Place) -> None:
         builder = self._builder
         assert source.step is not None and destination.step is not None
-        with builder.loop(0, self._active, nonempty=True) as lane:
+        with builder.loop(0, self.active, nonempty=True) as lane:
             element = builder.get(source.address, lane * source.step, source.dtype)
             builder.put(destination.address, lane * destination.step, element)
 
-    def _on_stack(self, value: Value) -> Place:
-        address = self._builder.stack(item_bytes(value.dtype) * value.lanes, 64)
-        self._builder.store(address, value)
-        return Place(address, value.dtype, 1)
+    def _pieces(self, place: Place) -> list[range]:
+        """A known number of consecutive lanes, as whole smaller vectors, if that takes only a few.
+
+        A load cannot take its value from a masked store that is still in flight, and stalls instead.
+        """
+        active = self.active
+        if place.address.lanes > 1 or place.step != 1 or not isinstance(active, int) or active == self.count:
+            return []
+        widths = [1 << bit for bit in reversed(range(active.bit_length())) if active >> bit & 1]
+        ends = [0, *accumulate(widths)]
+        return [range(*pair) for pair in pairwise(ends)] if len(widths) <= _MOST_PIECES else []
+
+    def _load_pieces(self, place: Place, pieces: list[range]) -> Value:
+        builder = self._builder
+        whole = builder.constant(0, place.dtype, self.count)
+        for piece in pieces:
+            part = builder.load(
+                builder.offset(place.address, piece.start, place.dtype), place.dtype, len(piece)
+            )
+            whole = whole.with_lanes(piece.start, part)
+        return whole
 
     def load(self, place: Place) -> Value:
         builder = self._builder
         if place.address.lanes == 1 and place.step == 0:
             return builder.load(place.address, place.dtype)
+        if pieces := self._pieces(place):
+            return self._load_pieces(place, pieces)
         if self._goes_by_stack(place):
-            copy = self._on_stack(builder.constant(0, place.dtype, self._count))
+            copy = on_stack(builder.constant(0, place.dtype, self.count))
             self._copy_active(place, copy)
-            return builder.load(copy.address, place.dtype, self._count)
+            return builder.load(copy.address, place.dtype, self.count)
         if place.address.lanes == 1 and place.step == 1:
-            return builder.load(place.address, place.dtype, self._count, self._mask())
+            return builder.load(place.address, place.dtype, self.count, self._mask())
         if (window := self._window(place)) is not None:
             start, positions, _, mask = window
             return builder.load(start, place.dtype, mask.lanes, mask).shuffle(positions)
         return builder.load(self._addresses(place), place.dtype, mask=self._mask())
 
     def store(self, place: Place, value: Value) -> None:
-        builder, value = self._builder, value.spread(self._count)
-        if self._goes_by_stack(place):
-            self._copy_active(self._on_stack(value), place)
-        elif self._count == 1 or (place.address.lanes == 1 and place.step == 1):
+        builder, value = self._builder, value.spread(self.count)
+        if pieces := self._pieces(place):
+            for piece in pieces:
+                part = value.shuffle(list(piece)) if len(piece) > 1 else value.lane(piece.start)
+                builder.store(builder.offset(place.address, piece.start, place.dtype), part)
+        elif self._goes_by_stack(place):
+            self._copy_active(on_stack(value), place)
+        elif self.count == 1 or (place.address.lanes == 1 and place.step == 1):
             builder.store(place.address, value, self._mask())
         elif (window := self._window(place)) is not None:
             start, _, owners, mask = window
@@ -112,43 +143,15 @@ class Lanes:
 
     def combine_in_turn(self, place: Place, value: Value, combine: Callable[[Value, Value], Value]) -> None:
         """Updates memory one lane after another, since two lanes may have the same address."""
-        builder, count = self._builder, self._count
+        builder, count = self._builder, self.count
         addresses, values = builder.stack(8 * count, 64), builder.stack(item_bytes(place.dtype) * count, 64)
         builder.store(addresses, self._addresses(place))
         builder.store(values, value.spread(count))
-        with builder.loop(0, self._active, nonempty=True) as lane:
+        with builder.loop(0, self.active, nonempty=True) as lane:
             address = builder.get(addresses, lane, "ptr")
             builder.store(
                 address, combine(builder.load(address, place.dtype), builder.get(values, lane, place.dtype))
             )
-
-    def call_user(
-        self, function: Value, arguments: list[Value], dtype: str, fault: Value, number: int
-    ) -> Value:
-        """Runs a user's function on the active lanes. The first to raise leaves its arguments at `fault`."""
-        builder, lanes = self._builder, max(argument.lanes for argument in arguments)
-        dtypes = [*(argument.dtype for argument in arguments), dtype]
-        arrays, table = (
-            [builder.stack(lanes * item_bytes(kind), 64) for kind in dtypes],
-            builder.stack(8 * len(dtypes)),
-        )
-        for position, array in enumerate(arrays):
-            builder.put(table, position, array)
-        for array, argument in zip(arrays, arguments, strict=False):
-            builder.store(array, argument.spread(lanes))
-        record = fault.cast("ptr")
-        # After a fault no element is computed: the arguments may be what the failed call left unwritten.
-        count = builder.integer(self._active if lanes > 1 else 1)
-        count = select(builder.load_acquire(record).eq(0), count, builder.constant(0))
-        failed = builder.call(function.cast("ptr"), "int64", table, count)
-        with builder.when(failed >= 0, rarely=True), builder.when(builder.atomic("xchg", record, 1).eq(0)):
-            builder.put(record, 1, number)
-            for position, argument in enumerate(arguments):
-                builder.store(
-                    builder.offset(record, 2 + position, "int64"),
-                    builder.get(arrays[position], failed, argument.dtype),
-                )
-        return builder.load(arrays[-1], dtype, lanes)
 
 
 def fold_lanes(value: Value, combine: Callable[[Value, Value], Value]) -> Value:

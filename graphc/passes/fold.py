@@ -15,6 +15,7 @@ from graphc.ir.op import Op
 from graphc.ir.sizes import Size
 from graphc.ir.types import MOST_AXES
 from graphc.ops import scalar
+from graphc.ops.external import UserScalar
 from graphc.ops.gather import Gather
 from graphc.ops.primitive import Primitive
 from graphc.ops.reduce import Reduce
@@ -80,6 +81,8 @@ def _evaluate(node: Apply) -> Array | None:
 def folded_constant(node: Apply) -> Array | None:
     """The node's value, if its inputs are constant and it is not much larger than they are."""
     if not isinstance(node.op, Primitive) or not node.inputs or _is_generated(node.op):
+        return None
+    if isinstance(node.op, UserScalar):  # it may raise, and may be in a branch that is not taken
         return None
     if not all(isinstance(x, Constant) or (x.owner and _is_generated(x.owner.op)) for x in node.inputs):
         return None

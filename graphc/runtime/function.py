@@ -111,7 +111,7 @@ class Function:
     def __deepcopy__(self, memo: dict[int, Any]) -> Function:
         """The same function, on copies of its shared variables."""
         assembly, signature = deepcopy((self._assembly, self._signature), memo)
-        form = (
+        form: object = (
             dict.fromkeys(self._keys)
             if self._keys is not None
             else assembly.graph.outputs[0]

@@ -97,3 +97,12 @@ def test_gathering_from_an_axis_of_length_one_behind_another_gather():
     f = graphc.function([y, i], y[T.arange(y.shape[0])[::-1]][:1][i])
     for length in (500, 7):
         assert f(np.arange(float(length)), [0, -1, 0]).tolist() == [length - 1] * 3
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float32", "float64"])
+def test_every_short_constant_length_is_stored_whole_and_no_further(dtype):
+    x = T.vector(dtype=dtype)
+    values = (np.arange(80) % 3).astype(dtype)
+    outputs = [T.set_subtensor(T.ones_like(x)[:n], x[1 : n + 1]) for n in range(2, 40)]
+    for n, got in enumerate(graphc.function([x], outputs)(values), 2):
+        assert got.tolist() == [*values[1 : n + 1], *[1] * (80 - n)]

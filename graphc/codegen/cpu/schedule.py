@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphc.codegen.buffers import CACHE_LINE
-from graphc.codegen.cost import likely, store_cost, work
+from graphc.codegen.cost import instructions, is_short, likely, store_cost, work
 from graphc.codegen.cpu.tasks import CHUNK, CHUNK_WORK, MOST_CHUNKS, WORKER, WORKERS, Task, task_of
 from graphc.codegen.kernel import (
     AXES,
@@ -71,6 +71,9 @@ def _lanes(loop: Loop, target: Target) -> int:
         if any(loop.counter in x.symbols or not x.reads.isdisjoint(loop.locals) for x in part.arguments)
         or stride(part.detail.offset, loop.counter) not in range(-4, 5)
     ]
+    # Its neighbours are likely to be scalar, and going between the two costs more than a few lanes save.
+    if is_short(loop.extent) and cost < instructions("exp"):
+        return 1
     # Memory serves these one element at a time, so vectors pay only if there is arithmetic as well.
     if cost < 16 * len(scattered):
         return 1

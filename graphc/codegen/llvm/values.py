@@ -98,6 +98,17 @@ class Value:
     def with_lane(self, index: Value, item: Value) -> Value:
         return self.builder.pure(self.dtype, self.lanes, f"insertelement {self}, {item}, {index}")
 
+    def with_lanes(self, start: int, part: Value) -> Value:
+        """This vector with a shorter one, or a scalar, in the lanes from `start` on."""
+        if part.lanes == 1:
+            return self.with_lane(self.builder.constant(start), part)
+        lanes = range(self.lanes)
+        picks = ", ".join(
+            f"i32 {self.lanes + i - start if 0 <= i - start < part.lanes else i}" for i in lanes
+        )
+        text = f"shufflevector {self}, {part.shuffle(list(lanes))}, <{self.lanes} x i32> <{picks}>"
+        return self.builder.pure(self.dtype, self.lanes, text)
+
     def shuffle(self, order: list[int]) -> Value:
         """The lanes that `order` names; a position past the last lane gives zero."""
         picks = ", ".join(f"i32 {min(position, self.lanes)}" for position in order)
