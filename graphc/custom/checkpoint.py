@@ -10,18 +10,8 @@ from graphc.custom.subgraph import Subgraph
 from graphc.custom.tracing import Trace, in_form_of
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
-from graphc.ir.traversal import toposort
-from graphc.ops.call import Call
 from graphc.ops.control import Barrier
-from graphc.passes.inline import Inliner
-
-
-def _assigned(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> set[Variable]:
-    if not any(isinstance(node.op, Call) and node.op.assigns for node in toposort(outputs, set(inputs))):
-        return set()
-    inliner = Inliner(inputs)
-    inliner.inline(outputs)
-    return {node.inputs[1] for node in inliner.assignments}
+from graphc.passes.assignments import assignments
 
 
 class Checkpoint(Subgraph):
@@ -33,8 +23,8 @@ class Checkpoint(Subgraph):
         copy = node.with_inputs(hidden)
         results = super().pull_back(copy, gradients)
         # But one that only the gradient assigns to must stay in sight.
-        tensors, operands = [g for g in results if isinstance(g, Variable)], [*hidden, *arriving]
-        if targets := _assigned(tensors, operands) - _assigned(copy.outputs, operands):
+        tensors, operands = [g for g in results if isinstance(g, Variable)], {*hidden, *arriving}
+        if targets := assignments(tensors, operands).keys() - assignments(copy.outputs, operands):
             inputs = [x if cover in targets else cover for x, cover in zip(node.inputs, hidden, strict=True)]
             return super().pull_back(node.with_inputs(inputs), gradients)
         return results

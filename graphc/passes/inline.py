@@ -6,9 +6,9 @@ intermediates that its override wrote out again.
 
 from collections.abc import Generator, Hashable, Sequence
 
-from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.graph import Constant, Variable
 from graphc.ir.traversal import Graph, in_written_order
-from graphc.ops.call import Assign, Call
+from graphc.ops.call import Call
 
 # Yields each expansion that it needs inlined first.
 _Walk = Generator[Sequence[Variable], None, None]
@@ -16,8 +16,6 @@ _Walk = Generator[Sequence[Variable], None, None]
 
 class Inliner:
     def __init__(self, inputs: Sequence[Variable]) -> None:
-        # Every `Assign` that was met, on inlined inputs, including those that no output needs the value of.
-        self.assignments: list[Apply] = []
         self._new = {x: x for x in inputs}
         self._merged: dict[Hashable, Sequence[Variable]] = {}
 
@@ -42,8 +40,6 @@ class Inliner:
             key = (old.op, *inputs)
             if key not in self._merged:
                 node = old.with_inputs(inputs)
-                if isinstance(node.op, Assign):
-                    self.assignments.append(node)
                 if isinstance(node.op, Call):
                     expansion = node.op.expand(node)
                     yield expansion

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphc.errors import MissingInputError, UnusedInputError
-from graphc.ir.graph import Apply, Constant, TensorLike, Variable
+from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import Graph, leaves, rebuild
+from graphc.passes.assignments import assigned_values, conflict
 from graphc.passes.inline import Inliner
 from graphc.runtime.shared import SharedVariable, Storage
 from graphc.runtime.substitute import standing_for
@@ -82,11 +83,21 @@ def assemble(
             break
         updates |= defaults
 
+    assigned = assigned_values(
+        expressions, arguments, lambda x: isinstance(x, SharedVariable) and not _is_off(x, no_default_updates)
+    )
     inliner = Inliner(inputs)
     expressions = inliner.inline(expressions)
     results, values = expressions[: len(outputs)], expressions[len(outputs) :]
     updates = {key: (x, value) for (key, (x, _)), value in zip(updates.items(), values, strict=True)}
-    _add_assignments(updates, explicit, inliner.assignments, no_default_updates)
+    # An assignment takes the place of a default update. Against anything else, neither can be dropped.
+    made_by: dict[Storage, object] = dict.fromkeys(explicit, "  in the function's `updates`")
+    for x, assignment in assigned.items():
+        assert isinstance(x, SharedVariable)
+        (value,) = inliner.inline([assignment.value])
+        if x.storage in made_by and updates[x.storage][1] is not value:
+            raise conflict(x, made_by[x.storage], assignment.origin)
+        updates[x.storage], made_by[x.storage] = (x, value), assignment.origin
     expressions = [*results, *(value for _, value in updates.values())]
     needed = [x for x in leaves(expressions, arguments) if x not in arguments and not isinstance(x, Constant)]
     state = [x for x in needed if isinstance(x, SharedVariable)]
@@ -98,25 +109,6 @@ def assemble(
             )
     _report_unused(inputs, set(roots), on_unused_input)
     return Assembly(Graph([*inputs, *state], expressions), state, [x for x, _ in updates.values()])
-
-
-def _add_assignments(
-    updates: Updates,
-    explicit: Collection[Storage],
-    nodes: Sequence[Apply],
-    skipped: bool | Collection[Variable],
-) -> None:
-    """An assignment takes the place of a default update. Against anything else, neither can be dropped."""
-    made_by = dict.fromkeys(explicit, "  in the function's `updates`")
-    for node in nodes:
-        value, x = node.inputs
-        if isinstance(x, SharedVariable) and not _is_off(x, skipped):
-            if x.storage in made_by and updates[x.storage][1] is not value:
-                raise ValueError(
-                    f"Two different values are assigned to {x.label}:\n{made_by[x.storage]}\n{node.origin}\n"
-                    "Combine them into one, or switch the `assign` off with `no_default_updates`."
-                )
-            updates[x.storage], made_by[x.storage] = (x, value), str(node.origin)
 
 
 def _is_off(variable: Variable, no_default_updates: bool | Collection[Variable]) -> bool:

@@ -99,3 +99,15 @@ def test_malformed_assignments():
         assign(T.scalar(), 1)
     with pytest.raises(TypeError, match="rank"):
         assign(shared(0.0), T.vector())
+
+
+def test_only_the_branch_that_is_taken_assigns():
+    low, both, x, table = graphc.shared(0.0), graphc.shared(0.0), T.scalar(), T.constant([0.0, 1.0, 2.0])
+    positive = graphc.assign(both, x) * 2
+    negative = graphc.assign(low, table[T.cast(-x, "int64")]) + graphc.assign(both, 10 * x)
+    y = graphc.ifelse(x > 0, positive, negative)
+    f = graphc.function([x], [y, graphc.grad(y, x)])
+    assert f(50.0) == [100, 2]
+    assert (low.get_value(), both.get_value()) == (0, 50)
+    assert f(-2.0) == [-18, 10]
+    assert (low.get_value(), both.get_value()) == (2, -20)
