@@ -15,7 +15,7 @@ from graphc.runtime.substitute import as_pairs
 
 
 class until:
-    """What a step returns, last, to end the loop after the first step in which the scalar `condition` holds."""
+    """What a step returns to end the loop after the first step in which the scalar `condition` holds."""
 
     def __init__(self, condition: TensorLike) -> None:
         test = as_variable(condition)
@@ -78,7 +78,8 @@ def as_states(outputs_info: Any) -> list[Tapped | None]:
         state = _tapped(spec, "initial", -1, f"output {i}")
         if max(state.taps) >= 0:
             raise ValueError(
-                f"A step can see only the past of {state.label}, but its taps are {state.taps}.\n{current_origin()}"
+                f"A step can see only the past of {state.label}, but its taps are {state.taps}."
+                f"\n{current_origin()}"
             )
         if state.taps != [-1] and not state.value.ndim:
             raise TypeError(
@@ -110,9 +111,18 @@ def as_returned(result: Any) -> Returned:
     returned = Returned([], [], None)
     for item in [result] if _is_updates(result) else listed(result):
         if isinstance(item, until):
+            if returned.stop is not None:
+                raise ValueError(
+                    f"A step can return only one `until`. Join the conditions with `|`.\n{current_origin()}"
+                )
             returned.stop = item.condition
         elif _is_updates(item):
             returned.updates += as_pairs(item, "updates")
         else:
-            returned.outputs += listed(item)
+            returned.outputs += [None] if item is None else listed(item)
+    for i, output in enumerate(returned.outputs):
+        if output is None or isinstance(output, until | Mapping):
+            raise TypeError(
+                f"The step returns {output!r} for output {i}, which must be a tensor.\n{current_origin()}"
+            )
     return returned

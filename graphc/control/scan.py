@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from graphc.control.arguments import Tapped, as_returned, as_sequences, as_states, listed
@@ -85,7 +87,8 @@ def _next_state(state: Tapped, current: Variable, value: TensorLike) -> Variable
             else "A state must keep its rank."
         )
         raise TypeError(
-            f"The step returns {given.type} for {state.label}, which starts as {current.type}. {remedy}\n{current_origin()}"
+            f"The step returns {given.type} for {state.label}, which starts as {current.type}. "
+            f"{remedy}\n{current_origin()}"
         ) from None
 
 
@@ -97,7 +100,8 @@ def _shared_updates(
     for x, value in pairs:
         if not isinstance(x, SharedVariable) or x in updates:
             raise TypeError(
-                f"A step can update each shared variable once, and nothing else; it cannot update {x.label}.\n{current_origin()}"
+                f"A step can update each shared variable once, and nothing else; it cannot update "
+                f"{x.label}.\n{current_origin()}"
             )
         updates[x] = standing_for(x, value, "update")
     while defaults := {
@@ -118,6 +122,23 @@ def _require_passed(outputs: list[Variable], allowed: set[Variable]) -> None:
             )
 
 
+def _traced(
+    fn: Callable[..., Any], items: list[Variable], taps: list[Variable], fixed: list[Variable]
+) -> Any:
+    try:
+        inspect.signature(fn, follow_wrapped=False).bind(*items, *taps, *fixed)
+    except TypeError as error:
+        raise TypeError(
+            f"The step cannot take its {len(items) + len(taps) + len(fixed)} arguments ({error}): "
+            f"{len(items)} from `sequences`, {len(taps)} from `outputs_info` and {len(fixed)} from "
+            f"`non_sequences`.\n{current_origin()}"
+        ) from None
+    except ValueError:  # some built-in callables have no signature
+        pass
+    with inheriting(None):
+        return fn(*items, *taps, *fixed)
+
+
 def _run(
     fn: Callable[..., Any],
     sequences: Any,
@@ -131,7 +152,8 @@ def _run(
 ) -> _Outcome:
     if truncate_gradient < -1:
         raise ValueError(
-            f"`truncate_gradient` is a number of steps, or -1 for all, not {truncate_gradient}.\n{current_origin()}"
+            f"`truncate_gradient` is a number of steps, or -1 for all, not {truncate_gradient}."
+            f"\n{current_origin()}"
         )
     states = as_states(outputs_info)
     rows = [
@@ -145,20 +167,19 @@ def _run(
     fixed = [x if isinstance(x, Variable) else as_variable(x) for x in listed(non_sequences)]
 
     since = next_node_number()
-    with inheriting(None):
-        returned = as_returned(fn(*items, *taps, *fixed))
+    returned = as_returned(_traced(fn, items, taps, fixed))
     if states and len(returned.outputs) != len(states):
         raise ValueError(
-            f"The step returns {len(returned.outputs)} outputs, but `outputs_info` has {len(states)} entries. "
-            f"Give it one for each output, with None for those that are not fed back.\n{current_origin()}"
+            f"The step returns {len(returned.outputs)} outputs, but `outputs_info` has {len(states)} entries."
+            f" Give it one for each output, with None for those that are not fed back.\n{current_origin()}"
         )
     carries, outputs = [], []
     for i, value in enumerate(returned.outputs):
         state = states[i] if states else None
         outputs.append(as_variable(value) if state is None else _next_state(state, pasts[i][-1], value))
         if state is not None:
-            following = [*pasts[i][1:], outputs[-1]]
-            carries += [Carry(old, new, state.label) for old, new in zip(pasts[i], following, strict=True)]
+            carries += [Carry(old, new, state.label, is_delay=True) for old, new in pairwise(pasts[i])]
+            carries.append(Carry(pasts[i][-1], outputs[-1], state.label))
     own, roots = {*items, *(carry.current for carry in carries)}, [*outputs, *listed(returned.stop)]
     updates = _shared_updates(returned.updates, roots, own, since)
     if strict:
@@ -243,9 +264,8 @@ def reduce(
     """`scan`, returning only the last value of each output: its initial value, if there are no steps."""
     outcome = _run(fn, sequences, outputs_info, non_sequences, go_backwards=go_backwards, name=name)
     pairs = zip(outcome.histories, outcome.finals, strict=True)
-    return _bare_if_single(
-        [slice_axis(history, 0, -1) if last is None else last for history, last in pairs]
-    ), outcome.updates
+    results = [slice_axis(history, 0, -1) if last is None else last for history, last in pairs]
+    return _bare_if_single(results), outcome.updates
 
 
 def foldl(

@@ -26,6 +26,8 @@ class Carry(NamedTuple):
     label: str = "a carry"
     # Whether each step only adds to it, terms of its own shape.
     is_sum: bool = False
+    # Whether it serves a tap, by taking over the value of the carry that follows it.
+    is_delay: bool = False
 
 
 class Record(NamedTuple):
@@ -160,10 +162,8 @@ class Loop(Op):
         )
         for position, sequence in enumerate(operands.sequences):
             label = self.item_labels[position] if position < len(self.item_labels) else "a sequence"
-            length, message = (
-                facts.shape(sequence)[0],
-                "{} is to take {} steps, but {} has enough for only {}.",
-            )
+            length = facts.shape(sequence)[0]
+            message = "The n_steps of {} is {}, but {} has enough for only {}."
             facts.require(1 - sizes.less(length, count), ValueError, message, self.name, count, label, length)
         return sizes.maximum(first, 0), sizes.maximum(count, 0)
 

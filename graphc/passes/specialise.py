@@ -9,7 +9,7 @@ from functools import partial
 
 from graphc.ir import sizes
 from graphc.ir.constants import scalar_constant
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.facts import Complaint
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import LARGEST, MOST_ELEMENTS, Shape, Size, Symbol
@@ -18,9 +18,10 @@ from graphc.ir.types import Shaped
 from graphc.ops.control import IfElse
 from graphc.ops.gather import Gather
 from graphc.ops.loop import Guard, Loop, Record
+from graphc.ops.primitive import operand_of
 from graphc.ops.shape import CheckLengths, Iota
 from graphc.ops.slicing import UpdateSlice, slice_axis, split_key
-from graphc.passes.guards import guarded_nodes
+from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
 from graphc.passes.program import (
     Append,
     Bind,
@@ -28,6 +29,7 @@ from graphc.passes.program import (
     Iterate,
     Program,
     State,
+    Step,
     Steps,
     shape_of,
     size_variables,
@@ -51,9 +53,30 @@ def specialise(graph: Graph, shapes: Sequence[Shape]) -> Program:
     return prune(Program(inputs, program.entry_checks + program.scope.steps, outputs))
 
 
+def shapes_without_values(graph: Graph, known: Sequence[Shape | Array]) -> list[Shape]:
+    """The outputs' shapes, whether or not the graph could run, given each input's shape or else its value."""
+    program = Specialiser([], [])
+    program.scope = Scope([], in_branch=True, may_idle=True)
+    for x, given in zip(graph.inputs, known, strict=True):
+        program.new[x] = (
+            program.fresh(x.dtype, given)
+            if isinstance(given, tuple)
+            else program.lookup(Constant(x.type, given))
+        )
+    _add_nodes(program, [(y, ()) for y in graph.outputs], set(graph.inputs))
+    return [program.shape(y) for y in graph.outputs]
+
+
 def _exists(program: Specialiser, x: Variable) -> bool:
     """A variable does not, if it lies in a branch that is never taken, or that fails whenever it is."""
     return x in program.new or isinstance(x, Constant)
+
+
+def _narrowed(scope: Scope, holds: Size, for_a_loop: bool) -> Scope:
+    if holds == 1:
+        return scope
+    condition = scope.condition if holds in scope.tokens else scope.condition * holds
+    return Scope(scope.steps, condition, scope.tokens | {holds}, True, scope.may_idle or for_a_loop)
 
 
 @contextmanager
@@ -62,13 +85,9 @@ def _under(program: Specialiser, guard: Guard) -> Iterator[bool]:
     outer = program.scope
     try:
         for condition, wanted in guard:
-            scope = program.scope
             flag = program.size(condition) if _exists(program, condition) else int(not wanted)
-            holds = flag if wanted else 1 - flag
-            if holds != 1:
-                program.scope = Scope(
-                    scope.steps, scope.condition * holds, scope.tokens | {holds}, in_branch=True
-                )
+            for_a_loop = operand_of(condition, AnySteps) is not None
+            program.scope = _narrowed(program.scope, flag if wanted else 1 - flag, for_a_loop)
         yield program.scope.condition != 0
     finally:
         program.scope = outer
@@ -106,11 +125,14 @@ def _outputs(program: Specialiser, node: Apply) -> Sequence[Variable]:
     if len(existing) < len(node.inputs):
         one_branch = isinstance(node.op, IfElse) and len(existing) == 2 and existing[1] is node.inputs[2]
         return [program.lookup(existing[0])] if one_branch else ()
-    return (
-        _LoopSpecialiser(program, node).outputs()
-        if isinstance(node.op, Loop)
-        else program.add(node.op, node.inputs)
-    )
+    match node.op:
+        case Loop():
+            return _LoopSpecialiser(program, node).outputs()
+        case AnySteps():
+            return [program.size_variable(program.any_steps(*map(program.size, node.inputs)))]
+        case Hoisted():
+            return [program.lookup(node.inputs[0])]
+    return program.add(node.op, node.inputs)
 
 
 def _row(x: Variable, position: Size) -> Variable:
@@ -123,9 +145,17 @@ class _LoopSpecialiser:
         self._program, self._loop, self._origin = program, node.op, node.origin
         self._operands = node.op.operands(node.inputs)
         self._first, self._count = node.op.checked_range(program, self._operands)
+        self._any_steps = program.any_steps(self._first, self._count)
+        outer, stepping = program.scope, _narrowed(program.scope, self._any_steps, for_a_loop=True)
+        self._scope = replace(stepping, steps=[], condition=1, tokens=stepping.tokens | {self})
+        # So that a shape which an integer spells is known outside the loop too.
         for x in self._operands.constants:
             if not x.ndim and x.dtype not in FLOATS:
-                program.size(x)  # so that a shape which it spells is known outside the loop too
+                program.scope = outer if operand_of(x, Hoisted) is None else stepping
+                try:
+                    program.size(x)
+                finally:
+                    program.scope = outer
         self._position = Symbol(0, max(sizes.bounds(self._count)[1] - 1, 0))
         self._zeroed: list[Symbol] = []
 
@@ -145,10 +175,7 @@ class _LoopSpecialiser:
         program, loop = self._program, self._loop
         constants, initials, sequences = ([*map(program.lookup, part)] for part in self._operands[:3])
         outer_scope, outer_variables = program.scope, program.new
-        program.scope, program.new = (
-            Scope([], 1, outer_scope.tokens | {self}, outer_scope.in_branch),
-            dict(program.new),
-        )
+        program.scope, program.new = self._scope, dict(program.new)
         try:
             currents = [program.fresh(x.dtype, shape_of(x)) for x in initials]
             items = [self._build(partial(_row, x, self._position.size)) for x in sequences]
@@ -156,8 +183,10 @@ class _LoopSpecialiser:
             _add_nodes(program, loop.roots, set(loop.body.inputs))
             program.origin = self._origin
             nexts = [program.lookup(carry.next) for carry in loop.carries]
-            for carry, old, new in zip(loop.carries, currents, nexts, strict=True):
+            for k, (carry, old, new) in enumerate(zip(loop.carries, currents, nexts, strict=True)):
                 loop.require_steady(program, carry.label, shape_of(old), shape_of(new))
+                if 0 in map(sizes.equal, shape_of(old), shape_of(new)):
+                    nexts[k] = old  # the check has failed by then
             stored = [self._store(record) for record in loop.records]
             steps, stop = (self._count, 0) if loop.stop is None else self._early_stop(loop.stop)
             body = program.scope.steps
@@ -165,6 +194,7 @@ class _LoopSpecialiser:
             raise Doomed(self._seen_from_outside(doomed.complaint)) from None
         finally:
             program.scope, program.new = outer_scope, outer_variables
+        body = [step for step in body if not self._checked_once(step)]
         finals = [program.fresh(x.dtype, shape_of(x)) for x in initials]
         program.new.update({x: x for x in stored})
         counting = Steps(self._position, self._first, self._count, loop.backwards, stop, self._zeroed)
@@ -172,6 +202,13 @@ class _LoopSpecialiser:
         pairs = zip(loop.records, stored, strict=True)
         histories = [self._build(partial(self._history, record, rows, steps)) for record, rows in pairs]
         return [*finals, program.size_variable(steps), *histories]
+
+    def _checked_once(self, step: Step) -> bool:
+        """Moves a check that is the same at every step to before the loop, where it hinders no fusion."""
+        if not isinstance(step, Check) or any(map(self._is_inner, [step.condition, *step.complaint.sizes])):
+            return False
+        self._program.check(sizes.maximum(step.condition, 1 - self._any_steps), step.complaint)
+        return True
 
     def _seen_from_outside(self, complaint: Complaint) -> Complaint:
         """The loop will not be in the program, so its own symbols have no value to quote."""

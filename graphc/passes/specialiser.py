@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ class Scope:
     # A token for each loop and branch around them. What was found out in a scope holds in those inside it.
     tokens: frozenset[object] = frozenset()
     in_branch: bool = False
+    # In a loop that may take no steps, even a node that is sure to fail must give its result a shape.
+    may_idle: bool = False
 
 
 class Specialiser(Facts):
@@ -61,6 +64,7 @@ class Specialiser(Facts):
         self._input_symbols = sizes.symbols(*(length for x in inputs for length in shape_of(x)))
         # What a rule builds is right by construction, and needs no checks.
         self._checking = True
+        self._certain_failures = 0
         for x in inputs:
             self._remember(("room", shape_of(x)))
 
@@ -120,10 +124,20 @@ class Specialiser(Facts):
         outputs: Sequence[Variable] | None = self._recall((op, *inputs))
         if outputs is None:
             # The rule sees the user's variables, so that its messages have their names.
+            failures = self._certain_failures
             node = Apply(op, inputs, [Variable(t) for t in op.infer_outputs(self, originals)], self.origin)
-            outputs = self._improve(node) if isinstance(op, Primitive) else self._keep(node)
+            if not isinstance(op, Primitive):
+                outputs = self._keep(node)
+            elif failures == self._certain_failures:
+                outputs = self._improve(node)
+            else:
+                outputs = [self._zeros(node.outputs[0])]
             self._remember((op, *inputs), outputs)
         return outputs
+
+    def _zeros(self, x: Variable) -> Variable:
+        zero = self._constant(np.zeros((), x.dtype))
+        return self.add(Broadcast(), [zero, *map(self.size_variable, shape_of(x))])[0]
 
     def _keep(self, node: Apply) -> Sequence[Variable]:
         self.emit(node)
@@ -207,9 +221,16 @@ class Specialiser(Facts):
         return self.size(low), self.size(high)
 
     def require(self, condition: Size, error: type[Exception], template: str, *details: Detail) -> None:
-        if condition == 1 or not self._checking or self._recall(("holds", condition)):
+        if condition != 1 and self._checking:
+            self.check(condition, Complaint(error, template, details, self.origin))
+
+    def check(self, condition: Size, complaint: Complaint) -> None:
+        if condition == 1 or self._recall(("holds", condition)):
             return
-        complaint = Complaint(error, template, details, self.origin)
+        if condition == 0 and self.scope.may_idle:
+            self._certain_failures += 1
+            self.emit(Check(0, complaint))
+            return
         if condition == 0 or (
             not self.scope.in_branch and self.is_given(condition) and not sizes.hint(condition)
         ):
@@ -219,6 +240,17 @@ class Specialiser(Facts):
             self.entry_checks.append(Check(condition, complaint))
         else:
             self.emit(Check(condition, complaint))
+
+    def any_steps(self, first: Size, count: Size) -> Size:
+        """Whether a loop takes a step. Never plainly 0, since the shapes of its results depend on a step."""
+        holds = sizes.less(sizes.maximum(first, 0), sizes.maximum(count, 0))
+        return self._never if holds == 0 else holds
+
+    @cached_property
+    def _never(self) -> Size:
+        symbol = Symbol(0, 1)
+        self.entry_checks.append(Bind(symbol, self.size_variable(0)))
+        return symbol.size
 
     def is_given(self, *values: Size) -> bool:
         """Whether the inputs' shapes alone decide these."""

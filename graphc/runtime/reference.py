@@ -17,8 +17,7 @@ from graphc.ops.control import IfElse
 from graphc.ops.external import External
 from graphc.ops.loop import Guard, Loop
 from graphc.passes.guards import guarded_nodes
-from graphc.passes.program import shape_of
-from graphc.passes.specialise import specialise
+from graphc.passes.specialise import shapes_without_values
 
 
 class _ValueFacts(Facts):
@@ -106,7 +105,7 @@ def _evaluate_loop(loop: Loop, node: Apply, values: Sequence[Array], facts: Fact
             count = t + 1
             break
     if first >= count:
-        rows = _shapes_without_a_step(loop, [*constants, *carried], sequences)
+        rows = _shapes_without_a_step(loop, constants, carried, sequences)
     histories = []
     for record, kept in zip(loop.records, rows, strict=True):
         shape = next(iter(kept.values())).shape if kept else tuple(map(int, record.value.broadcastable))
@@ -117,12 +116,16 @@ def _evaluate_loop(loop: Loop, node: Apply, values: Sequence[Array], facts: Fact
 
 
 def _shapes_without_a_step(
-    loop: Loop, fixed: Sequence[Array], sequences: Sequence[Array]
+    loop: Loop, constants: Sequence[Array], carried: Sequence[Array], sequences: Sequence[Array]
 ) -> list[dict[int, Array]]:
     """A row of the right shape for each history. Lengths that only a step could reveal are zero."""
-    shapes = [*(value.shape for value in fixed), *(sequence.shape[1:] for sequence in sequences)]
-    rows = specialise(Graph(loop.body.inputs, [record.value for record in loop.records]), shapes).outputs
-    return [{-1: np.empty([n if isinstance(n, int) else 0 for n in shape_of(row)], bool)} for row in rows]
+    known = [
+        *(value.shape if value.ndim else value for value in constants),
+        *(value.shape for value in carried),
+        *(sequence.shape[1:] for sequence in sequences),
+    ]
+    shapes = shapes_without_values(Graph(loop.body.inputs, [record.value for record in loop.records]), known)
+    return [{-1: np.empty([n if isinstance(n, int) else 0 for n in shape], bool)} for shape in shapes]
 
 
 def evaluate_graph(graph: Graph, arguments: Sequence[Array]) -> list[Array]:

@@ -1,4 +1,4 @@
-"""Makes a loop of expressions on placeholders: it finds their constants, and turns assignments into carries."""
+"""Makes a loop of expressions on placeholders: it finds their constants, and makes assignments carries."""
 
 from __future__ import annotations
 

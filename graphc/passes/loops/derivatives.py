@@ -136,15 +136,35 @@ class Scan(Loop):
             zip(carries, results.finals, strict=True)
         )
         if self.truncate is not None:
-            reached = scalar.eq(first, operands.first)
-            found |= {x: scalar.switch(reached, found[x], 0) for x in currents if x in carries}
+            finals = dict(zip(carries, results.finals, strict=True))
+            found |= self._before_truncation(finals, first - operands.first)
         layout, parts = split_key([slice(steps)])
         for x, history in zip(items, results.histories, strict=True):
             found[x] = UpdateSlice(layout, adds=True).apply(filled_like(outer[x], 0), history, *parts)
         return [*(found[x] for x in self.body.inputs), None, None]
 
+    def _before_truncation(
+        self, gradients: Mapping[Variable, Variable], skipped: Variable
+    ) -> dict[Variable, Derivative]:
+        """The initial values' gradients, from the carries' after `skipped` steps. Only taps last so long."""
+        found: dict[Variable, Derivative] = {}
+        # The carry that holds this one's initial value after no steps, after one step, and so on.
+        holders: list[Variable] = []
+        for carry in self.carries:
+            holders.insert(0, carry.current)
+            if carry.current in gradients:
+                terms = [
+                    scalar.switch(scalar.eq(skipped, delay), gradients[x], 0)
+                    for delay, x in enumerate(holders)
+                    if x in gradients
+                ]
+                found[carry.current] = sum(terms[1:], terms[0])
+            holders = holders if carry.is_delay else []
+        return found
+
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
-        given, outer = (dict(zip(self.body.inputs, part, strict=False)) for part in (tangents, node.inputs))
+        given = dict(zip(self.body.inputs, tangents, strict=False))
+        outer = dict(zip(self.body.inputs, node.inputs, strict=False))
         varying = sum(1 << i for i, tangent in enumerate(tangents) if tangent is not None)
         carried: list[Derivative] = [
             None if not bits & varying else carry.current.type() if carry.current.dtype in FLOATS else ZERO

@@ -1,4 +1,4 @@
-"""Keeps only the end of a history that is read only at its end, so that a long loop runs in constant memory."""
+"""Keeps only the end of a history that is read only at its end, so that a long loop needs constant memory."""
 
 from __future__ import annotations
 

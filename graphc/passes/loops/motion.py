@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, leaves, rebuild
 from graphc.ops import scalar
+from graphc.ops.elementwise import Cast, ScalarFunction
 from graphc.ops.loop import Loop, Operands, Record
 from graphc.ops.matmul import Matmul, swap_last_axes
-from graphc.ops.shape import DimShuffle, Reshape, lengths
+from graphc.ops.primitive import operand_of
+from graphc.ops.shape import DimShuffle, Length, Reshape, lengths
 from graphc.ops.slicing import slice_axis
-from graphc.passes.guards import guarded_nodes
+from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
 from graphc.passes.loops.analysis import ragged_values
 
 
@@ -22,13 +25,37 @@ def _unconditional(loop: Loop) -> list[Apply]:
     return [node for node, guard in guarded_nodes(loop.roots, set(loop.body.inputs)).items() if not guard]
 
 
-def _hoist_invariants(loop: Loop, operands: Operands) -> tuple[Loop, Operands]:
-    invariant = set(loop.constants)
-    for node in _unconditional(loop):
-        if all(x in invariant or isinstance(x, Constant) for x in node.inputs):
+def _hoist_invariants(loop: Loop, operands: Operands, any_steps: Variable) -> tuple[Loop, Operands]:
+    outside = dict(zip(loop.constants, operands.constants, strict=True))
+    shapes = {c.current: lengths(x) for c, x in zip(loop.carries, operands.initials, strict=True)}
+    shapes |= {item: lengths(x)[1:] for item, x in zip(loop.items, operands.sequences, strict=True)}
+    invariant, guards = set(loop.constants), guarded_nodes(loop.roots, set(loop.body.inputs))
+    for node, guard in guards.items():
+        if isinstance(node.op, Length) and node.inputs[0] in shapes:
+            outside[node.outputs[0]] = shapes[node.inputs[0]][node.op.axis]
             invariant.update(node.outputs)
+        # What has left an inner loop may leave this one too, and takes its guard along.
+        elif all(x in invariant or isinstance(x, Constant) for x in node.inputs) and all(
+            x in invariant and operand_of(x, AnySteps) is not None for x, _ in guard
+        ):
+            invariant.update(node.outputs)
+    invariant -= {x for x in invariant if operand_of(x, AnySteps) is not None}
     hoisted = [x for x in leaves(loop.body.outputs, invariant) if x in invariant and x.owner is not None]
-    values = rebuild(hoisted, dict(zip(loop.constants, operands.constants, strict=True)))
+    # Lengths and scalar arithmetic cannot fail, and may spell the shape of an empty history.
+    safe = set(outside)
+    for node in guards:
+        harmless = isinstance(node.op, Length) or (
+            isinstance(node.op, ScalarFunction | Cast) and not node.outputs[0].ndim
+        )
+        if harmless and all(x in safe or isinstance(x, Constant) for x in node.inputs):
+            safe.update(node.outputs)
+
+    def guarded(x: Variable) -> Variable:
+        assert x.owner is not None
+        conditions = [any_steps, *(condition for condition, _ in guards[x.owner])]
+        return x if x in safe else reduce(Hoisted().apply, reversed(conditions), x)
+
+    values = rebuild([*map(guarded, hoisted)], outside | {any_steps: any_steps})
     roots = {x: x.clone() for x in hoisted}
     loop = replace(loop, constants=(*loop.constants, *roots.values())).with_outputs(
         rebuild(loop.body.outputs, roots)
@@ -42,7 +69,7 @@ def _as_rows(x: Variable) -> Variable:
     return x if x.ndim == 2 else Reshape().apply(x, shape[0] * shape[1], shape[2])
 
 
-def _hoist_projections(loop: Loop, operands: Operands) -> tuple[Loop, Operands]:
+def _hoist_projections(loop: Loop, operands: Operands, any_steps: Variable) -> tuple[Loop, Operands]:
     """item @ constant, at every step -> sequence @ constant, once."""
     sequences = dict(zip(loop.items, operands.sequences, strict=True))
     matrices = {x: value for x, value in zip(loop.constants, operands.constants, strict=True) if x.ndim == 2}
@@ -57,7 +84,8 @@ def _hoist_projections(loop: Loop, operands: Operands) -> tuple[Loop, Operands]:
                 with inheriting(node.origin):
                     used = slice_axis(sequences[item], 0, slice(operands.count))
                     rows = Matmul().apply(_as_rows(used), weights if on_right else swap_last_axes(weights))
-                    projected[node.outputs[0]] = Reshape().apply(rows, *lengths(used)[:-1], lengths(rows)[1])
+                    whole = Reshape().apply(rows, *lengths(used)[:-1], lengths(rows)[1])
+                    projected[node.outputs[0]] = Hoisted().apply(whole, any_steps)
     items = {y: y.clone() for y in projected}
     loop = replace(loop, items=(*loop.items, *items.values())).with_outputs(rebuild(loop.body.outputs, items))
     return loop, operands._replace(sequences=[*operands.sequences, *projected.values()])
@@ -75,7 +103,7 @@ def _summands(x: Variable, reads: Counter[Variable]) -> list[Variable]:
 
 
 def _applied_with_sums_after(loop: Loop, operands: Operands, needed: Collection[int]) -> Sequence[Variable]:
-    """total += a @ b, at every step -> one product of their histories. `needed` numbers the histories in use."""
+    """total += a @ b, at every step -> one product of their histories. `needed` numbers those in use."""
     roots = [*(carry.next for carry in loop.carries), *(loop.records[j].value for j in needed)]
     reads = Counter([*roots, *loop.body.outputs[len(loop.carries) + len(loop.records) :]])
     reads.update(x for node in loop.body.nodes for x in node.inputs)
@@ -107,6 +135,8 @@ def _applied_with_sums_after(loop: Loop, operands: Operands, needed: Collection[
     outputs = list(node.outputs[: len(node.outputs) - len(recorded)])
     span = slice(operands.first, extended.steps(node))
     for k, products in sunk.items():
+        if carries[k].next is carries[k].current:
+            outputs[k] = operands.initials[k]
         for product in products:
             left, right = (_as_rows(slice_axis(histories[x], 0, span)) for x in factors[product])
             outputs[k] = outputs[k] + Matmul().apply(swap_last_axes(left), right)
@@ -126,9 +156,11 @@ def move_out_of_loops(graph: Graph) -> Graph:
         if not isinstance(node.op, Loop):
             return None
         with inheriting(node.origin):
-            loop, operands = _hoist_invariants(node.op, node.op.operands(node.inputs))
+            operands = node.op.operands(node.inputs)
+            any_steps = AnySteps().apply(operands.first, operands.count)
+            loop, operands = _hoist_invariants(node.op, operands, any_steps)
             if loop.stop is None:  # otherwise most of the sequence may never be reached
-                loop, operands = _hoist_projections(loop, operands)
+                loop, operands = _hoist_projections(loop, operands, any_steps)
             return _applied_with_sums_after(loop, operands, needed[node.op])
 
     return graph.rewritten(rewrite, keep_order=True) if needed else graph

@@ -1,0 +1,125 @@
+"""What the loop passes leave inside a loop, and what they take out."""
+
+import numpy as np
+import pytest
+from support import program_of
+
+import graphc
+import graphc.tensor as T
+from graphc.ir.graph import Apply
+from graphc.ops import scalar
+from graphc.ops.matmul import Matmul
+from graphc.passes.program import Append, Check, Iterate, When, shape_of
+
+
+def unbranched(steps):
+    for step in steps:
+        yield from unbranched(step.body) if isinstance(step, When) else [step]
+
+
+def loops_in(steps):
+    return [step for step in unbranched(steps) if isinstance(step, Iterate)]
+
+
+def count(op, steps):
+    """How often `op` occurs outside any loop among these steps."""
+    return sum(isinstance(step, Apply) and step.op == op for step in unbranched(steps))
+
+
+def histories(loop):
+    return [shape_of(step.history) for step in unbranched(loop.body) if isinstance(step, Append)]
+
+
+def recurrent(xs, h, u, w):
+    return graphc.scan(lambda x, h: T.tanh(x @ u + h @ w), xs, h)[0]
+
+
+def recurrent_gradient(xs, h, u, w):
+    return graphc.grad(recurrent(xs, h, u, w)[-1].sum(), [u, w])
+
+
+BATCHED, SINGLE = [("t", "b", 50), ("b", 70), (50, 70), (70, 70)], [(90, 50), (70,), (50, 70), (70, 70)]
+
+
+@pytest.mark.parametrize("length", [9, "t"])
+def test_invariants_are_computed_once(length):
+    def build(xs, w):
+        return graphc.scan(lambda x, y: T.sin(y * T.exp(w @ w).sum() + x), xs, 0.0)[0]
+
+    steps = program_of(build, (length,), (64, 64)).steps
+    (loop,) = loops_in(steps)
+    assert [count(op, steps) for op in (Matmul(), scalar.exp, scalar.sin)] == [1, 1, 0]
+    assert [count(op, loop.body) for op in (Matmul(), scalar.exp, scalar.sin)] == [0, 0, 1]
+
+
+def test_checks_that_are_the_same_at_every_step_are_made_once():
+    def build(x, y, n):
+        return graphc.scan(lambda h: T.sin(h * y), None, x, n_steps=n.astype("int64"))[0]
+
+    (loop,) = loops_in(program_of(build, ("a",), ("b",), ()).steps)
+    assert not any(isinstance(step, Check) for step in loop.body)
+
+
+def test_an_invariant_leaves_two_loops():
+    def build(xs, w):
+        return graphc.map(lambda row: graphc.map(lambda x: x * T.exp(w), row)[0], xs)[0]
+
+    assert count(scalar.exp, program_of(build, (4, 5), (3,)).steps) == 1
+
+
+def test_an_invariant_stays_in_its_branch():
+    def build(xs, w):
+        return graphc.map(lambda x: graphc.ifelse(x > 0, T.exp(w), w), xs)[0]
+
+    assert count(scalar.exp, program_of(build, (4,), (3,)).steps) == 0
+
+
+# A product with a vector becomes a sum, and is not counted.
+STEPS = pytest.mark.parametrize(("shapes", "left"), [(BATCHED, 1), (SINGLE, 0)])
+
+
+@STEPS
+def test_inputs_are_projected_by_one_product(shapes, left):
+    steps = program_of(recurrent, *shapes).steps
+    assert [count(Matmul(), part) for part in (steps, loops_in(steps)[0].body)] == [1, left]
+
+
+@STEPS
+def test_weight_gradients_are_summed_by_one_product_each(shapes, left):
+    steps = program_of(recurrent_gradient, *shapes).steps
+    forward, backward = loops_in(steps)
+    assert [count(Matmul(), part) for part in (steps, forward.body, backward.body)] == [3, left, left]
+    assert len(backward.states) == 1
+
+
+def test_the_gradient_reads_costly_values_and_recomputes_cheap_ones():
+    def build(xs, w):
+        return graphc.grad(
+            graphc.foldl(lambda x, h: T.exp(T.tanh(h @ w) * x + 1) * x, xs, xs[0])[0].sum(), xs
+        )
+
+    forward, backward = loops_in(program_of(build, (9, 8, 64), (64, 64)).steps)
+    assert [count(op, backward.body) for op in (scalar.exp, scalar.tanh, Matmul())] == [0, 0, 1]
+    assert histories(forward) == [(9, 8, 64)] * 2
+
+
+@pytest.mark.parametrize(("key", "rows"), [(-1, 1), (-2, 2), (np.s_[-3:], 3), (np.s_[-1, 0], 1), (0, 1000)])
+def test_only_the_rows_that_are_read_are_kept(key, rows):
+    def build(y):
+        return graphc.scan(T.sin, None, y, n_steps=1000)[0][key]
+
+    assert histories(*loops_in(program_of(build, (4,)).steps)) == [(rows, 4)]
+
+
+def test_unread_outputs_are_not_computed():
+    def build(xs):
+        return graphc.reduce(lambda x, y, z: [y + x, T.exp(z), T.sin(x)], xs, [0.0, 0.0, None])[0][0]
+
+    (loop,) = loops_in(program_of(build, ("t",)).steps)
+    assert (len(loop.states), histories(loop), count(scalar.exp, loop.body)) == (1, [], 0)
+
+
+def test_a_loop_read_only_at_its_end_needs_no_room_for_its_history():
+    y = T.dvector()
+    path, _ = graphc.scan(lambda y: (y + 1, graphc.until(y[0] >= 9)), None, y, n_steps=10**15)
+    assert graphc.function([y], path[-2:, 0])(np.zeros(1000)).tolist() == [9, 10]

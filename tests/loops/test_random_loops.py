@@ -1,0 +1,14 @@
+"""A quick run of the differential test."""
+
+import pytest
+from loops.random_loops import check
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_loop_agrees_with_its_steps_written_out(seed):
+    check(seed)
+
+
+@pytest.mark.parametrize("seed", range(16, 22))
+def test_in_the_reference_mode(seed):
+    check(seed, "reference")
