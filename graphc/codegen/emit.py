@@ -14,7 +14,7 @@ from graphc.codegen.llvm.values import Value, select
 from graphc.codegen.scalar import CODE, cast
 from graphc.codegen.user_calls import call_user
 from graphc.ir import sizes
-from graphc.ir.sizes import Atom, Derived, Size, Symbol
+from graphc.ir.sizes import Atom, Size, Symbol
 from graphc.ops.reduce import identity
 
 
@@ -25,9 +25,9 @@ def _is_short_and_costly(loop: Loop) -> bool:
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
-    """For a positive divisor. Complementing a negative dividend makes truncation round the right way."""
+    """Complementing a negative dividend makes truncation round down. The divisor could have wrapped to 0."""
     sign = a >> 63
-    return ((a ^ sign).cast("uint64") / b.cast("uint64")).cast("int64") ^ sign
+    return ((a ^ sign).cast("uint64") / CODE["maximum"](b, b.like(1)).cast("uint64")).cast("int64") ^ sign
 
 
 _SIZE_CODE: dict[str, Callable[..., Value]] = {
@@ -71,12 +71,9 @@ class Emitter:
 
         def atom_value(atom: Atom) -> Value:
             if atom not in found:
-                if isinstance(atom, Derived):
-                    found[atom] = _SIZE_CODE[atom.kind](*map(polynomial, atom.arguments))
-                else:
-                    assert isinstance(atom, Symbol)
-                    varies = in_every_lane and atom is self._vector_counter
-                    found[atom] = self._symbols[atom] + self._lanes.numbers if varies else self._symbols[atom]
+                assert isinstance(atom, Symbol)
+                varies = in_every_lane and atom is self._vector_counter
+                found[atom] = self._symbols[atom] + self._lanes.numbers if varies else self._symbols[atom]
             return found[atom]
 
         def polynomial(size: Size) -> Value:
@@ -89,6 +86,8 @@ class Emitter:
                 terms.append(reduce(Value.__mul__, factors))
             return reduce(Value.__add__, terms)
 
+        for atom in sizes.derived_atoms(size):
+            found[atom] = _SIZE_CODE[atom.kind](*map(polynomial, atom.arguments))
         return polynomial(size)
 
     def value(self, x: Expr) -> Value:

@@ -294,7 +294,7 @@ def _running(op: Cumulative | Recurrence, stages: Stages, y: Variable, *inputs: 
 
 
 def _matrices(stages: Stages, x: Variable, batch: Shape) -> View:
-    """`x` in memory as BLAS needs it: each matrix by rows or by columns, which must not overlap."""
+    """`x` in memory as a product needs it: each matrix by rows or by columns, which must not overlap."""
     view, (rows, columns) = stages.view(x), shape_of(x)[-2:]
     if view is None or not (
         (view.strides[-1] == 1 and sizes.at_most(columns, view.strides[-2]))

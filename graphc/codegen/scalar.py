@@ -93,6 +93,12 @@ def _rounding(name: str) -> Callable[[Value], Value]:
     return lambda x: intrinsic(name, x) if x.is_float else x
 
 
+def _wrap(index: Value, length: Value) -> Value:
+    """Counts a negative index from the end. It was checked, but another thread may have changed it since."""
+    position = select(index < 0, index + length, index)
+    return select(position.cast("uint64") < length.cast("uint64"), position, 0)
+
+
 def _sign(x: Value) -> Value:
     return select(x > 0, 1, select(x < 0, -1, select(x.eq(0), 0, x)))
 
@@ -134,6 +140,5 @@ CODE: dict[str, Callable[..., Value]] = ROUTINES | {
     "minimum": _extreme(operator.lt),
     "clip": lambda x, low, high: select(x < low, low, select(x > high, high, x)),
     "relu": lambda x: select(x < 0, 0, x),
-    # Lowering's own: an index that counts from the end if it is negative.
-    "wrap": lambda index, length: select(index < 0, index + length, index),
+    "wrap": _wrap,
 }

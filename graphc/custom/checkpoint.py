@@ -15,6 +15,9 @@ from graphc.passes.assignments import assignments
 
 
 class Checkpoint(Subgraph):
+    def is_transparent(self, node: Apply) -> bool:
+        return False
+
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
         """The usual gradient, of inputs that look new, so that its copy of the body merges with nothing."""
         arriving = [g for g in gradients if isinstance(g, Variable)]

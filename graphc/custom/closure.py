@@ -84,11 +84,16 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
+def _hooked(hook: Callable[[Variable], TensorLike], g: Variable) -> TensorLike:
+    return g if (changed := hook(g)) is None else changed
+
+
 def grad_hook(x: TensorLike, hook: Callable[[Variable], TensorLike]) -> Variable:
-    """`x`, with the gradient `hook(g)` in place of the gradient `g` that reaches it."""
+    """`x`, with the gradient `hook(g)` in place of the gradient `g` that reaches it. None leaves it as it is."""
     if not callable(hook):
         raise TypeError(f"The hook is a function of the gradient, not {hook!r}.\n{current_origin()}")
-    node, _ = _applied(lambda x: (x, hook), [as_variable(x)], {})
+    backward = functools.partial(_hooked, hook)
+    node, _ = _applied(lambda x: (x, backward), [as_variable(x)], {})
     assert isinstance(node.op, Closure)
     node.op.name, node.op.claims_true_gradient = f"grad_hook({name_of(hook)})", False
     return node.outputs[0]

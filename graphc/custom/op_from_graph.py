@@ -152,6 +152,10 @@ class OpFromGraph(Subgraph):
         outputs = self.make_node(*inputs).outputs
         return outputs[0] if len(outputs) == 1 and not return_list else list(outputs)
 
+    @property
+    def is_plain(self) -> bool:
+        return self._pattern is None and super().is_plain
+
     def connects(self, node: Apply, input: int, output: int) -> bool:
         if self._pattern is not None and input < len(self._pattern):
             return bool(self._pattern[input][output])

@@ -84,7 +84,12 @@ def gradient_for(x: Variable, result: Derivative, author: str, subject: str) -> 
     """`result` in the dtype of `x`, summed over the axes where `x` has length 1."""
     if not isinstance(result, Variable) or is_undefined(result):
         return result
-    remedy = "A gradient needs its input's rank; sum over the axes that were broadcast."
+    how = (
+        "sum over the axes that were broadcast"
+        if result.ndim > x.ndim
+        else "broadcast it, with `T.ones_like`"
+    )
+    remedy = f"A gradient needs its input's rank; {how}."
     gradient = _of_right_type(result, x, author, subject, remedy)
     return SumTo(f"{author} returned a gradient for {subject} that").apply(gradient, *lengths(x))
 

@@ -48,6 +48,12 @@ class Subgraph(Call):
         self.assigns = any(isinstance(node.op, Call) and node.op.assigns for node in body.nodes)
         self._templates: dict[Hashable, Template] = {}
 
+    @property
+    def is_plain(self) -> bool:
+        return not (
+            self.overrides_tangents() or any(map(self.overrides_gradient, range(len(self.body.inputs))))
+        )
+
     def overrides_gradient(self, position: int) -> bool:
         return False
 

@@ -180,6 +180,11 @@ class Op(Call):
         def run(*arrays: Array) -> list[Array]:
             storage: list[list[Any]] = [[None] for _ in types]
             author.call(self.perform, node, list(arrays[:count]), storage)  # type: ignore[attr-defined]
+            for i, (value,) in enumerate(storage):
+                if value is None:
+                    raise author.error(
+                        TypeError, f"left None for output {i}", f"Store it in `output_storage[{i}][0]`."
+                    )
             known = iter(arrays[count:])
             return [
                 author.output(

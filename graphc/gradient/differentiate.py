@@ -93,8 +93,8 @@ def _gradients(
     for x, derivative in zip(wrt, derivatives, strict=True):
         if derivative is None:
             message = (
-                f"The cost does not depend on {x.label}, or only through its shape, as an index or "
-                f"behind `disconnected_grad`.{x.where}"
+                f"The cost does not depend on {x.label}, or only through its shape, as an index, behind "
+                f"`disconnected_grad`, or through an override that returns None for it.{x.where}"
             )
             _report_disconnected(message, disconnected_inputs, "disconnected_inputs")
         if derivative is None and return_disconnected != "zero":

@@ -61,9 +61,8 @@ def verify_grad(
     varied = [i for i, x in enumerate(inputs) if x.dtype in FLOATS]
     if not varied:
         raise TypeError("`pt` has no float array to differentiate for.")
-    step, tolerance = _DEFAULTS[
-        "float32" if any(x.dtype == "float32" for x in [*inputs, output]) else "float64"
-    ]
+    precision = "float32" if any(x.dtype == "float32" for x in [*inputs, output]) else "float64"
+    step, tolerance = _DEFAULTS[precision]
 
     def compiled(extra: list[Variable], results: Any) -> Callable[..., Any]:
         return function([*inputs, *extra], results, mode, no_default_updates=True, on_unused_input="ignore")
@@ -72,15 +71,18 @@ def verify_grad(
     cost = Reduce("add", tuple(range(output.ndim)))(output * direction)
     value = compiled([direction], cost)
     slopes = compiled([direction], grad(cost, [inputs[i] for i in varied], disconnected_inputs="ignore"))
-    shape = compiled([], output)(*point).shape
+    result = compiled([], output)(*point)
+    # What rounding alone does to a central difference of the projection.
+    noise = 8 * np.finfo(precision).eps * abs(result.astype(float)).sum() / (eps or step)
     rng = np.random.default_rng(0) if rng is None else rng
     for _ in range(n_tests):
-        arguments = [*point, np.asarray(rng.uniform(0.5, 1.5, shape))]
+        arguments = [*point, np.asarray(rng.uniform(0.5, 1.5, result.shape))]
         for position, symbolic in zip(varied, slopes(*arguments), strict=True):
             numeric = _central_differences(value, arguments, position, eps or step)
             error = abs(symbolic - numeric)
             relative = (tolerance if rel_tol is None else rel_tol) * (abs(symbolic) + abs(numeric))
-            wrong = ~(error <= np.maximum(tolerance if abs_tol is None else abs_tol, relative))
+            scaled = min(tolerance, max(tolerance * abs(numeric).max(initial=0), noise, 100 * step**3))
+            wrong = ~(error <= np.maximum(scaled if abs_tol is None else abs_tol, relative))
             if wrong.any():
                 index = tuple(map(int, np.argwhere(wrong)[0]))
                 raise GradientError(

@@ -123,6 +123,9 @@ class StaticFacts(Facts):
     def require_fit(self, shape: Shape, target: Shape, template: str, *details: Detail) -> None:
         return
 
+    def require_room(self, shape: Shape, room: Size = MOST_ELEMENTS) -> None:
+        return
+
     def lengths(self, operands: Sequence[Variable]) -> Shape:
         return tuple(map(self.size, operands))
 

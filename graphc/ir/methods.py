@@ -124,7 +124,11 @@ class TensorMethods:
         return True
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        raise TypeError(f"the symbolic variable {self!r} has no value until it is evaluated")
+        raise TypeError(
+            f"the symbolic variable {self!r} has no value until it is evaluated, so NumPy and SciPy cannot "
+            "take it. Use the function of `graphc.tensor` instead, such as `T.exp(x)`, `T.dot(a, x)` or "
+            "`T.constant(array)[x]`"
+        )
 
     # Values and dtypes
 

@@ -29,6 +29,9 @@ class Op:
     first_size_input: int | None = None
     # A built-in derivative is linear, so the passes skip it when all that arrives is zero.
     has_linear_derivatives = True
+    # Whether each element of its result is an element of its first input, so that it commutes with
+    # elementwise functions, and its gradient rule can move a mask.
+    picks_elements = False
     # Whether error messages speak of its result as its first input: it has the same shape and meaning.
     keeps_label = False
 

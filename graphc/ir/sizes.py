@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 # Integers that users supply are saturated at this magnitude, so that sums of a few cannot overflow.
 LARGEST = 1 << 60
 # No tensor has more elements than this, whether or not it is ever stored.
-MOST_ELEMENTS = 1 << 40
+MOST_ELEMENTS = 1 << 38
 
 _atom_numbers = itertools.count()
 _by_number = operator.attrgetter("number")
@@ -172,18 +172,35 @@ def as_atom(size: Size) -> Atom | None:
     return None
 
 
+def derived_atoms(size: Size) -> list[Derived]:
+    """Those that a size is computed from, each after its own arguments."""
+    found: set[Derived] = set()
+    pending = [size]
+    while pending:
+        for atoms, _ in terms(pending.pop()):
+            for atom in atoms:
+                if isinstance(atom, Derived) and atom not in found:
+                    found.add(atom)
+                    pending += atom.arguments
+    return sorted(found, key=_by_number)
+
+
 def substitute(size: Size, values: Mapping[Any, Size]) -> Size:
     """`values` replace atoms."""
+    new = dict(values)
 
-    def replace(atom: Atom) -> Size:
-        if isinstance(atom, Symbol) or atom in values:
-            return values.get(atom, atom.size)
-        assert isinstance(atom, Derived)
-        return _FUNCTIONS[atom.kind](*(substitute(argument, values) for argument in atom.arguments))
+    def replaced(size: Size) -> Size:
+        if isinstance(size, int) or not any(atom in new for atoms, _ in size.terms for atom in atoms):
+            return size
+        return total(
+            scale * product(new.get(atom, atom.size) for atom in atoms) for atoms, scale in size.terms
+        )
 
-    if isinstance(size, int):
-        return size
-    return total(scale * product(map(replace, atoms)) for atoms, scale in size.terms)
+    for atom in derived_atoms(size):
+        arguments = tuple(map(replaced, atom.arguments))
+        if atom not in new and arguments != atom.arguments:
+            new[atom] = _FUNCTIONS[atom.kind](*arguments)
+    return replaced(size)
 
 
 def exact_quotient(a: Size, b: Size) -> Size | None:
@@ -235,6 +252,11 @@ def minimum(a: Size, b: Size) -> Size:
 
 
 def maximum(a: Size, b: Size) -> Size:
+    # max(max(x, 0) - k, 0) is max(x - k, 0), which keeps the length of a slice of a slice flat.
+    if b == 0 and len(parts := terms(a)) == 2 and not parts[0][0] and parts[0][1] < 0:
+        inner = as_atom(a - parts[0][1])
+        if isinstance(inner, Derived) and inner.kind == "max" and inner.arguments[0] == 0:
+            a = inner.arguments[1] + parts[0][1]
     return _extreme(max, a, b)
 
 

@@ -19,6 +19,15 @@ class Call(Op):
     # Whether an `Assign` is somewhere in what it stands for.
     assigns = False
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its derivatives are those of its expansion, so that a stable form may reach inside it."""
+        return False
+
+    def is_transparent(self, node: Apply) -> bool:
+        """Whether the derivative passes may simply take its expansion in its place."""
+        return self.is_plain and len(node.outputs) == 1
+
     def expand(self, node: Apply) -> Sequence[Variable]:
         """The outputs, computed by other ops."""
         raise NotImplementedError
@@ -26,6 +35,10 @@ class Call(Op):
 
 class Identity(Linear, Call):
     """Its first input, as a new variable. The graph depends on any others, but only in name."""
+
+    @property
+    def is_plain(self) -> bool:
+        return type(self) in (Identity, Assign)
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped(inputs[0].dtype, facts.shape(inputs[0]))

@@ -34,7 +34,11 @@ def common_dtype(operands: Sequence[TensorLike]) -> str:
     common = upcast(*typed) if typed else "bool"
     if common in FLOATS or len(typed) == len(operands):
         return common
-    return upcast(common, *(literal_dtype(x) for x in operands if not isinstance(x, Variable)))
+    numbers = [x for x in operands if not isinstance(x, Variable)]
+    # No signed dtype holds a uint64, and float64 would lose its low bits.
+    if common == "uint64" and all(isinstance(x, int) and 0 <= x < 2**64 for x in numbers):
+        return common
+    return upcast(common, *map(literal_dtype, numbers))
 
 
 def as_operand(value: TensorLike) -> TensorLike:

@@ -39,6 +39,7 @@ class Gather(Linear):
     """(x, *indices) -> x[:, ..., :, i, j, ...], where the index tensors start at `axis`."""
 
     axis: int
+    picks_elements = True
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, *indices = inputs
@@ -51,7 +52,7 @@ class Gather(Linear):
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         x, *indices = node.inputs
-        return [Scatter(self.axis, adds=True).apply(filled_like(x, 0), g, *indices)]
+        return [Scatter(self.axis, adds=True).apply(filled_like(x, 0, g.dtype), g, *indices)]
 
 
 @dataclass(frozen=True)

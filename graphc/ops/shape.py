@@ -68,6 +68,7 @@ class DimShuffle(Linear):
     """Permutes axes, adds one of length 1 at each "x", and drops those left out, whose length must be 1."""
 
     order: tuple[int | Literal["x"], ...]
+    picks_elements = True
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         (x,) = inputs
@@ -116,12 +117,14 @@ class Reshape(Linear):
     """(x, *lengths). One length may be -1, for whatever is left."""
 
     first_size_input = 1
+    picks_elements = True
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, *operands = inputs
         old, asked = facts.shape(x), tuple(map(facts.size, operands))
         free = [sizes.less(length) for length in asked]
         given = [sizes.choose(flag, 1, sizes.maximum(n, 0)) for flag, n in zip(free, asked, strict=True)]
+        facts.require_room(tuple(given))  # before their product can overflow
         count, known = sizes.product(old), sizes.product(given)
         rest = sizes.maximum(sizes.floor_divide(count, known), 0)
         shape = tuple([sizes.choose(flag, rest, n) for flag, n in zip(free, given, strict=True)])
@@ -147,6 +150,7 @@ class Broadcast(Linear):
     """(x, *lengths): `x` stretched to a shape of at least its rank."""
 
     first_size_input = 1
+    picks_elements = True
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, *operands = inputs
@@ -207,7 +211,7 @@ class CheckLengths(Linear):
     # What the axes are being matched with.
     purpose: str = "the shape that was specified"
     first_size_input = 1
-    keeps_label = True
+    picks_elements = keeps_label = True
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, *operands = inputs

@@ -14,8 +14,8 @@ from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.sizes import Shape, Size
-from graphc.ir.types import Shaped
-from graphc.ops.primitive import Linear, Primitive
+from graphc.ir.types import Shaped, TensorType
+from graphc.ops.primitive import Linear, Primitive, static_type
 from graphc.ops.shape import best_known, filled_like, integer, lengths, sum_like
 
 # For each leading axis: an integer index, or which of a slice's start, stop and step are given.
@@ -115,6 +115,18 @@ class Slice(Linear):
 
     layout: Layout
     first_size_input = 1
+    picks_elements = True
+
+    def static_type(self, inputs: Sequence[Variable]) -> TensorType:
+        x = inputs[0]
+        if any(
+            item != "index" and any(item) and x.broadcastable[axis] for axis, item in enumerate(self.layout)
+        ):
+            return super().static_type(inputs)
+        dropped = [axis for axis, item in enumerate(self.layout) if item == "index"]
+        return static_type(
+            x.dtype, tuple([one for axis, one in enumerate(x.broadcastable) if axis not in dropped])
+        )
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped(inputs[0].dtype, _region(facts, self.layout, inputs[0], inputs[1:]))

@@ -89,6 +89,11 @@ class LogSumExp(Normalisation):
         top = self._peak(x)
         return drop_axes(top + scalar.log(self._sum(scalar.exp(x - top))), self.axes)
 
+    def _weights(self, node: Apply) -> Variable:
+        """Where every term is -inf, as in a masked row, they are zero rather than 0 / 0."""
+        nothing = insert_axes(scalar.eq(node.outputs[0], -np.inf), self.axes)
+        return scalar.switch(nothing, 0, super()._weights(node))
+
     def evaluate(self, *values: Array) -> Array:
         top, total = self._reference_parts(values[0])
         return np.asarray(top + np.log(total)).squeeze(self.axes)

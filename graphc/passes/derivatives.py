@@ -9,6 +9,7 @@ from graphc.ir.op import ZERO, Derivative
 from graphc.ir.traversal import toposort
 from graphc.ir.types import NullType
 from graphc.ops import scalar
+from graphc.ops.call import Call
 from graphc.passes.stable import Matcher, stable_form
 
 
@@ -18,7 +19,7 @@ class Link(NamedTuple):
     node: Apply
     # The positions of the inputs that vary.
     varying: list[int]
-    # If set, the output is differentiated as this variable, its stable form.
+    # If set, the output is differentiated as this variable: its stable form, or what a call stands for.
     stand_in: Variable | None
 
 
@@ -31,19 +32,24 @@ def links(
     stand_ins: dict[Apply, Variable] = {}
 
     def inputs_of(node: Apply) -> Sequence[Variable]:
-        if (stand_in := stable_form(node, see)) is None:
+        if isinstance(node.op, Call) and node.op.is_transparent(node):
+            (stand_in,) = see.expansion(node.op, node)
+        elif (stable := stable_form(node, see)) is None:
             return node.inputs
+        else:
+            stand_in = stable
         stand_ins[node] = stand_in
         return [stand_in]
 
     found = []
     for node in toposort(outputs, constants, inputs_of):
         stand_in = stand_ins.get(node)
-        positions = [i for i, x in enumerate([stand_in] if stand_in else node.inputs) if x in varying]
+        positions = [i for i, x in enumerate(node.inputs if stand_in is None else [stand_in]) if x in varying]
         influenced = [
             output
             for j, output in enumerate(node.outputs)
-            if output not in constants and any(stand_in or node.op.connects(node, i, j) for i in positions)
+            if output not in constants
+            and any(stand_in is not None or node.op.connects(node, i, j) for i in positions)
         ]
         if influenced:
             varying.update(influenced)

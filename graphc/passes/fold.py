@@ -16,16 +16,14 @@ from graphc.ir.sizes import Size
 from graphc.ir.types import MOST_AXES
 from graphc.ops import scalar
 from graphc.ops.external import UserScalar
-from graphc.ops.gather import Gather
 from graphc.ops.primitive import Primitive
 from graphc.ops.reduce import Reduce
-from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape
-from graphc.ops.slicing import Concatenate, Slice, UpdateSlice
+from graphc.ops.shape import Broadcast, Iota
+from graphc.ops.slicing import Concatenate, UpdateSlice
 from graphc.passes.program import SizeValue, shape_of
 
 # Folding may make a constant of this many elements out of smaller ones.
 _SMALL = 256
-_ARRANGEMENTS = (DimShuffle, Reshape, Broadcast, CheckLengths, Slice, Gather, UpdateSlice, Concatenate)
 
 
 def _cannot_wrap(*operands: Size) -> bool:
@@ -115,8 +113,8 @@ def folded_sizes(node: Apply, known: Mapping[Variable, Array]) -> Array | None:
             return None
         values.append(value.astype(object) if is_operand else value)
     result: Any
-    if isinstance(op, _ARRANGEMENTS):
-        result = op.evaluate(*values)
+    if op.picks_elements or isinstance(op, UpdateSlice | Concatenate):
+        (result,) = op.evaluate_outputs(values)
     elif op in _ARITHMETIC:
         result = np.frompyfunc(_ARITHMETIC[op], len(values), 1)(*values)
     elif isinstance(op, Reduce) and op.combiner in ("add", "mul") and not output.ndim:

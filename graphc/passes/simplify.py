@@ -44,7 +44,7 @@ from graphc.passes.program import shape_of, size_of, size_variables
 Rule = Callable[..., "Variable | None"]
 _RULES: list[tuple[tuple[Any, ...], Rule]] = []
 
-# A product with fewer multiplications than this costs less than a call to BLAS.
+# A product with fewer multiplications than this costs less than a call to the tiled kernel.
 _TINY_PRODUCT = 512
 
 
@@ -194,8 +194,8 @@ def sum_of_copies(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
 
 
 @_rewrites(Matmul)
-def product_without_blas(op: Matmul, shape: Shape, x: Variable, y: Variable) -> Variable | None:
-    """A thin or tiny product is bound by memory, so it gains from fusion. BLAS has no integers."""
+def product_as_sum(op: Matmul, shape: Shape, x: Variable, y: Variable) -> Variable | None:
+    """A thin or tiny product is bound by memory, so it gains from fusion. The tiled kernel has no integers."""
     lengths = (*shape_of(x)[-2:], shape_of(y)[-1])
     tiny = sizes.at_most(sizes.product(lengths), _TINY_PRODUCT)
     if x.dtype in FLOATS and min(x.ndim, y.ndim) > 1 and 1 not in lengths and not tiny:

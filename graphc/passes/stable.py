@@ -5,24 +5,19 @@ One table serves values (`stabilise`) and derivatives, which are taken of the st
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 
 from graphc.ir.constants import scalar_value
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
 from graphc.ops import scalar
-from graphc.ops.elementwise import Cast
-from graphc.ops.gather import Gather
-from graphc.ops.primitive import Primitive
+from graphc.ops.call import Call
+from graphc.ops.elementwise import Cast, ScalarFunction, cast
 from graphc.ops.reduce import Reduce
-from graphc.ops.shape import CheckLengths, DimShuffle, Reshape, insert_axes
-from graphc.ops.slicing import Slice
+from graphc.ops.shape import DimShuffle, insert_axes
 from graphc.ops.softmax import LogSoftmax, LogSumExp, Softmax
-
-# Ops that only pick elements, so that a logarithm can be taken before them as well as after.
-_SELECTIONS = (DimShuffle, Reshape, Slice, Gather, CheckLengths)
 
 
 class Matcher:
@@ -30,9 +25,19 @@ class Matcher:
 
     def __init__(self, opaque: Container[Variable]) -> None:
         self._opaque = opaque
+        self._expansions: dict[Hashable, Sequence[Variable]] = {}
+
+    def expansion(self, op: Call, node: Apply) -> Sequence[Variable]:
+        if (op, node.inputs) not in self._expansions:
+            self._expansions[op, node.inputs] = op.expand(node)
+        return self._expansions[op, node.inputs]
 
     def node(self, x: Variable | None) -> Apply | None:
-        return None if x is None or x in self._opaque else x.owner
+        while x is not None and x not in self._opaque and (node := x.owner) is not None:
+            if not (isinstance(node.op, Call) and node.op.is_plain):
+                return node
+            x = self.expansion(node.op, node)[x.index]
+        return None
 
     def operands(self, x: Variable | None, op: Op) -> Sequence[Variable]:
         node = self.node(x)
@@ -77,20 +82,24 @@ def _form_of(op: Op) -> Callable[[Form], Form]:
     return register
 
 
-@_form_of(scalar.log)
-def log_of_exponentials(see: Matcher, x: Variable) -> Variable | None:
-    """The logarithm undoes an exponential that may have overflowed, also through indexing and widening."""
+def _before_selections(form: Form, see: Matcher, x: Variable) -> Variable | None:
+    """An elementwise form, applied before any indexing, reshaping or widening that `x` ends with."""
     selections: list[Apply] = []
     while (node := see.node(x)) is not None and (
-        isinstance(node.op, _SELECTIONS) or (node.op == Cast("float64") and node.inputs[0].dtype == "float32")
+        node.op.picks_elements or (node.op == Cast("float64") and node.inputs[0].dtype == "float32")
     ):
         selections.append(node)
         x = node.inputs[0]
-    result = _log_without_overflow(see, x)
+    result = form(see, x)
     for node in reversed(selections):
-        assert isinstance(node.op, Primitive)
-        result = result and node.op.apply(result, *node.inputs[1:])
+        result = result and node.with_inputs([result, *node.inputs[1:]]).outputs[0]
     return result
+
+
+@_form_of(scalar.log)
+def log_of_exponentials(see: Matcher, x: Variable) -> Variable | None:
+    """The logarithm undoes an exponential that may have overflowed."""
+    return _before_selections(_log_without_overflow, see, x)
 
 
 def _log_without_overflow(see: Matcher, x: Variable) -> Variable | None:
@@ -110,16 +119,13 @@ def _log_without_overflow(see: Matcher, x: Variable) -> Variable | None:
     if exponents and all(exponents):
         return scalar.logaddexp(*exponents)
     if t := see.one_minus(x):
-        return _log_of_complement(see, t)
+        return _before_selections(_log_of_complement, see, t)
     return None
 
 
 def _log_of_complement(see: Matcher, p: Variable) -> Variable | None:
     """log(1 - sigmoid(t)) -> -softplus(t): the sigmoid rounds to 1."""
     node = see.node(p)
-    if node is not None and node.op == Cast("float64") and node.inputs[0].dtype == "float32":
-        narrow = _log_of_complement(see, node.inputs[0])
-        return narrow and Cast("float64").apply(narrow)
     if node is not None and node.op is scalar.true_div:
         p = stable_form(node, see) or p
     t = see.operand(p, scalar.sigmoid)
@@ -135,13 +141,18 @@ def log_near_one(see: Matcher, x: Variable) -> Variable | None:
     return t and (log1p_of_exponential(see, t) or scalar.log1p(t))
 
 
+def _softplus_of_exponent(see: Matcher, x: Variable) -> Variable | None:
+    t = see.operand(x, scalar.exp)
+    return t and scalar.softplus(t)
+
+
 @_form_of(scalar.log1p)
 def log1p_of_exponential(see: Matcher, x: Variable) -> Variable | None:
     """log1p(exp(t)) -> softplus(t), and log1p(-sigmoid(t)) -> -softplus(t)."""
-    if t := see.operand(x, scalar.exp):
-        return scalar.softplus(t)
+    if stable := _before_selections(_softplus_of_exponent, see, x):
+        return stable
     p = see.operand(x, scalar.neg)
-    return p and _log_of_complement(see, p)
+    return p and _before_selections(_log_of_complement, see, p)
 
 
 @_form_of(scalar.sub)
@@ -178,6 +189,22 @@ def softmax_written_out(see: Matcher, x: Variable, y: Variable) -> Variable | No
         restoring is not None and restoring.op == shuffle if shuffle else axes == tuple(range(len(axes)))
     )
     return Softmax(axes).apply(t) if aligned else None
+
+
+@_form_of(Cast("float64"))
+def widened_arithmetic_on_numbers(see: Matcher, x: Variable) -> Variable | None:
+    """`T.gammaln(1001)` is float32, as in Theano. Where it joins float64 values, it is computed as one."""
+
+    def widened(x: Variable, depth: int) -> Variable | None:
+        if isinstance(x, Constant):
+            return None if x.name else cast(x, "float64")
+        node = see.node(x)
+        if node is None or not depth or not isinstance(node.op, ScalarFunction) or node.op.conditions:
+            return None
+        operands = [widened(operand, depth - 1) for operand in node.inputs]
+        return None if None in operands else node.op(*operands)
+
+    return widened(x, depth=4) if x.dtype == "float32" and not x.ndim and x.owner is not None else None
 
 
 def stable_form(node: Apply, see: Matcher) -> Variable | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
@@ -23,6 +23,13 @@ from graphc.runtime.variants import Variants
 from graphc.settings import MODES, choose, config
 
 
+class ResultForm(NamedTuple):
+    """Results come back as one array, as a dictionary with these keys, or else as a list."""
+
+    single: bool
+    keys: list[Any] | None
+
+
 class Function:
     """A compiled graph. Call it with a value for each input, by position or by name.
 
@@ -30,12 +37,11 @@ class Function:
     """
 
     def __init__(
-        self, name: str | None, signature: Signature, assembly: Assembly, outputs: object, mode: str
+        self, name: str | None, signature: Signature, assembly: Assembly, form: ResultForm, mode: str
     ) -> None:
         self.name, self._signature, self._assembly = name, signature, assembly
-        self._mode = mode
-        self._single = outputs is not None and not isinstance(outputs, list | tuple | Mapping)
-        self._keys = list(outputs) if isinstance(outputs, Mapping) else None
+        self._form, self._mode = form, mode
+        self._single, self._keys = form
         self._stateful = {
             i for i, parameter in enumerate(signature.parameters) if parameter.update is not None
         }
@@ -58,7 +64,10 @@ class Function:
         """Where a call goes when native code cannot take its arguments as they are."""
         given = self._signature.match(args, kwargs)
         positions = [i for i in range(len(self._signature.parameters)) if i not in self._stateful]
-        arrays = [given[i] if i in given else self._signature.convert(i, self[i]) for i in positions]
+        arrays = [
+            given[i] if i in given else self._signature.convert(i, self._default(i).get_value(borrow=True))
+            for i in positions
+        ]
         overridden = {self._default(i): given[i] for i in self._stateful & given.keys()}
         from_state = partial(self._run_from_state, overridden, arrays)
         results = holding_locks(self._assembly.locked, from_state) if overridden else self._run(*arrays)
@@ -108,17 +117,13 @@ class Function:
         """The shared variables that the function reads or updates."""
         return list(dict.fromkeys([*self._assembly.state, *self._assembly.updated]))
 
+    def __copy__(self) -> Function:
+        return Function(self.name, self._signature, self._assembly, self._form, self._mode)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Function:
         """The same function, on copies of its shared variables."""
         assembly, signature = deepcopy((self._assembly, self._signature), memo)
-        form: object = (
-            dict.fromkeys(self._keys)
-            if self._keys is not None
-            else assembly.graph.outputs[0]
-            if self._single
-            else []
-        )
-        return Function(self.name, signature, assembly, form, self._mode)
+        return Function(self.name, signature, assembly, self._form, self._mode)
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError(f"Cannot pickle {self!r}. Pickle its shared variables, and build the function again.")
@@ -177,7 +182,9 @@ def function(
     assembly = assemble(
         arguments, _output_list(outputs), update_pairs, replacements, no_default_updates, unused
     )
-    return Function(name, signature, assembly, outputs, mode)
+    single = outputs is not None and not isinstance(outputs, list | tuple | Mapping)
+    form = ResultForm(single, list(outputs) if isinstance(outputs, Mapping) else None)
+    return Function(name, signature, assembly, form, mode)
 
 
 def evaluate(output: Any, values: Mapping[Any, Any]) -> Array:

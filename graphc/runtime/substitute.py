@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, overload
 
 from graphc.ir.constants import as_variable, is_python_number
-from graphc.ir.dtypes import upcast
+from graphc.ir.dtypes import FLOATS, upcast
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import leaves, rebuild
@@ -34,14 +34,19 @@ def standing_for(old: Variable, new: TensorLike, role: str) -> Variable:
         new = cast(new, old.dtype)
     result = as_variable(new)
     if result.ndim != old.ndim or upcast(result.dtype, old.dtype) != old.dtype:
-        remedy = (
-            f"Convert it with `.astype({old.dtype!r})`."
-            if result.ndim == old.ndim
-            else "The ranks must agree."
+        remedy = f"Convert it with `.astype({old.dtype!r})`."
+        if result.ndim != old.ndim:
+            remedy = "The ranks must agree."
+        elif result.dtype in FLOATS and old.dtype not in FLOATS:
+            remedy = f"If the variable is to hold fractions, make it a float one; otherwise convert with `.astype({old.dtype!r})`."
+        made_at = (
+            f"\nThe expression was made here:{result.where}"
+            if result.origin not in (None, current_origin())
+            else ""
         )
         raise TypeError(
             f"The {role} for {old.label} is {result.type}, but the variable is {old.type}. {remedy}"
-            f"\n{result.origin or current_origin()}"
+            f"\n{current_origin()}{made_at}"
         )
     return with_pattern(cast(result, old.dtype), old.broadcastable)
 

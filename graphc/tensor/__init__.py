@@ -28,3 +28,7 @@ if not _typing.TYPE_CHECKING:
         for name, value in vars().items()
         if not name.startswith("_") and (value is nnet or not isinstance(value, _types.ModuleType))
     )
+
+    def __getattr__(name: str) -> _typing.NoReturn:
+        hint = f" It is `T.nnet.{name}`." if name in nnet.__all__ else ""
+        raise AttributeError(f"graphc.tensor has no attribute {name!r}.{hint}")

@@ -147,7 +147,7 @@ def _entries(vector: Variable, role: str, count: int | None) -> list[Variable]:
 
 
 def spelled_lengths(x: Variable) -> tuple[Variable, ...] | None:
-    """The scalars that `x` is a stack of, if it is some variable's `shape`."""
+    """The entries of `x`, if it is some variable's `shape`."""
     return vars(x).get("_spells")
 
 

@@ -11,7 +11,7 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
 from graphc.ops.elementwise import common_dtype
-from graphc.ops.shape import Broadcast, Iota, Length, broadcast_like, insert_axes, integer, lengths
+from graphc.ops.shape import Broadcast, Iota, broadcast_like, insert_axes, integer, lengths
 from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value
 from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, describe, dtype_or
 from graphc.tensor.errors import misuse
@@ -116,7 +116,7 @@ def _integer_count(start: Variable, stop: Variable, step: Variable) -> Variable:
         return integer(saturate(max(-((first - last) // stride), 0)))
     distance = start - stop if stride < 0 else stop if first == 0 else stop - start
     count = distance if abs(stride) == 1 else (distance + (abs(stride) - 1)) // abs(stride)
-    return count if count.owner and isinstance(count.owner.op, Length) else scalar.maximum(count, 0)
+    return scalar.maximum(count, 0)
 
 
 def _float_count(start: Variable, stop: Variable, step: Variable) -> Variable:

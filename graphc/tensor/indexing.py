@@ -172,7 +172,7 @@ def subtensor(x: TensorLike, key: Any) -> Variable:
     if is_integer(key) and (spelled := spelled_lengths(x)) is not None:
         if not -len(spelled) <= key < len(spelled):
             raise misuse(IndexError, f"Index {key} is out of range for a shape of {len(spelled)} axes.")
-        # The length itself keeps the graph small. An update of it needs no chain, but the key.
+        # An entry that is known to be 1 is not an indexing of the vector, so an update of it needs the key.
         length: Variable = spelled[key]
         vars(length)["_entry_of"] = (x, key)
         return length

@@ -21,6 +21,7 @@ from graphc.ops.shape import (
     lengths,
     with_pattern,
 )
+from graphc.ops.slicing import slice_axis
 from graphc.tensor.arguments import (
     Axes,
     ShapeLike,
@@ -64,7 +65,11 @@ def _shape_of(x: Variable) -> Variable:
         # A length that is known to be 1 is still read from `x`, or `x` could count as an unused input.
         items = [Length(axis).apply(x) if x.broadcastable[axis] else n for axis, n in enumerate(lengths(x))]
         vector = stacked(items) if items else anchored(constant(np.zeros(0, "int64")), x)
-        vars(vector)["_spells"], vars(x)["_shape"] = tuple(items), vector
+        # The other entries are read from the vector, so that replacing it in `givens` replaces them.
+        entries = [
+            n if x.broadcastable[axis] else slice_axis(vector, 0, axis) for axis, n in enumerate(items)
+        ]
+        vars(vector)["_spells"], vars(x)["_shape"] = tuple(entries), vector
     return vector
 
 

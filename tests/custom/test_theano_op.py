@@ -118,7 +118,7 @@ def test_as_op_is_held_to_its_types_and_its_infer_shape():
         ({"grad": lambda self, xs, gs: [gs[0][:2]]}, ValueError, r"grad.*should have shape \(4,\)"),
         ({"grad": lambda self, xs, ys, gs: gs}, TypeError, r"grad.*\(inputs, output_grads\)"),
         ({"L_op": lambda self, xs, gs: gs}, TypeError, r"L_op.*\(inputs, outputs, output_grads\)"),
-        ({"perform": lambda self, node, xs, out: None}, TypeError, "perform returned None"),
+        ({"perform": lambda self, node, xs, out: None}, TypeError, "perform left None for output 0"),
         ({"connection_pattern": lambda self, node: [True]}, ValueError, "connection_pattern needs a row"),
         ({"infer_shape": lambda self, node, shapes: [()]}, ValueError, "infer_shape must"),
         ({"make_node": lambda self, x: x}, TypeError, "make_node must"),

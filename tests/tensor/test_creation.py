@@ -80,7 +80,6 @@ def test_a_plain_range_is_one_primitive():
     x = T.matrix()
     for n in (5, T.iscalar(), x.shape[0]):
         assert T.arange(n).owner.op == Iota()
-    assert T.arange(x.shape[0]).owner.inputs == (x.shape[0],)
 
 
 def test_grids(mode):
