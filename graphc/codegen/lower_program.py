@@ -32,6 +32,7 @@ def _lower_steps(stages: Stages, steps: Sequence[Step]) -> None:
             case Apply(op=External() as op):
                 _lower_external(stages, op, step)
             case Apply():
+                stages.begin(step)
                 stages.define(step.outputs[0], lowered(step.op, stages, step.outputs[0], *step.inputs))
             case Bind(symbol, source):
                 stages.steps.append(Define(symbol, stages.read(source, ())))

@@ -13,13 +13,13 @@ from dataclasses import dataclass
 
 from graphc.codegen.cost import instructions, likely
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.sizes import Shape, Size
+from graphc.ir.sizes import Shape, Size, product
 from graphc.ops.control import Barrier
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.external import External
 from graphc.ops.gather import Gather
 from graphc.ops.matmul import Matmul
-from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape
+from graphc.ops.shape import Broadcast, Iota, Reshape
 from graphc.ops.slicing import Slice, Update
 from graphc.passes.program import (
     Append,
@@ -52,6 +52,8 @@ class Demand:
 class Placement:
     stored: set[Variable]
     demand: dict[Variable, Demand]
+    # Updates in loops after which nothing reads the old value, though earlier steps did.
+    overwriting: set[Apply]
 
 
 def split_axes(old: Shape, new: Shape) -> list[range] | None:
@@ -69,7 +71,7 @@ def split_axes(old: Shape, new: Shape) -> list[range] | None:
 
 
 def _is_view(node: Apply) -> bool:
-    return isinstance(node.op, DimShuffle | Broadcast | Slice | CheckLengths | Reshape)
+    return node.op.picks_elements and not isinstance(node.op, Gather)
 
 
 def _elements(x: Variable) -> int:
@@ -148,10 +150,65 @@ def _add_demands(
             add(x, wanted)
 
 
+def _read_by(step: Step) -> Sequence[Variable]:
+    match step:
+        case Bind(_, value) | Append(_, _, value):
+            return [value]
+        case Iterate():
+            ends = [x for state in step.states for x in (state.initial, state.next)]
+            return [*ends, *(x for part in _all_steps(step.body, into_loops=False) for x in _read_by(part))]
+    return tensor_inputs(step) if isinstance(step, Apply) else ()
+
+
+def _parts_of_carries(loop: Iterate, demand: dict[Variable, Demand]) -> Iterator[Variable]:
+    """What goes into a small part of a carry needs a buffer, lest it be read from the carry meanwhile."""
+    tables = {state.current for state in loop.states}
+    for node in _all_steps(loop.body, into_loops=False):
+        if isinstance(node, Apply) and isinstance(node.op, Update) and node.inputs[0] in tables:
+            tables.add(node.outputs[0])
+            table, *parts = tensor_inputs(node)
+            if demand[table].reads > 1:
+                yield from (x for x in parts if x.owner is not None and 2 * _elements(x) <= _elements(table))
+
+
+def _overwriting(loop: Iterate, stored: set[Variable]) -> Iterator[Apply]:
+    """The updates that may write into a carry itself, so that filling a table takes linear time."""
+    steps = list(_all_steps(loop.body, into_loops=False))
+    last_read = {x: number for number, step in enumerate(steps) for x in _read_by(step)}
+    last_read |= {state.next: len(steps) for state in loop.states}
+    # For each carry and each update of one, the values that may be read out of its memory.
+    users = {state.current: {state.current} for state in loop.states}
+    sources = {x: {x} for x in users}
+    for number, node in enumerate(steps):
+        if not isinstance(node, Apply):
+            continue
+        inputs = tensor_inputs(node)
+        if isinstance(node.op, Update) and inputs[0] in users:
+            lazy = users[inputs[0]]
+            if lazy.isdisjoint(inputs[1:]) and all(last_read.get(x, 0) <= number for x in lazy):
+                yield node
+            users[node.outputs[0]], sources[node.outputs[0]] = {node.outputs[0]}, {node.outputs[0]}
+            continue
+        read = {table for x in inputs for table in sources.get(x, ())}
+        for y in node.outputs:
+            # A stored value of the same size may turn out to be the same memory.
+            sources[y] = {
+                table for table in read if y not in stored or product(shape_of(y)) == product(shape_of(table))
+            }
+            for table in sources[y]:
+                users[table].add(y)
+
+
+def _loops_in(steps: Sequence[Step]) -> Iterator[Iterate]:
+    for step in _all_steps(steps, into_loops=False):
+        if isinstance(step, Iterate):
+            yield from (step, *_loops_in(step.body))
+
+
 def place(program: Program) -> Placement:
     demand: defaultdict[Variable, Demand] = defaultdict(Demand)
     _add_demands(program.steps, program.outputs, demand, None)
-    stored = set()
+    stored = {part for loop in _loops_in(program.steps) for part in _parts_of_carries(loop, demand)}
     # For each value that is not in memory: its cost, its depth, and the size of the largest array it reads.
     inlined: dict[Variable, tuple[int, int, int]] = {}
     for node in _all_steps(program.steps):
@@ -178,4 +235,5 @@ def place(program: Program) -> Placement:
                 stored.add(result)
             else:
                 inlined[result] = (cost, depth, source)
-    return Placement(stored, demand)
+    overwriting = {node for loop in _loops_in(program.steps) for node in _overwriting(loop, stored)}
+    return Placement(stored, demand, overwriting)

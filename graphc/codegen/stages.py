@@ -25,7 +25,7 @@ from graphc.codegen.kernel import (
 )
 from graphc.codegen.placement import Placement
 from graphc.ir import sizes
-from graphc.ir.graph import Constant, Variable
+from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import Shape, Size
 from graphc.passes.program import Steps, shape_of
 
@@ -60,8 +60,14 @@ class Stages:
         self._elements: dict[tuple[Reader, Shape], Expr] = {}
         # The variables that were computed into a buffer of their own, rather than found in another's.
         self._owners: set[Variable] = set()
+        # The variables that no later step reads.
+        self._spent: set[Variable] = set()
         # The variables that were put in memory for a reader in this block, and how they were read before.
         self._copied: dict[Variable, Reader] = {}
+
+    def begin(self, node: Apply) -> None:
+        if node in self._placement.overwriting:
+            self._spent.add(node.inputs[0])
 
     def new_buffer(self, x: Variable, dtype: str | None = None) -> Buffer:
         return Buffer(dtype or x.dtype, sizes.product(shape_of(x)))
@@ -177,9 +183,8 @@ class Stages:
 
     def writable_copy(self, x: Variable) -> Buffer:
         """A buffer that holds `x` and may be overwritten: its own, if nothing else will ever read that."""
-        return (
-            self._buffers[x] if x in self._owners and self._placement.demand[x].reads == 1 else self.copy(x)
-        )
+        is_last = x in self._spent or self._placement.demand[x].reads == 1
+        return self._buffers[x] if x in self._owners and is_last else self.copy(x)
 
 
 def _in_best_order(stage: Stage) -> Stage:

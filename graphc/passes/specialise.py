@@ -19,7 +19,7 @@ from graphc.ops.control import IfElse
 from graphc.ops.gather import Gather
 from graphc.ops.loop import Guard, Loop, Record
 from graphc.ops.primitive import operand_of
-from graphc.ops.shape import CheckLengths, Iota
+from graphc.ops.shape import CheckLengths, Iota, insert_axes
 from graphc.ops.slicing import UpdateSlice, slice_axis, split_key
 from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
 from graphc.passes.program import (
@@ -87,7 +87,9 @@ def _under(program: Specialiser, guard: Guard) -> Iterator[bool]:
         for condition, wanted in guard:
             flag = program.size(condition) if _exists(program, condition) else int(not wanted)
             for_a_loop = operand_of(condition, AnySteps) is not None
-            program.scope = _narrowed(program.scope, flag if wanted else 1 - flag, for_a_loop)
+            # As an atom: a product of terms like 1 - flag would double in size with each nested branch.
+            holds = flag if wanted and sizes.as_atom(flag) else sizes.equal(flag, int(wanted))
+            program.scope = _narrowed(program.scope, holds, for_a_loop)
         yield program.scope.condition != 0
     finally:
         program.scope = outer
@@ -187,7 +189,15 @@ class _LoopSpecialiser:
                 loop.require_steady(program, carry.label, shape_of(old), shape_of(new))
                 if 0 in map(sizes.equal, shape_of(old), shape_of(new)):
                     nexts[k] = old  # the check has failed by then
-            stored = [self._store(record) for record in loop.records]
+            carried = {carry.next: k for k, carry in enumerate(loop.carries)}
+            stored: list[Variable | int] = []
+            for record in loop.records:
+                if (number := carried.get(record.value)) is None or record.guard:
+                    stored.append(self._store(record))
+                elif record.keep == 1:  # that row is the carry's final value, and needs no copy at each step
+                    stored.append(number)
+                else:
+                    stored.append(self._store(record, shape_of(currents[number])))
             steps, stop = (self._count, 0) if loop.stop is None else self._early_stop(loop.stop)
             body = program.scope.steps
         except Doomed as doomed:
@@ -196,10 +206,11 @@ class _LoopSpecialiser:
             program.scope, program.new = outer_scope, outer_variables
         body = [step for step in body if not self._checked_once(step)]
         finals = [program.fresh(x.dtype, shape_of(x)) for x in initials]
-        program.new.update({x: x for x in stored})
+        program.new.update({x: x for x in stored if isinstance(x, Variable)})
         counting = Steps(self._position, self._first, self._count, loop.backwards, stop, self._zeroed)
         program.emit(Iterate(counting, list(map(State, initials, currents, nexts, finals)), body))
-        pairs = zip(loop.records, stored, strict=True)
+        buffers = [x if isinstance(x, Variable) else insert_axes(finals[x], [0]) for x in stored]
+        pairs = zip(loop.records, buffers, strict=True)
         histories = [self._build(partial(self._history, record, rows, steps)) for record, rows in pairs]
         return [*finals, program.size_variable(steps), *histories]
 
@@ -227,7 +238,7 @@ class _LoopSpecialiser:
         program.emit(Bind(steps, program.size_variable(self._position.size + 1)))
         return steps.size, program.size(stop)
 
-    def _store(self, record: Record) -> Variable:
+    def _store(self, record: Record, row_shape: Shape | None = None) -> Variable:
         """The buffer of a history: all of its rows, or a ring of the last few."""
         program, position = self._program, self._position.size
         rows = self._count if record.keep is None else record.keep
@@ -236,7 +247,7 @@ class _LoopSpecialiser:
             if not reached or not _exists(program, record.value):
                 return Variable(Shaped(record.value.dtype, (rows, *map(int, record.value.broadcastable))))
             value = program.lookup(record.value)
-            shape = (rows, *self._settled(record, shape_of(value)))
+            shape = (rows, *(self._settled(record, shape_of(value)) if row_shape is None else row_shape))
             program.require_room(shape)
             history = Variable(Shaped(value.dtype, shape))
             program.emit(Append(history, row, value))

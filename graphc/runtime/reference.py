@@ -125,6 +125,8 @@ def _shapes_without_a_step(
         *(sequence.shape[1:] for sequence in sequences),
     ]
     shapes = shapes_without_values(Graph(loop.body.inputs, [record.value for record in loop.records]), known)
+    steady = {carry.next: value.shape for carry, value in zip(loop.carries, carried, strict=True)}
+    shapes = [steady.get(record.value, shape) for record, shape in zip(loop.records, shapes, strict=True)]
     return [{-1: np.empty([n if isinstance(n, int) else 0 for n in shape], bool)} for shape in shapes]
 
 

@@ -218,6 +218,9 @@ def check(seed, mode="native"):
         arguments = case.arguments(steps, rng.choice([1, 2, 3]), rng.choice([1, 2, 3, 5, 9, 17]))
         expected = function(case.unrolled(arguments), "reference")(*arguments)
         for i, (got, wanted) in enumerate(zip(looped(*arguments), expected, strict=True)):
+            if not steps and wanted.ndim > 1 and not any(got.shape[:2]):
+                assert not wanted.size  # only a step could have revealed the length of a row
+                continue
             assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
             scale = 1 + abs(wanted).max(initial=0)
             np.testing.assert_allclose(got, wanted, rtol=1e-8, atol=1e-9 * scale, err_msg=f"output {i}")

@@ -148,6 +148,17 @@ def test_a_conditional_update():
     close(s.get_value(), [1, 2, 23, 4])
 
 
+def test_branches_nested_deeply_on_their_else_side():
+    def build(x):
+        y = x * x
+        for limit in range(25):
+            y = ifelse(x > limit, limit * x, y + 1)
+        return [y, graphc.grad(y, x)]
+
+    f = function_of(build, 0.0)
+    close([f(2.5), f(-3.0)], [[27, 2], [34, -6]])
+
+
 def test_a_long_chain_of_branches():
     def build(x):
         y = x

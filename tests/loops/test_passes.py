@@ -6,6 +6,8 @@ from support import program_of
 
 import graphc
 import graphc.tensor as T
+from graphc.codegen.kernel import Block, Stage
+from graphc.codegen.lower_program import lower
 from graphc.ir.graph import Apply
 from graphc.ops import scalar
 from graphc.ops.matmul import Matmul
@@ -106,9 +108,23 @@ def test_the_gradient_reads_costly_values_and_recomputes_cheap_ones():
 @pytest.mark.parametrize(("key", "rows"), [(-1, 1), (-2, 2), (np.s_[-3:], 3), (np.s_[-1, 0], 1), (0, 1000)])
 def test_only_the_rows_that_are_read_are_kept(key, rows):
     def build(y):
-        return graphc.scan(T.sin, None, y, n_steps=1000)[0][key]
+        return graphc.scan(lambda y: [T.sin(y), 2 * y], None, [y, None], n_steps=1000)[0][1][key]
 
     assert histories(*loops_in(program_of(build, (4,)).steps)) == [(rows, 4)]
+
+
+@pytest.mark.parametrize("shape", [(1000,), ("n",), ("n", 8)])
+def test_a_step_that_fills_one_row_of_a_table_does_not_copy_the_table(shape):
+    def build(x):
+        def step(i, table):
+            table = T.set_subtensor(table[i], table[i - 1] + table[i - 2])
+            return T.inc_subtensor(table[0], table[i])
+
+        return graphc.scan(step, T.arange(2, x.shape[0]), x)[0][-1]
+
+    stages, _ = lower(program_of(build, shape))
+    (loop,) = [step for step in stages if isinstance(step, Block)]
+    assert {step.extents for step in loop.body if isinstance(step, Stage)} == {shape[1:]}
 
 
 def test_unread_outputs_are_not_computed():

@@ -1,5 +1,8 @@
 """What `scan` and its special cases compute. Literal results are those of Theano 1.0.5, where it has one."""
 
+import random
+from functools import partial
+
 import numpy as np
 import pytest
 from programs.checks import close
@@ -192,6 +195,15 @@ def test_no_steps_keep_a_length_that_an_argument_spells():
     assert run(lambda x, n: history(lambda row: T.alloc(row, n + 1), x), FOUR[:0], 2).shape == (0, 3)
 
 
+def test_no_steps_keep_the_shape_of_a_state():
+    def build(x, n):
+        return history(lambda i, y: T.concatenate([y[i:], y[:i]]), T.arange(n), x)
+
+    f = function_of(build, FOUR, 0)
+    assert f(FOUR, 0).shape == (0, 4)
+    close(f(FOUR, 3), [[1, 2, 3, 4], [2, 3, 4, 1], [4, 1, 2, 3]])
+
+
 def test_a_row_whose_length_is_found_by_the_step():
     def build(x, n):
         windows = history(lambda i: x[i : i + 3], T.arange(n))
@@ -249,6 +261,43 @@ def test_a_state_that_is_updated_in_part():
 
     got = run(build, np.array([1, 1, 0, 0, 0, 0]))
     assert [y.tolist() for y in got] == [[1, 1, 2, 3, 5, 8], [1, 1, 2, 3, 5, 0], [1, 1, 0, 0, 0, 0]]
+
+
+def updates_at_random(seed, i, *tables):
+    """Reads and writes parts of two tables, and of their earlier versions."""
+    rng, tables = random.Random(seed), list(tables)
+
+    def recent():
+        return tables[-min(len(tables), rng.choice([1, 1, 1, 2, 3]))]
+
+    parts = [tables[0][i]]
+    for _ in range(rng.randint(1, 4)):
+        at = [i, i - 1, 0, -1]
+        parts.append(recent()[rng.choice(at)])
+        target, value = rng.choice(
+            [
+                (rng.choice(at), rng.choice(parts)),
+                (rng.choice(at), T.sin(rng.choice(parts) + recent()[rng.choice(at)])),
+                (rng.choice(at), recent().mean(axis=0)),
+                (np.s_[1:3], recent()[:2]),
+                (np.s_[1:], recent()[:-1] / 2),
+                (np.s_[:], recent()[::-1]),
+                (T.stack([i, 0]), recent()[T.stack([0, i])]),
+            ]
+        )
+        tables.append(rng.choice([T.set_subtensor, T.inc_subtensor])(recent()[target], value))
+    return [*rng.sample([tables[-1], rng.choice(tables)], 2), rng.choice(parts) + recent()[i - 1]]
+
+
+@pytest.mark.parametrize("mode", ["native"], indirect=True)
+@pytest.mark.parametrize("seed", range(25))
+def test_updates_in_place_never_show_in_an_older_value(seed):
+    def build(a, b):
+        first, second, parts = history(partial(updates_at_random, seed), T.arange(1, 5), [a, b, None])
+        return [first[-1], second[-1], parts]
+
+    shapes = [(n, 9)[: 1 + seed % 2] for n in (6, 21)]
+    assert_modes_agree(build, *[(sample(shape), sample(shape, seed=1)) for shape in shapes], scale=10)
 
 
 def test_integer_and_boolean_states():
