@@ -231,6 +231,30 @@ def test_an_override_whose_inputs_are_the_same_at_every_step(inline):
     close(dv, 10 * mix.sum(axis=0) / 4)
 
 
+def test_an_invariant_python_op_does_not_run_again_for_the_gradient():
+    calls = []
+
+    class Doubled(graphc.CustomOp):
+        def output_types(self, x):
+            return x
+
+        def forward(self, ctx, x):
+            calls.append(x)
+            return 2 * x
+
+        def backward(self, ctx, g):
+            return 2 * g
+
+    def build(x, n):
+        last = history(lambda y: (y * Doubled()(x), graphc.until(y > 5)), None, x, n_steps=n)[-1]
+        return [last, graphc.grad(last, x)]
+
+    assert run(lambda x, n: build(x, n)[0], 2.0, 9) == 32
+    without_gradient = len(calls)
+    close(run(build, 2.0, 9), [32, 48])
+    assert len(calls) == 2 * without_gradient
+
+
 def test_a_loop_inside_an_op_and_inside_its_override():
     def power(a, n):
         return history(lambda y: y * a, None, T.ones_like(a), n_steps=n)[-1]

@@ -96,7 +96,9 @@ def _share(
         holds = {(twins.get(condition), wanted) for condition, wanted in guard}.issuperset(guards[twin])
         stackable = isinstance(node.op, External) or ragged.isdisjoint(twin.outputs)
         outputs = twin.outputs
-        if node.outputs[0] in varying and holds and stackable and worth_saving(node.op):
+        # An invariant is cheaper to compute once more, but users' code must not run again.
+        repeats = node.outputs[0] in varying or runs_python(node.op)
+        if repeats and holds and stackable and worth_saving(node.op):
             if isinstance(node.op, Loop):  # its own derivative needs more of it than the twin records
                 outputs = node.with_inputs(twin.inputs).outputs
                 extended.update(zip(twin.outputs, outputs, strict=False))
