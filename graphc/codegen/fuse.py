@@ -21,6 +21,7 @@ from graphc.codegen.kernel import (
     Block,
     Buffer,
     Interface,
+    Invoke,
     Loop,
     Opaque,
     Product,
@@ -165,7 +166,7 @@ def _grouped(steps: Sequence[Stage | Opaque], depth: int) -> list[list[Stage | O
         last_write.update({buffer: (number, slab) for buffer, slab in written})
         if last_barrier is not None:
             group.follow(last_barrier, False)
-        if not isinstance(step, Stage | Product):
+        if not isinstance(step, Stage | Product | Invoke):
             last_barrier = group
         for producer in sorted(producers, reverse=True):
             merge(producer, number)

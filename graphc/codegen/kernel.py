@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
+from graphc.ir.op import Op
 from graphc.ir.sizes import MOST_ELEMENTS, Shape, Size, Symbol
 from graphc.ir.types import MOST_AXES
 from graphc.ops.external import External, UserScalar
@@ -198,6 +199,25 @@ class Product:
     columns: Size
 
 
+class Tensor(NamedTuple):
+    view: View
+    shape: Shape
+
+    @staticmethod
+    def row_major(buffer: Buffer, shape: Shape) -> Tensor:
+        strides = tuple([sizes.product(shape[axis + 1 :]) for axis in range(len(shape))])
+        return Tensor(View(buffer, 0, strides), shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Invoke:
+    """Fills `results` by the back end's own code for an op, which must leave `operands` as they are."""
+
+    op: Op
+    operands: Sequence[Tensor]
+    results: Sequence[Tensor]
+
+
 @dataclass(frozen=True, eq=False)
 class Define:
     """Gives a symbol the value of an integer expression, saturated at `sizes.LARGEST`."""
@@ -231,7 +251,7 @@ class Block:
 
 
 # The steps that fusion only puts in order.
-Opaque: TypeAlias = Product | Define | Check | Foreign | Fence | Block
+Opaque: TypeAlias = Product | Invoke | Define | Check | Foreign | Fence | Block
 
 
 def flattened(steps: Iterable[Any]) -> Iterator[Any]:
@@ -259,6 +279,8 @@ def buffers_of(step: Stage | Statement | Opaque) -> tuple[list[Buffer], list[Buf
     match step:
         case Product():
             return [step.left.buffer, step.right.buffer], [step.result]
+        case Invoke():
+            return [x.view.buffer for x in step.operands], [y.view.buffer for y in step.results]
         case Define():
             return [part.detail.buffer for part in subexpressions([step.value]) if part.op == "load"], []
         case Check():

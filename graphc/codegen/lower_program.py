@@ -2,13 +2,26 @@
 
 from collections.abc import Sequence
 
-from graphc.codegen.kernel import Access, Define, Foreign, Interface, Opaque, Stage, load
+from graphc.codegen import lower_windows  # noqa: F401 (it adds to the rules)
+from graphc.codegen.kernel import Access, Define, Foreign, Interface, Invoke, Opaque, Stage, Tensor, load
 from graphc.codegen.lower import lowered
 from graphc.codegen.placement import place
 from graphc.codegen.stages import Stages, loop_index, memory_reader
 from graphc.ir.graph import Apply
 from graphc.ops.external import External
-from graphc.passes.program import Append, Bind, Check, Iterate, Program, Step, When, found_lengths, shape_of
+from graphc.ops.routine import Routine
+from graphc.passes.program import (
+    Append,
+    Bind,
+    Check,
+    Iterate,
+    Program,
+    Step,
+    When,
+    found_lengths,
+    shape_of,
+    tensor_inputs,
+)
 
 
 def lower(program: Program) -> tuple[list[Stage | Opaque], Interface]:
@@ -31,6 +44,8 @@ def _lower_steps(stages: Stages, steps: Sequence[Step]) -> None:
         match step:
             case Apply(op=External() as op):
                 _lower_external(stages, op, step)
+            case Apply(op=Routine()):
+                _lower_routine(stages, step)
             case Apply():
                 stages.begin(step)
                 stages.define(step.outputs[0], lowered(step.op, stages, step.outputs[0], *step.inputs))
@@ -56,6 +71,14 @@ def _lower_external(stages: Stages, op: External, node: Apply) -> None:
     stages.steps.append(Foreign(op, operands, list(zip(buffers, found_lengths(node), strict=True))))
     for y, buffer in zip(node.outputs, buffers, strict=True):
         stages.define(y, buffer)
+
+
+def _lower_routine(stages: Stages, node: Apply) -> None:
+    operands = [Tensor.row_major(stages.buffer(x), shape_of(x)) for x in tensor_inputs(node)]
+    results = [Tensor.row_major(stages.new_buffer(y), shape_of(y)) for y in node.outputs]
+    stages.steps.append(Invoke(node.op, operands, results))
+    for y, result in zip(node.outputs, results, strict=True):
+        stages.define(y, result.view.buffer)
 
 
 def _lower_loop(stages: Stages, loop: Iterate) -> None:

@@ -16,9 +16,7 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Shape, Size, product
 from graphc.ops.control import Barrier
 from graphc.ops.elementwise import Elementwise
-from graphc.ops.external import External
 from graphc.ops.gather import Gather
-from graphc.ops.matmul import Matmul
 from graphc.ops.shape import Broadcast, Iota, Reshape
 from graphc.ops.slicing import Slice, Update
 from graphc.passes.program import (
@@ -94,7 +92,7 @@ def _wants(step: Step, demand: defaultdict[Variable, Demand]) -> list[tuple[Vari
     for x in dict.fromkeys(inputs) if isinstance(op, Elementwise) else inputs:
         stretches = isinstance(op, Elementwise | Broadcast) and _elements(x) < _elements(result)
         needs_memory = (
-            isinstance(op, Matmul | External | Barrier)
+            op.needs_memory
             or (isinstance(op, Gather) and x is inputs[0])
             or (isinstance(op, Reshape) and split_axes(shape_of(x), shape_of(result)) is None)
             or (passed.needs_memory and not isinstance(op, Slice | Broadcast))

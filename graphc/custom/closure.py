@@ -89,7 +89,7 @@ def _hooked(hook: Callable[[Variable], TensorLike], g: Variable) -> TensorLike:
 
 
 def grad_hook(x: TensorLike, hook: Callable[[Variable], TensorLike]) -> Variable:
-    """`x`, with the gradient `hook(g)` in place of the gradient `g` that reaches it. None leaves it as it is."""
+    """`x`, with the gradient `hook(g)` in place of the `g` that reaches it. None leaves it as it is."""
     if not callable(hook):
         raise TypeError(f"The hook is a function of the gradient, not {hook!r}.\n{current_origin()}")
     backward = functools.partial(_hooked, hook)

@@ -34,6 +34,8 @@ class Op:
     picks_elements = False
     # Whether error messages speak of its result as its first input: it has the same shape and meaning.
     keeps_label = False
+    # Whether compiled code reads its operands as whole arrays, rather than element by element.
+    needs_memory = False
 
     def infer_outputs(self, facts: Facts, inputs: Sequence[Variable]) -> Sequence[Shaped]:
         """The dtype and shape of each output, and the demands on the inputs' shapes."""

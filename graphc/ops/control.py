@@ -55,6 +55,8 @@ class IfElse(Primitive):
 class Barrier(Linear):
     """(x, *earlier): `x`, as a value that merges with nothing and is not used until the others exist."""
 
+    needs_memory = True
+
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
 
@@ -63,3 +65,24 @@ class Barrier(Linear):
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         return [g]
+
+
+@dataclass(frozen=True)
+class Require(Linear):
+    """(x, condition): `x` itself, once every element of a bool tensor is found to be true."""
+
+    error: type[Exception]
+    message: str
+    keeps_label = True
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        x, condition = inputs
+        least, _ = facts.extremes(condition)
+        facts.require(sizes.less(0, least), self.error, "{}", self.message)
+        return Shaped(x.dtype, facts.shape(x))
+
+    def evaluate(self, *values: Array) -> Array:
+        return values[0]
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [self.apply(g, node.inputs[1])]

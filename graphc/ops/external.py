@@ -41,6 +41,8 @@ class External(Op):
     `types`, and of those lengths for each output that is `sized`. Other outputs have what lengths they have.
     """
 
+    needs_memory = True
+
     # Externals with equal keys compute the same thing.
     key: Hashable
     name: str

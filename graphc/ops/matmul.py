@@ -34,6 +34,8 @@ def as_matrices(a: Variable, b: Variable) -> tuple[Variable, Variable, list[int]
 class Matmul(Primitive):
     """NumPy's `matmul`, for two operands of one dtype."""
 
+    needs_memory = True
+
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, y = inputs
         a, b = facts.shape(x), facts.shape(y)

@@ -19,7 +19,7 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ir.sizes import Shape
 from graphc.ops import scalar
-from graphc.ops.control import IfElse
+from graphc.ops.control import IfElse, Require
 from graphc.ops.elementwise import Cast, Elementwise, ScalarFunction, cast
 from graphc.ops.gather import Gather
 from graphc.ops.matmul import Matmul, as_matrices
@@ -87,7 +87,7 @@ def _uniform(x: Variable) -> Variable | None:
 # Views
 
 
-@_rewrites(Broadcast, Reshape, CheckLengths, SumTo)
+@_rewrites(Broadcast, Reshape, CheckLengths, SumTo, Require)
 def same_shape(op: Op, shape: Shape, x: Variable, *_: Variable) -> Variable | None:
     return x if shape_of(x) == shape else None
 
@@ -195,7 +195,7 @@ def sum_of_copies(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
 
 @_rewrites(Matmul)
 def product_as_sum(op: Matmul, shape: Shape, x: Variable, y: Variable) -> Variable | None:
-    """A thin or tiny product is bound by memory, so it gains from fusion. The tiled kernel has no integers."""
+    """A thin or tiny product is bound by memory, and gains from fusion. The tiled kernel has no integers."""
     lengths = (*shape_of(x)[-2:], shape_of(y)[-1])
     tiny = sizes.at_most(sizes.product(lengths), _TINY_PRODUCT)
     if x.dtype in FLOATS and min(x.ndim, y.ndim) > 1 and 1 not in lengths and not tiny:

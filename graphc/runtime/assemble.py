@@ -21,7 +21,7 @@ Updates: TypeAlias = dict[Storage, tuple[SharedVariable, Variable]]
 
 @dataclass(frozen=True)
 class Assembly:
-    # It has no calls. Its inputs are the arguments and then `state`; its outputs the results and then the `updated` values.
+    # (*arguments, *state) -> (*results, *updated). It has no calls.
     graph: Graph
     state: Sequence[SharedVariable]
     updated: Sequence[SharedVariable]

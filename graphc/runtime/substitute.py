@@ -38,7 +38,10 @@ def standing_for(old: Variable, new: TensorLike, role: str) -> Variable:
         if result.ndim != old.ndim:
             remedy = "The ranks must agree."
         elif result.dtype in FLOATS and old.dtype not in FLOATS:
-            remedy = f"If the variable is to hold fractions, make it a float one; otherwise convert with `.astype({old.dtype!r})`."
+            remedy = (
+                "If the variable is to hold fractions, make it a float one; "
+                f"otherwise convert with `.astype({old.dtype!r})`."
+            )
         made_at = (
             f"\nThe expression was made here:{result.where}"
             if result.origin not in (None, current_origin())

@@ -1,13 +1,15 @@
 """Symbolic tensors with NumPy's functions, by convention `import graphc.tensor as T`.
 
-The public names are `nnet` and those in each topic's `__all__`. The other modules are internal.
+The public names are `linalg`, `nnet`, `random` and those in each topic's `__all__`. The rest is internal.
 """
 
 # ruff: noqa: F403
 import types as _types
 import typing as _typing
 
+from graphc.tensor import linalg as linalg
 from graphc.tensor import nnet as nnet
+from graphc.tensor import random as random
 from graphc.tensor.constructors import *
 from graphc.tensor.conversion import *
 from graphc.tensor.core import *
@@ -26,7 +28,8 @@ if not _typing.TYPE_CHECKING:
     __all__ = sorted(
         name
         for name, value in vars().items()
-        if not name.startswith("_") and (value is nnet or not isinstance(value, _types.ModuleType))
+        if not name.startswith("_")
+        and (name in ("linalg", "nnet", "random") or not isinstance(value, _types.ModuleType))
     )
 
     def __getattr__(name: str) -> _typing.NoReturn:

@@ -11,6 +11,7 @@ import graphc
 import graphc.tensor as T
 from graphc.codegen.cpu.matmul import schedule_product
 from graphc.codegen.cpu.pipeline import generate
+from graphc.codegen.cpu.tasks import Address
 from graphc.codegen.kernel import Buffer, Product, View
 from graphc.codegen.llvm.jit import compile_assembly
 from graphc.codegen.llvm.target import Target, host
@@ -225,4 +226,4 @@ def test_blas_gets_only_32_bit_integers(rows, stride, uses_blas):
     left = View(Buffer("float32", rows * stride), 0, (stride, 1))
     right = View(Buffer("float32", 1024 * 1024), 0, (1024, 1))
     step = Product(Buffer("float32", rows * 1024), left, right, (), rows, 1024, 1024)
-    assert isinstance(schedule_product(step, BASELINE)[0], Product) == uses_blas
+    assert any(isinstance(s, Address) for s in schedule_product(step, BASELINE)[0].symbols) == uses_blas

@@ -1,14 +1,18 @@
 """Matrix products, by calls to a Fortran BLAS."""
 
+from collections.abc import Mapping
+from functools import partial
+
+from graphc.codegen.cpu.tasks import Address, Task
 from graphc.codegen.emit import Emitter
-from graphc.codegen.kernel import Product, View
+from graphc.codegen.kernel import Buffer, Product, View
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 
-GEMM = {"float32": "sgemm", "float64": "dgemm"}
+_GEMM = {"float32": Address("blas.sgemm"), "float64": Address("blas.dgemm")}
 _LARGEST_INTEGER = 2**31 - 1
 # Below this many multiply-adds, BLAS does not win back the time that SciPy takes to import.
 _LEAST_WORK = 1 << 27
@@ -31,11 +35,21 @@ def _leading(view: View) -> tuple[str, Size]:
     return ("N", sizes.maximum(rows, 1)) if columns == 1 else ("T", sizes.maximum(columns, 1))
 
 
-def emit_product(
-    builder: Builder, emitter: Emitter, gemm: Value, step: Product, pointers: list[Value]
+def blas_task(step: Product) -> Task:
+    places = [size for view in (step.left, step.right) for size in (view.offset, *view.strides)]
+    symbols = sizes.symbols(*step.batch, step.rows, step.inner, step.columns, *places)
+    buffers = list(dict.fromkeys([step.left.buffer, step.right.buffer, step.result]))
+    work = step.result.bytes * step.inner
+    return Task(1, buffers, symbols | {_GEMM[step.result.dtype]}, work, partial(_emit_product, step))
+
+
+def _emit_product(
+    step: Product, builder: Builder, emitter: Emitter, addresses: Mapping[Buffer, Value]
 ) -> None:
-    """Computes the transposed product, right' left'. `pointers` are those of left, right and the result."""
+    """Computes the transposed product, right' left'."""
     dtype = step.result.dtype
+    gemm = emitter.size(_GEMM[dtype].size).cast("ptr")
+    pointers = [addresses[buffer] for buffer in (step.left.buffer, step.right.buffer, step.result)]
 
     def by_address(value: Value) -> Value:
         cell = builder.stack(8)

@@ -15,11 +15,10 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphc.codegen.cpu.blas import GEMM, emit_product
 from graphc.codegen.cpu.foreign import Fault, NativeForm, Site, write_frame
 from graphc.codegen.cpu.memory import Memory
 from graphc.codegen.cpu.steps import POLL_WORK, Step, buffers_used, may_fault, outlined, step_work
-from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task
+from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Address, Task
 from graphc.codegen.emit import Emitter
 from graphc.codegen.kernel import (
     FAULT,
@@ -29,7 +28,6 @@ from graphc.codegen.kernel import (
     Foreign,
     Interface,
     Loop,
-    Product,
     Store,
     flattened,
 )
@@ -166,11 +164,6 @@ class _CoreEmitter:
                     self._write_report([emitter.size(size) for size in complaint.sizes])
             case Define(symbol, value):
                 self._symbols.register(symbol).set(_saturated(emitter.value(value)))
-            case Product():
-                pointers = [
-                    self._pointers[buffer] for buffer in (step.left.buffer, step.right.buffer, step.result)
-                ]
-                emit_product(builder, emitter, self._external(GEMM[step.result.dtype]), step, pointers)
             case Foreign():
                 self._foreign(step)
             case Task(chunks=1):
@@ -240,7 +233,10 @@ class _CoreEmitter:
         symbols = sorted(task.symbols - {CHUNK, WORKER}, key=lambda symbol: symbol.number)
         values = [
             *(self._pointers[buffer] for buffer in buffers),
-            *(self._symbols[symbol] for symbol in symbols),
+            *(
+                self._external(s.name).cast("int64") if isinstance(s, Address) else self._symbols[s]
+                for s in symbols
+            ),
         ]
         captured = outer.stack(8 * len(values))
         for position, value in enumerate(values):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from graphc.codegen.cpu.blas import suits_blas
+from graphc.codegen.cpu.blas import blas_task, suits_blas
 from graphc.codegen.cpu.blocking import Blocking, Cut, choose_blocking
 from graphc.codegen.cpu.blocks import Job, Matrix, define_blocks, multiply_panel
 from graphc.codegen.cpu.schedule import schedule
@@ -21,11 +21,10 @@ from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size
 
 
-def schedule_product(step: Product, target: Target) -> list[Task | Product]:
-    """A `Product` that remains is a call to BLAS."""
+def schedule_product(step: Product, target: Target) -> list[Task]:
     step = _with_batch_as_rows(step)
     if suits_blas(step, target):
-        return [step]
+        return [blas_task(step)]
     blocking = choose_blocking(step, target)
     parts, result = blocking.cuts.inner.parts, step.result
     if parts == 1:

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from graphc.codegen.cpu import convolution, lapack, sorting  # noqa: F401 (they fill the table of routines)
 from graphc.codegen.cpu.core import Core, emit_core
 from graphc.codegen.cpu.matmul import schedule_product
+from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.steps import Step
 from graphc.codegen.fuse import fuse
-from graphc.codegen.kernel import Block, Opaque, Product, Statement
+from graphc.codegen.kernel import Block, Invoke, Opaque, Product, Statement
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.loops import lengthen
 from graphc.codegen.lower_program import lower
@@ -34,6 +36,8 @@ def _scheduled(steps: Sequence[Statement | Opaque], target: Target) -> list[Step
             result += schedule(lengthen(step), target)
         elif isinstance(step, Product):
             result += schedule_product(step, target)
+        elif isinstance(step, Invoke):
+            result += schedule_routine(step.op, step, target)
         else:
             result.append(
                 replace(step, body=_scheduled(step.body, target)) if isinstance(step, Block) else step

@@ -17,7 +17,6 @@ from graphc.codegen.kernel import (
     Foreign,
     Loop,
     Opaque,
-    Product,
     Statement,
     Store,
     buffers_of,
@@ -103,8 +102,6 @@ def may_fault(step: Step) -> bool:
 
 def step_work(step: Step, with_inner_loops: bool = True) -> Size:
     match step:
-        case Product():
-            return step.result.bytes * step.inner
         case Task():
             return step.work
         case Foreign():

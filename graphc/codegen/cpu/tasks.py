@@ -21,6 +21,16 @@ CHUNK_WORK = 3_000_000
 CHUNK, WORKER, WORKERS = Symbol(0, MOST_CHUNKS), Symbol(0, MOST_CHUNKS), Symbol(1, MOST_CHUNKS)
 
 
+class Address(Symbol):
+    """That of something in the runtime or in another library, such as "lapack.dpotrf"."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """Code that runs once for each CHUNK, on any WORKER. A buffer that only it uses is its scratch."""

@@ -10,7 +10,7 @@ from graphc.ir.constants import scalar_constant, scalar_value
 from graphc.ir.graph import Apply, Variable
 from graphc.ops import scalar
 from graphc.ops.call import Assign, GradClip
-from graphc.ops.control import IfElse
+from graphc.ops.control import IfElse, Require
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.matmul import Matmul, swap_last_axes
 from graphc.ops.primitive import Primitive, operand_of
@@ -59,6 +59,11 @@ def along_axis(
 @batches(IfElse)
 def common_choice(op: IfElse, site: Site, a: Operand, b: Operand, condition: Operand) -> Variable:
     return op.apply(a.stacked(site.size), b.stacked(site.size), condition.value)
+
+
+@batches(Require)
+def require_of_all(op: Require, site: Site, x: Operand, condition: Operand) -> Variable:
+    return op.apply(x.stacked(site.size), condition.value)
 
 
 # Shapes

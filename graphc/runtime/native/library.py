@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
 import os
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from graphc.codegen.cpu.blas import GEMM
 from graphc.codegen.cpu.core import Wanted
 from graphc.codegen.cpu.foreign import NativeForm, Site
 from graphc.codegen.cpu.tasks import MOST_CHUNKS
@@ -19,6 +17,7 @@ from graphc.codegen.llvm.jit import Library, compile_object
 from graphc.codegen.llvm.target import host
 from graphc.ops.external import UserScalar
 from graphc.runtime.native import allocator, callback, capi, entry, pool
+from graphc.runtime.native.addresses import library_address
 from graphc.runtime.native.records import packed
 from graphc.settings import thread_count
 
@@ -62,11 +61,7 @@ class Runtime:
     def _named(self, name: str) -> int:
         if name == "workers":
             return self.workers
-        if name in GEMM.values():
-            return capi.capsule_address(
-                importlib.import_module("scipy.linalg.cython_blas").__pyx_capi__[name]
-            )
-        return self._library[name]
+        return library_address(name) if "." in name else self._library[name]
 
     def callable(self, plan: entry.Plan, *kept_alive: object) -> Any:
         return capi.builtin_function(self._library["enter"], (*packed(plan), kept_alive))

@@ -1,0 +1,1 @@
+"""Convolution on the tiles of the matrix product."""

@@ -1,0 +1,1 @@
+"""Lowers convolution and pooling."""

@@ -1,0 +1,1 @@
+"""Batching rules for sorting and searching."""

@@ -1,0 +1,1 @@
+"""Linear algebra, in NumPy's and SciPy's names."""
