@@ -214,6 +214,16 @@ class TensorMethods:
     def trace(self, offset: TensorLike = 0, axis1: int = 0, axis2: int = 1) -> Variable:
         return graphc.tensor.trace(self, offset, axis1, axis2)
 
+    def sort(self, axis: int | None = -1, kind: str | None = "quicksort", order: None = None) -> Variable:
+        """A sorted copy. NumPy's method sorts in place."""
+        return graphc.tensor.sort(self, axis, kind, order)
+
+    def argsort(self, axis: int | None = -1, kind: str | None = "quicksort", order: None = None) -> Variable:
+        return graphc.tensor.argsort(self, axis, kind, order)
+
+    def searchsorted(self, v: TensorLike, side: str = "left", sorter: TensorLike | None = None) -> Variable:
+        return graphc.tensor.searchsorted(self, v, side, sorter)
+
     # Reductions
 
     def sum(

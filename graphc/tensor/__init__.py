@@ -22,6 +22,7 @@ from graphc.tensor.products import *
 from graphc.tensor.reductions import *
 from graphc.tensor.selection import *
 from graphc.tensor.shapes import *
+from graphc.tensor.sorting import *
 
 # Type checkers follow the imports above, but would take a computed `__all__` to be empty.
 if not _typing.TYPE_CHECKING:

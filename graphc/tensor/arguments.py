@@ -1,6 +1,6 @@
 """Checks of the arguments that are axes, integers and shapes. The primitives trust what passes here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,6 +40,12 @@ def fixed_integer(value: Any, role: str) -> int:
         found = f"the symbolic {describe(value)}" if isinstance(number, Variable) else repr(value)
         raise misuse(TypeError, f"Expected a fixed integer for {role}, but got {found}.")
     return int(number)
+
+
+def one_of(value: object, options: Sequence[object], role: str) -> None:
+    if not any(value is option or (isinstance(value, str) and value == option) for option in options):
+        *others, last = map(repr, options)
+        raise misuse(ValueError, f"{role} must be {', '.join(others)} or {last}, not {value!r}.")
 
 
 def one_axis(axis: Any, x: Variable, added: int = 0) -> int:

@@ -1,0 +1,108 @@
+"""Sorting and searching. As in NumPy, NaN comes after every number. Equal elements keep their order."""
+
+from numpy.typing import DTypeLike
+
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
+from graphc.ops.gather import Gather
+from graphc.ops.shape import CheckLengths, integer, lengths
+from graphc.ops.slicing import Concatenate
+from graphc.ops.sorting import ArgSort, SearchSorted, Sort, along_axis
+from graphc.passes.batching import move_axis
+from graphc.tensor.arguments import INTEGERS, fixed_value, integer_scalar, integer_tensor, one_of
+from graphc.tensor.conversion import as_tensor_variable, cast, describe, dtype_or, promoted
+from graphc.tensor.errors import misuse
+from graphc.tensor.shapes import axis_or_flat
+
+__all__ = ["argsort", "argtopk", "searchsorted", "sort", "topk", "topk_and_argtopk"]
+
+_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+# NumPy's sort is vectorised only for 32 and 64 bits.
+_NARROW = ("bool", "int8", "uint8", "int16", "uint16")
+
+
+def _rows(
+    a: TensorLike, axis: int | None, kind: str | None = None, order: None = None
+) -> tuple[Variable, int]:
+    """`a` with the axis to sort as its last, and where that axis was."""
+    one_of(kind, _KINDS, "The kind of sort")
+    if order:
+        raise misuse(ValueError, "A tensor has no fields, so `order` must be None.")
+    x, along = axis_or_flat(a, axis)
+    return move_axis(x, along, x.ndim - 1), along
+
+
+def sort(
+    a: TensorLike, axis: int | None = -1, kind: str | None = "quicksort", order: None = None
+) -> Variable:
+    """The elements in ascending order along an axis, or of the flattened `a`. `kind` has no effect."""
+    x, along = _rows(a, axis, kind, order)
+    (result,) = Sort().apply(cast(x, "int32") if x.dtype in _NARROW else x)
+    return move_axis(cast(result, x.dtype), x.ndim - 1, along)
+
+
+def argsort(
+    a: TensorLike, axis: int | None = -1, kind: str | None = "quicksort", order: None = None
+) -> Variable:
+    """The positions that would sort `a`. Whatever the `kind`, equal elements keep their order."""
+    x, along = _rows(a, axis, kind, order)
+    return move_axis(ArgSort().apply(x, lengths(x)[-1])[0], x.ndim - 1, along)
+
+
+def topk_and_argtopk(
+    x: TensorLike, kth: TensorLike, axis: int | None = -1, sorted: bool = True, idx_dtype: DTypeLike = "int64"
+) -> tuple[Variable, Variable]:
+    """The `kth` greatest elements along an axis, greatest first, and their positions.
+
+    For a negative `kth` they are the least, least first. They are in order whatever `sorted` is.
+    """
+    (x, along), k, dtype = _rows(x, axis), integer_scalar(kth, "`kth`"), dtype_or(idx_dtype)
+    if dtype not in INTEGERS:
+        raise misuse(TypeError, f"`idx_dtype` must be an integer dtype, not {dtype}.")
+    if (fixed := fixed_value(k)) is not None:
+        (order,) = ArgSort(descending=fixed > 0).apply(x, integer(abs(fixed)))
+    else:
+        order = _either_end(x, k)
+    values = Gather(0).apply(x, *along_axis(x, order, x.ndim - 1))
+    return move_axis(values, x.ndim - 1, along), move_axis(cast(order, dtype), x.ndim - 1, along)
+
+
+def _either_end(x: Variable, k: Variable) -> Variable:
+    """One of the two selections is empty, and costs nothing."""
+    ends = [ArgSort(sign > 0).apply(x, scalar.maximum(sign * k, 0))[0] for sign in (1, -1)]
+    return Concatenate(x.ndim - 1).apply(*ends)
+
+
+def topk(
+    x: TensorLike, kth: TensorLike, axis: int | None = -1, sorted: bool = True, idx_dtype: DTypeLike = "int64"
+) -> Variable:
+    """The values of `topk_and_argtopk`."""
+    return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[0]
+
+
+def argtopk(
+    x: TensorLike, kth: TensorLike, axis: int | None = -1, sorted: bool = True, idx_dtype: DTypeLike = "int64"
+) -> Variable:
+    """The positions of `topk_and_argtopk`."""
+    return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[1]
+
+
+def searchsorted(
+    x: TensorLike, v: TensorLike, side: str = "left", sorter: TensorLike | None = None
+) -> Variable:
+    """Where each of `v` would go in the sorted vector `x`: before its equals, or on the "right" after them.
+
+    If `x` is not sorted, `sorter` must be its `argsort`.
+    """
+    one_of(side, ("left", "right"), "The side")
+    x = as_tensor_variable(x)
+    if x.ndim != 1:
+        raise misuse(ValueError, f"`searchsorted` searches a vector, not {describe(x)}.")
+    if sorter is not None:
+        order = integer_tensor(sorter, "`sorter`")
+        if order.ndim != 1:
+            raise misuse(ValueError, f"`sorter` is a vector, not {describe(order)}.")
+        x = x[CheckLengths((0,), purpose=f"{x.label}, which it sorts").apply(order, *lengths(x))]
+    # As in NumPy, a Python float is compared in double precision.
+    operands = promoted([x, cast(v, "float64") if isinstance(v, float) else as_tensor_variable(v)])
+    return SearchSorted(side == "right").apply(*operands)[0]
