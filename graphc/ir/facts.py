@@ -7,8 +7,8 @@ node, the lengths and checks of compiled code, and the checks of the reference e
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from graphc.ir import sizes
@@ -32,6 +32,18 @@ class Complaint:
     def sizes(self) -> list[Size]:
         numeric = [detail for detail in self.details if not isinstance(detail, str)]
         return [size for detail in numeric for size in (detail if isinstance(detail, tuple) else [detail])]
+
+    def without(self, is_unknown: Callable[[Size], bool]) -> Complaint:
+        """The same, with "..." in the place of each length that will never have a value."""
+
+        def quoted(detail: Detail) -> Detail:
+            parts = () if isinstance(detail, str) else detail if isinstance(detail, tuple) else (detail,)
+            if not any(map(is_unknown, parts)):
+                return detail
+            known = [str(n) if isinstance(n, int) else "..." for n in parts]
+            return f"({', '.join(known)})" if isinstance(detail, tuple) else known[0]
+
+        return replace(self, details=tuple(map(quoted, self.details)))
 
     def exception(self, values: Sequence[object]) -> Exception:
         """The error, given the value of each of `sizes`."""

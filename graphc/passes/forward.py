@@ -18,7 +18,9 @@ def propagate(seeds: Sequence[tuple[Variable, Derivative]], outputs: Sequence[Va
     for node, _, stand_in in links(outputs, list(tangents)):
         with inheriting(node.origin._replace(in_gradient=True)):
             results = (
-                [tangents[stand_in]] if stand_in else _push_forward(node, [tangents[x] for x in node.inputs])
+                [tangents[stand_in]]
+                if stand_in is not None
+                else _push_forward(node, [tangents[x] for x in node.inputs])
             )
             for output, result in zip(node.outputs, results, strict=True):
                 tangents[output] = add_derivatives([tangents[output], result])

@@ -1,8 +1,11 @@
 """Finds the nodes that only one branch of an `ifelse` needs, so that they run only if it is taken."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
+from graphc.ir.constants import scalar_constant
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.traversal import in_written_order, toposort
@@ -10,6 +13,9 @@ from graphc.ir.types import Shaped
 from graphc.ops.control import IfElse
 from graphc.ops.loop import Guard
 from graphc.ops.primitive import Primitive
+
+# A value that more separate branches than this need is computed whether or not one of them is taken.
+_MOST_ALTERNATIVES = 32
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,42 @@ def common(guards: Iterable[Guard]) -> Guard:
     return tuple(literal for literal in first if all(literal in other for other in others))
 
 
+def _fewest(guards: Iterable[Guard]) -> list[Guard]:
+    """Guards of which one holds exactly when one of these does."""
+    kept: list[Guard] = []
+    pending = list(guards)
+    while pending:
+        guard = pending.pop()
+        if any(set(other) <= set(guard) for other in kept):
+            continue
+        kept = [other for other in kept if not set(guard) <= set(other)]
+        condition, wanted = guard[-1] if guard else (None, None)
+        twin = {*guard[:-1], (condition, not wanted)}
+        if any(set(other) == twin for other in kept):
+            pending.append(guard[:-1])
+        else:
+            kept.append(guard)
+    return kept[::-1]
+
+
+def _any_of(guards: Sequence[Guard]) -> Guard:
+    """A guard with a new condition, which reads each of the old ones only where that one is computed."""
+    shared = common(guards)
+    if len(guards) == 1 or len(guards) > _MOST_ALTERNATIVES:
+        return shared
+    holds: Variable = scalar_constant(False, "bool")
+    for guard in guards:
+        otherwise, holds = holds, scalar_constant(True, "bool")
+        for condition, wanted in reversed([literal for literal in guard if literal not in shared]):
+            holds = IfElse().apply(*((holds, otherwise) if wanted else (otherwise, holds)), condition)
+    return (*shared, (holds, True))
+
+
+def either(guards: Iterable[Guard]) -> Guard:
+    """A guard that holds when one of these does."""
+    return _any_of(_fewest(guards))
+
+
 def guard_of_input(node: Apply, position: int, guard: Guard) -> Guard:
     if not isinstance(node.op, IfElse | Hoisted) or position == len(node.inputs) - 1:
         return guard
@@ -41,29 +83,56 @@ def guard_of_input(node: Apply, position: int, guard: Guard) -> Guard:
 
 
 def guarded_nodes(
-    roots: Sequence[tuple[Variable, Guard]], inputs: Collection[Variable]
+    roots: Sequence[tuple[Variable, Guard]], inputs: Collection[Variable], add_conditions: bool = True
 ) -> dict[Apply, Guard]:
-    """The nodes that compute `roots`, each with when it is needed, and after the conditions that say so."""
+    """The nodes that compute `roots`, each with when it is needed, and after the conditions that say so.
+
+    A node that several branches need gets a new condition, whose nodes are among the result. Without
+    `add_conditions`, or if one of the conditions depends on the node, it gets what the guards have in common.
+    """
     wanted = [*roots, *((guard[i][0], guard[:i]) for _, guard in roots for i in range(len(guard)))]
     nodes = in_written_order([x for x, _ in wanted], inputs)
     if not any(isinstance(node.op, IfElse | Hoisted) for node in nodes) and len(wanted) == len(roots):
         return dict.fromkeys(nodes, ())
-    needs: dict[Variable, Guard] = {}
+    needs: defaultdict[Variable, list[Guard]] = defaultdict(list)
     guards: dict[Apply, Guard] = {}
+    joined: dict[frozenset[Guard], Guard] = {}
 
-    def need(x: Variable, guard: Guard) -> None:
-        if x not in inputs:
-            needs[x] = common([needs.get(x, guard), guard])
+    @cache
+    def ancestors(condition: Variable) -> set[Apply]:
+        return set(toposort([condition], inputs))
+
+    def guard_for(node: Apply, alternatives: list[Guard]) -> Guard:
+        if len(alternatives) == 1 or not add_conditions:
+            return common(alternatives)
+        if any(node in ancestors(condition) for guard in alternatives for condition, _ in guard):
+            return common(alternatives)
+        if (key := frozenset(alternatives)) not in joined:
+            joined[key], shared = _any_of(alternatives), common(alternatives)
+            conditions = {condition for guard in alternatives for condition, _ in guard}
+            added = [(condition, shared) for condition, _ in joined[key][len(shared) :]]
+            guards.update(guarded_nodes(added, conditions, add_conditions=False))
+        return joined[key]
 
     for x, guard in wanted:
-        need(x, guard)
+        needs[x].append(guard)
     for node in reversed(nodes):
-        guards[node] = common(needs[y] for y in node.outputs if y in needs)
+        alternatives = _fewest(guard for y in node.outputs if y not in inputs for guard in needs.get(y, ()))
+        guards[node] = guard_for(node, alternatives)
+        exact = len(guards[node]) > len(common(alternatives)) and not isinstance(node.op, IfElse | Hoisted)
         for position, x in enumerate(node.inputs):
-            need(x, guard_of_input(node, position, guards[node]))
+            needs[x] += alternatives if exact else [guard_of_input(node, position, guards[node])]
 
     def waits_for(node: Apply) -> list[Variable]:
         return [*(condition for condition, _ in guards[node]), *node.inputs]
 
     outputs = [y for node in nodes for y in node.outputs if y in needs]
-    return {node: guards[node] for node in toposort(outputs, inputs, waits_for)}
+    order = {node: place for place, node in enumerate(toposort(outputs, inputs, waits_for))}
+    if joined and any(
+        order[x.owner] >= place
+        for node, place in order.items()
+        for x in waits_for(node)
+        if x.owner and x not in inputs
+    ):
+        return guarded_nodes(roots, inputs, add_conditions=False)  # two new conditions wait for each other
+    return {node: guards[node] for node in order}

@@ -7,19 +7,18 @@ from typing import NamedTuple
 
 from graphc.ir.dtypes import FLOATS, gradient_dtype
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import ZERO, Derivative
+from graphc.ir.op import ZERO, Derivative, Op
 from graphc.ir.origin import inheriting
 from graphc.ops import scalar
+from graphc.ops.call import Call, GradClip, GradScale
 from graphc.ops.control import IfElse
 from graphc.ops.elementwise import Cast, Elementwise, cast
 from graphc.ops.loop import Guard
-from graphc.ops.shape import Broadcast, DimShuffle, Reshape, broadcast_like, filled_like, sum_like
-from graphc.ops.slicing import Slice
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import SumTo, broadcast_like, filled_like, sum_like
 from graphc.passes.derivatives import add_derivatives, is_undefined, links
-from graphc.passes.guards import common, guard_of_input
+from graphc.passes.guards import either, guard_of_input
 
-# Ops that only move elements, so that their gradient rule moves a mask as well.
-_VIEWS = (DimShuffle, Reshape, Broadcast, Slice)
 # Ops with no slope that could be infinite or NaN.
 _HARMLESS = (scalar.add, scalar.sub, scalar.neg, scalar.switch, scalar.maximum, scalar.minimum, scalar.clip)
 
@@ -48,7 +47,7 @@ def _widened(x: Variable, term: Term, guard: Guard) -> Term:
 
 def _shared_guard(terms: Sequence[Term]) -> Guard:
     tensors = [term.guard for term in terms if isinstance(term.value, Variable)]
-    return common(tensors or [term.guard for term in terms if term.value is not None] or [()])
+    return either(tensors or [term.guard for term in terms if term.value is not None] or [()])
 
 
 def _sum(terms: Sequence[Term], guard: Guard) -> Term:
@@ -124,16 +123,34 @@ def _pull_back(node: Apply, varying: list[int], arriving: list[Term]) -> Iterato
         yield from ((i, _through_elementwise(op, node, i, g, mask)) for i in active)
         return
     results = op.pull_back(node, [None if is_undefined(value) else value for value in values])
-    if mask is not None and isinstance(op, _VIEWS) and _wants_mask(node.inputs[0]):
-        moved = op.gradients(node, broadcast_like(mask, node.outputs[0]))[0]
-        assert isinstance(moved, Variable)
-        yield 0, Term(results[0], moved)
-    else:
-        yield from ((i, Term(results[i])) for i in active)
+    if mask is None or not _wants_mask(node.inputs[0]):
+        mask = None
+    elif _moves_masks(op):
+        (mask, *_) = op.pull_back(node, [broadcast_like(mask, node.outputs[0])])  # type: ignore[assignment]
+    elif not _keeps_zeros(op):
+        mask = None
+    yield from ((i, Term(results[i], mask)) for i in active)
+
+
+def _moves_masks(op: Op) -> bool:
+    """Whether its gradient rule, applied to a mask, gives the mask of its first input."""
+    return op.picks_elements or isinstance(op, SumTo) or (isinstance(op, Reduce) and op.combiner == "add")
+
+
+def _keeps_zeros(op: Op) -> bool:
+    return isinstance(op, GradScale) or (isinstance(op, GradClip) and op.low <= 0 <= op.high)
 
 
 def _wants_mask(x: Variable) -> bool:
-    return x.owner is not None and isinstance(x.owner.op, (Elementwise, *_VIEWS))
+    if x.owner is None:
+        return False
+    op = x.owner.op
+    return (
+        isinstance(op, Elementwise)
+        or _moves_masks(op)
+        or _keeps_zeros(op)
+        or (isinstance(op, Call) and op.is_plain)
+    )
 
 
 def _through_elementwise(

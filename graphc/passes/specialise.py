@@ -10,7 +10,6 @@ from functools import partial
 from graphc.ir import sizes
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import FLOATS, Array
-from graphc.ir.facts import Complaint
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import LARGEST, MOST_ELEMENTS, Shape, Size, Symbol
 from graphc.ir.traversal import Graph
@@ -45,10 +44,8 @@ def specialise(graph: Graph, shapes: Sequence[Shape]) -> Program:
     try:
         _add_nodes(program, [(y, ()) for y in graph.outputs], set(graph.inputs))
     except Doomed as doomed:
-        lengths = doomed.complaint.sizes
-        raise doomed.complaint.exception(
-            [sizes.hint(n) if program.is_given(n) else ... for n in lengths]
-        ) from None
+        complaint = doomed.complaint.without(lambda size: not program.is_given(size))
+        raise complaint.exception([sizes.hint(size) for size in complaint.sizes]) from None
     outputs = [program.lookup(y) for y in graph.outputs]
     return prune(Program(inputs, program.entry_checks + program.scope.steps, outputs))
 
@@ -201,7 +198,8 @@ class _LoopSpecialiser:
             steps, stop = (self._count, 0) if loop.stop is None else self._early_stop(loop.stop)
             body = program.scope.steps
         except Doomed as doomed:
-            raise Doomed(self._seen_from_outside(doomed.complaint)) from None
+            # The loop will not be in the program, so its own symbols have no value to quote.
+            raise Doomed(doomed.complaint.without(self._is_inner)) from None
         finally:
             program.scope, program.new = outer_scope, outer_variables
         body = [step for step in body if not self._checked_once(step)]
@@ -220,18 +218,6 @@ class _LoopSpecialiser:
             return False
         self._program.check(sizes.maximum(step.condition, 1 - self._any_steps), step.complaint)
         return True
-
-    def _seen_from_outside(self, complaint: Complaint) -> Complaint:
-        """The loop will not be in the program, so its own symbols have no value to quote."""
-
-        def quoted(detail: str | Size | Shape) -> str | Size | Shape:
-            parts = () if isinstance(detail, str) else detail if isinstance(detail, tuple) else (detail,)
-            if not any(map(self._is_inner, parts)):
-                return detail
-            known = [str(n) if isinstance(n, int) else "..." for n in parts]
-            return f"({', '.join(known)})" if isinstance(detail, tuple) else known[0]
-
-        return replace(complaint, details=tuple(map(quoted, complaint.details)))
 
     def _early_stop(self, stop: Variable) -> tuple[Size, Size]:
         program, steps = self._program, self._counter(min(sizes.bounds(self._count)[1], LARGEST))

@@ -96,7 +96,9 @@ def _whole_branches(graph: Graph, mapped: set[Apply]) -> set[Apply]:
     always = [*graph.outputs, *(node.outputs[0] for node in graph.nodes if assigns(node.op))]
     conditions = {
         node: {*(condition for condition, _ in guard), *node.inputs[2:] * isinstance(node.op, IfElse)}
-        for node, guard in guarded_nodes([(y, ()) for y in always], set(graph.inputs)).items()
+        for node, guard in guarded_nodes(
+            [(y, ()) for y in always], set(graph.inputs), add_conditions=False
+        ).items()
     }
     split = {condition for node in mapped for condition in conditions[node]}
     return {node for node, own in conditions.items() if own & split}
