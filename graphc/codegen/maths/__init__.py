@@ -16,6 +16,7 @@ from graphc.codegen.maths import (
     logistic,
     polygamma,
     power,
+    sampling,
     trigonometric,
 )
 
@@ -53,3 +54,4 @@ ROUTINES: dict[str, Callable[..., Value]] = {
     "gammaln": gamma.gammaln,
     "polygamma": polygamma.polygamma,
 }
+ROUTINES |= sampling.samplers(ROUTINES)

@@ -1,1 +1,5 @@
 """Random numbers."""
+
+from graphc.tensor.random.streams import RandomStreams
+
+__all__ = ["RandomStreams"]

@@ -1,0 +1,64 @@
+"""The op that draws random numbers. Its algorithms are in `samplers.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply, Variable
+from graphc.ops.elementwise import Elementwise
+from graphc.ops.samplers import MOST_TURNS, SAMPLERS, Step
+from graphc.ops.scalar import FUNCTIONS
+
+
+class _Arrays:
+    """The samplers' arithmetic, in NumPy."""
+
+    where = staticmethod(np.where)
+
+    def call(self, name: str, *operands: Array) -> Array:
+        return FUNCTIONS[name].evaluate(*operands)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return x.astype(dtype)
+
+    def bitcast(self, x: Array, dtype: str) -> Array:
+        return x.view(dtype)
+
+    def repeat(self, step: Step, pending: Array, *state: Array) -> Sequence[Array]:
+        for turn in np.arange(MOST_TURNS, dtype=np.uint64):
+            if not pending.any():
+                break
+            again, *new = step(turn, *state)
+            state = tuple([np.where(pending, *pair) for pair in zip(new, state, strict=True)])
+            pending = pending & again
+        return state
+
+
+@dataclass(frozen=True)
+class Sample(Elementwise):
+    """(key, counter, *parameters): a sampler's value. The key and the counter are uint64."""
+
+    name: str
+    dtype: str
+
+    @property
+    def parameters(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return (self.dtype,)
+
+    def result_dtype(self, inputs: Sequence[Variable]) -> str:
+        return self.dtype
+
+    def evaluate(self, *values: Array) -> Array:
+        operands = np.broadcast_arrays(*values)
+        with np.errstate(all="ignore"):
+            flat = SAMPLERS[self.name](_Arrays(), self.dtype, *map(np.ravel, operands))
+        return np.asarray(flat, self.dtype).reshape(operands[0].shape)
+
+    def chain(self, node: Apply, position: int, d: Variable) -> Variable | None:
+        """Whoever applies the op marks the derivatives in its parameters as undefined."""
+        return None

@@ -1,0 +1,33 @@
+"""Marks a dependence that has no derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.op import Derivative
+from graphc.ops.call import Identity, undefined
+
+
+@dataclass(frozen=True)
+class NoDerivative(Identity):
+    """(value, *causes): the value, whose derivative in each of the causes is undefined."""
+
+    reason: str
+    # An integer value passes zeros back, but a draw's expectation does move with its parameters.
+    has_linear_derivatives = False
+
+    def connects(self, node: Apply, input: int, output: int) -> bool:
+        return input > 0
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        return [None, *(undefined(self.reason, node.origin) for _ in node.inputs[1:])]
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        return undefined(self.reason, node.origin)
+
+
+def without_derivative(value: Variable, causes: Sequence[Variable], reason: str) -> Variable:
+    varying = [x for x in causes if not isinstance(x, Constant)]
+    return NoDerivative(reason).apply(value, *varying) if varying else value

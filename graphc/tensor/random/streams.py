@@ -1,0 +1,231 @@
+"""`RandomStreams`: the arguments of each kind of draw, and the states that draws advance."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphc.ir.constants import is_python_number, scalar_value
+from graphc.ir.dtypes import FLOATS, Array, upcast
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
+from graphc.ops.shape import Broadcast, lengths
+from graphc.ops.undefined import without_derivative
+from graphc.runtime.shared import SharedVariable, shared
+from graphc.settings import config
+from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value
+from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, describe, dtype_or
+from graphc.tensor.errors import misuse
+from graphc.tensor.random.source import Source, advanced
+
+Seed: TypeAlias = "int | Sequence[int] | None"
+
+# The standard deviation of a unit normal that is cut off at -2 and 2.
+_TRUNCATED_STD = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / math.erf(math.sqrt(2)))
+# Ten standard deviations short of the largest int64.
+_LARGEST_MEAN = 2.0**63 - 10 * 2.0**31.5
+
+
+def _entropy(seed: Seed) -> Any:
+    try:
+        return np.random.SeedSequence(seed).entropy
+    except (TypeError, ValueError) as error:
+        message = f"A seed is None, an integer that is not negative, or a list of those, not {seed!r}."
+        raise misuse(type(error), message) from None
+
+
+def _floats(name: str, dtype: DTypeLike | None, *parameters: TensorLike) -> list[Variable]:
+    """The parameters in the draw's dtype. By default that is floatX, or theirs if it is wider."""
+    operands = [as_operand(x) for x in parameters]
+    own = [x.dtype for x in operands if not is_python_number(x) and x.dtype in FLOATS]
+    chosen = dtype_or(dtype, upcast(config.floatX, *own))
+    if chosen not in FLOATS:
+        raise misuse(TypeError, f"`{name}` draws float32 or float64, not {chosen}.")
+    return [cast(x, chosen) for x in operands]
+
+
+def _fitted(size: ShapeLike, ndim: int | None, *parameters: Variable) -> tuple[list[Variable], ...]:
+    """The shape of a draw, and its parameters, which must broadcast to that and give it if there is none."""
+    if size is None:
+        shape = list(lengths(functools.reduce(scalar.eq, parameters)))
+        if ndim not in (None, len(shape)):
+            raise misuse(ValueError, f"`ndim` is {ndim}, but the parameters have {len(shape)} axes.")
+        return shape, list(parameters)
+    shape = as_shape(size, ndim)
+    for x in parameters:
+        if x.ndim > len(shape):
+            raise misuse(ValueError, f"The parameter {describe(x)} has more axes than `size`, {len(shape)}.")
+    return shape, [Broadcast().apply(x, *shape) if x.ndim else x for x in parameters]
+
+
+def _moved(x: Variable, location: Variable, scale: Variable) -> Variable:
+    scaled = x if scalar_value(scale) == 1 and not scale.ndim else x * scale
+    return scaled if scalar_value(location) == 0 and not location.ndim else scaled + location
+
+
+def _trials(source: Source, n: TensorLike) -> Variable:
+    given = as_tensor_variable(n)
+    count = cast(given, "int64")
+    source.require((count >= 0) & scalar.eq(count, given), "`n` to be a whole number, at least 0", given)
+    return count
+
+
+class RandomStreams:
+    """Makes random tensors. Each has one value throughout a call, and a new one at the next call.
+
+    `size` is a shape, as for `zeros`, to which the parameters must broadcast; without it, a draw has their
+    shape. `ndim` gives the length of a symbolic `size`, if the graph does not. `nstreams` has no effect.
+    """
+
+    def __init__(self, seed: Seed = None) -> None:
+        self.default_instance_seed, self._entropy = seed, _entropy(seed)
+        # For each draw so far, its state and the value that a call leaves there.
+        self.state_updates: list[tuple[SharedVariable, Variable]] = []
+
+    def updates(self) -> list[tuple[SharedVariable, Variable]]:
+        """A copy of `state_updates`. A function makes those of its own draws without being told."""
+        return list(self.state_updates)
+
+    def seed(self, seed: Seed = None) -> None:
+        """Starts every draw again, as if the streams had been made with `seed`, or with their first seed."""
+        self._entropy = _entropy(self.default_instance_seed if seed is None else seed)
+        for number, (state, _) in enumerate(self.state_updates):
+            state.set_value(self._first_state(number), borrow=True)
+
+    def __getitem__(self, state: SharedVariable) -> Array:
+        return state.get_value(borrow=True)
+
+    def __setitem__(self, state: SharedVariable, value: Array) -> None:
+        state.set_value(value)
+
+    def _first_state(self, number: int) -> Array:
+        (word,) = np.random.SeedSequence(self._entropy, spawn_key=[number]).generate_state(1, np.uint64)
+        return np.array([word, 0], np.uint64)
+
+    def _source(self, name: str) -> Source:
+        return Source(shared(self._first_state(len(self.state_updates)), f"{name}_state"), name)
+
+    def _finish(self, source: Source, draw: Variable, *without_slope: Variable) -> Variable:
+        """Only now does the draw count, so one that was refused leaves the streams as they were."""
+        draw = without_derivative(draw, without_slope, _no_gradient(source.name))
+        state = source.state
+        state.default_update = advanced(state)
+        self.state_updates.append((state, state.default_update))
+        vars(draw).update(rng=state, update=self.state_updates[-1])
+        return draw
+
+    # Continuous distributions
+
+    def uniform(
+        self,
+        size: ShapeLike = None,
+        low: TensorLike = 0.0,
+        high: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: DTypeLike | None = None,
+        nstreams: int | None = None,
+    ) -> Variable:
+        """Between `low` and `high`, and differentiable in both. By default it is never 0 or 1."""
+        source, (low, high) = self._source("uniform"), _floats("uniform", dtype, low, high)
+        source.require(abs(high - low) < math.inf, "a finite range", low, high)
+        shape, (low, high) = _fitted(size, ndim, low, high)
+        width = high if scalar_value(low) == 0 else high - low
+        return self._finish(source, _moved(source.sample("uniform", low.dtype, shape), low, width))
+
+    def normal(
+        self,
+        size: ShapeLike = None,
+        avg: TensorLike = 0.0,
+        std: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: DTypeLike | None = None,
+        nstreams: int | None = None,
+        truncate: bool = False,
+    ) -> Variable:
+        """Gaussian, and differentiable in `avg` and `std`. `truncate` cuts it off 2 `std` from `avg`."""
+        source, (avg, std) = self._source("normal"), _floats("normal", dtype, avg, std)
+        source.require(~(std < 0), "`std` to be at least 0", std)
+        shape, (avg, std) = _fitted(size, ndim, avg, std)
+        if truncate:
+            centred = (source.sample("uniform", avg.dtype, shape) - 0.5) * (2 * math.erf(math.sqrt(2)))
+            unit = scalar.clip(scalar.erfinv(centred) * math.sqrt(2), -2, 2)
+        else:
+            unit = source.sample("normal", avg.dtype, shape)
+        return self._finish(source, _moved(unit, avg, std))
+
+    def truncated_normal(
+        self,
+        size: ShapeLike = None,
+        avg: TensorLike = 0.0,
+        std: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: DTypeLike | None = None,
+        nstreams: int | None = None,
+    ) -> Variable:
+        """`normal(..., truncate=True)`, widened so that `std` is the standard deviation of the result."""
+        avg, std = _floats("truncated_normal", dtype, avg, std)
+        return self.normal(size, avg, std / _TRUNCATED_STD, ndim, avg.dtype, truncate=True)
+
+    def gamma(
+        self,
+        size: ShapeLike = None,
+        shape: TensorLike = 1.0,
+        scale: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Variable:
+        """With mean `shape * scale`. It is differentiable in `scale` only."""
+        source, (shape, scale) = self._source("gamma"), _floats("gamma", dtype, shape, scale)
+        source.require(~(shape < 0), "`shape` to be at least 0", shape)
+        source.require(~(scale < 0), "`scale` to be at least 0", scale)
+        extent, (shape, scale) = _fitted(size, ndim, shape, scale)
+        unit = cast(source.sample("gamma", "float64", extent, cast(shape, "float64")), scale.dtype)
+        return self._finish(source, without_derivative(unit, [shape], _no_gradient("gamma")) * scale)
+
+    # Counts
+
+    def binomial(
+        self,
+        size: ShapeLike = None,
+        n: TensorLike = 1,
+        p: TensorLike = 0.5,
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
+        nstreams: int | None = None,
+    ) -> Variable:
+        """The number of successes in `n` trials that each have the chance `p`."""
+        source, chance = self._source("binomial"), cast(as_operand(p), "float64")
+        trials = _trials(source, n)
+        source.require((chance >= 0) & (chance <= 1), "`p` to be between 0 and 1", chance)
+        shape, (trials, chance) = _fitted(size, ndim, trials, chance)
+        if not trials.ndim and fixed_value(trials) == 1:
+            count = source.sample("uniform", "float64", shape) < chance
+        else:
+            count = source.sample("binomial", "int64", shape, trials, chance)
+        return self._finish(source, cast(count, dtype_or(dtype, "int64")), chance)
+
+    def poisson(
+        self,
+        size: ShapeLike = None,
+        lam: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
+    ) -> Variable:
+        """Counts with the mean `lam`."""
+        source, mean = self._source("poisson"), cast(as_operand(lam), "float64")
+        source.require((mean >= 0) & (mean <= _LARGEST_MEAN), "`lam` to be between 0 and 9.2e18", mean)
+        shape, (mean,) = _fitted(size, ndim, mean)
+        count = source.sample("poisson", "int64", shape, mean)
+        return self._finish(source, cast(count, dtype_or(dtype, "int64")), mean)
+
+
+def _no_gradient(name: str) -> str:
+    return (
+        f"a draw of `{name}` is not differentiable in this parameter; "
+        "to treat the draw as data, pass it through `disconnected_grad`"
+    )
