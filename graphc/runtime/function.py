@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,13 +12,13 @@ from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
-from graphc.ir.traversal import leaves
+from graphc.ir.traversal import Graph, leaves
 from graphc.ops.external import with_contexts
 from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
 from graphc.runtime.arguments import In, Out, Signature, as_parameters
 from graphc.runtime.assemble import Assembly, assemble
 from graphc.runtime.reference import evaluate_graph
-from graphc.runtime.shared import SharedVariable, holding_locks, shared
+from graphc.runtime.shared import SharedVariable, as_swaps, holding_locks, shared
 from graphc.runtime.substitute import Pairs, as_pairs, as_replacements
 from graphc.runtime.variants import Variants
 from graphc.settings import MODES, choose, config
@@ -117,6 +118,24 @@ class Function:
         """The shared variables that the function reads or updates."""
         return list(dict.fromkeys([*self._assembly.state, *self._assembly.updated]))
 
+    def copy(
+        self,
+        share_memory: bool = False,
+        swap: Mapping[SharedVariable, SharedVariable] | None = None,
+        delete_updates: bool = False,
+        name: str | None = None,
+    ) -> Function:
+        """Another function on the same shared variables, except those that `swap` maps to others.
+
+        With `delete_updates` it stores nothing. `share_memory` has no effect.
+        """
+        name = name or (self.name and f"{self.name} copy")
+        defaults = [p.value for p in self._signature.parameters if p.value is not None]
+        swaps = as_swaps(swap, {*self.get_shared(), *defaults})
+        parameters = [replace(p, value=swaps.get(p.value, p.value)) for p in self._signature.parameters]
+        assembly = _reassembled(self._assembly, swaps, delete_updates)
+        return Function(name, Signature(name, parameters), assembly, self._form, self._mode)
+
     def __copy__(self) -> Function:
         return Function(self.name, self._signature, self._assembly, self._form, self._mode)
 
@@ -131,6 +150,26 @@ class Function:
     def __repr__(self) -> str:
         inputs = ", ".join(repr(parameter.variable) for parameter in self._signature.parameters)
         return f"<graphc function {self.name or ''}({inputs})>"
+
+
+def assembly_of(compiled: Function) -> Assembly:
+    """What a function computes, for the tools that show it."""
+    return compiled._assembly
+
+
+def _reassembled(
+    assembly: Assembly, swaps: Mapping[SharedVariable, SharedVariable], delete_updates: bool
+) -> Assembly:
+    updated = [] if delete_updates else [swaps.get(x, x) for x in assembly.updated]
+    owners = {x.storage: position for position, x in enumerate(updated)}
+    for position, x in enumerate(updated):
+        if owners[x.storage] != position:
+            raise ValueError(f"After `swap`, {x.label} would have two updates.\n{current_origin()}")
+    arguments = assembly.graph.inputs[: assembly.argument_count]
+    outputs = assembly.graph(*arguments, *(swaps.get(x, x) for x in assembly.state))
+    outputs = outputs[: assembly.result_count + len(updated)]
+    state = [x for x in leaves(outputs, set(arguments)) if isinstance(x, SharedVariable)]
+    return Assembly(Graph([*arguments, *state], outputs), state, updated)
 
 
 def _output_list(outputs: Any) -> list[Variable]:

@@ -6,7 +6,7 @@ import itertools
 import operator
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from copy import deepcopy
 from typing import Any
 from weakref import WeakSet
@@ -18,7 +18,7 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.types import TensorType, as_array
 from graphc.ops.call import Assign
-from graphc.runtime.substitute import standing_for
+from graphc.runtime.substitute import Pairs, as_pairs, standing_for
 
 _storages: WeakSet[Storage] = WeakSet()
 _storage_numbers = itertools.count()
@@ -153,6 +153,22 @@ def shared(
 
 
 shared.__module__ = "graphc"  # the name that pickles use
+
+
+def as_swaps(swap: Pairs, present: Container[Variable]) -> dict[SharedVariable, SharedVariable]:
+    """The `swap` of a function's `copy`, which maps some of `present` to others of the same types."""
+    swaps = {}
+    for old, new in as_pairs(swap, "swap"):
+        if not isinstance(old, SharedVariable) or old not in present:
+            raise ValueError(f"{old.label} is not a shared variable of this function.\n{current_origin()}")
+        if not isinstance(new, SharedVariable) or new.type != old.type:
+            given = f"a shared {new.type}" if isinstance(new, SharedVariable) else repr(new)
+            raise TypeError(
+                f"{old.label} can be swapped only for another shared {old.type}, not {given}."
+                f"\n{current_origin()}"
+            )
+        swaps[old] = new
+    return swaps
 
 
 def assign(variable: SharedVariable, value: TensorLike) -> Variable:

@@ -1,0 +1,87 @@
+"""A graph as an indented outline, with a line for each use of a variable."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from graphc.inspection.subjects import Subject, as_subject, body_of, one_line, op_text, root_text
+from graphc.ir.graph import Apply, Variable
+from graphc.settings import choose
+
+# Beyond this depth the margin stops growing, so that a long chain takes space in proportion to its length.
+_WIDEST_MARGIN = 40
+
+
+def _letters(number: int) -> str:
+    """A, B, ..., Z, AA, AB..."""
+    return ("" if number < 26 else _letters(number // 26 - 1)) + chr(ord("A") + number % 26)
+
+
+class _Outline:
+    def __init__(self, depth: int, print_type: bool, ids: str, stop_on_name: bool) -> None:
+        self._depth, self._print_type, self._ids, self._stop_on_name = depth, print_type, ids, stop_on_name
+        self._numbers: dict[Variable | Apply, int] = {}
+        self._opened: set[Apply] = set()
+        # The first node of each op that has a graph inside it.
+        self._with_bodies: dict[int, Apply] = {}
+
+    def _id(self, item: Variable | Apply) -> str:
+        number = self._numbers.setdefault(item, len(self._numbers))
+        spelled = {"CHAR": _letters(number), "int": number, "id": id(item)}.get(self._ids)
+        return "" if spelled is None else f" [id {spelled}]"
+
+    def _line(self, x: Variable, node: Apply | None) -> str:
+        kind = f" <{x.type}>" if self._print_type else ""
+        if node is None:
+            return f"{root_text(x)}{self._id(x)}{kind}"
+        index = f".{x.index}" if len(node.outputs) > 1 else ""
+        return f"{one_line(op_text(node.op))}{index}{self._id(node)}{kind}{f' {x.name!r}' if x.name else ''}"
+
+    def _tree(self, subject: Subject) -> Iterator[str]:
+        for output, target in subject.outputs:
+            pending = [(output, 0)]
+            while pending:
+                x, level = pending.pop()
+                node = None if x in subject.inputs else x.owner
+                margin = " |" * level if level <= _WIDEST_MARGIN else f"{' |' * _WIDEST_MARGIN}({level}) "
+                note = f" -> {root_text(target)}" if target is not None and not level else ""
+                yield margin + self._line(x, node) + note
+                is_cut = level + 1 == self._depth or (self._stop_on_name and x.name and level)
+                if node is not None and node not in self._opened and not is_cut:
+                    self._opened.add(node)
+                    pending += [(operand, level + 1) for operand in reversed(node.inputs)]
+                    if body_of(node.op) is not None:
+                        self._with_bodies.setdefault(id(node.op), node)
+
+    def lines(self, subject: Subject) -> Iterator[str]:
+        yield from self._tree(subject)
+        done = 0
+        while more := list(self._with_bodies.values())[done:]:
+            done += len(more)
+            for node in more:
+                yield f"\nInside {one_line(op_text(node.op))}{self._id(node)}:"
+                yield from (f" >{line}" for line in self._tree(as_subject(body_of(node.op))))
+
+
+def debugprint(
+    obj: Any,
+    depth: int = -1,
+    print_type: bool = False,
+    file: TextIO | str | None = None,
+    ids: str = "CHAR",
+    stop_on_name: bool = False,
+) -> str | TextIO | None:
+    """Prints the graph of a variable, a node or a function, or of a list of them.
+
+    A node's inputs are listed under its first use only, down to `depth` levels, and with `stop_on_name`
+    not under named variables. `ids` is "CHAR", "int", "id" or "". With `file="str"` it returns the text.
+    """
+    outline = _Outline(depth, print_type, choose("ids", ids, ("CHAR", "int", "id", "")), stop_on_name)
+    text = "".join(f"{line}\n" for line in outline.lines(as_subject(obj))) if depth else ""
+    if isinstance(file, str):
+        choose("file", file, ("str",))
+        return text
+    (file or sys.stdout).write(text)
+    return file

@@ -1,0 +1,52 @@
+"""`Print`: an op that shows the values that pass through it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from graphc.custom.theano_op import Op
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply, Variable
+from graphc.tensor.conversion import as_tensor_variable
+
+
+def _print_attributes(op: Print, value: Array) -> None:
+    for name in op.attrs:
+        attribute = getattr(value, name)
+        print(op.message, name, "=", attribute() if callable(attribute) else attribute)
+
+
+class Print(Op):
+    """`Print(message)(x)` is `x`, and prints its value whenever that is computed.
+
+    `attrs` names the attributes or methods of the array to print. `global_fn(op, array)` replaces the
+    printing altogether. Derivatives pass through unprinted.
+    """
+
+    __props__ = ("message", "attrs", "global_fn")
+
+    def __init__(
+        self,
+        message: str = "",
+        attrs: Iterable[str] = ("__str__",),
+        global_fn: Callable[[Print, Array], object] = _print_attributes,
+    ) -> None:
+        self.message, self.attrs, self.global_fn = message, tuple(attrs), global_fn
+
+    def __str__(self) -> str:
+        return f"Print{{{self.message!r}}}"
+
+    def make_node(self, /, *inputs: Any, **options: Any) -> Apply:
+        (x,) = map(as_tensor_variable, inputs)
+        return Apply(self, [x], [Variable(x.type)])
+
+    def perform(self, node: Apply, inputs: list[Array], output_storage: list[list[Any]]) -> None:
+        output_storage[0][0] = inputs[0]
+        self.global_fn(self, inputs[0])
+
+    def grad(self, inputs: list[Variable], output_grads: list[Variable]) -> list[Variable]:
+        return output_grads
+
+    def R_op(self, inputs: list[Variable], eval_points: list[Variable]) -> list[Variable]:
+        return eval_points

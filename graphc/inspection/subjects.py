@@ -1,0 +1,79 @@
+"""What the printing tools show: the variables that an object stands for, and the words for each part."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from graphc.custom.subgraph import Subgraph
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Op
+from graphc.ir.origin import current_origin
+from graphc.ir.traversal import Graph
+from graphc.ops.loop import Loop
+from graphc.ops.primitive import Primitive
+from graphc.runtime.arguments import In, Out
+from graphc.runtime.function import Function, assembly_of
+
+
+class Subject(NamedTuple):
+    # Each variable, and the shared variable that it is the update of, if any.
+    outputs: list[tuple[Variable, Variable | None]]
+    # Variables to treat as roots, whatever computes them.
+    inputs: Collection[Variable]
+
+
+def as_subject(shown: Any) -> Subject:
+    """A variable, a node, a graph or a function, or a list or dictionary of them."""
+    if isinstance(shown, list | tuple | Mapping):
+        parts = [as_subject(item) for item in (shown.values() if isinstance(shown, Mapping) else shown)]
+        return Subject(
+            [output for part in parts for output in part.outputs], {x for part in parts for x in part.inputs}
+        )
+    match shown:
+        case Variable():
+            return Subject([(shown, None)], ())
+        case In() | Out():
+            return as_subject(shown.variable)
+        case Apply():
+            return as_subject(shown.outputs)
+        case Graph():
+            return Subject([(y, None) for y in shown.outputs], set(shown.inputs))
+        case Function():
+            assembly = assembly_of(shown)
+            targets = [*[None] * assembly.result_count, *assembly.updated]
+            return Subject(
+                list(zip(assembly.graph.outputs, targets, strict=True)), set(assembly.graph.inputs)
+            )
+    raise TypeError(
+        f"Only variables, nodes and functions have a graph to show, not {type(shown).__name__}."
+        f"\n{current_origin()}"
+    )
+
+
+def body_of(op: Op) -> Graph | None:
+    """The graph inside a loop, or inside an op made of a graph."""
+    return op.body if isinstance(op, Loop | Subgraph) else None
+
+
+def op_text(op: Op) -> str:
+    """The op's name, and the settings that tell it from others of that name."""
+    if not isinstance(op, Primitive) or not dataclasses.is_dataclass(op):
+        return str(op)
+    values = {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
+    settings = [
+        f"{name}={value}"
+        for name, value in values.items()
+        if name in ("axis", "axes", "order", "dtype", "low", "high")
+    ]
+    return f"{op}{{{', '.join(settings)}}}" if settings else str(op)
+
+
+def one_line(text: str) -> str:
+    """Users' text, with line breaks and other control characters spelled out."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def root_text(x: Variable) -> str:
+    return one_line(x.name) if x.name else " ".join(repr(x).split())
