@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,6 +19,12 @@ class until:
     """What a step returns to end the loop after the first step in which the scalar `condition` holds."""
 
     def __init__(self, condition: TensorLike) -> None:
+        if isinstance(condition, bool):
+            warnings.warn(
+                f"The condition of `until` is always {condition}. `==` and `!=` compare variables by "
+                "identity; `T.eq` and `T.neq` compare their values.",
+                stacklevel=2,
+            )
         test = as_variable(condition)
         if test.ndim:
             raise TypeError(
@@ -61,7 +68,8 @@ def as_sequences(sequences: Any) -> list[Tapped]:
     for sequence in found:
         if not sequence.value.ndim:
             raise TypeError(
-                f"A loop cannot step through {sequence.label}, which is a scalar.\n{current_origin()}"
+                f"A loop cannot step through {sequence.label}, which is a scalar. Each entry of `sequences` "
+                f"is a whole sequence; a value for all steps goes in `non_sequences`.\n{current_origin()}"
             )
     return found
 

@@ -9,30 +9,28 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from graphc.control.arguments import Tapped, as_returned, as_sequences, as_states, listed
+from graphc.control.updates import OrderedUpdates, following, step_updates
 from graphc.errors import MissingInputError
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Constant, TensorLike, Variable, next_node_number
 from graphc.ir.origin import current_origin, inheriting
-from graphc.ir.traversal import captures, leaves, rebuild
+from graphc.ir.traversal import leaves
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
-from graphc.ops.loop import Carry, Record
+from graphc.ops.loop import Carry, Loop, Record
 from graphc.ops.shape import CheckLengths, integer, lengths
 from graphc.ops.slicing import flip, slice_axis
 from graphc.passes.loops.build import build_loop
 from graphc.passes.loops.derivatives import Scan
-from graphc.runtime.shared import SharedVariable
 from graphc.runtime.substitute import standing_for
-
-Updates = dict[Variable, Variable]
 
 
 class _Outcome(NamedTuple):
     histories: list[Variable]
     # The final state of each output that is fed back.
     finals: list[Variable | None]
-    updates: Updates
+    updates: OrderedUpdates
 
 
 def _slices(sequence: Tapped, backwards: bool) -> list[Variable]:
@@ -62,7 +60,8 @@ def _step_count(n_steps: TensorLike, sequences: Sequence[Variable]) -> Variable:
         return functools.reduce(scalar.minimum, [lengths(sequence)[0] for sequence in sequences])
     count = as_variable(n_steps)
     if count.ndim or count.dtype in FLOATS:
-        raise ValueError(f"`n_steps` is an integer scalar, not {count.type}.\n{current_origin()}")
+        given = count.type if isinstance(n_steps, Variable) else repr(n_steps)
+        raise ValueError(f"`n_steps` is an integer scalar, not {given}.\n{current_origin()}")
     if isinstance(count, Constant) and count.data < 0:
         raise ValueError(
             f"`n_steps` is {count.data}, but cannot be negative; see `go_backwards`.\n{current_origin()}"
@@ -77,6 +76,11 @@ def _placeholder(x: Variable, name: str | None, stepping: bool) -> Variable:
 
 
 def _next_state(state: Tapped, current: Variable, value: TensorLike) -> Variable:
+    if isinstance(value, Variable) and value.ndim == current.ndim:
+        axes = tuple(k for k, one in enumerate(current.broadcastable) if one and not value.broadcastable[k])
+        if axes:
+            check = CheckLengths(axes, purpose=f"the initial value of {state.label}")
+            value = check.apply(value, *(integer(1) for _ in axes))
     try:
         return standing_for(current, value, "next value")
     except TypeError:
@@ -90,28 +94,6 @@ def _next_state(state: Tapped, current: Variable, value: TensorLike) -> Variable
             f"The step returns {given.type} for {state.label}, which starts as {current.type}. "
             f"{remedy}\n{current_origin()}"
         ) from None
-
-
-def _shared_updates(
-    pairs: Sequence[tuple[Variable, TensorLike]], outputs: list[Variable], own: set[Variable], since: int
-) -> Updates:
-    """The step's own updates, and the default updates of the shared variables that it uses."""
-    updates: Updates = {}
-    for x, value in pairs:
-        if not isinstance(x, SharedVariable) or x in updates:
-            raise TypeError(
-                f"A step can update each shared variable once, and nothing else; it cannot update "
-                f"{x.label}.\n{current_origin()}"
-            )
-        updates[x] = standing_for(x, value, "update")
-    while defaults := {
-        # A copy, since an expression from before the loop would be taken for one of its constants.
-        x: rebuild([standing_for(x, x.default_update, "default update")], {}, keep_order=True)[0]
-        for x in captures([*outputs, *updates.values()], own, since)
-        if isinstance(x, SharedVariable) and x.default_update is not None and x not in updates
-    }:
-        updates.update(defaults.items())
-    return updates
 
 
 def _require_passed(outputs: list[Variable], allowed: set[Variable]) -> None:
@@ -150,7 +132,11 @@ def _run(
     name: str | None = None,
     strict: bool = False,
 ) -> _Outcome:
-    if truncate_gradient < -1:
+    if not callable(fn):
+        raise TypeError(
+            f"A loop's first argument is the function for one step, not {fn!r}.\n{current_origin()}"
+        )
+    if not hasattr(truncate_gradient, "__index__") or truncate_gradient < -1:
         raise ValueError(
             f"`truncate_gradient` is a number of steps, or -1 for all, not {truncate_gradient}."
             f"\n{current_origin()}"
@@ -181,12 +167,12 @@ def _run(
             carries += [Carry(old, new, state.label, is_delay=True) for old, new in pairwise(pasts[i])]
             carries.append(Carry(pasts[i][-1], outputs[-1], state.label))
     own, roots = {*items, *(carry.current for carry in carries)}, [*outputs, *listed(returned.stop)]
-    updates = _shared_updates(returned.updates, roots, own, since)
+    updates = step_updates(returned.updates, roots, set(fixed))
     if strict:
         _require_passed([*roots, *updates.values()], {*own, *fixed, *updates})
     carries += [Carry(x, value, f"the shared variable {x.label}") for x, value in updates.items()]
 
-    draft = Scan(
+    draft: Loop = Scan(
         (),
         tuple(carries),
         tuple(items),
@@ -196,11 +182,12 @@ def _run(
         name=f"the loop {name!r}" if name else "the loop",
         item_labels=tuple(sequence.label for _, sequence in rows),
     )
+    draft = draft.with_outputs(following(draft.body.outputs, updates, fixed))
     starts = [*(x for past in initials.values() for x in past), *updates]
     results = build_loop(draft, starts, [view for view, _ in rows], integer(0), count, since)
     finals = dict(zip((carry.current for carry in carries), results.finals, strict=True))
     last = [finals[pasts[i][-1]] if i in pasts else None for i in range(len(outputs))]
-    return _Outcome(list(results.histories), last, {x: finals[x] for x in updates})
+    return _Outcome(list(results.histories), last, OrderedUpdates({x: finals[x] for x in updates}))
 
 
 def _bare_if_single(results: list[Variable]) -> Any:
@@ -221,7 +208,7 @@ def scan(
     allow_gc: bool | None = None,
     strict: bool = False,
     return_list: bool = False,
-) -> tuple[Any, Updates]:
+) -> tuple[Any, OrderedUpdates]:
     """A loop. Returns the history of each output, and the updates of shared variables for `function`.
 
     `fn` is called once, to build a step. It gets a row of each of `sequences`, the earlier values of each
@@ -247,7 +234,7 @@ def map(
     go_backwards: bool = False,
     mode: Any = None,
     name: str | None = None,
-) -> tuple[Any, Updates]:
+) -> tuple[Any, OrderedUpdates]:
     """`scan` with no output fed back."""
     return scan(fn, sequences, None, non_sequences, None, truncate_gradient, go_backwards, name=name)
 
@@ -260,7 +247,7 @@ def reduce(
     go_backwards: bool = False,
     mode: Any = None,
     name: str | None = None,
-) -> tuple[Any, Updates]:
+) -> tuple[Any, OrderedUpdates]:
     """`scan`, returning only the last value of each output: its initial value, if there are no steps."""
     outcome = _run(fn, sequences, outputs_info, non_sequences, go_backwards=go_backwards, name=name)
     pairs = zip(outcome.histories, outcome.finals, strict=True)
@@ -275,7 +262,7 @@ def foldl(
     non_sequences: Any = None,
     mode: Any = None,
     name: str | None = None,
-) -> tuple[Any, Updates]:
+) -> tuple[Any, OrderedUpdates]:
     """`reduce` from the first row to the last."""
     return reduce(fn, sequences, outputs_info, non_sequences, False, name=name)
 
@@ -287,6 +274,6 @@ def foldr(
     non_sequences: Any = None,
     mode: Any = None,
     name: str | None = None,
-) -> tuple[Any, Updates]:
+) -> tuple[Any, OrderedUpdates]:
     """`reduce` from the last row to the first."""
     return reduce(fn, sequences, outputs_info, non_sequences, True, name=name)

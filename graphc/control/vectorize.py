@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphc.control.updates import unpacking_hint
 from graphc.custom.tracing import in_form_of, name_of
 from graphc.ir.constants import as_variable
 from graphc.ir.graph import Variable, next_node_number
@@ -33,6 +34,11 @@ def _mapped_axes(name: str, in_axes: Any, args: Sequence[Any]) -> dict[int, tupl
     mapped = {}
     for position, (argument, axis) in enumerate(zip(args, axes, strict=True)):
         if axis is not None:
+            if isinstance(argument, list | tuple) and any(isinstance(x, Variable) for x in argument):
+                raise TypeError(
+                    f"Cannot map {name!r} over argument {position}, which is a {type(argument).__name__} of "
+                    f"tensors. Pass them as separate arguments.\n{current_origin()}"
+                )
             x = as_variable(argument)
             if not -x.ndim <= axis < x.ndim:
                 raise ValueError(
@@ -61,8 +67,8 @@ def _outputs(name: str, returned: Any) -> list[Variable]:
     listed = returned if isinstance(returned, list | tuple) else [returned]
     if not listed or any(y is None or callable(y) or isinstance(y, dict | list | tuple) for y in listed):
         raise TypeError(
-            f"{name!r} must return a tensor, or a list or tuple of them, not {returned!r}.\n"
-            f"{current_origin()}"
+            f"{name!r} must return a tensor, or a list or tuple of them, not {returned!r}."
+            f"{unpacking_hint(returned)}\n{current_origin()}"
         )
     return [as_variable(y) for y in listed]
 

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, overload
 
+from graphc.control.updates import unpacking_hint
 from graphc.errors import DisconnectedInputError, NullTypeGradError
 from graphc.ir.constants import as_variable, scalar_constant
 from graphc.ir.dtypes import FLOATS, gradient_dtype
@@ -35,7 +36,8 @@ def _variables(items: Iterable[Any], argument: str) -> list[Variable]:
     for item in items:
         if not isinstance(item, Variable):
             raise TypeError(
-                f"`{argument}` takes symbolic variables, not {type(item).__name__}.\n{current_origin()}"
+                f"`{argument}` takes symbolic variables, not {type(item).__name__}.{unpacking_hint(item)}"
+                f"\n{current_origin()}"
             )
         found.append(as_variable(item))
     return found
@@ -96,6 +98,11 @@ def _gradients(
                 f"The cost does not depend on {x.label}, or only through its shape, as an index, behind "
                 f"`disconnected_grad`, or through an override that returns None for it.{x.where}"
             )
+            if x.owner is not None:
+                message += (
+                    "\nThe cost must be built from this very variable: an expression written twice is two "
+                    "variables, and one made in a step of `scan` exists only there."
+                )
             _report_disconnected(message, disconnected_inputs, "disconnected_inputs")
         if derivative is None and return_disconnected != "zero":
             results.append(None if return_disconnected == "None" else DisconnectedType()())

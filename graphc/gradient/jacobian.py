@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
-from graphc.gradient.differentiate import Lop, _in_form_of, _listed, _variables, grad
+from graphc.gradient.differentiate import Lop, _in_form_of, _listed, _seeds, _variables, grad
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import gradient_dtype
 from graphc.ir.graph import Constant, TensorLike, Variable
@@ -130,4 +130,6 @@ def hessian_vector_product(cost: Variable, wrt: Variable | Sequence[Variable], p
     For a list or tuple of variables this is the whole Hessian, with the terms that mix them.
     """
     points = _listed(p) if isinstance(wrt, list | tuple) else [p]
-    return Lop(grad(cost, _listed(wrt)), wrt, points, disconnected_inputs="ignore")
+    targets = _variables(_listed(wrt), "wrt")
+    vectors = [vector for _, vector in _seeds(targets, points, "vector")]
+    return Lop(grad(cost, targets), wrt, vectors, disconnected_inputs="ignore")

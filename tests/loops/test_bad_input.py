@@ -36,6 +36,15 @@ REFUSED = [
     (lambda: scan(lambda u: u * a, x, strict=True), graphc.MissingInputError, "'a'", "non_sequences"),
     (lambda: scan(lambda u: (u, until(x > u)), x), TypeError, "scalar", ".any()"),
     (lambda: scan(lambda u: (u, until(u > 0), until(u < 0)), x), ValueError, "one `until`"),
+    (lambda: scan(lambda u: u, x, truncate_gradient=None), ValueError, "truncate_gradient", "None"),
+    (lambda: scan(lambda y: y, None, a, n_steps=3.0), ValueError, "not 3.0"),
+    (lambda: scan(lambda u: u, [1, 2, 3]), TypeError, "whole sequence"),
+    (lambda: scan(x, x), TypeError, "function for one step"),
+    (lambda: graphc.grad(graphc.foldl(T.add, x, a), x), TypeError, "outputs, updates = "),
+    (lambda: graphc.vectorize(lambda row: scan(T.exp, row))(m), TypeError, "returns a pair"),
+    (lambda: graphc.vectorize(sum)([x, x]), TypeError, "separate arguments"),
+    (lambda: graphc.grad(scan(T.exp, x)[0][0], x[0]), ValueError, "this very variable"),
+    (lambda: graphc.gradient.hessian_vector_product(x @ x, x, a), TypeError, "vector for 'x'"),
     (lambda: ifelse(x, a, a), TypeError, "'x'", "T.switch"),
     (lambda: ifelse(a, x, m), TypeError, "'x'", "'m'", "rank"),
     (lambda: ifelse(a, [x, x], [x]), ValueError, "a list of 2 and a list of 1"),
@@ -58,7 +67,14 @@ def test_an_update_that_changes_rank():
         scan(lambda: {s: s + x}, n_steps=2)
 
 
+def test_a_stop_that_compares_by_identity():
+    with pytest.warns(UserWarning, match="T.eq") as caught:
+        scan(lambda u: (u, until(u == 2)), x)
+    assert caught[0].filename == __file__
+
+
 FAILING = [
+    (lambda: scan(lambda y: y + x, None, T.zeros(1), n_steps=n), 2, "the initial value of output 0"),
     (lambda: scan(lambda y: T.concatenate([y, y]), None, x, n_steps=n), 2, "output 0 ('x') changes shape"),
     (lambda: scan(lambda i, y: y[:i], T.arange(n, 0, -1), x), 4, "from (4,) to (3,)"),
     (lambda: scan(lambda y: y + x, None, x[:1], n_steps=n), 2, "from (1,) to (4,)"),

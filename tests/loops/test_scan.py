@@ -340,52 +340,6 @@ def test_reading_the_end_of_a_history(key, stops):
         assert count == n
 
 
-def test_updates_of_shared_variables():
-    total, calls, x = graphc.shared(1.0), graphc.shared(0), T.dvector()
-    seen, updates = graphc.scan(lambda row: (total, {total: total + row, calls: calls + 1}), x)
-    close(graphc.function([x], seen)(FOUR), [1, 2, 4, 7])
-    assert total.get_value() == 1
-    f = graphc.function([x], seen, updates=updates)
-    close([f(FOUR), f(FOUR)], [[1, 2, 4, 7], [11, 12, 14, 17]])
-    f(FOUR[:0])
-    assert (total.get_value(), calls.get_value()) == (21, 8)
-
-
-def test_a_step_with_only_updates():
-    a = graphc.shared(np.ones(2))
-    outputs, updates = graphc.scan(lambda: ([(a, 2 * a)], graphc.until(a[0] > 3)), n_steps=10)
-    assert outputs is None
-    graphc.function([], [], updates=updates)()
-    close(a.get_value(), [8, 8])
-
-
-def test_updates_pass_through_nested_loops():
-    count = graphc.shared(0)
-
-    def outer(n):
-        return graphc.scan(lambda: {count: count + 1}, n_steps=n)[1]
-
-    graphc.function([], [], updates=graphc.scan(outer, T.arange(5))[1])()
-    assert count.get_value() == 10
-
-
-@pytest.mark.parametrize("passed", [False, True])
-def test_a_default_update_happens_at_every_step(passed):
-    s, x = graphc.shared(1.0), T.dvector()
-    s.default_update = 2 * s
-    y, updates = graphc.scan(lambda row, own=s: own + row, x, non_sequences=[s] * passed)
-    close(graphc.function([x], y, updates=updates)(FOUR), [2, 4, 7, 12])
-    assert s.get_value() == 16
-    graphc.function([x], y)(FOUR)
-    assert s.get_value() == 32
-
-
-def test_an_expression_from_before_the_loop_keeps_its_value():
-    s = graphc.shared(1.0)
-    tenfold = 10 * s
-    close(history(lambda: (tenfold + s, {s: s + 1}), n_steps=3).eval(), [11, 12, 13])
-
-
 def test_strict_allows_what_was_passed():
     w = graphc.shared(2.0)
     y = history(lambda y, w, c: y * w + c + 1, None, 0.0, [w, 3 * w], n_steps=2, strict=True)

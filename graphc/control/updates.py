@@ -1,0 +1,79 @@
+"""The shared variables that a loop advances, and the dictionary in which `scan` returns them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from graphc.ir.graph import Apply, TensorLike, Variable
+from graphc.ir.origin import current_origin
+from graphc.ir.traversal import leaves, rebuild
+from graphc.passes.assignments import assignments, conflict
+from graphc.runtime.shared import SharedVariable
+from graphc.runtime.substitute import Pairs, as_pairs, standing_for
+
+
+class OrderedUpdates(dict[Variable, Variable]):
+    """Shared variables and their next values. `+` joins it to another dictionary, or to a list of pairs."""
+
+    def __add__(self, other: Pairs) -> OrderedUpdates:
+        joined = OrderedUpdates(self)
+        for x, value in as_pairs(other, "updates"):
+            if joined.setdefault(x, value) is not value:
+                raise ValueError(f"Both sides of `+` have an update for {x.label}.\n{current_origin()}")
+        return joined
+
+    def __radd__(self, other: Pairs) -> OrderedUpdates:
+        return OrderedUpdates() + other + self
+
+
+def unpacking_hint(value: object) -> str:
+    """A sentence for an error message, if `value` is the whole result of a loop."""
+    if isinstance(value, tuple) and value and isinstance(value[-1], OrderedUpdates):
+        return " A loop returns a pair: write `outputs, updates = scan(...)`."
+    return ""
+
+
+def step_updates(
+    pairs: Sequence[tuple[Variable, TensorLike]], outputs: Sequence[Variable], fixed: Collection[Variable]
+) -> dict[Variable, Variable]:
+    """The step's own updates, and the default updates of the shared variables that it uses."""
+    updates: dict[Variable, Variable] = {}
+    for x, value in pairs:
+        if not isinstance(x, SharedVariable) or x in updates:
+            raise TypeError(
+                f"A step can update each shared variable once, and nothing else; it cannot update "
+                f"{x.label}.\n{current_origin()}"
+            )
+        updates[x] = standing_for(x, value, "update")
+    # As in a function, an assignment takes the place of a default update, and clashes with any other.
+    assigned = assignments([*outputs, *updates.values()], fixed)
+    for x in updates:
+        if x in assigned:
+            raise conflict(x, current_origin(), assigned[x][0].origin)
+    while defaults := {
+        x: standing_for(x, x.default_update, "default update")
+        for x in leaves([*outputs, *updates.values()], fixed)
+        if isinstance(x, SharedVariable) and x.default_update is not None
+        if x not in updates and x not in assigned
+    }:
+        updates.update(defaults.items())
+    return updates
+
+
+def following(
+    outputs: Sequence[Variable], changing: Collection[Variable], fixed: Collection[Variable]
+) -> list[Variable]:
+    """`outputs` with new nodes for all that depends on `changing`, short of `fixed`.
+
+    A loop takes the nodes that are older than its step for constants, so this moves them into the step.
+    """
+    moved = set(changing)
+
+    def renewed(node: Apply) -> Sequence[Variable] | None:
+        if moved.isdisjoint(node.inputs):
+            return None
+        copies = node.with_inputs(node.inputs).outputs
+        moved.update(copies)
+        return copies
+
+    return rebuild(outputs, {x: x for x in fixed}, renewed) if moved else list(outputs)
