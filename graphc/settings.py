@@ -1,8 +1,14 @@
 """Process-wide settings: `graphc.config`."""
 
 import os
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+# This is the first of graphc's modules to load.
+IMPORTED_AT = time.time_ns()
+_CACHE_MEGABYTES = 256
 
 # Theano's names for its modes are accepted wherever a mode is.
 MODES = {
@@ -70,3 +76,22 @@ def thread_count() -> int:
         if text and name == "GRAPHC_NUM_THREADS":
             raise ValueError(f"{name} must be a positive integer, not {text!r}.")
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cache_directory() -> str:
+    if chosen := os.environ.get("GRAPHC_CACHE_DIR"):
+        return os.path.expanduser(chosen)
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    if not os.path.isabs(base):
+        base = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    if not os.path.isabs(base):
+        raise FileNotFoundError("The user has no home directory.")
+    return os.path.join(base, "graphc")
+
+
+def cache_bytes() -> int:
+    """The most that the disk cache may hold. Zero turns it off."""
+    text = os.environ.get("GRAPHC_CACHE_MB", "").strip() or str(_CACHE_MEGABYTES)
+    if not text.isdecimal():
+        raise ValueError(f"GRAPHC_CACHE_MB must be a whole number, or 0 for no cache, not {text!r}.")
+    return int(text) << 20

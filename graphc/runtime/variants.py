@@ -12,25 +12,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from graphc.codegen.cpu.core import OUT_OF_MEMORY, Core
-from graphc.codegen.cpu.foreign import Site
-from graphc.codegen.cpu.pipeline import generate
-from graphc.codegen.cpu.tasks import CHUNK_WORK
-from graphc.codegen.llvm.jit import Library, compile_object
 from graphc.codegen.llvm.target import host
-from graphc.ir import sizes
 from graphc.ir.dtypes import Array
-from graphc.ir.graph import Variable
-from graphc.ir.sizes import MOST_ELEMENTS, Symbol
-from graphc.ops.external import with_contexts
+from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.sizes import MOST_ELEMENTS
 from graphc.passes.pipeline import prepare
-from graphc.passes.specialise import specialise
 from graphc.runtime.assemble import Assembly
-from graphc.runtime.native.entry import Input, Output, Plan
-from graphc.runtime.native.library import runtime
-from graphc.runtime.native.records import Object
 
 # LLVM's state is not safe across threads, nor across a fork in the middle of a compilation.
 _compiling = threading.RLock()
@@ -72,7 +59,8 @@ class Variants:
     ) -> None:
         self._assembly, self._returns_one, self._fallback = assembly, returns_one, fallback
         self._strict = [*strict, *[True] * len(assembly.state)]
-        self._graph = prepare(assembly.graph)
+        # Only the calls in loops are inlined now: the other passes wait for a miss in the cache.
+        self._graph, self._origin = prepare(assembly.graph, pipeline=()), current_origin()
         self._history: list[Sequence[int]] = []
         self._entries: dict[Pattern, Callable[..., Any]] = {}
         # Each entry passes what it cannot take to the next, and the last to Python.
@@ -101,63 +89,17 @@ class Variants:
         )
 
     def _add(self, lengths: Sequence[int]) -> Callable[..., Any]:
+        from graphc.runtime import loader  # LLVM takes longer to import than all the rest
+
         pattern = _generalised(self._history, lengths)
         hints = {wanted: length for wanted, length in zip(pattern, lengths, strict=True) if wanted < 0}
-        symbols = [Symbol(2, MOST_ELEMENTS, hint) for hint in hints.values()]
         supply = iter(pattern)
         patterns = [[next(supply) for _ in range(x.ndim)] for x in self._graph.inputs]
-        shapes = [tuple([n if n >= 0 else symbols[~n].size for n in part]) for part in patterns]
-        core = generate(specialise(self._graph, shapes), symbols, host())
+        with inheriting(self._origin):
+            compiled = loader.compiled(self._graph, patterns, list(hints.values()), host())
         link = [self._fallback]
-        entry = self._load(core, patterns, len(symbols), link)
+        entry = loader.entry_point(compiled, self._assembly, patterns, self._strict, self._returns_one, link)
         self._history.append(lengths)
         self._entries[pattern] = self._last_link[0] = entry
         self._last_link = link
         return entry
-
-    def _load(
-        self, core: Core, patterns: Sequence[Sequence[int]], length_count: int, link: list[Any]
-    ) -> Callable[..., Any]:
-        assembly, graph, shared = self._assembly, self._graph, runtime()
-        library = Library(compile_object(core.source, host()), ["core"])
-        complaints, externals = core.complaints, [shared.external(wanted) for wanted in core.externals]
-
-        def explain(report: bytes) -> None:
-            status, *values = np.frombuffer(report, np.int64).tolist()
-            if status == OUT_OF_MEMORY:
-                raise MemoryError(f"Unable to allocate {values[0]:,} bytes for a tensor.")
-            raise complaints[status - 1].exception(values)
-
-        plan = Plan(
-            core=library["core"],
-            externals=[word for word, _ in externals],
-            inputs=list(map(_input, graph.inputs, patterns, self._strict)),
-            input_count=len(graph.inputs),
-            argument_count=assembly.argument_count,
-            cells=[Object(variable.storage.cell) for variable in assembly.state],
-            length_count=length_count,
-            report_length=core.report_length,
-            outputs=[Output(np.dtype(y.dtype), y.ndim) for y in graph.outputs],
-            output_count=len(graph.outputs),
-            result_count=assembly.result_count,
-            targets=[Object(variable.storage.cell) for variable in assembly.updated],
-            returns_one=self._returns_one,
-            releases_gil=not sizes.at_most(core.work, CHUNK_WORK),
-            acquires=[storage.lock.acquire for storage in assembly.locked],
-            releases=[storage.lock.release for storage in assembly.locked],
-            otherwise=Object(link),
-            explain=explain,
-            memory_handler=shared.memory_handler,
-        )
-        entry: Callable[..., Any] = shared.callable(plan, library, externals)
-        return with_contexts(entry) if any(isinstance(wanted, Site) for wanted in core.externals) else entry
-
-
-def _input(x: Variable, pattern: Sequence[int], strict: bool) -> Input:
-    dtype = np.dtype(x.dtype)
-    if not strict and not x.ndim and dtype.kind in "iu":
-        limits = np.iinfo(x.dtype)
-        return Input(dtype.num, 0, (), int, limits.min, min(limits.max, np.iinfo(np.int64).max))
-    return Input(
-        dtype.num, x.ndim, pattern, float if not strict and not x.ndim and dtype == "float64" else None, 0, 0
-    )

@@ -6,14 +6,14 @@ from support import assert_matches, assert_modes_agree, function_of, sample
 
 import graphc
 import graphc.tensor as T
-from graphc.runtime import variants
+from graphc.runtime import compiler
 
 
 @pytest.fixture
 def compilations(monkeypatch):
     """A list that grows by one for each variant that is compiled."""
-    made, specialise = [], variants.specialise
-    monkeypatch.setattr(variants, "specialise", lambda *a, **k: made.append(a) or specialise(*a, **k))
+    made, specialise = [], compiler.specialise
+    monkeypatch.setattr(compiler, "specialise", lambda *a, **k: made.append(a) or specialise(*a, **k))
     return made
 
 

@@ -16,7 +16,7 @@ from graphc.codegen.kernel import Buffer, Product, View
 from graphc.codegen.llvm.jit import compile_assembly
 from graphc.codegen.llvm.target import Target, host
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
-from graphc.runtime import variants
+from graphc.runtime import compiler, variants
 
 AVX2 = Target(host().triple, "haswell", "+avx,+avx2,+fma")
 BASELINE = Target("x86_64-unknown-linux-gnu", "x86-64")
@@ -203,7 +203,7 @@ def test_aarch64_uses_vector_multiply_adds(monkeypatch):
         sources.append(generate(program, lengths, AARCH64).source)
         return generate(program, lengths, target)
 
-    monkeypatch.setattr(variants, "generate", generate_both)
+    monkeypatch.setattr(compiler, "generate", generate_both)
     check(product("TT"), *operands("TT", 150, 90, 70))
     assert compile_assembly(sources[0], AARCH64).count("fmla") >= 16
 

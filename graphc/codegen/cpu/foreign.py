@@ -6,16 +6,21 @@ runtime's allocator, and returns 0. A native one is `int64 f(int64 *frame)`. If 
 same op runs in Python, where it can raise a real exception.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphc.codegen.emit import Emitter
-from graphc.codegen.kernel import Buffer, Foreign
-from graphc.codegen.llvm.builder import Builder
-from graphc.codegen.llvm.values import Value
 from graphc.ops.external import External, UserScalar
+
+if TYPE_CHECKING:  # a program that comes from the cache needs none of these
+    from graphc.codegen.emit import Emitter
+    from graphc.codegen.kernel import Buffer, Foreign
+    from graphc.codegen.llvm.builder import Builder
+    from graphc.codegen.llvm.values import Value
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from graphc.codegen.llvm.target import Target, host
 
+VERSIONS = (llvmlite.__version__, llvm.llvm_version_info)
 _library_numbers = itertools.count()
 
 

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-import llvmlite.binding as llvm
-
 
 @dataclass(frozen=True)
 class Target:
@@ -39,5 +37,7 @@ class Target:
 
 @cache
 def host() -> Target:
+    import llvmlite.binding as llvm  # not until something is compiled
+
     features = llvm.get_host_cpu_features().flatten()
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)

@@ -1,1 +1,1 @@
-"""The native code that every compiled function shares. It is generated once in a process."""
+"""The native code that every compiled function shares."""

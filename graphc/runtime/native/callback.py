@@ -3,34 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from graphc.codegen.llvm.builder import Builder, Module, Register
 from graphc.codegen.llvm.values import Value
 from graphc.runtime.native import capi
 from graphc.runtime.native.records import Record, field
+from graphc.runtime.native.tables import Callback, Tensor
 
 EXPORTS = ("call_python", "interrupted")
 # Taking the GIL can mean waiting for another thread, so a loop asks about signals only this often.
 _NANOSECONDS_BETWEEN_CHECKS = 50_000_000
-
-
-class Tensor(NamedTuple):
-    dtype: object
-    ndim: int
-    item_bytes: int
-
-
-class Callback(NamedTuple):
-    """`run` takes an array for each operand, and returns a list of contiguous ones of the results' types."""
-
-    run: object
-    operands: Sequence[Tensor]
-    operand_count: int
-    results: Sequence[Tensor]
-    result_count: int
 
 
 @contextmanager

@@ -1,14 +1,18 @@
 """The parts of CPython's and NumPy's C interfaces that generated code uses."""
 
+from __future__ import annotations
+
 import ctypes
 import importlib
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphc.codegen.llvm.values import Value
+if TYPE_CHECKING:
+    from graphc.codegen.llvm.builder import Builder
+    from graphc.codegen.llvm.values import Value
 
 PYTHON_FUNCTIONS = (
     "Py_DecRef",
@@ -51,11 +55,17 @@ C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
 SWAPPED = ord(np.dtype("int32").newbyteorder().byteorder)
 
 
+def type_object(builder: Builder, name: str) -> Value:
+    """The linker supplies its address, which differs between the processes that share cached code."""
+    builder.module.declare(name, "void", [])
+    return builder.symbol(name)
+
+
 def new_array(dtype: Value, ndim: Value, shape: Value, data: Value, flags: int) -> Value:
     """Emits the making of a row-major array on `data`, or on memory of its own if that is null."""
     builder = dtype.builder
     builder.call("Py_IncRef", "void", dtype)  # the call takes a reference over
-    kind, null = builder.constant(id(np.ndarray)).cast("ptr"), builder.constant(0, "ptr")
+    kind, null = type_object(builder, "PyArray_Type"), builder.constant(0, "ptr")
     layout = (ndim.cast("int32"), shape, null, data, builder.constant(flags, "int32"))
     return builder.call("PyArray_NewFromDescr", "ptr", kind, dtype, *layout, null)
 
@@ -83,7 +93,8 @@ def imports() -> dict[str, int]:
     python = {
         name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in PYTHON_FUNCTIONS
     }
-    return python | {"PyArray_NewFromDescr": table[_NEW_FROM_DESCR_SLOT]}
+    types = {"PyArray_Type": id(np.ndarray), "PyFloat_Type": id(float)}
+    return python | types | {"PyArray_NewFromDescr": table[_NEW_FROM_DESCR_SLOT]}
 
 
 def immortal(thing: Any) -> Any:

@@ -6,62 +6,17 @@ no variant spends compile time on this code. Arguments that do not match go, unc
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from graphc.codegen.cpu.core import PYTHON_ERROR
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.values import Value, select
 from graphc.ir.sizes import MOST_ELEMENTS
 from graphc.runtime.native import capi
-from graphc.runtime.native.records import Object, Record, field
+from graphc.runtime.native.records import Record, field
+from graphc.runtime.native.tables import Input, Output, Plan
 
 EXPORTS = ("enter",)
-
-
-class Input(NamedTuple):
-    type_number: int
-    ndim: int
-    # A length, or ~k for the run-time length number k.
-    shape: Sequence[int]
-    # The Python type that stands for a scalar of this dtype as it is, and for an int the range that fits.
-    number_type: object
-    least: int
-    most: int
-
-
-class Output(NamedTuple):
-    dtype: object
-    ndim: int
-
-
-class Plan(NamedTuple):
-    core: int
-    externals: Sequence[int]
-    # The arguments come first, then the shared variables, which are read from `cells`.
-    inputs: Sequence[Input]
-    input_count: int
-    argument_count: int
-    cells: Sequence[Object]
-    length_count: int
-    report_length: int
-    # The results come first, then the updates, which are stored in `targets`.
-    outputs: Sequence[Output]
-    output_count: int
-    result_count: int
-    targets: Sequence[Object]
-    returns_one: int
-    releases_gil: int
-    # The bound methods of a lock for each target.
-    acquires: Sequence[object]
-    releases: Sequence[object]
-    # A list whose one item is the callable for arguments that do not match.
-    otherwise: Object
-    # Takes the status and the report, as bytes, and raises.
-    explain: object
-    memory_handler: object
 
 
 def _define_match(module: Module) -> None:
@@ -74,9 +29,9 @@ def _define_match(module: Module) -> None:
         with builder.when(~condition):
             builder.ret(builder.constant(0, "ptr"))
 
-    with builder.when(kind.cast("int64").ne(id(np.ndarray))):
+    with builder.when(kind.ne(capi.type_object(builder, "PyArray_Type"))):
         require(kind.eq(expected.pointer("number_type")))
-        with builder.when(kind.cast("int64").eq(id(float))):
+        with builder.when(kind.eq(capi.type_object(builder, "PyFloat_Type"))):
             builder.store(cell, builder.call("PyFloat_AsDouble", "float64", argument))
             builder.ret(cell)
         overflow = builder.stack(4)

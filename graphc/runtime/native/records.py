@@ -3,11 +3,14 @@
 Integers stand for themselves, tuples and lists for the address of another table, and the rest for PyObjects.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphc.codegen.llvm.values import Value
+if TYPE_CHECKING:
+    from graphc.codegen.llvm.values import Value
 
 
 class Object:

@@ -1,0 +1,102 @@
+"""A compiled program as an entry of the cache, and back.
+
+What belongs to a process is stored as its position in the graph's fingerprint: source lines, users' ops, and
+the graph's own constants. Only the constants that compiling has made are stored themselves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from graphc.codegen.cpu.foreign import Fault, NativeForm, Site
+from graphc.ir.facts import Complaint
+from graphc.ir.origin import current_origin
+from graphc.ops.external import UserScalar
+from graphc.runtime.cache.entries import Entry
+from graphc.runtime.cache.fingerprint import Fingerprint, Uncacheable, class_name, class_named
+from graphc.runtime.native.compiled import Compiled
+
+
+def _positions(items: Iterable[object]) -> dict[int, int]:
+    return {id(item): position for position, item in enumerate(items)}
+
+
+class _Encoder:
+    def __init__(self, graph: Fingerprint) -> None:
+        self.blocks: list[bytes | memoryview] = []
+        self._origins, self._arrays = _positions(graph.origins), _positions(graph.arrays)
+        self._user_ops = _positions(graph.user_ops)
+
+    def _user_op(self, op: object) -> int:
+        if id(op) not in self._user_ops:
+            raise Uncacheable(op)
+        return self._user_ops[id(op)]
+
+    def encode(self, item: object) -> list[Any]:
+        match item:
+            case str():
+                return ["name", item]
+            case np.ndarray() if id(item) in self._arrays:
+                return ["constant", self._arrays[id(item)]]
+            case np.ndarray() if item.flags.c_contiguous:
+                self.blocks.append(item.reshape(-1).view(np.uint8).data)
+                return ["block", len(self.blocks) - 1]
+            case UserScalar():
+                return ["scalar", self._user_op(item)]
+            case NativeForm(op):
+                return ["native", self._user_op(op)]
+            case Site(op, operands):
+                return ["site", self._user_op(op), operands]
+            case Fault(functions):
+                return ["fault", [self._user_op(function) for function in functions]]
+            case Complaint(error, template, details, origin) if type(item) is Complaint:
+                # A node that a pass has made may come from the line that made the function.
+                if id(origin) not in self._origins and origin != current_origin():
+                    raise Uncacheable(origin)
+                # The sizes arrive from the running code, so only their number matters.
+                blanks = [
+                    d if isinstance(d, str) else len(d) if isinstance(d, tuple) else None for d in details
+                ]
+                return ["complaint", class_name(error), template, blanks, self._origins.get(id(origin))]
+        raise Uncacheable(item)
+
+
+def as_entry(compiled: Compiled, graph: Fingerprint) -> Entry:
+    encoder = _Encoder(graph)
+    externals = [encoder.encode(wanted) for wanted in compiled.externals]
+    complaints = [encoder.encode(complaint) for complaint in compiled.complaints]
+    header = compiled._asdict() | {"code": None, "externals": externals, "complaints": complaints}
+    return Entry(header, [*encoder.blocks, compiled.code])
+
+
+def from_entry(entry: Entry, graph: Fingerprint) -> Compiled:
+    user_ops: Any = graph.user_ops
+    otherwise = current_origin()
+
+    def decode(item: list[Any]) -> Any:
+        match item:
+            case ["name", name]:
+                return name
+            case ["constant", position]:
+                return np.asarray(graph.arrays[position], order="C")
+            case ["block", position]:
+                return np.frombuffer(entry.blocks[position], np.uint8).copy()  # which aligns it
+            case ["scalar", position]:
+                return user_ops[position]
+            case ["native", position]:
+                return NativeForm(user_ops[position])
+            case ["site", position, operands]:
+                return Site(user_ops[position], operands)
+            case ["fault", positions]:
+                return Fault([user_ops[position] for position in positions])
+        _, error, template, blanks, origin = item
+        details = tuple([b if isinstance(b, str) else 0 if b is None else (0,) * b for b in blanks])
+        if (kind := class_named(*error)) is None:
+            raise Uncacheable(error)
+        return Complaint(kind, template, details, otherwise if origin is None else graph.origins[origin])
+
+    lists = {name: [decode(item) for item in entry.header[name]] for name in ("externals", "complaints")}
+    return Compiled(**entry.header | lists | {"code": bytes(entry.blocks[-1])})

@@ -1,0 +1,48 @@
+"""From a graph to machine code. The code generator loads with this module, when the cache first misses."""
+
+from collections.abc import Sequence
+
+from graphc.codegen.cpu.core import OUT_OF_MEMORY
+from graphc.codegen.cpu.pipeline import generate
+from graphc.codegen.cpu.tasks import CHUNK_WORK, MOST_CHUNKS
+from graphc.codegen.llvm.builder import Module
+from graphc.codegen.llvm.jit import compile_object
+from graphc.codegen.llvm.target import Target
+from graphc.ir import sizes
+from graphc.ir.sizes import MOST_ELEMENTS, Symbol
+from graphc.ir.traversal import Graph
+from graphc.passes.pipeline import prepare
+from graphc.passes.specialise import specialise
+from graphc.runtime.cache.entries import Entry
+from graphc.runtime.native import allocator, callback, entry, pool
+from graphc.runtime.native.compiled import Compiled
+
+
+def compile_graph(
+    graph: Graph, patterns: Sequence[Sequence[int]], hints: Sequence[int], target: Target
+) -> Compiled:
+    """In the pattern of an input, ~k stands for a run-time length that is likely to be `hints[k]`."""
+    symbols = [Symbol(2, MOST_ELEMENTS, hint) for hint in hints]
+    shapes = [tuple([n if n >= 0 else symbols[~n].size for n in pattern]) for pattern in patterns]
+    core = generate(specialise(prepare(graph), shapes), symbols, target)
+    return Compiled(
+        code=compile_object(core.source, target),
+        externals=core.externals,
+        complaints=core.complaints,
+        length_count=len(symbols),
+        report_length=core.report_length,
+        out_of_memory_status=OUT_OF_MEMORY,
+        releases_gil=not sizes.at_most(core.work, CHUNK_WORK),
+    )
+
+
+def compile_runtime(threads: int, target: Target) -> Entry:
+    """The native code that all functions share. Like theirs, it may hold no address of this process."""
+    module, workers = Module(target), min(threads, MOST_CHUNKS)
+    allocator.define_allocator(module)
+    pool.define_pool(module, workers)
+    entry.define_entry(module)
+    callback.define_callbacks(module)
+    exports = allocator.EXPORTS + pool.EXPORTS + entry.EXPORTS + callback.EXPORTS
+    header = {"workers": workers, "exports": exports, "numpy_handler": allocator.NUMPY_HANDLER}
+    return Entry(header, [compile_object(module.text(), target)])

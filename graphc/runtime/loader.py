@@ -1,0 +1,97 @@
+"""Gets the machine code of a variant, from the cache or from the compiler, and makes it callable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from graphc.codegen.cpu.foreign import Site
+from graphc.codegen.llvm.jit import Library
+from graphc.codegen.llvm.target import Target
+from graphc.ir.graph import Variable
+from graphc.ir.traversal import Graph
+from graphc.ops.external import with_contexts
+from graphc.runtime.assemble import Assembly
+from graphc.runtime.cache import entries
+from graphc.runtime.cache.fingerprint import Uncacheable, fingerprint
+from graphc.runtime.cache.programs import as_entry, from_entry
+from graphc.runtime.native.compiled import Compiled
+from graphc.runtime.native.library import runtime
+from graphc.runtime.native.records import Object
+from graphc.runtime.native.tables import Input, Output, Plan
+from graphc.settings import config
+
+
+def compiled(
+    graph: Graph, patterns: Sequence[Sequence[int]], hints: Sequence[int], target: Target
+) -> Compiled:
+    known = fingerprint(graph) if entries.is_on() else None
+    if known is not None:
+        key = entries.key_of(known.digest, patterns, hints, target, config.floatX)
+        if (entry := entries.load(key)) is not None:
+            with suppress(Uncacheable):
+                return from_entry(entry, known)
+
+    from graphc.runtime.compiler import compile_graph
+
+    result = compile_graph(graph, patterns, hints, target)
+    if known is not None:
+        with suppress(Uncacheable):
+            entries.save(key, as_entry(result, known))
+    return result
+
+
+def entry_point(
+    program: Compiled,
+    assembly: Assembly,
+    patterns: Sequence[Sequence[int]],
+    strict: Sequence[bool],
+    returns_one: bool,
+    otherwise: list[Any],
+) -> Callable[..., Any]:
+    graph, shared, library = assembly.graph, runtime(), Library(program.code, ["core"])
+    externals = [shared.external(wanted) for wanted in program.externals]
+    complaints, out_of_memory = program.complaints, program.out_of_memory_status
+
+    def explain(report: bytes) -> None:
+        status, *values = np.frombuffer(report, np.int64).tolist()
+        if status == out_of_memory:
+            raise MemoryError(f"Unable to allocate {values[0]:,} bytes for a tensor.")
+        raise complaints[status - 1].exception(values)
+
+    plan = Plan(
+        core=library["core"],
+        externals=[word for word, _ in externals],
+        inputs=list(map(_input, graph.inputs, patterns, strict)),
+        input_count=len(graph.inputs),
+        argument_count=assembly.argument_count,
+        cells=[Object(variable.storage.cell) for variable in assembly.state],
+        length_count=program.length_count,
+        report_length=program.report_length,
+        outputs=[Output(np.dtype(y.dtype), y.ndim) for y in graph.outputs],
+        output_count=len(graph.outputs),
+        result_count=assembly.result_count,
+        targets=[Object(variable.storage.cell) for variable in assembly.updated],
+        returns_one=returns_one,
+        releases_gil=program.releases_gil,
+        acquires=[storage.lock.acquire for storage in assembly.locked],
+        releases=[storage.lock.release for storage in assembly.locked],
+        otherwise=Object(otherwise),
+        explain=explain,
+        memory_handler=shared.memory_handler,
+    )
+    entry: Callable[..., Any] = shared.callable(plan, library, externals)
+    return with_contexts(entry) if any(isinstance(wanted, Site) for wanted in program.externals) else entry
+
+
+def _input(x: Variable, pattern: Sequence[int], strict: bool) -> Input:
+    dtype = np.dtype(x.dtype)
+    if not strict and not x.ndim and dtype.kind in "iu":
+        limits = np.iinfo(x.dtype)
+        return Input(dtype.num, 0, (), int, limits.min, min(limits.max, np.iinfo(np.int64).max))
+    return Input(
+        dtype.num, x.ndim, pattern, float if not strict and not x.ndim and dtype == "float64" else None, 0, 0
+    )

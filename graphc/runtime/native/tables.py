@@ -1,0 +1,65 @@
+"""The tables that tell the entry point about a variant, and `call_python` about a user's op."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphc.runtime.native.records import Object
+
+
+class Input(NamedTuple):
+    type_number: int
+    ndim: int
+    # A length, or ~k for the run-time length number k.
+    shape: Sequence[int]
+    # The Python type that stands for a scalar of this dtype as it is, and for an int the range that fits.
+    number_type: object
+    least: int
+    most: int
+
+
+class Output(NamedTuple):
+    dtype: object
+    ndim: int
+
+
+class Plan(NamedTuple):
+    core: int
+    externals: Sequence[int]
+    # The arguments come first, then the shared variables, which are read from `cells`.
+    inputs: Sequence[Input]
+    input_count: int
+    argument_count: int
+    cells: Sequence[Object]
+    length_count: int
+    report_length: int
+    # The results come first, then the updates, which are stored in `targets`.
+    outputs: Sequence[Output]
+    output_count: int
+    result_count: int
+    targets: Sequence[Object]
+    returns_one: int
+    releases_gil: int
+    # The bound methods of a lock for each target.
+    acquires: Sequence[object]
+    releases: Sequence[object]
+    # A list whose one item is the callable for arguments that do not match.
+    otherwise: Object
+    # Takes the status and the report, as bytes, and raises.
+    explain: object
+    memory_handler: object
+
+
+class Tensor(NamedTuple):
+    dtype: object
+    ndim: int
+    item_bytes: int
+
+
+class Callback(NamedTuple):
+    """`run` takes an array for each operand, and returns a list of contiguous ones of the results' types."""
+
+    run: object
+    operands: Sequence[Tensor]
+    operand_count: int
+    results: Sequence[Tensor]
+    result_count: int
