@@ -5,22 +5,15 @@ from typing import Any
 
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
+from graphc.ops.contraction import merged
 from graphc.ops.matmul import Matmul
-from graphc.ops.shape import CheckLengths, Reshape, dimshuffle, insert_axes, lengths
+from graphc.ops.shape import CheckLengths, Reshape, insert_axes, lengths
 from graphc.tensor.arguments import distinct_axes, fixed_integer, listed, require_few_axes, require_rank
 from graphc.tensor.conversion import describe, promoted
 from graphc.tensor.errors import misuse
-from graphc.tensor.shapes import flatten, product_of
+from graphc.tensor.shapes import flatten
 
 __all__ = ["batched_dot", "batched_tensordot", "dot", "matmul", "outer", "tensordot"]
-
-
-def _merged(x: Variable, groups: Sequence[Sequence[int]]) -> Variable:
-    """`x` with one axis for each group of its own."""
-    if all(len(group) <= 1 for group in groups):
-        return dimshuffle(x, [group[0] if group else "x" for group in groups])
-    moved = dimshuffle(x, [axis for group in groups for axis in group])
-    return Reshape().apply(moved, *(product_of(lengths(x)[axis] for axis in group) for group in groups))
 
 
 def _contracted(
@@ -36,7 +29,7 @@ def _contracted(
         # Once axes are merged, lengths that differ could have equal products.
         check = CheckLengths(tuple(right), purpose=f"the axes of {a.label} that it is multiplied with")
         b = check.apply(b, *(lengths(a)[axis] for axis in left))
-    product = Matmul().apply(_merged(a, [*batch, rows, left]), _merged(b, [*batch, right, columns]))
+    product = Matmul().apply(merged(a, [*batch, rows, left]), merged(b, [*batch, right, columns]))
     if len(rows) == len(columns) == 1:
         return product
     return Reshape().apply(product, *lengths(product)[: len(batch)], *free)
