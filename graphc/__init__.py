@@ -1,31 +1,73 @@
 """A static graph compiler: build typed expressions, differentiate them, and run them as native code."""
 
-from graphc import gradient, tensor
-from graphc.control.arguments import until
-from graphc.control.branch import ifelse
-from graphc.control.scan import foldl, foldr, map, reduce, scan
-from graphc.control.vectorize import vectorize
-from graphc.custom.checker.check import check_overrides
-from graphc.custom.checkpoint import checkpoint
-from graphc.custom.closure import custom_gradient
-from graphc.custom.numba_elementwise import elementwise
-from graphc.custom.numpy_op import CustomOp
-from graphc.custom.op_from_graph import OpFromGraph
-from graphc.custom.theano_op import Op, as_op
-from graphc.errors import (
-    DisconnectedInputError,
-    GradientError,
-    MissingInputError,
-    NullTypeGradError,
-    UnusedInputError,
-)
-from graphc.gradient import Lop, Rop, grad
-from graphc.ir.graph import Apply, Variable
-from graphc.runtime.arguments import In, Out
-from graphc.runtime.function import function
-from graphc.runtime.shared import assign, shared
-from graphc.runtime.substitute import clone
+import importlib as _importlib
+import typing as _typing
+
 from graphc.settings import config
+
+# A module loads when one of its names is first used, so a program pays only for the layers that it needs.
+_SUBPACKAGES = ("gradient", "tensor")
+_MODULES = {
+    "control.arguments": "until",
+    "control.branch": "ifelse",
+    "control.scan": "foldl foldr map reduce scan",
+    "control.vectorize": "vectorize",
+    "custom.checker.check": "check_overrides",
+    "custom.checkpoint": "checkpoint",
+    "custom.closure": "custom_gradient",
+    "custom.numba_elementwise": "elementwise",
+    "custom.numpy_op": "CustomOp",
+    "custom.op_from_graph": "OpFromGraph",
+    "custom.theano_op": "Op as_op",
+    "errors": "DisconnectedInputError GradientError MissingInputError NullTypeGradError UnusedInputError",
+    "gradient": "Lop Rop grad",
+    "ir.graph": "Apply Variable",
+    "runtime.arguments": "In Out",
+    "runtime.function": "function",
+    "runtime.shared": "assign shared",
+    "runtime.substitute": "clone",
+}
+
+if _typing.TYPE_CHECKING:
+    from graphc import gradient, tensor
+    from graphc.control.arguments import until
+    from graphc.control.branch import ifelse
+    from graphc.control.scan import foldl, foldr, map, reduce, scan
+    from graphc.control.vectorize import vectorize
+    from graphc.custom.checker.check import check_overrides
+    from graphc.custom.checkpoint import checkpoint
+    from graphc.custom.closure import custom_gradient
+    from graphc.custom.numba_elementwise import elementwise
+    from graphc.custom.numpy_op import CustomOp
+    from graphc.custom.op_from_graph import OpFromGraph
+    from graphc.custom.theano_op import Op, as_op
+    from graphc.errors import (
+        DisconnectedInputError,
+        GradientError,
+        MissingInputError,
+        NullTypeGradError,
+        UnusedInputError,
+    )
+    from graphc.gradient import Lop, Rop, grad
+    from graphc.ir.graph import Apply, Variable
+    from graphc.runtime.arguments import In, Out
+    from graphc.runtime.function import function
+    from graphc.runtime.shared import assign, shared
+    from graphc.runtime.substitute import clone
+else:
+    _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+    def __getattr__(name):
+        if name in _SUBPACKAGES:
+            return _importlib.import_module(f"graphc.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'graphc' has no attribute {name!r}")
+        value = globals()[name] = getattr(_importlib.import_module(f"graphc.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__():
+        return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})
+
 
 __version__ = "0.1.0"
 

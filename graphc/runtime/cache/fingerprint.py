@@ -132,9 +132,9 @@ class _Describer:
         return self._origins.setdefault(id(origin), (len(self._origins), origin))[0]
 
     def _value(self, value: Any) -> Hashable:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _PLAIN:
-            return (kind.__name__, value) if kind is bool else value  # type: ignore[no-any-return]
+            return (kind.__name__, value) if kind is bool else value
         if kind is tuple or kind is list:
             return (kind.__name__, *map(self._value, value))
         if kind is float or isinstance(value, np.number | np.bool):
@@ -150,18 +150,18 @@ class _Describer:
 
     def _object(self, thing: Any) -> int:
         if (known := self._objects.get(id(thing))) is None:
-            description = self._describe(thing)
-            if type(thing).__eq__ is object.__eq__:  # then passes can tell two that look alike apart
+            kind: Any = type(thing)
+            description = self._describe(thing, kind)
+            if kind.__eq__ is object.__eq__:  # then passes can tell two that look alike apart
                 description = (description, len(self._descriptions))
             number = self._descriptions.setdefault(description, len(self._descriptions))
             known = self._objects[id(thing)] = number, thing
         return known[0]
 
-    def _describe(self, thing: Any) -> Hashable:
-        kind = type(thing)
+    def _describe(self, thing: Any, kind: Any) -> Hashable:
         if kind is TensorType or kind is Shaped:
             return (thing.dtype, thing.broadcastable, self._value(thing.shape) if kind is Shaped else None)
-        if kind is ScalarFunction and FUNCTIONS.get(thing.name) is thing:
+        if kind is ScalarFunction and thing == FUNCTIONS.get(thing.name):
             return ("row", thing.name)
         if isinstance(thing, External | UserScalar):
             return self._user_op(thing)
@@ -175,7 +175,7 @@ class _Describer:
                 return ("member", class_name(kind), thing.name)
             case np.dtype() if thing.kind in "biuf":
                 return ("dtype", thing.str)
-            case np.ufunc() if vars(np).get(thing.__name__) is thing:
+            case np.ufunc() if thing == vars(np).get(thing.__name__):
                 return ("ufunc", thing.__name__)
             case FunctionType() if _is_ours(thing.__globals__.get("__name__")):
                 place = (thing.__globals__["__name__"], *thing.__code__.co_positions())
