@@ -17,7 +17,8 @@ def loaded_by(program):
 
 
 def test_the_package_alone_loads_no_layer():
-    assert {name for name in loaded_by("import graphc") if "graphc" in name} == {"graphc", "graphc.settings"}
+    ours = {name for name in loaded_by("import graphc") if name.startswith("graphc")}
+    assert ours == {"graphc", "graphc.settings"}
 
 
 def test_building_a_function_loads_no_compiler_and_no_rare_layer():
