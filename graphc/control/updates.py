@@ -19,7 +19,10 @@ class OrderedUpdates(dict[Variable, Variable]):
         joined = OrderedUpdates(self)
         for x, value in as_pairs(other, "updates"):
             if joined.setdefault(x, value) is not value:
-                raise ValueError(f"Both sides of `+` have an update for {x.label}.\n{current_origin()}")
+                raise ValueError(
+                    f"Both sides of `+` have an update for {x.label}. A loop advances all that its step uses, "
+                    f"except through `non_sequences`.\n{current_origin()}"
+                )
         return joined
 
     def __radd__(self, other: Pairs) -> OrderedUpdates:

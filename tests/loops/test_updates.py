@@ -6,6 +6,7 @@ from programs.checks import close
 
 import graphc
 import graphc.tensor as T
+from graphc.tensor.random import RandomStreams
 
 pytestmark = pytest.mark.usefixtures("mode")
 
@@ -130,3 +131,13 @@ def test_updates_are_joined_with_plus():
     assert [s.get_value() for s in (a, b, c, d)] == [2, 8, 8, 3]
     with pytest.raises(ValueError, match="update for 'b'"):
         first + {b: b + 1}
+
+
+def test_a_captured_draw_is_made_anew_and_a_passed_one_is_not():
+    streams, scale = RandomStreams(1), T.dscalar()
+    captured, passed = scale * streams.normal(()), streams.normal(())
+    (moving, fixed), updates = graphc.scan(lambda draw: [captured, draw], non_sequences=passed, n_steps=4)
+    f = graphc.function([scale], [moving, fixed, graphc.grad(moving.sum(), scale)], updates=updates)
+    first, second = f(1), f(1)
+    assert len({*first[0], *second[0]}) == 8 and len({*first[1], *second[1]}) == 2
+    close(first[2], first[0].sum())
