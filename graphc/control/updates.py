@@ -20,8 +20,8 @@ class OrderedUpdates(dict[Variable, Variable]):
         for x, value in as_pairs(other, "updates"):
             if joined.setdefault(x, value) is not value:
                 raise ValueError(
-                    f"Both sides of `+` have an update for {x.label}. A loop advances all that its step uses, "
-                    f"except through `non_sequences`.\n{current_origin()}"
+                    f"Both sides of `+` have an update for {x.label}. A loop advances all that its step "
+                    f"uses, except through `non_sequences`.\n{current_origin()}"
                 )
         return joined
 
