@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphc.codegen import lower_windows  # noqa: F401 (it adds to the rules)
+from graphc.codegen import lower_convolution, lower_windows  # noqa: F401 (they add to the rules)
 from graphc.codegen.kernel import Access, Define, Foreign, Interface, Invoke, Opaque, Stage, Tensor, load
 from graphc.codegen.lower import lowered
 from graphc.codegen.placement import place

@@ -1,1 +1,179 @@
-"""Lowers convolution and pooling."""
+"""Lowers pooling. Results keep the order of axes that the pooled tensor has in memory."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from graphc.codegen.cost import instructions
+from graphc.codegen.kernel import Expr, constant, convert, size_expr, subexpressions
+from graphc.codegen.layouts import (
+    Laid,
+    Order,
+    add_in_order,
+    combined,
+    innermost,
+    order_of,
+    padded,
+    padded_shape,
+)
+from graphc.codegen.lower import lowered
+from graphc.codegen.stages import Reader, Stages, loop_index
+from graphc.ir import sizes
+from graphc.ir.graph import Variable
+from graphc.ir.sizes import Shape
+from graphc.ops.reduce import accumulator_dtype, identity
+from graphc.ops.windows import Spread, SpreadToMaxima, SumAtMaxima, Windowed, WindowMax, WindowSum
+from graphc.passes.program import shape_of, size_of
+
+# A window of at most this many elements is one expression, rather than a loop.
+MOST_UNROLLED = 27
+
+# A value for an element and a window that covers it, given the index of each.
+Term: TypeAlias = Callable[[Shape, Shape], Expr]
+
+
+def unrolled_taps(widths: Shape) -> list[Shape] | None:
+    count = sizes.product(widths)
+    if not isinstance(count, int) or not 0 < count <= MOST_UNROLLED:
+        return None
+    return list(itertools.product(*(range(sizes.hint(width)) for width in widths)))
+
+
+class _Windows:
+    """Those over a tensor of `shape`. The index of an element counts the padding."""
+
+    def __init__(self, op: Windowed, stages: Stages, shape: Shape, settings: Sequence[Variable]) -> None:
+        self._stages, self._shape, self._kept = stages, shape, len(shape) - op.rank
+        self._axes = axes = op.slidings(shape, list(map(size_of, settings)))
+        self._before, self._after = [axis.before for axis in axes], [axis.after for axis in axes]
+        self._whole = padded_shape(shape, self._before, self._after)
+        self._pooled = (*shape[: self._kept], *(axis.count for axis in axes))
+        self._widths = tuple([axis.width for axis in axes])
+        self._overlap = not all(sizes.at_most(axis.width, axis.stride) for axis in axes)
+
+    def order(self, x: Variable) -> Order:
+        return order_of(partial(self._stages.read, x), shape_of(x))
+
+    def elements(self, x: Variable, fill: float | None) -> Reader:
+        """With `fill` in the padding. None says that what is there does not matter."""
+        reader = partial(self._stages.read, x)
+        element = reader(loop_index(self._shape))
+        costly = sum(instructions(part.op) for part in subexpressions([element])) > instructions("exp") / 2
+        if (self._whole == self._shape and not (self._overlap and costly)) or (
+            fill is None and element.op == "constant"
+        ):
+            return reader
+        return padded(self._stages, reader, self._shape, self._before, self._after, fill or 0).at
+
+    def _element(self, window: Shape, taps: Shape) -> Shape:
+        parts = zip(window[self._kept :], self._axes, taps, strict=True)
+        return (*window[: self._kept], *(i * axis.stride + tap for i, axis, tap in parts))
+
+    def _accumulate(self, order: Order, target: Term, term: Term, combiner: str) -> None:
+        rank = len(self._shape)
+
+        def visiting(value: Term) -> Reader:
+            return lambda index: value(self._element(index[:rank], index[rank:]), index[:rank])
+
+        taps = [rank + axis - self._kept for axis in order if axis >= self._kept]
+        shape = (*self._pooled, *self._widths)
+        add_in_order(self._stages, shape, [*order, *taps], visiting(target), visiting(term), combiner)
+
+    def reduced(self, dtype: str, order: Order, combiner: str, term: Term) -> Reader:
+        if taps := unrolled_taps(self._widths):
+
+            def value(window: Shape) -> Expr:
+                return combined(combiner, [term(self._element(window, tap), window) for tap in taps])
+
+            return Laid.of(self._stages, dtype, self._pooled, order, value).at
+        wide = accumulator_dtype(combiner, dtype)
+        totals = Laid.full(self._stages, wide, self._pooled, order, identity(combiner, wide))
+        self._accumulate(order, lambda _, i: totals.at(i), lambda *at: convert(term(*at), wide), combiner)
+        return lambda index: convert(totals.at(index), dtype)
+
+    def spread(self, dtype: str, order: Order, term: Term) -> Reader:
+        tiled = all(axis.width == axis.stride for axis in self._axes) and 0 not in self._pooled
+        inner = innermost(order, self._shape)
+        if tiled and inner is not None and inner < self._kept and self._has_windows():
+            return Laid.of(self._stages, dtype, self._shape, order, partial(self._from_own_window, term)).at
+        totals = Laid.full(self._stages, dtype, self._whole, order, 0)
+        self._accumulate(order, lambda i, _: totals.at(i), term, "add")
+        return totals.inside(self._before)
+
+    def _has_windows(self) -> bool:
+        return all(sizes.at_most(1, axis.count) for axis in self._axes)
+
+    def _from_own_window(self, term: Term, index: Shape) -> Expr:
+        """Where windows tile the tensor, an element has one window, or none in the margin that they leave."""
+        element, window, left_out = list(index), list(index), []
+        for number, axis in enumerate(self._axes, self._kept):
+            element[number] += axis.before
+            window[number] = sizes.floor_divide(element[number], axis.stride)
+            if not sizes.at_most(axis.before + axis.length, axis.count * axis.stride):
+                left_out.append(sizes.less(axis.count - 1, window[number]))
+                window[number] = sizes.minimum(window[number], axis.count - 1)
+        value = term(tuple(element), tuple(window))
+        return (
+            _where(convert(size_expr(sizes.equal(sizes.total(left_out))), "bool"), value)
+            if left_out
+            else value
+        )
+
+
+def _where(condition: Expr, value: Expr) -> Expr:
+    return Expr("switch", value.dtype, [condition, value, constant(0, value.dtype)])
+
+
+def _at_maxima(windows: _Windows, stages: Stages, x: Variable, maxima: Variable, value: Term) -> Term:
+    # Nothing equals NaN. Integers have no derivative, so need no such padding.
+    elements = windows.elements(x, math.nan)
+    return lambda at, window: _where(
+        Expr("eq", "bool", [elements(at), stages.read(maxima, window)]), value(at, window)
+    )
+
+
+@lowered.register(WindowMax)
+@lowered.register(WindowSum)
+def _pool(op: Windowed, stages: Stages, y: Variable, x: Variable, *settings: Variable) -> Reader:
+    windows = _Windows(op, stages, shape_of(x), settings)
+    combiner = "maximum" if isinstance(op, WindowMax) else "add"
+    elements = windows.elements(x, identity(combiner, x.dtype))
+    return windows.reduced(y.dtype, windows.order(x), combiner, lambda at, _: elements(at))
+
+
+@lowered.register
+def _sum_at_maxima(
+    op: SumAtMaxima, stages: Stages, y: Variable, t: Variable, x: Variable, maxima: Variable, *rest: Variable
+) -> Reader:
+    windows = _Windows(op, stages, shape_of(x), rest)
+    values = windows.elements(t, None)
+    term = _at_maxima(windows, stages, x, maxima, lambda at, _: values(at))
+    return windows.reduced(y.dtype, windows.order(x), "add", term)
+
+
+@lowered.register
+def _spread(op: Spread, stages: Stages, y: Variable, g: Variable, *settings: Variable) -> Reader:
+    windows = _Windows(op, stages, shape_of(y), settings)
+    return windows.spread(y.dtype, windows.order(g), lambda _, window: stages.read(g, window))
+
+
+@lowered.register
+def _spread_to_maxima(
+    op: SpreadToMaxima,
+    stages: Stages,
+    y: Variable,
+    g: Variable,
+    x: Variable,
+    maxima: Variable,
+    *rest: Variable,
+) -> Reader:
+    windows = _Windows(op, stages, shape_of(x), rest)
+    order = windows.order(x)
+    # Every element of a window reads its share.
+    shares = Laid.of(stages, g.dtype, shape_of(g), order, partial(stages.read, g))
+    term = _at_maxima(windows, stages, x, maxima, lambda _, window: shares.at(window))
+    return windows.spread(y.dtype, order, term)

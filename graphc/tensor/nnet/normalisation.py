@@ -1,0 +1,106 @@
+"""Batch normalisation."""
+
+from collections.abc import Iterable
+
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
+from graphc.ops.elementwise import cast
+from graphc.ops.shape import drop_axes, insert_axes, lengths
+from graphc.tensor.arguments import require_rank, sorted_axes
+from graphc.tensor.conversion import as_operand, as_tensor_variable, describe
+from graphc.tensor.elementwise import as_float
+from graphc.tensor.errors import misuse
+from graphc.tensor.shapes import addbroadcast, product_of
+
+__all__ = ["batch_normalization", "batch_normalization_test", "batch_normalization_train"]
+
+
+def batch_normalization(
+    inputs: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
+    mean: TensorLike,
+    std: TensorLike,
+    mode: str = "low_mem",
+) -> Variable:
+    """`(inputs - mean) * (gamma / std) + beta`. Both modes, "low_mem" and "high_mem", run the same code."""
+    if mode not in ("low_mem", "high_mem"):
+        raise misuse(ValueError, f'Expected "low_mem" or "high_mem" as the mode, but got {mode!r}.')
+    return (as_tensor_variable(inputs) - mean) * scalar.true_div(as_operand(gamma), as_operand(std)) + beta
+
+
+def _normalised_axes(axes: str | Iterable[int], x: Variable) -> tuple[int, ...]:
+    require_rank(x, 1, "batch normalisation")
+    named = {"per-activation": (0,), "spatial": (0, *range(2, x.ndim))}
+    found = named.get(axes, ()) if isinstance(axes, str) else sorted_axes(axes, x)
+    if not found:
+        message = f'Expected "per-activation", "spatial" or some axes to normalise over, but got {axes!r}.'
+        raise misuse(ValueError, message)
+    return found
+
+
+def _aligned(x: Variable, axes: tuple[int, ...], **parameters: TensorLike) -> list[Variable]:
+    """The parameters with the rank of `x`. All have that already, or all lack the normalised axes."""
+    tensors = {name: as_tensor_variable(value) for name, value in parameters.items()}
+    rank = x.ndim if tensors["gamma"].ndim == x.ndim else x.ndim - len(axes)
+    for name, p in tensors.items():
+        if p.ndim != rank:
+            message = f"To normalise {describe(x)} over axes {axes}, {name} needs {rank} axes, but is {describe(p)}."
+            raise misuse(ValueError, message)
+    return [addbroadcast(p, *axes) if rank == x.ndim else insert_axes(p, axes) for p in tensors.values()]
+
+
+def _inverse_deviation(variance: Variable, epsilon: TensorLike) -> Variable:
+    variance = as_float(variance)
+    return 1 / scalar.sqrt(variance + cast(as_operand(epsilon), variance.dtype))
+
+
+def batch_normalization_train(
+    inputs: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
+    axes: str | Iterable[int] = "per-activation",
+    epsilon: TensorLike = 1e-4,
+    running_average_factor: TensorLike = 0.1,
+    running_mean: TensorLike | None = None,
+    running_var: TensorLike | None = None,
+) -> tuple[Variable, ...]:
+    """Normalises by the batch's own moments over `axes`: the first, or with "spatial" all but the second.
+
+    Returns the result, the mean and `1 / sqrt(variance + epsilon)`; and then, if they are given, the running
+    mean and the running unbiased variance, each moved by `running_average_factor` towards the batch's.
+    """
+    x = as_float(inputs)
+    over = _normalised_axes(axes, x)
+    if (running_mean is None) != (running_var is None):
+        raise misuse(ValueError, "Give both running_mean and running_var, or neither.")
+    running = {} if running_mean is None else {"running_mean": running_mean, "running_var": running_var}
+    scale, shift, *averages = _aligned(x, over, gamma=gamma, beta=beta, **running)
+    mean = x.mean(over, keepdims=True)
+    centred = x - mean
+    variance = (centred * centred).mean(over, keepdims=True)
+    statistics = [mean, _inverse_deviation(variance, epsilon)]
+    if averages:
+        count = cast(product_of(lengths(x)[axis] for axis in over), x.dtype)
+        factor = cast(as_operand(running_average_factor), x.dtype)
+        for old, new in zip(averages, (mean, variance * (count / (count - 1))), strict=True):
+            statistics.append(old * (1 - factor) + new * factor)
+    dropped = () if as_tensor_variable(gamma).ndim == x.ndim else over
+    return centred * (scale * statistics[1]) + shift, *(drop_axes(s, dropped) for s in statistics)
+
+
+def batch_normalization_test(
+    inputs: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
+    mean: TensorLike,
+    var: TensorLike,
+    axes: str | Iterable[int] = "per-activation",
+    epsilon: TensorLike = 1e-4,
+) -> Variable:
+    """Normalises by a given mean and variance."""
+    x = as_float(inputs)
+    scale, shift, centre, variance = _aligned(
+        x, _normalised_axes(axes, x), gamma=gamma, beta=beta, mean=mean, var=var
+    )
+    return (x - centre) * (scale * _inverse_deviation(variance, epsilon)) + shift
