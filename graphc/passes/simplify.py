@@ -301,13 +301,29 @@ def cast_of_exact_cast(op: Cast, shape: Shape, x: Variable) -> Variable | None:
     return None if source.dtype[1:].endswith("nt64") else cast(source, op.dtype)
 
 
+def _additions_to_zeros(x: Variable) -> list[Apply]:
+    """The updates that make `x`, first to last, if it is nothing but additions to parts of zeros."""
+    updates = []
+    while x.owner is not None and isinstance(x.owner.op, Update) and x.owner.op.adds:
+        updates.append(x.owner)
+        x = x.owner.inputs[0]
+    element = _uniform(x)
+    return updates[::-1] if element is not None and scalar_value(element) == 0 else []
+
+
 @_rewrites(scalar.add)
 def add_into_update(op: ScalarFunction, shape: Shape, *terms: Variable) -> Variable | None:
     """x + zeros.at[key].add(y) -> x.at[key].add(y): the gradient of indexing needs no array of zeros."""
-    for sparse, dense in (terms[::-1], terms):
-        node = sparse.owner
-        if node is not None and isinstance(node.op, Update) and node.op.adds and shape_of(sparse) == shape:
-            base = _uniform(node.inputs[0])
-            if base is not None and scalar_value(base) == 0:
-                return node.op.apply(_broadcast(dense, shape), *node.inputs[1:])
-    return None
+    ways = [
+        (updates, dense)
+        for sparse, dense in (terms[::-1], terms)
+        if shape_of(sparse) == shape and (updates := _additions_to_zeros(sparse))
+    ]
+    if not ways:
+        return None
+    updates, dense = min(ways, key=lambda way: len(way[0]))
+    total = _broadcast(dense, shape)
+    for node in updates:
+        assert isinstance(node.op, Update)
+        total = node.op.apply(total, *node.inputs[1:])
+    return total
