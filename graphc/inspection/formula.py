@@ -52,7 +52,7 @@ def formula(output: Variable) -> str:
         if any(y in uses for y in node.outputs):
             uses.update(_operands(node))
     texts: dict[Variable, str] = {}
-    definitions = []
+    definitions: list[str] = []
     for node in nodes:
         if count := sum(uses[y] for y in node.outputs):
             operands = [texts.get(x) or root_text(x) for x in _operands(node)]

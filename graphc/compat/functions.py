@@ -1,0 +1,192 @@
+"""`theano.function`: graphc's, with `Mode` objects, `profile`, `maker` and pickling."""
+
+from __future__ import annotations
+
+import atexit
+import inspect
+import operator
+import pickle
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import Any, TextIO
+
+from graphc.compat.flags import config
+from graphc.compat.graphs import FunctionGraph
+from graphc.compat.modes import Mode, get_mode
+from graphc.inspection.watching import watch
+from graphc.ir.origin import current_origin
+from graphc.runtime import function as core
+from graphc.runtime.arguments import In, Out
+from graphc.runtime.substitute import as_pairs
+
+__all__ = ["Function", "Param", "ProfileStats", "function", "function_dump"]
+
+
+class ProfileStats:
+    """Counts and times whole calls. Fused code has no time for each op."""
+
+    def __init__(self, atexit_print: bool = True, flag_time_thunks: Any = None, **attributes: Any) -> None:
+        self.message: str | None = None
+        self.compile_time = 0.0
+        vars(self).update(attributes)
+        self.reset()
+        if atexit_print:
+            atexit.register(lambda: self.fct_callcount and self.summary())
+
+    def reset(self) -> None:
+        self.fct_callcount, self.fct_call_time, self.first_call_time = 0, 0.0, 0.0
+
+    def summary(
+        self, file: TextIO | None = None, n_ops_to_print: int = 20, n_apply_to_print: int = 20
+    ) -> None:
+        print(
+            f"Function profiling\n==================\n  Message: {self.message}\n"
+            f"  Time in {self.fct_callcount} calls to Function.__call__: {self.fct_call_time:e}s\n"
+            f"    The first, which generates the code: {self.first_call_time:e}s\n"
+            f"  Time in theano.function: {self.compile_time:e}s",
+            file=file or sys.stderr,
+        )
+
+    print_summary = summary
+
+
+class _Defaults:
+    """`f.value[key]`, which is `f[key]`."""
+
+    def __init__(self, compiled: Function) -> None:
+        self._function = compiled
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._function[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._function[key] = value
+
+
+class Function(core.Function):
+    """What `theano.function` returns. `trust_input` has no effect: arguments are always checked."""
+
+    trust_input = False
+    profile: ProfileStats | None = None
+    _theano_mode: Mode
+    # The call that makes this function again, which is what a pickle holds.
+    _recipe: Callable[[], Function]
+
+    @cached_property
+    def maker(self) -> SimpleNamespace:
+        assembly, parameters = core.assembly_of(self), self._signature.parameters
+        graph = FunctionGraph(assembly.graph.inputs, assembly.graph.outputs)
+        inputs = [*parameters, *(In(x, x.name, x, implicit=True) for x in assembly.state)]
+        outputs = [Out(y) for y in graph.outputs[: assembly.result_count]]
+        return SimpleNamespace(fgraph=graph, inputs=inputs, outputs=outputs, mode=self._theano_mode)
+
+    @property
+    def outputs(self) -> list[Out]:
+        return list(self.maker.outputs)
+
+    @property
+    def value(self) -> _Defaults:
+        return _Defaults(self)
+
+    def free(self) -> None:
+        """A function keeps no intermediate values between calls, so there is nothing to free."""
+
+    sync_shared = free
+
+    def copy(
+        self,
+        share_memory: bool = False,
+        swap: Mapping[Any, Any] | None = None,
+        delete_updates: bool = False,
+        name: str | None = None,
+        profile: Any = None,
+    ) -> Function:
+        twin = super().copy(share_memory, swap, delete_updates, name)
+        recipe = partial(Function.copy, self, share_memory, swap and dict(swap), delete_updates, name)
+        return _adopted(twin, self._theano_mode, profile, recipe)
+
+    def __copy__(self) -> Function:
+        return self.copy(name=self.name)
+
+    # Without a method of its own, `deepcopy` goes through `__reduce__`.
+    __deepcopy__ = None  # type: ignore[assignment]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.call, (self._recipe,)
+
+
+class _Profiled(Function):
+    profile: ProfileStats
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        start, profile = time.perf_counter(), self.profile
+        results = super().__call__(*args, **kwargs)
+        elapsed = time.perf_counter() - start
+        profile.first_call_time = profile.first_call_time or elapsed
+        profile.fct_callcount += 1
+        profile.fct_call_time += elapsed
+        return results
+
+
+def _adopted(compiled: Any, mode: Mode, profile: Any, recipe: Callable[[], Function]) -> Function:
+    profile = config.profile if profile is None else profile
+    compiled.__class__ = _Profiled if profile else Function
+    compiled._theano_mode, compiled._recipe = mode, recipe
+    if profile:
+        message = profile if isinstance(profile, str) else compiled.name or str(current_origin()).strip()
+        compiled.profile = profile if isinstance(profile, ProfileStats) else ProfileStats(message=message)
+    if mode.watcher is not None:
+        watch(compiled, mode.watcher)
+    adopted: Function = compiled
+    return adopted
+
+
+def function(
+    inputs: Sequence[Any],
+    outputs: Any = None,
+    mode: Mode | str | None = None,
+    updates: Any = None,
+    givens: Any = None,
+    no_default_updates: Any = False,
+    accept_inplace: bool = False,
+    name: str | None = None,
+    rebuild_strict: bool = True,
+    allow_input_downcast: bool | None = None,
+    profile: ProfileStats | str | bool | None = None,
+    on_unused_input: str | None = None,
+) -> Function:
+    """`graphc.function`. `mode` may be a `Mode`, and `profile` times the calls."""
+    start, chosen = time.perf_counter(), get_mode(mode)
+    options: dict[str, Any] = {
+        "outputs": copy(outputs) if isinstance(outputs, list | dict) else outputs,
+        "updates": as_pairs(updates, "updates"),
+        "givens": as_pairs(givens, "givens"),
+        "no_default_updates": no_default_updates,
+        "name": name,
+        "allow_input_downcast": allow_input_downcast,
+    }
+    compiled = core.function(inputs, mode=chosen.graphc_mode, on_unused_input=on_unused_input, **options)
+    parameters = compiled._signature.parameters
+    recipe = partial(function, parameters, mode=chosen, on_unused_input="ignore", **options)
+    adopted = _adopted(compiled, chosen, profile, recipe)
+    if adopted.profile:
+        adopted.profile.compile_time += time.perf_counter() - start
+    return adopted
+
+
+def function_dump(filename: str, *arguments: Any, extra_tag_to_remove: Any = None, **options: Any) -> None:
+    """Pickles the arguments of `function` as a dictionary, for `function(**pickle.load(file))`."""
+    bound = inspect.signature(function).bind(*arguments, **options)
+    bound.apply_defaults()
+    pickled = pickle.dumps(bound.arguments)
+    with open(filename, "wb") as file:
+        file.write(pickled)
+
+
+def Param(variable: Any, default: Any = None, name: str | None = None, **options: Any) -> In:
+    """The older spelling of `In`."""
+    return In(variable, name, default, **options)

@@ -1,0 +1,78 @@
+"""Makes `import theano` build Theano's modules from the table in `paths.py`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from graphc.compat import children, removed_names
+from graphc.compat.unavailable import reason_for, stand_in
+
+
+class _Module(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        path = f"{self.__name__}.{name}"
+        if not name.startswith("__") and (reason := reason_for(path)) is not None:
+            return stand_in(path, reason)
+        raise AttributeError(f"module {self.__name__!r}, as graphc provides it, has no attribute {name!r}")
+
+
+class _Importer:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        """All that works is made along with `theano`, so only what is out of scope is asked for later."""
+        is_known = name == "theano" or (name.startswith("theano.") and reason_for(name) is not None)
+        return self._spec(name) if is_known else None
+
+    def _spec(self, name: str) -> ModuleSpec:
+        spec = ModuleSpec(name, self, origin=__file__, is_package=True)  # type: ignore[arg-type]
+        spec.has_location = True
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _Module(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ != "theano":
+            return
+        from graphc.compat import flags, paths, pickling
+
+        flags.config.load()
+        pickling.register()
+        self._fill(module, paths.MODULES)
+
+    def _fill(self, root: ModuleType, table: Mapping[str, Mapping[str, object]]) -> None:
+        from importlib.util import module_from_spec
+
+        modules = {"theano": root}
+        for path in sorted(table):
+            module = modules.setdefault(path, module_from_spec(self._spec(path)))
+            vars(module).update(table[path], __all__=[name for name in table[path] if name[0] != "_"])
+            parent, _, name = path.rpartition(".")
+            # A function wins over the module of the same name, as `T.var` does.
+            if parent and name not in vars(modules[parent]):
+                setattr(modules[parent], name, module)
+                modules[parent].__all__.append(name)
+        sys.modules.update(modules)
+
+
+def install(restore_removed_names: bool = False) -> None:
+    """Makes `import theano` give graphc, in this process and in those that `multiprocessing` starts.
+
+    `restore_removed_names` also puts back names that Python and NumPy have removed, such as `np.float`.
+    """
+    present = sys.modules.get("theano")
+    if present is not None and not isinstance(present, _Module):
+        raise RuntimeError(
+            f"Another `theano` is already imported, {present!r}. Call `graphc.compat.install()` before "
+            "anything imports it, or run the program with `python -m graphc`."
+        )
+    if restore_removed_names:
+        removed_names.restore()
+    if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Importer())
+    children.call_first(install, restore_removed_names)

@@ -1,0 +1,155 @@
+"""Theano's `Mode` objects. Each comes down to one of graphc's two modes, and perhaps a watcher."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from graphc.compat.flags import config
+from graphc.inspection.watching import Watcher
+from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.graph import Apply, Constant
+from graphc.settings import MODES, choose
+from graphc.settings import config as settings
+
+__all__ = [
+    "FAST_COMPILE", "FAST_RUN", "DebugMode", "Mode", "MonitorMode", "NanGuardMode", "get_default_mode",
+    "get_mode", "predefined_modes",
+]  # fmt: skip
+
+Compute = Callable[[], Sequence[Array]]
+
+
+class Mode:
+    """Native code with all of graphc's passes, whichever linker and optimisations are named."""
+
+    graphc_mode = "native"
+
+    def __init__(self, linker: Any = None, optimizer: Any = "default") -> None:
+        self.provided_linker, self.provided_optimizer = linker, optimizer
+
+    def including(self, *tags: str, **options: Any) -> Self:
+        return self
+
+    excluding = requiring = clone = including
+
+    @property
+    def watcher(self) -> Watcher | None:
+        return None
+
+
+class DebugMode(Mode):
+    """The reference mode: the graph as it was written, evaluated with NumPy."""
+
+    graphc_mode = "reference"
+
+    def __init__(self, optimizer: Any = "fast_run", *checks: Any, **named_checks: Any) -> None:
+        super().__init__(None, optimizer)
+
+
+class _Thunk:
+    """The values around a node, each in a list of its own."""
+
+    def __init__(self, node: Apply, values: Sequence[Array]) -> None:
+        self.inputs = [[value] for value in values]
+        self.outputs: list[list[Any]] = [[None] for _ in node.outputs]
+
+
+class MonitorMode(Mode):
+    """Calls `pre_func(i, node, fn)` before each node and `post_func` after it.
+
+    `fn.inputs[k][0]` and `fn.outputs[k][0]` are the values.
+    """
+
+    graphc_mode = "reference"
+
+    def __init__(
+        self, pre_func: Any = None, post_func: Any = None, optimizer: Any = "default", linker: Any = None
+    ) -> None:
+        super().__init__(linker, optimizer)
+        self.pre_func, self.post_func = pre_func, post_func
+
+    @property
+    def watcher(self) -> Watcher:
+        return self._monitor
+
+    def _monitor(self, position: int, node: Apply, values: Sequence[Array], compute: Compute) -> list[Array]:
+        thunk = _Thunk(node, values)
+        if self.pre_func is not None:
+            self.pre_func(position, node, thunk)
+        thunk.outputs = [[value] for value in compute()]
+        if self.post_func is not None:
+            self.post_func(position, node, thunk)
+        return [value for (value,) in thunk.outputs]
+
+
+class NanGuardMode(Mode):
+    """Raises AssertionError at the first node that meets a NaN, an infinity or a value beyond 1e10."""
+
+    graphc_mode = "reference"
+
+    def __init__(
+        self,
+        nan_is_error: bool | None = None,
+        inf_is_error: bool | None = None,
+        big_is_error: bool | None = None,
+        optimizer: Any = "default",
+        linker: Any = None,
+    ) -> None:
+        super().__init__(linker, optimizer)
+        given = {"nan": nan_is_error, "inf": inf_is_error, "big": big_is_error}
+        self._kinds = [
+            kind
+            for kind, wanted in given.items()
+            if (getattr(config.NanGuardMode, f"{kind}_is_error") if wanted is None else wanted)
+        ]
+
+    @property
+    def watcher(self) -> Watcher:
+        return self._guard
+
+    def _check(self, value: Array, place: str, node: Apply) -> None:
+        tests = {"nan": ("NaN", np.isnan), "inf": ("Inf", np.isinf), "big": ("Big value", _is_big)}
+        for word, test in (tests[kind] for kind in self._kinds if value.dtype.name in FLOATS):
+            if test(value).any():  # type: ignore[operator]
+                message = f"{word} detected by NanGuardMode in {place}.\n{node.origin}"
+                if config.NanGuardMode.action != "warn":
+                    raise AssertionError(message)
+                logging.getLogger("theano.compile.nanguardmode").error(message)
+                return
+
+    def _guard(
+        self, position: int, node: Apply, values: Sequence[Array], compute: Compute
+    ) -> Sequence[Array]:
+        for x, value in zip(node.inputs, values, strict=True):
+            if x.owner is None and not isinstance(x, Constant):
+                self._check(value, f"{x.label}, an input of {node.op}", node)
+        results = compute()
+        for value in results:
+            self._check(value, f"the result of {node.op}", node)
+        return results
+
+
+def _is_big(value: Array) -> Array:
+    return np.abs(value) > 1e10
+
+
+FAST_RUN, FAST_COMPILE = Mode("cvm", "fast_run"), Mode("py", "fast_compile")
+predefined_modes = {"FAST_RUN": FAST_RUN, "FAST_COMPILE": FAST_COMPILE}
+
+
+def get_mode(orig_string: Mode | str | None) -> Mode:
+    mode = config.mode if orig_string is None else orig_string
+    if isinstance(mode, Mode):
+        return mode
+    if choose("mode", mode, (*MODES, "NanGuardMode")) == "NanGuardMode":
+        return NanGuardMode()
+    is_reference = MODES[settings.mode if orig_string is None else mode] == "reference"
+    return DebugMode() if is_reference else predefined_modes.get(mode, FAST_RUN)
+
+
+def get_default_mode() -> Mode:
+    return get_mode(None)

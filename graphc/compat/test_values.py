@@ -1,0 +1,105 @@
+"""`compute_test_value`: evaluating each node as it is made, from the `tag.test_value` of the inputs.
+
+Nothing here runs while the flag is "off". Otherwise a hook takes the place of `Apply.__init__`.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply, Constant, TensorLike, Variable
+from graphc.ir.origin import current_origin
+from graphc.ir.traversal import in_written_order, leaves
+from graphc.ir.types import TensorType
+from graphc.runtime.function import function
+from graphc.runtime.shared import SharedVariable
+from graphc.tensor.conversion import as_tensor_variable
+
+POLICIES = ("off", "ignore", "warn", "raise", "pdb")
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Nodes that are made from within these packages are the compiler's, not the user's.
+_COMPILER = tuple(_PACKAGE + name + os.sep for name in ("passes", "codegen", "runtime"))
+# These make inputs of their own, which have no test values.
+_TRACERS = tuple(_PACKAGE + name for name in ("gradient", "control/vectorize.py", "custom/tracing.py"))
+_make_node = Apply.__init__
+
+
+class _Valued:
+    def __contains__(self, x: object) -> bool:
+        return isinstance(x, Constant | SharedVariable) or hasattr(vars(x).get("tag"), "test_value")
+
+
+def _value(x: Variable) -> Array:
+    if isinstance(x, Constant | SharedVariable):
+        return x.data if isinstance(x, Constant) else x.get_value(borrow=True)
+    try:
+        value: Array = x.type.filter(x.tag.test_value)
+    except TypeError as error:
+        raise TypeError(f"Bad test value for {x.label} ({x.type}): {error}.\n{current_origin()}") from None
+    return value
+
+
+def fill(outputs: Iterable[Variable]) -> None:
+    """Gives a test value to each of these that can have one, and to all that it is computed from."""
+    for node in in_written_order(outputs, _Valued()):
+        if all(x in _Valued() and isinstance(x.type, TensorType) for x in node.inputs):
+            _evaluate(node)
+
+
+def _evaluate(node: Apply) -> None:
+    inputs = [x for x in dict.fromkeys(node.inputs) if not isinstance(x, Constant | SharedVariable)]
+    compiled = function(inputs, node.outputs, "reference", no_default_updates=True, on_unused_input="ignore")
+    for y, value in zip(node.outputs, compiled(*map(_value, inputs)), strict=True):
+        y.tag.test_value = value
+
+
+def get_test_value(v: TensorLike) -> Array:
+    """The value of a constant or a shared variable, or else the one computed from test values."""
+    x = as_tensor_variable(v)
+    fill([x])
+    if x not in _Valued():
+        missing = next(root for root in leaves([x], _Valued()) if root not in _Valued())
+        raise AttributeError(f"{missing.label} has no test value.\n{current_origin()}")
+    return _value(x)
+
+
+def _callers() -> list[str]:
+    frame: Any = sys._getframe(1)
+    files = []
+    while frame := frame.f_back:
+        files.append(frame.f_code.co_filename)
+    return files
+
+
+def _report_missing(node: Apply, policy: str) -> None:
+    for position, x in enumerate(node.inputs):
+        if x.owner is None and x not in _Valued() and policy != "ignore":
+            message = (
+                f"Cannot compute a test value for {node.op}: its input {position}, {x.label}, has no "
+                f"`tag.test_value`.\n{node.origin}"
+            )
+            if policy != "warn":
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=2)
+
+
+def set_policy(policy: str, flags: Any) -> None:
+    def make_and_evaluate(node: Apply, op: Any, inputs: Sequence[Variable], *rest: Any, **named: Any) -> None:
+        _make_node(node, op, inputs, *rest, **named)
+        callers = _callers()
+        if any(file.startswith(_COMPILER) for file in callers):
+            return
+        if not any(file.startswith(_TRACERS) for file in callers):
+            _report_missing(node, policy)
+        fill(node.outputs)
+        for y in node.outputs:
+            if flags.print_test_value and y in _Valued():
+                print(f"{y!r}\n{y.tag.test_value!r}")
+
+    Apply.__init__ = _make_node if policy == "off" else make_and_evaluate  # type: ignore[method-assign, assignment]

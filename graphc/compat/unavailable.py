@@ -1,0 +1,100 @@
+"""The parts of Theano that are out of scope. They can be imported, and using one says what to use instead."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from graphc.ir.origin import current_origin
+
+SPARSE = (
+    "graphc has no sparse tensors. Use a dense one, index rows with `W[indices]`, or call `scipy.sparse` "
+    "inside a `graphc.CustomOp`."
+)
+COMPLEX = (
+    "graphc has no complex tensors or Fourier transforms. Keep the real and imaginary parts as two tensors, "
+    "or call NumPy inside a `graphc.CustomOp`."
+)
+GPU = (
+    "graphc does not have Theano's GPU back ends. Use the functions of `theano.tensor`, which run on the CPU."
+)
+C_CODE = (
+    "graphc does not compile C code or ops on `theano.scalar` types. Give an `Op` a `perform` method, or "
+    "write a Numba function for `graphc.elementwise` or `as_op`."
+)
+OPTIMISER = (
+    "graphc does not have Theano's optimiser or linkers; its own passes always run. To change a graph use "
+    "`theano.clone`, and to change a gradient `OpFromGraph` or `graphc.custom_gradient`."
+)
+OP_CLASSES = (
+    "graphc's built-in ops are not Theano's classes. Call the function of `theano.tensor` that does the same."
+)
+OTHER_TYPES = (
+    "graphc's variables are all tensors. Use a Python list of tensors, pad them to one tensor, or keep the "
+    "object in an attribute of an `Op`."
+)
+NOT_BUILT = (
+    "graphc does not have it. Compose it from `theano.tensor`, or call NumPy inside a `graphc.CustomOp`."
+)
+
+# Modules, and the packages under them, in which every name that `paths.py` does not list has this reason.
+MODULES = {
+    SPARSE: "sparse tensor.nnet.blocksparse sandbox.blocksparse",
+    COMPLEX: "tensor.fft tensor.fourier sandbox.fourier",
+    GPU: "gpuarray sandbox.cuda sandbox.gpuarray misc.pycuda_utils misc.pycuda_init",
+    C_CODE: "scalar gof.cc gof.cmodule gof.compiledir gof.params_type gof.cutils tensor.blas_headers",
+    OPTIMISER: (
+        "gof.opt gof.optdb gof.toolbox gof.destroyhandler gof.link gof.vm gof.unify gof.sched tensor.opt "
+        "tensor.opt_uncanonicalize tensor.nnet.opt scan_module.scan_opt compile.debugmode"
+    ),
+    OP_CLASSES: (
+        "tensor.elemwise tensor.subtensor tensor.inplace tensor.blas tensor.blas_c tensor.nnet.corr "
+        "tensor.nnet.corr3d scan_module.scan_op sandbox.multinomial"
+    ),
+    OTHER_TYPES: "typed_list tensor.type_other tensor.raw_random",
+    NOT_BUILT: "tensor.io tensor.nnet.ctc d3viz",
+}
+_REASONS = {f"theano.{path}": reason for reason, paths in MODULES.items() for path in paths.split()}
+
+
+def reason_for(path: str) -> str | None:
+    """Why a module, or a name in one, is not available, if it is in a part that is out of scope."""
+    while path and path not in _REASONS:
+        path = path.rpartition(".")[0]
+    return _REASONS.get(path)
+
+
+def out_of_scope(subject: str, reason: str) -> NotImplementedError:
+    return NotImplementedError(f"{subject} is out of scope: {reason}\n{current_origin()}")
+
+
+class _Unavailable(type):
+    """A class, so that libraries can subclass it or test for it as they load. Nothing is an instance."""
+
+    _path: str
+    _reason: str
+
+    def __call__(cls, *arguments: Any, **options: Any) -> NoReturn:
+        raise out_of_scope(f"`{cls._path}`", cls._reason)
+
+    def __getitem__(cls, key: object) -> NoReturn:
+        raise out_of_scope(f"`{cls._path}`", cls._reason)
+
+    def __getattr__(cls, name: str) -> type:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return stand_in(f"{cls._path}.{name}", cls._reason)
+
+    def __repr__(cls) -> str:
+        return f"<{cls._path}, which is out of scope>"
+
+
+def stand_in(path: str, reason: str) -> type:
+    def refuse(cls: _Unavailable, *arguments: object) -> NoReturn:
+        raise out_of_scope(f"`{path}`", reason)
+
+    # Unpickling makes an instance without calling the class.
+    return _Unavailable(path.rpartition(".")[2], (), {"_path": path, "_reason": reason, "__new__": refuse})
+
+
+def stand_ins(reason: str, names: str) -> dict[str, object]:
+    return {name: stand_in(name, reason) for name in names.split()}

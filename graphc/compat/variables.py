@@ -1,0 +1,104 @@
+"""Theano's classes of variables and types, for `isinstance`, for subclasses and for its pickles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from graphc.compat.unavailable import OTHER_TYPES, SPARSE, out_of_scope
+from graphc.ir import types
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.runtime import shared as core
+from graphc.runtime.shared import SharedVariable, Storage
+
+
+class Kind(type):
+    """A class that defines `_admits` has as instances whatever that accepts. Its subclasses are ordinary."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        admits = vars(cls).get("_admits")
+        return bool(admits(instance)) if admits else super().__instancecheck__(instance)
+
+
+class TensorType(types.TensorType, metaclass=Kind):
+    def __init__(
+        self, dtype: Any, broadcastable: Iterable[bool], name: str | None = None, sparse_grad: bool = False
+    ) -> None:
+        super().__init__(dtype, broadcastable, name)
+
+    @staticmethod
+    def _admits(instance: object) -> bool:
+        return isinstance(instance, types.TensorType)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        types.TensorType.__init__(self, state["dtype"], state["broadcastable"], state.get("name"))
+
+
+class TensorVariable(Variable, metaclass=Kind):
+    """A tensor that is neither a constant nor shared."""
+
+    def __init__(
+        self, type: Any, owner: Apply | None = None, index: int | None = None, name: str | None = None
+    ):
+        super().__init__(type, name)
+        self.owner, self.index = owner, index or 0
+
+    @staticmethod
+    def _admits(x: object) -> bool:
+        is_tensor = isinstance(x, Variable) and isinstance(x.type, types.TensorType)
+        return is_tensor and not isinstance(x, Constant | SharedVariable)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "auto_name" in state:
+            raise out_of_scope(
+                "A pickle that Theano made of an expression",
+                "graphc reads only its shared variables. Pickle those alone, or their values, under Theano.",
+            )
+        vars(self).update(state)
+
+
+class TensorSharedVariable(SharedVariable, metaclass=Kind):
+    @staticmethod
+    def _admits(instance: object) -> bool:
+        return isinstance(instance, SharedVariable)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Takes the attributes that Theano pickled."""
+        notes = {key: value for key, value in state.items() if key not in ("owner", "index", "auto_name")}
+        held, kind = notes.pop("container"), notes.pop("type")
+        storage = Storage(kind.filter(held.storage[0]))
+        SharedVariable.__init__(self, kind, storage, notes.pop("name"), held.strict, held.allow_downcast)
+        vars(self).update(notes)
+
+
+class ScalarSharedVariable(TensorSharedVariable):
+    @staticmethod
+    def _admits(instance: object) -> bool:
+        return isinstance(instance, SharedVariable) and not instance.ndim
+
+
+class Record(SimpleNamespace):
+    """Theano's `scratchpad` and `Container`, as they appear in a pickle."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SimpleNamespace, (), vars(self)
+
+
+def shared(
+    value: Any,
+    name: str | None = None,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+    borrow: bool = False,
+    broadcastable: Iterable[bool] | None = None,
+    target: str = "cpu",
+) -> SharedVariable:
+    """`graphc.shared`. `target` has no effect."""
+    if hasattr(value, "tocoo"):
+        raise out_of_scope("A sparse shared variable", SPARSE)
+    if isinstance(value, np.random.RandomState | dict | str):
+        raise out_of_scope(f"A shared {type(value).__name__}", OTHER_TYPES)
+    return core.shared(value, name, strict, allow_downcast, borrow, broadcastable)
