@@ -80,15 +80,16 @@ def normal(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes) -> Lanes:
 
 
 def below(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes, bound: Lanes, surplus: Lanes) -> Lanes:
-    """An integer under a uint64 bound, by Lemire's method (2019). `surplus` is 2^64 % bound."""
+    """An integer under a bound, where 0 is 2^64, by Lemire's method (2019). `surplus` is 2^64 % bound."""
 
     def attempt(turn: Lanes, _: Lanes) -> Sequence[Lanes]:
         word = philox(key + turn, counter)
         middle = (word >> 32) * (bound & _LOW) + ((word & _LOW) * (bound & _LOW) >> 32)
         carry = (word & _LOW) * (bound >> 32) + (middle & _LOW)
-        return word * bound < surplus, (word >> 32) * (bound >> 32) + (middle >> 32) + (carry >> 32)
+        high = (word >> 32) * (bound >> 32) + (middle >> 32) + (carry >> 32)
+        return word * bound < surplus, xp.where(bound > 0, high, word)
 
-    return xp.repeat(attempt, bound > 1, bound & 0)[0]
+    return xp.repeat(attempt, bound >= 0, bound)[0]
 
 
 def gamma(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes, shape: Lanes) -> Lanes:

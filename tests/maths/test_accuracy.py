@@ -8,6 +8,7 @@ from maths.cases import CASES, DTYPES, errors_in_ulps, exact_polygamma
 from maths.kernels import BINARY, TARGETS, kernel
 
 from graphc.codegen.maths import ROUTINES
+from graphc.ops.samplers import SAMPLERS
 
 SAMPLES = {"float32": 5_000, "float64": 100}
 # It overflows at the smallest subnormal, and gives erfcinv(1) a minus sign.
@@ -22,7 +23,7 @@ def special_values(dtype):
 
 
 def test_every_routine_has_a_case():
-    assert {name.split()[0] for name in CASES} == set(ROUTINES)
+    assert {name.split()[0] for name in CASES} == ROUTINES.keys() - SAMPLERS
 
 
 def test_the_docs_give_the_tested_bounds():

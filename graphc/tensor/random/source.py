@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from graphc.ir.constants import scalar_constant
-from graphc.ir.graph import Constant, Variable
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.types import TensorType
 from graphc.ops import scalar
 from graphc.ops.control import Require
 from graphc.ops.elementwise import Elementwise, cast
 from graphc.ops.random import Sample
+from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Broadcast, Iota, Reshape, integer, lengths
 from graphc.ops.slicing import slice_axis
-from graphc.runtime.shared import SharedVariable
+from graphc.runtime.shared import SharedVariable, Storage
 from graphc.tensor.errors import misuse
 
 # The fractional parts of the square roots of 2, 3 and 5, made odd. Multiples of them scatter each seed and
@@ -24,38 +28,59 @@ from graphc.tensor.errors import misuse
 _KEY_PER_CALL, _START_PER_CALL, _START_PER_SEED = 0x6A09E667F3BCC909, 0xBB67AE8584CAA73B, 0x3C6EF372FE94F82B
 
 
-def advanced(state: SharedVariable) -> Variable:
-    """The state, which is [seed, calls so far], after one more call."""
-    return scalar.add(state, np.array([0, 1], np.uint64))
+class StreamState(SharedVariable):
+    """The uint64 vector [seed, calls so far], which counts the calls that use it."""
+
+    default_update: Variable
+
+    def __init__(self, value: Array, name: str | None) -> None:
+        super().__init__(TensorType("uint64", [False]), Storage(np.array(value)), name, False, None)
+        self.default_update = scalar.add(self, np.array([0, 1], np.uint64))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StreamState, (self.get_value(), self.name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> StreamState:
+        twin = memo[id(self)] = StreamState(self.get_value(), self.name)
+        twin.storage = deepcopy(self.storage, memo)
+        memo[id(self.default_update)] = twin.default_update
+        return twin
 
 
-def _value_now(x: Variable) -> Any:
-    """The value of a short elementwise expression, if it is made of constants."""
-    if isinstance(x, Constant):
-        return x.data
-    pending, depth = [x], 0
-    while pending and depth < 8:
-        nodes = [y.owner for y in pending if not isinstance(y, Constant)]
-        if not all(node and isinstance(node.op, Elementwise) for node in nodes):
+StreamState.__module__ = "graphc.tensor.random"  # the name that pickles use
+
+
+def _value_now(x: Variable) -> Array | None:
+    """The value of an expression of a few steps, if it is made of small constants."""
+    nodes: set[Apply] = set()
+    pending = [x]
+    while pending:
+        y = pending.pop()
+        if isinstance(y, Constant) and y.data.size <= 4096:
+            continue
+        if y.owner is None or not isinstance(y.owner.op, Elementwise | Reduce) or len(nodes) > 16:
             return None
-        pending, depth = [y for node in nodes if node for y in node.inputs], depth + 1
-    if pending or x.owner is None:
-        return None
-    with np.errstate(all="ignore"):
-        return x.owner.op.evaluate_outputs([*map(_value_now, x.owner.inputs)])[0]
+        nodes.add(y.owner)
+        pending += y.owner.inputs
+    values: dict[Variable, Array] = {}
+    for node in sorted(nodes, key=lambda node: node.number):
+        operands = [y.data if isinstance(y, Constant) else values[y] for y in node.inputs]
+        with np.errstate(all="ignore"):
+            (values[node.outputs[0]],) = node.op.evaluate_outputs(operands)
+    return values[x]
 
 
 class Source:
     """The random numbers of one draw. Whatever is sampled from it waits for the checks made so far."""
 
-    def __init__(self, state: SharedVariable, name: str) -> None:
+    def __init__(self, state: StreamState, name: str) -> None:
         self.state, self.name = state, name
         seed, calls = slice_axis(state, 0, 0), slice_axis(state, 0, 1)
         self._key = scalar.right_shift(seed + calls * _KEY_PER_CALL, 32)
         self._start = seed * _START_PER_SEED + calls * _START_PER_CALL
 
     def require(self, condition: Variable, demand: str, *subjects: Variable) -> None:
-        """Raises ValueError unless the condition holds everywhere: now if it is fixed, or else at the call."""
+        """Raises ValueError unless the condition holds everywhere: now if it is fixed, else at the call."""
         found = [str(x.data) if isinstance(x, Constant) and x.data.size < 9 else x.label for x in subjects]
         message = f"`{self.name}` needs {demand}, which does not hold for {' and '.join(found)}."
         if (holds := _value_now(condition)) is None:

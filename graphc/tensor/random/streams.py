@@ -14,14 +14,16 @@ from graphc.ir.constants import is_python_number, scalar_value
 from graphc.ir.dtypes import FLOATS, Array, upcast
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
-from graphc.ops.shape import Broadcast, lengths
+from graphc.ops.shape import Broadcast, CheckLengths, lengths
 from graphc.ops.undefined import without_derivative
-from graphc.runtime.shared import SharedVariable, shared
+from graphc.runtime.shared import SharedVariable
 from graphc.settings import config
-from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value
+from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value, integer_scalar, require_rank
 from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, describe, dtype_or
+from graphc.tensor.creation import positions
 from graphc.tensor.errors import misuse
-from graphc.tensor.random.source import Source, advanced
+from graphc.tensor.random import discrete
+from graphc.tensor.random.source import Source, StreamState
 
 Seed: TypeAlias = "int | Sequence[int] | None"
 
@@ -103,18 +105,24 @@ class RandomStreams:
     def __setitem__(self, state: SharedVariable, value: Array) -> None:
         state.set_value(value)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Expressions have no stored form, so a pickle holds the states without their updates."""
+        return vars(self) | {"state_updates": [state for state, _ in self.state_updates]}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        vars(self).update(stored, state_updates=[(x, x.default_update) for x in stored["state_updates"]])
+
     def _first_state(self, number: int) -> Array:
         (word,) = np.random.SeedSequence(self._entropy, spawn_key=[number]).generate_state(1, np.uint64)
         return np.array([word, 0], np.uint64)
 
     def _source(self, name: str) -> Source:
-        return Source(shared(self._first_state(len(self.state_updates)), f"{name}_state"), name)
+        return Source(StreamState(self._first_state(len(self.state_updates)), f"{name}_state"), name)
 
     def _finish(self, source: Source, draw: Variable, *without_slope: Variable) -> Variable:
         """Only now does the draw count, so one that was refused leaves the streams as they were."""
         draw = without_derivative(draw, without_slope, _no_gradient(source.name))
         state = source.state
-        state.default_update = advanced(state)
         self.state_updates.append((state, state.default_update))
         vars(draw).update(rng=state, update=self.state_updates[-1])
         return draw
@@ -223,9 +231,110 @@ class RandomStreams:
         count = source.sample("poisson", "int64", shape, mean)
         return self._finish(source, cast(count, dtype_or(dtype, "int64")), mean)
 
+    def multinomial(
+        self,
+        size: ShapeLike = None,
+        n: TensorLike = 1,
+        pvals: TensorLike = (0.5, 0.5),
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
+        nstreams: int | None = None,
+    ) -> Variable:
+        """How many of `n` trials fall in each category, along a last axis that `size` leaves out.
+
+        The last axis of `pvals` has their chances. If those add up to less than 1, the last takes the rest.
+        """
+        source = self._source("multinomial")
+        trials, p = _trials(source, n), discrete.probabilities(source, pvals, "pvals", last_takes_rest=True)
+        shape, (trials, _) = _fitted(size, ndim, trials, p.sum(-1))
+        counts = cast(discrete.counts(source, shape, trials, p), dtype_or(dtype, "int64"))
+        return self._finish(source, counts, as_tensor_variable(pvals))
+
+    # Integers and orders
+
+    def integers(
+        self,
+        size: ShapeLike = None,
+        low: TensorLike = 2,
+        high: TensorLike | None = None,
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
+        endpoint: bool = False,
+    ) -> Variable:
+        """From `low` up to `high`, or without that from 0 up to `low`. `endpoint` includes the upper end."""
+        source, dtype = self._source("integers"), dtype_or(dtype, "int64")
+        low, high = (0, low) if high is None else (low, high)
+        first, last = discrete.limit(source, low, 0, dtype), discrete.limit(source, high, 1 - endpoint, dtype)
+        ends = map(as_tensor_variable, (low, min(high, 2**64 - 1) if type(high) is int else high))
+        source.require(first <= last, f"`low` to be {'at most' if endpoint else 'below'} `high`", *ends)
+        shape, (first, last) = _fitted(size, ndim, first, last)
+        return self._finish(source, cast(discrete.between(source, shape, first, last), dtype))
+
+    def random_integers(
+        self,
+        size: ShapeLike = None,
+        low: TensorLike = 0,
+        high: TensorLike = 1,
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
+    ) -> Variable:
+        """From `low` to `high`, both included."""
+        return self.integers(size, low, high, ndim, dtype, endpoint=True)
+
+    def choice(
+        self,
+        size: ShapeLike = None,
+        a: TensorLike | None = None,
+        replace: bool = True,
+        p: TensorLike | None = None,
+        ndim: int | None = None,
+        dtype: DTypeLike | None = None,
+        nstreams: int | None = None,
+    ) -> Variable:
+        """Rows of `a`, or integers below it, with the chances `p`. By default `a` is the length of `p`, or 2.
+
+        If `p` has more axes than one, they come first in the result, with a sample for each of its rows.
+        """
+        source, shape = self._source("choice"), as_shape(() if size is None else size, ndim)
+        given = None if p is None else as_tensor_variable(p)
+        chances = None if given is None else discrete.probabilities(source, given, "p", last_takes_rest=False)
+        items = as_tensor_variable((2 if chances is None else lengths(chances)[-1]) if a is None else a)
+        population = lengths(items)[0] if items.ndim else integer_scalar(items, "`a`")
+        if chances is not None and a is not None:
+            check = CheckLengths((chances.ndim - 1,), purpose="`a` in `choice`")
+            chances = check.apply(chances, population)
+        if isinstance(replace, Variable):
+            raise misuse(TypeError, f"`replace` is True or False, not the symbolic {describe(replace)}.")
+        chosen = discrete.positions(source, shape, population, replace, chances)
+        draw = items[chosen] if items.ndim else chosen
+        draw = cast(draw, dtype_or(dtype, draw.dtype))
+        return self._finish(source, draw, *([] if given is None else [given]))
+
+    def permutation(
+        self, size: ShapeLike = None, n: TensorLike = 1, ndim: int | None = None, dtype: DTypeLike = "int64"
+    ) -> Variable:
+        """The integers below `n` in a random order, along a last axis that `size` leaves out."""
+        source, shape = self._source("permutation"), [] if size is None else as_shape(size, ndim)
+        count = integer_scalar(n, "`n`")
+        source.require(count >= 0, "`n` to be at least 0", count)
+        order = discrete.permutations(source, shape, count)
+        return self._finish(source, cast(order, dtype_or(dtype, "int64")))
+
+    def shuffle_row_elements(self, input: TensorLike) -> Variable:
+        """Each row along the last axis in an order of its own, which is the result's `permutation`."""
+        x = as_tensor_variable(input)
+        require_rank(x, 1, "shuffle_row_elements")
+        order = self.permutation(lengths(x)[:-1], lengths(x)[-1])
+        shuffled: Variable = x[(*(positions(x, axis) for axis in range(x.ndim - 1)), order)]
+        vars(shuffled).update(permutation=order)
+        return shuffled
+
 
 def _no_gradient(name: str) -> str:
     return (
         f"a draw of `{name}` is not differentiable in this parameter; "
         "to treat the draw as data, pass it through `disconnected_grad`"
     )
+
+
+RandomStreams.__module__ = "graphc.tensor.random"  # the name that pickles use
