@@ -16,7 +16,9 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Shape, Size, product
 from graphc.ops.control import Barrier
 from graphc.ops.elementwise import Elementwise
+from graphc.ops.external import External
 from graphc.ops.gather import Gather
+from graphc.ops.routine import Routine
 from graphc.ops.shape import Broadcast, Iota, Reshape
 from graphc.ops.slicing import Slice, Update
 from graphc.passes.program import (
@@ -44,6 +46,7 @@ class Demand:
     # Whether some reader visits each element many times.
     repeated: bool = False
     needs_memory: bool = False
+    row_major: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,15 +94,22 @@ def _wants(step: Step, demand: defaultdict[Variable, Demand]) -> list[tuple[Vari
     passed, wants = demand[result] if _is_view(step) else Demand(reads=1), []
     for x in dict.fromkeys(inputs) if isinstance(op, Elementwise) else inputs:
         stretches = isinstance(op, Elementwise | Broadcast) and _elements(x) < _elements(result)
+        merges = isinstance(op, Reshape) and split_axes(shape_of(x), shape_of(result)) is None
         needs_memory = (
             op.needs_memory
+            or merges
             or (isinstance(op, Gather) and x is inputs[0])
-            or (isinstance(op, Reshape) and split_axes(shape_of(x), shape_of(result)) is None)
             or (passed.needs_memory and not isinstance(op, Slice | Broadcast))
+        )
+        row_major = (
+            merges
+            or isinstance(op, External | Routine)
+            or (passed.row_major and isinstance(op, Reshape))
+            or (isinstance(op, Update) and x is inputs[0])
         )
         repeated = passed.repeated or stretches or (isinstance(op, Update) and not x.ndim)
         # What a barrier hides is read again later, so nothing may take its buffer over.
-        wants.append((x, Demand(passed.reads + isinstance(op, Barrier), repeated, needs_memory)))
+        wants.append((x, Demand(passed.reads + isinstance(op, Barrier), repeated, needs_memory, row_major)))
     return wants
 
 
@@ -137,9 +147,10 @@ def _add_demands(
         total.reads += wanted.reads + again
         total.repeated |= wanted.repeated or again
         total.needs_memory |= wanted.needs_memory
+        total.row_major |= wanted.row_major
 
     for y in results:
-        add(y, Demand(reads=1, needs_memory=True))
+        add(y, Demand(reads=1, needs_memory=True, row_major=True))
     for step in reversed(list(_all_steps(steps, into_loops=False))):
         if isinstance(step, Iterate):
             inner = {*(state.current for state in step.states), *_made_in(step.body)}

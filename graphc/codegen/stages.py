@@ -23,6 +23,8 @@ from graphc.codegen.kernel import (
     load,
     stride,
 )
+from graphc.codegen.order import arranged, index_in_order, usual_order
+from graphc.codegen.order import loop_index as loop_index
 from graphc.codegen.placement import Placement
 from graphc.ir import sizes
 from graphc.ir.graph import Apply, Constant, Variable
@@ -31,12 +33,6 @@ from graphc.passes.program import Steps, shape_of
 
 # A tensor, as a function from an index to the expression for that element.
 Reader: TypeAlias = Callable[[Shape], Expr]
-
-
-def loop_index(shape: Shape) -> Shape:
-    """The index that visits every element. An axis of length 1 gets no loop."""
-    counters = iter(AXES)
-    return tuple([0 if length == 1 else next(counters).size for length in shape])
 
 
 def stretched_index(index: Shape, shape: Shape, operand: Shape) -> Shape:
@@ -78,8 +74,25 @@ class Stages:
             if owned:
                 self._owners.add(x)
         self._readers[x] = source
-        if x in self._placement.stored:
+        if x in self._placement.stored and x not in self._buffers:
+            self._store(x)
+
+    def _store(self, x: Variable) -> None:
+        shape = shape_of(x)
+        order = usual_order(self.read(x, loop_index(shape)), shape)
+        if order == tuple(range(x.ndim)):
             self._put_in_memory(x)
+        elif (view := self.view(x)) is not None and view.buffer.size == sizes.product(shape):
+            return
+        elif self._placement.demand[x].row_major:
+            self._put_in_memory(x)
+        else:
+            index, laid = (
+                index_in_order(shape, order),
+                memory_reader(self.new_buffer(x), arranged(shape, order)),
+            )
+            self.add(arranged(shape, order), laid(arranged(index, order)), self.read(x, index))
+            self._readers[x] = lambda index: laid(arranged(index, order))
 
     @contextmanager
     def block(self, control: Size | Steps) -> Iterator[None]:

@@ -19,6 +19,7 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ir.sizes import Shape
 from graphc.ops import scalar
+from graphc.ops.contraction import Contraction
 from graphc.ops.control import IfElse, Require
 from graphc.ops.elementwise import Cast, Elementwise, ScalarFunction, cast
 from graphc.ops.gather import Gather
@@ -157,6 +158,11 @@ def shuffle_of_view(op: DimShuffle, shape: Shape, x: Variable) -> Variable | Non
 @_rewrites(Normalisation)
 def expand_normalisation(op: Normalisation, shape: Shape, x: Variable) -> Variable:
     return op.expand(x)
+
+
+@_rewrites(Contraction)
+def expand_contraction(op: Contraction, shape: Shape, *factors: Variable) -> Variable:
+    return op.expand(factors, [shape_of(x) for x in factors])
 
 
 @_rewrites(SumTo)
