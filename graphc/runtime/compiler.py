@@ -7,6 +7,7 @@ from graphc.codegen.cpu.pipeline import generate
 from graphc.codegen.cpu.tasks import CHUNK_WORK, MOST_CHUNKS
 from graphc.codegen.llvm.builder import Module
 from graphc.codegen.llvm.jit import compile_object
+from graphc.codegen.llvm.parts import compile_in_parts
 from graphc.codegen.llvm.target import Target
 from graphc.ir import sizes
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
@@ -16,6 +17,7 @@ from graphc.passes.specialise import specialise
 from graphc.runtime.cache.entries import Entry
 from graphc.runtime.native import allocator, callback, entry, pool
 from graphc.runtime.native.compiled import Compiled
+from graphc.settings import thread_count
 
 
 def compile_graph(
@@ -26,7 +28,7 @@ def compile_graph(
     shapes = [tuple([n if n >= 0 else symbols[~n].size for n in pattern]) for pattern in patterns]
     core = generate(specialise(prepare(graph), shapes), symbols, target)
     return Compiled(
-        code=compile_object(core.source, target),
+        objects=compile_in_parts(core.source, target, thread_count()),
         externals=core.externals,
         complaints=core.complaints,
         length_count=len(symbols),

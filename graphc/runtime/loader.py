@@ -52,7 +52,7 @@ def entry_point(
     returns_one: bool,
     otherwise: list[Any],
 ) -> Callable[..., Any]:
-    graph, shared, library = assembly.graph, runtime(), Library(program.code, ["core"])
+    graph, shared, library = assembly.graph, runtime(), Library(program.objects, ["core"])
     externals = [shared.external(wanted) for wanted in program.externals]
     complaints, out_of_memory = program.complaints, program.out_of_memory_status
 

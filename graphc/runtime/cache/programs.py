@@ -19,6 +19,8 @@ from graphc.runtime.cache.entries import Entry
 from graphc.runtime.cache.fingerprint import Fingerprint, Uncacheable, class_name, class_named
 from graphc.runtime.native.compiled import Compiled
 
+_LISTS = ("objects", "externals", "complaints")
+
 
 def _positions(items: Iterable[object]) -> dict[int, int]:
     return {id(item): position for position, item in enumerate(items)}
@@ -39,11 +41,14 @@ class _Encoder:
         match item:
             case str():
                 return ["name", item]
+            case bytes():
+                self.blocks.append(item)
+                return ["bytes", len(self.blocks) - 1]
             case np.ndarray() if id(item) in self._arrays:
                 return ["constant", self._arrays[id(item)]]
             case np.ndarray() if item.flags.c_contiguous:
                 self.blocks.append(item.reshape(-1).view(np.uint8).data)
-                return ["block", len(self.blocks) - 1]
+                return ["array", len(self.blocks) - 1]
             case UserScalar():
                 return ["scalar", self._user_op(item)]
             case NativeForm(op):
@@ -66,10 +71,8 @@ class _Encoder:
 
 def as_entry(compiled: Compiled, graph: Fingerprint) -> Entry:
     encoder = _Encoder(graph)
-    externals = [encoder.encode(wanted) for wanted in compiled.externals]
-    complaints = [encoder.encode(complaint) for complaint in compiled.complaints]
-    header = compiled._asdict() | {"code": None, "externals": externals, "complaints": complaints}
-    return Entry(header, [*encoder.blocks, compiled.code])
+    lists = {name: [encoder.encode(item) for item in getattr(compiled, name)] for name in _LISTS}
+    return Entry(compiled._asdict() | lists, encoder.blocks)
 
 
 def from_entry(entry: Entry, graph: Fingerprint) -> Compiled:
@@ -80,9 +83,11 @@ def from_entry(entry: Entry, graph: Fingerprint) -> Compiled:
         match item:
             case ["name", name]:
                 return name
+            case ["bytes", position]:
+                return bytes(entry.blocks[position])
             case ["constant", position]:
                 return np.asarray(graph.arrays[position], order="C")
-            case ["block", position]:
+            case ["array", position]:
                 return np.frombuffer(entry.blocks[position], np.uint8).copy()  # which aligns it
             case ["scalar", position]:
                 return user_ops[position]
@@ -98,5 +103,5 @@ def from_entry(entry: Entry, graph: Fingerprint) -> Compiled:
             raise Uncacheable(error)
         return Complaint(kind, template, details, otherwise if origin is None else graph.origins[origin])
 
-    lists = {name: [decode(item) for item in entry.header[name]] for name in ("externals", "complaints")}
-    return Compiled(**entry.header | lists | {"code": bytes(entry.blocks[-1])})
+    lists = {name: [decode(item) for item in entry.header[name]] for name in _LISTS}
+    return Compiled(**entry.header | lists)

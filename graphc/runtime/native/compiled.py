@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Compiled(NamedTuple):
-    code: bytes
+    objects: Sequence[bytes]
     externals: Sequence[Wanted]
     complaints: Sequence[Complaint | Fault]
     # The cache stores the remaining fields as JSON.

@@ -1,0 +1,52 @@
+"""A module that is compiled as several object files."""
+
+import threading
+
+import numpy as np
+import pytest
+from support import function_of, sample
+
+import graphc.tensor as T
+from graphc.codegen.llvm import parts
+from graphc.codegen.llvm.target import host
+
+
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr(parts, "_LEAST_PART", 1)
+
+
+def test_any_number_of_parts_gives_the_same_bits(monkeypatch):
+    x, results, counts, split = sample((130, 130)), [], [], parts.split
+    monkeypatch.setattr(parts, "split", lambda *a: counts.append(len(split(*a))) or split(*a))
+    for threads, megabytes in (("1", "0"), ("3", "10"), ("3", "10")):
+        monkeypatch.setenv("GRAPHC_NUM_THREADS", threads)
+        monkeypatch.setenv("GRAPHC_CACHE_MB", megabytes)
+        results.append(function_of(lambda x: T.tanh(x @ x) @ x.T, x)(x))
+    assert counts == [1, 3]
+    np.testing.assert_allclose(results[0], np.tanh(x @ x) @ x.T, atol=1e-11)
+    assert all(np.array_equal(result, results[0]) for result in results)
+
+
+TWO_FUNCTIONS = "define void @a() {\nret void\nret void\nret void\n}\ndefine void @b() {\n%s\n}"
+
+
+def test_a_module_with_a_variable_stays_whole():
+    source = TWO_FUNCTIONS % "ret void"
+    assert len(parts.split(source, 2)) == 2
+    assert len(parts.split("@v = internal global i8 0\n" + source, 2)) == 1
+
+
+def test_an_error_on_another_thread_reaches_the_caller():
+    with pytest.raises(RuntimeError, match="parsing error"):
+        parts.compile_in_parts(TWO_FUNCTIONS % "nonsense", host(), 2)
+
+
+def test_with_no_thread_to_be_had(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    source = TWO_FUNCTIONS % "ret void"
+    expected = parts.compile_in_parts(source, host(), 2)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert parts.compile_in_parts(source, host(), 2) == expected
