@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,8 @@ from graphc.ir.origin import current_origin
 from graphc.ir.types import TensorType
 from graphc.ops.call import Call, undefined
 from graphc.ops.elementwise import cast
-from graphc.ops.external import External, contexts
+from graphc.ops.external import HANDLE, External, context_at, handle_to
 from graphc.ops.shape import lengths
-
-_HANDLE = TensorType("int64", ())
 
 
 class Context:
@@ -70,9 +69,7 @@ class CustomOp:
             raise TypeError(
                 f"{name} has no output: give it an input, or define `output_types`.\n{current_origin()}"
             )
-        *outputs, _ = Apply(
-            Forward(self, id(self)), operands, [Variable(kind) for kind in (*types, _HANDLE)]
-        ).outputs
+        *outputs, _ = Apply(Forward(self), operands, [Variable(kind) for kind in (*types, HANDLE)]).outputs
         return outputs[0] if len(outputs) == 1 else outputs
 
 
@@ -80,11 +77,16 @@ def _defines(op: CustomOp, method: str) -> bool:
     return getattr(getattr(op, method), "__func__", None) is not getattr(CustomOp, method)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Pass(Call):
-    user: CustomOp = field(compare=False)
+    user: CustomOp
+
     # Users' classes may define equality as they like, so ops go by identity.
-    identity: int
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other.user is self.user
+
+    def __hash__(self) -> int:
+        return id(self.user)
 
     def __str__(self) -> str:
         return type(self.user).__name__
@@ -111,25 +113,24 @@ class Forward(_Pass):
     def expand(self, node: Apply) -> Sequence[Variable]:
         user, author, count = self.user, Author(f"{self}.forward", node.origin), len(node.inputs)
         types = tuple(y.type for y in node.outputs[:-1])
-        like_first, keeps = not _defines(user, "output_types"), self.has_reverse_rule
+        like_first = not _defines(user, "output_types")
         remedy = (
             "Convert it, or declare what forward returns with a method `output_types(self, *input_types)`."
         )
 
-        def run(*arrays: Array) -> list[Array]:
-            context, table = Context(), contexts.get()
+        def run(keeps: bool, *arrays: Array) -> list[Array]:
+            context = Context()
             shape = arrays[0].shape if like_first else None
             results = author.listed(author.call(user.forward, context, *arrays[:count]), len(types), "output")
             outputs = [
                 author.output(results[i], i, kind, shape, True, remedy) for i, kind in enumerate(types)
             ]
-            if keeps:
-                table.append(context)
-            return [*outputs, np.array(len(table) - 1, np.int64)]
+            return [*outputs, handle_to(context) if keeps else np.array(-1, np.int64)]
 
-        external = External(
-            self, str(self), (*types, _HANDLE), (like_first,) * len(types) + (True,), count, run
-        )
+        sized = (like_first,) * len(types) + (True,)
+        external = External(self, str(self), (*types, HANDLE), sized, count, partial(run, False))
+        if self.has_reverse_rule:
+            external = replace(external, key=(self, "context"), run=partial(run, True), forgetful=external)
         return external.apply(node.inputs, lengths(node.inputs[0]) if like_first else ())
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
@@ -142,7 +143,7 @@ class Forward(_Pass):
         *outputs, handle = node.outputs
         operands = [handle, *with_real_zeros(gradients[:-1], outputs), *node.inputs]
         floats = [Variable(x.type) for x in node.inputs if x.dtype in FLOATS]
-        results = iter(Apply(Backward(self.user, self.identity, len(outputs)), operands, floats).outputs)
+        results = iter(Apply(Backward(self.user, len(outputs)), operands, floats).outputs)
         return [next(results) if x.dtype in FLOATS else ZERO for x in node.inputs]
 
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
@@ -150,7 +151,7 @@ class Forward(_Pass):
         return [undefined(reason, node.origin)] * len(node.outputs)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Backward(_Pass):
     """(handle, *gradients, *the forward's inputs) -> a gradient for each float input.
 
@@ -166,7 +167,7 @@ class Backward(_Pass):
         floats = {i: x.type for i, x in enumerate(inputs) if x.dtype in FLOATS}
 
         def run(handle: Array, *arrays: Array) -> list[Array]:
-            returned = author.call(user.backward, contexts.get()[int(handle)], *arrays[:count])
+            returned = author.call(user.backward, context_at(handle), *arrays[:count])
             results, known = author.listed(returned, len(inputs), "input"), iter(arrays[count:])
             return [
                 author.gradient(results[i], i, kind, take_shape(known, kind)) for i, kind in floats.items()

@@ -1,5 +1,6 @@
 """Finds the tensors that a Python function may read when it is called later."""
 
+import dis
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -11,17 +12,24 @@ from graphc.ir.graph import Variable
 from graphc.ir.types import TensorType
 
 
-def _names(code: CodeType) -> list[str]:
-    """The globals and attributes that it mentions, in comprehensions and lambdas too."""
-    inner = (name for item in code.co_consts if isinstance(item, CodeType) for name in _names(item))
-    return [*code.co_names, *inner]
+@functools.lru_cache(maxsize=256)
+def _names(code: CodeType, *instructions: str) -> list[str]:
+    """The names that these instructions read, in comprehensions and lambdas too."""
+    own = [step.argval for step in dis.get_instructions(code) if step.opname in instructions]
+    return own + [
+        name for item in code.co_consts if isinstance(item, CodeType) for name in _names(item, *instructions)
+    ]
+
+
+def _attributes(function: FunctionType) -> list[str]:
+    return _names(function.__code__, "LOAD_ATTR", "LOAD_METHOD")
 
 
 def _scope(function: FunctionType) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a name that is not bound yet
             yield cell.cell_contents
-    yield from (function.__globals__.get(name) for name in _names(function.__code__))
+    yield from (function.__globals__.get(name) for name in _names(function.__code__, "LOAD_GLOBAL"))
     yield from (function.__defaults__, function.__kwdefaults__)
 
 
@@ -40,9 +48,9 @@ def referenced_tensors(function: Callable[..., Any]) -> list[Variable]:
             found += [item] * isinstance(item.type, TensorType)
         elif isinstance(item, FunctionType):
             if not str(item.__module__).startswith("graphc."):
-                inside, names = _scope(item), _names(item.__code__)
+                inside, names = _scope(item), _attributes(item)
         elif inspect.ismethod(item) and isinstance(item.__func__, FunctionType):
-            inside, names = (item.__func__, item.__self__), _names(item.__func__.__code__)
+            inside, names = (item.__func__, item.__self__), _attributes(item.__func__)
         elif isinstance(item, functools.partial):
             inside = item.func, item.args, item.keywords
         elif isinstance(item, dict | list | tuple):

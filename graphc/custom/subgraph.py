@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import TypeAlias
 
 from graphc.custom.results import gradient_for, tangent_for, with_real_zeros
@@ -100,18 +100,24 @@ class Subgraph(Call):
             self._templates[key] = Template([*self.body.inputs, *placeholders], build(placeholders))
         return self._templates[key](actual)
 
-    def _of_body(self, node: Apply, arriving: Sequence[Derivative], reverse: bool) -> Overridden:
-        """The body's own derivatives. Which of those that arrive are tensors decides what work is needed."""
+    def _of_body(
+        self, node: Apply, arriving: Sequence[Derivative], reverse: bool, overridden: Collection[int]
+    ) -> Overridden:
+        """The body's own derivatives where no override gave one. Those that arrive decide what work is needed."""
         body = self.body
         sources, targets = (body.outputs, body.inputs) if reverse else (body.inputs, body.outputs)
+        wanted = {i: x for i, x in enumerate(targets) if i not in overridden}
+        if not wanted:
+            return {}
         tensors = {i: d for i, d in enumerate(arriving) if isinstance(d, Variable)}
 
         def build(placeholders: list[Variable]) -> Overridden:
             given = dict(zip(tensors, placeholders, strict=True))
             seeds = [(x, given.get(i, arriving[i])) for i, x in enumerate(sources) if arriving[i] is not None]
-            return dict(enumerate((backpropagate if reverse else propagate)(seeds, targets)))
+            found = (backpropagate if reverse else propagate)(seeds, list(wanted.values()))
+            return dict(zip(wanted, found, strict=True))
 
-        key = (reverse, *(i in tensors or d for i, d in enumerate(arriving)))
+        key = (reverse, tuple(wanted), *(i in tensors or d for i, d in enumerate(arriving)))
         models = [derivative_placeholder(sources[i]) for i in tensors]
         return self._instance(key, models, build, [*node.inputs, *tensors.values()])
 
@@ -128,11 +134,9 @@ class Subgraph(Call):
         }
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
-        positions = range(len(node.inputs))
         results = self.overridden_gradients(node, gradients) if self.has_reverse_rule else {}
-        if len(results) < len(positions):
-            results = self._of_body(node, gradients, reverse=True) | results
-        return [results[i] for i in positions]
+        results |= self._of_body(node, gradients, reverse=True, overridden=results)
+        return [results[i] for i in range(len(node.inputs))]
 
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
         results: Overridden = {}
@@ -142,8 +146,7 @@ class Subgraph(Call):
             author = f"The forward override of {self.name!r}"
             found = self._instance("tangent", models, self.tangent_override, actual)
             results = {j: tangent_for(node.outputs[j], t, author, f"output {j}") for j, t in found.items()}
-        if len(results) < len(node.outputs):
-            results = self._of_body(node, tangents, reverse=False) | results
+        results |= self._of_body(node, tangents, reverse=False, overridden=results)
         return [results[j] for j in range(len(node.outputs))]
 
     def describe_input(self, position: int) -> str:

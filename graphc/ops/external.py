@@ -18,6 +18,17 @@ from graphc.ops.elementwise import Elementwise
 
 # What forward passes have kept for backward passes during the present call. Graphs hold positions in it.
 contexts: ContextVar[list[Any]] = ContextVar("contexts")
+HANDLE = TensorType("int64", ())
+
+
+def handle_to(context: Any) -> Array:
+    table = contexts.get()
+    table.append(context)
+    return np.array(len(table) - 1, np.int64)
+
+
+def context_at(handle: Array) -> Any:
+    return contexts.get()[int(handle)]
 
 
 def with_contexts(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,6 +64,8 @@ class External(Op):
     # Given the address of the allocator, returns that of the same code as a native function. The
     # calling convention is in `codegen/cpu/foreign.py`. If it fails, `run` is called to say why.
     native: Callable[[int], int] | None = field(default=None, compare=False)
+    # If the last output is a handle to a context: the op for when nothing reads it, which keeps none.
+    forgetful: External | None = field(default=None, compare=False)
 
     def apply(self, operands: Sequence[Variable], lengths: Sequence[Variable]) -> Sequence[Variable]:
         return Apply(self, [*operands, *lengths], [Variable(kind) for kind in self.types]).outputs
@@ -74,6 +87,16 @@ class External(Op):
 
     def __str__(self) -> str:
         return self.name
+
+
+def kept(x: Variable) -> Variable:
+    """A handle to `x`, which stays in the table of contexts. Unlike `x`, it has the same shape at every step."""
+    return External(kept, "keep", (HANDLE,), (True,), 1, lambda array: [handle_to(array)]).apply([x], [])[0]
+
+
+def recalled(handle: Variable, kind: TensorType) -> Variable:
+    op = External(recalled, "recall", (kind,), (False,), 1, lambda handle: [context_at(handle)])
+    return op.apply([handle], [])[0]
 
 
 class UserScalar(Elementwise):

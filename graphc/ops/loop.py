@@ -137,15 +137,19 @@ class Loop(Op):
         """For each output, a bit for each input that can influence it, over any number of steps."""
         offset, count, direct = len(self.constants), len(self.carries), self.body.influences
 
-        def through_carries(bits: int) -> int:
-            pending, done = bits, 0
-            while fresh := [k for k in range(count) if (pending & ~done) >> offset + k & 1]:
-                done = pending
-                for k in fresh:
-                    pending |= direct[k]
-            return pending
+        carried, finals = (1 << count) - 1 << offset, [0] * count
 
-        finals = [through_carries(1 << offset + k) for k in range(count)]
+        def through_carries(bits: int) -> int:
+            done = 0
+            while fresh := bits & carried & ~done:
+                k = fresh.bit_length() - 1 - offset
+                bits |= finals[k] or direct[k]
+                done |= finals[k] | 1 << offset + k
+            return bits
+
+        # A tap takes over the carry after it, so in this order a long line of them costs no search.
+        for k in reversed(range(count)):
+            finals[k] = through_carries(1 << offset + k)
         return [*finals, 0, *map(through_carries, direct[count : count + len(self.records)])]
 
     def connects(self, node: Apply, input: int, output: int) -> bool:

@@ -75,14 +75,12 @@ def test_in_a_loop_that_stops_early():
     assert square.runs == (2, 2)
 
 
-@pytest.mark.xfail(reason="only values that vary from step to step are saved for the gradient")
 def test_an_op_on_a_value_that_no_step_changes_does_not_run_again_for_the_gradient():
     square = Square()
     assert_allclose(value_and_slope(lambda x: repeated(lambda s: s * square(x), x, 3), 2.0), [128, 448])
     assert square.forwards in (1, 3) and square.backwards == 3
 
 
-@pytest.mark.xfail(reason="what a loop saves for its gradient must keep its shape", raises=ValueError)
 def test_an_op_may_return_another_length_at_each_step():
     class Positives(graphc.CustomOp):
         def output_types(self, x):
@@ -207,7 +205,7 @@ def test_assign_in_a_backward_happens_at_every_step(nested):
 
 def test_two_different_assignments_in_a_step_are_an_error():
     state = shared(0.0, "state")
-    with pytest.raises(ValueError, match="two different values to 'state'"):
+    with pytest.raises(ValueError, match="Two different values are assigned to 'state'"):
         repeated(lambda s: assign(state, s) + assign(state, 2 * s), T.scalar(), 2)
 
 

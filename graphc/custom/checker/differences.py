@@ -13,6 +13,8 @@ from graphc.ir.dtypes import Array
 
 # Each step is this many times smaller than the last. Not a whole number, so that steps share no grid.
 SHRINK = 4.3
+# A claim that seems wrong is measured again, with steps that are this many times as long.
+OTHER_STEPS = 0.618
 # A claim is wrong only if it misses by this many times the measurement's estimated error.
 MARGIN = 8
 
@@ -87,9 +89,18 @@ class Differences:
             if (slope := self._settled(direction * scale)) is not None:
                 if slope.is_informative and not slope.is_wrong:
                     return slope
-                found.append(slope)
+                if not slope.is_wrong or self._is_no_accident(slope, direction * scale):
+                    found.append(slope)
         # A step can be lost in rounding, so any sign of a slope outweighs a flat result.
         return min(found, key=lambda slope: (not slope.measured, slope.error), default=None)
+
+    def _is_no_accident(self, slope: Slope, direction: Array) -> bool:
+        """Steps that are longer than the period of a wave or a sawtooth can settle on any slope."""
+        spacing = self._precision.epsilon * self._sizes[direction != 0].max(initial=0)
+        if not slope.measured and MARGIN * spacing > self._precision.first_step:
+            return False  # no short step is possible, and the floats here may all lie on the same tooth
+        again = self._settled(OTHER_STEPS * direction)
+        return again is not None and abs(again.measured - slope.measured) < slope.miss / 2
 
     def _settled(self, direction: Array) -> Slope | None:
         length = _norm(direction)

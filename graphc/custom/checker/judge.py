@@ -23,7 +23,7 @@ def omitted(node: Apply, reason: str) -> Omission:
 
 def _place(index: Index, use: Use) -> str:
     element = "along a random direction" if index is None else f"at {list(index)}" if index else "here"
-    return element + "".join(f", in step {t} of a loop" for t in reversed(use.steps))
+    return element + "".join(f", in {step}" for step in reversed(use.steps))
 
 
 class Judge:

@@ -15,6 +15,7 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.traversal import Graph
 from graphc.ops.control import IfElse
 from graphc.ops.loop import Loop
+from graphc.passes.batching.calls import Batched
 from graphc.passes.guards import guarded_nodes
 
 # More steps are visited than checked, to reach ops in a branch that few of the steps take.
@@ -30,8 +31,8 @@ class Value(NamedTuple):
 class Use(NamedTuple):
     node: Apply
     inputs: Sequence[Value]
-    # The step of each loop around it, outermost first.
-    steps: tuple[int, ...]
+    # The step of each loop around it, or the example of each batch, outermost first.
+    steps: tuple[str, ...]
 
 
 def is_custom(node: Apply) -> bool:
@@ -54,7 +55,7 @@ class Walk:
         self._opened: dict[Graph, Graph] = {}
         self._pieces: dict[Apply, Piece] = {}
         self._checks: Counter[Apply] = Counter()
-        self._checks_in_loop: Counter[tuple[Apply, tuple[int, ...]]] = Counter()
+        self._checks_in_loop: Counter[tuple[Apply, tuple[str, ...]]] = Counter()
 
     def _open(self, graph: Graph) -> Graph:
         """Without the subgraphs that override nothing, so that an `ifelse` in one guards its operands too."""
@@ -72,13 +73,13 @@ class Walk:
         for node in self._open(graph).nodes:
             if is_custom(node):
                 yield node
-            if isinstance(node.op, Subgraph | Loop):
+            if isinstance(node.op, Subgraph | Loop | Batched):
                 yield from self._custom_nodes(node.op.body)
 
     def unreached(self, graph: Graph) -> list[Apply]:
         return [node for node in self._custom_nodes(graph) if node not in self._checks]
 
-    def run(self, graph: Graph, arguments: Sequence[Value], steps: tuple[int, ...] = ()) -> None:
+    def run(self, graph: Graph, arguments: Sequence[Value], steps: tuple[str, ...] = ()) -> None:
         graph = self._open(graph)
         values = dict(zip(graph.inputs, arguments, strict=True))
 
@@ -110,9 +111,11 @@ class Walk:
             self._checks[node] += 1
             self._checks_in_loop[place] += 1
             self._visit(use)
-        if isinstance(op, Subgraph | Loop) and any(self._custom_nodes(op.body)):
+        if isinstance(op, Subgraph | Loop | Batched) and any(self._custom_nodes(op.body)):
             if isinstance(op, Loop):
                 self._replay(op, use, outputs)
+            elif isinstance(op, Batched):
+                self._sample(op, use, len(outputs[0]))
             else:
                 self.run(op.body, use.inputs, use.steps)
 
@@ -124,4 +127,10 @@ class Walk:
         most = INNER_STEPS_VISITED if use.steps else STEPS_VISITED
         for t in _spread(max(int(first.array), 0), int(outputs[carried]), most):
             items = [Value(row.array[t, ...], row.is_constant) for row in rows]
-            self.run(loop.body, [*use.inputs[:fixed], *items], (*use.steps, t))
+            self.run(loop.body, [*use.inputs[:fixed], *items], (*use.steps, f"step {t} of a loop"))
+
+    def _sample(self, op: Batched, use: Use, count: int) -> None:
+        for i in _spread(0, count, INNER_STEPS_VISITED if use.steps else STEPS_VISITED):
+            pairs = zip(use.inputs, op.flags, strict=True)
+            example = [x._replace(array=x.array[i, ...]) if batched else x for x, batched in pairs]
+            self.run(op.body, example, (*use.steps, f"example {i}"))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
@@ -64,6 +65,11 @@ class Batched(Call):
     @property
     def has_linear_derivatives(self) -> bool:  # type: ignore[override]
         return self.call.has_linear_derivatives
+
+    @cached_property
+    def body(self) -> Graph:
+        """What it does to one example."""
+        return Graph(self.model.inputs, self.model.outputs)
 
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return self.call.connects(self.model, input, output)

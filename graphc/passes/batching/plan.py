@@ -1,7 +1,8 @@
 """Decides which values of a graph are batched, and which nodes must run example by example.
 
-Those are the nodes whose shapes or branches are the example's own, as in `x[:n]`, with what reads their
-results. They share one loop, so values whose shapes differ between examples never have to be stacked.
+Those are the nodes whose shapes or branches are the example's own, as in `x[:n]` or a Python op that
+declares no shape, with what reads their results.
+They share one loop, so values whose shapes differ between examples never have to be stacked.
 """
 
 from __future__ import annotations
@@ -16,8 +17,8 @@ from graphc.ops.call import Call, DisconnectedGrad, GradClip, Identity, Undefine
 from graphc.ops.control import Barrier, IfElse
 from graphc.ops.loop import Loop
 from graphc.ops.shape import Length
-from graphc.ops.slicing import Slice, UpdateSlice, join_key
 from graphc.passes.guards import guarded_nodes
+from graphc.passes.loops.analysis import ragged_outputs, shaping_inputs
 
 # These ops, though not their subclasses, depend on all inputs but the first only in name.
 MARKS = (Identity, Barrier, ZeroGrad, DisconnectedGrad, UndefinedGrad)
@@ -35,16 +36,6 @@ def assigns(op: Op) -> bool:
 def _edits_gradient(op: Op) -> bool:
     """Such an edit is not linear, so it must see each example's gradient even of a value that they share."""
     return isinstance(op, GradClip) or not getattr(op, "claims_true_gradient", True)
-
-
-def _sizes(node: Apply) -> Sequence[Variable]:
-    """The size inputs that can change the shape of the result, or what is run."""
-    op = node.op
-    sizes = () if op.first_size_input is None else node.inputs[op.first_size_input :]
-    if isinstance(op, Slice | UpdateSlice):
-        spans = [item for item in join_key(op.layout, sizes) if isinstance(item, slice)]
-        return [part for span in spans for part in (span.start, span.stop, span.step) if part is not None]
-    return sizes
 
 
 def batched_in_loop(loop: Loop, flags: Sequence[bool]) -> set[Variable]:
@@ -80,11 +71,12 @@ def _spread(graph: Graph, inputs: Collection[Variable], mapped: set[Apply]) -> s
     ragged: set[Variable] = set()
     given = set(graph.inputs)
     for node in graph.nodes:
-        regular = ragged.isdisjoint(node.inputs) and batched.isdisjoint(_sizes(node))
+        uneven = ragged_outputs(node, batched, ragged)
+        regular = not uneven and ragged.isdisjoint(node.inputs) and batched.isdisjoint(shaping_inputs(node))
         flags = _batched_outputs(node, [x in batched for x in node.inputs]) if regular else None
         if flags is None:
             mapped.add(node)
-            ragged.update(y for y in node.outputs if not all(y.broadcastable) and y not in given)
+            ragged.update(y for y in uneven if y not in given)
         if flags is None or node in mapped:
             flags = [True] * len(node.outputs)
         batched.update(y for y, flag in zip(node.outputs, flags, strict=True) if flag and y not in given)

@@ -1,23 +1,84 @@
-"""What varies from one step of a loop to the next."""
+"""Which shapes may change when some values do: from one step of a loop to the next, or between examples."""
 
-from graphc.ir.graph import Variable
+from collections.abc import Collection, Iterable, Sequence, Set
+
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.traversal import toposort
+from graphc.ops.call import Call
 from graphc.ops.external import External
 from graphc.ops.loop import Loop
-from graphc.ops.shape import Length
+from graphc.ops.shape import Broadcast, CheckLengths, Length, SumTo
+from graphc.ops.slicing import Slice, UpdateSlice, join_key
+
+
+def shaping_inputs(node: Apply) -> Sequence[Variable]:
+    """The inputs whose values can change the shape of the result, or what is run."""
+    op = node.op
+    sizes = () if op.first_size_input is None else node.inputs[op.first_size_input :]
+    if isinstance(op, Slice | UpdateSlice):
+        spans = [item for item in join_key(op.layout, sizes) if isinstance(item, slice)]
+        return [part for span in spans for part in (span.start, span.stop, span.step) if part is not None]
+    return sizes
+
+
+def _spells_whole_shape(node: Apply) -> bool:
+    op = node.op
+    is_full_check = isinstance(op, CheckLengths) and len(op.axes) == node.outputs[0].ndim
+    return is_full_check or isinstance(op, Broadcast | SumTo)
+
+
+def _ragged_histories(loop: Loop, flags: Sequence[bool]) -> list[bool]:
+    sources = {x for x, flag in zip(loop.body.inputs, flags, strict=False) if flag}
+    while True:
+        varying, ragged = _spread(loop.body.nodes, sources)
+        for carry in reversed(loop.carries):  # so that a line of taps takes one round
+            if carry.next in varying or carry.next in sources:
+                sources.add(carry.current)
+        if sources <= varying:
+            break
+    ragged -= {carry.next for carry in loop.carries}
+    return [loop.stop in varying or record.value in ragged for record in loop.records]
+
+
+def _ragged_flags(node: Apply, varying: Set[Variable], ragged: Set[Variable]) -> Sequence[bool]:
+    op, count = node.op, len(node.outputs)
+    if isinstance(op, Call):
+        results = op.expand(node)
+        given = ([x for x in node.inputs if x in part] for part in (varying, ragged))
+        _, inner = _spread(toposort(results, set(node.inputs)), *given)
+        return [result in inner for result in results]
+    if not varying.isdisjoint(shaping_inputs(node)):
+        return [True] * count
+    if isinstance(op, External):
+        return [not sized for sized in op.sized]
+    if not ragged.isdisjoint(node.inputs):
+        return [not _spells_whole_shape(node)] * count
+    if isinstance(op, Loop):
+        histories = _ragged_histories(op, [x in varying for x in node.inputs])
+        return [False] * (count - len(histories)) + histories
+    return [False] * count
+
+
+def ragged_outputs(node: Apply, varying: Set[Variable], ragged: Set[Variable]) -> list[Variable]:
+    """Those whose shape may depend on the values of `varying`, or on the shapes of its subset `ragged`."""
+    if varying.isdisjoint(node.inputs) or all(all(y.broadcastable) for y in node.outputs):
+        return []
+    pairs = zip(node.outputs, _ragged_flags(node, varying, ragged), strict=True)
+    return [y for y, is_ragged in pairs if is_ragged and not all(y.broadcastable)]
+
+
+def _spread(
+    nodes: Iterable[Apply], sources: Collection[Variable], ragged_sources: Collection[Variable] = ()
+) -> tuple[set[Variable], set[Variable]]:
+    """The values that vary with `sources`, and those of them whose shape does."""
+    varying, ragged = set(sources), set(ragged_sources)
+    for node in nodes:
+        if not (ragged if isinstance(node.op, Length) else varying).isdisjoint(node.inputs):
+            ragged.update(ragged_outputs(node, varying, ragged))
+            varying.update(node.outputs)
+    return varying, ragged
 
 
 def ragged_values(loop: Loop) -> set[Variable]:
     """The values whose shape may differ between steps, so that their history cannot be an array."""
-    varying = {*(carry.current for carry in loop.carries), *loop.items}
-    ragged: set[Variable] = set()
-    for node in loop.body.nodes:
-        op = node.op
-        if not (ragged if isinstance(op, Length) else varying).isdisjoint(node.inputs):
-            varying.update(node.outputs)
-            spelled = node.inputs[op.first_size_input :] if op.first_size_input is not None else ()
-            found_out = (isinstance(op, External) and not all(op.sized)) or (
-                isinstance(op, Loop) and op.stop is not None
-            )
-            if found_out or not varying.isdisjoint(spelled) or not ragged.isdisjoint(node.inputs):
-                ragged.update(y for y in node.outputs if not all(y.broadcastable))
-    return ragged
+    return _spread(loop.body.nodes, [*(carry.current for carry in loop.carries), *loop.items])[1]

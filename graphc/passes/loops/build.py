@@ -7,39 +7,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphc.ir.graph import Variable
-from graphc.ir.origin import current_origin
-from graphc.ir.traversal import captures, in_written_order, rebuild
-from graphc.ops.call import Assign, Call, Identity
+from graphc.ir.traversal import captures, rebuild
+from graphc.ops.call import Assign, Identity
 from graphc.ops.loop import Carry, Loop, Operands, Record
-from graphc.passes.inline import Inliner
+from graphc.passes.assignments import assigned_values
 
 
 class Results(NamedTuple):
     finals: Sequence[Variable]
     histories: Sequence[Variable]
-
-
-def _assignments(
-    outputs: Sequence[Variable], captured: Mapping[Variable, Variable]
-) -> dict[Variable, Variable]:
-    """What is assigned to captured roots. Only calls that assign are opened, so other overrides hold."""
-    found: dict[Variable, list[Variable]] = {}
-    seen = set(captured)
-    pending = [outputs]
-    while pending:
-        for node in in_written_order(pending.pop(), seen):
-            seen.update(node.outputs)
-            if isinstance(node.op, Assign):
-                if captured.get(node.inputs[1]) is node.inputs[1]:
-                    found.setdefault(node.inputs[1], []).append(node.inputs[0])
-            elif isinstance(node.op, Call) and node.op.assigns:
-                pending.append(node.op.expand(node))
-    for target, values in found.items():
-        if len(values) > 1 and len(set(Inliner(list(captured)).inline(values))) > 1:
-            raise ValueError(
-                f"One step of the loop assigns two different values to {target.label}.\n{current_origin()}"
-            )
-    return {target: values[0] for target, values in found.items()}
 
 
 def build_loop(
@@ -58,10 +34,8 @@ def build_loop(
     """
     outputs, values = draft.body.outputs, bound or {}
     captured = captures(outputs, set(draft.body.inputs), since)
-    assigned = _assignments(outputs, captured)
-    state = [
-        Carry(target, value, f"the shared variable {target.label}") for target, value in assigned.items()
-    ]
+    assigned = assigned_values(outputs, {*captured, *draft.body.inputs}, lambda x: captured.get(x) is x)
+    state = [Carry(x, made.value, f"the shared variable {x.label}") for x, made in assigned.items()]
     constants = {x: root for x, root in captured.items() if x not in assigned}
     carries = (*draft.carries, *state)
     records = (*draft.records, *(Record(carry.current) for carry in carries))

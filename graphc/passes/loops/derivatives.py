@@ -16,6 +16,7 @@ from graphc.ops.control import exactly_like
 from graphc.ops.loop import Carry, Loop, Record
 from graphc.ops.shape import filled_like, with_pattern
 from graphc.ops.slicing import UpdateSlice, split_key
+from graphc.passes.assignments import assigned_values
 from graphc.passes.derivatives import is_undefined
 from graphc.passes.forward import propagate
 from graphc.passes.loops.build import Results, build_loop
@@ -74,11 +75,15 @@ class Scan(Loop):
             backwards=backwards,
             name=f"the derivative of {self.name}",
         )
+        # What the step assigns is an item here, so another value for it would be lost. This raises instead.
+        currents = {carry.current for carry in self.carries}
+        assigned_values(
+            [*self.body.outputs, *draft.body.outputs], set(self.body.inputs), currents.__contains__
+        )
         sequences = [*pasts, *operands.sequences, *(sequence for _, sequence in items)]
         bound = dict(zip(self.constants, operands.constants, strict=True)) | dict(constants or {})
-        return build_loop(
-            draft, [initial for _, initial in carries], sequences, first, self.steps(node), bound=bound
-        )
+        initials = [initial for _, initial in carries]
+        return build_loop(draft, initials, sequences, first, self.steps(node), bound=bound)
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
         operands, count = self.operands(node.inputs), len(self.carries)

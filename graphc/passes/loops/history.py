@@ -1,4 +1,4 @@
-"""Keeps only the end of a history that is read only at its end, so that a long loop needs constant memory."""
+"""Keeps only what is read of histories and contexts, so that a long loop needs constant memory."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from dataclasses import replace
 from graphc.ir.constants import scalar_value
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.traversal import Graph
+from graphc.ops.external import External
 from graphc.ops.loop import Loop
 from graphc.ops.shape import Length
 from graphc.ops.slicing import Slice, join_key
@@ -29,7 +30,26 @@ def _rows_read(node: Apply) -> float:
     return -positions[0] if all(at is not None and at < 0 for at in positions) and positions[0] else math.inf
 
 
+def _without_unread_contexts(graph: Graph) -> Graph:
+    read = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
+    unread = {
+        node: node.op.forgetful
+        for node in graph.nodes
+        if isinstance(node.op, External) and node.op.forgetful and node.outputs[-1] not in read
+    }
+    if not unread:
+        return graph
+    new: dict[Variable, Variable] = {}
+    for node in graph.nodes:
+        copy = node.with_inputs([new.get(x, x) for x in node.inputs])
+        new.update(
+            zip(node.outputs, (copy.with_op(unread[node]) if node in unread else copy).outputs, strict=True)
+        )
+    return Graph(graph.inputs, [new.get(y, y) for y in graph.outputs])
+
+
 def trim_histories(graph: Graph) -> Graph:
+    graph = _without_unread_contexts(graph)
     rows: defaultdict[Variable, float] = defaultdict(float, dict.fromkeys(graph.outputs, math.inf))
     for node in graph.nodes:
         for position, x in enumerate(node.inputs):

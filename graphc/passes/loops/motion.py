@@ -109,13 +109,18 @@ def _applied_with_sums_after(loop: Loop, operands: Operands, needed: Collection[
     reads.update(x for node in loop.body.nodes for x in node.inputs)
     ragged, carries = ragged_values(loop), list(loop.carries)
     sunk: dict[int, list[Apply]] = {}
+
+    def is_worth_recording(x: Variable) -> bool:
+        """An invariant may be a whole data set, and its history would be a copy for every step."""
+        return x.ndim == 2 and x not in ragged and x not in loop.constants and not isinstance(x, Constant)
+
     for k, carry in enumerate(carries):
         terms = _summands(carry.next, reads) if carry.is_sum and reads[carry.current] == 1 else []
         products = [
             x.owner
             for x in terms
             if x.owner and isinstance(x.owner.op, Matmul) and reads[x] == 1
-            if all(y.ndim == 2 and y not in ragged for y in x.owner.inputs)
+            if all(map(is_worth_recording, x.owner.inputs))
         ]
         if products:
             rest = [x for x in terms if x.owner not in products]

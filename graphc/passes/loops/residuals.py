@@ -1,11 +1,12 @@
 """Makes a derivative's loop read costly values from the loop that it replays, rather than recompute them.
 
 Users' Python ops count as costly, which is how each runs only once, and keeps a context for each step.
+A result of theirs whose shape may change stays in the call's table of contexts, and its handle is recorded.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from graphc.ir.constants import scalar_value
@@ -15,19 +16,26 @@ from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, rebuild
 from graphc.ops import scalar
 from graphc.ops.elementwise import ScalarFunction
-from graphc.ops.external import External, UserScalar
+from graphc.ops.external import External, UserScalar, kept, recalled
 from graphc.ops.loop import Loop, Record
 from graphc.ops.matmul import Matmul
 from graphc.ops.reduce import Cumulative, Reduce
 from graphc.ops.softmax import Normalisation
 from graphc.passes.guards import guarded_nodes
 from graphc.passes.loops.analysis import ragged_values
+from graphc.passes.loops.twins import Step
+
+
+def _externals(op: Op) -> Iterator[External]:
+    if isinstance(op, External):
+        yield op
+    elif isinstance(op, Loop):
+        yield from (inner for node in op.body.nodes for inner in _externals(node.op))
 
 
 def runs_python(op: Op) -> bool:
-    return isinstance(op, External) or (
-        isinstance(op, Loop) and any(runs_python(node.op) for node in op.body.nodes)
-    )
+    """Or a function that Numba compiled: either is users' code, which must not run again."""
+    return any(_externals(op))
 
 
 def is_costly(op: Op) -> bool:
@@ -46,12 +54,6 @@ class _Draft:
     loop: Loop
     source: Apply | None = None
     reads: list[int] = field(default_factory=list)
-
-
-def _key(node: Apply, inputs: Sequence[Variable]) -> Hashable:
-    """An inner loop that has been given more records is still the same computation."""
-    op = node.op.family if isinstance(node.op, Loop) else node.op
-    return op, *((x.dtype, x.data.tobytes()) if isinstance(x, Constant) and not x.ndim else x for x in inputs)
 
 
 def _placeholder_twins(reader: Apply, source: Apply, forward: Loop) -> dict[Variable, Variable]:
@@ -78,45 +80,44 @@ def _placeholder_twins(reader: Apply, source: Apply, forward: Loop) -> dict[Vari
 def _share(
     reader: Apply, ours: _Draft, source: Apply, theirs: _Draft, worth_saving: Callable[[Op], bool]
 ) -> None:
-    forward, backward = theirs.loop, ours.loop
-    twins = _placeholder_twins(reader, source, forward)
-    guards = guarded_nodes(forward.roots, set(forward.body.inputs))
-    computed, ragged = {_key(node, node.inputs): node for node in guards}, ragged_values(forward)
+    forward, backward = Step(theirs.loop), ours.loop
+    twins, ragged = _placeholder_twins(reader, source, theirs.loop), ragged_values(backward)
     varying = {*(carry.current for carry in backward.carries), *backward.items}
+    # What the backward step reads in place of each saved value, and the record behind each new item.
+    replacements: dict[Variable, Variable] = {}
     saved: dict[Variable, Record] = {}
-    extended: dict[Variable, Variable] = {}
     for node, guard in guarded_nodes(backward.roots, set(backward.body.inputs)).items():
         if not varying.isdisjoint(node.inputs):
             varying.update(node.outputs)
         if not all(x in twins or isinstance(x, Constant) for x in node.inputs):
             continue
-        twin = computed.get(_key(node, [twins.get(x, x) for x in node.inputs]))
-        if twin is None or len(twin.outputs) > len(node.outputs):
+        if (twin := forward.twin(node, [twins.get(x, x) for x in node.inputs])) is None:
             continue
-        holds = {(twins.get(condition), wanted) for condition, wanted in guard}.issuperset(guards[twin])
-        stackable = isinstance(node.op, External) or ragged.isdisjoint(twin.outputs)
-        outputs = twin.outputs
+        values = forward.results(twin, node)
+        twins.update(zip(node.outputs, values, strict=True))
+        holds = {(twins.get(condition), wanted) for condition, wanted in guard}.issuperset(
+            forward.guards[twin]
+        )
         # An invariant is cheaper to compute once more, but users' code must not run again.
         repeats = node.outputs[0] in varying or runs_python(node.op)
-        if repeats and holds and stackable and worth_saving(node.op):
-            if isinstance(node.op, Loop):  # its own derivative needs more of it than the twin records
-                outputs = node.with_inputs(twin.inputs).outputs
-                extended.update(zip(twin.outputs, outputs, strict=False))
-            label = f"the result of {node.op}, which the gradient needs,"
-            saved.update(
-                {
-                    y: Record(value, label, guards[twin])
-                    for y, value in zip(node.outputs, outputs, strict=True)
-                }
-            )
-        twins.update(zip(node.outputs, twin.outputs, strict=False))
+        is_ragged = not ragged.isdisjoint(node.outputs)
+        # Only a step that calls Python anyway can afford to keep its values there.
+        by_handle = is_ragged and any(op.native is None for op in _externals(node.op))
+        can_save = by_handle or not is_ragged or isinstance(node.op, External)
+        if not (repeats and holds and can_save and worth_saving(node.op)):
+            continue
+        label = f"the result of {node.op}, which the gradient needs unless the op is in a `checkpoint`,"
+        for y, value in zip(node.outputs, values, strict=True):
+            with inheriting(node.origin):
+                row = kept(value) if by_handle and y in ragged else value
+                item = Variable(row.type, y.name)
+                replacements[y] = item if row is value else recalled(item, y.type)
+            saved[item] = Record(row, label, forward.guards[twin])
     if saved:
-        items = {y: y.clone() for y in saved}
-        backward = replace(backward, items=(*backward.items, *items.values()))
-        ours.loop, ours.source = backward.with_outputs(rebuild(backward.body.outputs, items)), source
-        ours.reads = list(range(len(forward.records), len(forward.records) + len(saved)))
-        forward = replace(forward, records=(*forward.records, *saved.values()))
-        theirs.loop = forward.with_outputs(rebuild(forward.body.outputs, extended)) if extended else forward
+        backward = replace(backward, items=(*backward.items, *saved))
+        ours.loop, ours.source = backward.with_outputs(rebuild(backward.body.outputs, replacements)), source
+        ours.reads = list(range(len(theirs.loop.records), len(theirs.loop.records) + len(saved)))
+        theirs.loop = forward.with_records(list(saved.values()))
 
 
 def save_residuals(graph: Graph, worth_saving: Callable[[Op], bool] = is_costly) -> Graph:
@@ -124,7 +125,8 @@ def save_residuals(graph: Graph, worth_saving: Callable[[Op], bool] = is_costly)
     drafts = {node: _Draft(node.op) for node in graph.nodes if isinstance(node.op, Loop)}
     # A second derivative takes from the first before that takes from the original.
     for node in reversed(drafts):
-        if (source := node.inputs[-1].owner) is not None and source in drafts:
+        source = node.inputs[-1].owner
+        if source is not None and source in drafts and node.inputs[-1] is drafts[source].loop.steps(source):
             _share(node, drafts[node], source, drafts[source], worth_saving)
     if not any(draft.reads for draft in drafts.values()):
         return graph
