@@ -23,6 +23,9 @@ class _Arrays:
     def call(self, name: str, *operands: Array) -> Array:
         return FUNCTIONS[name].evaluate(*operands)
 
+    def sin_pi_over_pi(self, x: Array) -> Array:
+        return np.asarray(np.sin(np.pi * x) / np.pi)
+
     def cast(self, x: Array, dtype: str) -> Array:
         return x.astype(dtype)
 

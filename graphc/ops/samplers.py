@@ -2,6 +2,7 @@
 
 Each is written once, against `Arithmetic`, which NumPy and the code generator both provide. An element is a
 function of a key, a counter and its own parameters, so it does not matter where or when it is computed.
+One that needs several words takes them from successive keys.
 """
 
 from __future__ import annotations
@@ -18,6 +19,9 @@ Step: TypeAlias = Callable[..., Sequence[Lanes]]
 class Arithmetic(Protocol):
     def call(self, name: str, *operands: Lanes) -> Lanes:
         """A function of the scalar table."""
+
+    def sin_pi_over_pi(self, x: Lanes) -> Lanes:
+        """For |x| <= 1/2."""
 
     def where(self, condition: Lanes, a: Lanes, b: Lanes) -> Lanes:
         """One of `a` and `b` may be a Python number."""
@@ -68,15 +72,15 @@ def bits(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes) -> Lanes:
 
 
 def normal(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes) -> Lanes:
-    """The inverse of the distribution function, with a bit for the sign so that both tails are fine."""
+    """Box and Muller's transform, of the two halves of a word or, in float64, of two words."""
     word = philox(key, counter)
     if dtype == "float32":
-        leading = xp.cast(word >> 32, "int32")
-        tail, negative = (xp.cast(leading & 0x7FFFFFFF, dtype) + 0.5) * 2.0**-31, leading < 0
+        # A float holds a small fraction more finely than a large one, and those make the tails.
+        tail = (xp.cast(xp.cast(word >> 33, "int32"), dtype) + 0.5) * 2.0**-31
+        angle = _fraction(xp, word << 32, dtype)
     else:
-        tail, negative = _fraction(xp, word << 1), xp.cast(word, "int64") < 0
-    size = xp.call("erfcinv", tail) * math.sqrt(2)
-    return xp.where(negative, -size, size)
+        tail, angle = _fraction(xp, word), _fraction(xp, philox(key + 1, counter))
+    return xp.call("sqrt", xp.call("log", tail) * (-2 * math.pi**2)) * xp.sin_pi_over_pi(angle - 0.5)
 
 
 def below(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes, bound: Lanes, surplus: Lanes) -> Lanes:
@@ -98,8 +102,8 @@ def gamma(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes, shape: Lanes) 
     c = 1 / (3 * xp.call("sqrt", d))
 
     def attempt(turn: Lanes, _: Lanes) -> Sequence[Lanes]:
-        x = normal(xp, "float64", key + (2 * turn + 1), counter)
-        u = uniform(xp, "float64", key + (2 * turn + 2), counter)
+        x = normal(xp, "float64", key + (3 * turn + 1), counter)
+        u = uniform(xp, "float64", key + (3 * turn + 3), counter)
         t = c * x
         # In terms of t, so that a large d does not magnify the rounding of 1 + t.
         limit = 0.5 * x * x + d * (3 * xp.call("log1p", t) - t * (3 + t * (3 + t)))

@@ -136,9 +136,9 @@ def test_each_step_of_a_loop_draws_as_a_call_would(streams, mode):
     assert_array_equal(np.concatenate([looped(), looped()]), [single() for _ in range(8)])
 
 
-def test_a_draw_from_outside_is_the_same_at_every_step(streams):
+def test_a_draw_in_non_sequences_is_the_same_at_every_step(streams):
     mask = streams.uniform(3)
-    rows, updates = graphc.scan(lambda: mask * 1, n_steps=4)
+    rows, updates = graphc.scan(lambda m: m * 1, non_sequences=mask, n_steps=4)
     assert not updates
     assert len(np.unique(rows.eval())) == 3
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from graphc.codegen.llvm.values import Value, intrinsic, select
+from graphc.codegen.maths import gamma
 from graphc.ops.samplers import MOST_TURNS, SAMPLERS, Step
 
 
@@ -13,6 +14,7 @@ class _Generated:
     """The samplers' arithmetic, on generated values."""
 
     where = staticmethod(select)
+    sin_pi_over_pi = staticmethod(gamma.sin_pi_over_pi)
 
     def __init__(self, routines: Mapping[str, Callable[..., Value]]) -> None:
         self._routines = routines
