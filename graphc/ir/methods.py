@@ -6,6 +6,7 @@ package when it is called. A method without a docstring is the function of that 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -38,7 +39,7 @@ def _reflected(name: str) -> Binary:
 def _comparison(name: str) -> Binary:
     def compare(self: Any, other: TensorLike) -> Variable:
         result: Variable = getattr(graphc.tensor, name)(self, other)
-        vars(result)["_is_comparison"] = True
+        vars(result)["_truth"] = None
         return result
 
     return compare
@@ -51,7 +52,7 @@ def _unpacked(arguments: tuple[Any, ...]) -> Any:
 
 
 class TensorMethods:
-    # Makes `array * variable` symbolic, instead of an array of variables.
+    # Makes `array * variable` symbolic for the kinds of array that do not ask `__array_ufunc__`.
     __array_priority__ = 1000
 
     __add__, __radd__ = _binary("add"), _reflected("add")
@@ -87,6 +88,8 @@ class TensorMethods:
     arcsinh, arccosh, arctanh = _unary("arcsinh"), _unary("arccosh"), _unary("arctanh")
     deg2rad, rad2deg = _unary("deg2rad"), _unary("rad2deg")
     ravel, nonzero_values = _unary("ravel"), _unary("nonzero_values")
+    conj = conjugate = _unary("conj")
+    real, imag = property(_unary("real")), property(_unary("imag"))
     dot, fill = _binary("dot"), _binary("fill")
 
     def __divmod__(self, other: TensorLike) -> tuple[Variable, Variable]:
@@ -116,18 +119,29 @@ class TensorMethods:
         )
 
     def __bool__(self) -> bool:
-        if "_is_comparison" in vars(self):
+        truth: bool | None = vars(self).get("_truth", True)
+        if truth is None:
             raise TypeError(
                 "A symbolic comparison has no truth value while the graph is being built. Use `T.switch` or "
                 f"`graphc.ifelse` for `if`, and `&` or `|` for `and` or `or`.\n{current_origin()}"
             )
-        return True
+        return truth
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+    # NumPy's protocols
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return graphc.tensor.interop.call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return graphc.tensor.interop.call_function(function, arguments, options)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        if (boxed := graphc.tensor.interop.as_object(self, dtype, sys._getframe().f_back)) is not None:
+            return boxed
         raise TypeError(
             f"the symbolic variable {self!r} has no value until it is evaluated, so NumPy and SciPy cannot "
-            "take it. Use the function of `graphc.tensor` instead, such as `T.exp(x)`, `T.dot(a, x)` or "
-            "`T.constant(array)[x]`"
+            "take it. Use the function of `graphc.tensor` instead, such as `T.exp(x)`, `T.dot(a, x)`, "
+            "`T.stack([x, y])` or `T.constant(array)[x]`"
         )
 
     # Values and dtypes

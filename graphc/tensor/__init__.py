@@ -7,22 +7,30 @@ The public names are `linalg`, `nnet`, `random` and those in each topic's `__all
 import types as _types
 import typing as _typing
 
+from graphc.tensor import interop as interop
 from graphc.tensor import linalg as linalg
 from graphc.tensor import nnet as nnet
 from graphc.tensor import random as random
 from graphc.tensor.constructors import *
+from graphc.tensor.contraction import *
 from graphc.tensor.conversion import *
 from graphc.tensor.core import *
+from graphc.tensor.counting import *
 from graphc.tensor.creation import *
 from graphc.tensor.diagonals import *
 from graphc.tensor.elementwise import *
+from graphc.tensor.errors import unsupported as _unsupported
 from graphc.tensor.indexing import *
+from graphc.tensor.indices import *
 from graphc.tensor.joining import *
+from graphc.tensor.padding import *
 from graphc.tensor.products import *
 from graphc.tensor.reductions import *
+from graphc.tensor.sampled import *
 from graphc.tensor.selection import *
 from graphc.tensor.shapes import *
 from graphc.tensor.sorting import *
+from graphc.tensor.statistics import *
 
 # Type checkers follow the imports above, but would take a computed `__all__` to be empty.
 if not _typing.TYPE_CHECKING:
@@ -34,5 +42,6 @@ if not _typing.TYPE_CHECKING:
     )
 
     def __getattr__(name: str) -> _typing.NoReturn:
-        hint = f" It is `T.nnet.{name}`." if name in nnet.__all__ else ""
+        homes = [home for home in ("nnet", "linalg") if name in getattr(globals()[home], "__all__", ())]
+        hint = f" It is `T.{homes[0]}.{name}`." if homes else _unsupported(name)
         raise AttributeError(f"graphc.tensor has no attribute {name!r}.{hint}")

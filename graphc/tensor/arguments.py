@@ -44,8 +44,8 @@ def fixed_integer(value: Any, role: str) -> int:
 
 def one_of(value: object, options: Sequence[object], role: str) -> None:
     if not any(value is option or (isinstance(value, str) and value == option) for option in options):
-        *others, last = map(repr, options)
-        raise misuse(ValueError, f"{role} must be {', '.join(others)} or {last}, not {value!r}.")
+        allowed = " or ".join(", ".join(map(repr, options)).rsplit(", ", 1))
+        raise misuse(ValueError, f"{role} must be {allowed}, not {value!r}.")
 
 
 def one_axis(axis: Any, x: Variable, added: int = 0) -> int:
@@ -80,6 +80,13 @@ def sorted_axes(axes: Axes, x: Variable) -> tuple[int, ...]:
 def require_rank(x: Variable, least: int, function: str) -> None:
     if x.ndim < least:
         raise misuse(ValueError, f"`{function}` needs {least} or more axes, but got {describe(x)}.")
+
+
+def require_vector(value: TensorLike, role: str) -> Variable:
+    x = as_tensor_variable(value)
+    if x.ndim != 1:
+        raise misuse(ValueError, f"{role} must be a vector, not {describe(x)}.")
+    return x
 
 
 def require_few_axes(ndim: int) -> None:

@@ -6,15 +6,15 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from graphc.ir.constants import as_variable, constant, is_python_number
-from graphc.ir.dtypes import as_dtype
+from graphc.ir.dtypes import FLOATS, as_dtype
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import elementwise
 from graphc.ops.call import Identity
 from graphc.ops.shape import CheckLengths, drop_axes, insert_axes, lengths, pad_rank
 from graphc.ops.slicing import Concatenate
-from graphc.tensor.errors import misuse
+from graphc.tensor.errors import misuse, unsupported
 
-__all__ = ["as_tensor_variable", "cast", "constant"]
+__all__ = ["as_tensor_variable", "cast", "conj", "constant", "real"]
 
 
 def as_tensor_variable(x: TensorLike, name: str | None = None, ndim: int | None = None) -> Variable:
@@ -47,6 +47,14 @@ def copy(x: TensorLike, name: str | None = None) -> Variable:
     return result
 
 
+def real(val: TensorLike) -> Variable:
+    """`val` itself, since no tensor is complex."""
+    return as_tensor_variable(val)
+
+
+conj = real
+
+
 def as_operand(x: TensorLike) -> TensorLike:
     """A variable, or a Python number, which will take its dtype from the other operands."""
     return x if is_python_number(x) else as_tensor_variable(x)
@@ -59,11 +67,17 @@ def promoted(values: Sequence[TensorLike]) -> list[Variable]:
     return [elementwise.cast(x, dtype) for x in operands]
 
 
+def floating(x: TensorLike) -> Variable:
+    """A float tensor as it is, and any other as float64."""
+    x = as_tensor_variable(x)
+    return x if x.dtype in FLOATS else cast(x, "float64")
+
+
 def dtype_or(dtype: DTypeLike | None, default: str = "floatX") -> str:
     try:
         return as_dtype(default if dtype is None else dtype)
     except TypeError as error:
-        raise misuse(TypeError, str(error)) from None
+        raise misuse(TypeError, f"{error}{unsupported(getattr(dtype, '__name__', str(dtype)))}") from None
 
 
 def describe(x: Variable) -> str:

@@ -12,14 +12,14 @@ from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
 from graphc.ops.elementwise import common_dtype
 from graphc.ops.shape import Broadcast, Iota, broadcast_like, insert_axes, integer, lengths
-from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value
+from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value, one_of
 from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, describe, dtype_or
 from graphc.tensor.errors import misuse
-from graphc.tensor.shapes import anchored
+from graphc.tensor.shapes import anchored, flatten
 
 __all__ = [
-    "alloc", "arange", "fill", "full", "full_like", "mgrid", "ogrid", "ones", "ones_like", "zeros",
-    "zeros_like",
+    "alloc", "arange", "broadcast_to", "fill", "full", "full_like", "imag", "meshgrid", "mgrid", "ogrid",
+    "ones", "ones_like", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _NUMBER_DTYPES = {bool: "bool", int: "int64", float: "floatX"}
@@ -34,6 +34,11 @@ def _stretched(value: Variable, shape: list[Variable]) -> Variable:
 def alloc(value: TensorLike, *shape: TensorLike) -> Variable:
     """`value` broadcast to the given lengths, in its own dtype."""
     return _stretched(as_tensor_variable(value), as_shape(shape))
+
+
+def broadcast_to(array: TensorLike, shape: ShapeLike) -> Variable:
+    """`array` broadcast to a shape."""
+    return _stretched(as_tensor_variable(array), as_shape(shape))
 
 
 def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Variable:
@@ -67,6 +72,11 @@ def zeros_like(model: TensorLike, dtype: DTypeLike | None = None, opt: bool = Fa
 def ones_like(model: TensorLike, dtype: DTypeLike | None = None, opt: bool = False) -> Variable:
     """Ones in the shape of `model`, and in its dtype unless another is given. `opt` has no effect."""
     return full_like(model, 1, dtype)
+
+
+def imag(val: TensorLike) -> Variable:
+    """Zeros, since no tensor is complex."""
+    return zeros_like(val)
 
 
 def fill(a: TensorLike, b: TensorLike) -> Variable:
@@ -125,6 +135,22 @@ def _float_count(start: Variable, stop: Variable, step: Variable) -> Variable:
     return cast(scalar.switch(abs(count) < float("inf"), scalar.clip(count, 0, LARGEST), -1), "int64")
 
 
+def meshgrid(
+    *xi: TensorLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Variable, ...]:
+    """Each vector along an axis of its own, and unless `sparse`, repeated along the others.
+
+    With `indexing` "xy" and not "ij", the first two axes are exchanged. `copy` has no effect.
+    """
+    one_of(indexing, ("xy", "ij"), "`indexing`")
+    vectors, axes = list(map(flatten, xi)), list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    grids = [_along(vector, axis, len(xi)) for vector, axis in zip(vectors, axes, strict=True)]
+    shape = [lengths(vectors[axis])[0] for axis in axes]
+    return tuple(grids if sparse else (_stretched(grid, shape) for grid in grids))
+
+
 class _Grid:
     """Indexed by slices, gives a list of the ranges that they spell, each along an axis of its own."""
 
@@ -134,11 +160,7 @@ class _Grid:
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
         if not isinstance(key, tuple):
             return self._range(key)
-        ranges = [self._range(item) for item in key]
-        grids = [_along(vector, axis, len(key)) for axis, vector in enumerate(ranges)]
-        if not self._dense:
-            return grids
-        return [_stretched(grid, [lengths(vector)[0] for vector in ranges]) for grid in grids]
+        return list(meshgrid(*map(self._range, key), sparse=not self._dense, indexing="ij"))
 
     @staticmethod
     def _range(item: object) -> Variable:

@@ -1,20 +1,26 @@
 """Diagonals and triangles. `k` and `offset` count diagonals above the main one, and may be symbolic."""
 
+from functools import reduce
+
 from numpy.typing import DTypeLike
 
+from graphc.ir.constants import is_python_number
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
-from graphc.ops.elementwise import ScalarFunction
+from graphc.ops.elementwise import ScalarFunction, common_dtype
 from graphc.ops.gather import Gather
-from graphc.ops.shape import Iota, dimshuffle, insert_axes, lengths
+from graphc.ops.shape import CheckLengths, Iota, dimshuffle, insert_axes, lengths
 from graphc.ops.slicing import Concatenate, Slice, split_key
 from graphc.tensor.arguments import as_shape, distinct_axes, fixed_value, integer_scalar, require_rank
-from graphc.tensor.conversion import as_tensor_variable, cast, describe, dtype_or
-from graphc.tensor.creation import zeros
+from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, describe, dtype_or
+from graphc.tensor.creation import positions, zeros
 from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import anchored
 
-__all__ = ["diag", "diagonal", "eye", "identity_like", "trace", "tri", "tril", "triu"]
+__all__ = [
+    "diag", "diagonal", "eye", "fill_diagonal", "fill_diagonal_offset", "identity_like", "trace", "tri",
+    "tril", "triu",
+]  # fmt: skip
 
 
 def _band(compare: ScalarFunction, rows: TensorLike, columns: TensorLike | None, k: TensorLike) -> Variable:
@@ -97,3 +103,32 @@ def diag(v: TensorLike, k: TensorLike = 0) -> Variable:
         before, after = (zeros(scalar.maximum(count, 0), v.dtype) for count in (offset, -offset))
         v = Concatenate(0).apply(before, v, after)
     return _masked(scalar.eq, v, offset)
+
+
+def _filler(val: TensorLike, a: Variable) -> Variable:
+    value = as_operand(val)
+    if (not is_python_number(value) and value.ndim) or common_dtype([a, value]) != a.dtype:
+        found = describe(value) if isinstance(value, Variable) else repr(value)
+        raise misuse(TypeError, f"Expected a scalar that fits the dtype of {describe(a)}, but got {found}.")
+    return cast(value, a.dtype)
+
+
+def fill_diagonal(a: TensorLike, val: TensorLike) -> Variable:
+    """A copy of `a` with the scalar `val` wherever all indices are equal."""
+    a = as_tensor_variable(a)
+    require_rank(a, 2, "fill_diagonal")
+    value = _filler(val, a)
+    if a.ndim > 2:
+        check = CheckLengths(tuple(range(1, a.ndim)), purpose="its first axis")
+        a = check.apply(a, *lengths(a)[:1] * (a.ndim - 1))
+    on_diagonal = [scalar.eq(positions(a, 0), positions(a, axis)) for axis in range(1, a.ndim)]
+    return scalar.switch(reduce(scalar.and_, on_diagonal), value, a)
+
+
+def fill_diagonal_offset(a: TensorLike, val: TensorLike, offset: TensorLike) -> Variable:
+    """A copy of the matrix `a` with the scalar `val` all along one diagonal."""
+    a = as_tensor_variable(a)
+    if a.ndim != 2:
+        raise misuse(ValueError, f"`fill_diagonal_offset` takes a matrix, not {describe(a)}.")
+    rows, columns = lengths(a)
+    return scalar.switch(_band(scalar.eq, rows, columns, offset), _filler(val, a), a)

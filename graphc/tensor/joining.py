@@ -25,17 +25,24 @@ from graphc.tensor.creation import ones, zeros
 from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import axis_or_flat, flatten, product_of
 
-__all__ = ["concatenate", "join", "repeat", "roll", "split", "stack", "stacklists", "tile"]
+__all__ = [
+    "concatenate", "hstack", "join", "repeat", "roll", "split", "stack", "stacklists", "tile", "vstack",
+]  # fmt: skip
 
 
-def _parts(tensors: Sequence[TensorLike], function: str) -> list[Variable]:
+def _listed_parts(tensors: Sequence[TensorLike], function: str) -> Sequence[TensorLike]:
     if not isinstance(tensors, list | tuple):
         found = describe(tensors) if isinstance(tensors, Variable) else type(tensors).__name__
         raise misuse(TypeError, f"`{function}` takes a list or tuple of tensors, not {found}.")
     if not tensors:
         raise misuse(ValueError, f"`{function}` needs at least one tensor.")
+    return tensors
+
+
+def _parts(tensors: Sequence[TensorLike], function: str) -> list[Variable]:
     # Ranks are compared before promotion, while the variables are still the user's own.
-    require_one_rank([as_tensor_variable(x) for x in tensors if isinstance(x, Variable)], function, TypeError)
+    variables = [as_tensor_variable(x) for x in _listed_parts(tensors, function) if isinstance(x, Variable)]
+    require_one_rank(variables, function, TypeError)
     return promoted(tensors)
 
 
@@ -52,6 +59,17 @@ def concatenate(tensor_list: Sequence[TensorLike], axis: int = 0) -> Variable:
 def join(axis: int, *tensors_list: TensorLike) -> Variable:
     """`concatenate(tensors_list, axis)`."""
     return concatenate(tensors_list, axis)
+
+
+def hstack(tup: Sequence[TensorLike]) -> Variable:
+    """Tensors joined along their second axis, or scalars and vectors end to end."""
+    parts = [pad_rank(x, 1) for x in promoted(_listed_parts(tup, "hstack"))]
+    return concatenate(parts, min(parts[0].ndim - 1, 1))
+
+
+def vstack(tup: Sequence[TensorLike]) -> Variable:
+    """Tensors joined along their first axis. A scalar or a vector counts as one row."""
+    return concatenate([pad_rank(x, 2) for x in promoted(_listed_parts(tup, "vstack"))])
 
 
 def stack(tensors: TensorLike, *more: TensorLike, axis: int = 0) -> Variable:

@@ -1,4 +1,4 @@
-"""Products that sum over axes. Each is one matrix product, with axes moved and merged around it."""
+"""Products of two tensors. One that sums over axes is a matrix product, with axes moved around it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,13 +7,21 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
 from graphc.ops.contraction import merged
 from graphc.ops.matmul import Matmul
-from graphc.ops.shape import CheckLengths, Reshape, insert_axes, lengths
-from graphc.tensor.arguments import distinct_axes, fixed_integer, listed, require_few_axes, require_rank
-from graphc.tensor.conversion import describe, promoted
+from graphc.ops.shape import CheckLengths, Reshape, insert_axes, integer, lengths
+from graphc.ops.slicing import slice_axis
+from graphc.tensor.arguments import (
+    distinct_axes,
+    fixed_integer,
+    listed,
+    one_axis,
+    require_few_axes,
+    require_rank,
+)
+from graphc.tensor.conversion import describe, promoted, stacked
 from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import flatten
 
-__all__ = ["batched_dot", "batched_tensordot", "dot", "matmul", "outer", "tensordot"]
+__all__ = ["batched_dot", "batched_tensordot", "cross", "dot", "matmul", "outer", "tensordot"]
 
 
 def _contracted(
@@ -99,3 +107,16 @@ def outer(x: TensorLike, y: TensorLike) -> Variable:
     """The matrix of each element of `x` times each element of `y`."""
     x, y = promoted([x, y])
     return insert_axes(flatten(x), [1]) * flatten(y)
+
+
+def _components(x: Variable, axis: int) -> list[Variable]:
+    along = one_axis(axis, x)
+    x = CheckLengths((along,), purpose="a cross product").apply(x, integer(3))
+    return [slice_axis(x, along, i) for i in range(3)]
+
+
+def cross(a: TensorLike, b: TensorLike, *, axis: int = -1) -> Variable:
+    """The cross products of vectors of three elements along an axis. The other axes broadcast."""
+    u, v = (_components(x, axis) for x in promoted([a, b]))
+    parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return stacked(parts, one_axis(axis, parts[0], added=1))

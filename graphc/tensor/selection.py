@@ -3,18 +3,24 @@
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
+from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
 from graphc.ops.gather import Gather, Scatter
 from graphc.ops.shape import broadcast_like, lengths
 from graphc.ops.slicing import slice_axis
+from graphc.ops.sorting import along_axis
 from graphc.tensor.arguments import integer_tensor, require_rank
-from graphc.tensor.conversion import as_tensor_variable, cast, promoted, stacked
+from graphc.tensor.conversion import as_tensor_variable, cast, describe, promoted, stacked
 from graphc.tensor.creation import positions, zeros
 from graphc.tensor.errors import IndexTypeError, misuse
 from graphc.tensor.shapes import axis_or_flat, flatten
 
-__all__ = ["choose", "compress", "flatnonzero", "nonzero", "nonzero_values", "take"]
+__all__ = [
+    "choose", "compress", "flatnonzero", "nan_to_num", "nonzero", "nonzero_values", "take", "take_along_axis",
+]  # fmt: skip
 
 
 def flatnonzero(a: TensorLike) -> Variable:
@@ -43,7 +49,7 @@ def nonzero_values(a: TensorLike) -> Variable:
     return Gather(0).apply(a, flatnonzero(a))
 
 
-def _within(indices: Variable, length: Variable, mode: str) -> Variable:
+def within(indices: Variable, length: Variable, mode: str) -> Variable:
     if mode == "wrap":
         return cast(indices, "int64") % length
     if mode == "clip":
@@ -60,7 +66,35 @@ def take(a: TensorLike, indices: TensorLike, axis: int | None = None, mode: str 
     """
     x, along = axis_or_flat(a, axis)
     indices = integer_tensor(indices, f"an index of {x.label}", IndexTypeError)
-    return x[(slice(None),) * along + (_within(indices, lengths(x)[along], mode),)]
+    return x[(slice(None),) * along + (within(indices, lengths(x)[along], mode),)]
+
+
+def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1) -> Variable:
+    """For each row along an axis, its elements at the matching row of `indices`. The other axes broadcast."""
+    x, along = axis_or_flat(arr, axis)
+    indices = integer_tensor(indices, f"an index of {x.label}", IndexTypeError)
+    if indices.ndim != x.ndim:
+        raise misuse(ValueError, f"The indices {describe(indices)} need as many axes as {describe(x)}.")
+    return Gather(0).apply(x, *along_axis(x, indices, along))
+
+
+def nan_to_num(
+    x: TensorLike,
+    *,
+    nan: TensorLike = 0.0,
+    posinf: TensorLike | None = None,
+    neginf: TensorLike | None = None,
+) -> Variable:
+    """`x` with numbers for NaN and the infinities: by default 0, and the ends of the dtype's range."""
+    x = as_tensor_variable(x)
+    if x.dtype not in FLOATS:
+        return x
+    result: Variable = scalar.switch(scalar.isnan(x), cast(nan, x.dtype), x)
+    largest = float(np.finfo(x.dtype).max)
+    for sign, value in ((1, posinf), (-1, neginf)):
+        stand_in = cast(sign * largest if value is None else value, x.dtype)
+        result = scalar.switch(scalar.eq(x, sign * np.inf), stand_in, result)
+    return result
 
 
 def compress(condition: TensorLike, x: TensorLike, axis: int | None = None) -> Variable:
@@ -88,5 +122,5 @@ def choose(a: TensorLike, choices: TensorLike, out: None = None, mode: str = "ra
     require_rank(table, 1, "choose")
     picks = cast(a if a.dtype == "bool" else integer_tensor(a, "the indices of `choose`"), "int64")
     count = lengths(table)[0]
-    picks = scalar.switch(picks < 0, count, picks) if mode == "raise" else _within(picks, count, mode)
+    picks = scalar.switch(picks < 0, count, picks) if mode == "raise" else within(picks, count, mode)
     return Gather(0).apply(table, picks, *(positions(table, axis) for axis in range(1, table.ndim)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphc.ir.constants import constant
 from graphc.ir.graph import TensorLike, Variable
-from graphc.ops import scalar
+from graphc.ops import scalar, slicing
 from graphc.ops import shape as primitives
 from graphc.ops.call import Identity
 from graphc.ops.shape import (
@@ -37,9 +37,9 @@ from graphc.tensor.conversion import as_tensor_variable, describe, stacked
 from graphc.tensor.errors import misuse
 
 __all__ = [
-    "addbroadcast", "expand_dims", "flatten", "patternbroadcast", "ravel", "reshape", "shape",
-    "shape_padaxis", "shape_padleft", "shape_padright", "size", "specify_shape", "squeeze", "swapaxes",
-    "transpose", "unbroadcast",
+    "addbroadcast", "expand_dims", "flatten", "flip", "moveaxis", "patternbroadcast", "ravel", "reshape",
+    "shape", "shape_padaxis", "shape_padleft", "shape_padright", "size", "specify_shape", "squeeze",
+    "swapaxes", "transpose", "unbroadcast",
 ]  # fmt: skip
 
 
@@ -158,6 +158,23 @@ def swapaxes(y: TensorLike, axis1: int, axis2: int) -> Variable:
     y = as_tensor_variable(y)
     first, second = one_axis(axis1, y), one_axis(axis2, y)
     return primitives.dimshuffle(y, [{first: second, second: first}.get(a, a) for a in range(y.ndim)])
+
+
+def moveaxis(a: TensorLike, source: int | Iterable[int], destination: int | Iterable[int]) -> Variable:
+    """`a` with some axes in new places, and the others in their old order."""
+    a = as_tensor_variable(a)
+    moved, places = distinct_axes(listed(source), a), distinct_axes(listed(destination), a)
+    if len(moved) != len(places):
+        raise misuse(ValueError, f"`moveaxis` got {len(places)} places for {len(moved)} axes.")
+    others = (axis for axis in range(a.ndim) if axis not in moved)
+    order = [moved[places.index(place)] if place in places else next(others) for place in range(a.ndim)]
+    return primitives.dimshuffle(a, order)
+
+
+def flip(m: TensorLike, axis: Axes = None) -> Variable:
+    """`m` in reverse order along some axes, or all."""
+    x = as_tensor_variable(m)
+    return reduce(slicing.flip, distinct_axes(axis, x), x)
 
 
 def squeeze(x: TensorLike, axis: Axes = None) -> Variable:

@@ -9,8 +9,15 @@ from graphc.ops.shape import CheckLengths, integer, lengths
 from graphc.ops.slicing import Concatenate
 from graphc.ops.sorting import ArgSort, SearchSorted, Sort, along_axis
 from graphc.passes.batching import move_axis
-from graphc.tensor.arguments import INTEGERS, fixed_value, integer_scalar, integer_tensor, one_of
-from graphc.tensor.conversion import as_tensor_variable, cast, describe, dtype_or, promoted
+from graphc.tensor.arguments import (
+    INTEGERS,
+    fixed_value,
+    integer_scalar,
+    integer_tensor,
+    one_of,
+    require_vector,
+)
+from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, promoted
 from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import axis_or_flat
 
@@ -95,13 +102,9 @@ def searchsorted(
     If `x` is not sorted, `sorter` must be its `argsort`.
     """
     one_of(side, ("left", "right"), "The side")
-    x = as_tensor_variable(x)
-    if x.ndim != 1:
-        raise misuse(ValueError, f"`searchsorted` searches a vector, not {describe(x)}.")
+    x = require_vector(x, "What `searchsorted` searches")
     if sorter is not None:
-        order = integer_tensor(sorter, "`sorter`")
-        if order.ndim != 1:
-            raise misuse(ValueError, f"`sorter` is a vector, not {describe(order)}.")
+        order = require_vector(integer_tensor(sorter, "`sorter`"), "`sorter`")
         x = x[CheckLengths((0,), purpose=f"{x.label}, which it sorts").apply(order, *lengths(x))]
     # As in NumPy, a Python float is compared in double precision.
     operands = promoted([x, cast(v, "float64") if isinstance(v, float) else as_tensor_variable(v)])

@@ -122,7 +122,7 @@ def test_bad_input():
     x, v = T.dmatrix("x"), T.dvector("v")
     refused(ValueError, "Axis 2 is out of range for 'x'", lambda: T.sort(x, 2))
     refused(ValueError, "kind of sort", lambda: T.argsort(x, kind="bubble"))
-    refused(ValueError, "searches a vector", lambda: T.searchsorted(x, v))
+    refused(ValueError, "must be a vector", lambda: T.searchsorted(x, v))
     refused(ValueError, "'left' or 'right'", lambda: T.searchsorted(v, v, "middle"))
     refused(TypeError, "integer scalar", lambda: T.topk(v, 1.5))
     fails_at_call(ValueError, T.topk(v, 4), {v: [1, 2]}, "Cannot pick 4 elements from an axis of 'v'")

@@ -1,0 +1,219 @@
+"""NumPy's and SciPy's functions, when they are given a variable."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import pairwise
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+import graphc
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops.shape import lengths
+from graphc.tensor.arguments import is_integer, listed, one_axis
+from graphc.tensor.contraction import einsum
+from graphc.tensor.conversion import as_tensor_variable
+from graphc.tensor.creation import meshgrid
+from graphc.tensor.errors import misuse
+
+# Ufuncs that are spelled differently here. The others are found by their own names.
+_SPELLINGS = {
+    "absolute": "abs", "conjugate": "conj", "degrees": "rad2deg", "expit": "nnet.sigmoid", "fabs": "abs",
+    "positive": "as_tensor_variable", "radians": "deg2rad", "remainder": "mod", "rint": "round",
+}  # fmt: skip
+_ORDERINGS = (np.less, np.less_equal, np.greater, np.greater_equal)
+_REDUCTIONS = {
+    "add.reduce": "sum", "multiply.reduce": "prod", "maximum.reduce": "max", "minimum.reduce": "min",
+    "logical_and.reduce": "all", "logical_or.reduce": "any", "logaddexp.reduce": "logsumexp",
+    "add.accumulate": "cumsum", "multiply.accumulate": "cumprod",
+}  # fmt: skip
+
+# NumPy's functions that have a namesake here, with the parameters that mean the same to both. Those before
+# the "*" are in NumPy's order, and "theirs=ours" renames one.
+_FUNCTIONS = {
+    "sum prod mean": "a=input axis dtype * keepdims",
+    "var std": "a=input axis * ddof keepdims",
+    "max min argmax argmin any all": "a=x axis * keepdims",
+    "ptp median count_nonzero": "a axis * keepdims",
+    "quantile percentile": "a q axis * method keepdims",
+    "cumsum cumprod squeeze": "a=x axis",
+    "cov": "m y rowvar bias ddof fweights aweights",
+    "shape size ravel": "a=x",
+    "reshape": "a=x shape=newshape * newshape",
+    "transpose": "a=x axes",
+    "swapaxes": "a=y axis1 axis2",
+    "moveaxis": "a source destination",
+    "expand_dims": "a axis",
+    "flip": "m axis",
+    "broadcast_to": "array shape",
+    "concatenate": "arrays=tensor_list axis",
+    "stack": "arrays=tensors axis",
+    "hstack vstack": "tup",
+    "tile": "A=x reps",
+    "repeat": "a=x repeats axis",
+    "roll": "a=x shift axis",
+    "pad": "array pad_width mode * constant_values end_values stat_length reflect_type",
+    "zeros_like ones_like": "a=model dtype",
+    "full_like": "a fill_value dtype",
+    "linspace": "start stop num endpoint * dtype axis",
+    "tril triu": "m k",
+    "diag": "v k",
+    "diagonal trace": "a offset axis1 axis2",
+    "take": "a indices axis * mode",
+    "take_along_axis": "arr indices axis",
+    "choose": "a choices * mode",
+    "compress": "condition a=x axis",
+    "nonzero flatnonzero round": "a",
+    "unravel_index": "indices shape=dims order",
+    "ravel_multi_index": "multi_index dims mode order",
+    "sort argsort": "a axis kind",
+    "searchsorted": "a=x v side sorter",
+    "unique": "ar=x return_index return_inverse return_counts axis",
+    "bincount": "x weights minlength",
+    "diff": "a=x n axis",
+    "interp": "x xp fp left right",
+    "dot": "a b",
+    "outer": "a=x b=y",
+    "tensordot": "a b axes",
+    "cross": "a b * axis",
+    "isclose allclose": "a b rtol atol equal_nan",
+    "real imag": "val",
+    "nan_to_num": "x * nan posinf neginf",
+}
+
+
+def _find(path: str) -> Any:
+    found: Any = graphc.tensor
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found if callable(found) else None
+
+
+def _refusal(name: str, ours: str, reason: str = "cannot take a symbolic variable") -> Exception:
+    remedy = f"Use `T.{ours}`" if _find(ours) else "Write it with `graphc.tensor`, or as a `graphc.CustomOp`"
+    return misuse(TypeError, f"`{name}` {reason}. {remedy}.")
+
+
+def _is_published(ufunc: np.ufunc) -> bool:
+    """A ufunc that somebody else has made may have any name."""
+    return any(
+        getattr(sys.modules.get(home), ufunc.__name__, None) is ufunc for home in ("numpy", "scipy.special")
+    )
+
+
+def _elementwise(ufunc: np.ufunc, function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+    result = function(*inputs)
+    if ufunc in _ORDERINGS:
+        vars(result)["_truth"] = None
+    elif ufunc in (np.equal, np.not_equal):
+        # This is also how NumPy answers `array == x`, so `x in [array]` must still compare identities.
+        vars(result)["_truth"] = ufunc is np.not_equal
+    return result
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    """What `Variable.__array_ufunc__` returns."""
+    name = ufunc.__name__ if method in ("__call__", "outer") else f"{ufunc.__name__}.{method}"
+    ours = _SPELLINGS.get(name) or _REDUCTIONS.get(name, name)
+    function = _find(ours) if _is_published(ufunc) else None
+    if function is None:
+        raise _refusal(name, "")
+    if name in _REDUCTIONS and options.keys() <= {"axis", *["keepdims"] * (method == "reduce")}:
+        return function(*inputs, **{"axis": 0} | options)
+    # `array += x` passes the array as `out`. Like `x += array`, it rebinds the name to a new variable.
+    in_place = (
+        len(inputs) == 2 and isinstance(inputs[0], np.ndarray) and options.get("out", [None])[0] is inputs[0]
+    )
+    if unknown := options.keys() - {"out" if in_place else ""}:
+        raise _refusal(name, ours, f"cannot take `{min(unknown)}` with a symbolic variable")
+    if method == "outer":
+        a, b = map(as_tensor_variable, inputs)
+        inputs = [a[(..., *[None] * b.ndim)], b]
+    return _elementwise(ufunc, function, inputs)
+
+
+def _split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Variable]:
+    """NumPy's `split` takes the places of the cuts, or a number of equal pieces."""
+    x = as_tensor_variable(ary)
+    along = one_axis(axis, x)
+    if is_integer(count := indices_or_sections):
+        if count < 1:
+            raise misuse(ValueError, f"Cannot split {x.label} into {count} pieces.")
+        return graphc.tensor.split(x, [lengths(x)[along] // count] * count, axis=along)
+    cuts = list(count) if isinstance(count, Variable) else listed(count)
+    return [x[(slice(None),) * along + (slice(*ends),)] for ends in pairwise([None, *cuts, None])]
+
+
+def _where(condition: TensorLike, *choices: TensorLike) -> Any:
+    return graphc.tensor.switch(condition, *choices) if choices else graphc.tensor.nonzero(condition)
+
+
+def _clip(
+    a: TensorLike, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Variable:
+    return graphc.tensor.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+# The functions that need more than other names for their parameters.
+_ADAPTERS: dict[str, Callable[..., Any]] = {
+    "clip": _clip,
+    "copy": lambda a: a.copy(),
+    "einsum": einsum,
+    "meshgrid": meshgrid,
+    "ndim": lambda a: a.ndim,
+    "split": _split,
+    "where": _where,
+}
+
+
+@cache
+def _parameters(name: str) -> tuple[list[str], dict[str, str]] | None:
+    """Our names for NumPy's leading parameters, and for each of its keywords."""
+    text = next((text for names, text in _FUNCTIONS.items() if name in names.split()), None)
+    if text is None:
+        return None
+    leading = [entry.split("=")[-1] for entry in text.partition("*")[0].split()]
+    return leading, {entry.split("=")[0]: entry.split("=")[-1] for entry in text.split()}
+
+
+def call_function(function: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """What `Variable.__array_function__` returns."""
+    home, name = function.__module__, function.__name__
+    name, full = {"amax": "max", "amin": "min", "around": "round"}.get(name, name), f"{home}.{name}"
+    if home != "numpy":
+        raise _refusal(full, f"{home.removeprefix('numpy.')}.{name}")
+    options = {key: value for key, value in options.items() if not (key == "out" and value is None)}
+    reason = "cannot take these arguments with a symbolic variable"
+    if adapter := _ADAPTERS.get(name):
+        try:
+            inspect.signature(adapter).bind(*arguments, **options)
+        except TypeError:
+            raise _refusal(full, name, reason) from None
+        return adapter(*arguments, **options)
+    if (parameters := _parameters(name)) is None:
+        raise _refusal(full, name if _find(name) else f"linalg.{name}")
+    leading, keywords = parameters
+    if len(arguments) > len(leading) or not options.keys() <= keywords.keys():
+        raise _refusal(full, name, reason)
+    given = dict(zip(leading, arguments, strict=False)) | {keywords[key]: options[key] for key in options}
+    return _find(name)(**given)
+
+
+def as_object(x: object, dtype: Any, caller: FrameType | None) -> Array | None:
+    """`x` in an array of objects, if that is asked for, or NumPy is to add or multiply a list that holds it.
+
+    NumPy does not look inside a list for `__array_function__`, so only the stack tells of `np.sum([a, b])`.
+    Anything else that NumPy would do to such an array, as in `array.dot(x)`, could be silently wrong.
+    """
+    called = ""
+    while caller is not None and caller.f_globals.get("__name__", "").startswith("numpy."):
+        called, caller = caller.f_code.co_name, caller.f_back
+    if called not in ("sum", "prod", "cumsum", "cumprod") and dtype != np.dtype(object):
+        return None
+    boxed = np.empty((), object)
+    boxed[()] = x
+    return boxed

@@ -1,0 +1,129 @@
+"""Order statistics and covariance. Floats keep their dtype, and integers give float64."""
+
+from graphc.ir.constants import is_python_number
+from graphc.ir.dtypes import FLOATS, upcast
+from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ops import scalar
+from graphc.ops.contraction import merged
+from graphc.ops.control import Require
+from graphc.ops.shape import CheckLengths, insert_axes, lengths, pad_rank
+from graphc.tensor.arguments import Axes, fixed_integer, integer_tensor, one_of, require_vector, sorted_axes
+from graphc.tensor.conversion import as_tensor_variable, cast, describe, floating
+from graphc.tensor.errors import misuse
+from graphc.tensor.joining import concatenate
+from graphc.tensor.shapes import moveaxis, squeeze
+from graphc.tensor.sorting import sort
+
+__all__ = ["cov", "median", "percentile", "quantile"]
+
+_PICKS = {"lower": scalar.floor, "higher": scalar.ceil, "nearest": scalar.round_half_to_even}
+
+
+def _ranked(a: Variable, axes: tuple[int, ...]) -> Variable:
+    """The elements of `axes` in ascending order, along a first axis."""
+    others = [[axis] for axis in range(a.ndim) if axis not in axes]
+    return moveaxis(sort(merged(a, [*others, axes])), -1, 0)
+
+
+def _unless_nan(result: Variable, ranked: Variable) -> Variable:
+    if ranked.dtype not in FLOATS:
+        return result
+    return scalar.switch(scalar.isnan(ranked[-1:]).any(0), float("nan"), result)
+
+
+def median(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The middle element, or the mean of the middle two. It is NaN if any is, or if there are none."""
+    a = as_tensor_variable(a)
+    axes = sorted_axes(axis, a)
+    ranked = _ranked(a, axes)
+    count = lengths(ranked)[0]
+    result = _unless_nan(ranked[(count - 1) // 2 : count // 2 + 1].mean(0), ranked)
+    return insert_axes(result, axes) if keepdims else result
+
+
+def _fractions(q: TensorLike, whole: int, function: str) -> Variable:
+    given, message = cast(q, "float64"), f"The `q` of `{function}` must be between 0 and {whole}."
+    if isinstance(given, Constant) and not ((given.data >= 0) & (given.data <= whole)).all():
+        raise misuse(ValueError, message)
+    return Require(ValueError, message).apply(given / whole, (given >= 0) & (given <= whole))
+
+
+def _quantile(a: TensorLike, q: TensorLike, whole: int, axis: Axes, method: str, keepdims: bool) -> Variable:
+    function = "quantile" if whole == 1 else "percentile"
+    one_of(method, ("linear", "midpoint", *_PICKS), f"The method of `{function}`")
+    a, fractions = as_tensor_variable(a), _fractions(q, whole, function)
+    axes = sorted_axes(axis, a)
+    ranked = _ranked(a, axes)
+    last = lengths(ranked)[0] - 1
+    ranked = Require(ValueError, f"{a.label} is empty, so it has no {function}.").apply(ranked, last >= 0)
+    place = fractions * last
+    if method in _PICKS:
+        result = ranked[cast(_PICKS[method](place), "int64")]
+    else:
+        dtype = floating(a).dtype
+        if not is_python_number(q):
+            dtype = upcast(dtype, floating(q).dtype)
+        below = cast(place, "int64")
+        low, high = (cast(ranked[i], dtype) for i in (below, scalar.minimum(below + 1, last)))
+        share = place - below if method == "linear" else cast(place > below, "float64") / 2
+        share = insert_axes(cast(share, dtype), range(share.ndim, low.ndim))
+        # Starting from the nearer end keeps the result exact there, and rising with `q`.
+        result = scalar.switch(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
+    result = _unless_nan(result, ranked)
+    return insert_axes(result, [fractions.ndim + axis for axis in axes]) if keepdims else result
+
+
+def quantile(
+    a: TensorLike, q: TensorLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Variable:
+    """The values that the fractions `q` of the elements lie below. The axes of `q` come first.
+
+    Between two elements, `method` is "linear", "midpoint", "lower", "higher" or "nearest".
+    """
+    return _quantile(a, q, 1, axis, method, keepdims)
+
+
+def percentile(
+    a: TensorLike, q: TensorLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Variable:
+    """`quantile`, for `q` from 0 to 100."""
+    return _quantile(a, q, 100, axis, method, keepdims)
+
+
+def _by_rows(m: TensorLike, rowvar: bool) -> Variable:
+    m = floating(m)
+    if m.ndim > 2:
+        raise misuse(ValueError, f"`cov` takes a vector or a matrix, not {describe(m)}.")
+    return m.T if m.ndim == 2 and not rowvar else pad_rank(m, 2)
+
+
+def _weights(weights: TensorLike | None, name: str, x: Variable) -> Variable:
+    if weights is None:
+        return cast(1, x.dtype)
+    given = cast(require_vector(weights, name), x.dtype)
+    given = CheckLengths((0,), purpose="the number of observations").apply(given, lengths(x)[1])
+    return Require(ValueError, f"{name} cannot be negative.").apply(given, ~(given < 0))
+
+
+def cov(
+    m: TensorLike,
+    y: TensorLike | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: TensorLike | None = None,
+    aweights: TensorLike | None = None,
+) -> Variable:
+    """The covariances of the rows of `m` and `y`, or of their columns if `rowvar` is false.
+
+    `fweights` are whole counts of each observation, and `aweights` their relative importance.
+    """
+    x = concatenate([_by_rows(part, rowvar) for part in (m, y) if part is not None])
+    lost = int(not bias) if ddof is None else fixed_integer(ddof, "`ddof`")
+    counts = _weights(None if fweights is None else integer_tensor(fweights, "`fweights`"), "`fweights`", x)
+    importance = _weights(aweights, "`aweights`", x)
+    weights = counts * importance
+    total = weights.sum() if weights.ndim else cast(lengths(x)[1], x.dtype)
+    centred = x - (x * weights).sum(1, keepdims=True) / total
+    divisor = total - lost * ((weights * importance).sum() / total if importance.ndim else importance)
+    return squeeze(centred @ (centred * weights).T / scalar.maximum(divisor, 0))

@@ -1,0 +1,115 @@
+"""NumPy's and SciPy's own functions, given variables."""
+
+import inspect
+
+import numpy as np
+import pytest
+import scipy.special
+from tensor.checks import agree, normal, refused
+
+import graphc
+import graphc.tensor as T
+from graphc.tensor import interop
+
+
+def unchanged(*functions):
+    """Cases in which the same NumPy code runs on variables and on arrays."""
+    return [(f, f) for f in functions]
+
+
+@pytest.fixture(autouse=True)
+def _only_the_graph_is_at_stake():
+    with graphc.config.change_flags(mode="reference"):
+        yield
+
+
+def test_every_ufunc_agrees_or_is_refused():
+    x, y = T.dvectors("xy")
+    ufuncs = {f for home in (np, scipy.special) for f in vars(home).values() if isinstance(f, np.ufunc)}
+    floats = [f for f in ufuncs if f.nin <= 2 and any(t.startswith("d" * f.nin + "-") for t in f.types)]
+    taken = []
+    for ufunc in floats:
+        try:
+            ufunc(*(x, y)[: ufunc.nin])
+            taken.append(ufunc)
+        except TypeError as error:
+            assert "cannot take a symbolic variable. Write it with" in str(error)
+    assert {np.exp, np.absolute, np.remainder, np.arctan2, np.rint, scipy.special.expit} <= set(taken)
+    for f in taken:
+        cases = unchanged(lambda *a, f=f: f(*a[: f.nin]))
+        agree(cases, np.array([0.3, 0.9, 2.5, -0.4]), np.array([2, 0.9, 0.7, 1.5]))
+
+
+def test_operators_with_an_array_on_the_left():
+    a = np.array([1.0, 2, 3])
+    cases = unchanged(
+        lambda x: [a + x, a - x, a * x, a / x, a // x, a % x, a**x, a @ x, a < x, a >= x, *divmod(a, x)],
+        lambda x: [np.float32(2) * x, np.float64(2) * x, np.int8(2) ** x, np.float32(0) < x],
+        lambda x: [(a > 1) & (x > 0), np.int32(1) << (x > 0).astype("int8"), a == x, a != x],
+        lambda x: [np.add.reduce(x[None]), np.maximum.reduce(x, None, keepdims=True), np.add.accumulate(x)],
+        lambda x: np.subtract.outer(a[:2], x),
+    )
+    agree(cases, np.float32([0.5, 2, -1.5]))
+
+
+def test_an_augmented_assignment_rebinds_the_name():
+    x = T.dvector("x")
+    total = array = np.ones(2)
+    total += x
+    assert total.eval({x: [1, 2]}).tolist() == [2, 3] and array.tolist() == [1, 1]
+    refused(TypeError, "cannot take `out`.*Use `T.exp`", lambda: np.exp(x, out=array))
+
+
+def test_truth_values():
+    x = T.dvector("x")
+    assert x not in [np.float32(1), np.ones(3)] and x != np.float64(0)
+    refused(TypeError, "no truth value", lambda: bool(np.ones(3) < x))
+
+
+def test_functions():
+    cases = unchanged(
+        lambda x: [np.sum(x), np.mean(x, 0), np.var(x, axis=1, ddof=1), np.amax(x, keepdims=True, out=None)],
+        lambda x: [np.prod(x.shape), np.size(x), np.reshape(x, -1), np.transpose(x), np.squeeze(x[None])],
+        lambda x: [np.where(x > 0, x, 0), *np.where(x > 0), np.clip(x, None, 0.5), np.round(x), np.copy(x)],
+        lambda x: [np.concatenate([x, np.ones((3, 1))], axis=1), np.stack((x, x), -1), np.tile(x, 2)],
+        lambda x: [*np.split(x, 2, 1), *np.split(x, [1, 5]), np.pad(x, 1, constant_values=2)],
+        lambda x: [np.dot(np.ones(3), x), np.einsum("ij,kj", x, x), np.outer(x, x), np.sort(a=x, axis=0)],
+        lambda x: [np.zeros_like(x, "int8"), np.quantile(x, 0.2, method="lower"), *np.meshgrid(x[0], x[1])],
+    )
+    agree(cases, normal(3, 4))
+    assert np.ndim(T.matrix()) == 2
+
+
+def test_the_table_of_parameters_fits_both_libraries():
+    for name in " ".join(interop._FUNCTIONS).split():
+        leading, keywords = interop._parameters(name)
+        inspect.signature(getattr(T, name)).bind(**{keywords[key]: 0 for key in keywords if key != "*"})
+        if np.lib.NumpyVersion(np.__version__) >= "2.4.0":  # before that, C functions have no signatures
+            theirs = list(inspect.signature(getattr(np, name)).parameters)
+            assert [keywords[key] for key in theirs[: len(leading)]] == leading, name
+
+
+def test_lists_of_variables_add_and_multiply_as_in_theano():
+    x, y = T.dvectors("xy")
+    values = {x: [1, 2], y: [3, 4]}
+    assert np.sum([x.sum(), y.sum(), 1]).eval(values) == 11
+    assert np.prod([x, y]).eval(values).tolist() == [3, 8]
+    assert np.array([x, y], dtype=object)[1] is y
+
+
+def test_refusals_say_what_to_use():
+    x = T.dmatrix("x")
+    refused(TypeError, "numpy.fft.fft` cannot .* Write it with", lambda: np.fft.fft(x))
+    refused(TypeError, "these arguments .* Use `T.round`", lambda: np.round(x, 2))
+    refused(TypeError, "cannot take a symbolic variable", lambda: np.frompyfunc(abs, 1, 1)(x))
+    for build in (np.asarray, np.ones(2).dot, lambda x: np.mean([x, x]), lambda x: np.ones(2)[x]):
+        with pytest.raises(TypeError, match="Use the function of `graphc.tensor`"):
+            build(x)
+
+
+def test_complex_and_sparse_tensors_are_refused():
+    with pytest.raises(AttributeError, match="no complex tensors.*real and imaginary"):
+        T.cmatrix  # noqa: B018
+    with pytest.raises(AttributeError, match="no sparse tensors.*dense"):
+        T.csr_matrix  # noqa: B018
+    refused(TypeError, "real and imaginary", lambda: T.vector(dtype="complex64"))
