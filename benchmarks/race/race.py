@@ -13,103 +13,75 @@ from the first peer's is marked WRONG and does not count.
 """
 
 import argparse
-import importlib.util
 import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+import probes
 
 HERE = Path(__file__).resolve().parent
+CONTENDERS = ["graphc", "jax", "torch", "torch.compile", "pytensor", "theano"]
+NOT_RIVALS = {"call": {"graphc"}, "first": {"graphc", "torch"}}
 
 
-def read_workloads(path):
-    spec = importlib.util.spec_from_file_location("raced", path)
-    module = sys.modules["raced"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return {w.__name__: (kind, w) for kind, group in module.KINDS.items() for w in group}
+def new_parser(description, contenders, workloads, rounds):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("-k", nargs="+", default=[], help="workloads or kinds, by name")
+    parser.add_argument("-c", "--contenders", nargs="+", default=contenders, choices=CONTENDERS)
+    parser.add_argument("--python", nargs="+", default=[], metavar="CONTENDER=PATH")
+    parser.add_argument("--workloads", nargs="+", default=[str(HERE / name) for name in workloads])
+    parser.add_argument("--rounds", type=int, default=rounds)
+    parser.add_argument("--timeout", type=float, default=240, help="seconds for each process")
+    parser.add_argument("--json", help="also write the figures to this file")
+    return parser
 
 
-def measure(path, name, contender, out):
-    import frontends
-
-    xp = frontends.load(contender)
-    if importlib.util.find_spec("scipy"):
-        importlib.import_module("scipy.linalg")
-    xp.compile(lambda xp, x: xp.sum(x * x), [np.ones(3)], 1)([np.ones(3)])()
-    loss, arrays, wrt = read_workloads(path)[name][1]()
-    start = time.perf_counter()
-    bind = xp.compile(loss, arrays, wrt)
-    call = bind(arrays)
-    results = [np.array(r) for r in call()]
-    first = time.perf_counter() - start
-
-    def timed(calls):
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        return (time.perf_counter() - start) / calls
-
-    timed(2)
-    calls = max(1, int(0.1 / timed(3)))
-    median = statistics.median(timed(calls) for _ in range(9))
-    for array in arrays[:wrt]:
-        array *= 0.9
-    np.savez(out, *results, *map(np.array, bind(arrays)()), times=[first, median])
+def parse(parser):
+    """The options. `chosen` has, for each file of workloads, the kind of each one that is to run."""
+    args = parser.parse_args()
+    args.python, args.chosen, known = dict(pair.split("=", 1) for pair in args.python), {}, set()
+    for path in (name if Path(name).exists() else str(HERE / name) for name in args.workloads):
+        for name, (kind, _) in probes.read_workloads(path).items():
+            known |= {name, kind}
+            if not args.k or name in args.k or kind in args.k:
+                args.chosen.setdefault(path, {})[name] = kind
+    if unknown := set(args.k) - known:
+        parser.error(f"no workload or kind is called {', '.join(sorted(unknown))}")
+    return args
 
 
-def run(args, name, contender, tmp):
-    family = contender.split(".")[0]
-    python = args.python.get(family) or os.environ.get("RACE_" + family.upper(), sys.executable)
-    os.makedirs(tmp, mode=0o700, exist_ok=True)
-    env = dict(
-        os.environ,
-        NUMBA_CACHE_DIR=tmp,
-        TORCHINDUCTOR_CACHE_DIR=tmp,
-        PYTENSOR_FLAGS="base_compiledir=" + tmp,
-        THEANO_FLAGS="blas.ldflags=-lopenblas,base_compiledir=" + tmp,
-    )
-    command = [python, __file__, "--measure", args.workloads, name, contender, tmp + ".npz"]
-    try:
-        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=args.timeout)
-    except subprocess.TimeoutExpired:
-        return "timed out"
-    if done.returncode:
-        print(f"{name}/{contender}: {done.stderr.strip()[-300:]}", file=sys.stderr)
-        return "failed"
-    with np.load(tmp + ".npz") as saved:
-        first, call = saved["times"]
-        return {
-            "first": first,
-            "call": call,
-            "results": [saved[f"arr_{i}"] for i in range(len(saved.files) - 1)],
-        }
+def show(seconds):
+    unit, scale = ("s", 1) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("us", 1e6)
+    return f"{seconds * scale:.3g} {unit}"
 
 
-def run_rounds(args, name):
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_head(*titles):
+    print_row(*titles)
+    print("|---" * len(titles) + "|")
+
+
+def run_rounds(args, path, name, tmp):
     """Later rounds keep the caches of the first, whose time to the first result stands."""
-    with tempfile.TemporaryDirectory() as tmp:
-        # torch.compile would spend minutes unrolling a loop.
-        entrants = [c for c in args.contenders if not (c == "torch.compile" and "scan" in name)]
-        row = {c: run(args, name, c, f"{tmp}/{c}") for c in entrants}
-        for contender in list(row) * (args.rounds - 1):
-            best = row[contender]
-            if isinstance(best, dict):
-                again = run(args, name, contender, f"{tmp}/{contender}")
-                row[contender] = (
-                    again
-                    if isinstance(again, str)
-                    else dict(again, first=best["first"], call=min(best["call"], again["call"]))
-                )
+    # torch.compile would spend minutes unrolling a loop.
+    entrants = [c for c in args.contenders if not (c == "torch.compile" and "scan" in name)]
+    row = {}
+    for c in entrants * args.rounds:
+        if not isinstance(best := row.get(c), str):
+            row[c] = now = probes.run(args, c, f"{tmp}/{c}", probes.race, path, name, f"{tmp}/{c}.npz")
+            if best and not isinstance(now, str):
+                row[c] = {"first": best["first"], "call": min(best["call"], now["call"])}
     return row
 
 
-def agrees(results, reference):
+def agrees(file, reference_file):
+    with np.load(file) as saved, np.load(reference_file) as saved_reference:
+        results, reference = list(saved.values()), list(saved_reference.values())
     tolerance = 2e-3 if reference[-1].dtype == np.float32 else 1e-8
     return len(results) == len(reference) and all(
         a.shape == b.shape and np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b)
@@ -117,20 +89,14 @@ def agrees(results, reference):
     )
 
 
-def show(seconds):
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    return f"{seconds * scale:.3g} {unit}"
-
-
-def race(args, name):
-    row = run_rounds(args, name)
-    peers = [r for c, r in row.items() if c != "graphc" and isinstance(r, dict)]
-    for contender, result in row.items():
-        if peers and isinstance(result, dict) and not agrees(result["results"], peers[0]["results"]):
-            row[contender] = "WRONG"
-    times = {c: {k: r[k] for k in ("first", "call")} for c, r in row.items() if isinstance(r, dict)}
-    ratios = {}
-    for figure, left_out in (("call", {"graphc"}), ("first", {"graphc", "torch"})):
+def race(args, path, name):
+    with tempfile.TemporaryDirectory() as tmp:
+        row = run_rounds(args, path, name, tmp)
+        finished = [c for c, result in row.items() if not isinstance(result, str)]
+        if judge := next((c for c in finished if c != "graphc"), None):
+            row |= {c: "WRONG" for c in finished if not agrees(f"{tmp}/{c}.npz", f"{tmp}/{judge}.npz")}
+    times, ratios = {c: result for c, result in row.items() if not isinstance(result, str)}, {}
+    for figure, left_out in NOT_RIVALS.items():
         others = [t[figure] for c, t in times.items() if c not in left_out]
         if others and "graphc" in times:
             ratios[figure] = min(others) / times["graphc"][figure]
@@ -138,50 +104,38 @@ def race(args, name):
         f"{show(times[c]['call'])} ({show(times[c]['first'])})" if c in times else row.get(c, "-")
         for c in args.contenders
     ]
-    cells += [f"{ratios[f]:.2f}" if f in ratios else "-" for f in ("call", "first")]
-    print("|", " | ".join([name, *cells]), "|", flush=True)
+    print_row(name, *cells, *(f"{ratios[f]:.2f}" if f in ratios else "-" for f in NOT_RIVALS))
     return {"times": times, "ratios": ratios, "absent": {c: r for c, r in row.items() if c not in times}}
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("-k", nargs="+", default=[], help="workloads or kinds, by name")
-    parser.add_argument(
-        "-c",
-        "--contenders",
-        nargs="+",
-        default=["graphc", "jax"],
-        choices=["graphc", "jax", "torch", "torch.compile", "pytensor", "theano"],
-    )
-    parser.add_argument("--python", nargs="+", default=[], metavar="CONTENDER=PATH")
-    parser.add_argument("--workloads", default=str(HERE / "workloads.py"))
-    parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--timeout", type=float, default=240)
-    parser.add_argument("--json", help="also write the figures to this file")
-    args = parser.parse_args()
-    args.python = dict(pair.split("=", 1) for pair in args.python)
-
-    print("| workload |", " | ".join(args.contenders), "| call ratio | first-result ratio |")
-    print("|---" * (len(args.contenders) + 3) + "|")
-    table = {
-        name: dict(race(args, name), kind=kind)
-        for name, (kind, _) in read_workloads(args.workloads).items()
-        if not args.k or name in args.k or kind in args.k
-    }
+def print_means(table):
+    print_head("kind", "figure", "geometric mean", "worst")
     kinds = dict.fromkeys(row["kind"] for row in table.values())
     for kind, figure in [(kind, "call") for kind in kinds] + [("all", "call"), ("all", "first")]:
-        ratios = [row["ratios"].get(figure) for row in table.values() if kind in ("all", row["kind"])]
-        if ratios and all(ratios):
-            mean = statistics.geometric_mean(ratios)
-            print(f"{kind}, {figure}: geometric mean {mean:.2f}, worst {min(ratios):.2f}")
-    if args.json:
-        Path(args.json).write_text(json.dumps(table, indent=1))
+        ratios = {n: row["ratios"].get(figure) for n, row in table.items() if kind in ("all", row["kind"])}
+        title = "call ratio" if figure == "call" else "first-result ratio"
+        if missing := [name for name, ratio in ratios.items() if ratio is None]:
+            print_row(kind, title, "-", f"none for {', '.join(missing)}")
+        else:
+            worst, mean = min(ratios, key=ratios.get), statistics.geometric_mean(ratios.values())
+            print_row(kind, title, f"{mean:.2f}", f"{ratios[worst]:.2f} ({worst})")
+
+
+def race_all(args):
+    """Prints a table and its means for each file of workloads, and returns all their rows."""
+    rows = {}
+    for path, kinds in args.chosen.items():
+        print_head(Path(path).stem.replace("_", " "), *args.contenders, "call ratio", "first-result ratio")
+        table = {name: dict(race(args, path, name), kind=kind) for name, kind in kinds.items()}
+        print()
+        print_means(table)
+        print()
+        rows |= table
+    return rows
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--measure"]:
-        measure(*sys.argv[2:])
-    else:
-        main()
+    options = parse(new_parser(__doc__, ["graphc", "jax"], ["workloads.py"], rounds=1))
+    figures = race_all(options)
+    if options.json:
+        Path(options.json).write_text(json.dumps(figures, indent=1))

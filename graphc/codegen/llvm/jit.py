@@ -49,7 +49,7 @@ class _Backend:
         return module
 
     def compile(self, source: str) -> bytes:
-        """As `emit_object`, but outside llvmlite's global lock: the machine and the context are ours alone."""
+        """`emit_object`, outside llvmlite's global lock: no other thread has this machine or context."""
         module, library = self.parse(source), llvm.ffi.lib
         unlocked = getattr(library.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
         if unlocked is None:
