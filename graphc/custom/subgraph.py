@@ -103,7 +103,7 @@ class Subgraph(Call):
     def _of_body(
         self, node: Apply, arriving: Sequence[Derivative], reverse: bool, overridden: Collection[int]
     ) -> Overridden:
-        """The body's own derivatives where no override gave one. Those that arrive decide what work is needed."""
+        """The body's own derivatives, where no override gave one. What arrives decides the work needed."""
         body = self.body
         sources, targets = (body.outputs, body.inputs) if reverse else (body.inputs, body.outputs)
         wanted = {i: x for i, x in enumerate(targets) if i not in overridden}

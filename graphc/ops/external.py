@@ -90,7 +90,7 @@ class External(Op):
 
 
 def kept(x: Variable) -> Variable:
-    """A handle to `x`, which stays in the table of contexts. Unlike `x`, it has the same shape at every step."""
+    """A handle to `x`, which stays in the table of contexts. A history of handles can hold any shapes."""
     return External(kept, "keep", (HANDLE,), (True,), 1, lambda array: [handle_to(array)]).apply([x], [])[0]
 
 

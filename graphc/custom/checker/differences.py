@@ -100,7 +100,10 @@ class Differences:
         if not slope.measured and MARGIN * spacing > self._precision.first_step:
             return False  # no short step is possible, and the floats here may all lie on the same tooth
         again = self._settled(OTHER_STEPS * direction)
-        return again is not None and abs(again.measured - slope.measured) < slope.miss / 2
+        if again is None:
+            return False
+        slack = self._precision.tolerance * abs(slope.measured) + MARGIN * (slope.error + again.error)
+        return abs(again.measured - slope.measured) <= slack
 
     def _settled(self, direction: Array) -> Slope | None:
         length = _norm(direction)
