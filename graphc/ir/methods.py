@@ -148,7 +148,7 @@ class TensorMethods:
 
     def eval(self, inputs_to_values: Mapping[Variable, Any] | None = None) -> Array:
         """The value of this variable, given those of its inputs. The compiled function is kept."""
-        value: Array = graphc.runtime.function.evaluate(self, inputs_to_values or {})  # type: ignore[attr-defined]
+        value: Array = graphc.runtime.function.evaluate(self, inputs_to_values or {})
         return value
 
     def astype(self, dtype: DTypeLike) -> Variable:

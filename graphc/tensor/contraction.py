@@ -1,8 +1,9 @@
 """NumPy's `einsum`: reading subscripts, and making the operands agree with them."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import reduce
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
@@ -97,17 +98,17 @@ def _diagonals(x: Variable, labels: Labels) -> Factor:
 
 def _broadcast(factors: Sequence[Factor]) -> list[Factor]:
     """The factors with one length for each label. An axis that is known to stretch is dropped instead."""
-    common: dict[int, Variable] = {}
+    # Adding ranges checks their lengths and broadcasts them. Only the length of the sum is ever used.
+    ranges: defaultdict[int, list[Variable]] = defaultdict(list)
     for x, labels in factors:
-        for label, length, is_one in zip(labels, lengths(x), x.broadcastable, strict=True):
-            if not is_one:
-                known = common.setdefault(label, length)
-                common[label] = (
-                    known if known is length else scalar.switch(scalar.eq(known, 1), length, known)
-                )
+        for axis, label in enumerate(labels):
+            if not x.broadcastable[axis]:
+                ranges[label].append(Iota().apply(lengths(x)[axis]))
+                ranges[label][-1].name = f"axis {axis} of {x.name or 'an operand'}"
+    common = {label: lengths(reduce(scalar.add, each))[0] for label, each in ranges.items() if each[1:]}
 
     def stretched(x: Variable, labels: Labels) -> Factor:
-        dropped = [axis for axis, label in enumerate(labels) if x.broadcastable[axis] and label in common]
+        dropped = [axis for axis, label in enumerate(labels) if x.broadcastable[axis] and label in ranges]
         x, labels = drop_axes(x, dropped), tuple(a for axis, a in enumerate(labels) if axis not in dropped)
         shape = tuple(map(common.get, labels, lengths(x)))
         return Factor(x if shape == lengths(x) else Broadcast().apply(x, *shape), labels)

@@ -86,10 +86,10 @@ def nan_to_num(
     neginf: TensorLike | None = None,
 ) -> Variable:
     """`x` with numbers for NaN and the infinities: by default 0, and the ends of the dtype's range."""
-    x = as_tensor_variable(x)
+    x = result = as_tensor_variable(x)
     if x.dtype not in FLOATS:
-        return x
-    result: Variable = scalar.switch(scalar.isnan(x), cast(nan, x.dtype), x)
+        return result
+    result = scalar.switch(scalar.isnan(x), cast(nan, x.dtype), x)
     largest = float(np.finfo(x.dtype).max)
     for sign, value in ((1, posinf), (-1, neginf)):
         stand_in = cast(sign * largest if value is None else value, x.dtype)

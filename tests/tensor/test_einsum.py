@@ -24,7 +24,8 @@ ONE = [
 ]
 TWO = [
     "ijk,jkl->il", "ijk,jkl", "ijk,jkl->jli", "ijk,jlm->ikm", "ijk,lmn->in", "iik,jkl->lij", "ijk,ikl->ijkl",
-    "...k,...kl->...l", "i...,...l->il...", "ijk,jkl->", " a b c , b c d -> d a ", "ijk,ikl->k", "ijk,jkl->jk",
+    "...k,...kl->...l", "i...,...l->il...", "ijk,jkl->", " a b c , b c d -> d a ", "ijk,ikl->k",
+    "ijk,jkl->jk",
 ]  # fmt: skip
 MANY = [
     "ijk,jkl,lm->im",
@@ -95,6 +96,11 @@ def test_the_order_of_products_follows_the_lengths():
     assert products((30, 500), (500, 20), (20, 500)) == [[20, 30], [30, 500]]
 
 
+def test_lengths_found_at_the_call_leave_a_bare_product():
+    steps = program_of(lambda a, b: T.einsum("ij,jk", a, b), ("n", "k"), ("k", "m")).steps
+    assert [str(step.op) for step in steps if isinstance(step, Apply) and step.outputs[0].ndim] == ["dot"]
+
+
 def test_bad_input():
     a, b = T.matrix("a"), T.matrix("b")
     refused(ValueError, "for 2 operands, not 1", lambda: T.einsum("ij,jk", a))
@@ -105,5 +111,5 @@ def test_bad_input():
     refused(ValueError, "needs '...'", lambda: T.einsum("i...->i", a))
     refused(ValueError, "list of labels", lambda: T.einsum(a, b))
     values = {a: np.ones((2, 3)), b: np.ones((4, 2))}
-    fails_at_call(ValueError, T.einsum("ij,jk", a, b), values, r"'b', of shape \(4, 2\), to \(3, 2\)")
+    fails_at_call(ValueError, T.einsum("ij,jk", a, b), values, r"axis 1 of a.*\(3,\).*axis 0 of b.*\(4,\)")
     fails_at_call(ValueError, T.einsum("ii", a), values, "of the same subscript")

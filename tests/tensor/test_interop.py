@@ -103,13 +103,13 @@ def test_refusals_say_what_to_use():
     refused(TypeError, "these arguments .* Use `T.round`", lambda: np.round(x, 2))
     refused(TypeError, "cannot take a symbolic variable", lambda: np.frompyfunc(abs, 1, 1)(x))
     for build in (np.asarray, np.ones(2).dot, lambda x: np.mean([x, x]), lambda x: np.ones(2)[x]):
-        with pytest.raises(TypeError, match="Use the function of `graphc.tensor`"):
+        with pytest.raises(TypeError, match=r"Use the function of `graphc.tensor`"):
             build(x)
 
 
 def test_complex_and_sparse_tensors_are_refused():
-    with pytest.raises(AttributeError, match="no complex tensors.*real and imaginary"):
+    with pytest.raises(AttributeError, match=r"no complex tensors.*real and imaginary"):
         T.cmatrix  # noqa: B018
-    with pytest.raises(AttributeError, match="no sparse tensors.*dense"):
+    with pytest.raises(AttributeError, match=r"no sparse tensors.*dense"):
         T.csr_matrix  # noqa: B018
     refused(TypeError, "real and imaginary", lambda: T.vector(dtype="complex64"))

@@ -100,6 +100,14 @@ def test_ties_pass_their_gradients_in_order():
     np.testing.assert_array_equal(slope.eval({x: [5, np.nan, 5, 0]}), [2, 4, 3, 1])
 
 
+def test_inside_a_loop():
+    def build(x):
+        states, _ = graphc.scan(lambda row, state: T.sort(T.sin(state * row)) + T.topk(row, 1), [x], [x[0]])
+        return [states]
+
+    check_derivatives(build, normal(3, 4))
+
+
 def test_batching():
     def build(x, v):
         def nested(row):

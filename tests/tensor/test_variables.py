@@ -15,7 +15,8 @@ import graphc.tensor as T
 PATTERNS = {"scalar": (), "vector": (False,), "row": (True, False), "col": (False, True)}
 PATTERNS |= {"matrix": (False, False)} | {f"tensor{n}": (False,) * n for n in range(3, 8)}
 PREFIXES = {"b": "int8", "w": "int16", "i": "int32", "l": "int64", "f": "float32", "d": "float64"}
-MANUAL = (Path(__file__).parents[2] / "docs" / "tensor.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "tensor.md").read_text()
 
 
 @pytest.mark.parametrize("kind", PATTERNS)
@@ -147,7 +148,8 @@ def test_a_deep_graph_is_not_recursed_over():
 
 
 def test_the_manual_lists_every_public_name():
-    mentioned = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", MANUAL))))
+    pages = "\n".join(page.read_text() for page in DOCS.glob("*.md"))
+    mentioned = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", pages))))
     made_by_rule = re.compile(r"[bwilfd]?(scalar|vector|row|col|matrix|matrice|tensor[3-7])s?")
     assert [
         n for n in T.__all__ + T.nnet.__all__ if n not in mentioned and not made_by_rule.fullmatch(n)
