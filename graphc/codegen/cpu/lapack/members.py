@@ -1,0 +1,134 @@
+"""Runs a routine's code on each member of its stacks, which the threads share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from graphc.codegen.buffers import CACHE_LINE
+from graphc.codegen.cpu.lapack.fortran import Fortran, address_of
+from graphc.codegen.cpu.lapack.matrices import Index, Matrix
+from graphc.codegen.cpu.tasks import CHUNK, CHUNK_WORK, MOST_CHUNKS, WORKER, WORKERS, Task
+from graphc.codegen.emit import Emitter
+from graphc.codegen.kernel import Buffer, Invoke, Tensor
+from graphc.codegen.llvm.builder import Builder, item_bytes
+from graphc.codegen.llvm.values import Value
+from graphc.ir import sizes
+from graphc.ir.sizes import Shape, Size
+from graphc.ops.linalg.stacks import OnStacks
+
+
+class Member:
+    """What the code for one member has at hand, beside its matrices."""
+
+    def __init__(self, fortran: Fortran, scratch: Value, piece: Index) -> None:
+        self.fortran, self.builder, self.piece, self._free = fortran, fortran.builder, piece, scratch
+
+    def index(self, size: Size) -> Index:
+        return size if isinstance(size, int) else self.fortran.size(size)
+
+    def scratch(self, rows: Size, columns: Size = 1) -> Matrix:
+        """The next part of what the plan asked for."""
+        taken = Matrix(
+            self._free, self.fortran.dtype, self.index(rows), self.index(columns), self.index(columns)
+        )
+        self._free = taken.address(taken.rows, 0)
+        return taken
+
+    def ranges(self, size: Size, *limits: int) -> Iterator[int | None]:
+        """Yields the first limit that `size` is within, or None. If that is not known yet, each gets a branch."""
+        least, most = sizes.bounds(size)
+        for low, high in zip((-1, *limits), (*limits, None), strict=True):
+            if most <= low or (high is not None and least > high):
+                continue
+            holds = sizes.less(low, size) * (1 if high is None else sizes.less(size, high + 1))
+            with nullcontext() if holds == 1 else self.builder.when(self.fortran.size(holds).ne(0)):
+                yield high
+
+
+@dataclass(frozen=True)
+class Plan:
+    # (member, *operands, *results). A vector is a matrix of one column.
+    code: Callable[..., None]
+    # The work of one piece of a member, in the units of `cost.work`.
+    work: Size
+    # The routines of LAPACK and BLAS that the code calls.
+    calls: Sequence[str] = ()
+    # Whether those are large enough to use the library's own threads, which the pool's would only hinder.
+    alone: Size = 0
+    scratch: Size = 0
+    # The code runs once for each piece of a member.
+    pieces: Size = 1
+
+
+def _stack_of(step: Invoke) -> tuple[Shape, list[int]]:
+    """The shape of the results' stack, and how many axes the stack of each operand and result has."""
+    assert isinstance(step.op, OnStacks)
+    ranks = [len(stack) for stack in step.op.split([x.shape for x in step.operands])[0]]
+    return step.results[0].shape[: max(ranks)], ranks + [max(ranks)] * len(step.results)
+
+
+def _position(fortran: Fortran, own: Shape, stack: Shape, number: Index) -> Index:
+    """Which member of a stack that broadcasts serves this member of the results."""
+    own = (1,) * (len(stack) - len(own)) + own
+    if own == stack:
+        return number
+    position: Index = 0
+    for axis, length in enumerate(own):
+        if length != 1:
+            outer = fortran.builder.integer(number) / fortran.size(sizes.product(stack[axis + 1 :]))
+            position = position * fortran.size(length) + outer % fortran.size(length)
+    return position
+
+
+def _matrix(member: Member, x: Tensor, base: Value, rank: int, position: Index) -> Matrix:
+    rows, columns = map(member.index, (*x.shape[rank:], 1, 1)[:2])
+    dtype = x.view.buffer.dtype
+    return Matrix(
+        member.builder.offset(base, position * (rows * columns), dtype), dtype, rows, columns, columns
+    )
+
+
+def stack_task(step: Invoke, plan: Plan) -> list[Task]:
+    tensors, dtype = [*step.operands, *step.results], step.operands[0].view.buffer.dtype
+    stack, ranks = _stack_of(step)
+    count = sizes.product(stack) * plan.pieces
+    if count == 0:
+        return []
+    affordable = sizes.minimum(sizes.floor_divide(count * plan.work, CHUNK_WORK), MOST_CHUNKS)
+    chunks = sizes.choose(plan.alone, 1, sizes.maximum(sizes.minimum(affordable, count), 1))
+    line = CACHE_LINE // item_bytes(dtype)
+    room = sizes.ceil_divide(plan.scratch, line) * line
+    scratch = Buffer(dtype, room * sizes.choose(sizes.less(1, chunks), WORKERS.size, sizes.less(0, count)))
+    first, stop = (sizes.floor_divide(count * (CHUNK.size + end), chunks) for end in (0, 1))
+
+    def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
+        fortran, size = Fortran(builder, dtype, emitter.size), emitter.size
+        mine = builder.offset(
+            pointers.get(scratch, builder.constant(0, "ptr")), size(WORKER.size * room), dtype
+        )
+        bounds = (0, size(count)) if chunks == 1 else (size(first), size(stop))
+        with nullcontext(0) if count == 1 else builder.loop(*bounds) as item:
+            number, piece = (
+                (item, 0)
+                if plan.pieces == 1
+                else (item / size(plan.pieces), builder.integer(item) % size(plan.pieces))
+            )
+            member = Member(fortran, mine, piece)
+            matrices = [
+                _matrix(
+                    member,
+                    x,
+                    pointers[x.view.buffer],
+                    rank,
+                    _position(fortran, x.shape[:rank], stack, number),
+                )
+                for x, rank in zip(tensors, ranks, strict=True)
+            ]
+            plan.code(member, *matrices)
+
+    buffers = dict.fromkeys([*(x.view.buffer for x in tensors), *[scratch] * (room != 0)])
+    symbols = sizes.symbols(*(length for x in tensors for length in x.shape))
+    symbols |= {address_of(name, dtype) for name in plan.calls}
+    return [Task(chunks, list(buffers), symbols, count * plan.work, emit)]

@@ -1,0 +1,125 @@
+"""Eigenvectors, singular vectors and QR by LAPACK.
+
+It is given each matrix as NumPy gives it, and not the transpose, so that the vectors' signs are NumPy's too.
+That copying costs little beside the factorisation.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from graphc.codegen.cpu.lapack.matrices import Matrix, clear_above_diagonal, copy, each, fill, is_finite
+from graphc.codegen.cpu.lapack.members import Member, Plan, stack_task
+from graphc.codegen.cpu.routines import schedule_routine
+from graphc.codegen.cpu.tasks import Task
+from graphc.codegen.kernel import Invoke
+from graphc.codegen.llvm.target import Target
+from graphc.codegen.llvm.values import Value
+from graphc.ir import sizes
+from graphc.ir.sizes import Size
+from graphc.ops.linalg.orthogonal import QR, SVD, Eigh
+
+# OpenBLAS starts to use its own threads on matrices of about this many elements.
+_THREADED = 64 * 64
+
+
+def _task(
+    step: Invoke,
+    factorise: Callable[..., Value],
+    calls: Sequence[str],
+    scratch: Size,
+    can_start: Callable[[Matrix], Value] = is_finite,
+) -> list[Task]:
+    """`factorise` says whether it succeeded. It never sees an empty matrix, nor NaN, on which LAPACK can hang."""
+    rows, columns = step.operands[0].shape[-2:]
+
+    def code(member: Member, a: Matrix, *results: Matrix) -> None:
+        builder = member.builder
+        for limit in member.ranges(sizes.minimum(rows, columns), 0):
+            if limit == 0:
+                # Whatever has elements is then a basis of the whole space.
+                for basis in results[1:]:
+                    fill(basis, 0)
+                    for i in each(builder, 0, basis.columns):
+                        basis[i, i] = 1
+                continue
+            holds = builder.register("bool", initial=can_start(a))
+            with builder.when(holds.get()):
+                holds.set(factorise(member, a, *results))
+            with builder.when(~holds.get(), rarely=True):
+                for result in results:
+                    fill(result, math.nan)
+
+    work = 200_000 + rows * columns * (5_000 + 200 * sizes.minimum(rows, columns))
+    return stack_task(step, Plan(code, work, calls, sizes.less(_THREADED, rows * columns), scratch))
+
+
+@schedule_routine.register
+def _eigh(op: Eigh, step: Invoke, target: Target) -> list[Task]:
+    order = step.results[0].shape[-1]
+    # An integer takes no more room than a float.
+    floats, integers = op.workspace(order, order), 3 + 5 * order
+
+    def factorise(member: Member, a: Matrix, values: Matrix, *vectors: Matrix) -> Value:
+        matrix, work, indices = (
+            member.scratch(order, order).T,
+            member.scratch(floats),
+            member.scratch(integers),
+        )
+        copy(matrix.T, a.T)
+        job = ("V" if op.vectors else "N", "L" if op.lower else "U")
+        spaces = (work.corner, work.rows, indices.corner, indices.rows)
+        succeeded = member.fortran.lapack("syevd", *job, a.rows, matrix, values.corner, *spaces)
+        for result in vectors:
+            copy(result, matrix)
+        return succeeded
+
+    scratch = order * order + floats + integers
+    return _task(
+        step, factorise, ["syevd"], scratch, lambda a: is_finite(a if op.lower else a.T, lower_only=True)
+    )
+
+
+@schedule_routine.register
+def _svd(op: SVD, step: Invoke, target: Target) -> list[Task]:
+    (rows, columns), count = step.operands[0].shape[-2:], step.results[0].shape[-1]
+    floats, left_count = op.workspace(rows, columns), {"none": 0, "thin": count, "full": rows}[op.vectors]
+
+    def factorise(member: Member, a: Matrix, s: Matrix, *vectors: Matrix) -> Value:
+        matrix, left = member.scratch(columns, rows).T, member.scratch(left_count, rows).T
+        work, indices = member.scratch(floats), member.scratch(8 * count)
+        copy(matrix.T, a.T)
+        # LAPACK writes v' by columns, which is v by rows.
+        right = vectors[1] if vectors else left
+        job = {"none": "N", "thin": "S", "full": "A"}[op.vectors]
+        spaces = (work.corner, work.rows, indices.corner)
+        succeeded = member.fortran.lapack(
+            "gesdd", job, a.rows, a.columns, matrix, s.corner, left, right, *spaces
+        )
+        if vectors:
+            copy(vectors[0], left)
+        return succeeded
+
+    return _task(step, factorise, ["gesdd"], rows * (columns + left_count) + floats + 8 * count)
+
+
+@schedule_routine.register
+def _qr(op: QR, step: Invoke, target: Target) -> list[Task]:
+    (rows, columns), count = step.operands[0].shape[-2:], step.results[0].shape[-2]
+    floats, widest = (
+        op.workspace(rows, columns),
+        sizes.maximum(rows, columns) if op.vectors == "full" else columns,
+    )
+
+    def factorise(member: Member, a: Matrix, r: Matrix, *vectors: Matrix) -> Value:
+        matrix, scales, work = member.scratch(widest, rows).T, member.scratch(count), member.scratch(floats)
+        copy(matrix.T, a.T)
+        spaces = (scales.corner, work.corner, work.rows)
+        succeeded = member.fortran.lapack("geqrf", a.rows, a.columns, matrix, *spaces)
+        copy(r, matrix.block(0, 0, r.rows, r.columns))
+        clear_above_diagonal(r.T)
+        for q in vectors:
+            succeeded &= member.fortran.lapack("orgqr", q.rows, q.columns, r.rows, matrix, *spaces)
+            copy(q, matrix.block(0, 0, q.rows, q.columns))
+        return succeeded
+
+    return _task(step, factorise, ["geqrf", "orgqr"], rows * widest + count + floats)

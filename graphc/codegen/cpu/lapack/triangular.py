@@ -1,0 +1,207 @@
+"""Triangular factors and solutions. The order of the matrix chooses among three kinds of code."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from graphc.codegen.cpu.lapack import blocked, unblocked
+from graphc.codegen.cpu.lapack.matrices import (
+    Matrix,
+    clear_above_diagonal,
+    copy,
+    copy_rows,
+    each,
+    fill,
+    is_finite,
+    smaller,
+    strips,
+)
+from graphc.codegen.cpu.lapack.members import Member, Plan, stack_task
+from graphc.codegen.cpu.routines import schedule_routine
+from graphc.codegen.cpu.tasks import Task
+from graphc.codegen.kernel import Invoke
+from graphc.codegen.llvm.target import Target
+from graphc.codegen.llvm.values import intrinsic
+from graphc.ir import sizes
+from graphc.ir.sizes import Size
+from graphc.ops.linalg.solve import Cholesky, CholeskyGradient
+from graphc.ops.linalg.triangular import LU, SolveLU, SolveTriangular
+
+# Up to the first order the textbook loops win, and up to the second the blocked code. Then LAPACK does.
+SMALL, MEDIUM = 12, 640
+# OpenBLAS shares an LU factorisation among its own threads from about this order on.
+_THREADED_LU = 100
+# The width of the blocks that BLAS is given.
+_BLAS_WIDTH = 128
+
+
+def _work(multiplies: Size, elements: Size) -> Size:
+    return 20 * multiplies + 600 * elements
+
+
+def _width(step: Invoke, target: Target) -> int:
+    return blocked.tile_for(step.operands[0].view.buffer.dtype, target).width
+
+
+def _beyond(limit: int, order: Size, *calls: str) -> tuple[str, ...]:
+    """No calls where none can be made, which saves importing SciPy."""
+    return () if sizes.bounds(order)[1] <= limit else calls
+
+
+def _panel_rows(order: Size) -> Size:
+    return sizes.less(SMALL, order) * sizes.minimum(order, MEDIUM)
+
+
+@schedule_routine.register
+def _cholesky(op: Cholesky, step: Invoke, target: Target) -> list[Task]:
+    order, width = step.results[0].shape[-1], _width(step, target)
+
+    def code(member: Member, a: Matrix, factor: Matrix) -> None:
+        builder, panel = member.builder, member.scratch(_panel_rows(order), width)
+        a, holds = a.block(0, 0, factor.rows, factor.rows), builder.register("bool", initial=1)
+        for limit in member.ranges(order, SMALL, MEDIUM):
+            if limit == SMALL:
+                copy(factor, a)
+                unblocked.cholesky(factor)
+            elif limit == MEDIUM:
+                blocked.cholesky(factor, a, panel)
+            else:
+                copy_rows(factor, a)
+                holds.set(member.fortran.lapack("potrf", "U", factor.rows, factor))
+        clear_above_diagonal(factor)
+        # An element that is not finite spoils the pivot of its row.
+        for i in each(builder, 0, factor.rows):
+            holds.set(holds.get() & (factor[i, i] > 0) & (factor[i, i] < math.inf))
+        with builder.when(~holds.get(), rarely=True):
+            fill(factor, math.nan)
+
+    work = _work(order * order * sizes.ceil_divide(order, 6), order * order)
+    calls, scratch = _beyond(MEDIUM, order, "potrf"), _panel_rows(order) * width
+    return stack_task(step, Plan(code, work, calls, sizes.less(MEDIUM, order), scratch))
+
+
+@schedule_routine.register
+def _cholesky_gradient(op: CholeskyGradient, step: Invoke, target: Target) -> list[Task]:
+    order, width = step.results[0].shape[-1], _width(step, target)
+    wide_rows = sizes.less(MEDIUM, order) * order
+
+    def code(member: Member, factor: Matrix, g: Matrix, s: Matrix) -> None:
+        panel, wide_panel = member.scratch(_panel_rows(order), width), member.scratch(wide_rows, _BLAS_WIDTH)
+        copy_rows(s, g)
+        for limit in member.ranges(order, SMALL, MEDIUM):
+            if limit == SMALL:
+                unblocked.reverse_cholesky(factor, s)
+            elif limit == MEDIUM:
+                blocked.reverse_cholesky(factor, s, panel)
+            else:
+                blocked.reverse_cholesky_by(
+                    *(factor, s, wide_panel, _BLAS_WIDTH),
+                    member.fortran.add_product,
+                    partial(member.fortran.substitute, lower=False),
+                    lambda pivot, corner: blocked.reverse_cholesky(pivot, corner, panel),
+                )
+
+    work = _work(order * order * sizes.ceil_divide(order, 3), order * order)
+    calls = _beyond(MEDIUM, order, "gemm", "trsm", "trsv")
+    scratch = _panel_rows(order) * width + wide_rows * _BLAS_WIDTH
+    return stack_task(step, Plan(code, work, calls, sizes.less(MEDIUM, order), scratch))
+
+
+@schedule_routine.register
+def _lu(op: LU, step: Invoke, target: Target) -> list[Task]:
+    order = step.results[0].shape[-1]
+
+    def code(member: Member, a: Matrix, factors: Matrix, swaps: Matrix) -> None:
+        builder, a = member.builder, a.block(0, 0, factors.rows, factors.rows)
+        finite = is_finite(a)
+        with builder.when(~finite, rarely=True):
+            fill(factors, math.nan)
+            fill(swaps, 0)
+        with builder.when(finite):
+            copy(factors, a.T)
+            for limit in member.ranges(order, SMALL):
+                if limit == SMALL:
+                    unblocked.lu(factors.T, swaps)
+                else:
+                    member.fortran.lapack("getrf", a.rows, a.rows, factors, swaps.corner)
+                    # Clamped, since elimination can overflow, and a search among NaN may find no row.
+                    for i in each(builder, 0, a.rows):
+                        row = intrinsic("smax", swaps[i, 0].cast("int64"), 1)
+                        swaps[i, 0] = intrinsic("smin", row, a.rows).cast("int32") - 1
+
+    work = _work(order * order * order, 2 * order * order)
+    return stack_task(step, Plan(code, work, _beyond(SMALL, order, "getrf"), sizes.less(_THREADED_LU, order)))
+
+
+# (t, whether it is lower triangular, whether its diagonal is taken to be ones)
+_Substitute = Callable[[Matrix, bool, bool], None]
+
+
+def _solver_task(step: Invoke, target: Target, stages: Callable[..., None]) -> list[Task]:
+    """`stages` takes a function that solves in place, what it works on, and the operands before the last."""
+    (order, columns), width = step.results[0].shape[-2:], _width(step, target)
+    alone = sizes.less(MEDIUM, order)
+    # Columns are independent, so threads can share even one system.
+    share = sizes.choose(
+        alone, sizes.maximum(columns, 1), sizes.choose(sizes.less(64, order), width, 8 * width)
+    )
+    pieces = sizes.ceil_divide(columns, share)
+
+    def code(member: Member, *matrices: Matrix) -> None:
+        *operands, b, x = matrices
+        panel, count = member.scratch(_panel_rows(order), width), x.columns
+        start = 0 if pieces == 1 else member.piece * member.index(share)
+        if pieces != 1:
+            count = smaller(count - start, member.index(share))
+        b, x = (y.block(0, start, x.rows, count) for y in (b, x))
+
+        def substitute(t: Matrix, lower: bool, unit_diagonal: bool) -> None:
+            t = t.block(0, 0, x.rows, x.rows)
+            for limit in member.ranges(order, SMALL, MEDIUM):
+                if limit is None:
+                    member.fortran.substitute(t, x, lower, unit_diagonal)
+                    continue
+                system = (t, x) if lower else blocked.as_lower(t, x)
+                if limit == SMALL:
+                    unblocked.substitute(*system, unit_diagonal)
+                else:
+                    blocked.substitute(*system, panel, unit_diagonal=unit_diagonal)
+
+        copy_rows(x, b)
+        stages(substitute, x, *operands)
+
+    used = sizes.minimum(share, columns)
+    work = _work(order * order * sizes.maximum(used, 4), order * (used + 2))
+    calls, scratch = _beyond(MEDIUM, order, "trsm", "trsv"), _panel_rows(order) * width
+    return stack_task(step, Plan(code, work, calls, alone, scratch, pieces))
+
+
+@schedule_routine.register
+def _solve_triangular(op: SolveTriangular, step: Invoke, target: Target) -> list[Task]:
+    def stages(substitute: _Substitute, x: Matrix, a: Matrix) -> None:
+        substitute(a.T if op.transposed else a, op.lower != op.transposed, op.unit_diagonal)
+
+    return _solver_task(step, target, stages)
+
+
+def _apply_swaps(x: Matrix, swaps: Matrix, backwards: bool) -> None:
+    for step in each(x.builder, 0, x.rows):
+        row = x.rows - 1 - step if backwards else step
+        other = swaps[row, 0].cast("int64")
+        for column, lanes in strips(x):
+            unblocked.swap_rows(x, row, other, column, lanes)
+
+
+@schedule_routine.register
+def _solve_lu(op: SolveLU, step: Invoke, target: Target) -> list[Task]:
+    def stages(substitute: _Substitute, x: Matrix, factors: Matrix, swaps: Matrix) -> None:
+        if op.transposed:
+            substitute(factors, True, False)
+            substitute(factors, False, True)
+            _apply_swaps(x, swaps, backwards=True)
+        else:
+            _apply_swaps(x, swaps, backwards=False)
+            substitute(factors.T, True, True)
+            substitute(factors.T, False, False)
+
+    return _solver_task(step, target, stages)

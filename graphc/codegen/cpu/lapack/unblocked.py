@@ -1,0 +1,66 @@
+"""The textbook algorithms, in place. They serve small matrices, and the diagonal blocks of larger ones."""
+
+from graphc.codegen.cpu.lapack.matrices import Index, Matrix, each, strips
+from graphc.codegen.llvm.values import Value, intrinsic, multiply_add, select
+
+
+def _less_products(
+    first: Value, left: Matrix, row: Index, right: Matrix, column: Index, start: Index, stop: Index
+) -> Value:
+    """`first`, minus the terms from `start` to `stop` of an element of left @ right, or of a run of them."""
+    rest = first.builder.register(first.dtype, first.lanes, first)
+    for k in each(first.builder, start, stop):
+        rest.set(multiply_add(-left[row, k], right.run(k, column, first.lanes), rest.get()))
+    return rest.get()
+
+
+def substitute(t: Matrix, x: Matrix, unit_diagonal: bool = False, negated: bool = False) -> None:
+    """Replaces `x`, whose rows are contiguous, by inv(t) @ x or its negative. `t` is lower triangular."""
+    for j, lanes in strips(x):
+        for i in each(t.builder, 0, x.rows):
+            given = x.run(i, j, lanes)
+            rest = _less_products(-given if negated else given, t, i, x, j, 0, i)
+            x[i, j] = rest if unit_diagonal else rest / t[i, i]
+
+
+def cholesky(a: Matrix) -> None:
+    """Replaces the lower triangle by its factor. If there is none, some of the diagonal is not positive."""
+    for j in each(a.builder, 0, a.rows):
+        a[j, j] = pivot = intrinsic("sqrt", _less_products(a[j, j], a, j, a.T, j, 0, j))
+        for i in each(a.builder, j + 1, a.rows):
+            a[i, j] = _less_products(a[i, j], a, i, a.T, j, 0, j) / pivot
+
+
+def reverse_cholesky(factor: Matrix, s: Matrix) -> None:
+    """Replaces the factor's gradient, in the lower triangle of `s`, by the result of `CholeskyGradient`."""
+    order = s.rows
+    for step in each(s.builder, 0, order):
+        j = order - 1 - step
+        for i in each(s.builder, j + 1, order):
+            s[i, j] = s[j, i] = _less_products(s[i, j], s, i, factor, j, j + 1, order) / factor[j, j]
+        s[j, j] = _less_products(s[j, j], s, j, factor, j, j + 1, order) / factor[j, j]
+
+
+def swap_rows(x: Matrix, row: Index, other: Index, column: Index, lanes: int) -> None:
+    x[row, column], x[other, column] = x.run(other, column, lanes), x.run(row, column, lanes)
+
+
+def lu(a: Matrix, swaps: Matrix) -> None:
+    """Gaussian elimination with partial pivoting."""
+    builder, order = a.builder, a.rows
+    for j in each(builder, 0, order):
+        best, largest = builder.register("int64", initial=j), builder.register(a.dtype, initial=abs(a[j, j]))
+        for i in each(builder, j + 1, order):
+            size = abs(a[i, j])
+            wins = size > largest.get()
+            best.set(select(wins, builder.integer(i), best.get()))
+            largest.set(select(wins, size, largest.get()))
+        swaps[j, 0] = best.get().cast("int32")
+        for k in each(builder, 0, order):
+            swap_rows(a, j, best.get(), k, 1)
+        pivot = a[j, j]
+        for i in each(builder, j + 1, order):
+            a[i, j] = ratio = a[i, j] / select(pivot.eq(0), 1, pivot)
+            # Rounding the product, unlike a fused multiply-add, usually lets proportional rows cancel exactly.
+            for k in each(builder, j + 1, order):
+                a[i, k] = a[i, k] - ratio * a[j, k]

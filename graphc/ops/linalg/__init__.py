@@ -1,0 +1,1 @@
+"""Linear algebra on stacks of matrices: the factorisations, and the functions that are made of them."""

@@ -1,0 +1,136 @@
+"""Determinants. They are polynomials, so their derivatives exist at singular matrices too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import ZERO, Derivative
+from graphc.ir.sizes import Shape
+from graphc.ir.types import Shaped
+from graphc.ops import scalar
+from graphc.ops.control import IfElse, exactly_like
+from graphc.ops.elementwise import cast
+from graphc.ops.linalg.algebra import as_row, as_scale, diagonal, or_zeros, places, product, transposed
+from graphc.ops.linalg.orthogonal import SVD
+from graphc.ops.linalg.solve import inverse
+from graphc.ops.linalg.stacks import MatrixFunction
+from graphc.ops.linalg.triangular import LU
+from graphc.ops.reduce import Combiner, Reduce
+from graphc.ops.shape import Iota, filled_like, lengths
+
+
+def _over_last(combiner: Combiner, x: Variable, count: int = 1) -> Variable:
+    return Reduce(combiner, tuple(range(x.ndim - count, x.ndim))).apply(x)
+
+
+def _is_finite(x: Variable) -> Variable:
+    return abs(x) < float("inf")
+
+
+def _pivots(a: Variable) -> Variable:
+    """Numbers whose product is the determinant."""
+    factors, swaps = LU().apply(a)
+    unmoved = scalar.eq(cast(swaps, "int64"), Iota().apply(lengths(swaps)[-1]))
+    pivots = diagonal(factors)
+    return scalar.switch(unmoved, pivots, -pivots)
+
+
+def _products_of_others(x: Variable) -> Variable:
+    """For each element, the product of the rest of its row."""
+    whole = _over_last("mul", x)
+    assert whole.owner is not None
+    return or_zeros(whole.owner.op.pull_back(whole.owner, [filled_like(whole, 1)])[0], x)
+
+
+@dataclass(frozen=True)
+class LogDeterminant(MatrixFunction):
+    """a -> (the determinant's sign, the logarithm of its magnitude)."""
+
+    # What to call `a` if it is singular, where the logarithm has no derivative.
+    subject: str | None = None
+
+    def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
+        return [Shaped(dtype, ())] * 2
+
+    def compute(self, *inputs: Variable) -> Sequence[Variable]:
+        pivots = _pivots(*inputs)
+        return [_over_last("mul", scalar.sgn(pivots)), _over_last("add", scalar.log(abs(pivots)))]
+
+    def _slopes(self, node: Apply) -> Variable:
+        return transposed(inverse(node.inputs[0], self.subject))
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        g = gradients[1]
+        return [as_scale(g) * self._slopes(node) if isinstance(g, Variable) else ZERO]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        return [ZERO, _over_last("add", or_zeros(tangents[0], node.inputs[0]) * self._slopes(node), 2)]
+
+    def __str__(self) -> str:
+        return "slogdet"
+
+
+@dataclass(frozen=True)
+class Determinant(MatrixFunction):
+    def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
+        return [Shaped(dtype, ())]
+
+    def compute(self, *inputs: Variable) -> Sequence[Variable]:
+        plain = _over_last("mul", _pivots(*inputs))
+        sign, logarithm = LogDeterminant().apply(*inputs)
+        # The product is the more exact, unless it has left the range of floats on the way.
+        in_range = _is_finite(plain) & scalar.neq(plain, 0)
+        return [scalar.switch(in_range, plain, sign * scalar.exp(logarithm))]
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        return [as_scale(or_zeros(gradients[0], node.outputs[0])) * Cofactors().apply(*node.inputs)[0]]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        (cofactors,) = Cofactors().apply(*node.inputs)
+        return [_over_last("add", or_zeros(tangents[0], cofactors) * cofactors, 2)]
+
+    def __str__(self) -> str:
+        return "det"
+
+
+def _rotations(a: Variable) -> tuple[Variable, Variable, Variable, Variable]:
+    """The singular values and vectors, and the sign that the vectors give the determinant."""
+    s, u, v = SVD("thin").apply(a)
+    return s, u, v, as_scale(LogDeterminant().apply(product(u, v))[0])
+
+
+@dataclass(frozen=True)
+class Cofactors(MatrixFunction):
+    """The gradient of the determinant."""
+
+    def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
+        return [Shaped(dtype, members[0])]
+
+    def compute(self, *inputs: Variable) -> Sequence[Variable]:
+        (a,) = inputs
+        usual = as_scale(*Determinant().apply(a)) * transposed(inverse(a))
+        holds = _over_last("minimum", _is_finite(usual), 2)
+        s, u, v, sign = _rotations(a)
+        singular = sign * product(u * as_row(_products_of_others(s)), transposed(v))
+        mixed = exactly_like(scalar.switch(as_scale(holds), usual, singular), usual)
+        return [IfElse().apply(usual, mixed, _over_last("minimum", holds, holds.ndim))]
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        """Always by singular values: the formula with inverses cancels badly near a singular matrix."""
+        (a,) = node.inputs
+        s, u, v, sign = _rotations(a)
+        p = product(transposed(u), or_zeros(gradients[0], a), v)
+        on_diagonal = places(scalar.eq, p)
+        # At (i, j), the product of the singular values other than those two.
+        others = scalar.switch(on_diagonal, 0, _products_of_others(scalar.switch(on_diagonal, 1, as_row(s))))
+        along = as_row(_over_last("add", others * as_row(diagonal(p))))
+        return [sign * product(u, scalar.switch(on_diagonal, along, -transposed(p) * others), transposed(v))]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        """A Hessian is its own transpose."""
+        return self.pull_back(node, tangents)
+
+    def __str__(self) -> str:
+        return "cofactors"

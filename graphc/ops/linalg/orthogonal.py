@@ -1,0 +1,263 @@
+"""The factorisations with orthogonal factors: eigenvectors, singular vectors and QR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from graphc.ir import sizes
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Derivative
+from graphc.ir.sizes import Shape, Size
+from graphc.ir.types import Shaped
+from graphc.ops import scalar
+from graphc.ops.control import exactly_like
+from graphc.ops.linalg.algebra import (
+    as_column,
+    as_row,
+    half_triangle,
+    mirrored,
+    or_zeros,
+    places,
+    product,
+    tensors,
+    total,
+    transposed,
+    triangle,
+)
+from graphc.ops.linalg.solve import Solve
+from graphc.ops.linalg.stacks import MatrixRoutine, finite
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import best_known, filled_like, lengths
+from graphc.ops.slicing import Concatenate, slice_axis
+
+# The columns of an orthogonal factor: none, as many as the matrix's shorter side, or a whole basis.
+Vectors: TypeAlias = Literal["none", "thin", "full"]
+
+# At least the width of the panels that LAPACK's blocked code works on, and room for their triangles.
+_PANEL, _TRIANGLES = 64, 65 * 64
+
+
+def _quotient(x: Variable, gap: Variable) -> Variable:
+    """x / gap, where 0 / 0 is 0: vectors that nothing depends on need not be unique."""
+    return x / scalar.switch(scalar.eq(gap, 0) & scalar.eq(x, 0), 1, gap)
+
+
+def _off_diagonal_quotient(x: Variable, gap: Variable) -> Variable:
+    on_diagonal = places(scalar.eq, x)
+    return _quotient(scalar.switch(on_diagonal, 0, x), scalar.switch(on_diagonal, 1, gap))
+
+
+def _over_differences(x: Variable, values: Variable) -> Variable:
+    return _off_diagonal_quotient(x, as_row(values) - as_column(values))
+
+
+def _over_sums(x: Variable, values: Variable) -> Variable:
+    return _off_diagonal_quotient(x, as_row(values) + as_column(values))
+
+
+def _column_products(x: Variable, y: Variable) -> Variable:
+    """The diagonal of x' @ y."""
+    return Reduce("add", (max(x.ndim, y.ndim) - 2,)).apply(x * y)
+
+
+def _columns(x: Variable, start: Variable | None, stop: Variable | None) -> Variable:
+    return slice_axis(x, x.ndim - 1, slice(start, stop))
+
+
+def _beside(left: Variable, right: Variable, model: Variable) -> Variable:
+    return exactly_like(Concatenate(left.ndim - 1).apply(left, right), model)
+
+
+@dataclass(frozen=True)
+class _Basis:
+    """An orthogonal factor. Columns beyond the first `count` only complete it, and turn as little as they can."""
+
+    whole: Variable
+    count: Variable | None
+
+    @property
+    def thin(self) -> Variable:
+        return self.whole if self.count is None else _columns(self.whole, None, self.count)
+
+    def thin_gradient(self, g: Variable) -> Variable:
+        if self.count is None:
+            return g
+        rest, g_rest = (_columns(x, self.count, None) for x in (self.whole, g))
+        return _columns(g, None, self.count) - product(rest, product(transposed(g_rest), self.thin))
+
+    def whole_tangent(self, d: Variable) -> Variable:
+        if self.count is None:
+            return d
+        turn = product(transposed(d), _columns(self.whole, self.count, None))
+        return _beside(d, -product(self.thin, turn), self.whole)
+
+
+@dataclass(frozen=True)
+class Eigh(MatrixRoutine):
+    """a -> (values, vectors), or the values alone, of the symmetric matrix that has one triangle of `a`."""
+
+    lower: bool
+    vectors: bool
+
+    def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
+        order = best_known(*members[0])
+        return [Shaped(dtype, (order,)), Shaped(dtype, (order, order))][: 1 + self.vectors]
+
+    def workspace(self, rows: Size, columns: Size) -> Size:
+        return (_PANEL + 6) * rows + _TRIANGLES + self.vectors * 2 * rows * rows
+
+    def evaluate_member(self, *members: Array) -> Sequence[Array]:
+        from scipy.linalg import eigh
+
+        a = finite((np.tril if self.lower else np.triu)(members[0]))
+        if self.vectors:
+            return eigh(a, lower=self.lower, driver="evd")
+        return [eigh(a, lower=self.lower, driver="evd", eigvals_only=True)]
+
+    def _factors(self, node: Apply) -> Sequence[Variable]:
+        return node.outputs if self.vectors else replace(self, vectors=True).apply(*node.inputs)
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        (w, v), (gw, gv, *_) = self._factors(node), tensors([*gradients, None])
+        terms = [] if gw is None else [v * as_row(gw)]
+        if gv is not None:
+            terms.append(product(v, _over_differences(product(transposed(v), gv), w)))
+        whole = product(total(terms), transposed(v))
+        return [half_triangle(2 * whole if gv is None else whole + transposed(whole), self.lower)]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        w, v = self._factors(node)
+        moved = product(mirrored(or_zeros(tangents[0], v), self.lower), v)
+        dv = product(v, _over_differences(product(transposed(v), moved), w))
+        return [_column_products(v, moved), dv][: len(node.outputs)]
+
+    def __str__(self) -> str:
+        return "eigh"
+
+
+@dataclass(frozen=True)
+class SVD(MatrixRoutine):
+    """a -> (s, u, v), or `s` alone, where a = (u * s) @ v'."""
+
+    vectors: Vectors
+    needs_square = False
+
+    def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
+        count = sizes.minimum(*members[0])
+        bases = [Shaped(dtype, (n, n if self.vectors == "full" else count)) for n in members[0]]
+        return [Shaped(dtype, (count,)), *bases * (self.vectors != "none")]
+
+    def workspace(self, rows: Size, columns: Size) -> Size:
+        short, long = sizes.minimum(rows, columns), sizes.maximum(rows, columns)
+        panels = 4 * _PANEL * short + long * (_PANEL if self.vectors == "full" else 1) + _TRIANGLES
+        return panels + (self.vectors != "none") * 4 * short * short
+
+    def evaluate_member(self, *members: Array) -> Sequence[Array]:
+        from scipy.linalg import svd
+
+        if self.vectors == "none":
+            return [svd(finite(members[0]), compute_uv=False)]
+        u, s, vt = svd(finite(members[0]), full_matrices=self.vectors == "full")
+        return [s, u, vt.T]
+
+    def _factors(self, node: Apply) -> tuple[Variable, _Basis, _Basis]:
+        s, u, v = SVD("thin").apply(*node.inputs) if self.vectors == "none" else node.outputs
+        count = lengths(s)[-1] if self.vectors == "full" else None
+        return s, _Basis(u, count), _Basis(v, count)
+
+    @staticmethod
+    def _outside(basis: Variable, x: Variable, inside: Variable, s: Variable) -> Variable:
+        """The part of x / s that a basis does not span, given basis' @ x. A square one leaves only rounding."""
+        rows, columns = lengths(basis)[-2:]
+        return _quotient(scalar.switch(rows > columns, x - product(basis, inside), 0), as_row(s))
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        (s, left, right), (gs, gu, gv, *_) = self._factors(node), tensors([*gradients, None, None])
+        u, v = left.thin, right.thin
+        terms = [] if gs is None else [u * as_row(gs)]
+        if gu is None and gv is None:
+            return [product(total(terms), transposed(v))]
+        gu = filled_like(u, 0) if gu is None else left.thin_gradient(gu)
+        gv = filled_like(v, 0) if gv is None else right.thin_gradient(gv)
+        j, k = product(transposed(u), gu), product(transposed(v), gv)
+        together, apart = _over_differences(j + k, s), _over_sums(j - k, s)
+        middle = 0.5 * (together + transposed(together) + apart - transposed(apart))
+        terms += [product(u, middle), self._outside(u, gu, j, s)]
+        return [product(total(terms), transposed(v)) + product(u, transposed(self._outside(v, gv, k, s)))]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        (s, left, right), da = self._factors(node), or_zeros(tangents[0], node.inputs[0])
+        u, v = left.thin, right.thin
+        moved = product(da, v)
+        p = product(transposed(u), moved)
+        together, apart = _over_differences(p + transposed(p), s), _over_sums(p - transposed(p), s)
+        du = product(u, 0.5 * (together + apart)) + self._outside(u, moved, p, s)
+        dv = product(v, 0.5 * (together - apart)) + self._outside(
+            v, product(transposed(da), u), transposed(p), s
+        )
+        return [_column_products(u, moved), left.whole_tangent(du), right.whole_tangent(dv)][
+            : len(node.outputs)
+        ]
+
+    def __str__(self) -> str:
+        return "svd"
+
+
+@dataclass(frozen=True)
+class QR(MatrixRoutine):
+    """a -> (r, q), or `r` alone, which has as many rows as the shorter side of `a`."""
+
+    vectors: Vectors
+    needs_square = False
+
+    def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
+        (rows, columns), count = members[0], sizes.minimum(*members[0])
+        q = Shaped(dtype, (rows, rows if self.vectors == "full" else count))
+        return [Shaped(dtype, (count, columns)), *[q] * (self.vectors != "none")]
+
+    def workspace(self, rows: Size, columns: Size) -> Size:
+        widest = sizes.maximum(rows, columns) if self.vectors == "full" else columns
+        return widest * sizes.minimum(sizes.minimum(rows, columns) + 1, _PANEL) + 1
+
+    def evaluate_member(self, *members: Array) -> Sequence[Array]:
+        from scipy.linalg import qr
+
+        q, r = qr(finite(members[0]), mode="full" if self.vectors == "full" else "economic")
+        return [r[: min(r.shape)], *[q] * (self.vectors != "none")]
+
+    def _factors(self, node: Apply) -> tuple[Variable, _Basis, Variable]:
+        r, q = QR("thin").apply(*node.inputs) if self.vectors == "none" else node.outputs
+        count = lengths(r)[-2]
+        return r, _Basis(q, count if self.vectors == "full" else None), count
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        (r, basis, count), (gr, gq, *_) = self._factors(node), tensors([*gradients, None])
+        q, gr = basis.thin, triangle(or_zeros(gr, r), lower=False)
+        turn, terms = -product(gr, transposed(r)), []
+        if gq is not None:
+            gq = basis.thin_gradient(gq)
+            inside = product(transposed(q), gq)
+            turn, terms = turn + inside, [gq - product(q, inside)]
+        terms.append(product(q, triangle(turn - transposed(turn), strict=True)))
+        # The leading columns of `a` alone decide q.
+        leading = transposed(Solve("upper")(_columns(r, None, count), transposed(total(terms))))
+        (a,) = node.inputs
+        return [product(q, gr) + _beside(leading, filled_like(_columns(a, count, None), 0), a)]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        (r, basis, count), da = self._factors(node), or_zeros(tangents[0], node.inputs[0])
+        q, solve = basis.thin, Solve("upper", transposed=True)
+        moved = transposed(solve(_columns(r, None, count), transposed(_columns(da, None, count))))
+        inside = product(transposed(q), moved)
+        below = triangle(inside, strict=True)
+        turn = below - transposed(below)
+        dr = triangle(product(transposed(q), da) - product(turn, r), lower=False)
+        return [dr, basis.whole_tangent(moved + product(q, turn - inside))][: len(node.outputs)]
+
+    def __str__(self) -> str:
+        return "qr"

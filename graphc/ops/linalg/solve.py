@@ -1,0 +1,197 @@
+"""Linear systems, and Cholesky's factorisation, which serves some of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Derivative
+from graphc.ir.sizes import Shape
+from graphc.ir.types import Shaped
+from graphc.ops import scalar
+from graphc.ops.linalg.algebra import (
+    diagonal,
+    half_triangle,
+    identity_like,
+    mirrored,
+    or_zeros,
+    product,
+    required,
+    tensors,
+    total,
+    transposed,
+    triangle,
+)
+from graphc.ops.linalg.stacks import MatrixFunction, MatrixRoutine, finite
+from graphc.ops.linalg.triangular import LU, SolveLU, SolveTriangular, substituted
+from graphc.ops.primitive import operand_of
+from graphc.ops.shape import CheckLengths, DimShuffle, Reshape, best_known, dimshuffle, lengths, sum_like
+
+Structure: TypeAlias = Literal["general", "positive", "lower", "upper"]
+
+
+@dataclass(frozen=True)
+class Solve(MatrixFunction):
+    """(a, b) -> x, where a @ x = b, or a' @ x = b. A "positive" matrix is symmetric, in both triangles."""
+
+    structure: Structure
+    # What to call `a` if it has no inverse. With None, that gives infinities or NaN and no error.
+    subject: str | None = None
+    transposed: bool = False
+    unit_diagonal: bool = False
+    ranks = (2, 2)
+
+    def __call__(self, a: Variable, b: Variable) -> Variable:
+        if a.ndim > 2 or b.ndim == 2:
+            return self.apply(a, b)[0]
+        # One wide system is faster than many, and its gradient for `a` needs no sum over the stack.
+        last = b.ndim - 1
+        rows_first = dimshuffle(b, [last - 1, *range(last - 1), last])
+        shape = lengths(rows_first)
+        (x,) = self.apply(a, Reshape().apply(rows_first, shape[0], reduce(scalar.mul, shape[1:])))
+        return dimshuffle(Reshape().apply(x, *shape), [*range(1, last), 0, last])
+
+    def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
+        return [Shaped(dtype, members[1])]
+
+    def compute(self, *inputs: Variable) -> Sequence[Variable]:
+        a, b = inputs
+        if self.structure == "positive":
+            factor = cholesky(a, self.subject)
+            return SolveTriangular(True, transposed=True).apply(
+                factor, *SolveTriangular(True).apply(factor, b)
+            )
+        if self.structure == "general":
+            factors, swaps = LU().apply(a)
+            return SolveLU(self.transposed).apply(self._regular(factors), swaps, b)
+        source = _transposed_from(a)
+        flipped = source is not None
+        solver = SolveTriangular(
+            (self.structure == "lower") != flipped, self.transposed != flipped, self.unit_diagonal
+        )
+        return solver.apply(self._regular(source or a), b)
+
+    def _regular(self, factor: Variable) -> Variable:
+        if self.subject is None or self.unit_diagonal:
+            return factor
+        return required(
+            factor, scalar.neq(diagonal(factor), 0), f"Singular matrix: {self.subject} has no inverse."
+        )
+
+    def _part_read(self, x: Variable) -> Variable:
+        whole = self.structure in ("general", "positive")
+        return x if whole else triangle(x, self.structure == "lower", strict=self.unit_diagonal)
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        (a, b), (x,) = node.inputs, node.outputs
+        db = replace(self, transposed=not self.transposed)(a, or_zeros(gradients[0], x))
+        da = product(x, transposed(db)) if self.transposed else product(db, transposed(x))
+        if x.ndim > 2:
+            da, db = sum_like(da, a), sum_like(db, b)
+        return [self._part_read(-da), db]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        (a, _), (x,), (da, db) = node.inputs, node.outputs, tensors(tangents)
+        terms = [] if db is None else [db]
+        if da is not None:
+            da = self._part_read(da)
+            terms.append(-product(transposed(da) if self.transposed else da, x))
+        return [self(a, total(terms))]
+
+    def __str__(self) -> str:
+        return "solve"
+
+
+def _transposed_from(a: Variable) -> Variable | None:
+    """What `a` is the transpose of, which a solver can read in its place."""
+    swap = DimShuffle((*range(a.ndim - 2), a.ndim - 1, a.ndim - 2))
+    return operand_of(operand_of(a, CheckLengths) or a, swap)
+
+
+def inverse(a: Variable, subject: str | None = None) -> Variable:
+    return Solve("general", subject)(a, identity_like(a))
+
+
+def whitened(factor: Variable, symmetric: Variable) -> Variable:
+    """inv(L) @ symmetric @ inv(L')."""
+    return Solve("lower")(factor, transposed(Solve("lower")(factor, symmetric)))
+
+
+@dataclass(frozen=True)
+class Cholesky(MatrixRoutine):
+    """a -> L, where L @ L' has the lower triangle of `a`. The upper triangle is not read."""
+
+    def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
+        return [Shaped(dtype, (best_known(*members[0]),) * 2)]
+
+    def evaluate_member(self, *members: Array) -> Sequence[Array]:
+        from scipy.linalg import cholesky as factorise
+
+        return [finite(factorise(finite(np.tril(members[0])), lower=True))]
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        (factor,) = node.outputs
+        return [half_triangle(CholeskyGradient().apply(factor, or_zeros(gradients[0], factor))[0])]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        (factor,) = node.outputs
+        return [product(factor, half_triangle(whitened(factor, mirrored(or_zeros(tangents[0], factor)))))]
+
+    def __str__(self) -> str:
+        return "cholesky"
+
+
+def cholesky(a: Variable, subject: str | None) -> Variable:
+    """With no subject for an error, a matrix that is not positive definite gives NaN."""
+    (factor,) = Cholesky().apply(a)
+    message = f"Matrix is not positive definite, or not finite: {subject} has no Cholesky factor."
+    return factor if subject is None else required(factor, diagonal(factor) > 0, message)
+
+
+@dataclass(frozen=True)
+class CholeskyGradient(MatrixRoutine):
+    """(L, g) -> inv(L') @ mirrored(L' @ g) @ inv(L), for a lower triangular L and a `g` of its shape.
+
+    It is a routine because running the factorisation backwards takes a sixth of this formula's work.
+    """
+
+    ranks = (2, 2)
+
+    def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
+        return [Shaped(dtype, members[0])]
+
+    def evaluate_member(self, *members: Array) -> Sequence[Array]:
+        factor, g = members
+        middle = np.tril(factor.T @ np.tril(g))
+        half = substituted(factor.T, middle + np.tril(middle, -1).T, lower=False)
+        return [substituted(factor.T, half.T, lower=False)]
+
+    def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        (factor, g), (result,) = node.inputs, node.outputs
+        arriving = or_zeros(gradients[0], result)
+        symmetric = arriving + transposed(arriving)
+        middle = half_triangle(whitened(factor, symmetric))
+        outer = transposed(Solve("lower")(factor, product(symmetric, result)))
+        for_factor = triangle(product(triangle(g), transposed(middle)) - outer)
+        return [sum_like(for_factor, factor), sum_like(product(factor, middle), g)]
+
+    def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
+        (factor, g), (d_factor, dg) = node.inputs, tensors(tangents)
+        terms = [] if dg is None else [*self.apply(factor, dg)]
+        if d_factor is not None:
+            d_factor, solve = triangle(d_factor), Solve("lower", transposed=True)
+            middle = mirrored(product(transposed(d_factor), triangle(g)))
+            half = solve(
+                factor, 0.5 * transposed(solve(factor, middle)) - product(transposed(d_factor), *node.outputs)
+            )
+            terms += [half, transposed(half)]
+        return [total(terms)]
+
+    def __str__(self) -> str:
+        return "cholesky_gradient"

@@ -1,0 +1,122 @@
+"""Base classes for ops on the last axes of their operands, whose other axes broadcast together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from graphc.ir import sizes
+from graphc.ir.dtypes import Array
+from graphc.ir.facts import Detail, Facts, StaticFacts
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Op
+from graphc.ir.origin import inheriting
+from graphc.ir.sizes import Shape, Size
+from graphc.ir.types import Shaped
+from graphc.ops.call import Call
+from graphc.ops.primitive import static_type
+from graphc.ops.routine import Routine
+
+# LAPACK's interface, which other libraries copy, has 32-bit integers.
+LARGEST_INTEGER = 2**31 - 1
+
+
+class OnStacks(Op):
+    # How many axes of each operand make one member of its stack. The first operand is a stack of matrices.
+    ranks: tuple[int, ...] = (2,)
+    needs_square = True
+
+    def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
+        """What one member of each operand gives."""
+        raise NotImplementedError
+
+    def demand(self, facts: Facts, inputs: Sequence[Variable]) -> None:
+        shape = facts.shape(inputs[0])
+        if self.needs_square:
+            message = "Expected square matrices, but {} has shape {}."
+            facts.require(sizes.equal(*shape[-2:]), LinAlgError, message, inputs[0].label, shape)
+
+    def split(self, shapes: Sequence[Shape]) -> tuple[list[Shape], list[Shape]]:
+        """The shape of each operand's stack, and that of its members."""
+        cuts = [(shape, len(shape) - rank) for shape, rank in zip(shapes, self.ranks, strict=True)]
+        return [shape[:cut] for shape, cut in cuts], [shape[cut:] for shape, cut in cuts]
+
+    def infer_outputs(self, facts: Facts, inputs: Sequence[Variable]) -> Sequence[Shaped]:
+        self.demand(facts, inputs)
+        stacks, members = self.split([facts.shape(x) for x in inputs])
+        details: list[Detail] = [part for x in (inputs[0], inputs[-1]) for part in (x.label, facts.shape(x))]
+        message = "Stacks of matrices do not broadcast together: {} has shape {}, and {} has shape {}."
+        stack = facts.broadcast(stacks, message, *details)
+        outputs = [Shaped(y.dtype, stack + y.shape) for y in self.results(inputs[0].dtype, *members)]
+        for y in outputs:
+            facts.require_room(y.shape)
+        return outputs
+
+    def apply(self, *inputs: Variable) -> Sequence[Variable]:
+        types = [static_type(t.dtype, t.broadcastable) for t in self.infer_outputs(StaticFacts(), inputs)]
+        return Apply(self, inputs, [Variable(kind) for kind in types]).outputs
+
+
+class MatrixRoutine(OnStacks, Routine):
+    """A member that cannot be factorised, or is not finite, gives results that are all NaN."""
+
+    def workspace(self, rows: Size, columns: Size) -> Size:
+        """The elements of scratch memory with which LAPACK runs its blocked code."""
+        return 0
+
+    def demand(self, facts: Facts, inputs: Sequence[Variable]) -> None:
+        super().demand(facts, inputs)
+        _, members = self.split([facts.shape(x) for x in inputs])
+        for x, member in zip(inputs, members, strict=True):
+            for integer in (*member, self.workspace(*members[0])):
+                message = "The matrices of {}, of shape {}, are too large for LAPACK's 32-bit integers."
+                fits = sizes.less(integer, LARGEST_INTEGER + 1)
+                facts.require(fits, ValueError, message, x.label, facts.shape(x))
+
+    def evaluate_member(self, *members: Array) -> Sequence[Array]:
+        """For operands that are not empty. It raises LinAlgError for results that are all NaN."""
+        raise NotImplementedError
+
+    def evaluate_outputs(self, values: Sequence[Array]) -> Sequence[Array]:
+        stacks, members = self.split([value.shape for value in values])
+        stack = np.broadcast_shapes(*map(_integers, stacks))
+        spread = [np.broadcast_to(x, stack + _integers(own)) for x, own in zip(values, members, strict=True)]
+        kinds = self.results(values[0].dtype.name, *members)
+        outputs = [np.zeros(stack + _integers(kind.shape), kind.dtype) for kind in kinds]
+        if not all(value.size for value in values):
+            # Whatever has elements is then a basis of the whole space.
+            return [y + np.eye(np.size(y, -1), dtype=y.dtype) if y.size else y for y in outputs]
+        for index in np.ndindex(stack):
+            try:
+                results: Sequence[Array | float] = self.evaluate_member(*(x[index] for x in spread))
+            except LinAlgError:
+                results = [np.nan if y.dtype.kind == "f" else 0 for y in outputs]
+            for y, result in zip(outputs, results, strict=True):
+                y[index] = result
+        return outputs
+
+
+def _integers(shape: Shape) -> tuple[int, ...]:
+    return tuple(map(sizes.hint, shape))
+
+
+def finite(matrix: Array) -> Array:
+    if not np.isfinite(matrix).all():
+        raise LinAlgError
+    return matrix
+
+
+class MatrixFunction(OnStacks, Call):
+    """It is computed from factorisations, but has derivatives that are cheaper or safer than theirs.
+
+    Its value and its derivatives each spell the factorisation out, and inlining merges them.
+    """
+
+    def compute(self, *inputs: Variable) -> Sequence[Variable]:
+        raise NotImplementedError
+
+    def expand(self, node: Apply) -> Sequence[Variable]:
+        with inheriting(node.origin):
+            return self.compute(*node.inputs)

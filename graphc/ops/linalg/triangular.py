@@ -1,0 +1,101 @@
+"""The routines that make triangular factors and solve with them. `Solve` has their derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphc.ir import sizes
+from graphc.ir.dtypes import Array
+from graphc.ir.facts import Facts
+from graphc.ir.graph import Variable
+from graphc.ir.sizes import Shape
+from graphc.ir.types import Shaped
+from graphc.ops.linalg.stacks import MatrixRoutine, finite
+from graphc.ops.shape import best_known
+
+
+def substituted(a: Array, b: Array, lower: bool, unit_diagonal: bool = False) -> Array:
+    """By BLAS, which divides by a zero on the diagonal where SciPy's `solve_triangular` raises."""
+    from scipy.linalg import get_blas_funcs
+
+    (trsm,) = get_blas_funcs(("trsm",), (a, b))
+    return np.asarray(trsm(1, a, b, lower=lower, diag=unit_diagonal))
+
+
+class Solver(MatrixRoutine):
+    """Its last operand is the right-hand side. A zero on a diagonal gives infinities or NaN."""
+
+    def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
+        rows, columns = members[-1]
+        return [Shaped(dtype, (best_known(rows, *members[0]), columns))]
+
+    def demand(self, facts: Facts, inputs: Sequence[Variable]) -> None:
+        super().demand(facts, inputs)
+        a, b = facts.shape(inputs[0]), facts.shape(inputs[-1])
+        message = "Shapes do not match in a linear system: {} has shape {}, and {} has shape {}."
+        facts.require(sizes.equal(a[-1], b[-2]), ValueError, message, inputs[0].label, a, inputs[-1].label, b)
+
+    def __str__(self) -> str:
+        return "solve"
+
+
+@dataclass(frozen=True)
+class SolveTriangular(Solver):
+    """(a, b) -> x, where a @ x = b, or a' @ x = b. Only one triangle of `a` is read."""
+
+    lower: bool
+    transposed: bool = False
+    unit_diagonal: bool = False
+    ranks = (2, 2)
+
+    def evaluate_member(self, *members: Array) -> Sequence[Array]:
+        a, b = members
+        return [
+            substituted(a.T if self.transposed else a, b, self.lower != self.transposed, self.unit_diagonal)
+        ]
+
+
+@dataclass(frozen=True)
+class LU(MatrixRoutine):
+    """a -> (factors, swaps), as LAPACK's `getrf` leaves them, except that rows count from 0.
+
+    Swapping each row i in turn with row swaps[i] makes L @ U of `a`. The transpose of `factors` has U, and
+    below it L without its diagonal of ones.
+    """
+
+    keeps_label = True
+
+    def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
+        order = best_known(*members[0])
+        return [Shaped(dtype, (order, order)), Shaped("int32", (order,))]
+
+    def evaluate_member(self, *members: Array) -> Sequence[Array]:
+        from scipy.linalg import get_lapack_funcs
+
+        getrf: Any = get_lapack_funcs("getrf", members)
+        factors, swaps, _ = getrf(finite(members[0]))
+        return [factors.T, swaps]
+
+    def __str__(self) -> str:
+        return "lu"
+
+
+@dataclass(frozen=True)
+class SolveLU(Solver):
+    """(factors, swaps, b) -> x, where a @ x = b, or a' @ x = b. The first two are the results of `LU`."""
+
+    transposed: bool = False
+    ranks = (2, 1, 2)
+
+    def evaluate_member(self, *members: Array) -> Sequence[Array]:
+        factors, swaps, b = members
+        order = np.arange(len(b))
+        for row, other in enumerate(swaps):
+            order[[row, other]] = order[[other, row]]
+        if self.transposed:
+            return [substituted(factors, substituted(factors, b, True), False, True)[np.argsort(order)]]
+        return [substituted(factors.T, substituted(factors.T, b[order], True, True), False)]

@@ -1,0 +1,45 @@
+"""Checks of the matrices and options that the functions of linear algebra take."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from numpy.linalg import LinAlgError
+
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops.elementwise import cast
+from graphc.ops.shape import CheckLengths, lengths
+from graphc.tensor.conversion import as_tensor_variable, describe
+from graphc.tensor.errors import misuse
+
+_Meaning = TypeVar("_Meaning")
+
+
+def floats(*values: TensorLike) -> list[Variable]:
+    """As in `numpy.linalg`, the operands become float32 only if all of them are."""
+    operands = [as_tensor_variable(x) for x in values]
+    dtypes = {x.dtype if x.dtype in FLOATS else "float64" for x in operands}
+    return [cast(x, max(dtypes)) for x in operands]
+
+
+def matrices(a: Variable, function: str) -> Variable:
+    if a.ndim < 2:
+        raise misuse(LinAlgError, f"`{function}` takes a matrix or a stack of them, not {describe(a)}.")
+    return a
+
+
+def squares(a: Variable, function: str) -> Variable:
+    check = CheckLengths((a.ndim - 1,), LinAlgError, "its rows, since the matrix has to be square")
+    return check.apply(matrices(a, function), lengths(a)[-2])
+
+
+def option(value: object, meanings: Mapping[str, _Meaning], role: str) -> _Meaning:
+    if not isinstance(value, str) or value not in meanings:
+        raise misuse(ValueError, f"`{role}` is one of {', '.join(map(repr, meanings))}, not {value!r}.")
+    return meanings[value]
+
+
+def flag(value: object, role: str) -> bool:
+    if isinstance(value, Variable) or value not in (False, True):
+        raise misuse(TypeError, f"`{role}` is True or False, not {value!r}.")
+    return bool(value)

@@ -1,0 +1,92 @@
+"""The factorisations that users ask for by name."""
+
+from typing import Any, NamedTuple
+
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops.control import exactly_like
+from graphc.ops.linalg import pseudoinverse, solve
+from graphc.ops.linalg.algebra import mirrored, required, transposed
+from graphc.ops.linalg.orthogonal import QR, Eigh, Vectors
+from graphc.ops.shape import CheckLengths, filled_like, lengths
+from graphc.ops.slicing import Concatenate, slice_axis
+from graphc.tensor.linalg.arguments import flag, floats, matrices, option, squares
+
+_IS_LOWER = {"L": True, "U": False, "l": True, "u": False}
+_QR_MODES: dict[str, Vectors] = {"reduced": "thin", "complete": "full", "r": "none"}
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Variable
+    eigenvectors: Variable
+
+
+class SVDResult(NamedTuple):
+    U: Variable
+    S: Variable
+    Vh: Variable
+
+
+class QRResult(NamedTuple):
+    Q: Variable
+    R: Variable
+
+
+def cholesky(a: TensorLike, lower: bool = True, on_error: str = "raise") -> Variable:
+    """The triangular L with L @ L.T = a, or the upper U with U.T @ U = a. Only that triangle is read.
+
+    With `on_error="nan"`, a matrix that is not positive definite gives NaN rather than a LinAlgError.
+    """
+    x = squares(floats(a)[0], "cholesky")
+    subject = option(on_error, {"raise": x.label, "nan": None}, "on_error")
+    if flag(lower, "lower"):
+        return solve.cholesky(x, subject)
+    return transposed(solve.cholesky(transposed(x), subject))
+
+
+def _eigen(a: Variable, lower: bool, vectors: bool, subject: str) -> list[Variable]:
+    results = Eigh(lower, vectors).apply(a)
+    message = f"Eigenvalues did not converge: {subject} is probably not finite."
+    return [required(x, abs(results[0]) >= 0, message) for x in results]
+
+
+def eigh(a: TensorLike, UPLO: str = "L") -> EighResult:
+    """The rising eigenvalues of a symmetric matrix, given by one triangle, and its eigenvectors as columns."""
+    x = squares(floats(a)[0], "eigh")
+    return EighResult(*_eigen(x, option(UPLO, _IS_LOWER, "UPLO"), True, x.label))
+
+
+def eigvalsh(
+    a: TensorLike, b: TensorLike | None = None, lower: bool = True, *, UPLO: str | None = None
+) -> Variable:
+    """The rising w for which a @ v = w * v, or a @ v = w * (b @ v) with a positive definite `b`.
+
+    Both matrices are symmetric, and are given by the triangle that `lower`, or NumPy's `UPLO`, names.
+    """
+    if isinstance(b, str):  # NumPy's second argument
+        b, UPLO = None, b
+    lower = flag(lower, "lower") if UPLO is None else option(UPLO, _IS_LOWER, "UPLO")
+    x, *metric = (squares(y, "eigvalsh") for y in floats(a, *[b] * (b is not None)))
+    subject = x.label
+    for y in metric:
+        x = CheckLengths((x.ndim - 2, x.ndim - 1), purpose=y.label).apply(x, *lengths(y)[-2:])
+        x = solve.whitened(solve.cholesky(y if lower else transposed(y), y.label), mirrored(x, lower))
+    return _eigen(x, lower, False, subject)[0]
+
+
+def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    """(U, S, Vh) with a = (U * S) @ Vh and falling singular values S, or S alone."""
+    x = matrices(floats(a)[0], "svd")
+    if not flag(compute_uv, "compute_uv"):
+        return pseudoinverse.svd(x, "none", x.label)[0]
+    s, u, v = pseudoinverse.svd(x, "full" if flag(full_matrices, "full_matrices") else "thin", x.label)
+    return SVDResult(u, s, transposed(v))
+
+
+def qr(a: TensorLike, mode: str = "reduced") -> Any:
+    """(Q, R) with a = Q @ R. With mode "complete" Q is square, and with "r" only R is returned."""
+    x, vectors = matrices(floats(a)[0], "qr"), option(mode, _QR_MODES, "mode")
+    r, *q = QR(vectors).apply(x)
+    if vectors == "full":
+        zeros = filled_like(slice_axis(x, x.ndim - 2, slice(lengths(r)[-2], None)), 0)
+        r = exactly_like(Concatenate(x.ndim - 2).apply(r, zeros), x)
+    return QRResult(q[0], r) if q else r

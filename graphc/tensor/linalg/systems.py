@@ -1,0 +1,166 @@
+"""Linear systems, inverses and least squares."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import numpy as np
+
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
+from graphc.ops.elementwise import cast
+from graphc.ops.linalg.algebra import as_column, mirrored, product
+from graphc.ops.linalg.pseudoinverse import PseudoInverse, significant, svd
+from graphc.ops.linalg.solve import Solve, inverse
+from graphc.ops.shape import CheckLengths, Reshape, dimshuffle, drop_axes, lengths
+from graphc.tensor.arguments import distinct_axes, fixed_integer, require_rank
+from graphc.tensor.conversion import as_operand, describe
+from graphc.tensor.errors import misuse
+from graphc.tensor.linalg.arguments import flag, floats, matrices, option, squares
+from graphc.tensor.shapes import product_of
+
+_STRUCTURES = {
+    name: structure
+    for structure, names in {
+        "general": ("gen", "general"),
+        "symmetric": ("sym", "symmetric", "her", "hermitian"),
+        "positive": ("pos", "positive definite"),
+        "lower": ("lower triangular",),
+        "upper": ("upper triangular",),
+    }.items()
+    for name in names
+}
+_TRANSPOSES = {"0": False, "N": False, "1": True, "T": True, "2": True, "C": True}
+
+
+def _as_columns(a: Variable, b: Variable, function: str) -> Variable:
+    """The right-hand side as matrices. As in NumPy, only one with a single axis is a vector."""
+    require_rank(b, 1, function)
+    b = CheckLengths((max(b.ndim - 2, 0),), purpose=f"the rows of {a.label}").apply(b, lengths(a)[-2])
+    return as_column(b) if b.ndim == 1 else b
+
+
+def _shaped_for(b: Variable, x: Variable) -> Variable:
+    return drop_axes(x, [x.ndim - 1]) if b.ndim == 1 else x
+
+
+def _solved(a: TensorLike, b: TensorLike, function: str, method: Callable[..., Variable]) -> Variable:
+    matrix, right = floats(a, b)
+    matrix = squares(matrix, function)
+    return _shaped_for(right, method(matrix, _as_columns(matrix, right, function)))
+
+
+def solve(
+    a: TensorLike,
+    b: TensorLike,
+    lower: bool = False,
+    *,
+    assume_a: str | None = None,
+    transposed: bool = False,
+) -> Variable:
+    """The x with a @ x = b, or with a.T @ x = b.
+
+    `assume_a` is "gen", "sym", "pos", "lower triangular" or "upper triangular". A symmetric or positive
+    definite matrix is given by the triangle that `lower` names.
+    """
+    structure = option("gen" if assume_a is None else assume_a, _STRUCTURES, "assume_a")
+    lower, transposed = flag(lower, "lower"), flag(transposed, "transposed")
+    if structure in ("lower", "upper"):
+        return solve_triangular(a, b, int(transposed), structure == "lower")
+
+    def method(matrix: Variable, columns: Variable) -> Variable:
+        op = Solve("positive" if structure == "positive" else "general", matrix.label, transposed)
+        return op(matrix if structure == "general" else mirrored(matrix, lower), columns)
+
+    return _solved(a, b, "solve", method)
+
+
+def _substitute(a: Variable, b: Variable, lower: bool, transposed: bool, unit: bool = False) -> Variable:
+    return Solve("lower" if lower else "upper", a.label, transposed, unit)(a, b)
+
+
+def solve_triangular(
+    a: TensorLike, b: TensorLike, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
+) -> Variable:
+    """The x with a @ x = b, or with a.T @ x = b if `trans` is 1 or "T". One triangle of `a` is read."""
+    transposed = option(str(int(trans) if isinstance(trans, bool) else trans), _TRANSPOSES, "trans")
+    unit = flag(unit_diagonal, "unit_diagonal")
+    method = partial(_substitute, lower=flag(lower, "lower"), transposed=transposed, unit=unit)
+    return _solved(a, b, "solve_triangular", method)
+
+
+def cho_solve(c_and_lower: tuple[TensorLike, bool], b: TensorLike) -> Variable:
+    """The x with a @ x = b, given the Cholesky factor of `a` and whether that is the lower one."""
+    if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
+        raise misuse(TypeError, "`cho_solve` takes a pair first, as in `cho_solve((L, True), b)`.")
+    lower = flag(c_and_lower[1], "lower")
+
+    def method(factor: Variable, columns: Variable) -> Variable:
+        return _substitute(factor, _substitute(factor, columns, lower, not lower), lower, lower)
+
+    return _solved(c_and_lower[0], b, "cho_solve", method)
+
+
+def inv(a: TensorLike) -> Variable:
+    """The inverse. To multiply by it, `solve` is faster and more accurate."""
+    x = squares(floats(a)[0], "inv")
+    return inverse(x, x.label)
+
+
+def usual_tolerance(a: Variable) -> Variable:
+    """The share of the largest singular value that rounding alone can give the others."""
+    return cast(scalar.maximum(*lengths(a)[-2:]), a.dtype) * float(np.finfo(a.dtype).eps)
+
+
+def _tolerance(a: Variable, given: TensorLike | None) -> Variable:
+    return usual_tolerance(a) if given is None else cast(as_operand(given), a.dtype)
+
+
+def pinv(a: TensorLike, rcond: TensorLike | None = None) -> Variable:
+    """The pseudo-inverse. Singular values up to `rcond` times the largest count as zero."""
+    x = matrices(floats(a)[0], "pinv")
+    return PseudoInverse(x.label).apply(x, _tolerance(x, rcond))[0]
+
+
+def lstsq(
+    a: TensorLike, b: TensorLike, rcond: TensorLike | None = None
+) -> tuple[Variable, Variable, Variable, Variable]:
+    """The shortest x that minimises |a @ x - b|, each column's squared residual, and a's rank and singular values.
+
+    A negative `rcond` stands for the machine precision.
+    """
+    matrix, right = floats(a, b)
+    columns, tolerance = _as_columns(matrices(matrix, "lstsq"), right, "lstsq"), _tolerance(matrix, rcond)
+    tolerance = scalar.switch(tolerance < 0, float(np.finfo(matrix.dtype).eps), tolerance)
+    pseudo = pinv(matrix, tolerance)
+    x = product(pseudo, columns)
+    # This adds zero, but for the rounding that an explicit inverse magnifies.
+    x = x + product(pseudo, columns - product(matrix, x))
+    s = svd(matrix, "thin", matrix.label)[0]
+    residuals = ((columns - product(matrix, x)) ** 2).sum(-2)
+    return _shaped_for(right, x), residuals, significant(s, tolerance).sum(-1), s
+
+
+def _as_square(a: Variable, split: int, function: str) -> Variable:
+    matrix = Reshape().apply(a, product_of(lengths(a)[:split]), product_of(lengths(a)[split:]))
+    matrix.name = a.name
+    return squares(matrix, function)
+
+
+def tensorinv(a: TensorLike, ind: int = 2) -> Variable:
+    """The inverse of `a` under `tensordot(., a, ind)`."""
+    (x,), split = floats(a), fixed_integer(ind, "`ind`")
+    if not 0 < split <= x.ndim:
+        raise misuse(ValueError, f"`ind` counts one or more axes of {describe(x)}, so cannot be {split}.")
+    return Reshape().apply(inv(_as_square(x, split, "tensorinv")), *lengths(x)[split:], *lengths(x)[:split])
+
+
+def tensorsolve(a: TensorLike, b: TensorLike, axes: Iterable[int] | None = None) -> Variable:
+    """The x with tensordot(a, x, x.ndim) = b, after `axes` of `a` are moved to its end."""
+    x, right = floats(a, b)
+    if right.ndim > x.ndim:
+        raise misuse(ValueError, f"In `tensorsolve`, {describe(right)} has more axes than {describe(x)}.")
+    moved = () if axes is None else distinct_axes(axes, x)
+    x = dimshuffle(x, [*(axis for axis in range(x.ndim) if axis not in moved), *moved])
+    flat = Reshape().apply(right, product_of(lengths(right)))
+    flat.name = right.name
+    return Reshape().apply(solve(_as_square(x, right.ndim, "tensorsolve"), flat), *lengths(x)[right.ndim :])
