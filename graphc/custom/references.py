@@ -3,13 +3,17 @@
 import dis
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, NoneType
 from typing import Any
+
+import numpy as np
 
 from graphc.ir.graph import Variable
 from graphc.ir.types import TensorType
+
+_PLAIN = (int, float, str, NoneType, np.ndarray, np.generic)
 
 
 @functools.lru_cache(maxsize=256)
@@ -33,29 +37,42 @@ def _scope(function: FunctionType) -> Iterator[Any]:
     yield from (function.__defaults__, function.__kwdefaults__)
 
 
+def _inside(item: Any, names: Sequence[str]) -> tuple[Iterable[Any], Sequence[str]]:
+    """What code that reads the attributes `names` can reach from `item`, and the names that apply there."""
+    if isinstance(item, FunctionType):
+        return () if str(item.__module__).startswith("graphc.") else _scope(item), _attributes(item)
+    if inspect.ismethod(item) and isinstance(item.__func__, FunctionType):
+        return (item.__func__, item.__self__), _attributes(item.__func__)
+    if isinstance(item, functools.partial):
+        return (item.func, item.args, item.keywords), names
+    if isinstance(item, dict | list | tuple | set):
+        return item.values() if isinstance(item, dict) else item, names
+    values = [inspect.getattr_static(item, name, None) for name in (*names, "__call__")]
+    if inspect.ismodule(item) or inspect.isclass(item):  # whose functions would lead through whole libraries
+        return (value for value in values if isinstance(value, Variable)), names
+    return (_bound(value, item) for value in values), names
+
+
+def _bound(member: Any, owner: Any) -> Any:
+    """An attribute as `owner` has it, found without running a property's code."""
+    if isinstance(member, MemberDescriptorType):
+        return getattr(owner, member.__name__, None)
+    function = member.fget if isinstance(member, property) else member
+    return MethodType(function, owner) if isinstance(function, FunctionType) else member
+
+
 def referenced_tensors(function: Callable[..., Any]) -> list[Variable]:
     """Those in the scopes around it, directly or by way of containers, helpers and named attributes."""
-    found: list[Variable] = []
-    seen: dict[int, Any] = {}
-    pending: list[tuple[Any, list[str]]] = [(function, [])]
+    found: dict[Variable, None] = {}
+    seen: dict[Hashable, Any] = {}
+    pending: list[tuple[Any, Sequence[str]]] = [(function, ())]
     while pending:
         item, names = pending.pop()
-        if id(item) in seen or inspect.ismodule(item) or inspect.isclass(item):
-            continue
-        seen[id(item)] = item
-        inside: Any = ()
+        key = (id(item.__func__), id(item.__self__)) if inspect.ismethod(item) else (id(item), *names)
         if isinstance(item, Variable):
-            found += [item] * isinstance(item.type, TensorType)
-        elif isinstance(item, FunctionType):
-            if not str(item.__module__).startswith("graphc."):
-                inside, names = _scope(item), _attributes(item)
-        elif inspect.ismethod(item) and isinstance(item.__func__, FunctionType):
-            inside, names = (item.__func__, item.__self__), _attributes(item.__func__)
-        elif isinstance(item, functools.partial):
-            inside = item.func, item.args, item.keywords
-        elif isinstance(item, dict | list | tuple):
-            inside = item.values() if isinstance(item, dict) else item
-        elif attributes := getattr(item, "__dict__", None):
-            inside = (attributes.get(name) for name in names)
-        pending += [(value, names) for value in inside if not isinstance(value, int | float | str | None)]
-    return found
+            found |= {item: None} if isinstance(item.type, TensorType) else {}
+        elif key not in seen and not isinstance(item, _PLAIN):
+            seen[key] = item
+            values, names = _inside(item, names)
+            pending += [(value, names) for value in values]
+    return list(found)

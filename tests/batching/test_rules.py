@@ -148,3 +148,38 @@ def test_indices_and_calls_need_no_loop(case):
     inputs = [variable_for(example(shape, (4,), 0)) for shape in shapes]
     graph = inline_calls(Graph(inputs, [graphc.vectorize(fn)(*inputs)]))
     assert not any(isinstance(node.op, Loop) for node in graph.nodes)
+
+
+def test_a_call_may_return_another_length_for_each_example():
+    x, rows = T.dmatrix(), np.array([[1.0, -2, 3], [-1, 2, -3]])
+    y = graphc.vectorize(lambda row: (graphc.checkpoint(lambda r: r[r > 0])(row) ** 2).sum())(x)
+    value, slope = graphc.function([x], [y, graphc.grad(y.sum(), x)])(rows)
+    assert value.tolist() == [10, 4] and slope.tolist() == (2 * np.maximum(rows, 0)).tolist()
+
+
+def test_a_loop_that_stops_and_branches_alike_for_all_examples_stays_one_loop():
+    def fn(v):
+        def step(t, h):
+            return [graphc.ifelse(t > 1, h, -h), 2 * h], graphc.until(t > 2)
+
+        return graphc.scan(step, T.arange(9), [None, v])[0][0]
+
+    x = T.dmatrix()
+    (loop,) = [node.op for node in Graph([x], [graphc.vectorize(fn)(x)]).nodes if isinstance(node.op, Loop)]
+    assert not any(isinstance(node.op, Loop) for node in loop.body.nodes)
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda f, w: graphc.checkpoint(f)(w),
+        lambda f, w: graphc.vectorize(f)(w),
+        lambda f, w: graphc.vectorize(lambda s: graphc.gradient.grad_hook(s, lambda g: T.clip(g, -1, 1)))(w),
+        lambda f, w: graphc.map(f, w)[0],
+    ],
+)
+def test_each_example_clips_its_own_gradient_of_a_shared_value_at_any_depth(around):
+    x, w = T.dvector(), T.dvector()
+    y = graphc.vectorize(lambda s: s * around(lambda v: graphc.gradient.grad_clip(v, -1, 1), w))(x)
+    slope = graphc.function([x, w], graphc.grad(y.sum(), w), mode="reference")([5, 0.5, 7], [1, 2])
+    assert slope.tolist() == [2.5, 2.5]

@@ -28,6 +28,25 @@ class Square(graphc.CustomOp):
         return 2 * x * g
 
 
+class Positives(graphc.CustomOp):
+    """Its output's length depends on the values."""
+
+    forwards = 0
+
+    def output_types(self, x):
+        return x
+
+    def forward(self, ctx, x):
+        self.forwards += 1
+        ctx.mask = x > 0
+        return x[ctx.mask]
+
+    def backward(self, ctx, g):
+        result = np.zeros(len(ctx.mask))
+        result[ctx.mask] = g
+        return result
+
+
 class MovingMean(graphc.CustomOp):
     """Has no backward."""
 

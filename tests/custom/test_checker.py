@@ -288,3 +288,19 @@ def test_values_go_by_variable_or_name_and_bad_ones_are_explained():
         check_overrides(cost, {x: 1.0})
     with raises(TypeError, "dictionary"):
         check_overrides(cost, [V])
+
+
+@pytest.mark.parametrize("size", [1e4, 1e6, 3e6, 1e7])
+def test_a_sawtooth_far_from_zero_is_no_finding_but_a_wrong_logarithm_is(size):
+    x, values = T.fvector(), np.float32(size + np.random.default_rng(1).uniform(0, 50, 16))
+    sawtooth = graphc.custom_gradient(lambda v: (v - T.floor(v), lambda g: g))
+    logarithm = graphc.custom_gradient(lambda v: (T.log(v), lambda g: 2 * g / v))
+    assert graphc.check_overrides(sawtooth(x).sum(), {x: values}).ok
+    assert not graphc.check_overrides(logarithm(x).sum(), {x: values}).ok
+
+
+def test_it_looks_inside_vectorize():
+    x, wrong = T.dtensor3(), graphc.custom_gradient(lambda v: (3 * v, lambda g: g))
+    cost = graphc.vectorize(graphc.vectorize(wrong))(x).sum()
+    (finding,) = graphc.check_overrides(cost, {x: np.ones((2, 2, 3))}).findings
+    assert "in example" in finding.evidence and "constant factor" in finding.cause

@@ -199,3 +199,47 @@ def test_forward_mode_follows_the_function_and_not_its_backward():
     x = T.vector()
     y = grad_hook(custom_gradient(lambda a: (a * a, lambda g: -g))(x), T.neg)
     assert_allclose(Rop(y, x, x).eval({x: V}), 2 * V * V)
+
+
+def test_an_attribute_is_not_taken_for_a_global_of_its_name():
+    state, x = graphc.shared(0.0), T.dvector()
+    scope = {"mean": graphc.assign(state, state + 1)}
+    hook = eval("lambda g: g - g.mean()", scope)
+    graphc.function([x], graphc.gradient.grad_hook(x, hook))([1, 2])
+    assert state.get_value() == 0
+
+
+def test_givens_reach_what_a_backward_reads_through_an_object():
+    x, rate = T.dscalar(), T.dscalar()
+
+    class Settings:
+        __slots__ = ("own",)
+        common = rate
+
+        @property
+        def twice(self):
+            return 2 * self.own
+
+        def __call__(self, g):
+            return g * self.twice
+
+    settings = Settings()
+    settings.own = rate
+    hooks = [settings, lambda g: settings(g), lambda g: g * settings.own, lambda g: g * Settings.common]
+    costs = [graphc.clone(graphc.gradient.grad_hook(x, hook), {rate: np.float64(3)}) for hook in hooks]
+    assert graphc.function([x], [graphc.grad(cost, x) for cost in costs])(1) == [6, 6, 3, 3]
+
+
+def test_the_body_is_not_differentiated_for_an_input_that_is_overridden():
+    class Opaque(graphc.Op):
+        itypes = otypes = (T.dscalar,)
+
+        def perform(self, node, inputs, storage):
+            storage[0][0] = 2 * inputs[0]
+
+        def grad(self, inputs, gradients):
+            raise NotImplementedError
+
+    w, x = graphc.shared(3.0), T.dscalar()
+    y = graphc.custom_gradient(lambda v: (Opaque()(v) * w, lambda g: 2 * g * w))(x)
+    assert graphc.function([x], graphc.grad(y, [x, w]))(5) == [6, 10]

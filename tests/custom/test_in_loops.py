@@ -1,8 +1,10 @@
 """Every kind of custom gradient inside `scan` and under `ifelse`, and loops inside overrides."""
 
+import weakref
+
 import numpy as np
 import pytest
-from custom.specimens import Scale, Square, V, variant
+from custom.specimens import Positives, Scale, Square, V, variant
 from numpy.testing import assert_allclose
 
 import graphc
@@ -81,23 +83,79 @@ def test_an_op_on_a_value_that_no_step_changes_does_not_run_again_for_the_gradie
     assert square.forwards in (1, 3) and square.backwards == 3
 
 
-def test_an_op_may_return_another_length_at_each_step():
-    class Positives(graphc.CustomOp):
-        def output_types(self, x):
-            return x
-
-        def forward(self, ctx, x):
-            ctx.mask = x > 0
-            return x[ctx.mask]
-
-        def backward(self, ctx, g):
-            result = np.zeros(len(ctx.mask))
-            result[ctx.mask] = g
-            return result
-
-    rows = np.array([V, -V])
-    _, slope = value_and_slope(lambda x: graphc.map(lambda row: (Positives()(row) ** 2).sum(), x)[0], rows)
+@pytest.mark.parametrize("each", [lambda f, x: graphc.map(f, x)[0], lambda f, x: graphc.vectorize(f)(x)])
+def test_an_op_may_return_another_length_for_each_row(each):
+    rows, positives = np.array([V, -V, -abs(V)]), Positives()
+    _, slope = value_and_slope(lambda x: each(lambda row: (positives(row) ** 2).sum(), x), rows)
     assert_allclose(slope, 2 * np.maximum(rows, 0))
+    assert positives.forwards == 3
+
+
+def test_an_op_may_get_another_length_at_each_step():
+    square = Square()
+    _, slope = value_and_slope(lambda x: graphc.map(lambda i: T.sin(square(x[:i])).sum(), T.arange(4))[0], V)
+    assert_allclose(slope, [3, 2, 1, 0] * (2 * V * np.cos(V**2)))
+    assert square.runs == (4, 4)
+
+
+def test_an_inner_loop_may_take_other_steps_and_shapes_each_time():
+    square = Square()
+
+    def step(i, x):
+        return graphc.map(lambda k: (k * square(x[:i]) ** 2).sum(), T.arange(1, 3))[0].sum()
+
+    _, slope = value_and_slope(lambda x: graphc.map(step, T.arange(4), x)[0], V)
+    assert_allclose(slope, [3, 2, 1, 0] * (12 * V**3))
+    square = Square()
+    _, slope = value_and_slope(lambda x: graphc.map(lambda i: repeated(square, x, i), T.arange(1, 4))[0], 1.1)
+    assert_allclose(slope, 2 * 1.1 + 4 * 1.1**3 + 8 * 1.1**7)
+    assert square.runs == (6, 6)
+
+
+def test_two_inner_loops_and_two_gradients_run_an_op_once():
+    square, x = Square(), T.scalar()
+    y = repeated(lambda s: repeated(square, repeated(square, s, 2), 1), x, 2)
+    found = function([x], [grad(y, x), grad(2 * y, x)])(1.01)
+    assert_allclose(found, [64 * 1.01**63, 128 * 1.01**63])
+    assert square.runs == (6, 12)
+
+
+def test_a_step_that_differentiates_an_inner_loop_is_differentiated():
+    class Sine(graphc.Op):
+        itypes = otypes = (T.dscalar,)
+
+        def perform(self, node, inputs, storage):
+            storage[0][0] = np.sin(inputs[0])
+
+        def grad(self, inputs, gradients):
+            return [gradients[0] * T.cos(inputs[0])]
+
+    def results(sin):
+        def step(a):
+            b = 2 * a
+            (p, q), _ = scan(lambda u, v: [T.exp(sin(u) / 3), T.tanh(sin(2 * v))], None, [a, b], n_steps=3)
+            return grad(q[-1], b) * p[-1]
+
+        return value_and_slope(lambda x: graphc.map(step, x)[0], V)
+
+    for found, wanted in zip(results(Sine()), results(T.sin), strict=True):
+        assert_allclose(found, wanted)
+
+
+def test_a_context_that_no_backward_reads_is_not_kept():
+    alive, most = weakref.WeakSet(), []
+
+    def forward(self, ctx, x):
+        alive.add(ctx)
+        most.append(len(alive))
+        return Square.forward(self, ctx, x)
+
+    op, x = variant(Square, forward=forward), T.scalar()
+    function([x], repeated(op, x, 50), mode="native")(1)
+    assert max(most) == 1
+    y = checkpoint(repeated)(op, x, 5)
+    assert function([x], [y, grad(y, x)], mode="native")(1)[1] == 32
+    assert max(most) == 5
 
 
 def test_an_exception_in_a_step_changes_no_state():
@@ -207,6 +265,24 @@ def test_two_different_assignments_in_a_step_are_an_error():
     state = shared(0.0, "state")
     with pytest.raises(ValueError, match="Two different values are assigned to 'state'"):
         repeated(lambda s: assign(state, s) + assign(state, 2 * s), T.scalar(), 2)
+
+
+def test_a_step_and_its_gradient_cannot_both_assign():
+    state, x = shared(0.0, "state"), T.scalar()
+    y = repeated(lambda s: grad_hook(s * assign(state, state + 1), lambda g: assign(state, g)), x, 2)
+    with pytest.raises(ValueError, match="Two different values are assigned to 'state'"):
+        grad(y, x)
+
+
+def test_assign_under_ifelse_in_a_step_happens_only_if_taken():
+    total, last, log = shared(0.0), shared(0.0), shared(0.0)
+
+    def step(s):
+        logged = grad_hook(s, lambda g: g + 0 * assign(log, log + 1))
+        return ifelse(s > 0, logged * assign(last, s) + 0 * assign(total, total + s), assign(last, 10 * s))
+
+    assert_allclose(value_and_slope(lambda x: graphc.map(step, x)[0], V[:2])[1], [2, 10])
+    assert [s.get_value() for s in (total, last, log)] == [1, -20, 1]
 
 
 def test_loops_in_a_forward_and_in_its_backward():

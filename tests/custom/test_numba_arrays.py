@@ -273,3 +273,16 @@ def test_memory_is_flat_over_calls_that_succeed_and_calls_that_fail():
 
     before = calls(3)
     assert calls(100) - before < 20 * value.nbytes
+
+
+def test_a_result_that_changes_length_in_a_differentiated_loop_needs_a_checkpoint():
+    positives = graphc.as_op([T.dvector], [T.dvector])(numba.njit(lambda row: row[row > 0]))
+    rows, w = T.dmatrix(), T.dscalar()
+
+    def slope(wrapper):
+        step = wrapper(lambda row: (positives(row) * w).sum())
+        return graphc.grad(graphc.map(step, rows)[0].sum(), w).eval({rows: [[1, -2], [3, 4]], w: 1})
+
+    with pytest.raises(ValueError, match="unless the op is in a `checkpoint`"):
+        slope(lambda step: step)
+    assert slope(graphc.checkpoint) == 8

@@ -139,3 +139,35 @@ def test_a_loop_read_only_at_its_end_needs_no_room_for_its_history():
     y = T.dvector()
     path, _ = graphc.scan(lambda y: (y + 1, graphc.until(y[0] >= 9)), None, y, n_steps=10**15)
     assert graphc.function([y], path[-2:, 0])(np.zeros(1000)).tolist() == [9, 10]
+
+
+def test_an_invariant_factor_is_not_recorded_at_every_step():
+    def build(data, w, h):
+        return graphc.grad(graphc.foldl(lambda _, h: T.tanh(data @ w + h), T.arange(9), h)[0].sum(), w)
+
+    forward, backward = loops_in(program_of(build, (50, 300), (300, 20), (50, 20)).steps)
+    assert {*histories(forward), *histories(backward)} == {(9, 50, 20)}
+
+
+def test_a_row_picked_at_each_step_does_not_hinder_the_passes():
+    def build(table, w, h):
+        def step(t, h):
+            return T.tanh((table[t] + h) @ w)
+
+        return graphc.grad(graphc.foldl(step, T.arange(9), h)[0].sum(), w)
+
+    _, backward = loops_in(program_of(build, (9, 40, 70), (70, 70), (40, 70)).steps)
+    assert [count(op, backward.body) for op in (scalar.tanh, Matmul())] == [0, 1]
+
+
+def test_a_loop_that_takes_its_count_from_another_shares_nothing_with_it():
+    xs, n, values = T.dvector(), graphc.shared(np.int64(0)), np.arange(4.0)
+    first, updates = graphc.scan(lambda x: (T.exp(x), {n: n + 2}), xs, n_steps=2)
+    second, _ = graphc.scan(lambda x: T.exp(x) + 1, xs, n_steps=updates[n])
+    np.testing.assert_allclose(graphc.function([xs], [first, second])(values)[1], np.exp(values) + 1)
+
+
+def test_a_long_line_of_taps_is_differentiated():
+    past, w = T.dvector(), T.dscalar()
+    path, _ = graphc.scan(lambda a, b: a * w + b, None, {"initial": past, "taps": [-365, -1]}, n_steps=3)
+    assert graphc.function([past, w], graphc.grad(path[-1], w), mode="reference")(np.arange(365), 2) == 3

@@ -35,7 +35,10 @@ def assigns(op: Op) -> bool:
 
 def _edits_gradient(op: Op) -> bool:
     """Such an edit is not linear, so it must see each example's gradient even of a value that they share."""
-    return isinstance(op, GradClip) or not getattr(op, "claims_true_gradient", True)
+    if isinstance(op, GradClip) or not getattr(op, "claims_true_gradient", True):
+        return True
+    body = getattr(op, "body", None)
+    return isinstance(body, Graph) and any(_edits_gradient(node.op) for node in body.nodes)
 
 
 def batched_in_loop(loop: Loop, flags: Sequence[bool]) -> set[Variable]:
@@ -53,7 +56,8 @@ def _batched_outputs(node: Apply, flags: Sequence[bool]) -> Sequence[bool] | Non
     """A flag for each output, or None if no rule can batch the node."""
     op = node.op
     if not any(flags) or isinstance(op, Length):
-        return [_edits_gradient(op)] * len(node.outputs)
+        edits = _edits_gradient(op)
+        return None if edits and isinstance(op, Loop) else [edits] * len(node.outputs)
     if type(op) in MARKS:
         return flags[:1]
     if isinstance(op, Loop):
