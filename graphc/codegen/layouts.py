@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 from graphc.codegen.cost import likely
 from graphc.codegen.kernel import Access, Buffer, Expr, Tensor, View, constant, load, stride, subexpressions
@@ -51,12 +50,11 @@ def add_in_order(
     target: Reader,
     value: Reader,
     combiner: str | None = None,
+    overlapping: Sequence[int] = (),
 ) -> None:
-    """A store for each element of `shape`. A counter that indexes no axis of the target alone may overlap."""
+    """A store for each element of `shape`. Along the `overlapping` axes, they may meet in the target."""
     index = index_in_order(shape, order)
-    place = target(index)
-    overlapping = [i for i in index if i not in place.detail.index] if combiner else []
-    stages.add(_arranged(shape, order), place, value(index), combiner, overlapping)
+    stages.add(_arranged(shape, order), target(index), value(index), combiner, _arranged(index, overlapping))
 
 
 @dataclass(frozen=True)
@@ -77,18 +75,26 @@ class Laid:
         add_in_order(stages, shape, order, laid.at, reader)
         return laid
 
-    @staticmethod
-    def full(stages: Stages, dtype: str, shape: Shape, order: Order, number: float) -> Laid:
-        return Laid.of(stages, dtype, shape, order, lambda _: constant(number, dtype))
+    def fill(self, stages: Stages, number: float) -> Laid:
+        add_in_order(stages, self.shape, self.order, self.at, lambda _: constant(number, self.buffer.dtype))
+        return self
+
+    def surround(
+        self, stages: Stages, reader: Reader, shape: Shape, before: Sequence[Size], fill: float = 0
+    ) -> Laid:
+        """Copies in a tensor that may be smaller, with padding around its last axes."""
+        if shape != self.shape:
+            self.fill(stages, fill)
+        add_in_order(stages, shape, self.order, self.inside(before), reader)
+        return self
 
     def at(self, index: Shape) -> Expr:
         return load(Access(self.buffer, _arranged(index, self.order), _arranged(self.shape, self.order)))
 
     @property
-    def tensor(self) -> Tensor:
+    def view(self) -> View:
         steps = Tensor.row_major(self.buffer, _arranged(self.shape, self.order)).view.strides
-        strides = tuple([steps[self.order.index(axis)] for axis in range(len(steps))])
-        return Tensor(View(self.buffer, 0, strides), self.shape)
+        return View(self.buffer, 0, tuple([steps[self.order.index(axis)] for axis in range(len(steps))]))
 
     def inside(self, before: Sequence[Size]) -> Reader:
         """Reads it without this much padding before each of the last axes."""
@@ -101,26 +107,11 @@ def padded_shape(shape: Shape, before: Sequence[Size], after: Sequence[Size]) ->
     return (*shape[:kept], *map(sizes.total, zip(before, shape[kept:], after, strict=True)))
 
 
-def padded(
-    stages: Stages,
-    reader: Reader,
-    shape: Shape,
-    before: Sequence[Size],
-    after: Sequence[Size],
-    fill: float = 0,
-    order: Order | None = None,
-) -> Laid:
-    """A copy with padding around the last axes."""
-    dtype, whole = reader(loop_index(shape)).dtype, padded_shape(shape, before, after)
-    order = order or order_of(reader, shape)
-    laid = Laid.new(dtype, whole, order) if whole == shape else Laid.full(stages, dtype, whole, order, fill)
-    add_in_order(stages, shape, order, laid.inside(before), reader)
-    return laid
-
-
 def combined(combiner: str, terms: Sequence[Expr]) -> Expr:
     """In a balanced tree, so that the steps need not wait for one another."""
-    combine: Callable[[Expr, Expr], Expr] = lambda a, b: Expr(combiner, a.dtype, [a, b])  # noqa: E731
-    while len(terms) > 1:
-        terms = [reduce(combine, terms[i : i + 2]) for i in range(0, len(terms), 2)]
-    return terms[0]
+    half = len(terms) // 2
+    if not half:
+        return terms[0]
+    return Expr(
+        combiner, terms[0].dtype, [combined(combiner, terms[:half]), combined(combiner, terms[half:])]
+    )

@@ -1,51 +1,215 @@
-"""Lowers convolution."""
+"""Lowers a convolution in whichever way is likely to be quickest: as a contraction, or as plain loops."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator, Sequence
 from functools import partial
 
-from graphc.codegen.kernel import Expr
-from graphc.codegen.layouts import Laid, add_in_order, padded, padded_shape
+from graphc.codegen.contraction import Axes, Axis, Contraction, Overlap, count, merged
+from graphc.codegen.convolutions import COPY_COST, TRANSPOSE_COST, Plan, Point, Problem, Source
+from graphc.codegen.cost import likely
+from graphc.codegen.kernel import Expr, Invoke, Tensor, View
+from graphc.codegen.layouts import Order, add_in_order, combined
 from graphc.codegen.lower import lowered
+from graphc.codegen.lower_windows import unrolled_taps
 from graphc.codegen.stages import Reader, Stages
 from graphc.ir import sizes
+from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Variable
-from graphc.ir.sizes import Shape
+from graphc.ir.sizes import Shape, Size
 from graphc.ops.convolution import Convolution, Role
 from graphc.passes.program import shape_of, size_of
+
+# In a contraction: for each element that is packed alone, each row that is written, and each matrix.
+_GATHER_COST, _ROW_COST, _MATRIX_COST = 0.7, 4, 400
+_ROWS_PER_PACKING, _LOWEST_TILE = 512, 6
+# In plain loops, for each vector of products: in one expression, and added to a total one at a time.
+_UNROLLED_COST, _ACCUMULATED_COST = 1.2, 3
 
 
 @lowered.register
 def _convolution(op: Convolution, stages: Stages, y: Variable, *inputs: Variable) -> Reader:
     groups, before, after, _ = op.split(list(map(size_of, inputs[2:])))
-    tensors = dict(zip(op.given, inputs, strict=False)) | {op.wanted: y}
-    shapes = {role: shape_of(x) for role, x in tensors.items()}
-    readers: dict[Role, Reader] = {role: partial(stages.read, tensors[role]) for role in op.given}
-    whole = padded_shape(shapes["images"], before, after)
-    if op.wanted != "images" and whole != shapes["images"]:
-        readers["images"] = padded(stages, readers["images"], shapes["images"], before, after).at
-    shapes["images"] = whole
-    result = Laid.full(stages, y.dtype, shapes[op.wanted], tuple(range(y.ndim)), 0)
-    (examples, all_outputs, *positions), (_, channels, *taps) = shapes["maps"], shapes["filters"]
-    outputs, rank = sizes.floor_divide(all_outputs, groups), len(taps)
+    operands = dict(zip(op.given, inputs, strict=False))
+    shapes = {role: shape_of(x) for role, x in (operands | {op.wanted: y}).items()}
+    sources = {
+        role: Source.of(partial(stages.read, x), stages.view(x), shapes[role]) for role, x in operands.items()
+    }
+    problem = Problem(op, y.dtype, groups, before, after, shapes, sources)
+    plans = [plan for form in (problem, problem.dual()) if form is not None for plan in _plans(form)]
+    return min(plans, key=lambda plan: plan.cost).lower(stages)
 
-    def at(role: Role, index: Shape) -> Shape:
-        n, g, k, c, *rest = index
-        tap, position = rest[:rank], rest[rank:]
-        if role == "images":
-            axes = zip(position, op.strides, tap, op.dilations, strict=True)
-            return (n, g * channels + c, *(p * s + t * d for p, s, t, d in axes))
-        if role == "maps":
-            return (n, g * outputs + k, *position)
-        return (g * outputs + k, c, *(m - 1 - t if op.flips else t for t, m in zip(tap, taps, strict=True)))
 
-    shape = (examples, groups, outputs, channels, *taps, *positions)
-    add_in_order(
-        stages,
-        shape,
-        range(len(shape)),
-        lambda index: result.at(at(op.wanted, index)),
-        lambda index: Expr("mul", y.dtype, [readers[role](at(role, index)) for role in op.given]),
-        "add",
+def _plans(problem: Problem) -> Iterator[Plan]:
+    yield _as_loops(problem, along_groups=False)
+    if problem.lengths["c"] == problem.lengths["k"] == 1 != problem.groups:
+        yield _as_loops(problem, along_groups=True)
+    if problem.dtype in FLOATS:
+        a, b = problem.op.given
+        yield _as_contraction(problem, *((b, a) if a == "filters" else (a, b)))
+        if problem.op.wanted == "filters":
+            yield _as_contraction(problem, b, a)
+
+
+# Contractions
+
+
+def _as_contraction(problem: Problem, left: Role, right: Role) -> Plan:
+    """Vectors run along the axes that `right` shares with the result, which therefore come last in that."""
+    wanted = problem.op.wanted
+    copies = {
+        role: problem.room_for(role, source.order)
+        for role, source in problem.sources.items()
+        if source.view is None or problem.is_padded(role)
+    }
+    order = problem.channels_last(wanted) if wanted != "filters" else _filter_order(problem, right)
+    result = problem.room_for(wanted, order)
+    views = {
+        role: copies[role].view if role in copies else problem.sources[role].view for role in (left, right)
+    }
+    tensors = [_located(problem, role, view) for role, view in (*views.items(), (wanted, result.view))]
+    op = _contraction(problem, left, right, [strides for _, strides in tensors])
+    operands = [tensor for tensor, _ in tensors]
+
+    def lower(stages: Stages) -> Reader:
+        for role, room in copies.items():
+            problem.copy(stages, role, room)
+        if op.overlap is not None:
+            result.fill(stages, 0)
+        stages.steps.append(Invoke(op, operands[:2], operands[2:]))
+        return problem.reader_of(result)
+
+    cost = _cost(op, problem.lanes) + sum(
+        problem.copy_cost(role, room.order) for role, room in copies.items()
     )
-    return result.inside(before) if op.wanted == "images" else result.at
+    # Filters are wanted in their usual order in the end.
+    moving = TRANSPOSE_COST if wanted == "filters" and order != problem.channels_first() else 0
+    return Plan(cost + problem.elements(wanted) * (moving + COPY_COST * (op.overlap is not None)), lower)
+
+
+def _filter_order(problem: Problem, right: Role) -> Order:
+    """One that ends with the channels of the maps, or with those of the images and then the taps."""
+    channels = int(("k" if right == "maps" else "c") in problem.filter_letters[1])
+    spatial = problem.channels_first()[2:]
+    return (1 - channels, *spatial, channels) if right == "maps" else (1 - channels, channels, *spatial)
+
+
+def _located(problem: Problem, role: Role, view: View | None) -> tuple[Tensor, Point]:
+    """The tensor from its element at the origin on, and the stride in it of each name."""
+    assert view is not None
+
+    def offset(point: Point) -> Size:
+        return sizes.total(i * step for i, step in zip(problem.index(role, point), view.strides, strict=True))
+
+    strides = {name: offset({name: 1}) - offset({}) for name in problem.lengths}
+    shape = tuple(problem.lengths.values())
+    return Tensor(View(view.buffer, view.offset + offset({}), tuple(strides.values())), shape), strides
+
+
+def _contraction(problem: Problem, left: Role, right: Role, strides: Sequence[Point]) -> Contraction:
+    def axes(names: Sequence[str]) -> Axes:
+        return merged(Axis(problem.lengths[name], *(side[name] for side in strides)) for name in names)
+
+    def shared(a: Role, b: Role, other: Role) -> list[str]:
+        return [
+            name for name in problem.names(a) if name in problem.names(b) and name not in problem.names(other)
+        ]
+
+    wanted = problem.op.wanted
+    rows, inner, columns = (
+        shared(wanted, left, right),
+        shared(right, left, wanted),
+        shared(wanted, right, left),
+    )
+    if wanted != "images":
+        return Contraction(axes(["g"]), axes(rows), axes(inner), axes(columns))
+    # Neighbouring taps make one run of the result with the channels, unless something lies between them.
+    taps = [t for t in problem.taps if problem.lengths[t] != 1]
+    joined = taps[-1:] if taps and strides[2][taps[-1]] == problem.lengths["c"] else []
+    passes = axes([t for t in taps if t not in joined])
+    return Contraction(axes(["g"]), axes(rows), axes(inner), axes([*joined, "c"]), passes, _overlap(problem))
+
+
+def _overlap(problem: Problem) -> Overlap:
+    period: Size = 1
+    reach: Size = 0
+    for p, t, stride, dilation in zip(
+        problem.positions, problem.taps, problem.op.strides, problem.op.dilations, strict=True
+    ):
+        period = period * problem.lengths[p]
+        reach = reach * problem.lengths[p] + sizes.floor_divide((problem.lengths[t] - 1) * dilation, stride)
+    return Overlap(period, reach)
+
+
+def _cost(op: Contraction, lanes: int) -> float:
+    matrices, rows, inner, columns = (
+        likely(count(axes)) for axes in (op.batch + op.passes, op.rows, op.inner, op.columns)
+    )
+    vectors = -(-columns // lanes)
+    arithmetic = max(rows, _LOWEST_TILE) * inner * max(vectors, 1.2) / 2
+    writing = rows * (_ROW_COST + vectors * (1 if op.overlap is None else 3))
+    packing = inner * (vectors if op.has_adjacent_columns else vectors * lanes * _GATHER_COST)
+    return matrices * (arithmetic + writing + packing * max(rows / _ROWS_PER_PACKING, 1) + _MATRIX_COST)
+
+
+# Plain loops
+
+
+def _as_loops(problem: Problem, along_groups: bool) -> Plan:
+    """Vectors run along the groups, of one channel each, or else along the last spatial axis."""
+    op, lengths, taps, positions = problem.op, problem.lengths, problem.taps, problem.positions
+    orders = {
+        role: problem.channels_last(role) if along_groups else problem.channels_first()
+        for role in problem.shapes
+    }
+    copies = {
+        role: problem.room_for(role, orders[role])
+        for role, source in problem.sources.items()
+        if source.view is None
+        or problem.is_padded(role)
+        or (problem.is_transposed(role, orders[role]) and (along_groups or role != "filters"))
+    }
+    choices = [taps[first:] for first in range(len(taps))] if op.wanted == "maps" else []
+    unrolled = next((names for names in choices if unrolled_taps(tuple([lengths[t] for t in names]))), [])
+    looped = [t for t in taps if t not in unrolled]
+    channels = "ck" if op.wanted == "images" else "kc"
+    names = ["n", *positions, *looped, "g"] if along_groups else ["n", "g", *channels, *looped, *positions]
+    summed = [name for name in names if name not in problem.names(op.wanted) and lengths[name] != 1]
+    summed += (positions + looped) * (op.wanted == "images")
+    result = problem.room_for(op.wanted, orders[op.wanted])
+
+    def lower(stages: Stages) -> Reader:
+        readers = {role: source.reader for role, source in problem.sources.items()}
+        for role, room in copies.items():
+            problem.copy(stages, role, room)
+            readers[role] = room.at
+
+        def place(index: Shape) -> Expr:
+            return result.at(problem.index(op.wanted, dict(zip(names, index, strict=True))))
+
+        def product(index: Shape) -> Expr:
+            point = dict(zip(names + unrolled, index, strict=True))
+            return Expr(
+                "mul", problem.dtype, [readers[role](problem.index(role, point)) for role in op.given]
+            )
+
+        def value(index: Shape) -> Expr:
+            ends = unrolled_taps(tuple([lengths[t] for t in unrolled])) or ()
+            return combined("add", [product(index + end) for end in ends])
+
+        if summed:
+            result.fill(stages, 0)
+        shape, overlapping = tuple([lengths[name] for name in names]), list(map(names.index, summed))
+        add_in_order(stages, shape, range(len(names)), place, value, "add" if summed else None, overlapping)
+        return problem.reader_of(result)
+
+    inner = next((name for name in reversed(names) if likely(lengths[name]) > 1), "n")
+    run = max(likely(lengths[inner]), 1)
+    in_step = inner == "g" or (
+        inner in positions and op.wanted != "images" and op.strides[positions.index(inner)] == 1
+    )
+    share = (-(-run // problem.lanes) + 0.5) / run if in_step else 0.5
+    products = math.prod(map(likely, lengths.values()))
+    cost = products * share * (_UNROLLED_COST if unrolled else _ACCUMULATED_COST)
+    return Plan(cost + sum(problem.copy_cost(role, room.order) for role, room in copies.items()), lower)

@@ -17,7 +17,6 @@ from graphc.codegen.layouts import (
     combined,
     innermost,
     order_of,
-    padded,
     padded_shape,
 )
 from graphc.codegen.lower import lowered
@@ -67,13 +66,14 @@ class _Windows:
             fill is None and element.op == "constant"
         ):
             return reader
-        return padded(self._stages, reader, self._shape, self._before, self._after, fill or 0).at
+        room = Laid.new(x.dtype, self._whole, self.order(x))
+        return room.surround(self._stages, reader, self._shape, self._before, fill or 0).at
 
     def _element(self, window: Shape, taps: Shape) -> Shape:
         parts = zip(window[self._kept :], self._axes, taps, strict=True)
         return (*window[: self._kept], *(i * axis.stride + tap for i, axis, tap in parts))
 
-    def _accumulate(self, order: Order, target: Term, term: Term, combiner: str) -> None:
+    def _accumulate(self, order: Order, target: Term, term: Term, combiner: str, overlapping: range) -> None:
         rank = len(self._shape)
 
         def visiting(value: Term) -> Reader:
@@ -81,7 +81,9 @@ class _Windows:
 
         taps = [rank + axis - self._kept for axis in order if axis >= self._kept]
         shape = (*self._pooled, *self._widths)
-        add_in_order(self._stages, shape, [*order, *taps], visiting(target), visiting(term), combiner)
+        add_in_order(
+            self._stages, shape, [*order, *taps], visiting(target), visiting(term), combiner, overlapping
+        )
 
     def reduced(self, dtype: str, order: Order, combiner: str, term: Term) -> Reader:
         if taps := unrolled_taps(self._widths):
@@ -91,8 +93,11 @@ class _Windows:
 
             return Laid.of(self._stages, dtype, self._pooled, order, value).at
         wide = accumulator_dtype(combiner, dtype)
-        totals = Laid.full(self._stages, wide, self._pooled, order, identity(combiner, wide))
-        self._accumulate(order, lambda _, i: totals.at(i), lambda *at: convert(term(*at), wide), combiner)
+        totals = Laid.new(wide, self._pooled, order).fill(self._stages, identity(combiner, wide))
+        taps_axes = range(len(order), len(order) + len(self._axes))
+        self._accumulate(
+            order, lambda _, i: totals.at(i), lambda *at: convert(term(*at), wide), combiner, taps_axes
+        )
         return lambda index: convert(totals.at(index), dtype)
 
     def spread(self, dtype: str, order: Order, term: Term) -> Reader:
@@ -100,8 +105,9 @@ class _Windows:
         inner = innermost(order, self._shape)
         if tiled and inner is not None and inner < self._kept and self._has_windows():
             return Laid.of(self._stages, dtype, self._shape, order, partial(self._from_own_window, term)).at
-        totals = Laid.full(self._stages, dtype, self._whole, order, 0)
-        self._accumulate(order, lambda i, _: totals.at(i), term, "add")
+        totals = Laid.new(dtype, self._whole, order).fill(self._stages, 0)
+        overlapping = range(self._kept, len(order) + len(self._axes)) if self._overlap else range(0)
+        self._accumulate(order, lambda i, _: totals.at(i), term, "add", overlapping)
         return totals.inside(self._before)
 
     def _has_windows(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from graphc.codegen.buffers import CACHE_LINE
@@ -33,8 +33,8 @@ _FAR_BYTES, _WIDE_TILE_BYTES = 4096, 192
 # The least work in a chunk, in multiply-adds times bytes: about 4 microseconds with AVX-512.
 _CHUNK_WORK = 1 << 21
 # Every chunk reads or packs its own operands, so beyond this many, chunks are a block wide and this tall.
-_ENOUGH_CHUNKS, _CHUNK_ROWS = 8, 512
-_FEWEST_ROWS_PER_PACKING = 64
+_ENOUGH_CHUNKS, CHUNK_ROWS = 8, 512
+FEWEST_ROWS_PER_PACKING = 64
 # A part of the inner length needs a result of its own, so it is this many times the result's longer side.
 _DEEP_RATIO, _SHALLOWEST_PART = 16, 1024
 
@@ -95,13 +95,25 @@ def _round_up(length: int, multiple: int) -> int:
     return -(-length // multiple) * multiple
 
 
+def _spare_registers(target: Target) -> int:
+    registers = 16 if target.is_x86 and not target.has("avx512f") else 32
+    # One register holds an element of the left operand and, without FMA, another holds a product.
+    return registers - (1 if target.has_fma else 2)
+
+
+def tallest_tile(dtype: str, vectors: int, target: Target) -> Tile:
+    height = min((_spare_registers(target) // vectors - 1) // 2 * 2, _TALLEST_TILE)
+    return Tile(dtype, height, vectors, target.vector_bytes // item_bytes(dtype))
+
+
+def usual_tile(dtype: str, target: Target) -> Tile:
+    return tallest_tile(dtype, _spare_registers(target) // (_USUAL_HEIGHT + 1), target)
+
+
 def _choose_tile(step: Product, target: Target) -> Tile:
     dtype, rows, columns = step.result.dtype, likely(step.rows), likely(step.columns)
     widest = max(sizes.bounds(step.columns)[1], 2)
     lanes = min(target.vector_bytes // item_bytes(dtype), 1 << (widest - 1).bit_length())
-    registers = 16 if target.is_x86 and not target.has("avx512f") else 32
-    # One register holds an element of the left operand and, without FMA, another holds a product.
-    spare = registers - (1 if target.has_fma else 2)
 
     def cost(tile: Tile) -> float:
         loads, multiplies = tile.height + tile.vectors, tile.height * tile.vectors
@@ -113,9 +125,9 @@ def _choose_tile(step: Product, target: Target) -> Tile:
         Tile(dtype, height, vectors, lanes)
         for vectors in range(1, _MOST_VECTORS + 1)
         for height in range(2, _TALLEST_TILE + 1, 2)
-        if (height + 1) * vectors <= spare
+        if (height + 1) * vectors <= _spare_registers(target)
     ]
-    usual = max(tiles, key=lambda tile: (tile.height * tile.vectors, tile.height == _USUAL_HEIGHT))
+    usual = replace(usual_tile(dtype, target), lanes=lanes)
     best = min(tiles, key=cost)
     return best if cost(best) < _WORTH_A_KERNEL * cost(usual) else usual
 
@@ -123,10 +135,12 @@ def _choose_tile(step: Product, target: Target) -> Tile:
 def _block_depth(step: Product, tile: Tile) -> int:
     # A left operand that lies by columns takes a cache line for each step.
     depth = _BLOCK_DEPTH if step.left.strides[-1] == 1 else _BLOCK_DEPTH // 2
-    if isinstance(step.inner, int):
-        # Blocks of equal depth, so that the last is not a sliver.
-        depth = max(-(-step.inner // max(round(step.inner / depth), 1)), 1)
-    return _round_up(depth, tile.lanes)
+    return _round_up(even_depth(step.inner, depth), tile.lanes)
+
+
+def even_depth(inner: Size, depth: int) -> int:
+    """At most half as much again as `depth`, for blocks of equal depth: the last is then not a sliver."""
+    return max(-(-inner // max(round(inner / depth), 1)), 1) if isinstance(inner, int) else depth
 
 
 def _packs_left(step: Product, tile: Tile) -> bool:
@@ -145,7 +159,7 @@ def _packs_right(step: Product, tile: Tile, depth: int, target: Target) -> bool:
     return stride > _NEAR_BYTES and likely(step.rows) > reads * tile.height
 
 
-def _cut(length: Size, wanted: Size, multiple: int = 1) -> Cut:
+def cut(length: Size, wanted: Size, multiple: Size = 1) -> Cut:
     if isinstance(wanted, int):
         wanted = 1 << max(wanted, 1).bit_length() - 1  # shares out evenly among 2, 4 or 8 threads
     units = sizes.ceil_divide(length, multiple)
@@ -157,26 +171,47 @@ def _cut(length: Size, wanted: Size, multiple: int = 1) -> Cut:
     return Cut(length, sizes.ceil_divide(units, share) if isinstance(share, int) else parts, share * multiple)
 
 
+class Splitter:
+    """Cuts the lengths of a product one after another, into as many chunks as its work is worth."""
+
+    def __init__(self, rows_and_steps: Size, row_bytes: Size) -> None:
+        # A narrow result takes as long as one that fills the widest vector.
+        work = rows_and_steps * sizes.maximum(row_bytes, CACHE_LINE)
+        self.wanted = sizes.minimum(sizes.floor_divide(work, _CHUNK_WORK), MOST_CHUNKS)
+        self._parts: Size = 1
+
+    @property
+    def missing(self) -> Size:
+        """How many times more chunks would balance the threads."""
+        return sizes.floor_divide(_ENOUGH_CHUNKS, self._parts)
+
+    def parts_for(self, efficient: Size, possible: Size) -> Size:
+        for_balance = sizes.minimum(self.missing, possible)
+        return sizes.minimum(
+            sizes.floor_divide(self.wanted, self._parts), sizes.maximum(efficient, for_balance)
+        )
+
+    def cut(self, length: Size, efficient: Size, possible: Size = 1, multiple: Size = 1) -> Cut:
+        """Into the parts that cost nothing, or into as many more as are possible and needed for balance."""
+        made = cut(length, self.parts_for(efficient, possible), multiple)
+        self._parts = self._parts * made.parts
+        return made
+
+    def cut_inner(self, rows: Size, inner: Size, columns: Size, multiple: int = 1) -> Cut:
+        shallowest = sizes.maximum(_DEEP_RATIO * sizes.maximum(rows, columns), _SHALLOWEST_PART)
+        deep = sizes.floor_divide(inner, shallowest)
+        return (
+            self.cut(inner, deep, 1, multiple) if sizes.hint(self.parts_for(deep, 1)) > 1 else cut(inner, 1)
+        )
+
+
 def _cuts(step: Product, tile: Tile, packs: bool) -> Cuts:
-    row_bytes = step.columns * item_bytes(tile.dtype)
-    # A narrow result takes as long as one that fills the widest vector.
-    work = sizes.product((*step.batch, step.rows, step.inner, sizes.maximum(row_bytes, CACHE_LINE)))
-    wanted = sizes.minimum(sizes.floor_divide(work, _CHUNK_WORK), MOST_CHUNKS)
-
-    def following(parts: Size, efficient: Size, possible: Size) -> Size:
-        """Into how many parts to cut a length, when the lengths before it make `parts`."""
-        for_balance = sizes.minimum(sizes.floor_divide(_ENOUGH_CHUNKS, parts), possible)
-        return sizes.minimum(sizes.floor_divide(wanted, parts), sizes.maximum(efficient, for_balance))
-
-    matrices = _cut(sizes.product(step.batch), wanted)
-    shallowest = sizes.maximum(_DEEP_RATIO * sizes.maximum(step.rows, step.columns), _SHALLOWEST_PART)
-    deep = sizes.floor_divide(step.inner, shallowest)
-    deep_parts = following(matrices.parts, deep, deep)
-    inner = _cut(step.inner, deep_parts if sizes.hint(deep_parts) > 1 else 1, tile.lanes)
-    parts = matrices.parts * inner.parts
+    row_bytes, count = step.columns * item_bytes(tile.dtype), sizes.product(step.batch)
+    splitter = Splitter(count * step.rows * step.inner, row_bytes)
+    matrices = splitter.cut(count, splitter.wanted)
+    inner = splitter.cut_inner(step.rows, step.inner, step.columns, tile.lanes)
     blocks = sizes.ceil_divide(row_bytes, _BLOCK_ROW_BYTES)
-    columns = _cut(step.columns, following(parts, blocks, _ENOUGH_CHUNKS), tile.width)
-    blocks = sizes.floor_divide(step.rows, _CHUNK_ROWS)
-    slivers = sizes.floor_divide(step.rows, _FEWEST_ROWS_PER_PACKING if packs else tile.height)
-    rows = _cut(step.rows, following(parts * columns.parts, blocks, slivers), tile.height)
+    columns = splitter.cut(step.columns, blocks, _ENOUGH_CHUNKS, tile.width)
+    slivers = sizes.floor_divide(step.rows, FEWEST_ROWS_PER_PACKING if packs else tile.height)
+    rows = splitter.cut(step.rows, sizes.floor_divide(step.rows, CHUNK_ROWS), slivers, tile.height)
     return Cuts(matrices, inner, columns, rows)

@@ -40,7 +40,7 @@ class Job(NamedTuple):
 
 
 @contextmanager
-def _pieces(length: Value, piece: Value) -> Iterator[tuple[Value, Value]]:
+def pieces(length: Value, piece: Value) -> Iterator[tuple[Value, Value]]:
     """Yields the start and length of each piece. A length of zero has one, which is empty."""
     builder = length.builder
     position = builder.register("int64", initial=0)
@@ -73,7 +73,7 @@ def _right_block(job: Job, source: Matrix, depth: Value, width: Value, dtype: st
     builder = depth.builder
     # A packed block is one panel after another, so only the first column of a panel is addressed.
     packed, top = Matrix(job.right_scratch, job.panel_width, job.block_depth), builder.constant(0)
-    with builder.when(job.pack_right.ne(0)), _pieces(width, job.panel_width) as (column, count):
+    with builder.when(job.pack_right.ne(0)), pieces(width, job.panel_width) as (column, count):
         _pack(
             job.pack_right, packed.at(top, column, dtype).corner, source.at(top, column, dtype), depth, count
         )
@@ -95,13 +95,13 @@ def define_blocks(module: Module, dtype: str) -> str:
     left, right, result = (Matrix(*builder.parameters[first : first + 3]) for first in (0, 3, 6))
     job = Job(*builder.parameters[9:])
     with (
-        _pieces(job.columns, job.block_width) as (first, width),
-        _pieces(job.inner, job.block_depth) as (step, depth),
+        pieces(job.columns, job.block_width) as (first, width),
+        pieces(job.inner, job.block_depth) as (step, depth),
     ):
         panels = _right_block(job, right.at(step, first, dtype), depth, width, dtype)
-        with _pieces(job.rows, job.block_height) as (row, height):
+        with pieces(job.rows, job.block_height) as (row, height):
             strip = _left_block(job, left.at(row, step, dtype), depth, height)
-            with _pieces(width, job.panel_width) as (column, count):
+            with pieces(width, job.panel_width) as (column, count):
                 panel, part = (
                     panels.at(builder.constant(0), column, dtype),
                     result.at(row, first + column, dtype),

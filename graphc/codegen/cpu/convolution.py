@@ -1,1 +1,189 @@
-"""Convolution on the tiles of the matrix product."""
+"""Turns a contraction, which is what a convolution is lowered to, into tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from graphc.codegen.buffers import CACHE_LINE
+from graphc.codegen.contraction import Axes, Axis, Contraction, count
+from graphc.codegen.cpu import tabled
+from graphc.codegen.cpu.blocking import (
+    CHUNK_ROWS,
+    FEWEST_ROWS_PER_PACKING,
+    Cuts,
+    Splitter,
+    cut,
+    even_depth,
+    tallest_tile,
+    usual_tile,
+)
+from graphc.codegen.cpu.matmul import positions, share, sum_tasks
+from graphc.codegen.cpu.routines import schedule_routine
+from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task
+from graphc.codegen.cpu.tiles import Tile, opaque
+from graphc.codegen.emit import Emitter
+from graphc.codegen.kernel import Buffer, Invoke, View
+from graphc.codegen.llvm.builder import Builder, item_bytes
+from graphc.codegen.llvm.target import Target
+from graphc.codegen.llvm.values import Value
+from graphc.ir import sizes
+from graphc.ir.sizes import Size
+
+_BLOCK_DEPTH = 256
+
+
+@dataclass(frozen=True)
+class _Panels:
+    """The columns in strips of the usual tile's width, and a last one that has a tile to fit it."""
+
+    tile: Tile
+    number: Size
+    last: Tile
+    last_columns: int | None
+
+
+def _panels(columns: Size, dtype: str, target: Target) -> _Panels:
+    tile = usual_tile(dtype, target)
+    if not isinstance(columns, int):
+        return _Panels(tile, sizes.ceil_divide(columns, tile.width), tile, None)
+    # A single vector is too narrow to keep the processor busy, so it joins the panel before it.
+    number = max(-(-(columns - tile.lanes) // tile.width), 1)
+    rest = columns - (number - 1) * tile.width
+    return _Panels(tile, number, tallest_tile(dtype, -(-rest // tile.lanes), target), rest)
+
+
+def _cuts(op: Contraction, panels: _Panels) -> Cuts:
+    rows, inner, columns = map(count, (op.rows, op.inner, op.columns))
+    splitter = Splitter(count(op.batch + op.passes) * rows * inner, columns * item_bytes(panels.tile.dtype))
+    matrices = splitter.cut(count(op.batch), splitter.wanted)
+    tall, slivers = (sizes.floor_divide(rows, n) for n in (CHUNK_ROWS, FEWEST_ROWS_PER_PACKING))
+    if op.overlap is None:
+        deep = splitter.cut_inner(rows, inner, columns)
+        # Rows come first, since the cost of finding one is spread over the columns.
+        across = splitter.cut(panels.number, 1, sizes.floor_divide(splitter.missing, sizes.maximum(tall, 1)))
+        return Cuts(matrices, deep, across, splitter.cut(rows, tall, slivers, tabled.BLOCK_HEIGHT // 2))
+    if rows == op.overlap.period:
+        # Alternate parts run in two turns, so there are twice as many.
+        parts = 2 * splitter.parts_for(sizes.floor_divide(tall, 2), sizes.floor_divide(slivers, 2))
+        down = cut(rows, parts, sizes.maximum(op.overlap.reach, 1))
+    else:
+        down = splitter.cut(rows, tall, slivers, sizes.maximum(op.overlap.period, 1))
+    return Cuts(matrices, cut(inner, 1), cut(panels.number, 1), down)
+
+
+@schedule_routine.register
+def _schedule(op: Contraction, step: Invoke, target: Target) -> list[Task]:
+    (left, right), result = (x.view for x in step.operands), step.results[0].view
+    if 0 in map(count, (op.batch, op.rows, op.columns)):
+        return []
+    panels = _panels(count(op.columns), result.buffer.dtype, target)
+    cuts = _cuts(op, panels)
+    if cuts.inner.parts != 1:
+        partials = Buffer(result.buffer.dtype, cuts.inner.parts * result.buffer.size)
+        task = _Chunks(op, left, right, View(partials, result.offset, ()), panels, cuts, result.buffer.size)
+        return [task.task(), *sum_tasks(partials, cuts.inner.parts, result.buffer, target)]
+    takes_turns = op.overlap is not None and count(op.rows) == op.overlap.period and cuts.rows.parts != 1
+    chunks = _Chunks(op, left, right, result, panels, cuts)
+    return [chunks.task(turn, 2) for turn in (0, 1)] if takes_turns else [chunks.task()]
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    op: Contraction
+    left: View
+    right: View
+    result: View
+    panels: _Panels
+    cuts: Cuts
+    # How far apart the results for the parts of the inner length lie.
+    partial_size: Size = 0
+
+    @property
+    def _depth(self) -> int:
+        return even_depth(self.cuts.inner.share, _BLOCK_DEPTH)
+
+    @property
+    def _scratch_size(self) -> int:
+        tile, item = self.panels.tile, item_bytes(self.panels.tile.dtype)
+        width = min(sizes.bounds(self.cuts.columns.share)[1] * tile.width, tabled.BLOCK_ROW_BYTES // item)
+        return self._depth * (width + CACHE_LINE // item)
+
+    def task(self, turn: int = 0, turns: int = 1) -> Task:
+        """For every `turns`-th part of the rows."""
+        op, views = self.op, (self.left, self.right, self.result)
+        parts = [*(part.parts for part in self.cuts[:-1]), sizes.ceil_divide(self.cuts.rows.parts, turns)]
+        chunks = sizes.product(parts)
+        scratch = Buffer(self.panels.tile.dtype, self._scratch_size * (1 if chunks == 1 else WORKERS.size))
+        axes = op.batch + op.passes + op.rows + op.inner + op.columns
+        needed = [*(n for part in (*axes, *self.cuts) for n in part), *(view.offset for view in views)]
+        buffers = list(dict.fromkeys([*(view.buffer for view in views), scratch]))
+        emit = partial(self._emit, parts, turn, turns, scratch)
+        work = count(axes) * item_bytes(scratch.dtype)
+        return Task(chunks, buffers, sizes.symbols(*needed, self.partial_size), work, emit)
+
+    def _emit(
+        self,
+        counts: Sequence[Size],
+        turn: int,
+        turns: int,
+        scratch: Buffer,
+        builder: Builder,
+        emitter: Emitter,
+        pointers: Mapping[Buffer, Value],
+    ) -> None:
+        op, panels, module, size = self.op, self.panels, builder.module, emitter.size
+        tile, dtype = panels.tile, panels.tile.dtype
+        parts = positions(emitter, size(CHUNK.size), tuple(counts))
+        parts[-1] = parts[-1] * turns + turn
+        (first, matrices), steps, across, down = map(partial(share, emitter), self.cuts, parts)
+
+        def described(axes: Axes, *sides: str) -> Value:
+            fields: list[Size] = [max(len(axes), 1)]
+            for axis in reversed(axes or [Axis(1, 0, 0, 0)]):
+                fields += [axis.length, *(getattr(axis, side) * item_bytes(dtype) for side in sides)]
+            record = builder.stack(8 * len(fields))
+            for number, field in enumerate(fields):
+                builder.put(record, number, size(field))
+            return record
+
+        last = tabled.define_multiply(module, panels.last, panels.last_columns)
+        kernels = [
+            tabled.define_copy(module, dtype, tile.lanes)
+            if op.has_adjacent_columns
+            else tabled.define_gather(module, dtype),
+            last if panels.number == 1 else tabled.define_multiply(module, tile, tile.width),
+            last,
+        ]
+        fields = [
+            builder.offset(pointers[scratch], size(WORKER.size * self._scratch_size), dtype),
+            described(op.rows, "left", "result"),
+            described(op.inner, "left", "right"),
+            described(op.columns, "right", "result"),
+            *map(builder.symbol, kernels),
+            *map(size, (panels.last.width, panels.number - 1, count(op.columns))),
+            *(*down, *steps, *across),
+            *map(size, (self._depth, int(op.overlap is not None))),
+        ]
+
+        def multiply(number: Value) -> None:
+            outer = op.batch + op.passes
+            index = positions(emitter, number, tuple([axis.length for axis in outer]))
+            corners = []
+            for side, view in enumerate((self.left, self.right, self.result), 1):
+                offset = sum(
+                    (i * size(a[side]) for i, a in zip(index, outer, strict=True)), size(view.offset)
+                )
+                corners.append(builder.offset(pointers[view.buffer], offset, dtype))
+            corners[-1] = builder.offset(corners[-1], parts[1] * size(self.partial_size), dtype)
+            blocks = builder.symbol(tabled.define_blocks(module, tile))
+            builder.call(blocks, "void", *tabled.Job(*corners, *fields))
+
+        with builder.when((down[1] > 0) & (across[1] > 0)):
+            passes = count(op.passes)
+            if self.cuts.matrices.length * passes == 1:
+                multiply(first)
+            else:
+                with builder.loop(first * size(passes), (first + matrices) * size(passes)) as number:
+                    multiply(opaque(number))

@@ -32,7 +32,7 @@ def schedule_product(step: Product, target: Target) -> list[Task]:
     partials = Buffer(result.dtype, parts * result.size)
     return [
         _product_task(replace(step, result=partials), blocking),
-        *_sum_tasks(partials, parts, result, target),
+        *sum_tasks(partials, parts, result, target),
     ]
 
 
@@ -63,7 +63,7 @@ def _product_task(step: Product, blocking: Blocking) -> Task:
     return Task(chunks, list(buffers), sizes.symbols(*lengths, *places), work, emit)
 
 
-def _sum_tasks(partials: Buffer, parts: Size, result: Buffer, target: Target) -> list[Task]:
+def sum_tasks(partials: Buffer, parts: Size, result: Buffer, target: Target) -> list[Task]:
     """Adds up, in order, the products of the parts of the inner length."""
     part, element = AXES[:2]
     total = load(Access.flat(result, element.size))
@@ -75,7 +75,7 @@ def _sum_tasks(partials: Buffer, parts: Size, result: Buffer, target: Target) ->
     return [step if isinstance(step, Task) else task_of([step]) for step in steps]
 
 
-def _positions(emitter: Emitter, number: Value, shape: Shape) -> list[Value]:
+def positions(emitter: Emitter, number: Value, shape: Shape) -> list[Value]:
     """The index of element `number` of a row-major array."""
     positions = []
     for length in map(emitter.size, shape[:0:-1]):
@@ -84,13 +84,13 @@ def _positions(emitter: Emitter, number: Value, shape: Shape) -> list[Value]:
     return [number, *positions[::-1]] if shape else []
 
 
-def _share(emitter: Emitter, cut: Cut, part: Value) -> tuple[Value, Value]:
-    """The start and length of a part. One past the end of a run-time length is empty."""
+def share(emitter: Emitter, cut: Cut, part: Value) -> tuple[Value, Value]:
+    """The start and length of a part. One past the end is empty."""
     if cut.parts == 1:
         return emitter.size(0), emitter.size(cut.length)
-    length, share = emitter.size(cut.length), emitter.size(cut.share)
-    start = intrinsic("smin", part * share, length)
-    return start, share if cut.parts * cut.share == cut.length else intrinsic("smin", share, length - start)
+    length, most = emitter.size(cut.length), emitter.size(cut.share)
+    start = intrinsic("smin", part * most, length)
+    return start, intrinsic("smin", most, length - start)
 
 
 def _packers(builder: Builder, step: Product, blocking: Blocking) -> tuple[Value, Value]:
@@ -115,13 +115,11 @@ def _emit_chunk(
     pointers: Mapping[Buffer, Value],
 ) -> None:
     size, dtype, cuts = emitter.size, step.result.dtype, blocking.cuts
-    parts = _positions(emitter, size(CHUNK.size), tuple([cut.parts for cut in cuts]))
-    (first, count), (start, inner), (column, columns), (row, rows) = map(
-        partial(_share, emitter), cuts, parts
-    )
+    parts = positions(emitter, size(CHUNK.size), tuple([cut.parts for cut in cuts]))
+    (first, count), (start, inner), (column, columns), (row, rows) = map(partial(share, emitter), cuts, parts)
 
     def operand(view: View, number: Value) -> Matrix:
-        jumps = zip(_positions(emitter, number, step.batch), map(size, view.strides), strict=False)
+        jumps = zip(positions(emitter, number, step.batch), map(size, view.strides), strict=False)
         offset = sum((position * stride for position, stride in jumps), size(view.offset))
         return Matrix(builder.offset(pointers[view.buffer], offset, dtype), *map(size, view.strides[-2:]))
 

@@ -36,7 +36,7 @@ def opaque(counter: Value) -> Value:
     return counter.builder.pure("int64", 1, f"freeze {counter}")
 
 
-def _masks(builder: Builder, lanes: int, vectors: int, active: Value) -> Masks:
+def lane_masks(builder: Builder, lanes: int, vectors: int, active: Value) -> Masks:
     numbers, count = builder.lane_numbers(lanes, "int32"), active.cast("int32")
     return [numbers < count - vector * lanes for vector in range(vectors)]
 
@@ -48,7 +48,7 @@ def _edge_cases(builder: Builder, lanes: int, vectors: int, active: Value) -> It
         with builder.when(active.eq(lanes * vectors)):
             yield [None] * vectors
     with nullcontext() if free else builder.when(active.ne(lanes * vectors)):
-        yield _masks(builder, lanes, vectors, active)
+        yield lane_masks(builder, lanes, vectors, active)
 
 
 def _vector_at(row: Value, tile: Tile, vector: int) -> Value:
@@ -114,7 +114,7 @@ def define_multiply(module: Module, tile: Tile) -> str:
         builder.parameters
     )
     free = module.target.has_free_masks
-    masks = _masks(builder, tile.lanes, tile.vectors, columns) if free else [None] * tile.vectors
+    masks = lane_masks(builder, tile.lanes, tile.vectors, columns) if free else [None] * tile.vectors
     with builder.loop(0, rows, tile.height, nonempty=True) as counter:
         top = opaque(counter)
         # A tile that overhangs repeats the last row, and does not store the repeats.

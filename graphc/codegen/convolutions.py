@@ -1,0 +1,157 @@
+"""A convolution as a sum of products over named axes, which every way of lowering it starts from.
+
+The names are the letters of `LETTERS`, and for each spatial axis a tap of the filters ("t0", "t1", ...) and
+a position in the maps ("p0", "p1", ...).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from graphc.codegen.cost import likely
+from graphc.codegen.kernel import View
+from graphc.codegen.layouts import Laid, Order, innermost, order_of, padded_shape
+from graphc.codegen.llvm.builder import item_bytes
+from graphc.codegen.stages import Reader, Stages
+from graphc.ir import sizes
+from graphc.ir.sizes import Shape, Size
+from graphc.ops.convolution import LETTERS, Convolution, Role
+
+# Costs are in cycles of a processor that does two multiply-adds on vectors of this size in each.
+_VECTOR_BYTES = 32
+# For each element.
+COPY_COST, TRANSPOSE_COST = 0.3, 1.5
+
+Point: TypeAlias = Mapping[str, Size]
+
+
+class Plan(NamedTuple):
+    cost: float
+    lower: Callable[[Stages], Reader]
+
+
+class Source(NamedTuple):
+    reader: Reader
+    view: View | None
+    order: Order
+
+    @staticmethod
+    def of(reader: Reader, view: View | None, shape: Shape) -> Source:
+        return Source(reader, view, order_of(reader, shape))
+
+
+@dataclass(frozen=True)
+class Problem:
+    op: Convolution
+    dtype: str
+    groups: Size
+    before: Sequence[Size]
+    after: Sequence[Size]
+    shapes: Mapping[Role, Shape]
+    sources: Mapping[Role, Source]
+    filter_letters: tuple[str, str] = LETTERS["filters"]
+
+    @cached_property
+    def taps(self) -> list[str]:
+        return [f"t{axis}" for axis in range(len(self.before))]
+
+    @cached_property
+    def positions(self) -> list[str]:
+        return [f"p{axis}" for axis in range(len(self.before))]
+
+    @cached_property
+    def lengths(self) -> Point:
+        (examples, _, *positions), (all_groups, one_group, *taps) = (
+            self.shapes["maps"],
+            self.shapes["filters"],
+        )
+        (_, first), second = self.filter_letters
+        leading = {"n": examples, "g": self.groups, first: sizes.floor_divide(all_groups, self.groups)}
+        return (
+            leading
+            | {second: one_group}
+            | dict(zip(self.taps + self.positions, taps + positions, strict=True))
+        )
+
+    @property
+    def lanes(self) -> int:
+        return _VECTOR_BYTES // item_bytes(self.dtype)
+
+    def channels_first(self) -> Order:
+        return tuple(range(len(self.taps) + 2))
+
+    def channels_last(self, role: Role) -> Order:
+        spatial = self.channels_first()[2:]
+        return (1, *spatial, 0) if role == "filters" else (0, *spatial, 1)
+
+    def whole_shape(self, role: Role) -> Shape:
+        """With any padding."""
+        shape = self.shapes[role]
+        return padded_shape(shape, self.before, self.after) if role == "images" else shape
+
+    def elements(self, role: Role) -> int:
+        return math.prod(map(likely, self.whole_shape(role)))
+
+    def names(self, role: Role) -> list[str]:
+        spatial = self.positions * (role != "filters") + self.taps * (role != "maps")
+        return [*"".join(self._leading(role)), *spatial]
+
+    def _leading(self, role: Role) -> tuple[str, str]:
+        return self.filter_letters if role == "filters" else LETTERS[role]
+
+    def index(self, role: Role, point: Point) -> Shape:
+        """In the whole shape. A name that is left out of the point is at 0."""
+        lengths = self.lengths
+        at = {name: point.get(name, 0) for name in lengths}
+        # The taps run backwards in an operand, so that the result is always written forwards.
+        if self.op.flips and role == ("images" if self.op.wanted == "filters" else "filters"):
+            at |= {t: lengths[t] - 1 - at[t] for t in self.taps}
+        leading = [at[name[-1]] + at["g"] * lengths[name[-1]] * ("g" in name) for name in self._leading(role)]
+        if role == "images":
+            axes = zip(self.positions, self.op.strides, self.taps, self.op.dilations, strict=True)
+            return (*leading, *(at[p] * stride + at[t] * dilation for p, stride, t, dilation in axes))
+        return (*leading, *(at[name] for name in (self.positions if role == "maps" else self.taps)))
+
+    def is_padded(self, role: Role) -> bool:
+        return self.whole_shape(role) != self.shapes[role]
+
+    def is_transposed(self, role: Role, order: Order) -> bool:
+        shape = self.shapes[role]
+        return innermost(order, shape) != innermost(self.sources[role].order, shape)
+
+    def room_for(self, role: Role, order: Order) -> Laid:
+        return Laid.new(self.dtype, self.whole_shape(role), order)
+
+    def copy_cost(self, role: Role, order: Order) -> float:
+        each = TRANSPOSE_COST if self.is_transposed(role, order) else COPY_COST
+        return self.elements(role) * (each + COPY_COST * self.is_padded(role))
+
+    def copy(self, stages: Stages, role: Role, room: Laid) -> None:
+        room.surround(stages, self.sources[role].reader, self.shapes[role], self._margins(role))
+
+    def _margins(self, role: Role) -> Sequence[Size]:
+        return self.before if role == "images" else ()
+
+    def reader_of(self, result: Laid) -> Reader:
+        return result.inside(self._margins(self.op.wanted))
+
+    def dual(self) -> Problem | None:
+        """Without strides, the images and the maps can trade places, if the filters are read backwards."""
+        op = self.op
+        reaches = [
+            (self.lengths[t] - 1) * dilation for t, dilation in zip(self.taps, op.dilations, strict=True)
+        ]
+        before, after = (
+            [reach - n for reach, n in zip(reaches, side, strict=True)] for side in (self.before, self.after)
+        )
+        if set(op.strides) != {1} or not all(sizes.at_most(0, n) for n in before + after):
+            return None
+        other: dict[Role, Role] = {"images": "maps", "filters": "filters", "maps": "images"}
+        shapes = {other[role]: shape for role, shape in self.shapes.items()}
+        sources = {other[role]: source for role, source in self.sources.items()}
+        op = replace(op, wanted=other[op.wanted], flips=not op.flips)
+        return Problem(op, self.dtype, self.groups, before, after, shapes, sources, ("gc", "k"))
