@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphc.control.scan import scan
+import graphc
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
@@ -56,7 +56,7 @@ def bincount(
 def _row_order(rows: Variable) -> Variable:
     """The order of a matrix's rows as words in a dictionary: a stable sort by each column, from the last."""
     start = positions(rows, 0)[:, 0]
-    orders, _ = scan(lambda column, order: order[argsort(column[order])], [rows.T[::-1]], [start])
+    orders, _ = graphc.scan(lambda column, order: order[argsort(column[order])], [rows.T[::-1]], [start])
     return Concatenate(0).apply(start[None], orders[-1:])[-1]
 
 

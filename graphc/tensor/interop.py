@@ -19,12 +19,8 @@ from graphc.tensor.contraction import einsum
 from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.creation import meshgrid
 from graphc.tensor.errors import misuse
+from graphc.tensor.ufuncs import UFUNCS
 
-# Ufuncs that are spelled differently here. The others are found by their own names.
-_SPELLINGS = {
-    "absolute": "abs", "conjugate": "conj", "degrees": "rad2deg", "expit": "nnet.sigmoid", "fabs": "abs",
-    "positive": "as_tensor_variable", "radians": "deg2rad", "remainder": "mod", "rint": "round",
-}  # fmt: skip
 _ORDERINGS = (np.less, np.less_equal, np.greater, np.greater_equal)
 _REDUCTIONS = {
     "add.reduce": "sum", "multiply.reduce": "prod", "maximum.reduce": "max", "minimum.reduce": "min",
@@ -118,8 +114,8 @@ def _elementwise(ufunc: np.ufunc, function: Callable[..., Any], inputs: Sequence
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     """What `Variable.__array_ufunc__` returns."""
     name = ufunc.__name__ if method in ("__call__", "outer") else f"{ufunc.__name__}.{method}"
-    ours = _SPELLINGS.get(name) or _REDUCTIONS.get(name, name)
-    function = _find(ours) if _is_published(ufunc) else None
+    ours = _REDUCTIONS.get(name, name)
+    function = (_find(ours) or UFUNCS.get(name)) if _is_published(ufunc) else None
     if function is None:
         raise _refusal(name, "")
     if name in _REDUCTIONS and options.keys() <= {"axis", *["keepdims"] * (method == "reduce")}:

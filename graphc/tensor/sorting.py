@@ -8,7 +8,6 @@ from graphc.ops.gather import Gather
 from graphc.ops.shape import CheckLengths, integer, lengths
 from graphc.ops.slicing import Concatenate
 from graphc.ops.sorting import ArgSort, SearchSorted, Sort, along_axis
-from graphc.passes.batching import move_axis
 from graphc.tensor.arguments import (
     INTEGERS,
     fixed_value,
@@ -19,7 +18,7 @@ from graphc.tensor.arguments import (
 )
 from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, promoted
 from graphc.tensor.errors import misuse
-from graphc.tensor.shapes import axis_or_flat
+from graphc.tensor.shapes import axis_or_flat, moveaxis
 
 __all__ = ["argsort", "argtopk", "searchsorted", "sort", "topk", "topk_and_argtopk"]
 
@@ -36,7 +35,7 @@ def _rows(
     if order:
         raise misuse(ValueError, "A tensor has no fields, so `order` must be None.")
     x, along = axis_or_flat(a, axis)
-    return move_axis(x, along, x.ndim - 1), along
+    return moveaxis(x, along, -1), along
 
 
 def sort(
@@ -45,7 +44,7 @@ def sort(
     """The elements in ascending order along an axis, or of the flattened `a`. `kind` has no effect."""
     x, along = _rows(a, axis, kind, order)
     (result,) = Sort().apply(cast(x, "int32") if x.dtype in _NARROW else x)
-    return move_axis(cast(result, x.dtype), x.ndim - 1, along)
+    return moveaxis(cast(result, x.dtype), -1, along)
 
 
 def argsort(
@@ -53,7 +52,7 @@ def argsort(
 ) -> Variable:
     """The positions that would sort `a`. Whatever the `kind`, equal elements keep their order."""
     x, along = _rows(a, axis, kind, order)
-    return move_axis(ArgSort().apply(x, lengths(x)[-1])[0], x.ndim - 1, along)
+    return moveaxis(ArgSort().apply(x, lengths(x)[-1])[0], -1, along)
 
 
 def topk_and_argtopk(
@@ -71,7 +70,7 @@ def topk_and_argtopk(
     else:
         order = _either_end(x, k)
     values = Gather(0).apply(x, *along_axis(x, order, x.ndim - 1))
-    return move_axis(values, x.ndim - 1, along), move_axis(cast(order, dtype), x.ndim - 1, along)
+    return moveaxis(values, -1, along), moveaxis(cast(order, dtype), -1, along)
 
 
 def _either_end(x: Variable, k: Variable) -> Variable:

@@ -5,6 +5,7 @@ import inspect
 import numpy as np
 import pytest
 import scipy.special
+from support import check_derivatives
 from tensor.checks import agree, normal, refused
 
 import graphc
@@ -24,7 +25,7 @@ def _only_the_graph_is_at_stake():
 
 
 def test_every_ufunc_agrees_or_is_refused():
-    x, y = T.dvectors("xy")
+    x, y = T.dmatrices("xy")
     ufuncs = {f for home in (np, scipy.special) for f in vars(home).values() if isinstance(f, np.ufunc)}
     floats = [f for f in ufuncs if f.nin <= 2 and any(t.startswith("d" * f.nin + "-") for t in f.types)]
     taken = []
@@ -37,7 +38,16 @@ def test_every_ufunc_agrees_or_is_refused():
     assert {np.exp, np.absolute, np.remainder, np.arctan2, np.rint, scipy.special.expit} <= set(taken)
     for f in taken:
         cases = unchanged(lambda *a, f=f: f(*a[: f.nin]))
-        agree(cases, np.array([0.3, 0.9, 2.5, -0.4]), np.array([2, 0.9, 0.7, 1.5]))
+        agree(cases, np.array([[0.3, 0.9], [2.5, -0.4]]), np.array([[2, 0.9], [0.7, 1.5]]))
+
+
+def test_composed_ufuncs_at_the_edges():
+    edges = np.array([0, 2.5, -7, 1e300, -1e-300, np.inf, -np.inf, np.nan])
+    functions = (np.fmax, np.fmin, np.fmod, np.heaviside, np.hypot, np.logaddexp2)
+    cases = unchanged(lambda x: [f(x[:, None], x) for f in functions])
+    agree(cases, edges)
+    agree(cases, np.array([0, 3, -7, 12]))
+    check_derivatives(lambda x, y: [f(x, y) for f in functions], np.array([1.5, -2.3]), np.array([-0.4, 1.0]))
 
 
 def test_operators_with_an_array_on_the_left():

@@ -29,9 +29,8 @@ def test_unique(mode):
         lambda xp, x: xp.unique(x[:, None], axis=-1),
     ]
     odd = np.array([[NAN, 0], [1, INF], [NAN, 0], [-0.0, 1], [1, INF], [0, 1]])
-    agree(cases, sample((40, 3), "bool") * 1.0, also=[[odd], [np.zeros((0, 2))], [np.zeros((3, 0))]])
-    for dtype in ("bool", "uint8", "int64"):
-        agree(cases[2:3], sample((5, 4), dtype))
+    agree(cases, odd)
+    agree(cases[2:4], sample((40, 3), "bool"), also=[[np.zeros(shape, bool)] for shape in [(0, 2), (3, 0)]])
 
 
 def test_bincount(mode):

@@ -1,0 +1,65 @@
+"""NumPy's ufuncs that `graphc.tensor` has under another name, or not at all, by NumPy's names."""
+
+import math
+from collections.abc import Callable
+
+from graphc.gradient import zero_grad
+from graphc.ir.graph import TensorLike, Variable
+from graphc.tensor import elementwise as each
+from graphc.tensor.contraction import einsum
+from graphc.tensor.conversion import as_tensor_variable, cast, promoted
+from graphc.tensor.nnet import sigmoid
+
+
+def _fmod(x: Variable, y: Variable) -> Variable:
+    """`%` takes the sign of the divisor, so that is given the sign of `x`."""
+    return x % each.switch(each.eq(x < 0, y < 0), y, 0 - y)
+
+
+def _heaviside(x: Variable, at_zero: Variable) -> Variable:
+    return each.switch(each.eq(x, 0), at_zero, each.maximum(each.sgn(x), 0))
+
+
+def _hypot(x: Variable, y: Variable) -> Variable:
+    """Scaled so that the squares neither overflow nor vanish. The result does not vary with the scale."""
+    larger = each.maximum(abs(x), abs(y))
+    scale = zero_grad(each.switch((larger > 0) & (larger < math.inf), larger, 1))
+    length = scale * each.sqrt(each.sqr(x / scale) + each.sqr(y / scale))
+    return each.switch(each.isinf(x) | each.isinf(y), math.inf, length)
+
+
+def _logaddexp2(x: Variable, y: Variable) -> Variable:
+    return each.logaddexp(x * math.log(2), y * math.log(2)) / math.log(2)
+
+
+def _alike(
+    function: Callable[[Variable, Variable], Variable],
+) -> Callable[[TensorLike, TensorLike], Variable]:
+    return lambda x, y: function(*promoted([x, y]))
+
+
+def _on_floats(function: Callable[[Variable, Variable], Variable]) -> Callable[..., Variable]:
+    return _alike(lambda x, y: function(each.as_float(x), each.as_float(y)))
+
+
+UFUNCS: dict[str, Callable[..., Variable]] = {
+    "absolute": each.abs_,
+    "conjugate": as_tensor_variable,
+    "degrees": each.rad2deg,
+    "expit": sigmoid,
+    "fabs": lambda x: abs(each.as_float(x)),
+    "float_power": lambda x, y: cast(x, "float64") ** cast(y, "float64"),
+    "fmax": _alike(lambda x, y: each.switch(each.isnan(y) | (x >= y), x, y)),
+    "fmin": _alike(lambda x, y: each.switch(each.isnan(y) | (x <= y), x, y)),
+    "fmod": _alike(_fmod),
+    "heaviside": _on_floats(_heaviside),
+    "hypot": _on_floats(_hypot),
+    "logaddexp2": _on_floats(_logaddexp2),
+    "matvec": lambda a, b: einsum("...ij,...j", a, b),
+    "positive": as_tensor_variable,
+    "radians": each.deg2rad,
+    "remainder": each.mod,
+    "rint": lambda x: each.round(each.as_float(x)),
+    "vecdot": lambda a, b: einsum("...i,...i", a, b),
+    "vecmat": lambda a, b: einsum("...i,...ij", a, b),
+}
