@@ -133,6 +133,12 @@ class NanGuardMode(Mode):
         return results
 
 
+def detect_nan(i: int, node: Apply, fn: _Thunk) -> None:
+    """A `post_func` that prints each node whose result has a NaN."""
+    if any(np.isnan(value).any() for (value,) in fn.outputs):
+        print(f"*** NaN detected ***\n{node}\n{node.origin}\nInputs : {fn.inputs}\nOutputs: {fn.outputs}")
+
+
 def _is_big(value: Array) -> Array:
     return np.abs(value) > 1e10
 

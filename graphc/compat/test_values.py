@@ -69,6 +69,15 @@ def get_test_value(v: TensorLike) -> Array:
     return _value(x)
 
 
+def get_debug_values(*args: TensorLike) -> list[Any]:
+    """A list of one item, the test value or a tuple of them, or an empty list if there are none."""
+    try:
+        values = [get_test_value(x) for x in args] if Apply.__init__ is not _make_node else []
+    except AttributeError:
+        return []
+    return values if len(values) < 2 else [tuple(values)]
+
+
 def _callers() -> list[str]:
     frame: Any = sys._getframe(1)
     files = []

@@ -37,7 +37,7 @@ NOT_BUILT = (
 )
 
 # Modules, and the packages under them, in which every name that `paths.py` does not list has this reason.
-MODULES = {
+_MODULES = {
     SPARSE: "sparse tensor.nnet.blocksparse sandbox.blocksparse",
     COMPLEX: "tensor.fft tensor.fourier sandbox.fourier",
     GPU: "gpuarray sandbox.cuda sandbox.gpuarray misc.pycuda_utils misc.pycuda_init",
@@ -51,16 +51,17 @@ MODULES = {
         "tensor.nnet.corr3d scan_module.scan_op sandbox.multinomial"
     ),
     OTHER_TYPES: "typed_list tensor.type_other tensor.raw_random",
-    NOT_BUILT: "tensor.io tensor.nnet.ctc d3viz",
+    NOT_BUILT: "tensor.io tensor.nnet.ctc tensor.utils d3viz tests.breakpoint",
 }
-_REASONS = {f"theano.{path}": reason for reason, paths in MODULES.items() for path in paths.split()}
+PATHS = {path: reason for reason, paths in _MODULES.items() for path in paths.split()}
 
 
 def reason_for(path: str) -> str | None:
     """Why a module, or a name in one, is not available, if it is in a part that is out of scope."""
-    while path and path not in _REASONS:
+    path = path.removeprefix("theano.")
+    while path and path not in PATHS:
         path = path.rpartition(".")[0]
-    return _REASONS.get(path)
+    return PATHS.get(path)
 
 
 def out_of_scope(subject: str, reason: str) -> NotImplementedError:

@@ -1,0 +1,52 @@
+"""The names of `theano.gradient` that `graphc.gradient` does not have."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import graphc.tensor as T
+from graphc import gradient
+from graphc.compat.modes import get_mode
+from graphc.ir.graph import Variable
+from graphc.ir.origin import current_origin
+
+__all__ = ["consider_constant", "format_as", "null_type", "subgraph_grad", "verify_grad"]
+
+consider_constant = gradient.zero_grad
+null_type = gradient.NullType()
+
+
+def format_as(use_list: bool, use_tuple: bool, outputs: Any) -> Any:
+    items = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+    if use_list or use_tuple:
+        return items if use_list else tuple(items)
+    (only,) = items
+    return only
+
+
+def subgraph_grad(
+    wrt: Sequence[Variable],
+    end: Sequence[Variable],
+    start: Mapping[Variable, Variable] | None = None,
+    cost: Variable | None = None,
+    details: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients for `wrt` and for `end`, from a cost and the known gradients in `start`, up to `end`."""
+    if cost is None and start is None:
+        raise ValueError(f"`subgraph_grad` needs a cost, or `start`.\n{current_origin()}")
+    targets = [*wrt, *end]
+    grad = functools.partial(gradient.grad, wrt=targets, consider_constant=end, disconnected_inputs="ignore")
+    parts: list[Any] = [start and grad(None, known_grads=start), cost and grad(cost)]
+    totals = [functools.reduce(T.add, terms) for terms in zip(*filter(None, parts), strict=True)]
+    return (totals[: len(wrt)], totals[len(wrt) :], *(parts if details else ()))
+
+
+@functools.wraps(gradient.verify_grad, assigned=("__doc__",))
+def verify_grad(fun: Callable[..., Any], pt: Sequence[Any], *arguments: Any, **options: Any) -> None:
+    options["mode"] = get_mode(options.get("mode")).graphc_mode
+    gradient.verify_grad(fun, pt, *arguments, **options)
+
+
+verify_grad.E_grad = gradient.GradientError  # type: ignore[attr-defined]

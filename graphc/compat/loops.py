@@ -1,0 +1,132 @@
+"""`theano.scan` and its kin: graphc's, with updates that can be added together and with test values."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import graphc
+import graphc.tensor as T
+from graphc.compat import test_values
+from graphc.compat.flags import config
+from graphc.control.arguments import as_sequences, as_states, listed, until
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import current_origin
+from graphc.runtime.shared import SharedVariable
+
+__all__ = ["clone", "foldl", "foldr", "map", "reduce", "scan", "scan_checkpoints", "until"]
+
+
+class OrderedUpdates(OrderedDict[Variable, Any]):
+    """Shared variables and their next values. `update` and `+` refuse to replace an entry."""
+
+    def __setitem__(self, key: Variable, value: Any) -> None:
+        if not isinstance(key, SharedVariable):
+            raise TypeError(f"Only a shared variable can be updated, not {key!r}.\n{current_origin()}")
+        super().__setitem__(key, value)
+
+    def update(self, other: Any = None) -> None:  # type: ignore[override]
+        for key, value in dict(other or ()).items():
+            if self.setdefault(key, value) is not value:
+                raise KeyError(f"There are two updates for {key.label}.")
+
+    def __add__(self, other: Any) -> OrderedUpdates:
+        both = OrderedUpdates(self)
+        both.update(other)
+        return both
+
+    def __radd__(self, other: Any) -> OrderedUpdates:
+        return OrderedUpdates(other) + self
+
+
+def _first_step(arguments: dict[str, Any], backwards: bool) -> list[Variable]:
+    """What the step's arguments stand for when it first runs."""
+    rows = [
+        sequence.value[tap - max(0, *sequence.taps) - 1 if backwards else tap - min(0, *sequence.taps)]
+        for sequence in as_sequences(arguments.get("sequences"))
+        for tap in sequence.taps
+    ]
+    states = [
+        state.value if state.taps == [-1] else state.value[tap - min(state.taps)]
+        for state in as_states(arguments.get("outputs_info"))
+        if state is not None
+        for tap in state.taps
+    ]
+    return rows + states
+
+
+def _with_test_values(step: Callable[..., Any], models: Sequence[Variable]) -> Callable[..., Any]:
+    def first(*placeholders: Variable) -> Any:
+        for placeholder, model in zip(placeholders, models, strict=False):
+            with suppress(AttributeError):
+                placeholder.tag.test_value = test_values.get_test_value(model)
+        return step(*placeholders)
+
+    return first
+
+
+def _theanos(loop: Callable[..., Any]) -> Callable[..., tuple[Any, OrderedUpdates]]:
+    signature = inspect.signature(loop)
+
+    @functools.wraps(loop, assigned=("__name__", "__qualname__", "__doc__"))
+    def run(*args: Any, **kwargs: Any) -> tuple[Any, OrderedUpdates]:
+        if config.compute_test_value == "off":
+            results, updates = loop(*args, **kwargs)
+        else:
+            arguments = dict(signature.bind(*args, **kwargs).arguments)
+            models = _first_step(arguments, arguments.get("go_backwards", loop is graphc.foldr))
+            results, updates = loop(**arguments | {"fn": _with_test_values(arguments["fn"], models)})
+            test_values.fill(listed(results))
+        return results, OrderedUpdates(updates)
+
+    return run
+
+
+scan, map, reduce, foldl, foldr = (
+    _theanos(loop) for loop in (graphc.scan, graphc.map, graphc.reduce, graphc.foldl, graphc.foldr)
+)
+
+
+def clone(
+    output: Any, replace: Any = None, strict: bool = True, share_inputs: bool = True, copy_inputs: Any = None
+) -> Any:
+    """`graphc.clone`. `copy_inputs` is the older name of `share_inputs`."""
+    copies = graphc.clone(output, replace, strict, share_inputs if copy_inputs is None else copy_inputs)
+    if config.compute_test_value != "off":
+        test_values.fill(listed(copies))
+    return copies
+
+
+def scan_checkpoints(
+    fn: Callable[..., Any],
+    sequences: Any = None,
+    outputs_info: Any = None,
+    non_sequences: Any = None,
+    name: str = "checkpointscan_fn",
+    n_steps: TensorLike = None,
+    save_every_N: int = 10,
+    padding: bool = True,
+) -> tuple[Any, OrderedUpdates]:
+    """`scan`, keeping the outputs only after every `save_every_N` steps and after the last.
+
+    The gradient computes the steps between them again. Sequences need no padding.
+    """
+    states, rows = as_states(outputs_info), as_sequences(sequences)
+    if any(x.taps != [0] for x in rows) or any(x.taps != [-1] for x in states if x is not None):
+        raise ValueError(f"`scan_checkpoints` does not take taps.\n{current_origin()}")
+    if n_steps is None and not rows:
+        raise ValueError(f"A loop needs `n_steps`, or a sequence to step through.\n{current_origin()}")
+    count = functools.reduce(T.minimum, [x.value.shape[0] for x in rows]) if n_steps is None else n_steps
+
+    def stretch(start: Variable, *carried: Variable) -> Any:
+        length, supply = T.minimum(count - start, save_every_N), iter(carried)
+        parts = [x.value[start : start + length] for x in rows]
+        initials = [None if state is None else next(supply) for state in states]
+        results, updates = scan(fn, parts, initials, non_sequences, length, name=name, return_list=True)
+        return [history[-1] for history in results], updates
+
+    return scan(stretch, T.arange(0, count, save_every_N), outputs_info, name=name)

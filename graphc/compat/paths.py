@@ -1,0 +1,212 @@
+"""The table: each of Theano's modules, and what each name in it stands for."""
+
+from __future__ import annotations
+
+import collections
+import configparser
+import itertools
+from types import ModuleType
+from typing import Any
+
+import graphc
+import graphc.tensor as T
+from graphc import gradient
+from graphc.compat import (
+    convolution,
+    functions,
+    gradients,
+    graphs,
+    linalg,
+    loops,
+    modes,
+    neighbours,
+    nnet,
+    ops,
+    pickling,
+    printing,
+    random,
+    tensor,
+    test_values,
+    variables,
+)
+from graphc.compat.flags import config
+from graphc.compat.unavailable import C_CODE, COMPLEX, NOT_BUILT, OP_CLASSES, OPTIMISER, OTHER_TYPES, PATHS, SPARSE, stand_ins
+from graphc.custom.theano_op import FunctionOp
+from graphc.ir.graph import Constant, Type
+from graphc.ir.methods import TensorMethods
+from graphc.ops.control import IfElse
+from graphc.ops.loop import Loop
+from graphc.runtime.shared import SharedVariable
+
+Names = dict[str, Any]
+VERSION = "1.0.5"
+
+
+def _from(module: ModuleType, names: str) -> Names:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+def _all(module: ModuleType) -> Names:
+    found = {name: getattr(module, name) for name in module.__all__}
+    return {name: value for name, value in found.items() if not isinstance(value, ModuleType)}
+
+
+def _absent(*arguments: object) -> bool:
+    return False
+
+
+_CONFIG = {"config": config, "change_flags": config.change_flags}
+_NODES = {**_from(graphc, "Apply Variable"), "Constant": Constant}
+_OP = {
+    "Op": graphc.Op, "PureOp": graphc.Op, **_from(test_values, "get_test_value get_debug_values"),
+    **stand_ins(C_CODE, "COp OpenMPOp"),
+}  # fmt: skip
+_TYPE = {"Type": Type, **stand_ins(OTHER_TYPES, "Generic generic"), **stand_ins(C_CODE, "EnumList EnumType")}
+_GOF = {
+    **_NODES, **_OP, **_TYPE, **_from(graphc, "MissingInputError"), **_from(graphs, "FunctionGraph"),
+    "MethodNotDefined": NotImplementedError, **stand_ins(C_CODE, "CLinker OpWiseCLinker ParamsType Params"),
+    **stand_ins(
+        OPTIMISER,
+        "DualLinker EquilibriumOptimizer InconsistencyError Linker LocalOptimizer MergeOptimizer OpRemove "
+        "OpSub Optimizer PatternSub PerformLinker Query TopoOptimizer local_optimizer optimizer",
+    ),
+}  # fmt: skip
+_IO = {**_from(graphc, "In Out"), "SymbolicInput": graphc.In, "SymbolicOutput": graphc.Out}
+_SHARED = {"SharedVariable": SharedVariable, "shared": variables.shared, **stand_ins(OTHER_TYPES, "shared_constructor")}
+_FUNCTION = {**_all(functions), **_from(graphc, "UnusedInputError"), **stand_ins(OPTIMISER, "FunctionMaker")}
+_MODES = _all(modes) | stand_ins(OPTIMISER, "optdb predefined_linkers predefined_optimizers register_optimizer")
+_COMPILE_OPS = {
+    **_from(graphc, "as_op"), **_from(T, "shape specify_shape"), **_from(ops, "Rebroadcast Shape_i ViewOp shape_i"),
+    "view_op": ops.ViewOp(), "DeepCopyOp": ops.ViewOp, "deep_copy_op": ops.ViewOp(), "Shape": lambda: T.shape,
+    "SpecifyShape": lambda: T.specify_shape, "FromFunctionOp": FunctionOp,
+}  # fmt: skip
+_COMPILE = _IO | _SHARED | _FUNCTION | _MODES | _COMPILE_OPS | _from(graphc, "OpFromGraph")
+_GRADIENT = _all(gradient) | _all(gradients)
+_VARIABLES = {**_from(variables, "TensorVariable"), "TensorConstant": Constant, "_tensor_py_operators": TensorMethods}
+_SHAREDVAR = {
+    **_from(variables, "ScalarSharedVariable TensorSharedVariable"), "SharedVariable": SharedVariable,
+    "tensor_constructor": variables.shared, "scalar_constructor": variables.shared,
+}  # fmt: skip
+_RANKS = ["scalar", "vector", "row", "col", "matrix", *(f"tensor{rank}" for rank in range(3, 8))]
+_TENSOR = {
+    **stand_ins(COMPLEX, " ".join(["angle complex complex_from_polar", *(p + r for p in "cz" for r in _RANKS)])),
+    **stand_ins(OTHER_TYPES, "NoneConst make_slice scalar_from_tensor slicetype tensor_from_scalar"),
+    **stand_ins(NOT_BUILT, "load numeric_grad"),
+    **stand_ins(
+        OP_CLASSES,
+        "AdvancedIncSubtensor AdvancedIncSubtensor1 AdvancedSubtensor AdvancedSubtensor1 Alloc ARange CAReduce "
+        "Dot Eye Flatten IncSubtensor Join MaxAndArgmax Reshape Subtensor",
+    ),
+    **_all(T), **_all(tensor), **_VARIABLES, **_from(variables, "TensorType"), **_from(graphc, "Apply Op"),
+    **_from(ops, "AllocEmpty DimShuffle Elemwise Rebroadcast Split"), **_from(printing, "pprint"),
+    **_from(gradients, "consider_constant verify_grad"), "_shared": variables.shared, "config": config,
+    "SpecifyShape": _COMPILE_OPS["SpecifyShape"], "ExtractDiag": linalg.NLINALG["ExtractDiag"],
+    "complex_dtypes": [],
+}  # fmt: skip
+_NNET = _all(T.nnet) | _all(nnet)
+_NLINALG = linalg.NLINALG | stand_ins(COMPLEX, "eig Eig")
+_LINALG = {**_NLINALG, **linalg.SLINALG, **_from(linalg, "spectral_radius_bound"), "psd": T.as_tensor_variable}
+_SORT = "argsort argtopk sort topk topk_and_argtopk"
+_EXTRA_OPS = (
+    "bartlett bincount compress cumprod cumsum diff fill_diagonal fill_diagonal_offset ravel_multi_index repeat "
+    "searchsorted squeeze to_one_hot unravel_index"
+)
+_POOL = _from(T.nnet, "max_pool_2d_same_size pool_2d pool_3d")
+_NO_DNN = {"dnn_available": _absent, "dnn_present": _absent}
+
+_TABLE: dict[str, Names] = {
+    "": {
+        "__version__": VERSION, **_CONFIG, **_NODES, **_IO, **_all(loops), **_from(loops, "OrderedUpdates"),
+        **_from(graphc, "Lop Op OpFromGraph Rop as_op grad"), **_from(gradients, "subgraph_grad"),
+        **_from(functions, "Param ProfileStats function function_dump"), **_from(variables, "shared"),
+        **_from(modes, "Mode predefined_modes"), **_from(printing, "pp pprint"), **_from(T, "dot"),
+        **_from(tensor, "get_scalar_constant_value"), "_asarray": tensor.safe_asarray, **_TYPE,
+        **_from(graphs, "FunctionGraph"), **stand_ins(OPTIMISER, "FunctionMaker Linker PerformLinker"),
+        **stand_ins(C_CODE, "CLinker OpenMPOp OpWiseCLinker"), **stand_ins(SPARSE, "sparse_grad"),
+    },
+    "version": dict.fromkeys(("version", "full_version", "short_version"), VERSION) | {"release": True},
+    "configdefaults": _CONFIG,
+    "configparser": _CONFIG,
+    "compat": {
+        "OrderedDict": collections.OrderedDict, "configparser": configparser, "izip": zip, "imap": map,
+        "ifilter": filter, "izip_longest": itertools.zip_longest, "PY3": True,
+    },
+    "compat.python2x": {"OrderedDict": collections.OrderedDict},
+    "compile": _COMPILE,
+    "compile.builders": _from(graphc, "OpFromGraph"),
+    "compile.debugmode": _from(modes, "DebugMode"),
+    "compile.function": _FUNCTION,
+    "compile.function_module": _FUNCTION | _IO,
+    "compile.io": _IO,
+    "compile.mode": _MODES,
+    "compile.monitormode": _from(modes, "MonitorMode detect_nan"),
+    "compile.nanguardmode": _from(modes, "NanGuardMode"),
+    "compile.ops": _COMPILE_OPS,
+    "compile.pfunc": _from(functions, "Param"),
+    "compile.profiling": _from(functions, "ProfileStats"),
+    "compile.sharedvalue": _SHARED,
+    "gof": _GOF,
+    "gof.fg": _from(graphc, "MissingInputError") | _from(graphs, "FunctionGraph"),
+    "gof.graph": _NODES | _all(graphs),
+    "gof.link": {"Container": variables.Record},
+    "gof.null_type": _from(gradient, "NullType") | _from(gradients, "null_type"),
+    "gof.op": _OP,
+    "gof.type": _TYPE,
+    "gof.utils": {"scratchpad": variables.Record, "MethodNotDefined": NotImplementedError},
+    "gpuarray": {"pygpu": None, "pygpu_activated": False},
+    "gpuarray.dnn": _NO_DNN,
+    "gradient": _GRADIENT,
+    "ifelse": _from(graphc, "ifelse") | {"IfElse": IfElse},
+    "misc": {},
+    "misc.pkl_utils": _from(pickling, "CompatUnpickler StripPickler dump load"),
+    "misc.safe_asarray": {"_asarray": tensor.safe_asarray},
+    "printing": _all(printing),
+    "raise_op": _from(ops, "Raise"),
+    "sandbox": {},
+    "sandbox.cuda": {"cuda_available": False, "cuda_enabled": False},
+    "sandbox.cuda.dnn": _NO_DNN,
+    "sandbox.linalg": _LINALG,
+    "sandbox.linalg.ops": _LINALG,
+    "sandbox.neighbours": _all(neighbours),
+    "sandbox.rng_mrg": _from(random, "MRG_RandomStreams"),
+    "sandbox.softsign": _from(T.nnet, "softsign"),
+    "scalar": _from(tensor, "upcast"),
+    "scalar.basic": _from(tensor, "upcast"),
+    "scan_module": _all(loops),
+    "scan_module.scan_op": {"Scan": Loop},
+    "scan_module.scan_utils": _from(loops, "clone until") | _from(graphs, "equal_computations"),
+    "sparse": {"enable_sparse": False},
+    "tensor": _TENSOR,
+    "tensor.basic": _TENSOR,
+    "tensor.elemwise": _from(ops, "DimShuffle Elemwise"),
+    "tensor.extra_ops": _from(T, _EXTRA_OPS) | _from(tensor, "Unique") | {"cpu_contiguous": T.as_tensor_variable},
+    "tensor.nlinalg": _NLINALG,
+    "tensor.nnet": _NNET,
+    "tensor.nnet.abstract_conv": {n: f for n, f in _NNET.items() if "conv" in n} | _all(convolution),
+    "tensor.nnet.bn": _from(T.nnet, "batch_normalization batch_normalization_test batch_normalization_train"),
+    "tensor.nnet.conv": {"conv2d": convolution.legacy_conv2d, **stand_ins(OP_CLASSES, "ConvOp")},
+    "tensor.nnet.conv3d2d": {"conv3d": convolution.conv3d2d},
+    "tensor.nnet.neighbours": _all(neighbours),
+    "tensor.nnet.nnet": _NNET,
+    "tensor.nnet.sigm": _from(T.nnet, "hard_sigmoid sigmoid softplus ultra_fast_sigmoid"),
+    "tensor.opt": _from(ops, "Assert MakeVector Shape_i") | {"assert_": ops.Assert(), "assert_op": ops.Assert()},
+    "tensor.shared_randomstreams": _from(random, "RandomStateSharedVariable RandomStreams"),
+    "tensor.sharedvar": _SHAREDVAR,
+    "tensor.signal": {},
+    "tensor.signal.conv": {"conv2d": convolution.signal_conv2d},
+    # Theano 0.9 removed this module, but much code is older.
+    "tensor.signal.downsample": _POOL | {"max_pool_2d": T.nnet.pool_2d},
+    "tensor.signal.pool": _POOL | stand_ins(OP_CLASSES, "AveragePoolGrad MaxPoolGrad Pool"),
+    "tensor.slinalg": linalg.SLINALG,
+    "tensor.sort": _from(T, _SORT),
+    "tensor.subtensor": _from(T, "inc_subtensor set_subtensor take"),
+    "tensor.type": _from(variables, "TensorType"),
+    "tensor.var": _VARIABLES,
+    "tensor.xlogx": _from(tensor, "xlogx xlogy0"),
+    "tests": {},
+    "tests.unittest_tools": _from(gradients, "verify_grad"),
+    "updates": _from(loops, "OrderedUpdates"),
+}  # fmt: skip
+
+# What is wholly out of scope has an empty module, in which every name gives the reason.
+MODULES = {f"theano.{path}".rstrip("."): names for path, names in ({path: {} for path in PATHS} | _TABLE).items()}

@@ -1,0 +1,57 @@
+"""Theano's two classes of random streams. Both draw from graphc's generator, so the numbers differ."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphc.ir.dtypes import Array
+from graphc.runtime.shared import SharedVariable
+from graphc.tensor import random
+from graphc.tensor.random.source import Source
+from graphc.tensor.random.streams import Seed
+
+
+class MRG_RandomStreams(random.RandomStreams):
+    """Without a seed, every run draws the same numbers."""
+
+    def __init__(self, seed: Seed = 12345, use_cuda: bool | None = None) -> None:
+        super().__init__(seed)
+
+    @property
+    def rstate(self) -> Any:
+        """The seed of the draws that have yet to be made."""
+        return self._entropy
+
+    @rstate.setter
+    def rstate(self, seed: Any) -> None:
+        self._entropy = seed
+
+    def set_rstate(self, seed: Seed) -> None:
+        self.rstate = seed
+
+
+class _State(np.ndarray[Any, Any]):
+    """The state of a draw, with the methods that programs call on the `RandomState` that Theano keeps."""
+
+    def seed(self, seed: Seed = None) -> None:
+        self[...] = random.RandomStreams(seed)._first_state(0)
+
+    def get_state(self) -> Array:
+        return np.array(self)
+
+    def set_state(self, state: Array) -> None:
+        self[...] = state
+
+
+class RandomStateSharedVariable(SharedVariable):
+    def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Array:
+        return super().get_value(borrow).view(_State)
+
+
+class RandomStreams(random.RandomStreams):
+    def _source(self, name: str) -> Source:
+        source = super()._source(name)
+        source.state.__class__ = RandomStateSharedVariable
+        return source

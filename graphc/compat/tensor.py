@@ -1,0 +1,137 @@
+"""The names of `theano.tensor` and its small modules that `graphc.tensor` does not have."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import graphc.tensor as T
+from graphc.compat.unavailable import GPU, out_of_scope
+from graphc.ir import dtypes
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.traversal import leaves
+from graphc.ops.call import Identity
+from graphc.ops.shape import Broadcast, DimShuffle
+from graphc.runtime.function import function
+from graphc.settings import config
+from graphc.tensor.arguments import known_length
+from graphc.tensor.errors import misuse
+
+__all__ = [
+    "AsTensorError", "NotScalarConstantError", "ShapeError", "all_dtypes", "as_tensor", "ceil_intdiv",
+    "continuous_dtypes", "discrete_dtypes", "div_proxy", "extract_constant", "float_dtypes",
+    "get_scalar_constant_value", "get_vector_length", "horizontal_stack", "int_dtypes", "integer_dtypes",
+    "is_flat", "largest", "makeKeepDims", "second", "smallest", "tensor_copy", "transfer", "uint_dtypes",
+    "vertical_stack",
+]  # fmt: skip
+
+int_dtypes, uint_dtypes, float_dtypes = list(dtypes.SIGNED), list(dtypes.UNSIGNED), list(dtypes.FLOATS)
+integer_dtypes, continuous_dtypes = int_dtypes + uint_dtypes, float_dtypes
+discrete_dtypes, all_dtypes = ["bool", *integer_dtypes], list(dtypes.DTYPES)
+
+as_tensor, second, div_proxy, tensor_copy = T.as_tensor_variable, T.fill, T.true_div, T.conversion.copy
+# What graphc raises where Theano raises these.
+AsTensorError, ShapeError = TypeError, ValueError
+
+
+class NotScalarConstantError(Exception):
+    """A variable is not known to hold one fixed number."""
+
+
+def upcast(dtype: Any, *others: Any) -> str:
+    return np.result_type(dtype, *others).name
+
+
+def get_scalar_constant_value(orig_v: TensorLike, *options: Any, **named_options: Any) -> Array:
+    """The one number that fills a variable, if constants alone decide it."""
+    x = T.as_tensor_variable(orig_v)
+    while x.owner and isinstance(x.owner.op, Broadcast | DimShuffle | Identity):
+        x = x.owner.inputs[0]
+    if all(isinstance(root, Constant) for root in leaves([x])):
+        values = np.unique(x.data if isinstance(x, Constant) else function([], x, "reference")())
+        if values.size == 1:
+            return values.reshape(())
+    raise NotScalarConstantError(f"{x.label} is not a constant with a single value.")
+
+
+def extract_constant(x: TensorLike, *options: Any, **named_options: Any) -> Any:
+    try:
+        return get_scalar_constant_value(x)
+    except NotScalarConstantError:
+        return x
+
+
+def get_vector_length(v: TensorLike) -> int:
+    x = T.as_tensor_variable(v)
+    if x.ndim != 1:
+        raise misuse(TypeError, f"Expected a vector, but {x.label} is {x.type}.")
+    if (length := known_length(x)) is None:
+        raise misuse(ValueError, f"The length of {x.label} is not known until the call.")
+    return length
+
+
+def smallest(*args: TensorLike) -> Any:
+    return functools.reduce(T.minimum, args)
+
+
+def largest(*args: TensorLike) -> Any:
+    return functools.reduce(T.maximum, args)
+
+
+def horizontal_stack(*args: TensorLike) -> Variable:
+    return T.concatenate(args, 1)
+
+
+def vertical_stack(*args: TensorLike) -> Variable:
+    return T.concatenate(args, 0)
+
+
+def ceil_intdiv(a: TensorLike, b: TensorLike) -> Variable:
+    return T.int_div(a, b) + T.neq(T.mod(a, b), 0)
+
+
+def is_flat(var: Variable, ndim: int | None = None, outdim: int | None = None) -> bool:
+    return var.ndim == (ndim or outdim or 1)
+
+
+def makeKeepDims(x: TensorLike, y: TensorLike, axis: Any) -> Variable:
+    return T.expand_dims(y, tuple(range(T.as_tensor_variable(x).ndim)) if axis is None else axis)
+
+
+def transfer(var: TensorLike, target: str) -> Variable:
+    if target != "cpu":
+        raise out_of_scope(f"A transfer to {target!r}", GPU)
+    return T.as_tensor_variable(var)
+
+
+def xlogy0(x: TensorLike, y: TensorLike) -> Variable:
+    """`x * log(y)`, and 0 where `x` is 0."""
+    product = T.mul(x, T.log(y))
+    # The choice is made only where it changes the value, so that elsewhere the slope in `x` is `log(y)`.
+    return T.switch(T.eq(x, 0) & ~T.isfinite(T.log(y)), 0, product)
+
+
+def xlogx(x: TensorLike) -> Variable:
+    return xlogy0(x, x)
+
+
+@dataclass(frozen=True)
+class Unique:
+    return_index: bool = False
+    return_inverse: bool = False
+    return_counts: bool = False
+    axis: int | None = None
+
+    def __call__(self, x: TensorLike) -> Any:
+        found = T.unique(x, self.return_index, self.return_inverse, self.return_counts, self.axis)
+        if isinstance(found, Variable):
+            return found
+        return [found[0], *(part.ravel() for part in found[1:])]
+
+
+def safe_asarray(a: Any, dtype: Any, order: Any = None) -> Array:
+    return np.asarray(a, config.floatX if str(dtype) == "floatX" else dtype, order)
