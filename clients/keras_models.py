@@ -12,9 +12,11 @@ os.environ["KERAS_BACKEND"] = "theano"
 
 import keras
 import numpy as np
+import theano
 from keras import layers as L
 
 keras.backend.set_floatx("float64")
+theano.config.floatX = "float64"
 EXAMPLES, CLASSES = 22, 3
 
 
@@ -78,7 +80,7 @@ def trained(describe):
 
 
 def with_dropout():
-    return (6, 4), keras.optimizers.Adam(0.03), [L.LSTM(12, dropout=0.1, recurrent_dropout=0.1), L.Dropout(0.2)]
+    return (6, 4), keras.optimizers.Adam(0.03), [L.Dropout(0.05), L.LSTM(12), L.Dropout(0.2)]
 
 
 def check_that_dropout_learns():

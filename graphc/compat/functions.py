@@ -35,7 +35,11 @@ class ProfileStats:
         vars(self).update(attributes)
         self.reset()
         if atexit_print:
-            atexit.register(lambda: self.fct_callcount and self.summary())
+            atexit.register(self._summary_if_called)
+
+    def _summary_if_called(self) -> None:
+        if self.fct_callcount:
+            self.summary()
 
     def reset(self) -> None:
         self.fct_callcount, self.fct_call_time, self.first_call_time = 0, 0.0, 0.0

@@ -29,7 +29,7 @@ class OrderedUpdates(OrderedDict[Variable, Any]):
             raise TypeError(f"Only a shared variable can be updated, not {key!r}.\n{current_origin()}")
         super().__setitem__(key, value)
 
-    def update(self, other: Any = None) -> None:  # type: ignore[override]
+    def update(self, other: Any = None) -> None:
         for key, value in dict(other or ()).items():
             if self.setdefault(key, value) is not value:
                 raise KeyError(f"There are two updates for {key.label}.")

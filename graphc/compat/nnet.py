@@ -9,10 +9,11 @@ from graphc.tensor import nnet
 __all__ = [
     "crossentropy_categorical_1hot", "crossentropy_softmax_1hot", "crossentropy_softmax_1hot_with_bias",
     "crossentropy_softmax_argmax_1hot_with_bias", "logsoftmax_op", "softmax_graph", "softmax_op",
-    "softmax_with_bias",
+    "softmax_with_bias", "ultra_fast_sigmoid",
 ]  # fmt: skip
 
 softmax_op, logsoftmax_op = nnet.softmax, nnet.log_softmax
+ultra_fast_sigmoid = nnet.sigmoid
 crossentropy_categorical_1hot = nnet.categorical_crossentropy
 
 
@@ -24,7 +25,9 @@ def softmax_with_bias(x: TensorLike, b: TensorLike) -> Variable:
     return nnet.softmax(T.add(x, b))
 
 
-def crossentropy_softmax_argmax_1hot_with_bias(x: TensorLike, b: TensorLike, y_idx: TensorLike) -> list[Variable]:
+def crossentropy_softmax_argmax_1hot_with_bias(
+    x: TensorLike, b: TensorLike, y_idx: TensorLike
+) -> list[Variable]:
     labels, chances = T.as_tensor_variable(y_idx), softmax_with_bias(x, b)
     return [nnet.categorical_crossentropy(chances, labels), chances, chances.argmax(-1).astype(labels.dtype)]
 

@@ -30,7 +30,17 @@ from graphc.compat import (
     variables,
 )
 from graphc.compat.flags import config
-from graphc.compat.unavailable import C_CODE, COMPLEX, NOT_BUILT, OP_CLASSES, OPTIMISER, OTHER_TYPES, PATHS, SPARSE, stand_ins
+from graphc.compat.unavailable import (
+    C_CODE,
+    COMPLEX,
+    NOT_BUILT,
+    OP_CLASSES,
+    OPTIMISER,
+    OTHER_TYPES,
+    PATHS,
+    SPARSE,
+    stand_ins,
+)
 from graphc.custom.theano_op import FunctionOp
 from graphc.ir.graph import Constant, Type
 from graphc.ir.methods import TensorMethods
@@ -72,9 +82,15 @@ _GOF = {
     ),
 }  # fmt: skip
 _IO = {**_from(graphc, "In Out"), "SymbolicInput": graphc.In, "SymbolicOutput": graphc.Out}
-_SHARED = {"SharedVariable": SharedVariable, "shared": variables.shared, **stand_ins(OTHER_TYPES, "shared_constructor")}
+_SHARED = {
+    "SharedVariable": SharedVariable,
+    "shared": variables.shared,
+    **stand_ins(OTHER_TYPES, "shared_constructor"),
+}
 _FUNCTION = {**_all(functions), **_from(graphc, "UnusedInputError"), **stand_ins(OPTIMISER, "FunctionMaker")}
-_MODES = _all(modes) | stand_ins(OPTIMISER, "optdb predefined_linkers predefined_optimizers register_optimizer")
+_MODES = _all(modes) | stand_ins(
+    OPTIMISER, "optdb predefined_linkers predefined_optimizers register_optimizer"
+)
 _COMPILE_OPS = {
     **_from(graphc, "as_op"), **_from(T, "shape specify_shape"), **_from(ops, "Rebroadcast Shape_i ViewOp shape_i"),
     "view_op": ops.ViewOp(), "DeepCopyOp": ops.ViewOp, "deep_copy_op": ops.ViewOp(), "Shape": lambda: T.shape,
@@ -82,7 +98,11 @@ _COMPILE_OPS = {
 }  # fmt: skip
 _COMPILE = _IO | _SHARED | _FUNCTION | _MODES | _COMPILE_OPS | _from(graphc, "OpFromGraph")
 _GRADIENT = _all(gradient) | _all(gradients)
-_VARIABLES = {**_from(variables, "TensorVariable"), "TensorConstant": Constant, "_tensor_py_operators": TensorMethods}
+_VARIABLES = {
+    **_from(variables, "TensorVariable"),
+    "TensorConstant": Constant,
+    "_tensor_py_operators": TensorMethods,
+}
 _SHAREDVAR = {
     **_from(variables, "ScalarSharedVariable TensorSharedVariable"), "SharedVariable": SharedVariable,
     "tensor_constructor": variables.shared, "scalar_constructor": variables.shared,
@@ -103,9 +123,14 @@ _TENSOR = {
     "SpecifyShape": _COMPILE_OPS["SpecifyShape"], "ExtractDiag": linalg.NLINALG["ExtractDiag"],
     "complex_dtypes": [],
 }  # fmt: skip
-_NNET = _all(T.nnet) | _all(nnet)
+_NNET = _all(nnet) | _all(T.nnet)
 _NLINALG = linalg.NLINALG | stand_ins(COMPLEX, "eig Eig")
-_LINALG = {**_NLINALG, **linalg.SLINALG, **_from(linalg, "spectral_radius_bound"), "psd": T.as_tensor_variable}
+_LINALG = {
+    **_NLINALG,
+    **linalg.SLINALG,
+    **_from(linalg, "spectral_radius_bound"),
+    "psd": T.as_tensor_variable,
+}
 _SORT = "argsort argtopk sort topk topk_and_argtopk"
 _EXTRA_OPS = (
     "bartlett bincount compress cumprod cumsum diff fill_diagonal fill_diagonal_offset ravel_multi_index repeat "
@@ -188,7 +213,7 @@ _TABLE: dict[str, Names] = {
     "tensor.nnet.conv3d2d": {"conv3d": convolution.conv3d2d},
     "tensor.nnet.neighbours": _all(neighbours),
     "tensor.nnet.nnet": _NNET,
-    "tensor.nnet.sigm": _from(T.nnet, "hard_sigmoid sigmoid softplus ultra_fast_sigmoid"),
+    "tensor.nnet.sigm": {name: f for name, f in _NNET.items() if "sigmoid" in name or name == "softplus"},
     "tensor.opt": _from(ops, "Assert MakeVector Shape_i") | {"assert_": ops.Assert(), "assert_op": ops.Assert()},
     "tensor.shared_randomstreams": _from(random, "RandomStateSharedVariable RandomStreams"),
     "tensor.sharedvar": _SHAREDVAR,
@@ -209,4 +234,4 @@ _TABLE: dict[str, Names] = {
 }  # fmt: skip
 
 # What is wholly out of scope has an empty module, in which every name gives the reason.
-MODULES = {f"theano.{path}".rstrip("."): names for path, names in ({path: {} for path in PATHS} | _TABLE).items()}
+MODULES = {f"theano.{path}".rstrip("."): _TABLE.get(path, {}) for path in [*_TABLE, *PATHS]}

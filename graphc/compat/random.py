@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from graphc.ir.dtypes import Array
-from graphc.runtime.shared import SharedVariable
 from graphc.tensor import random
-from graphc.tensor.random.source import Source
+from graphc.tensor.random.source import Source, StreamState
 from graphc.tensor.random.streams import Seed
 
 
@@ -45,7 +44,7 @@ class _State(np.ndarray[Any, Any]):
         self[...] = state
 
 
-class RandomStateSharedVariable(SharedVariable):
+class RandomStateSharedVariable(StreamState):
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Array:
         return super().get_value(borrow).view(_State)
 
