@@ -14,6 +14,7 @@ from graphc.ir.op import Op
 from graphc.ir.traversal import Graph
 from graphc.ops.loop import Loop
 from graphc.ops.primitive import Linear, Primitive
+from graphc.ops.routine import Routine
 from graphc.ops.shape import Iota
 from graphc.ops.slicing import Update
 from graphc.passes.batching.table import rule_for
@@ -138,8 +139,8 @@ def test_every_op_has_a_rule():
         found = pending.pop().__subclasses__()
         kinds.update(kind for kind in found if kind.__module__.startswith("graphc.ops."))
         pending += found
-    # Three are abstract, and all the inputs of the fourth are sizes, which need no rule.
-    assert {kind for kind in kinds if rule_for(kind) is None} == {Primitive, Linear, Update, Iota}
+    # Four are abstract, and all the inputs of the fifth are sizes, which need no rule.
+    assert {kind for kind in kinds if rule_for(kind) is None} == {Primitive, Linear, Update, Routine, Iota}
 
 
 @pytest.mark.parametrize("case", ["index", "set", "gather", "scatter", "checkpoint"])

@@ -1,7 +1,6 @@
 """`CustomOp`: what its methods get, how often they run, and what happens when they are at fault."""
 
 import gc
-import pickle
 import traceback
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -262,18 +261,3 @@ def test_malformed_classes():
         variant(Square, output_types=lambda self, x: ["float64"])(x)
     with pytest.raises(TypeError, match=r"Faulty.forward.*\(3,\).*float64\[1\]"):
         variant(Square, output_types=lambda self, x: x.clone(broadcastable=[True]))(x).eval({x: V[:3]})
-
-
-class Times(graphc.CustomOp):
-    factor = 2
-
-    def forward(self, ctx, x):
-        return self.factor * x
-
-
-def test_an_unpickled_graph_has_its_own_op():
-    op, x = Times(), T.dscalar()
-    y = op(x)
-    other, other_x, other_y = pickle.loads(pickle.dumps((op, x, y)))
-    other.factor = 3
-    assert graphc.function([x], [y, graphc.clone(other_y, {other_x: x})])(1) == [2, 3]

@@ -18,7 +18,7 @@ from graphc.ops.control import Barrier, IfElse
 from graphc.ops.loop import Loop
 from graphc.ops.shape import Length
 from graphc.passes.guards import guarded_nodes
-from graphc.passes.loops.analysis import ragged_outputs, shaping_inputs
+from graphc.passes.loops.analysis import body_of, ragged_outputs, shaping_inputs
 
 # These ops, though not their subclasses, depend on all inputs but the first only in name.
 MARKS = (Identity, Barrier, ZeroGrad, DisconnectedGrad, UndefinedGrad)
@@ -37,8 +37,8 @@ def _edits_gradient(op: Op) -> bool:
     """Such an edit is not linear, so it must see each example's gradient even of a value that they share."""
     if isinstance(op, GradClip) or not getattr(op, "claims_true_gradient", True):
         return True
-    body = getattr(op, "body", None)
-    return isinstance(body, Graph) and any(_edits_gradient(node.op) for node in body.nodes)
+    body = body_of(op)
+    return body is not None and any(_edits_gradient(node.op) for node in body.nodes)
 
 
 def batched_in_loop(loop: Loop, flags: Sequence[bool]) -> set[Variable]:

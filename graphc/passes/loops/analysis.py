@@ -3,12 +3,19 @@
 from collections.abc import Collection, Iterable, Sequence, Set
 
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.traversal import toposort
+from graphc.ir.op import Op
+from graphc.ir.traversal import Graph
 from graphc.ops.call import Call
 from graphc.ops.external import External
 from graphc.ops.loop import Loop
 from graphc.ops.shape import Broadcast, CheckLengths, Length, SumTo
 from graphc.ops.slicing import Slice, UpdateSlice, join_key
+
+
+def body_of(op: Op) -> Graph | None:
+    """The graph inside a loop, a subgraph or a batched call."""
+    body = getattr(op, "body", None)
+    return body if isinstance(body, Graph) else None
 
 
 def shaping_inputs(node: Apply) -> Sequence[Variable]:
@@ -43,10 +50,14 @@ def _ragged_histories(loop: Loop, flags: Sequence[bool]) -> list[bool]:
 def _ragged_flags(node: Apply, varying: Set[Variable], ragged: Set[Variable]) -> Sequence[bool]:
     op, count = node.op, len(node.outputs)
     if isinstance(op, Call):
-        results = op.expand(node)
-        given = ([x for x in node.inputs if x in part] for part in (varying, ragged))
-        _, inner = _spread(toposort(results, set(node.inputs)), *given)
-        return [result in inner for result in results]
+        # A body spares the copy that an expansion is. But a batched call's leaves out the batch's axis.
+        body = body_of(op) if ragged.isdisjoint(node.inputs) else None
+        body = body or Graph(node.inputs, op.expand(node))
+        pairs = list(zip(body.inputs, node.inputs, strict=True))
+        _, inner = _spread(
+            body.nodes, *([x for x, outer in pairs if outer in part] for part in (varying, ragged))
+        )
+        return [y in inner for y in body.outputs]
     if not varying.isdisjoint(shaping_inputs(node)):
         return [True] * count
     if isinstance(op, External):
