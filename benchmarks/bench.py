@@ -1,6 +1,6 @@
 """Reproduces the figures of docs/performance.md, as Markdown tables, and draws its chart.
 
-    bench.py                              everything; it takes an hour or so, most of it the peers' compiling
+    bench.py                              everything, which is slow: the peers take minutes to compile
     bench.py race cache -k small gelu     some parts, on some kinds or workloads
     bench.py --python jax=VENV/bin/python torch=... pytensor=...
                                           where the peers live (or set RACE_JAX, RACE_TORCH, RACE_PYTENSOR)

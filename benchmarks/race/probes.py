@@ -140,8 +140,10 @@ def peak_bytes(call):
 
 
 def memory(contender, path, name, length=None, factor=1):
-    """Compiling is left out. JAX has compiled and freed its buffers by the second call. graphc would keep
-    its own, so its first call counts, in a process that finds the code in the cache."""
+    """Compiling is left out: by JAX's second call, or by graphc's first, with its code in the cache.
+
+    graphc's second call would show nothing, since it keeps the blocks that the first has freed.
+    """
     xp = warmed_up(contender)
     loss, arrays, wrt = read_workloads(path)[name][1]()
     arrays = list(resized(arrays, length, length * factor)) if length else arrays

@@ -8,7 +8,8 @@ import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import generate_for, sample
+from ops.test_primitives import ALL_CASES, operands
+from support import generate_for, sample, variable_for
 
 import graphc
 import graphc.tensor as T
@@ -199,6 +200,19 @@ def test_an_op_of_unknown_structure_is_not_cached():
     x = T.dvector()
     assert fingerprint(Graph([x], [DimShuffle((0, "x")).apply(x)])) is not None
     assert fingerprint(Graph([x], [Foreign((0, "x")).apply(x)])) is None
+
+
+def test_every_primitive_can_be_cached():
+    inputs = [variable_for(array) for array in operands(3, "float64")]
+    for name, (build, _) in ALL_CASES.items():
+        f = graphc.function(inputs, build(*inputs), on_unused_input="ignore")
+        assert fingerprint(f._variants._graph) is not None, name
+
+
+def test_an_empty_constant(compiled):
+    for _ in range(2):
+        assert function_of(lambda x: (x[:0] + np.zeros((3, 0))).sum() + x[0])(V) == V[0]
+    assert len(compiled) == 1
 
 
 def test_a_deep_graph():

@@ -46,7 +46,7 @@ class Fingerprint(NamedTuple):
 def fingerprint(graph: Graph) -> Fingerprint | None:
     try:
         return _Describer().fingerprint(graph)
-    except (Uncacheable, RecursionError):
+    except (Uncacheable, RecursionError, ValueError):  # a closure may hold itself, or an empty cell
         return None
 
 

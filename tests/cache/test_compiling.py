@@ -1,5 +1,6 @@
-"""A module that is compiled as several object files."""
+"""What shortens a compilation: several object files at once, and no garbage collection."""
 
+import gc
 import threading
 
 import numpy as np
@@ -50,3 +51,15 @@ def test_with_no_thread_to_be_had(monkeypatch):
     expected = parts.compile_in_parts(source, host(), 2)
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert parts.compile_in_parts(source, host(), 2) == expected
+
+
+@pytest.mark.parametrize("switch", [gc.disable, gc.enable])
+def test_a_failed_compilation_leaves_the_collector_as_it_was(switch):
+    f = function_of(lambda x: x[5], sample(3))
+    try:
+        switch()
+        with pytest.raises(IndexError):
+            f(sample(3))
+        assert gc.isenabled() == (switch is gc.enable)
+    finally:
+        gc.enable()
