@@ -2,16 +2,27 @@
 
 from collections.abc import Iterable
 
-from graphc.codegen.kernel import Statement, Store, subexpressions
+from graphc.codegen.kernel import AXES, Loop, Statement, Store, subexpressions
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.maths import ROUTINES
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 
-# An innermost loop of at most this many steps is unrolled, so that the loop around it fills the vectors.
+# An innermost loop of at most this many steps is unrolled.
 SHORT_LOOP = 4
+# With rows of at most this many elements, it is likely to be the loop around them that fills the vectors.
+SHORT_ROW = 15
 
-_INSTRUCTIONS = {"constant": 0, "load": 2, "true_div": 5, "sqrt": 6, "int_div": 40, "mod": 40, "user": 40}
+_INSTRUCTIONS = {
+    "constant": 0,
+    "inside": 0,
+    "load": 2,
+    "true_div": 5,
+    "sqrt": 6,
+    "int_div": 40,
+    "mod": 40,
+    "user": 40,
+}
 # How much slower a statement runs on scalars than its share of a vector.
 SCALAR_PENALTY = 8
 
@@ -24,6 +35,11 @@ def store_cost(store: Store) -> int:
     return 2 + sum(instructions(part.op) for part in store.parts)
 
 
+def _most_steps(loop: Loop) -> Size:
+    """The extent of a strip varies with the counter of the loop over strips."""
+    return loop.extent if sizes.symbols(loop.extent).isdisjoint(AXES) else sizes.bounds(loop.extent)[1]
+
+
 def work(body: Iterable[Statement]) -> Size:
     """Instructions times the bytes that each works on. About 300 of these take a nanosecond."""
     stores = [statement for statement in body if isinstance(statement, Store)]
@@ -31,7 +47,7 @@ def work(body: Iterable[Statement]) -> Size:
     parts = subexpressions(part for store in stores for part in (store.target, store.value))
     direct = sum(instructions(part.op) * item_bytes(part.dtype) for part in parts)
     return direct * (SCALAR_PENALTY if loops else 1) + sizes.total(
-        loop.extent * work(loop.body) for loop in loops
+        _most_steps(loop) * work(loop.body) for loop in loops
     )
 
 

@@ -14,7 +14,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from graphc.codegen.cost import SCALAR_PENALTY, SHORT_LOOP, instructions, is_short, likely, store_cost
+from graphc.codegen.cost import (
+    SCALAR_PENALTY,
+    SHORT_LOOP,
+    SHORT_ROW,
+    instructions,
+    likely,
+    store_cost,
+)
 from graphc.codegen.kernel import (
     AXES,
     Access,
@@ -56,13 +63,16 @@ class _Group:
         if isinstance(step, Stage) and len(step.extents) > depth and not _stands_alone(step, depth):
             self.extent, self.size = step.extents[depth], store_cost(step.store)
             inner = step.extents[depth + 1 :]
+            row = SHORT_ROW if likely(self.extent) > 4 * SHORT_ROW else SHORT_LOOP
             cost = self.size * math.prod(map(likely, inner))
-            self.flat_cost, self.nested_cost = (cost, 0) if is_short(sizes.product(inner)) else (0, cost)
+            self.flat_cost, self.nested_cost = (
+                (cost, 0) if sizes.at_most(sizes.product(inner), row) else (0, cost)
+            )
 
     def suits(self, other: _Group) -> bool:
         if self.extent is None or self.extent != other.extent or self.size + other.size > _LARGEST_LOOP:
             return False
-        # Only innermost loops are vectorised, so costly work is not put beside the loop over a short row.
+        # Work beside a vectorised loop over a row is scalar, so it must be little in comparison.
         flat, nested = self.flat_cost + other.flat_cost, self.nested_cost + other.nested_cost
         if nested and flat > instructions("exp") and flat * SCALAR_PENALTY > nested / 2:
             return False

@@ -66,6 +66,8 @@ class Expr:
     "size"             a Size, which may mention loop counters
     "load"             an Access; an argument, if there is one, is added to its offset
     "user"             the number of a user's function; its address and FAULT follow its arguments
+    "when"             nothing. (a, b, *tests) is b unless all the tests hold, and only there is a evaluated
+    "inside"           nothing. Such a test, of two sizes: whether the first is in the range of the second
     a scalar function  its compile-time parameters
     """
 
@@ -155,8 +157,10 @@ class Loop:
     # Buffers that live for one iteration.
     locals: Sequence[Buffer] = ()
     start: Size = 0
-    # How many iterations run at once, in the lanes of a vector. Only an innermost loop has more than one.
+    # How many iterations run at once, in the lanes of a vector. Each has its own copy of the locals.
     lanes: int = 1
+    # How many such vectors run at once, for as long as there are enough iterations left.
+    vectors: int = 1
 
 
 Statement: TypeAlias = Store | Loop
@@ -270,6 +274,8 @@ class Interface:
     inputs: list[Buffer] = field(default_factory=list)
     constants: dict[Buffer, Array] = field(default_factory=dict)
     outputs: dict[Buffer, Shape] = field(default_factory=dict)
+    # The buffers that live in the memory of another.
+    hosts: dict[Buffer, Buffer] = field(default_factory=dict)
     # Users' scalar functions, and the symbol for the address of each.
     functions: dict[UserScalar, Symbol] = field(default_factory=dict)
 

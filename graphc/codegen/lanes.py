@@ -11,7 +11,6 @@ from graphc.codegen.llvm.values import Value, select
 
 # Up to this stride, a wide access and a shuffle beat a gather.
 WIDEST_SHUFFLE = 4
-_MOST_PIECES = 2
 
 
 class Place(NamedTuple):
@@ -29,8 +28,22 @@ def on_stack(value: Value) -> Place:
 
 
 class Lanes:
-    def __init__(self, builder: Builder, count: int = 1, active: Value | int = 1) -> None:
-        self._builder, self.count, self.active = builder, count, active
+    def __init__(
+        self, builder: Builder, count: int = 1, active: Value | int = 1, only: Value | None = None
+    ) -> None:
+        """`only` is a mask that narrows the active lanes further. It serves loads alone."""
+        self._builder, self.count, self.active, self._only = builder, count, active, only
+
+    @property
+    def are_full(self) -> bool:
+        return isinstance(self.active, int) and self.active == self.count and self._only is None
+
+    def narrowed(self, condition: Value) -> tuple[Lanes, Value]:
+        """Those in which a condition holds, and whether there is any."""
+        if condition.lanes == 1:
+            return self, condition
+        only = condition if (mask := self._mask()) is None else condition & mask
+        return Lanes(self._builder, self.count, self.active, only), only.any()
 
     @property
     def numbers(self) -> Value:
@@ -38,8 +51,8 @@ class Lanes:
 
     def _mask(self) -> Value | None:
         active = self.active
-        if self.count == 1 or (isinstance(active, int) and active == self.count):
-            return None
+        if self.count == 1 or self.are_full or self._only is not None:
+            return self._only
         dtype = "int32" if self.count <= 16 else "int8"
         return self._builder.lane_numbers(self.count, dtype) < (
             active if isinstance(active, int) else active.cast(dtype)
@@ -77,7 +90,12 @@ class Lanes:
         """Without masked accesses, LLVM writes a branch for each lane. A loop compiles faster."""
         target = self._builder.target
         has_masks = target.has_free_masks or (target.has("avx2") and item_bytes(place.dtype) >= 4)
-        return not has_masks and place.address.lanes == 1 < self.count and isinstance(self.active, Value)
+        return (
+            not has_masks
+            and self._only is None
+            and place.address.lanes == 1 < self.count
+            and isinstance(self.active, Value)
+        )
 
     def _copy_active(self, source: Place, destination: Place) -> None:
         builder = self._builder
@@ -92,11 +110,18 @@ class Lanes:
         A load cannot take its value from a masked store that is still in flight, and stalls instead.
         """
         active = self.active
-        if place.address.lanes > 1 or place.step != 1 or not isinstance(active, int) or active == self.count:
+        if (
+            place.address.lanes > 1
+            or place.step != 1
+            or not isinstance(active, int)
+            or active == self.count
+            or self._only is not None
+        ):
             return []
         widths = [1 << bit for bit in reversed(range(active.bit_length())) if active >> bit & 1]
+        most = 2 if self._builder.target.has_free_masks else 3
         ends = [0, *accumulate(widths)]
-        return [range(*pair) for pair in pairwise(ends)] if len(widths) <= _MOST_PIECES else []
+        return [range(*pair) for pair in pairwise(ends)] if len(widths) <= most else []
 
     def _load_pieces(self, place: Place, pieces: list[range]) -> Value:
         builder = self._builder
@@ -107,6 +132,32 @@ class Lanes:
             )
             whole = whole.with_lanes(piece.start, part)
         return whole
+
+    def _one_by_one(self, place: Place) -> list[Value]:
+        """The address of each lane, where scalar moves beat the processor's gather and masked store."""
+        known = isinstance(self.active, int) and self._only is None and place.address.lanes == 1
+        if not known or not place.step or self._builder.target.has_free_masks:
+            return []
+        assert isinstance(self.active, int)
+        return [
+            self._builder.offset(place.address, lane * place.step, place.dtype) for lane in range(self.active)
+        ]
+
+    def load_rows(self, place: Place) -> list[Value]:
+        """The columns of whole rows that lie one after another, with a row for each lane."""
+        assert place.step is not None and self.are_full
+        rows = self._builder.load(place.address, place.dtype, self.count * place.step)
+        return [rows.shuffle(list(range(column, rows.lanes, place.step))) for column in range(place.step)]
+
+    def store_rows(
+        self, place: Place, columns: Value, combine: Callable[[Value, Value], Value] | None
+    ) -> None:
+        """The converse, given one column after another."""
+        order = [at for lane in range(self.count) for at in range(lane, columns.lanes, self.count)]
+        rows = columns.shuffle(order)
+        if combine is not None:
+            rows = combine(self._builder.load(place.address, place.dtype, rows.lanes), rows)
+        self._builder.store(place.address, rows)
 
     def load(self, place: Place) -> Value:
         builder = self._builder
@@ -123,6 +174,11 @@ class Lanes:
         if (window := self._window(place)) is not None:
             start, positions, _, mask = window
             return builder.load(start, place.dtype, mask.lanes, mask).shuffle(positions)
+        if addresses := self._one_by_one(place):
+            whole = builder.constant(0, place.dtype, self.count)
+            for lane, address in enumerate(addresses):
+                whole = whole.with_lanes(lane, builder.load(address, place.dtype))
+            return whole
         return builder.load(self._addresses(place), place.dtype, mask=self._mask())
 
     def store(self, place: Place, value: Value) -> None:
@@ -135,6 +191,9 @@ class Lanes:
             self._copy_active(on_stack(value), place)
         elif self.count == 1 or (place.address.lanes == 1 and place.step == 1):
             builder.store(place.address, value, self._mask())
+        elif addresses := self._one_by_one(place):
+            for lane, address in enumerate(addresses):
+                builder.store(address, value.lane(lane))
         elif (window := self._window(place)) is not None:
             start, _, owners, mask = window
             builder.store(start, value.shuffle(owners), mask)
@@ -154,8 +213,8 @@ class Lanes:
             )
 
 
-def fold_lanes(value: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    while value.lanes > 2:
+def fold_lanes(value: Value, combine: Callable[[Value, Value], Value], lanes: int = 1) -> Value:
+    while value.lanes > max(lanes, 2):
         half = value.lanes // 2
         value = combine(value.shuffle(list(range(half))), value.shuffle(list(range(half, 2 * half))))
-    return combine(value.lane(0), value.lane(1)) if value.lanes == 2 else value
+    return combine(value.lane(0), value.lane(1)) if value.lanes > lanes else value

@@ -19,7 +19,7 @@ from graphc.codegen.kernel import (
     size_expr,
     stride,
 )
-from graphc.codegen.placement import split_axes
+from graphc.codegen.placement import is_pointwise, split_axes
 from graphc.codegen.stages import Reader, Stages, loop_index, memory_reader, stretched_index
 from graphc.ir import sizes
 from graphc.ir.graph import Variable
@@ -206,12 +206,38 @@ def _scatter(
 # Values that are assembled in memory
 
 
+def _updated_element(
+    op: UpdateSlice,
+    stages: Stages,
+    x: Variable,
+    values: Variable,
+    starts: Sequence[Size],
+    shape: Shape,
+    index: Shape,
+) -> Expr:
+    within = tuple([i - start for i, start in zip(index, starts, strict=True)])
+    tests = [
+        Expr("inside", "bool", [size_expr(i), size_expr(length)])
+        for i, length, whole in zip(within, shape, shape_of(x), strict=True)
+        if length != whole
+    ]
+    old, new = stages.read(x, index), stages.read_stretched(values, within, shape)
+    if not op.adds or (old.op == "constant" and old.detail == 0):
+        return Expr("when", x.dtype, [new, old, *tests])
+    return Expr("add", x.dtype, [old, Expr("when", x.dtype, [new, constant(0, x.dtype), *tests])])
+
+
 @lowered.register
 def _update_slice(
     op: UpdateSlice, stages: Stages, y: Variable, x: Variable, values: Variable, *parts: Variable
-) -> Buffer:
-    buffer, selection = stages.writable_copy(x), _selection(op.layout, x, parts)
+) -> Reader | Buffer:
+    selection = _selection(op.layout, x, parts)
     shape = tuple([span.length for span in selection if span.length is not None])
+    if y.owner is not None and is_pointwise(y.owner):
+        if FAULT in stages.read(values, loop_index(shape_of(values))).symbols:
+            stages.buffer(values)  # a user's function must not see the lanes that lie outside
+        return partial(_updated_element, op, stages, x, values, [span.start for span in selection], shape)
+    buffer = stages.writable_copy(x)
     index = loop_index(shape)
     target = load(Access(buffer, _selected_index(selection, index), shape_of(y)))
     stages.add(shape, target, stages.read_stretched(values, index, shape), "add" if op.adds else None)

@@ -10,6 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from graphc.codegen.cost import instructions, likely
 from graphc.ir.graph import Apply, Variable
@@ -20,7 +21,7 @@ from graphc.ops.external import External
 from graphc.ops.gather import Gather
 from graphc.ops.routine import Routine
 from graphc.ops.shape import Broadcast, Iota, Reshape
-from graphc.ops.slicing import Slice, Update
+from graphc.ops.slicing import Slice, Update, UpdateSlice, spans
 from graphc.passes.program import (
     Append,
     Bind,
@@ -30,6 +31,7 @@ from graphc.passes.program import (
     Step,
     When,
     shape_of,
+    size_of,
     tensor_inputs,
 )
 
@@ -38,6 +40,8 @@ _CHEAP = 8
 _CHEAP_WHEN_EXPANDED = 24
 # These bound the size of one expression, and with it the depth of recursion over it.
 _HEAVIEST, _DEEPEST = 400, 40
+# A smaller tensor stays in the cache, where a pass over it costs little.
+_LEAST_POINTWISE = 1 << 15
 
 
 @dataclass
@@ -79,6 +83,24 @@ def _elements(x: Variable) -> int:
     return math.prod(map(likely, shape_of(x)))
 
 
+def is_pointwise(node: Apply) -> bool:
+    """Whether it updates most of a large tensor, so that each element is best computed where it is read.
+
+    The gradient of a stencil is then one pass over memory, rather than one for each neighbour.
+    """
+    if not isinstance(node.op, UpdateSlice) or (whole := _elements(node.outputs[0])) < _LEAST_POINTWISE:
+        return False
+    selection = spans(node.op.layout, map(size_of, node.inputs[2:]), shape_of(node.outputs[0]))
+    covered = math.prod(
+        likely(span.length) if span.length is not None and span.step == 1 else 0 for span in selection
+    )
+    return 4 * covered >= 3 * whole
+
+
+def _updates_in_memory(step: Step) -> TypeGuard[Apply]:
+    return isinstance(step, Apply) and isinstance(step.op, Update) and not is_pointwise(step)
+
+
 def _wants(step: Step, demand: defaultdict[Variable, Demand]) -> list[tuple[Variable, Demand]]:
     """What a step asks of each variable that it reads."""
     match step:
@@ -93,7 +115,9 @@ def _wants(step: Step, demand: defaultdict[Variable, Demand]) -> list[tuple[Vari
     op, result, inputs = step.op, step.outputs[0], tensor_inputs(step)
     passed, wants = demand[result] if _is_view(step) else Demand(reads=1), []
     for x in dict.fromkeys(inputs) if isinstance(op, Elementwise) else inputs:
-        stretches = isinstance(op, Elementwise | Broadcast) and _elements(x) < _elements(result)
+        stretches = (isinstance(op, Elementwise | Broadcast) and _elements(x) < _elements(result)) or (
+            is_pointwise(step) and 2 * _elements(x) < _elements(result)
+        )
         merges = isinstance(op, Reshape) and split_axes(shape_of(x), shape_of(result)) is None
         needs_memory = (
             op.needs_memory
@@ -105,7 +129,7 @@ def _wants(step: Step, demand: defaultdict[Variable, Demand]) -> list[tuple[Vari
             merges
             or isinstance(op, External | Routine)
             or (passed.row_major and isinstance(op, Reshape))
-            or (isinstance(op, Update) and x is inputs[0])
+            or (_updates_in_memory(step) and x is inputs[0])
         )
         repeated = passed.repeated or stretches or (isinstance(op, Update) and not x.ndim)
         # What a barrier hides is read again later, so nothing may take its buffer over.
@@ -173,7 +197,7 @@ def _parts_of_carries(loop: Iterate, demand: dict[Variable, Demand]) -> Iterator
     """What goes into a small part of a carry needs a buffer, lest it be read from the carry meanwhile."""
     tables = {state.current for state in loop.states}
     for node in _all_steps(loop.body, into_loops=False):
-        if isinstance(node, Apply) and isinstance(node.op, Update) and node.inputs[0] in tables:
+        if _updates_in_memory(node) and node.inputs[0] in tables:
             tables.add(node.outputs[0])
             table, *parts = tensor_inputs(node)
             if demand[table].reads > 1:
@@ -192,7 +216,7 @@ def _overwriting(loop: Iterate, stored: set[Variable]) -> Iterator[Apply]:
         if not isinstance(node, Apply):
             continue
         inputs = tensor_inputs(node)
-        if isinstance(node.op, Update) and inputs[0] in users:
+        if _updates_in_memory(node) and inputs[0] in users:
             lazy = users[inputs[0]]
             if lazy.isdisjoint(inputs[1:]) and all(last_read.get(x, 0) <= number for x in lazy):
                 yield node
@@ -227,7 +251,7 @@ def place(program: Program) -> Placement:
         wanted = demand[result]
         if isinstance(op, Iota | SizeValue):
             inlined[result] = (1, 1, 0)
-        elif not (_is_view(node) or isinstance(op, Elementwise | Gather)):
+        elif not (_is_view(node) or isinstance(op, Elementwise | Gather) or is_pointwise(node)):
             if wanted.repeated or wanted.needs_memory:
                 stored.add(result)
         else:

@@ -4,9 +4,12 @@ For a long run: `PYTHONPATH=tests python tests/codegen/random_graphs.py FIRST_SE
 """
 
 import math
+import os
 import random
 import sys
 import traceback
+from contextlib import ExitStack
+from unittest.mock import patch
 
 import numpy as np
 from support import assert_matches, variable_for
@@ -20,6 +23,25 @@ from graphc.runtime.reference import _evaluate_node, _ValueFacts
 
 CALLS = 3
 MOST_ELEMENTS = 600_000
+
+
+# With these, small tensors take the paths that are meant for large ones.
+LOW_THRESHOLDS = {
+    "graphc.codegen.placement._LEAST_POINTWISE": 1,
+    "graphc.codegen.overwrite._LEAST_BYTES": 0,
+    "graphc.codegen.cpu.rows._MOVE": 0,
+    "graphc.codegen.cpu.rows._FOLD": 1000,
+    "graphc.codegen.cpu.tiling._STRIP": 2,
+    "graphc.codegen.cpu.widths._LONG_CHAIN": 0,
+    "graphc.codegen.cpu.widths._LEAST_INTERLEAVED_WORK": 0,
+}
+
+
+def check_seed(seed):
+    with ExitStack() as patches:
+        for name, value in LOW_THRESHOLDS.items() if seed % 2 else ():
+            patches.enter_context(patch(name, value))
+        RandomGraph(seed).check()
 
 
 class RandomGraph:
@@ -317,9 +339,10 @@ STEPS += [binary, choice, normalise, running, shuffle, shuffle, reshape, broadca
 STEPS += [compose, compose, differentiate]
 
 if __name__ == "__main__":
+    os.environ["GRAPHC_CACHE_MB"] = "0"
     for seed in range(*map(int, sys.argv[1:])):
         print(seed, end=" ", flush=True)
         try:
-            RandomGraph(seed).check()
+            check_seed(seed)
         except Exception:
             print(f"\nSeed {seed} fails:\n{traceback.format_exc(-3)}")

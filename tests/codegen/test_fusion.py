@@ -1,5 +1,7 @@
 """What shares a loop, and what still needs memory."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from support import assert_modes_agree, program_of, sample
@@ -7,9 +9,11 @@ from support import assert_modes_agree, program_of, sample
 import graphc
 import graphc.tensor as T
 from graphc.codegen.buffers import plan_scratch
+from graphc.codegen.cpu.rows import across_rows
 from graphc.codegen.cpu.tasks import outer_buffers
 from graphc.codegen.fuse import fuse
 from graphc.codegen.kernel import Buffer, Loop, Statement, loops_in
+from graphc.codegen.llvm.target import host
 from graphc.codegen.loops import lengthen
 from graphc.codegen.lower_program import lower
 from graphc.ir import sizes
@@ -63,7 +67,7 @@ def test_a_chain_with_its_sum_and_gradient_is_one_loop():
 
     fused = Fused(build, (300, 7))
     (nest,) = fused.nests
-    assert [loop.extent for loop in loops_in([lengthen(nest)])] == [2100]
+    assert [loop.extent for loop in loops_in([lengthen(nest, partial(across_rows, target=host()))])] == [2100]
     assert fused.scratch == []
 
 
@@ -79,9 +83,10 @@ def test_pairwise_differences_are_never_stored():
     assert max(Fused(build, (500, 3)).scratch) < 500 * 500
 
 
-def test_a_short_last_axis_is_unrolled_under_a_long_loop():
+def test_short_rows_are_vectorised_across():
     (nest,) = Fused(lambda x: x / T.sqrt((x * x).sum(1, keepdims=True)), (1000, 3)).nests
-    assert [loop.extent for loop in loops_in([lengthen(nest)])] == [1000]
+    loops = loops_in([lengthen(nest, partial(across_rows, target=host()))])
+    assert [loop.extent for loop in loops if loop.lanes > 1] == [1000]
 
 
 def test_updates_of_an_intermediate_share_its_buffer():

@@ -87,7 +87,10 @@ class _CoreEmitter:
         self._symbols = _Symbols(builder)
         self._pointers: dict[Buffer, Value] = {}
         self._emitter = Emitter(builder, self._symbols, self._pointers)
-        self._used = {step: buffers_used(step) for step in flattened(steps)}
+        self._named = {step: buffers_used(step) for step in flattened(steps)}
+        self._used: dict[Step, Sequence[Buffer]] = {
+            step: [interface.hosts.get(b, b) for b in named] for step, named in self._named.items()
+        }
         self._memory = Memory(builder, steps, self._used, interface, self._external, self._allocate)
         self._status, self._work_done = builder.zeroed_register("int64"), builder.zeroed_register("int64")
         self._last_poll = builder.zeroed_register("int64")
@@ -148,7 +151,9 @@ class _CoreEmitter:
                 self._block(step)
             else:
                 self._memory.reserve(self._used[step], self._emitter.size)
-                self._pointers.update({buffer: self._memory.address(buffer) for buffer in self._used[step]})
+                self._pointers.update(
+                    zip(self._named[step], map(self._memory.address, self._used[step]), strict=True)
+                )
                 self._step(step)
                 if self._interface.functions and may_fault(step):
                     self._fail_when(self._builder.get(self._report, 0).ne(0), status=1)

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from graphc.codegen.cpu import convolution, lapack, sorting  # noqa: F401 (they fill the table of routines)
 from graphc.codegen.cpu.core import Core, emit_core
 from graphc.codegen.cpu.matmul import schedule_product
 from graphc.codegen.cpu.routines import schedule_routine
+from graphc.codegen.cpu.rows import across_rows
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.steps import Step
 from graphc.codegen.fuse import fuse
@@ -14,6 +16,7 @@ from graphc.codegen.kernel import Block, Invoke, Opaque, Product, Statement
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.loops import lengthen
 from graphc.codegen.lower_program import lower
+from graphc.codegen.overwrite import overwritten
 from graphc.codegen.versions import versioned
 from graphc.ir.sizes import Symbol
 from graphc.passes.program import Program
@@ -23,17 +26,21 @@ def generate(program: Program, lengths: Sequence[Symbol], target: Target) -> Cor
     """`lengths` are the symbols in the inputs' shapes, in the order that the caller will pass them."""
     stages, interface = lower(program)  # tensors end here; indices begin
     nests = fuse(stages, interface)
+    interface.hosts = overwritten(nests, interface)
     steps = _scheduled(nests, target)
     return emit_core(steps, interface, lengths, target)  # plans the buffers, too
 
 
 def _scheduled(steps: Sequence[Statement | Opaque], target: Target) -> list[Step]:
     result: list[Step] = []
+    rows = partial(across_rows, target=target)
     for step in steps:
         if isinstance(step, Statement) and (versions := versioned(step)):
-            result += [replace(block, body=schedule(lengthen(*block.body), target)) for block in versions]
+            result += [
+                replace(block, body=schedule(lengthen(block.body[0], rows), target)) for block in versions
+            ]
         elif isinstance(step, Statement):
-            result += schedule(lengthen(step), target)
+            result += schedule(lengthen(step, rows), target)
         elif isinstance(step, Product):
             result += schedule_product(step, target)
         elif isinstance(step, Invoke):

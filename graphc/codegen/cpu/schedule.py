@@ -10,8 +10,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphc.codegen.buffers import CACHE_LINE
-from graphc.codegen.cost import instructions, is_short, likely, store_cost, work
+from graphc.codegen.cost import likely, work
 from graphc.codegen.cpu.tasks import CHUNK, CHUNK_WORK, MOST_CHUNKS, WORKER, WORKERS, Task, task_of
+from graphc.codegen.cpu.tiling import tiled
+from graphc.codegen.cpu.widths import MOST_LANES, vectorised
 from graphc.codegen.kernel import (
     AXES,
     Access,
@@ -24,7 +26,6 @@ from graphc.codegen.kernel import (
     load,
     loops_in,
     stores_in,
-    stride,
 )
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
@@ -32,8 +33,6 @@ from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.ops.reduce import identity
 
-# Every chunk's share of a vectorised loop is a whole number of vectors, and of cache lines.
-_CHUNK_MULTIPLE = 64
 _LARGEST_STACK_BUFFER = 8192
 
 
@@ -42,55 +41,10 @@ def schedule(statement: Statement, target: Target) -> list[Statement | Task]:
         return [statement]
     split = _split(statement)
     if split is None:
-        return [_vectorised(_without_large_locals(statement, per_worker=False), target)]
+        return [tiled(vectorised(_without_large_locals(statement, per_worker=False), target))]
     chunks, body, combine = split
-    body = [_vectorised(_without_large_locals(part, per_worker=True), target) for part in body]
-    return [task_of(body, chunks), *(_vectorised(part, target) for part in combine)]
-
-
-def _vectorised(statement: Statement, target: Target) -> Statement:
-    if isinstance(statement, Store):
-        return statement
-    if loops_in(statement.body):
-        return replace(statement, body=[_vectorised(part, target) for part in statement.body])
-    return replace(statement, lanes=_lanes(statement, target))
-
-
-def _lanes(loop: Loop, target: Target) -> int:
-    stores = stores_in(loop.body)
-    if any(loop.counter in store.carrying for store in stores) or any(
-        local.size != 1 for local in loop.locals
-    ):
-        return 1
-    parts = [part for store in stores for part in (store.target, *store.parts)]
-    cost = sum(map(store_cost, stores))
-    scattered = [
-        part
-        for part in parts
-        if part.op == "load" and loop.counter in part.symbols
-        if any(loop.counter in x.symbols or not x.reads.isdisjoint(loop.locals) for x in part.arguments)
-        or stride(part.detail.offset, loop.counter) not in range(-4, 5)
-    ]
-    # Its neighbours are likely to be scalar, and going between the two costs more than a few lanes save.
-    if is_short(loop.extent) and cost < instructions("exp"):
-        return 1
-    # Memory serves these one element at a time, so vectors pay only if there is arithmetic as well.
-    if cost < 16 * len(scattered):
-        return 1
-    floats = [item_bytes(part.dtype) for part in parts if part.dtype[0] == "f"]
-    lanes = target.vector_bytes // (min(floats) if floats else max(item_bytes(part.dtype) for part in parts))
-    # A second vector hides the latency of a running total.
-    if (
-        any(store.combiner for store in stores)
-        and cost < 24
-        and likely(loop.extent) >= 8 * lanes
-        and not scattered
-    ):
-        lanes *= 2
-    if any(part.op == "user" for part in parts):
-        lanes = _CHUNK_MULTIPLE  # to spread the cost of the call
-    most = sizes.bounds(loop.extent)[1]
-    return min(lanes, _CHUNK_MULTIPLE, 1 << max(most - 1, 0).bit_length())
+    body = [vectorised(_without_large_locals(part, per_worker=True), target, likely(chunks)) for part in body]
+    return [task_of(list(map(tiled, body)), chunks), *(vectorised(part, target) for part in combine)]
 
 
 def _padded(buffer: Buffer) -> Size:
@@ -136,7 +90,7 @@ def _without_large_locals(statement: Statement, per_worker: bool) -> Statement:
 def _spine(loop: Loop) -> list[Loop]:
     """The loops that enclose the whole nest. Any of them can be the one that is split."""
     spine = [loop]
-    while len(loop.body) == 1 and isinstance(loop.body[0], Loop) and not loop.locals:
+    while len(loop.body) == 1 and isinstance(loop.body[0], Loop) and not loop.locals and loop.lanes == 1:
         loop = loop.body[0]
         spine.append(loop)
     return spine
@@ -151,13 +105,18 @@ def _shared_totals(loop: Loop) -> dict[Buffer, str]:
     }
 
 
+def _multiple(loop: Loop) -> int:
+    """Every chunk's share of a vectorised loop is a whole number of vectors, and of cache lines."""
+    return 1 if loops_in(loop.body) and loop.lanes == 1 else MOST_LANES
+
+
 def _chunk_count(loop: Loop, total: Size) -> Size:
     if any(store.keeps_order(loop.counter) for store in stores_in(loop.body)):
         return 1
     # Each chunk clears its own partial totals, and they are combined on one thread.
     partials = sizes.total(buffer.bytes for buffer in _shared_totals(loop))
     affordable = sizes.floor_divide(total, CHUNK_WORK + 200 * partials)
-    pieces = sizes.floor_divide(loop.extent, 1 if loops_in(loop.body) else 4 * _CHUNK_MULTIPLE)
+    pieces = sizes.floor_divide(loop.extent, 1 if _multiple(loop) == 1 else 4 * MOST_LANES)
     return sizes.maximum(sizes.minimum(sizes.minimum(affordable, MOST_CHUNKS), pieces), 1)
 
 
@@ -174,7 +133,7 @@ def _split(nest: Loop) -> tuple[Size, list[Statement], list[Statement]] | None:
         return None
     if isinstance(count, int):
         count = 1 << count.bit_length() - 1  # shares out evenly among 2, 4 or 8 threads
-    multiple = 1 if loops_in(loop.body) else _CHUNK_MULTIPLE
+    multiple = _multiple(loop)
     share = sizes.maximum(sizes.ceil_divide(loop.extent, count * multiple), 1) * multiple
     chunks, start = sizes.ceil_divide(loop.extent, share), CHUNK.size * share
     even = chunks * share == loop.extent

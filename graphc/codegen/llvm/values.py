@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import struct
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -147,6 +148,8 @@ class Value:
     def _arithmetic(self, a: Operand, b: Operand, floating: str, signed: str, unsigned: str = "") -> Value:
         opcode = floating if self.is_float else signed if self.is_signed else unsigned or signed
         a, b = unify(a, b)
+        if opcode in _FOLDED and (known := _folded(opcode, a, b)) is not None:
+            return known
         return self.builder.pure("bool" if "cmp" in opcode else a.dtype, a.lanes, f"{opcode} {a}, {b.ref}")
 
     def __add__(self, other: Operand) -> Value:
@@ -217,6 +220,18 @@ class Value:
         if self.is_float:
             return intrinsic("fabs", self)
         return select(self < 0, -self, self) if self.is_signed else self
+
+
+_FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+
+
+def _folded(opcode: str, a: Value, b: Value) -> Value | None:
+    """Integer arithmetic on literals. LLVM keeps a local array in registers only if its indices are such."""
+    left, right = (int(x.ref) if x.ref[0] in "-0123456789" else None for x in (a, b))
+    if left is not None and right is not None:
+        return a.like(_FOLDED[opcode](left, right))
+    neutral = int(opcode == "mul")
+    return a if right == neutral else b if left == neutral and opcode != "sub" else None
 
 
 def unify(*operands: Operand) -> list[Value]:

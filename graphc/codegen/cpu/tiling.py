@@ -1,0 +1,43 @@
+"""Cuts a nest that reads a matrix across its rows into strips, so that each cache line is fetched once."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from graphc.codegen.buffers import CACHE_LINE
+from graphc.codegen.cost import likely
+from graphc.codegen.cpu.widths import parts_of
+from graphc.codegen.kernel import AXES, Loop, Statement, Store, loops_in, stores_in, stride
+from graphc.codegen.llvm.builder import item_bytes
+from graphc.ir import sizes
+
+# This many lines, each on a page of its own, stay in the first cache and in the first table of pages.
+_STRIP = 32
+
+
+def _is_transposed(outer: Loop, inner: Loop) -> bool:
+    for part in parts_of(stores_in(inner.body)):
+        if part.op == "load" and stride(part.detail.offset, outer.counter) in (1, -1):
+            step = stride(part.detail.offset, inner.counter)
+            if step is not None and abs(sizes.hint(step)) * item_bytes(part.dtype) >= CACHE_LINE:
+                return True
+    return False
+
+
+def tiled(outer: Statement) -> Statement:
+    if isinstance(outer, Store) or outer.lanes > 1:
+        return outer
+    inner = outer.body[0]
+    if len(outer.body) > 1 or outer.locals or not isinstance(inner, Loop) or loops_in(inner.body):
+        return replace(outer, body=list(map(tiled, outer.body)))
+    ordered = any(
+        store.carrying or (store.overlapping and not store.combiner) for store in stores_in(inner.body)
+    )
+    if ordered or likely(inner.extent) < 8 * _STRIP or not _is_transposed(outer, inner):
+        return outer
+    strip, strips = AXES[-2], sizes.ceil_divide(inner.extent, _STRIP)
+    first = strip.size * _STRIP
+    extent = _STRIP if strips * _STRIP == inner.extent else sizes.minimum(_STRIP, inner.extent - first)
+    return Loop(
+        strip, strips, [replace(outer, body=[replace(inner, start=inner.start + first, extent=extent)])]
+    )

@@ -1,0 +1,207 @@
+"""Turns the sizes, expressions and stores of the kernel IR into LLVM instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+
+from graphc.codegen.kernel import Buffer, Expr, Loop, Store, stride
+from graphc.codegen.lanes import Lanes, Place, fold_lanes, on_stack
+from graphc.codegen.llvm.builder import Builder, Register, item_bytes
+from graphc.codegen.llvm.values import Value, select
+from graphc.codegen.scalar import CODE, cast
+from graphc.codegen.sizes import size_value
+from graphc.codegen.user_calls import call_user
+from graphc.ir.sizes import Size, Symbol
+from graphc.ops.reduce import identity
+
+
+class ElementEmitter:
+    """It works in whichever lanes the loop around it has set."""
+
+    def __init__(
+        self, builder: Builder, symbols: MutableMapping[Symbol, Value], pointers: dict[Buffer, Value]
+    ) -> None:
+        self._builder, self._symbols, self._pointers = builder, symbols, pointers
+        self._registers: dict[Buffer, Register] = {}
+        # The locals that are arrays of vectors, because each lane has a copy.
+        self._arrays: set[Buffer] = set()
+        # A register for each total; or for each vector of a row of them, of which `_piece` is the present one.
+        self._totals: dict[Store, list[Register]] = {}
+        self._unrolled: set[Loop] = set()
+        self._piece = 0
+        self._assumed: Collection[Expr] = ()
+        self._values: dict[Expr, Value] = {}
+        # What memory is known to hold, by buffer and offset.
+        self._contents: dict[Buffer, dict[Size, Value]] = {}
+        self._lanes = Lanes(builder)
+        self._vector_counter: Symbol | None = None
+
+    def size(self, size: Size, in_every_lane: bool = False) -> Value:
+        """The value of a size in the first lane, or in all of them."""
+
+        def symbol_value(symbol: Symbol) -> Value:
+            varies = in_every_lane and symbol is self._vector_counter
+            return self._symbols[symbol] + self._lanes.numbers if varies else self._symbols[symbol]
+
+        return size_value(self._builder, size, symbol_value)
+
+    def value(self, x: Expr) -> Value:
+        if x not in self._values:
+            self._values[x] = self._compute(x)
+        return self._values[x]
+
+    def _compute(self, x: Expr) -> Value:
+        if x.op == "constant":
+            return self._builder.constant(x.detail, x.dtype)
+        if x.op == "size":
+            return self.size(x.detail, in_every_lane=True)
+        if x.op == "load":
+            return self._load(x)
+        if x.op == "user":
+            return self._user_value(x)
+        if x.op == "when":
+            return self._value_when(*x.arguments)
+        operands = [self.value(argument) for argument in x.arguments]
+        if x.op == "inside":
+            return operands[0].cast("uint64") < operands[1].cast("uint64")
+        if x.op == "cast":
+            return cast(operands[0], x.dtype)
+        lanes = max(operand.lanes for operand in operands)
+        return CODE[x.op](*(operand.spread(lanes) for operand in operands), *x.detail)
+
+    def _value_when(self, x: Expr, otherwise: Expr, *tests: Expr) -> Value:
+        doubtful = [self.value(test) for test in tests if test not in self._assumed]
+        if not doubtful:
+            return self.value(x)
+        holds, lanes = reduce(Value.__and__, doubtful), self._lanes
+        result = self._builder.register(x.dtype, lanes.count, self.value(otherwise))
+        self._lanes, in_any = lanes.narrowed(holds)
+        with self._builder.when(in_any), self._scope():
+            result.set(select(holds, self.value(x), self.value(otherwise)))
+        self._lanes = lanes
+        return result.get()
+
+    # Users' scalar functions
+
+    def _is_run(self, x: Expr, counter: Symbol | None) -> bool:
+        """Whether successive iterations load it from consecutive memory, which a function can read itself."""
+        direct = x.op == "load" and not x.arguments and x.detail.buffer not in self._registers
+        return direct and counter is not None and stride(x.detail.offset, counter) == 1
+
+    def _call_user(self, x: Expr, operands: Sequence[Place], result: Place, count: Value | int) -> None:
+        function, fault = map(self.value, x.arguments[-2:])
+        call_user(function, x.detail, operands, result, self._builder.integer(count), fault)
+
+    def _user_value(self, x: Expr) -> Value:
+        builder, arguments = self._builder, x.arguments[:-2]
+        values = {a: self.value(a) for a in arguments if not self._is_run(a, self._vector_counter)}
+        lanes = (
+            self._lanes.count if len(values) < len(set(arguments)) else max(v.lanes for v in values.values())
+        )
+        operands = [on_stack(values[a].spread(lanes)) if a in values else self._place(a) for a in arguments]
+        result = Place(builder.stack(item_bytes(x.dtype) * lanes, 64), x.dtype, 1)
+        self._call_user(x, operands, result, self._lanes.active if lanes > 1 else 1)
+        return builder.load(result.address, x.dtype, lanes)
+
+    # Memory
+
+    def _place(self, x: Expr) -> Place:
+        buffer, offset = x.detail.buffer, x.detail.offset
+        step = 0 if self._vector_counter is None else stride(offset, self._vector_counter)
+        indirect = [self.value(argument) for argument in x.arguments]
+        if buffer in self._arrays:
+            position = reduce(Value.__add__, indirect, self.size(offset)) * self._lanes.count
+            position = position + self._lanes.numbers if position.lanes > 1 else position
+            return Place(self._builder.offset(self._pointers[buffer], position, x.dtype), x.dtype, 1)
+        regular = isinstance(step, int) and all(jump.lanes == 1 for jump in indirect)
+        position = reduce(Value.__add__, indirect, self.size(offset, in_every_lane=not regular))
+        address = self._builder.offset(self._pointers[buffer], position, x.dtype)
+        return Place(address, x.dtype, step if isinstance(step, int) else None)
+
+    def _lanes_for(self, x: Expr) -> Lanes:
+        """An idle lane has room in an array of vectors, so it needs no mask unless data gives its index."""
+        count = self._lanes.count
+        return (
+            Lanes(self._builder, count, count)
+            if x.detail.buffer in self._arrays and not x.arguments
+            else self._lanes
+        )
+
+    def _load(self, x: Expr) -> Value:
+        buffer, offset = x.detail.buffer, x.detail.offset
+        if buffer in self._registers:
+            return self._registers[buffer].get()
+        if x.arguments:
+            return self._lanes.load(self._place(x))
+        known = self._contents.setdefault(buffer, {})
+        if offset not in known:
+            known[offset] = self._lanes_for(x).load(self._place(x))
+        return known[offset]
+
+    def _store(self, store: Store, value: Value) -> None:
+        if store.combiner is None:
+            self._write(store, value)
+            return
+        combine, buffer = CODE[store.combiner], store.access.buffer
+        if store in self._totals:
+            totals = self._totals[store]
+            total = totals[self._piece if len(totals) > 1 else 0]
+            before, value = total.get(), value.spread(max(self._lanes.count, total.lanes))
+            total.set(
+                self._lanes.where_active(combine(before, fold_lanes(value, combine, total.lanes)), before)
+            )
+        elif self._vector_counter not in store.overlapping or buffer in self._registers:
+            self._write(store, value)
+        elif store.target.arguments or self._vector_counter in store.target.symbols:
+            self._lanes.combine_in_turn(self._place(store.target), value, combine)
+            self._contents.pop(buffer, None)
+        else:
+            value = value.spread(self._lanes.count)
+            value = self._lanes.where_active(value, value.like(identity(store.combiner, value.dtype)))
+            with self._in_lanes(None, 1, 1):
+                self._write(store, fold_lanes(value, combine))
+
+    def _write(self, store: Store, value: Value) -> None:
+        buffer, offset = store.access.buffer, store.access.offset
+        if store.combiner:
+            before = self._load(store.target)
+            lanes = max(before.lanes, value.lanes)
+            value = CODE[store.combiner](before.spread(lanes), value.spread(lanes))
+        if buffer in self._registers:
+            self._registers[buffer].set(value)
+            return
+        self._lanes_for(store.target).store(self._place(store.target), value)
+        known = self._contents.pop(buffer, {})
+        if not store.target.arguments and self._vector_counter not in store.overlapping:
+            apart = (
+                {at: held for at, held in known.items() if isinstance(at - offset, int)}
+                if len(known) < 16
+                else {}
+            )
+            self._contents[buffer] = apart | {offset: value}
+
+    # What is known
+
+    def forget(self) -> None:
+        """Drops what is known of values, after other code has run, and so as to free their registers."""
+        self._values, self._contents = {}, {}
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        values, contents = self._values, self._contents
+        self._values, self._contents = (
+            dict(values),
+            {buffer: dict(known) for buffer, known in contents.items()},
+        )
+        yield
+        self._values, self._contents = values, contents
+
+    @contextmanager
+    def _in_lanes(self, counter: Symbol | None, count: int, active: Value | int) -> Iterator[None]:
+        outer = self._lanes, self._vector_counter
+        self._lanes, self._vector_counter = Lanes(self._builder, count, active), counter
+        with self._scope():
+            yield
+        self._lanes, self._vector_counter = outer
