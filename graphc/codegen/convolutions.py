@@ -14,8 +14,9 @@ from typing import NamedTuple, TypeAlias
 
 from graphc.codegen.cost import likely
 from graphc.codegen.kernel import View
-from graphc.codegen.layouts import Laid, Order, innermost, order_of, padded_shape
+from graphc.codegen.layouts import Laid, innermost, order_of, padded_shape
 from graphc.codegen.llvm.builder import item_bytes
+from graphc.codegen.order import Order
 from graphc.codegen.stages import Reader, Stages
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size
@@ -27,6 +28,8 @@ _VECTOR_BYTES = 32
 COPY_COST, TRANSPOSE_COST = 0.3, 1.5
 
 Point: TypeAlias = Mapping[str, Size]
+# With its padding before each of the last axes.
+Copy: TypeAlias = tuple[Laid, Sequence[Size]]
 
 
 class Plan(NamedTuple):
@@ -35,13 +38,21 @@ class Plan(NamedTuple):
 
 
 class Source(NamedTuple):
+    """An operand, as it is given."""
+
     reader: Reader
     view: View | None
-    order: Order
+    # Those that other convolutions have made of it.
+    copies: list[Copy]
 
-    @staticmethod
-    def of(reader: Reader, view: View | None, shape: Shape) -> Source:
-        return Source(reader, view, order_of(reader, shape))
+
+class Operand(NamedTuple):
+    """An operand in memory, with its padding, once `prepare` has run."""
+
+    reader: Reader
+    view: View
+    cost: float = 0
+    prepare: Callable[[Stages], None] = lambda stages: None
 
 
 @dataclass(frozen=True)
@@ -116,22 +127,36 @@ class Problem:
             return (*leading, *(at[p] * stride + at[t] * dilation for p, stride, t, dilation in axes))
         return (*leading, *(at[name] for name in (self.positions if role == "maps" else self.taps)))
 
-    def is_padded(self, role: Role) -> bool:
-        return self.whole_shape(role) != self.shapes[role]
-
-    def is_transposed(self, role: Role, order: Order) -> bool:
-        shape = self.shapes[role]
-        return innermost(order, shape) != innermost(self.sources[role].order, shape)
-
     def room_for(self, role: Role, order: Order) -> Laid:
         return Laid.new(self.dtype, self.whole_shape(role), order)
 
-    def copy_cost(self, role: Role, order: Order) -> float:
-        each = TRANSPOSE_COST if self.is_transposed(role, order) else COPY_COST
-        return self.elements(role) * (each + COPY_COST * self.is_padded(role))
+    def operand(self, role: Role, wanted: Order | None = None) -> Operand:
+        """Its axis with the shortest stride is that of the `wanted` order, if there is one."""
+        source, shape, whole, margins = (
+            self.sources[role],
+            self.shapes[role],
+            self.whole_shape(role),
+            self._margins(role),
+        )
+        own = order_of(source.reader, shape)
+        inner = innermost(wanted or own, shape)
+        # A copy comes first, since the original may then not have to be kept.
+        for room, before in source.copies:
+            if wanted is None or innermost(room.order, shape) == inner:
+                if whole == shape:
+                    return Operand(room.inside(before), room.view_inside(before))
+                if (room.shape, before) == (whole, margins):
+                    return Operand(room.at, room.view_inside(()))
+        transposes = inner != innermost(own, shape)
+        if source.view is not None and whole == shape and not transposes:
+            return Operand(source.reader, source.view)
+        copy = self.room_for(role, wanted or own)
 
-    def copy(self, stages: Stages, role: Role, room: Laid) -> None:
-        room.surround(stages, self.sources[role].reader, self.shapes[role], self._margins(role))
+        def prepare(stages: Stages) -> None:
+            source.copies.append((copy.surround(stages, source.reader, shape, margins), margins))
+
+        each = (TRANSPOSE_COST if transposes else COPY_COST) + COPY_COST * (whole != shape)
+        return Operand(copy.at, copy.view_inside(()), self.elements(role) * each, prepare)
 
     def _margins(self, role: Role) -> Sequence[Size]:
         return self.before if role == "images" else ()

@@ -6,41 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphc.codegen.cost import likely
-from graphc.codegen.kernel import Access, Buffer, Expr, Tensor, View, constant, load, stride, subexpressions
-from graphc.codegen.stages import Reader, Stages, loop_index
+from graphc.codegen.kernel import Access, Buffer, Expr, Tensor, View, constant, load
+from graphc.codegen.order import Order, arranged, index_in_order, loop_index, usual_order
+from graphc.codegen.stages import Reader, Stages
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size
 
-# The axes, from the one with the longest stride to the one with the shortest.
-Order = tuple[int, ...]
-
 
 def order_of(reader: Reader, shape: Shape) -> Order:
-    """The order of the first array that is read along all the axes."""
-    index = loop_index(shape)
-    counters = {axis: sizes.symbols(i).pop() for axis, i in enumerate(index) if i != 0}
-    for part in subexpressions([reader(index)]):
-        if part.op == "load" and not part.arguments:
-            steps = {axis: stride(part.detail.offset, counter) for axis, counter in counters.items()}
-            jumps = {axis: abs(sizes.hint(step)) for axis, step in steps.items() if step not in (None, 0)}  # type: ignore[arg-type]
-            if len(jumps) == len(counters):
-                moving = iter(sorted(jumps, key=lambda axis: -jumps[axis]))
-                return tuple([next(moving) if axis in jumps else axis for axis in range(len(shape))])
-    return tuple(range(len(shape)))
+    return usual_order(reader(loop_index(shape)), shape)
 
 
 def innermost(order: Order, shape: Shape) -> int | None:
     return next((axis for axis in reversed(order) if likely(shape[axis]) > 1), None)
-
-
-def _arranged(parts: Sequence[Size], order: Sequence[int]) -> Shape:
-    return tuple([parts[axis] for axis in order])
-
-
-def index_in_order(shape: Shape, order: Sequence[int]) -> Shape:
-    """The index that visits every element, with the loops in this order."""
-    counters = dict(zip(order, loop_index(_arranged(shape, order)), strict=True))
-    return tuple([counters[axis] for axis in range(len(shape))])
 
 
 def add_in_order(
@@ -54,7 +32,7 @@ def add_in_order(
 ) -> None:
     """A store for each element of `shape`. Along the `overlapping` axes, they may meet in the target."""
     index = index_in_order(shape, order)
-    stages.add(_arranged(shape, order), target(index), value(index), combiner, _arranged(index, overlapping))
+    stages.add(arranged(shape, order), target(index), value(index), combiner, arranged(index, overlapping))
 
 
 @dataclass(frozen=True)
@@ -89,12 +67,12 @@ class Laid:
         return self
 
     def at(self, index: Shape) -> Expr:
-        return load(Access(self.buffer, _arranged(index, self.order), _arranged(self.shape, self.order)))
+        return load(Access(self.buffer, arranged(index, self.order), arranged(self.shape, self.order)))
 
-    @property
-    def view(self) -> View:
-        steps = Tensor.row_major(self.buffer, _arranged(self.shape, self.order)).view.strides
-        return View(self.buffer, 0, tuple([steps[self.order.index(axis)] for axis in range(len(steps))]))
+    def view_inside(self, before: Sequence[Size]) -> View:
+        steps = Tensor.row_major(self.buffer, arranged(self.shape, self.order)).view.strides
+        strides = tuple([steps[self.order.index(axis)] for axis in range(len(steps))])
+        return View(self.buffer, self.inside(before)((0,) * len(steps)).detail.offset, strides)
 
     def inside(self, before: Sequence[Size]) -> Reader:
         """Reads it without this much padding before each of the last axes."""

@@ -1,31 +1,36 @@
-"""Lowers a convolution in whichever way is likely to be quickest: as a contraction, or as plain loops."""
+"""Lowers a convolution in whichever way is likely to be quickest: as a strided product, or as plain loops."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from weakref import WeakKeyDictionary
 
-from graphc.codegen.contraction import Axes, Axis, Contraction, Overlap, count, merged
-from graphc.codegen.convolutions import COPY_COST, TRANSPOSE_COST, Plan, Point, Problem, Source
+from graphc.codegen.convolutions import COPY_COST, TRANSPOSE_COST, Copy, Plan, Point, Problem, Source
 from graphc.codegen.cost import likely
 from graphc.codegen.kernel import Expr, Invoke, Tensor, View
-from graphc.codegen.layouts import Order, add_in_order, combined
+from graphc.codegen.layouts import add_in_order, combined
 from graphc.codegen.lower import lowered
 from graphc.codegen.lower_windows import unrolled_taps
+from graphc.codegen.order import Order
 from graphc.codegen.stages import Reader, Stages
+from graphc.codegen.strided_product import Axes, Axis, Overlap, StridedProduct, count, merged
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Variable
 from graphc.ir.sizes import Shape, Size
-from graphc.ops.convolution import Convolution, Role
+from graphc.ops.convolution import ROLES, Convolution, Role
 from graphc.passes.program import shape_of, size_of
 
-# In a contraction: for each element that is packed alone, each row that is written, and each matrix.
+# In a strided product: for each element that is packed alone, each row that is written, and each matrix.
 _GATHER_COST, _ROW_COST, _MATRIX_COST = 0.7, 4, 400
 _ROWS_PER_PACKING, _LOWEST_TILE = 512, 6
 # In plain loops, for each vector of products: in one expression, and added to a total one at a time.
 _UNROLLED_COST, _ACCUMULATED_COST = 1.2, 3
+
+# So that a convolution and its gradients pad an operand only once: the block of steps, and its copies there.
+_COPIES: WeakKeyDictionary[Stages, dict[Variable, tuple[object, list[Copy]]]] = WeakKeyDictionary()
 
 
 @lowered.register
@@ -33,12 +38,17 @@ def _convolution(op: Convolution, stages: Stages, y: Variable, *inputs: Variable
     groups, before, after, _ = op.split(list(map(size_of, inputs[2:])))
     operands = dict(zip(op.given, inputs, strict=False))
     shapes = {role: shape_of(x) for role, x in (operands | {op.wanted: y}).items()}
-    sources = {
-        role: Source.of(partial(stages.read, x), stages.view(x), shapes[role]) for role, x in operands.items()
-    }
+    sources = {role: _source(stages, x) for role, x in operands.items()}
     problem = Problem(op, y.dtype, groups, before, after, shapes, sources)
     plans = [plan for form in (problem, problem.dual()) if form is not None for plan in _plans(form)]
     return min(plans, key=lambda plan: plan.cost).lower(stages)
+
+
+def _source(stages: Stages, x: Variable) -> Source:
+    block, copies = _COPIES.setdefault(stages, {}).get(x, (None, []))
+    if block is not stages.steps:  # what another branch or loop made may not exist here
+        _COPIES[stages][x] = stages.steps, (copies := [])
+    return Source(partial(stages.read, x), stages.view(x), copies)
 
 
 def _plans(problem: Problem) -> Iterator[Plan]:
@@ -47,45 +57,33 @@ def _plans(problem: Problem) -> Iterator[Plan]:
         yield _as_loops(problem, along_groups=True)
     if problem.dtype in FLOATS:
         a, b = problem.op.given
-        yield _as_contraction(problem, *((b, a) if a == "filters" else (a, b)))
+        yield _as_product(problem, *((b, a) if a == "filters" else (a, b)))
         if problem.op.wanted == "filters":
-            yield _as_contraction(problem, b, a)
+            yield _as_product(problem, b, a)
 
 
-# Contractions
+# Strided products
 
 
-def _as_contraction(problem: Problem, left: Role, right: Role) -> Plan:
+def _as_product(problem: Problem, left: Role, right: Role) -> Plan:
     """Vectors run along the axes that `right` shares with the result, which therefore come last in that."""
-    wanted = problem.op.wanted
-    copies = {
-        role: problem.room_for(role, source.order)
-        for role, source in problem.sources.items()
-        if source.view is None or problem.is_padded(role)
-    }
+    wanted, operands = problem.op.wanted, [problem.operand(role) for role in (left, right)]
     order = problem.channels_last(wanted) if wanted != "filters" else _filter_order(problem, right)
     result = problem.room_for(wanted, order)
-    views = {
-        role: copies[role].view if role in copies else problem.sources[role].view for role in (left, right)
-    }
-    tensors = [_located(problem, role, view) for role, view in (*views.items(), (wanted, result.view))]
-    op = _contraction(problem, left, right, [strides for _, strides in tensors])
-    operands = [tensor for tensor, _ in tensors]
+    views = [*(x.view for x in operands), result.view_inside(())]
+    tensors, strides = zip(*map(partial(_located, problem), (left, right, wanted), views), strict=True)
+    op = _strided_product(problem, left, right, strides)
 
     def lower(stages: Stages) -> Reader:
-        for role, room in copies.items():
-            problem.copy(stages, role, room)
-        if op.overlap is not None:
-            result.fill(stages, 0)
-        stages.steps.append(Invoke(op, operands[:2], operands[2:]))
+        for x in operands:
+            x.prepare(stages)
+        stages.steps.append(Invoke(op, tensors[:2], tensors[2:]))
         return problem.reader_of(result)
 
-    cost = _cost(op, problem.lanes) + sum(
-        problem.copy_cost(role, room.order) for role, room in copies.items()
-    )
     # Filters are wanted in their usual order in the end.
     moving = TRANSPOSE_COST if wanted == "filters" and order != problem.channels_first() else 0
-    return Plan(cost + problem.elements(wanted) * (moving + COPY_COST * (op.overlap is not None)), lower)
+    extra = problem.elements(wanted) * (moving + COPY_COST * (op.overlap is not None))
+    return Plan(_cost(op, problem.lanes) + sum(x.cost for x in operands) + extra, lower)
 
 
 def _filter_order(problem: Problem, right: Role) -> Order:
@@ -95,9 +93,8 @@ def _filter_order(problem: Problem, right: Role) -> Order:
     return (1 - channels, *spatial, channels) if right == "maps" else (1 - channels, channels, *spatial)
 
 
-def _located(problem: Problem, role: Role, view: View | None) -> tuple[Tensor, Point]:
+def _located(problem: Problem, role: Role, view: View) -> tuple[Tensor, Point]:
     """The tensor from its element at the origin on, and the stride in it of each name."""
-    assert view is not None
 
     def offset(point: Point) -> Size:
         return sizes.total(i * step for i, step in zip(problem.index(role, point), view.strides, strict=True))
@@ -107,7 +104,7 @@ def _located(problem: Problem, role: Role, view: View | None) -> tuple[Tensor, P
     return Tensor(View(view.buffer, view.offset + offset({}), tuple(strides.values())), shape), strides
 
 
-def _contraction(problem: Problem, left: Role, right: Role, strides: Sequence[Point]) -> Contraction:
+def _strided_product(problem: Problem, left: Role, right: Role, strides: Sequence[Point]) -> StridedProduct:
     def axes(names: Sequence[str]) -> Axes:
         return merged(Axis(problem.lengths[name], *(side[name] for side in strides)) for name in names)
 
@@ -122,13 +119,19 @@ def _contraction(problem: Problem, left: Role, right: Role, strides: Sequence[Po
         shared(right, left, wanted),
         shared(wanted, right, left),
     )
+    if wanted == "filters":
+        rows.sort(
+            key=lambda name: -abs(sizes.hint(strides[0][name]))
+        )  # so that a tile's rows share cache lines
     if wanted != "images":
-        return Contraction(axes(["g"]), axes(rows), axes(inner), axes(columns))
+        return StridedProduct(axes(["g"]), axes(rows), axes(inner), axes(columns))
     # Neighbouring taps make one run of the result with the channels, unless something lies between them.
     taps = [t for t in problem.taps if problem.lengths[t] != 1]
     joined = taps[-1:] if taps and strides[2][taps[-1]] == problem.lengths["c"] else []
     passes = axes([t for t in taps if t not in joined])
-    return Contraction(axes(["g"]), axes(rows), axes(inner), axes([*joined, "c"]), passes, _overlap(problem))
+    return StridedProduct(
+        axes(["g"]), axes(rows), axes(inner), axes([*joined, "c"]), passes, _overlap(problem)
+    )
 
 
 def _overlap(problem: Problem) -> Overlap:
@@ -139,10 +142,10 @@ def _overlap(problem: Problem) -> Overlap:
     ):
         period = period * problem.lengths[p]
         reach = reach * problem.lengths[p] + sizes.floor_divide((problem.lengths[t] - 1) * dilation, stride)
-    return Overlap(period, reach)
+    return Overlap(period, reach, sizes.product(problem.whole_shape("images")[1:]))
 
 
-def _cost(op: Contraction, lanes: int) -> float:
+def _cost(op: StridedProduct, lanes: int) -> float:
     matrices, rows, inner, columns = (
         likely(count(axes)) for axes in (op.batch + op.passes, op.rows, op.inner, op.columns)
     )
@@ -160,15 +163,11 @@ def _as_loops(problem: Problem, along_groups: bool) -> Plan:
     """Vectors run along the groups, of one channel each, or else along the last spatial axis."""
     op, lengths, taps, positions = problem.op, problem.lengths, problem.taps, problem.positions
     orders = {
-        role: problem.channels_last(role) if along_groups else problem.channels_first()
-        for role in problem.shapes
+        role: problem.channels_last(role) if along_groups else problem.channels_first() for role in ROLES
     }
-    copies = {
-        role: problem.room_for(role, orders[role])
-        for role, source in problem.sources.items()
-        if source.view is None
-        or problem.is_padded(role)
-        or (problem.is_transposed(role, orders[role]) and (along_groups or role != "filters"))
+    operands = {
+        role: problem.operand(role, orders[role] if along_groups or role != "filters" else None)
+        for role in op.given
     }
     choices = [taps[first:] for first in range(len(taps))] if op.wanted == "maps" else []
     unrolled = next((names for names in choices if unrolled_taps(tuple([lengths[t] for t in names]))), [])
@@ -180,10 +179,8 @@ def _as_loops(problem: Problem, along_groups: bool) -> Plan:
     result = problem.room_for(op.wanted, orders[op.wanted])
 
     def lower(stages: Stages) -> Reader:
-        readers = {role: source.reader for role, source in problem.sources.items()}
-        for role, room in copies.items():
-            problem.copy(stages, role, room)
-            readers[role] = room.at
+        for x in operands.values():
+            x.prepare(stages)
 
         def place(index: Shape) -> Expr:
             return result.at(problem.index(op.wanted, dict(zip(names, index, strict=True))))
@@ -191,7 +188,7 @@ def _as_loops(problem: Problem, along_groups: bool) -> Plan:
         def product(index: Shape) -> Expr:
             point = dict(zip(names + unrolled, index, strict=True))
             return Expr(
-                "mul", problem.dtype, [readers[role](problem.index(role, point)) for role in op.given]
+                "mul", problem.dtype, [x.reader(problem.index(role, point)) for role, x in operands.items()]
             )
 
         def value(index: Shape) -> Expr:
@@ -212,4 +209,4 @@ def _as_loops(problem: Problem, along_groups: bool) -> Plan:
     share = (-(-run // problem.lanes) + 0.5) / run if in_step else 0.5
     products = math.prod(map(likely, lengths.values()))
     cost = products * share * (_UNROLLED_COST if unrolled else _ACCUMULATED_COST)
-    return Plan(cost + sum(problem.copy_cost(role, room.order) for role, room in copies.items()), lower)
+    return Plan(cost + sum(x.cost for x in operands.values()), lower)

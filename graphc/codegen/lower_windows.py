@@ -12,7 +12,6 @@ from graphc.codegen.cost import instructions
 from graphc.codegen.kernel import Expr, constant, convert, size_expr, subexpressions
 from graphc.codegen.layouts import (
     Laid,
-    Order,
     add_in_order,
     combined,
     innermost,
@@ -20,6 +19,7 @@ from graphc.codegen.layouts import (
     padded_shape,
 )
 from graphc.codegen.lower import lowered
+from graphc.codegen.order import Order
 from graphc.codegen.stages import Reader, Stages, loop_index
 from graphc.ir import sizes
 from graphc.ir.graph import Variable

@@ -197,19 +197,18 @@ class Splitter:
         self._parts = self._parts * made.parts
         return made
 
-    def cut_inner(self, rows: Size, inner: Size, columns: Size, multiple: int = 1) -> Cut:
+    def cut_inner(self, rows: Size, inner: Size, columns: Size, possible: Size, multiple: int = 1) -> Cut:
         shallowest = sizes.maximum(_DEEP_RATIO * sizes.maximum(rows, columns), _SHALLOWEST_PART)
         deep = sizes.floor_divide(inner, shallowest)
-        return (
-            self.cut(inner, deep, 1, multiple) if sizes.hint(self.parts_for(deep, 1)) > 1 else cut(inner, 1)
-        )
+        splits = sizes.hint(self.parts_for(deep, possible)) > 1
+        return self.cut(inner, deep, possible, multiple) if splits else cut(inner, 1)
 
 
 def _cuts(step: Product, tile: Tile, packs: bool) -> Cuts:
     row_bytes, count = step.columns * item_bytes(tile.dtype), sizes.product(step.batch)
     splitter = Splitter(count * step.rows * step.inner, row_bytes)
     matrices = splitter.cut(count, splitter.wanted)
-    inner = splitter.cut_inner(step.rows, step.inner, step.columns, tile.lanes)
+    inner = splitter.cut_inner(step.rows, step.inner, step.columns, 1, tile.lanes)
     blocks = sizes.ceil_divide(row_bytes, _BLOCK_ROW_BYTES)
     columns = splitter.cut(step.columns, blocks, _ENOUGH_CHUNKS, tile.width)
     slivers = sizes.floor_divide(step.rows, FEWEST_ROWS_PER_PACKING if packs else tile.height)

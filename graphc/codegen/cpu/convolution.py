@@ -1,13 +1,12 @@
-"""Turns a contraction, which is what a convolution is lowered to, into tasks."""
+"""Turns a strided product, which is what a convolution is lowered to, into tasks."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from graphc.codegen.buffers import CACHE_LINE
-from graphc.codegen.contraction import Axes, Axis, Contraction, count
 from graphc.codegen.cpu import tabled
 from graphc.codegen.cpu.blocking import (
     CHUNK_ROWS,
@@ -21,13 +20,15 @@ from graphc.codegen.cpu.blocking import (
 )
 from graphc.codegen.cpu.matmul import positions, share, sum_tasks
 from graphc.codegen.cpu.routines import schedule_routine
+from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task
 from graphc.codegen.cpu.tiles import Tile, opaque
 from graphc.codegen.emit import Emitter
-from graphc.codegen.kernel import Buffer, Invoke, View
+from graphc.codegen.kernel import AXES, Access, Buffer, Invoke, Loop, Statement, Store, View, constant, load
 from graphc.codegen.llvm.builder import Builder, item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value
+from graphc.codegen.strided_product import Axes, Axis, Overlap, StridedProduct, count
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 
@@ -54,13 +55,16 @@ def _panels(columns: Size, dtype: str, target: Target) -> _Panels:
     return _Panels(tile, number, tallest_tile(dtype, -(-rest // tile.lanes), target), rest)
 
 
-def _cuts(op: Contraction, panels: _Panels) -> Cuts:
+def _cuts(op: StridedProduct, panels: _Panels) -> Cuts:
     rows, inner, columns = map(count, (op.rows, op.inner, op.columns))
     splitter = Splitter(count(op.batch + op.passes) * rows * inner, columns * item_bytes(panels.tile.dtype))
     matrices = splitter.cut(count(op.batch), splitter.wanted)
     tall, slivers = (sizes.floor_divide(rows, n) for n in (CHUNK_ROWS, FEWEST_ROWS_PER_PACKING))
     if op.overlap is None:
-        deep = splitter.cut_inner(rows, inner, columns)
+        # The partial results take no more memory than the right operand.
+        deep = splitter.cut_inner(
+            rows, inner, columns, sizes.floor_divide(inner, sizes.maximum(rows, CHUNK_ROWS))
+        )
         # Rows come first, since the cost of finding one is spread over the columns.
         across = splitter.cut(panels.number, 1, sizes.floor_divide(splitter.missing, sizes.maximum(tall, 1)))
         return Cuts(matrices, deep, across, splitter.cut(rows, tall, slivers, tabled.BLOCK_HEIGHT // 2))
@@ -74,24 +78,33 @@ def _cuts(op: Contraction, panels: _Panels) -> Cuts:
 
 
 @schedule_routine.register
-def _schedule(op: Contraction, step: Invoke, target: Target) -> list[Task]:
+def _schedule(op: StridedProduct, step: Invoke, target: Target) -> list[Statement | Task]:
     (left, right), result = (x.view for x in step.operands), step.results[0].view
+    buffer = result.buffer
     if 0 in map(count, (op.batch, op.rows, op.columns)):
-        return []
-    panels = _panels(count(op.columns), result.buffer.dtype, target)
-    cuts = _cuts(op, panels)
+        return []  # the result is empty too
+    panels = _panels(count(op.columns), buffer.dtype, target)
+    chunks = _Chunks(op, left, right, result, panels, cuts := _cuts(op, panels))
     if cuts.inner.parts != 1:
-        partials = Buffer(result.buffer.dtype, cuts.inner.parts * result.buffer.size)
-        task = _Chunks(op, left, right, View(partials, result.offset, ()), panels, cuts, result.buffer.size)
-        return [task.task(), *sum_tasks(partials, cuts.inner.parts, result.buffer, target)]
-    takes_turns = op.overlap is not None and count(op.rows) == op.overlap.period and cuts.rows.parts != 1
-    chunks = _Chunks(op, left, right, result, panels, cuts)
-    return [chunks.task(turn, 2) for turn in (0, 1)] if takes_turns else [chunks.task()]
+        partials = Buffer(buffer.dtype, cuts.inner.parts * buffer.size)
+        chunks = replace(chunks, result=replace(result, buffer=partials), partial_size=buffer.size)
+        return [chunks.task(), *sum_tasks(partials, cuts.inner.parts, buffer, target)]
+    if op.overlap is None:
+        return [chunks.task()]
+    takes_turns = count(op.rows) == op.overlap.period and cuts.rows.parts != 1
+    if not takes_turns and cuts.matrices.parts == 1 and sizes.at_most(1, count(op.batch + op.columns)):
+        return [replace(chunks, clears=op.overlap).task()]
+    element = AXES[0]
+    clear = Loop(
+        element, buffer.size, [Store(load(Access.flat(buffer, element.size)), constant(0, buffer.dtype))]
+    )
+    turns = 1 + takes_turns
+    return [*schedule(clear, target), *(chunks.task(turn, turns) for turn in range(turns))]
 
 
 @dataclass(frozen=True)
 class _Chunks:
-    op: Contraction
+    op: StridedProduct
     left: View
     right: View
     result: View
@@ -99,6 +112,8 @@ class _Chunks:
     cuts: Cuts
     # How far apart the results for the parts of the inner length lie.
     partial_size: Size = 0
+    # If each chunk has whole periods, it sets their slabs to zero itself, which leaves them in its cache.
+    clears: Overlap | None = None
 
     @property
     def _depth(self) -> int:
@@ -121,7 +136,7 @@ class _Chunks:
         buffers = list(dict.fromkeys([*(view.buffer for view in views), scratch]))
         emit = partial(self._emit, parts, turn, turns, scratch)
         work = count(axes) * item_bytes(scratch.dtype)
-        return Task(chunks, buffers, sizes.symbols(*needed, self.partial_size), work, emit)
+        return Task(chunks, buffers, sizes.symbols(*needed, self.partial_size, *op.overlap or ()), work, emit)
 
     def _emit(
         self,
@@ -181,6 +196,10 @@ class _Chunks:
             builder.call(blocks, "void", *tabled.Job(*corners, *fields))
 
         with builder.when((down[1] > 0) & (across[1] > 0)):
+            if self.clears:
+                period, slab = size(self.clears.period), size(self.clears.slab * item_bytes(dtype))
+                start = builder.offset(pointers[self.result.buffer], down[0] / period * slab)
+                builder.call("memset", "ptr", start, builder.constant(0, "int32"), down[1] / period * slab)
             passes = count(op.passes)
             if self.cuts.matrices.length * passes == 1:
                 multiply(first)

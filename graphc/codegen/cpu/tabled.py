@@ -1,4 +1,4 @@
-"""The kernels of a contraction. They find elements through tables of offsets, so all shapes share them.
+"""The kernels of a strided product. They find elements through tables of offsets, so all shapes share them.
 
 A table has a pair of offsets in bytes for each position: one for each tensor that moves along the axes.
 """
@@ -126,7 +126,7 @@ def define_gather(module: Module, dtype: str) -> str:
 
 
 class Job(NamedTuple):
-    """The parameters of the function that takes part of a contraction through the caches."""
+    """The parameters of the function that takes part of a strided product through the caches."""
 
     left: Value
     right: Value

@@ -39,18 +39,22 @@ def merged(axes: Iterable[Axis]) -> Axes:
 
 
 class Overlap(NamedTuple):
-    """Which rows may share elements of the result: those of one `period` that are at most `reach` apart."""
+    """Which rows may share elements of the result: those of one `period` that are at most `reach` apart.
+
+    Each period has a `slab` of the result to itself.
+    """
 
     period: Size
     reach: Size
+    slab: Size
 
 
 @dataclass(frozen=True)
-class Contraction(Op):
+class StridedProduct(Op):
     """What an `Invoke` does with the buffers and offsets of (left, right) and its result.
 
     The operands may overlap themselves, which is how one is read as the patches of images. The columns lie
-    side by side in the result. With an `overlap`, the products of all `passes` are added to what it holds.
+    side by side in the result. With an `overlap`, the result is the sum over rows and `passes`, and zero elsewhere.
     """
 
     batch: Axes
