@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -35,12 +36,16 @@ def _sources(directory: str) -> Iterator[os.DirEntry[str]]:
 
 @lru_cache(1)
 def _runs_its_sources(modules_loaded: int) -> bool:
-    """After an edit or an upgrade, a process runs other code than its files hold, or a mixture of both."""
+    """After an edit or an upgrade, a process runs other code than its files hold, or a mixture of both.
+
+    The answer stands until another module is loaded.
+    """
     try:
         changes = [source.stat().st_ctime_ns for source in _sources(_PACKAGE)]
     except OSError:
         return False
-    return bool(changes) and max(changes) <= settings.IMPORTED_AT
+    now = time.time_ns()  # a later date comes from another clock, and not from an edit
+    return bool(changes) and not any(settings.IMPORTED_AT < change <= now for change in changes)
 
 
 @cache
