@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, TextIO
@@ -18,9 +19,11 @@ from graphc.compat.flags import config
 from graphc.compat.graphs import FunctionGraph
 from graphc.compat.modes import Mode, get_mode
 from graphc.inspection.watching import watch
+from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
 from graphc.runtime import function as core
 from graphc.runtime.arguments import In, Out
+from graphc.runtime.shared import SharedVariable
 from graphc.runtime.substitute import as_pairs
 
 __all__ = ["Function", "Param", "ProfileStats", "function", "function_dump"]
@@ -109,12 +112,13 @@ class Function(core.Function):
         name: str | None = None,
         profile: Any = None,
     ) -> Function:
-        twin = super().copy(share_memory, swap, delete_updates, name)
+        """As in Theano, the copy returns a list, whatever the original returns."""
+        twin = self._copied(swap, delete_updates, name, core.ResultForm(single=False, keys=None))
         recipe = partial(Function.copy, self, share_memory, swap and dict(swap), delete_updates, name)
         return _adopted(twin, self._theano_mode, profile, recipe)
 
     def __copy__(self) -> Function:
-        return self.copy(name=self.name)
+        return self._recipe()
 
     # Without a method of its own, `deepcopy` goes through `__reduce__`.
     __deepcopy__ = None  # type: ignore[assignment]
@@ -149,6 +153,20 @@ def _adopted(compiled: Any, mode: Mode, profile: Any, recipe: Callable[[], Funct
     return adopted
 
 
+def _as_input(item: Any) -> Any:
+    """The short forms of `In`: a tuple of a name if any, a variable or (variable, update), and a value if any."""
+    match item:
+        case (str(name), *rest) if rest:
+            return (
+                replace(found, name=name) if isinstance(found := _as_input((*rest, None)[:2]), In) else item
+            )
+        case ((Variable() as x, update), value):
+            return In(x, value=value, update=update)
+        case (Variable() as x, value) if isinstance(value, SharedVariable) or not isinstance(value, Variable):
+            return In(x, value=value)
+    return item
+
+
 def function(
     inputs: Sequence[Any],
     outputs: Any = None,
@@ -173,6 +191,7 @@ def function(
         "name": name,
         "allow_input_downcast": allow_input_downcast,
     }
+    inputs = [_as_input(item) for item in inputs] if isinstance(inputs, list | tuple) else inputs
     compiled = core.function(inputs, mode=chosen.graphc_mode, on_unused_input=on_unused_input, **options)
     parameters = compiled._signature.parameters
     recipe = partial(function, parameters, mode=chosen, on_unused_input="ignore", **options)

@@ -5,11 +5,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any
 
 from graphc.compat import children, removed_names
 from graphc.compat.unavailable import reason_for, stand_in
+
+# It is apart from the table because it needs `unittest`, which is slow to import.
+_TEST_TOOLS = "theano.tests.unittest_tools"
 
 
 class _Module(ModuleType):
@@ -24,8 +28,8 @@ class _Importer:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        """All that works is made along with `theano`, so only what is out of scope is asked for later."""
-        is_known = name == "theano" or (name.startswith("theano.") and reason_for(name) is not None)
+        """The modules of the table are made along with `theano`, so they are never asked for."""
+        is_known = name in ("theano", _TEST_TOOLS) or (name.startswith("theano.") and reason_for(name))
         return self._spec(name) if is_known else None
 
     def _spec(self, name: str) -> ModuleSpec:
@@ -37,17 +41,18 @@ class _Importer:
         return _Module(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        if module.__name__ != "theano":
-            return
-        from graphc.compat import flags, paths, pickling
+        if module.__name__ == "theano":
+            from graphc.compat import flags, paths, pickling
 
-        flags.config.load()
-        pickling.register()
-        self._fill(module, paths.MODULES)
+            flags.config.load()
+            pickling.register()
+            self._fill(module, paths.MODULES)
+        elif module.__name__ == _TEST_TOOLS:
+            from graphc.compat import testing
+
+            vars(module).update({name: getattr(testing, name) for name in testing.__all__})
 
     def _fill(self, root: ModuleType, table: Mapping[str, Mapping[str, object]]) -> None:
-        from importlib.util import module_from_spec
-
         modules = {"theano": root}
         for path in sorted(table):
             module = modules.setdefault(path, module_from_spec(self._spec(path)))

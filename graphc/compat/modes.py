@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import logging
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -118,7 +118,7 @@ class NanGuardMode(Mode):
                 message = f"{word} detected by NanGuardMode in {place}.\n{node.origin}"
                 if config.NanGuardMode.action != "warn":
                     raise AssertionError(message)
-                logging.getLogger("theano.compile.nanguardmode").error(message)
+                warnings.warn(message, stacklevel=2)
                 return
 
     def _guard(

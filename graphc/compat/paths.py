@@ -229,7 +229,6 @@ _TABLE: dict[str, Names] = {
     "tensor.var": _VARIABLES,
     "tensor.xlogx": _from(tensor, "xlogx xlogy0"),
     "tests": {},
-    "tests.unittest_tools": _from(gradients, "verify_grad"),
     "updates": _from(loops, "OrderedUpdates"),
 }  # fmt: skip
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
-import subprocess
 from typing import Any
 
 from graphc.compat.flags import config
@@ -56,11 +54,18 @@ def min_informative_str(obj: Any) -> str:
 def _rendered(source: str, format: str) -> bytes:
     if format in ("dot", "gv", "raw"):
         return source.encode()
+    import shutil
+    import subprocess
+
     if (program := shutil.which("dot")) is None:
-        raise RuntimeError(f"Drawing a {format} needs Graphviz's `dot` program. format='dot' does without it.")
+        raise RuntimeError(
+            f"Drawing a {format} needs Graphviz's `dot` program. format='dot' does without it."
+        )
     done = subprocess.run([program, f"-T{format}"], input=source.encode(), capture_output=True, check=False)
     if done.returncode:
-        raise RuntimeError(f"Graphviz could not draw the graph: {done.stderr.decode(errors='replace').strip()}")
+        raise RuntimeError(
+            f"Graphviz could not draw the graph: {done.stderr.decode(errors='replace').strip()}"
+        )
     return done.stdout
 
 

@@ -129,12 +129,15 @@ class Function:
 
         With `delete_updates` it stores nothing. `share_memory` has no effect.
         """
+        return self._copied(swap, delete_updates, name, self._form)
+
+    def _copied(self, swap: Pairs, delete_updates: bool, name: str | None, form: ResultForm) -> Function:
         name = name or (self.name and f"{self.name} copy")
         defaults = [p.value for p in self._signature.parameters if p.value is not None]
         swaps = as_swaps(swap, {*self.get_shared(), *defaults})
         parameters = [replace(p, value=swaps.get(p.value, p.value)) for p in self._signature.parameters]
         assembly = _reassembled(self._assembly, swaps, delete_updates)
-        return Function(name, Signature(name, parameters), assembly, self._form, self._mode)
+        return Function(name, Signature(name, parameters), assembly, form, self._mode)
 
     def __copy__(self) -> Function:
         return Function(self.name, self._signature, self._assembly, self._form, self._mode)
