@@ -20,7 +20,7 @@ _NAMES = {np.dtype(name): name for name in DTYPES}
 def as_dtype(dtype: DTypeLike) -> str:
     """The name of a supported dtype. "floatX" stands for `config.floatX`."""
     if isinstance(dtype, str) and (dtype in DTYPES or dtype == "floatX"):
-        return config.floatX if dtype == "floatX" else dtype
+        return config.floatX if dtype == "floatX" else str(dtype)
     # Reading `name` runs Python code in NumPy, so it is kept for the unusual cases.
     name = _NAMES.get(np.dtype(dtype)) or np.dtype(dtype).name
     if name not in DTYPES:

@@ -14,6 +14,10 @@ from graphc.ir.sizes import Shape
 from graphc.settings import config
 
 MOST_AXES = 32
+_ADVICE = {
+    "c": "; there are no complex tensors, so keep the real and imaginary parts as two",
+    "sparse": "; there are no sparse tensors, so convert it with `.toarray()`",
+}
 
 
 class DisconnectedType(Type):
@@ -125,7 +129,9 @@ class Shaped(TensorType):
 
 def as_array(value: Any) -> Array:
     """Any array-like of real numbers as an ndarray."""
+    sparse = False
     if type(value) is not np.ndarray:
+        sparse = hasattr(value, "toarray")
         if hasattr(value, "_mask") and isinstance(value, np.ma.MaskedArray):
             raise TypeError("a masked array would lose its mask; fill it first, with `.filled(value)`")
         try:
@@ -133,6 +139,7 @@ def as_array(value: Any) -> Array:
         except ValueError as error:
             raise TypeError(f"expected an array of numbers ({error})") from None
     if value.dtype.kind not in "biuf":
-        raise TypeError(f"expected real numbers, but got values of dtype {value.dtype}")
+        advice = _ADVICE.get("sparse" if sparse else value.dtype.kind, "")
+        raise TypeError(f"expected real numbers, but got values of dtype {value.dtype}{advice}")
     array: Array = value
     return array

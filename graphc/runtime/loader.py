@@ -14,6 +14,7 @@ from graphc.codegen.llvm.target import Target
 from graphc.ir.graph import Variable
 from graphc.ir.traversal import Graph
 from graphc.ops.external import with_contexts
+from graphc.passes.patches import ADDABLE, Patch
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.cache import entries
 from graphc.runtime.cache.fingerprint import Uncacheable, fingerprint
@@ -21,7 +22,7 @@ from graphc.runtime.cache.programs import as_entry, from_entry
 from graphc.runtime.native.compiled import Compiled
 from graphc.runtime.native.library import runtime
 from graphc.runtime.native.records import Object
-from graphc.runtime.native.tables import Input, Output, Plan
+from graphc.runtime.native.tables import Input, Output, Plan, Rows
 from graphc.settings import config
 
 
@@ -47,12 +48,14 @@ def compiled(
 def entry_point(
     program: Compiled,
     assembly: Assembly,
+    graph: Graph,
+    patches: Sequence[Patch],
     patterns: Sequence[Sequence[int]],
     strict: Sequence[bool],
     returns_one: bool,
     otherwise: list[Any],
 ) -> Callable[..., Any]:
-    graph, shared, library = assembly.graph, runtime(), Library(program.objects, ["core"])
+    shared, library = runtime(), Library(program.objects, ["core"])
     externals = [shared.external(wanted) for wanted in program.externals]
     complaints, out_of_memory = program.complaints, program.out_of_memory_status
 
@@ -75,6 +78,9 @@ def entry_point(
         output_count=len(graph.outputs),
         result_count=assembly.result_count,
         targets=[Object(variable.storage.cell) for variable in assembly.updated],
+        patches=[_rows(assembly, patch, len(assembly.graph.outputs) + i) for i, patch in enumerate(patches)],
+        patch_count=len(patches),
+        copy=np.ndarray.copy,
         returns_one=returns_one,
         releases_gil=program.releases_gil,
         acquires=[storage.lock.acquire for storage in assembly.locked],
@@ -85,6 +91,19 @@ def entry_point(
     )
     entry: Callable[..., Any] = shared.callable(plan, library, externals)
     return with_contexts(entry) if any(isinstance(wanted, Site) for wanted in program.externals) else entry
+
+
+def _rows(assembly: Assembly, patch: Patch, positions: int) -> Rows:
+    table = assembly.state[patch.table - assembly.argument_count]
+    adds_as = ADDABLE.index(table.dtype) if patch.adds else -1
+    return Rows(
+        patch.table,
+        Object(table.storage.cell),
+        patch.output,
+        positions,
+        np.dtype(table.dtype).itemsize,
+        adds_as,
+    )
 
 
 def _input(x: Variable, pattern: Sequence[int], strict: bool) -> Input:

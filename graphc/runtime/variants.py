@@ -16,6 +16,7 @@ from graphc.codegen.llvm.target import host
 from graphc.ir.dtypes import Array
 from graphc.ir.origin import current_origin, inheriting
 from graphc.ir.sizes import MOST_ELEMENTS
+from graphc.passes.patches import with_patches
 from graphc.passes.pipeline import prepare
 from graphc.runtime.assemble import Assembly
 
@@ -25,6 +26,9 @@ _unlock_in_child = _compiling._at_fork_reinit  # type: ignore[attr-defined]
 os.register_at_fork(
     before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_unlock_in_child
 )
+
+# A smaller variable is quicker to copy than to patch.
+_LEAST_PATCHED_BYTES = 1 << 15
 
 # For every axis of every input in turn: its length, or ~k for the run-time length number k.
 Pattern = tuple[int, ...]
@@ -88,17 +92,31 @@ class Variants:
             (entry for pattern, entry in list(self._entries.items()) if _matches(pattern, lengths)), None
         )
 
+    def _large_tables(self) -> dict[int, int]:
+        """For each update of a large variable, the numbers of its output and of the variable's input."""
+        assembly = self._assembly
+        inputs = {x.storage: number for number, x in enumerate(assembly.state, assembly.argument_count)}
+        return {
+            number: inputs[x.storage]
+            for number, x in enumerate(assembly.updated, assembly.result_count)
+            if x.storage in inputs and x.storage.cell[0].nbytes >= _LEAST_PATCHED_BYTES
+        }
+
     def _add(self, lengths: Sequence[int]) -> Callable[..., Any]:
         from graphc.runtime import loader  # LLVM takes longer to import than all the rest
+        from graphc.runtime.native import capi
 
         pattern = _generalised(self._history, lengths)
         hints = {wanted: length for wanted, length in zip(pattern, lengths, strict=True) if wanted < 0}
         supply = iter(pattern)
         patterns = [[next(supply) for _ in range(x.ndim)] for x in self._graph.inputs]
         with inheriting(self._origin):
-            compiled = loader.compiled(self._graph, patterns, list(hints.values()), host())
+            graph, patches = with_patches(self._graph, self._large_tables() if capi.COUNTS_REFERENCES else {})
+            compiled = loader.compiled(graph, patterns, list(hints.values()), host())
         link = [self._fallback]
-        entry = loader.entry_point(compiled, self._assembly, patterns, self._strict, self._returns_one, link)
+        entry = loader.entry_point(
+            compiled, self._assembly, graph, patches, patterns, self._strict, self._returns_one, link
+        )
         self._history.append(lengths)
         self._entries[pattern] = self._last_link[0] = entry
         self._last_link = link

@@ -61,6 +61,15 @@ def type_object(builder: Builder, name: str) -> Value:
     return builder.symbol(name)
 
 
+# Without the GIL, an object has no single count of its references.
+COUNTS_REFERENCES = _HEAD == 16
+
+
+def has_references(thing: Value, count: int) -> Value:
+    """The count is the first word of an object, or in later versions the low half of that."""
+    return thing.builder.load(thing, "int32").eq(count)
+
+
 def new_array(dtype: Value, ndim: Value, shape: Value, data: Value, flags: int) -> Value:
     """Emits the making of a row-major array on `data`, or on memory of its own if that is null."""
     builder = dtype.builder

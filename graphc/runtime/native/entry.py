@@ -13,6 +13,7 @@ from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.values import Value, select
 from graphc.ir.sizes import MOST_ELEMENTS
 from graphc.runtime.native import capi
+from graphc.runtime.native.patching import claim_tables, define_write_rows, write_patches
 from graphc.runtime.native.records import Record, field
 from graphc.runtime.native.tables import Input, Output, Plan
 
@@ -85,7 +86,7 @@ class _Enter:
         self.plan = plan = Record(Plan, self.words)
         self.null = builder.constant(0, "ptr")
         inputs, outputs = plan.number("input_count"), plan.number("output_count")
-        self.lock_count = outputs - plan.number("result_count")
+        self.lock_count = outputs - plan.number("result_count") - plan.number("patch_count")
         # Each output's entry holds its block, and then the array that has taken the block over.
         counts = [
             inputs,
@@ -191,6 +192,7 @@ class _Enter:
     def _commit(self) -> None:
         """Nothing here can fail, or run Python: the old values are dropped only afterwards."""
         builder, plan = self.builder, self.plan
+        write_patches(plan, self.held, self.arrays)
         with builder.loop(0, self.lock_count) as i:
             cell, position = plan.item("targets", i), plan.number("result_count") + i
             old = builder.call("PyList_GetItem", "ptr", cell, 0)
@@ -218,6 +220,7 @@ class _Enter:
             ):
                 fail()
             self._wrap_outputs(fail)
+            claim_tables(plan, self.held, fail)
             several = plan.number("returns_one").eq(0)
             with builder.when(several):
                 result.set(builder.call("PyList_New", "ptr", plan.number("result_count")))
@@ -243,4 +246,5 @@ class _Enter:
 def define_entry(module: Module) -> None:
     _define_match(module)
     _define_unlock(module)
+    define_write_rows(module)
     module.define(_Enter(module).emit(), "enter")

@@ -22,6 +22,18 @@ class Output(NamedTuple):
     ndim: int
 
 
+class Rows(NamedTuple):
+    """An update of some rows of an input, whose variable has `cell`. Two outputs hold them and their places."""
+
+    table: int
+    cell: Object
+    rows: int
+    positions: int
+    item_bytes: int
+    # The number of the dtype among those that can be added, or -1 if the rows replace the old ones.
+    adds_as: int
+
+
 class Plan(NamedTuple):
     core: int
     externals: Sequence[int]
@@ -32,11 +44,14 @@ class Plan(NamedTuple):
     cells: Sequence[Object]
     length_count: int
     report_length: int
-    # The results come first, then the updates, which are stored in `targets`.
+    # The results come first, then the updates, which are stored in `targets`, then those of `patches`.
     outputs: Sequence[Output]
     output_count: int
     result_count: int
     targets: Sequence[Object]
+    patches: Sequence[Rows]
+    patch_count: int
+    copy: object
     returns_one: int
     releases_gil: int
     # The bound methods of a lock for each target.

@@ -1,0 +1,81 @@
+"""Writes some rows of a shared variable in place. An array that anyone else can see is copied first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from graphc.codegen.llvm.builder import Builder, Module
+from graphc.codegen.llvm.values import Value
+from graphc.passes.patches import ADDABLE
+from graphc.runtime.native import capi
+from graphc.runtime.native.records import Record, field
+from graphc.runtime.native.tables import Rows
+
+_LANES = 8
+
+
+def _add_row(target: Value, source: Value, length: Value, dtype: str) -> None:
+    builder, whole = target.builder, length & -_LANES
+    for start, stop, lanes in ((0, whole, _LANES), (whole, length, 1)):
+        with builder.loop(start, stop, lanes) as i:
+            old, new = (builder.load(builder.offset(row, i, dtype), dtype, lanes) for row in (target, source))
+            builder.store(builder.offset(target, i, dtype), old + new)
+
+
+def define_write_rows(module: Module) -> None:
+    """`write_rows(description, table, rows, positions)`, of which the last three are arrays."""
+    builder = Builder(module, "void", ["ptr"] * 4)
+    description, table, rows, positions = builder.parameters
+    patch, shape = Record(Rows, description), field(rows, capi.SHAPE)
+    length = builder.get(shape, 1)
+    size = length * patch.number("item_bytes")
+    with builder.loop(0, builder.get(shape, 0)) as i:
+        target = builder.offset(field(table, capi.DATA), builder.get(field(positions, capi.DATA), i) * size)
+        source = builder.offset(field(rows, capi.DATA), i * size)
+        with builder.when(patch.number("adds_as") < 0):
+            builder.call("memcpy", "ptr", target, source, size)
+        for number, dtype in enumerate(ADDABLE):
+            with builder.when(patch.number("adds_as").eq(number)):
+                _add_row(target, source, length, dtype)
+    module.define(builder, "write_rows")
+
+
+def claim_tables(plan: Record, held: Value, fail: Callable[[], None]) -> None:
+    """Makes each table an array that only its variable and this call refer to.
+
+    NumPy lets other threads run while it copies, so this goes round until a round has copied nothing.
+    """
+    builder, wanted = held.builder, capi.OWNS_DATA | capi.WRITEABLE
+    with builder.forever() as leave:
+        copied = builder.register("bool", initial=0)
+        with builder.loop(0, plan.number("patch_count")) as i:
+            patch = Record(Rows, plan.item("patches", i))
+            place, cell = builder.offset(held, patch.number("table"), "ptr"), patch.pointer("cell")
+            table = builder.load(place, "ptr")
+            alone = capi.has_references(table, 2) & builder.call("PyList_GetItem", "ptr", cell, 0).eq(table)
+            with builder.when(~alone | (field(table, capi.FLAGS, "int32") & wanted).ne(wanted)):
+                copy = builder.call(
+                    "PyObject_Vectorcall", "ptr", plan.pointer("copy"), place, 1, table.like(0)
+                )
+                with builder.when(copy.eq(0)):
+                    fail()
+                builder.store(place, copy)
+                builder.call("Py_IncRef", "void", copy)
+                builder.call("PyList_SetItem", "int32", cell, 0, copy)
+                builder.call("Py_DecRef", "void", table)
+                copied.set(1)
+        with builder.when(~copied.get()):
+            leave()
+
+
+def write_patches(plan: Record, held: Value, arrays: Value) -> None:
+    """Each table then takes the place of its rows among `arrays`, to be stored like any other update."""
+    builder = held.builder
+    with builder.loop(0, plan.number("patch_count")) as i:
+        patch = Record(Rows, plan.item("patches", i))
+        table = builder.get(held, patch.number("table"), "ptr")
+        rows, positions = (builder.get(arrays, patch.number(name), "ptr") for name in ("rows", "positions"))
+        builder.call("write_rows", "void", plan.item("patches", i), table, rows, positions)
+        builder.call("Py_IncRef", "void", table)
+        builder.put(arrays, patch.number("rows"), table)
+        builder.call("Py_DecRef", "void", rows)
