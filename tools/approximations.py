@@ -76,6 +76,61 @@ def of_inverse_square(function: Function) -> Function:
     return lambda w: function(1 / mp.sqrt(w))
 
 
+def bessel_near_problem(letter: str, order: int, reach: float) -> Problem:
+    function, scale = (mp.besseli if letter == "I" else mp.besselj), "2 / x * " * order
+
+    def normalised(z: Real) -> Real:
+        return function(order, mp.sqrt(z)) * (2 / mp.sqrt(z)) ** order
+
+    return Problem(
+        f"{letter}{order}_NEAR",
+        f"({scale}{letter}{order}(x) - 1) / x^2 as a function of x^2",
+        (0, reach**2),
+        lambda z: (normalised(z) - 1) / z,
+        # J0 has a root here, where the error is measured against the size of its waves.
+        lambda z: z / max(normalised(z), 0.4),
+    )
+
+
+def bessel_far_problem(order: int) -> Problem:
+    def scaled(w: Real) -> Real:
+        return mp.besseli(order, 1 / w) * mp.exp(-1 / w) / mp.sqrt(w)
+
+    return Problem(
+        f"I{order}_FAR",
+        f"I{order}(x) sqrt(x) / e^x as a function of 1 / x",
+        (0, 1 / 8),
+        scaled,
+        lambda w: 1 / scaled(w),
+        tolerance=0.6,
+    )
+
+
+@cache
+def hankel_amplitudes(order: int, x: Real) -> mp.mpc:
+    """P + iQ, where J(x) = (P cos t - Q sin t) sqrt(2 / (pi x)) and t = x - (2 order + 1) pi / 4."""
+    return mp.hankel1(order, x) * mp.expj((2 * order + 1) * mp.pi / 4 - x) * mp.sqrt(mp.pi * x / 2)
+
+
+def hankel_problems(order: int) -> list[Problem]:
+    parts = [
+        ("P", "P", lambda x: hankel_amplitudes(order, x).real, lambda w: 1),
+        ("Q", "x Q", lambda x: x * hankel_amplitudes(order, x).imag, mp.sqrt),
+    ]
+    return [
+        Problem(
+            f"J{order}_{name}",
+            f"Hankel's {spelling} of order {order} as a function of 1 / x^2",
+            (0, 0.16),
+            of_inverse_square(function),
+            weight,
+            rational=BOTH,
+            knee=0.01,
+        )
+        for name, spelling, function, weight in parts
+    ]
+
+
 # A little over pi / 4, since the quadrant comes from a rounded product.
 OCTANT = 0.79
 
@@ -187,4 +242,9 @@ PROBLEMS = [
         of_inverse_square(lambda x: x**2 * (mp.digamma(x) - mp.log(x) + 1 / (2 * x))),
         of_inverse_square(lambda x: 1 / (x**2 * mp.digamma(x))),
     ),
+    *(bessel_near_problem("I", order, 8) for order in (0, 1)),
+    *(bessel_far_problem(order) for order in (0, 1)),
+    *(bessel_near_problem("J", order, 2.5) for order in (0, 1)),
+    *hankel_problems(0),
+    *hankel_problems(1),
 ]

@@ -5,6 +5,7 @@ Run it as `python tools/fit_coefficients.py`.
 
 import textwrap
 from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
 
 import mpmath as mp
@@ -65,12 +66,30 @@ def two_over_pi_words(count: int) -> list[str]:
     return [f"0x{(bits >> 64 * i) % 2**64:016X}" for i in reversed(range(count))]
 
 
+def debye_polynomials(count: int) -> list[list[Fraction]]:
+    """u_k(p) / p^k in powers of p^2, by the recurrence that defines u_k (DLMF 10.41.9)."""
+    found = [[Fraction(1)]]
+    for k in range(count - 1):
+        following = [Fraction(0)] * (k + 2)
+        for j, coefficient in enumerate(found[-1]):
+            power = k + 2 * j
+            following[j] += coefficient * (Fraction(power, 2) + Fraction(1, 8 * (power + 1)))
+            following[j + 1] -= coefficient * (Fraction(power, 2) + Fraction(5, 8 * (power + 3)))
+        found.append(following)
+    return found
+
+
+def gauss_legendre(count: int) -> list[list[Real]]:
+    nodes, weights = mp.gauss_quadrature(count, "legendre01")
+    return [list(nodes), list(weights)]
+
+
 def spell(numbers: list[Real], dtype: str) -> str:
     return wrap([str(np.dtype(dtype).type(float(x))) for x in numbers], 8) + ","
 
 
 def wrap(items: list[str], indent: int) -> str:
-    text = f"({', '.join(items)})"
+    text = f"({', '.join(items)}{',' * (len(items) == 1)})"
     margin = " " * indent
     return textwrap.fill(
         text, 109, initial_indent=margin, subsequent_indent=margin + " ", break_on_hyphens=False
@@ -99,6 +118,13 @@ def source_lines() -> Iterator[str]:
         for dtype, numbers in by_dtype.items():
             yield f'    "{dtype}":\n{spell(numbers, dtype)}'
         yield "}"
+    for name, meaning, rows in [
+        ("DEBYE", "Debye's u_k(p) / p^k, as polynomials in p^2.", debye_polynomials(12)),
+        ("GAUSS_LEGENDRE", "The nodes and the weights of a quadrature over [0, 1].", gauss_legendre(28)),
+    ]:
+        yield f"\n# {meaning}\n{name}: tuple[tuple[float, ...], ...] = ("
+        yield from (spell(row, "float64") for row in rows)
+        yield ")"
     yield "\n# 2 / pi in 64-bit words, from its integer part down to what the largest float64 needs."
     yield f"TWO_OVER_PI_WORDS = \\\n{wrap(two_over_pi_words(20), 4)}"
 

@@ -1,5 +1,6 @@
 """For each routine: its references, where to sample it, and its documented error bounds."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -49,8 +50,31 @@ def multiples_of_half_pi(rng, count, dtype):
     return np.rint(2.0 ** rng.uniform(0, 24, count)) * (np.pi / 2)
 
 
-def pairs(first, second):
-    return lambda *options: np.stack([first(*options), second(*options)])
+def pairs(*samplers):
+    return lambda *options: np.stack([sample(*options) for sample in samplers])
+
+
+def decades(low, high):
+    return lambda rng, count, dtype: 10.0 ** rng.uniform(low, high, count)
+
+
+def around_first(first, spread):
+    """Pairs whose second is within `spread(first)` of the first."""
+
+    def sample(rng, count, dtype):
+        a = first(rng, count, dtype)
+        return np.stack([a, abs(a + rng.uniform(-1, 1, count) ** 3 * spread(a))])
+
+    return sample
+
+
+def around_beta_mean(shapes):
+    def sample(rng, count, dtype):
+        a, b = shapes(rng, count, dtype), shapes(rng, count, dtype)
+        odds = np.log(a / b) + rng.uniform(-1, 1, count) ** 3 * 20 * np.sqrt(1 / a + 1 / b)
+        return np.stack([a, b, special.expit(odds)])
+
+    return sample
 
 
 def finite_powers(base):
@@ -93,6 +117,82 @@ def exact_polygamma(order, x):
         return mp.polygamma(order, x)
 
 
+def exact_log_ndtr(x):
+    if abs(x) > 1e9:
+        return -x * x / 2 - mp.log(-x * mp.sqrt(2 * mp.pi)) if x < 0 else mp.mpf(0)
+    return mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x))
+
+
+def exact_betaln(a, b):
+    with mp.extraprec(int(mp.log(abs(a) + abs(b) + 1, 2))):
+        return (mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b)).real
+
+
+def fraction(terms):
+    """b0 + a1 / (b1 + ...), by Lentz's method. mpmath's own series do not converge for large shapes."""
+    _, value = terms(0)
+    above, below = value, 0
+    for n in itertools.count(1):
+        a, b = terms(n)
+        above, below = b + a / above, 1 / (b + a * below)
+        value *= above * below
+        if abs(above * below - 1) < 1e-24:
+            return value
+
+
+def exact_gamma_tail(upper, a, x):
+    density = mp.exp(a * mp.log(x) - x - mp.loggamma(a))
+    if x > a + 1:
+        tail = density / fraction(lambda n: (n * (a - n), x - a + 2 * n + 1))
+    else:
+        tail = density / fraction(lambda n: (-(a + n // 2) * x if n % 2 else n // 2 * x, a + n))
+    return tail if upper == (x > a + 1) else 1 - tail
+
+
+def exact_betainc(a, b, x):
+    if not 0 < x < 1:
+        return mp.nan
+    if x > (a + 1) / (a + b + 2):
+        return 1 - exact_betainc(b, a, 1 - x)
+
+    def terms(n):
+        m = n // 2
+        top = -(a + m) * (a + b + m) if n % 2 else m * (b - m)
+        return n and top * x / ((a + n - 1) * (a + n)), 1
+
+    return mp.exp(a * mp.log(x) + b * mp.log1p(-x) - exact_betaln(a, b)) / a / fraction(terms)
+
+
+def exact_bessel(function, scaled=False):
+    def exact(v, x):
+        value = function(v, x, maxprec=20_000) * (mp.exp(-abs(x)) if scaled else 1)
+        return mp.nan if x < 0 and v % 1 else mp.re(value)
+
+    return exact
+
+
+def times_its_log(usual):
+    """A result that comes from an exponential is as uncertain as its exponent."""
+
+    def floor(*operands):
+        size = abs(usual(*(x.astype("float64") for x in operands)))
+        return np.nan_to_num(size * abs(np.log(size)), posinf=0)
+
+    return floor
+
+
+def wave_height(v, x):
+    """The size of J's oscillations, where it has them. Their phase is as uncertain as a large order."""
+    order, a = abs(v).astype("float64"), abs(x).astype("float64")
+    height = np.hypot(special.jv(order, a), special.yv(order, a)) * np.maximum(order / 8, 1)
+    return np.where((a > order) | (v < 0) & (v % 1 > 0), np.minimum(height, np.finfo(v.dtype).max / 2), 0)
+
+
+def mirrored(usual):
+    """I of a negative order has roots, where the term of the positive order is cancelled."""
+    return lambda v, x: np.nan_to_num((v < 0) * abs(usual(abs(v), x.astype("float64"))), posinf=0)
+
+
 @dataclass(frozen=True)
 class Case:
     # NumPy's or SciPy's function: the reference for float32, and for special values.
@@ -113,6 +213,36 @@ UNIT = [uniform(-1, 1), near(-1, 0, 0.5, 1), anything]
 GAUSSIAN = [*ORDINARY, uniform(0, 6), uniform(-28, 28)]
 GAMMA = [uniform(0, 3), uniform(0, 12), uniform(-12, 0), uniform(-180, 180), near(0, 1, 2, -1, -5), positive]
 PLANE = [pairs(uniform(-3, 3), uniform(-3, 3)), pairs(anything, anything), pairs(near(0), exp_range)]
+
+WITH_LOGARITHMS = [
+    pairs(uniform(-3, 3), uniform(-1, 3)),
+    pairs(uniform(-3, 3), positive),
+    pairs(near(0), near(0, 1)),
+]
+GROWTH = [uniform(-20, 20), near(0), exp_range]
+SCALED_GROWTH = [uniform(-20, 20), near(0), decades(0, 30)]
+WAVES = [uniform(-5, 5), uniform(-20, 20), near(0), uniform(-1e4, 1e4)]
+INCOMPLETE_GAMMA = [
+    pairs(uniform(0, 3), uniform(0, 3)),
+    pairs(uniform(0, 30), uniform(0, 60)),
+    pairs(decades(-8, 1), decades(-8, 3)),
+    around_first(decades(0, 3), lambda a: 30 * np.sqrt(a)),
+    around_first(decades(2.5, 5), lambda a: 30 * np.sqrt(a)),
+]
+INCOMPLETE_BETA = [
+    pairs(uniform(0, 10), uniform(0, 10), uniform(0, 1)),
+    pairs(decades(-3, 2), decades(-3, 2), near(0, 1)),
+    around_beta_mean(decades(0, 3)),
+    around_beta_mean(decades(-1, 8)),
+    around_beta_mean(decades(2.5, 6)),
+]
+ORDERS = [
+    pairs(uniform(-5, 5), uniform(0, 10)),
+    pairs(integers, uniform(-80, 80)),
+    pairs(uniform(-80, 80), uniform(0.1, 80)),
+    pairs(uniform(0, 20), decades(-8, 6)),
+    around_first(decades(1, 3), lambda v: v),
+]
 
 
 def polygamma_case(order, bound):
@@ -185,7 +315,55 @@ CASES = {
     "polygamma 2": polygamma_case(2, 10),
     "polygamma 3": polygamma_case(3, 12),
     "polygamma 10": polygamma_case(10, 30),
+    "hypot": Case(np.hypot, mp.hypot, PLANE, 2),
+    "copysign": Case(np.copysign, lambda x, y: abs(x) * mp.sign(y), PLANE, 0),
+    "logit": Case(special.logit, lambda p: mp.log(p / (1 - p)), [uniform(0, 1), near(0, 0.5, 1), positive]),
+    "xlogy": Case(special.xlogy, lambda x, y: x * mp.log(y), WITH_LOGARITHMS),
+    "xlog1py": Case(special.xlog1py, lambda x, y: x * mp.log1p(y), WITH_LOGARITHMS, 5),
+    "ndtr": Case(special.ndtr, lambda x: mp.ncdf(min(max(x, -40), 40)), [*GAUSSIAN, uniform(-40, 0)], 6),
+    "log_ndtr": Case(special.log_ndtr, exact_log_ndtr, GAUSSIAN, 8),
+    "betaln": Case(
+        special.betaln,
+        exact_betaln,
+        [pairs(uniform(0, 12), uniform(0, 12)), pairs(decades(-6, 6), decades(-6, 6))],
+        4,
+        floor=lambda a, b: 16,
+    ),
+    "gammainc": Case(
+        special.gammainc,
+        partial(exact_gamma_tail, False),
+        INCOMPLETE_GAMMA,
+        40,
+        times_its_log(special.gammainc),
+    ),
+    "gammaincc": Case(
+        special.gammaincc,
+        partial(exact_gamma_tail, True),
+        INCOMPLETE_GAMMA,
+        40,
+        times_its_log(special.gammaincc),
+    ),
+    "betainc": Case(
+        special.betainc,
+        exact_betainc,
+        INCOMPLETE_BETA,
+        100,
+        floor=lambda a, b, x: np.maximum(times_its_log(special.betainc)(a, b, x), x > (a + 1) / (a + b + 2)),
+    ),
+    "i0": Case(special.i0, partial(mp.besseli, 0), GROWTH, 8),
+    "i1": Case(special.i1, partial(mp.besseli, 1), GROWTH, 8),
+    "i0e": Case(special.i0e, partial(exact_bessel(mp.besseli, scaled=True), 0), SCALED_GROWTH, 8),
+    "i1e": Case(special.i1e, partial(exact_bessel(mp.besseli, scaled=True), 1), SCALED_GROWTH, 8),
+    "j0": Case(special.j0, mp.j0, WAVES, 8, floor=lambda x: np.maximum(abs(x), 4) ** -0.5),
+    "j1": Case(special.j1, mp.j1, WAVES, 8, floor=lambda x: (abs(x) > 2) / np.sqrt(abs(x))),
+    "iv": Case(special.iv, exact_bessel(mp.besseli), ORDERS, 150, mirrored(special.iv)),
+    "ive": Case(special.ive, exact_bessel(mp.besseli, scaled=True), ORDERS, 150, mirrored(special.ive)),
+    "jv": Case(special.jv, exact_bessel(mp.besselj), ORDERS, 400, wave_height),
 }
+
+# These are long, and in float32 they only convert to float64 and back.
+LOOPING = ["gammainc", "gammaincc", "betainc", "iv", "ive", "jv"]
+ROUTINES_AND_DTYPES = [(name, dtype) for name in CASES for dtype in DTYPES[name in LOOPING :]]
 
 
 def exact_value(case, operands):

@@ -1,6 +1,7 @@
 """Compiles a routine into a loop over arrays."""
 
 import ctypes
+from collections import defaultdict
 from functools import cache
 
 import numpy as np
@@ -10,7 +11,8 @@ from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.target import Target, host
 from graphc.codegen.maths import ROUTINES
 
-BINARY = {"pow", "arctan2", "logaddexp"}
+_BINARY = "pow arctan2 logaddexp hypot copysign xlogy xlog1py betaln gammainc gammaincc iv ive jv"
+OPERANDS = defaultdict(lambda: 1, dict.fromkeys(_BINARY.split(), 2), betainc=3)
 
 TARGETS = {"host": host()}
 if host().is_x86:
@@ -20,13 +22,13 @@ if host().has("avx512f"):
 
 
 def source(name, dtype, target, lanes):
-    """The IR of `void run(result, x, y, count)`. A name such as "polygamma 2" carries the order."""
+    """The IR of `void run(result, x, y, z, count)`. A name such as "polygamma 2" carries the order."""
     name, *order = name.split()
     module = Module(target)
-    builder = Builder(module, "void", ["ptr", "ptr", "ptr", "int64"])
-    result, x, y, count = builder.parameters
+    builder = Builder(module, "void", [*["ptr"] * 4, "int64"])
+    result, *arrays, count = builder.parameters
+    del arrays[OPERANDS[name] :]
     with builder.loop(0, count, lanes) as i:
-        arrays = (x, y) if name in BINARY else (x,)
         operands = [builder.load(builder.offset(array, i, dtype), dtype, lanes) for array in arrays]
         value = ROUTINES[name](*operands, *map(int, order))
         assert (value.dtype, value.lanes) == (dtype, lanes)
@@ -42,13 +44,13 @@ class Kernel:
         self.library = jit.Library(
             jit.compile_object(source(name, dtype, target, self.lanes), target), ["run"]
         )
-        self.run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)(self.library["run"])
+        self.run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64)(self.library["run"])
 
     def __call__(self, *operands):
         count = len(operands[0])
         padded = [np.pad(np.asarray(x, self.dtype), (0, -count % self.lanes)) for x in operands]
         result = np.empty_like(padded[0])
-        self.run(result.ctypes.data, padded[0].ctypes.data, padded[-1].ctypes.data, count)
+        self.run(result.ctypes.data, *[x.ctypes.data for x in padded * 3][:3], count)
         return result[:count]
 
 

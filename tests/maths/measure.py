@@ -23,7 +23,7 @@ def nanoseconds_per_element(name, dtype):
     # An odd distance keeps loads from aliasing recent stores.
     result = x + TIMED_ELEMENTS * buffer.itemsize + 2048
     run = kernel(name, dtype, "host").run
-    seconds = min(timeit.repeat(lambda: run(result, x, x, TIMED_ELEMENTS), number=5, repeat=100)) / 5
+    seconds = min(timeit.repeat(lambda: run(result, x, x, x, TIMED_ELEMENTS), number=5, repeat=100)) / 5
     return seconds / TIMED_ELEMENTS * 1e9
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import mpmath as mp
 import numpy as np
 import pytest
-from maths.cases import CASES, DTYPES, errors_in_ulps, exact_polygamma
-from maths.kernels import BINARY, TARGETS, kernel
+from maths.cases import CASES, DTYPES, LOOPING, ROUTINES_AND_DTYPES, errors_in_ulps, exact_polygamma
+from maths.kernels import OPERANDS, TARGETS, kernel
 
 from graphc.codegen.maths import ROUTINES
 from graphc.ops.samplers import SAMPLERS
@@ -13,6 +13,13 @@ from graphc.ops.samplers import SAMPLERS
 SAMPLES = {"float32": 5_000, "float64": 100}
 # It overflows at the smallest subnormal, and gives erfcinv(1) a minus sign.
 SCIPY_IS_INEXACT = {"gammaln": [5e-324, -5e-324], "erfcinv": [5e-324, 1]}
+# At more extreme arguments than these, SciPy often gives NaN or a wrong value.
+_MODERATE = [0, -0.0, 0.5, -0.5, 2, -2, 3, -3, np.nan]
+SCIPY_HOLDS_AT = (
+    dict.fromkeys(["gammainc", "betainc", "j0", "j1"], (*_MODERATE, np.inf, -np.inf))
+    | {"i0": [*_MODERATE, 1000], "i1": [*_MODERATE[2:], 0, -1000], "iv": _MODERATE, "jv": _MODERATE}
+    | {"ive": _MODERATE[2:], "betaln": [0, 0.5, -0.5, 2, 3], "gammaincc": [0, -1, 2, 3, np.inf, np.nan]}
+)
 
 
 def special_values(dtype):
@@ -31,20 +38,20 @@ def test_the_docs_give_the_tested_bounds():
     assert [name for name, case in CASES.items() if f"| {name} | {case.bound} |" not in page] == []
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("name", "dtype"), ROUTINES_AND_DTYPES)
 def test_errors_are_within_the_bound(name, dtype):
     for target in TARGETS:
-        operands, errors = errors_in_ulps(name, kernel(name, dtype, target), SAMPLES[dtype])
+        operands, errors = errors_in_ulps(
+            name, kernel(name, dtype, target), SAMPLES[dtype] // (4 if name in LOOPING else 1)
+        )
         assert errors.max() <= CASES[name].bound, f"at {operands[:, errors.argmax()]} on {target}"
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("name", "dtype"), ROUTINES_AND_DTYPES)
 def test_special_values_are_as_in_numpy_and_scipy(name, dtype):
-    x = special_values(dtype)
+    x = np.array(SCIPY_HOLDS_AT.get(name, special_values(dtype)), dtype)
     x = x[~np.isin(x, SCIPY_IS_INEXACT.get(name, []))]
-    operands = [grid.ravel() for grid in np.meshgrid(x, x)] if name in BINARY else [x]
+    operands = [grid.ravel() for grid in np.meshgrid(*[x] * OPERANDS[name])]
     with np.errstate(all="ignore"):
         expected = CASES[name].usual(*(x.astype("float64") for x in operands)).astype(dtype)
     info, zeros = np.finfo(dtype), expected == 0
@@ -91,6 +98,26 @@ def test_angles_nearest_to_multiples_of_half_pi(name):
         expected = [float(getattr(mp, name)(angle)) for angle in x]
     for target in TARGETS:
         np.testing.assert_array_max_ulp(kernel(name, "float64", target)(x), expected, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "points"),
+    [
+        ("j0", [[1e10], [9e15], [1e300]]),
+        ("j1", [[1e10], [-9e15], [1e300]]),
+        ("i0", [[713.5]]),
+        ("jv", [[2.5, 9e15], [165, 1.9], [-200.5, 3], [-201.5, 1], [-300.5, 270], [1e-300, 1e-300]]),
+        ("ive", [[3, 1e12], [0.5, 1e50]]),
+        ("betaln", [[0.5, 1e300], [1e300, 1e300]]),
+        ("gammainc", [[6e8, 5.998e8]]),
+        ("gammaincc", [[1e-9, 0.5], [6e8, 6.002e8]]),
+        ("betainc", [[5e11, 0.5, 1 - 2e-11], [3, 1e30, 1e-30]]),
+    ],
+)
+def test_arguments_far_beyond_the_samples(name, points):
+    with mp.workprec(200):
+        expected = [float(CASES[name].exact(*map(mp.mpf, point))) for point in points]
+    np.testing.assert_allclose(kernel(name, "float64")(*np.transpose(points)), expected, rtol=1e-13)
 
 
 @pytest.mark.parametrize("order", [25, 200])

@@ -2,8 +2,8 @@ import re
 
 import numpy as np
 import pytest
-from maths.cases import CASES, DTYPES
-from maths.kernels import TARGETS, kernel, source
+from maths.cases import DTYPES, ROUTINES_AND_DTYPES
+from maths.kernels import OPERANDS, TARGETS, kernel, source
 
 from graphc.codegen.llvm import jit
 from graphc.codegen.llvm.builder import Builder, Module
@@ -11,8 +11,9 @@ from graphc.codegen.llvm.target import Target, host
 from graphc.codegen.maths import ROUTINES
 from graphc.codegen.maths.coefficients import EXPM1
 
-# The higher orders of polygamma share their code.
-NAMES = [name for name in CASES if name not in ("polygamma 1", "polygamma 3", "polygamma 10")]
+# These differ from another routine only in constants or a last step.
+SIMILAR = ["polygamma 1", "polygamma 3", "polygamma 10", "i0", "i1e", "j0", "gammainc", "iv", "ndtr", "xlogy"]
+CHECKED = [(name, dtype) for name, dtype in ROUTINES_AND_DTYPES if name not in SIMILAR]
 
 
 def mixed_operands(dtype):
@@ -25,7 +26,7 @@ def mixed_operands(dtype):
         rng.integers(0, 256, 8000, "uint8").view(dtype),
     ]
     x = np.concatenate([part.astype(dtype) for part in parts])
-    return rng.permutation(x), rng.permutation(x)
+    return [rng.permutation(x) for _ in range(3)]
 
 
 def bits(x):
@@ -34,14 +35,13 @@ def bits(x):
 
 
 def assert_lanes_match_scalars(name, dtype, target, lanes):
-    operands = mixed_operands(dtype)
+    operands = mixed_operands(dtype)[: OPERANDS[name]]
     scalars, vectors = (kernel(name, dtype, target, count)(*operands) for count in (1, lanes))
     np.testing.assert_array_equal(bits(vectors), bits(scalars))
 
 
 @pytest.mark.parametrize("target", [target for target in TARGETS if target != "avx2"])
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "dtype"), CHECKED)
 def test_vectors_give_the_same_bits_as_scalars(name, dtype, target):
     assert_lanes_match_scalars(name, dtype, target, None)
 
@@ -62,11 +62,10 @@ def test_any_lane_count_gives_the_same_bits(name, dtype, lanes):
     ],
     ids=["x86-64", "aarch64", "nvptx"],
 )
-@pytest.mark.parametrize("name", NAMES)
-def test_compiles_without_library_calls(name, target, lanes):
-    for dtype in DTYPES:
-        assembly = jit.compile_assembly(source(name, dtype, target, lanes), target)
-        assert not re.search(r"^\s+(call|bl\s)", assembly, re.MULTILINE)
+@pytest.mark.parametrize(("name", "dtype"), CHECKED)
+def test_compiles_without_library_calls(name, dtype, target, lanes):
+    assembly = jit.compile_assembly(source(name, dtype, target, lanes), target)
+    assert not re.search(r"^\s+(call|bl\s)", assembly, re.MULTILINE)
 
 
 def test_sigmoid_and_softplus_share_their_exponential():

@@ -14,10 +14,15 @@ from support import (
     sample,
 )
 
+import graphc.tensor as T
 from graphc.codegen.scalar import CODE
 from graphc.ir.dtypes import DTYPES, FLOATS
+from graphc.ops import scalar
 from graphc.ops.elementwise import cast
-from graphc.ops.scalar import FUNCTIONS, polygamma
+from graphc.ops.scalar import polygamma
+
+# The rows of `ops/special.py` are slow to compile, and have tests of their own.
+FUNCTIONS = {name: row for name, row in scalar.FUNCTIONS.items() if name not in T.special.__all__}
 
 
 def power(x, y):
@@ -121,7 +126,7 @@ def rows_computed_in(dtype):
 
 def test_every_row_has_machine_code_and_an_oracle():
     assert set(FUNCTIONS) == set(ORACLES)
-    assert {*FUNCTIONS, polygamma(0).name} <= set(CODE)
+    assert {*scalar.FUNCTIONS, polygamma(0).name} <= set(CODE)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

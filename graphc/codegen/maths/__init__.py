@@ -5,13 +5,19 @@ nothing but that lane's operands and the target. docs/maths.md gives the errors.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from graphc.codegen.llvm.values import Value
 from graphc.codegen.maths import (
+    bessel,
+    bessel_orders,
+    elementary,
     error_function,
     exponential,
+    floats,
     gamma,
     hyperbolic,
+    incomplete,
     logarithm,
     logistic,
     polygamma,
@@ -53,5 +59,25 @@ ROUTINES: dict[str, Callable[..., Value]] = {
     "gamma": gamma.gamma,
     "gammaln": gamma.gammaln,
     "polygamma": polygamma.polygamma,
+    "hypot": elementary.hypot,
+    "copysign": floats.copysign,
+    "logit": elementary.logit,
+    "xlogy": elementary.xlogy,
+    "xlog1py": elementary.xlog1py,
+    "ndtr": error_function.ndtr,
+    "log_ndtr": error_function.log_ndtr,
+    "betaln": gamma.betaln,
+    "gammainc": incomplete.gammainc,
+    "gammaincc": incomplete.gammaincc,
+    "betainc": incomplete.betainc,
+    "i0": partial(bessel.modified, order=0, scaled=False),
+    "i1": partial(bessel.modified, order=1, scaled=False),
+    "i0e": partial(bessel.modified, order=0, scaled=True),
+    "i1e": partial(bessel.modified, order=1, scaled=True),
+    "j0": partial(bessel.first_kind, order=0),
+    "j1": partial(bessel.first_kind, order=1),
+    "iv": bessel_orders.iv,
+    "ive": bessel_orders.ive,
+    "jv": bessel_orders.jv,
 }
 ROUTINES |= sampling.samplers(ROUTINES)

@@ -1,4 +1,4 @@
-"""The error function, its complements and their inverses."""
+"""The error function, its complements and their inverses, and the normal distribution function."""
 
 import math
 
@@ -14,7 +14,7 @@ from graphc.codegen.maths.coefficients import (
 )
 from graphc.codegen.maths.exponential import exp_of_negative, scaled_exp
 from graphc.codegen.maths.floats import approximate, at_most, copysign, exact_product, sqrt
-from graphc.codegen.maths.logarithm import log
+from graphc.codegen.maths.logarithm import log, log1p
 
 # Where erf rounds to 1. The float32 polynomial is not constrained much further out.
 _ERF_IS_ONE = {"float32": 4.0, "float64": 6.0}
@@ -41,6 +41,25 @@ def erfcx(x: Value) -> Value:
     square, square_low = exact_product(x, x)
     upper = 0.5 / _half_reciprocal_of_erfcx(abs(x))
     return select(x < 0, multiply_add(scaled_exp(square, tail=square_low), 2, -upper), upper)
+
+
+def ndtr(x: Value) -> Value:
+    tail = _normal_tail(x)
+    return select(x < 0, tail, 1 - tail)
+
+
+def log_ndtr(x: Value) -> Value:
+    left = multiply_add(
+        x * -0.5, x, -log(4 * _half_reciprocal_of_erfcx(at_most(abs(x), 1e30) * math.sqrt(0.5)))
+    )
+    return select(x < 0, left, log1p(-_normal_tail(x)))
+
+
+def _normal_tail(x: Value) -> Value:
+    """The chance of exceeding |x|. The exponent is formed from x itself, since x / sqrt(2) is rounded."""
+    square, square_low = exact_product(x * -0.5, x)
+    gaussian = scaled_exp(square, tail=square_low, factor=x.like(0.25))
+    return gaussian / _half_reciprocal_of_erfcx(abs(x) * math.sqrt(0.5))
 
 
 def erfinv(x: Value) -> Value:

@@ -1,4 +1,4 @@
-"""The gamma function and its logarithm."""
+"""The gamma function, its logarithm, and that of the beta function."""
 
 import math
 
@@ -15,7 +15,8 @@ from graphc.codegen.maths.floats import (
     nearest_integer,
     odd_series,
 )
-from graphc.codegen.maths.logarithm import extended_log, log
+from graphc.codegen.maths.flow import in_float64, patched
+from graphc.codegen.maths.logarithm import extended_log, log, log1p
 
 # Where Stirling's series takes over.
 ASYMPTOTIC = 8
@@ -26,7 +27,7 @@ _EXACT_FACTORIALS = 18
 
 def gammaln(x: Value) -> Value:
     a = abs(x)
-    result = x.builder.register(x.dtype, x.lanes, _gammaln_of_positive(a))
+    result = x.builder.register(x.dtype, x.lanes, gammaln_of_positive(a))
     with x.builder.when((x < 0).any()):
         # |gamma(-a)| = pi / (|sin(pi a)| a gamma(a))
         reflected = -(log(abs(sin_pi_over_pi(x - nearest_integer(x)))) + (log(a) + result.get()))
@@ -53,12 +54,33 @@ def gamma(x: Value) -> Value:
     return select(whole.eq(x) & is_negative, math.nan, select(a < ASYMPTOTIC, small, large))
 
 
+@in_float64
+def betaln(a: Value, b: Value) -> Value:
+    """The large terms of Stirling's formula are cancelled by hand."""
+    p, q = select(a < b, a, b), select(a < b, b, a)
+    total, is_far = p + q, (q >= ASYMPTOTIC) & (p + q >= ASYMPTOTIC)
+    own, ratio = gammaln(p), p / q
+    near = patched(own, ~is_far, lambda: own + (gammaln(q) - gammaln(total)))
+    common = stirling_remainder(q) - stirling_remainder(total) - (q - 0.5) * log1p(ratio)
+    one_large = own + common + p * (1 - log(total))
+    rest = stirling_remainder(p) + 0.5 * (math.log(math.tau) - log(p))
+    far = select(p < ASYMPTOTIC, one_large, common + rest - p * log1p(q / p))
+    result = select(own.eq(math.inf) & (p <= 0) & q.eq(q), math.inf, select(is_far, far, near))
+    return select(q.eq(math.inf) & (p > 0), -math.inf, result)
+
+
+def stirling_remainder(a: Value) -> Value:
+    """gammaln(a) - (a - 1/2) log(a) + a - log(2 pi) / 2, for a >= ASYMPTOTIC."""
+    reciprocal = 1 / a
+    return reciprocal * approximate(STIRLING, reciprocal * reciprocal)
+
+
 def sin_pi_over_pi(r: Value) -> Value:
     """sin(pi r) / pi, for |r| <= 1/2."""
     return odd_series(SIN_PI, r)
 
 
-def _gammaln_of_positive(a: Value) -> Value:
+def gammaln_of_positive(a: Value) -> Value:
     is_small, is_large = a < 0.5, a >= ASYMPTOTIC
     # Factoring out the roots keeps the relative error small near them. A small a is moved up by 1.
     moved = select(is_small, a + 1, a)
@@ -85,10 +107,9 @@ def _extended_stirling(a: Value) -> tuple[Value, Value]:
     """gammaln(a) as a sum, with a small enough absolute error to be exponentiated."""
     logarithm, logarithm_low = extended_log(a)
     constant, constant_low = STIRLING_CONSTANT_PARTS[a.dtype]
-    reciprocal = 1 / a
     high, low = exact_product(a - 0.5, logarithm)
     low += multiply_add(a - 0.5, logarithm_low, constant_low)
-    for term in (-a, constant, reciprocal * approximate(STIRLING, reciprocal * reciprocal)):
+    for term in (-a, constant, stirling_remainder(a)):
         high, carry = exact_sum(high, term)
         low += carry
     return high, low

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from graphc.codegen.llvm.values import Value, intrinsic, select
-from graphc.codegen.maths import gamma
-from graphc.ops.samplers import MOST_TURNS, SAMPLERS, Step
+from graphc.codegen.maths import flow, gamma
+from graphc.ops.samplers import MOST_TURNS, SAMPLERS
 
 
 class _Generated:
@@ -15,6 +15,7 @@ class _Generated:
 
     where = staticmethod(select)
     sin_pi_over_pi = staticmethod(gamma.sin_pi_over_pi)
+    repeat = staticmethod(partial(flow.repeat, most=MOST_TURNS))
 
     def __init__(self, routines: Mapping[str, Callable[..., Value]]) -> None:
         self._routines = routines
@@ -29,19 +30,6 @@ class _Generated:
 
     def bitcast(self, x: Value, dtype: str) -> Value:
         return x.bitcast(dtype)
-
-    def repeat(self, step: Step, pending: Value, *state: Value) -> Sequence[Value]:
-        builder = pending.builder
-        waiting, *registers = (builder.register(x.dtype, x.lanes, x) for x in (pending, *state))
-        with builder.block() as leave, builder.loop(0, MOST_TURNS, nonempty=True) as turn:
-            active, before = waiting.get(), [register.get() for register in registers]
-            with builder.when(~active.any()):
-                leave()
-            again, *after = step(turn.cast("uint64"), *before)
-            for register, new, old in zip(registers, after, before, strict=True):
-                register.set(select(active, new, old))
-            waiting.set(active & again)
-        return [register.get() for register in registers]
 
 
 def samplers(routines: Mapping[str, Callable[..., Value]]) -> dict[str, Callable[..., Value]]:

@@ -24,6 +24,12 @@ def cos(x: Value) -> Value:
     return _sin_in_quadrant(r, quadrant + 1)
 
 
+def sin_and_cos(a: Value) -> tuple[Value, Value]:
+    """For a >= 0."""
+    r, quadrant = reduce_angle(a)
+    return _sin_in_quadrant(r, quadrant), _sin_in_quadrant(r, quadrant + 1)
+
+
 def tan(x: Value) -> Value:
     r, quadrant = reduce_angle(abs(x))
     tangent = odd_series(TAN, r)

@@ -1,0 +1,86 @@
+"""The special functions of statistical models, under SciPy's names and Theano's."""
+
+import math
+from collections.abc import Callable
+
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar, special
+from graphc.ops.elementwise import ScalarFunction
+from graphc.ops.undefined import without_derivative
+from graphc.tensor.conversion import as_operand, promoted
+from graphc.tensor.elementwise import as_float, lifted
+
+__all__ = [
+    "betainc", "betaln", "chi2sf", "copysign", "expit", "gammainc", "gammaincc", "gammal", "gammau", "hypot",
+    "i0", "i0e", "i1", "i1e", "iv", "ive", "j0", "j1", "jv", "log_ndtr", "logit", "ndtr", "ndtri", "xlog1py",
+    "xlogx", "xlogy", "xlogy0",
+]  # fmt: skip
+
+
+def _with_parameters(op: ScalarFunction, what: str) -> Callable[..., Variable]:
+    """A function that is differentiable only in its last operand."""
+    reason = f"`{op.name}` has a derivative in x, but none in {what}"
+
+    def function(*inputs: TensorLike) -> Variable:
+        operands = [as_operand(x) for x in inputs]
+        parameters = [
+            without_derivative(x, [x], reason) if isinstance(x, Variable) else x for x in operands[:-1]
+        ]
+        return op(*parameters, *operands[-1:])
+
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = f"Elementwise `{op.name}`, as in SciPy. Its derivative in {what} is undefined."
+    return function
+
+
+hypot = lifted(special.hypot)
+copysign = lifted(special.copysign)
+expit = lifted(scalar.sigmoid)
+logit = lifted(special.logit)
+xlogy = xlogy0 = lifted(special.xlogy)
+xlog1py = lifted(special.xlog1py)
+ndtr = lifted(special.ndtr)
+log_ndtr = lifted(special.log_ndtr)
+betaln = lifted(special.betaln)
+gammainc = _with_parameters(special.gammainc, "its shape")
+gammaincc = _with_parameters(special.gammaincc, "its shape")
+betainc = _with_parameters(special.betainc, "its shapes")
+
+i0 = lifted(special.i0)
+i1 = lifted(special.i1)
+i0e = lifted(special.i0e)
+i1e = lifted(special.i1e)
+j0 = lifted(special.j0)
+j1 = lifted(special.j1)
+iv = _with_parameters(special.iv, "its order")
+ive = _with_parameters(special.ive, "its order")
+jv = _with_parameters(special.jv, "its order")
+
+
+def xlogx(x: TensorLike) -> Variable:
+    """`x * log(x)`, and 0 at 0."""
+    x = as_float(x)
+    return xlogy(x, x)
+
+
+def ndtri(p: TensorLike) -> Variable:
+    """The inverse of `ndtr`: the quantiles of the standard normal distribution."""
+    return 0 - scalar.erfcinv(2 * as_float(p)) * math.sqrt(2)
+
+
+def chi2sf(x: TensorLike, k: TensorLike) -> Variable:
+    """The chance that a chi-squared variable with `k` degrees of freedom exceeds `x`."""
+    x, k = map(as_float, promoted([x, k]))
+    return gammaincc(scalar.switch(k > 0, k / 2, math.nan), scalar.maximum(x, 0) / 2)
+
+
+def gammau(k: TensorLike, x: TensorLike) -> Variable:
+    """The upper incomplete gamma function, `gammaincc(k, x) * gamma(k)`."""
+    k, x = map(as_float, promoted([k, x]))
+    return gammaincc(k, x) * scalar.gamma(k)
+
+
+def gammal(k: TensorLike, x: TensorLike) -> Variable:
+    """The lower incomplete gamma function, `gammainc(k, x) * gamma(k)`."""
+    k, x = map(as_float, promoted([k, x]))
+    return gammainc(k, x) * scalar.gamma(k)

@@ -1,0 +1,88 @@
+"""The special functions as users call them. tests/maths measures their errors."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
+from support import assert_matches, check_derivatives, run
+
+import graphc
+import graphc.tensor as T
+from graphc.gradient import NullTypeGradError
+
+ORACLES = {
+    "hypot": np.hypot,
+    "copysign": np.copysign,
+    "xlogx": lambda x: x * np.log(x),
+    "xlogy0": special.xlogy,
+    "chi2sf": stats.chi2.sf,
+    "gammau": lambda k, x: special.gammaincc(k, x) * special.gamma(k),
+    "gammal": lambda k, x: special.gammainc(k, x) * special.gamma(k),
+}
+# The arguments of each, where capitals are those in which it has no derivative.
+SIGNATURES = {
+    "hypot copysign xlogy xlogy0 xlog1py betaln": "xy",
+    "i0 i1 i0e i1e j0 j1 ndtr log_ndtr expit": "y",
+    "logit ndtri xlogx": "x",
+    "gammainc gammaincc gammau gammal iv ive jv": "Yx",
+    "chi2sf": "xY",
+    "betainc": "YYx",
+}
+ARGUMENTS = {name: letters for names, letters in SIGNATURES.items() for name in names.split()}
+X, Y = np.array([0.05, 0.4, 0.9]), np.array([[0.07], [1.0], [4.5]])
+
+
+def operands_of(name, **values):
+    return [values[letter] for letter in ARGUMENTS[name]]
+
+
+def test_every_function_is_listed():
+    assert sorted(ARGUMENTS) == sorted(T.special.__all__)
+
+
+def test_values_in_float32(mode):
+    def build(x, y):
+        return [getattr(T, name)(*operands_of(name, x=x, y=y, Y=y)) for name in ARGUMENTS]
+
+    x, y = X.astype("float32"), Y.astype("float32")
+    for name, got in zip(ARGUMENTS, run(build, x, y), strict=True):
+        operands = [part.astype("float64") for part in operands_of(name, x=x, y=y, Y=y)]
+        expected = (ORACLES.get(name) or getattr(special, name))(*operands)
+        assert_matches(got, expected.astype("float32"), name, ulps=8)
+
+
+@pytest.mark.parametrize("mode", ["reference"], indirect=True)
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_derivatives(mode, name):
+    y = np.concatenate([Y, -Y]) if ARGUMENTS[name] == "y" else Y
+    check_derivatives(lambda x, y: [getattr(T, name)(*operands_of(name, x=x, y=y, Y=Y))], X, y)
+
+
+@pytest.mark.parametrize("name", [name for name, letters in ARGUMENTS.items() if "Y" in letters])
+def test_no_derivative_in_a_shape_or_an_order(name):
+    x, y = T.dscalars("x", "y")
+    value = getattr(T, name)(*operands_of(name, x=x, Y=y))
+    for cost in (value, graphc.grad(value, x)):
+        with pytest.raises(NullTypeGradError, match=r"'y' is undefined: .* none in its"):
+            graphc.grad(cost, y)
+    with pytest.raises(NullTypeGradError):
+        graphc.Rop(value, y, x)
+
+
+def test_slopes_where_the_plain_formula_is_zero_over_zero(mode):
+    def build(zero, far):
+        costs = [T.i1(zero), T.j1(zero), T.i1e(zero), T.hypot(zero, 0), T.xlogy(0, zero), T.gammainc(1, zero)]
+        third = graphc.grad(graphc.grad(graphc.grad(costs[0], zero), zero), zero)
+        tails = graphc.grad(T.log_ndtr(far).sum(), far)
+        firsts = T.stack([*(graphc.grad(cost, zero) for cost in costs), third])
+        return [firsts, tails, graphc.grad(tails.sum(), far)]
+
+    firsts, tails, curvatures = run(build, np.array(0.0), np.array([-1e3, 50]))
+    assert_allclose(firsts, [0.5, 0.5, 0.5, 0, 0, 1, 3 / 8])
+    assert_allclose(tails, [1e3 + 1e-3, 0])
+    assert_allclose(curvatures, [-1 + 1e-6, 0])
+
+
+def test_edges_that_theano_defines(mode):
+    got = run(lambda x: [T.chi2sf(x, 2), T.chi2sf(2, x), T.xlogx(x)], np.array([-1.0, 0]))
+    assert_array_equal(got, [[1, 1], [np.nan, np.nan], [np.nan, 0]])
