@@ -57,7 +57,7 @@ xlog1py = _special("xlog1py", lambda d, z, x, y: d * log1p(y), lambda d, z, x, y
 
 
 def _log_ndtr_chain(d: Variable, z: Variable, x: Variable) -> Variable:
-    """The density over the distribution function. On the left both underflow, and on the right erfcx overflows."""
+    """The density over the distribution function, both of which underflow on the left."""
     left = math.sqrt(2 / math.pi) / erfcx(x * -math.sqrt(0.5))
     return d * switch(x < 0, left, exp(-0.5 * x * x - z) / math.sqrt(math.tau))
 
