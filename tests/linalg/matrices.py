@@ -3,6 +3,14 @@
 import numpy as np
 from support import function_of, sample
 
+from graphc.codegen.cpu.lapack import triangular
+
+
+def use_lapack_beyond(order, monkeypatch):
+    """So that small matrices, which are quick to check, reach the code for large ones."""
+    monkeypatch.setattr(triangular, "MEDIUM", order)
+    monkeypatch.setattr(triangular, "_BLAS_WIDTH", 23)
+
 
 def general(*shape, dtype="float64", seed=0):
     """Well conditioned, and in need of pivoting."""

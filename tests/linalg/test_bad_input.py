@@ -10,7 +10,6 @@ import graphc
 import graphc.tensor as T
 from graphc.tensor import linalg
 
-both_modes = pytest.mark.parametrize("mode", ["native", "reference"])
 a, b = T.dmatrix("a"), T.dvector("b")
 
 FAILING = {
@@ -50,7 +49,6 @@ def test_a_failure_in_a_loop_changes_no_state():
     assert_close(state.get_value(), np.eye(2))
 
 
-@both_modes
 def test_only_the_bad_members_of_a_stack_become_nan(mode):
     f = function_of(
         lambda x: [linalg.cholesky(x, on_error="nan"), linalg.det(x), *linalg.qr(x)],
@@ -66,7 +64,6 @@ def test_only_the_bad_members_of_a_stack_become_nan(mode):
         assert all(np.isnan(x[1:3]).all() and np.isfinite(x[[0, 3]]).all() for x in others)
 
 
-@both_modes
 @pytest.mark.parametrize("function", [linalg.eigh, linalg.svd, linalg.pinv])
 def test_iterations_refuse_what_is_not_finite(function, mode):
     f = graphc.function([a], function(a)[0], mode=mode)
@@ -84,7 +81,6 @@ def test_overflow_and_nan_pass_through_solutions():
     assert np.isnan(f(growing)[0]).any()
 
 
-@both_modes
 def test_shapes_that_do_not_fit(mode):
     f = graphc.function([a, b], linalg.solve(a, b), mode=mode)
     with pytest.raises(LinAlgError, match=r"'a' is \(2, 3\).*square"):

@@ -5,12 +5,14 @@ import itertools
 import numpy as np
 import pytest
 import scipy.linalg
-from linalg.matrices import assert_close, check, general, positive, with_rubbish
+from linalg.matrices import assert_close, check, general, positive, use_lapack_beyond, with_rubbish
 from support import check_derivatives, run, sample
 
 import graphc
 import graphc.tensor as T
-from graphc.codegen.cpu.lapack.triangular import MEDIUM
+from graphc.ir.traversal import Graph
+from graphc.passes.factorisations import share_factorisations
+from graphc.passes.inline import inline_calls
 from graphc.tensor import linalg
 
 
@@ -34,6 +36,7 @@ def factors(a):
     count = s.shape[-1]
     return [
         *(*linalg.svd(a, full_matrices=False), linalg.svd(a, compute_uv=False), linalg.pinv(a)),
+        *(linalg.svd(a, False)[0], linalg.svd(a, False)[2], linalg.qr(a)[0]),
         *(
             u[..., :count],
             vh[..., :count, :],
@@ -86,7 +89,8 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_against_finite_differences(name, monkeypatch):
     monkeypatch.setattr(graphc.config, "mode", "reference")
-    check_derivatives(*CASES[name])
+    build, *points = CASES[name]
+    check_derivatives(lambda *inputs: [T.concatenate([y.flatten() for y in build(*inputs)])], *points)
 
 
 def test_natively_against_finite_differences():
@@ -94,7 +98,9 @@ def test_natively_against_finite_differences():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_gradient_of_cholesky_at_every_size(dtype):
+def test_gradient_of_cholesky_at_every_size(dtype, monkeypatch):
+    use_lapack_beyond(60, monkeypatch)
+
     def build(a, g):
         return [graphc.grad(None, a, known_grads={linalg.cholesky(a): g})]
 
@@ -104,12 +110,41 @@ def test_gradient_of_cholesky_at_every_size(dtype):
         whole = np.linalg.solve(factor.T, np.linalg.solve(factor.T, middle + np.tril(middle, -1).T).T)
         return [np.tril(whole) - np.diag(np.diag(whole)) / 2]
 
-    orders = (4, 11, 32, 53, *[MEDIUM + 70] * (dtype == "float64"))
+    orders = (4, 11, 32, 53, 70)
     check(
         build,
         expect,
         *((positive(n, n, dtype=dtype), with_rubbish(sample((n, n), dtype), True)) for n in orders),
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_eigenvalues_and_their_gradient_natively(dtype):
+    def build(a):
+        w = linalg.eigvalsh(a, lower=False)
+        return [w, graphc.grad((w**3).sum(), a)]
+
+    def expect(a):
+        return [np.linalg.eigvalsh(a), 3 * (np.triu(a @ a) + np.triu(a @ a, 1))]
+
+    def stack(n):
+        noise = sample((n, n), dtype)
+        return np.array(
+            [noise + noise.T, 0 * noise, np.ones((n, n)), np.eye(n)[::-1], np.eye(n) + 1e-9], dtype
+        )
+
+    check(build, expect, *((stack(n),) for n in (3, 2, 5, 6)))
+
+
+def test_values_come_from_the_factorisation_that_their_gradient_needs():
+    a = T.dmatrix("a")
+    values = [linalg.eigvalsh(a), linalg.svd(a, compute_uv=False), linalg.qr(a, "r")]
+    outputs = [*values, *(graphc.grad((y**2).sum(), a) for y in values)]
+    shared = share_factorisations(inline_calls(Graph([a], outputs)))
+    names = [str(node.op) for node in shared.nodes]
+    assert [names.count(name) for name in ("eigh", "svd", "qr")] == [1, 1, 1]
+    expected = graphc.function([a], outputs, mode="reference")
+    check(lambda x: graphc.clone(list(shared.outputs), {a: x}), expected, (positive(3, 3),), mode="reference")
 
 
 def leibniz(a, order):
@@ -118,7 +153,6 @@ def leibniz(a, order):
     return sum(sign * T.prod([a[:, i, j] for i, j in enumerate(p)], axis=0) for p, sign in signs.items())
 
 
-@pytest.mark.parametrize("mode", ["native", "reference"])
 def test_determinant_at_singular_matrices(mode):
     ranks = [
         np.zeros((3, 3)),

@@ -62,11 +62,11 @@ def test_implicit_fixed_point():
         new = T.tanh(W.dot(last) + u) + 0.1 * (last - older)
         return new, graphc.until(abs(new - last).max() < 1e-12)
 
-    history = dict(initial=T.zeros((2, u.shape[0]), dtype="float64"), taps=[-2, -1])
+    history = {"initial": T.zeros((2, u.shape[0]), dtype="float64"), "taps": [-2, -1]}
     path, _ = graphc.scan(step, outputs_info=[history], non_sequences=[W, u], n_steps=500)
 
     def adjoint(inputs, outputs, output_grads):
-        (W, u), (z,), (dz,) = inputs, outputs, output_grads
+        (W, _), (z,), (dz,) = inputs, outputs, output_grads
         slope = 1 - z**2
         du = slope * linalg.solve(T.eye(z.shape[0]) - W.T * slope, dz)
         return [T.outer(du, z), du]

@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from linalg.matrices import assert_close, check, general, positive, with_rubbish
+from linalg.matrices import assert_close, check, general, positive, use_lapack_beyond, with_rubbish
 from support import generate_for, run, sample
 
-from graphc.codegen.cpu.lapack.triangular import MEDIUM, SMALL
+from graphc.codegen.cpu.lapack.triangular import SMALL
 from graphc.tensor import linalg
 
 la = np.linalg
-both_modes = pytest.mark.parametrize("mode", ["native", "reference"])
 
 
 def systems(a, lower, b):
@@ -51,8 +50,9 @@ def test_systems_of_fixed_size(n, columns, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_systems_of_any_size(dtype):
-    sizes = [(5, 3), (2, 7), (SMALL, 150), (SMALL + 1, 2), (32, 32), (77, 35), (MEDIUM + 3, 5)]
+def test_systems_of_any_size(dtype, monkeypatch):
+    use_lapack_beyond(80, monkeypatch)
+    sizes = [(5, 3), (2, 7), (SMALL, 150), (SMALL + 1, 2), (32, 32), (77, 35), (81, 5)]
     check(systems, expected_systems, *(system(*size, dtype) for size in sizes))
 
 
@@ -61,7 +61,6 @@ def test_systems_on_an_older_processor(monkeypatch):
     check(systems, expected_systems, system(23, 5))
 
 
-@both_modes
 def test_stacks_broadcast(mode):
     calls = [system(3, 2, stack=(2, 1), right_stack=(4,)), system(14, 3, stack=(70, 1), right_stack=(5,))]
     check(systems, expected_systems, *calls, mode=mode)
@@ -69,10 +68,9 @@ def test_stacks_broadcast(mode):
     check(systems, expected_systems, system(2, 2, stack=(0,)), mode=mode)
 
 
-@pytest.mark.parametrize(
-    ("n", "mode"), [(4, "reference"), (4, "native"), (19, "native"), (MEDIUM + 1, "native")]
-)
-def test_every_kind_of_triangular_system(n, mode):
+@pytest.mark.parametrize(("n", "mode"), [(4, "reference"), (4, "native"), (19, "native"), (21, "native")])
+def test_every_kind_of_triangular_system(n, mode, monkeypatch):
+    use_lapack_beyond(20, monkeypatch)
     kinds = [(trans, lower, unit) for trans in "NT" for lower in (False, True) for unit in (False, True)]
     a, b = np.eye(n) * 2 + sample((n, n)) / n, sample((n, 2))
 
@@ -82,7 +80,6 @@ def test_every_kind_of_triangular_system(n, mode):
     check(lambda a, b: solutions(linalg, a, b), lambda a, b: solutions(scipy.linalg, a, b), (a, b), mode=mode)
 
 
-@both_modes
 def test_assumptions_and_triangles(mode):
     p, b = positive(4, 4), sample(4)
 
@@ -118,7 +115,6 @@ def of_squares(library, a):
     ]
 
 
-@both_modes
 @pytest.mark.parametrize("shapes", [[(2, 3, 3), (300, 4, 4), (2, 30, 30)], [(0, 0)], [(0, 2, 2)], [(1, 1)]])
 def test_functions_of_square_matrices(shapes, mode):
     calls = [(general(*shape),) for shape in shapes]
@@ -132,7 +128,6 @@ def of_rectangles(library, a):
     ]
 
 
-@both_modes
 @pytest.mark.parametrize(
     "shapes", [[(2, 5, 3), (3, 2, 6), (2, 150, 40), (2, 40, 45)], [(3, 0)], [(0, 3)], [(1, 4)]]
 )
@@ -150,7 +145,6 @@ def test_float32_stays_and_integers_become_float64():
     check(lambda a: both(linalg, a), lambda a: both(la, a), (integers,), mode="reference")
 
 
-@both_modes
 def test_least_squares(mode):
     def expect(a, b):
         x, _, rank, s = la.lstsq(a, b)
@@ -227,3 +221,23 @@ def test_exponential(dtype):
 
 def test_determinant_whose_partial_products_overflow():
     assert_close(run(linalg.det, np.diag([1e200, -1e200, 1e-200, 1e-200])), -1.0)
+
+
+def test_computed_lengths_may_be_zero_or_one():
+    def results(library, a, b, n, count):
+        a, b = a[:count, :n, :n], b[:, :n]
+        return [library.solve(a, b), library.cholesky(a), *library.eigh(a), *library.qr(b, "complete")]
+
+    calls = [
+        (positive(3, 4, 4), sample((3, 4, 2)), np.int64(n), np.int64(k)) for n, k in ((0, 3), (1, 1), (4, 1))
+    ]
+    check(lambda *x: results(linalg, *x), lambda *x: results(la, *x), *calls)
+
+
+def test_small_factorisations_of_extreme_matrices():
+    base = positive(4, 4)
+    stack = np.array([1e300 * base, 1e-300 * base, 0 * base, np.triu(base), np.tril(base, -1)])
+    w, q, r = run(lambda a: [linalg.eigvalsh(a), *linalg.qr(a)], stack)
+    for a, *got in zip(stack, w, q, r, strict=True):
+        for pair in zip(got, [la.eigvalsh(a), *la.qr(a)], strict=True):
+            assert_close(*pair)

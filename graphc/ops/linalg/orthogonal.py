@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -75,7 +75,7 @@ def _beside(left: Variable, right: Variable, model: Variable) -> Variable:
 
 @dataclass(frozen=True)
 class _Basis:
-    """An orthogonal factor. Columns beyond the first `count` only complete it, and turn as little as they can."""
+    """An orthogonal factor. Columns past `count` only complete it, and turn as little as they can."""
 
     whole: Variable
     count: Variable | None
@@ -102,25 +102,31 @@ class Eigh(MatrixRoutine):
     """a -> (values, vectors), or the values alone, of the symmetric matrix that has one triangle of `a`."""
 
     lower: bool
-    vectors: bool
+    # A back end may give "unsigned" vectors either sign. They are for the derivatives of the values.
+    vectors: Literal["none", "unsigned", "signed"]
+
+    @property
+    def supersets(self) -> Sequence[Eigh]:
+        fuller = [Eigh(self.lower, "signed"), Eigh(self.lower, "unsigned")]
+        return fuller[: fuller.index(self)] if self in fuller else fuller
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         order = best_known(*members[0])
-        return [Shaped(dtype, (order,)), Shaped(dtype, (order, order))][: 1 + self.vectors]
+        return [Shaped(dtype, (order,)), Shaped(dtype, (order, order))][: 1 if self.vectors == "none" else 2]
 
     def workspace(self, rows: Size, columns: Size) -> Size:
-        return (_PANEL + 6) * rows + _TRIANGLES + self.vectors * 2 * rows * rows
+        return (_PANEL + 6) * rows + _TRIANGLES + (self.vectors != "none") * 2 * rows * rows
 
     def evaluate_member(self, *members: Array) -> Sequence[Array]:
         from scipy.linalg import eigh
 
         a = finite((np.tril if self.lower else np.triu)(members[0]))
-        if self.vectors:
+        if self.vectors != "none":
             return eigh(a, lower=self.lower, driver="evd")
         return [eigh(a, lower=self.lower, driver="evd", eigvals_only=True)]
 
     def _factors(self, node: Apply) -> Sequence[Variable]:
-        return node.outputs if self.vectors else replace(self, vectors=True).apply(*node.inputs)
+        return Eigh(self.lower, "unsigned").apply(*node.inputs) if self.vectors == "none" else node.outputs
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
         (w, v), (gw, gv, *_) = self._factors(node), tensors([*gradients, None])
@@ -147,6 +153,10 @@ class SVD(MatrixRoutine):
     vectors: Vectors
     needs_square = False
 
+    @property
+    def supersets(self) -> Sequence[SVD]:
+        return [SVD("thin"), SVD("full")] if self.vectors == "none" else []
+
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         count = sizes.minimum(*members[0])
         bases = [Shaped(dtype, (n, n if self.vectors == "full" else count)) for n in members[0]]
@@ -172,7 +182,7 @@ class SVD(MatrixRoutine):
 
     @staticmethod
     def _outside(basis: Variable, x: Variable, inside: Variable, s: Variable) -> Variable:
-        """The part of x / s that a basis does not span, given basis' @ x. A square one leaves only rounding."""
+        """What a basis does not span of x / s, given basis' @ x. A square one leaves only rounding."""
         rows, columns = lengths(basis)[-2:]
         return _quotient(scalar.switch(rows > columns, x - product(basis, inside), 0), as_row(s))
 
@@ -182,13 +192,21 @@ class SVD(MatrixRoutine):
         terms = [] if gs is None else [u * as_row(gs)]
         if gu is None and gv is None:
             return [product(total(terms), transposed(v))]
-        gu = filled_like(u, 0) if gu is None else left.thin_gradient(gu)
-        gv = filled_like(v, 0) if gv is None else right.thin_gradient(gv)
-        j, k = product(transposed(u), gu), product(transposed(v), gv)
-        together, apart = _over_differences(j + k, s), _over_sums(j - k, s)
-        middle = 0.5 * (together + transposed(together) + apart - transposed(apart))
-        terms += [product(u, middle), self._outside(u, gu, j, s)]
-        return [product(total(terms), transposed(v)) + product(u, transposed(self._outside(v, gv, k, s)))]
+        inner, outer = [], []
+        for sign, basis, g in ((1, left, gu), (-1, right, gv)):
+            if g is not None:
+                g = basis.thin_gradient(g)
+                inside = product(transposed(basis.thin), g)
+                inner.append((inside, sign * inside))
+                outside = self._outside(basis.thin, g, inside, s)
+                if basis is left:
+                    terms.append(outside)
+                else:
+                    outer.append(product(u, transposed(outside)))
+        sums, differences = map(total, zip(*inner, strict=True))
+        together, apart = _over_differences(sums, s), _over_sums(differences, s)
+        terms.append(product(u, 0.5 * (together + transposed(together) + apart - transposed(apart))))
+        return [total([product(total(terms), transposed(v)), *outer])]
 
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
         (s, left, right), da = self._factors(node), or_zeros(tangents[0], node.inputs[0])
@@ -215,6 +233,10 @@ class QR(MatrixRoutine):
     vectors: Vectors
     needs_square = False
 
+    @property
+    def supersets(self) -> Sequence[QR]:
+        return [QR("thin"), QR("full")] if self.vectors == "none" else []
+
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         (rows, columns), count = members[0], sizes.minimum(*members[0])
         q = Shaped(dtype, (rows, rows if self.vectors == "full" else count))
@@ -237,17 +259,21 @@ class QR(MatrixRoutine):
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
         (r, basis, count), (gr, gq, *_) = self._factors(node), tensors([*gradients, None])
-        q, gr = basis.thin, triangle(or_zeros(gr, r), lower=False)
-        turn, terms = -product(gr, transposed(r)), []
+        (a,), q = node.inputs, basis.thin
+        turns, direct = [], []
+        if gr is not None:
+            gr = triangle(gr, lower=False)
+            turns.append(-product(gr, transposed(r)))
+            direct.append(product(q, gr))
         if gq is not None:
             gq = basis.thin_gradient(gq)
-            inside = product(transposed(q), gq)
-            turn, terms = turn + inside, [gq - product(q, inside)]
-        terms.append(product(q, triangle(turn - transposed(turn), strict=True)))
+            turns.append(product(transposed(q), gq))
+        turn = total(turns)
+        below = triangle(turn - transposed(turn), strict=True)
+        moved = product(q, below) if gq is None else gq + product(q, below - turns[-1])
         # The leading columns of `a` alone decide q.
-        leading = transposed(Solve("upper")(_columns(r, None, count), transposed(total(terms))))
-        (a,) = node.inputs
-        return [product(q, gr) + _beside(leading, filled_like(_columns(a, count, None), 0), a)]
+        leading = transposed(Solve("upper")(_columns(r, None, count), transposed(moved)))
+        return [total([*direct, _beside(leading, filled_like(_columns(a, count, None), 0), a)])]
 
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
         (r, basis, count), da = self._factors(node), or_zeros(tangents[0], node.inputs[0])

@@ -9,7 +9,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from graphc.ir import sizes
 from graphc.ir.dtypes import Array
+from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.sizes import Shape
@@ -165,6 +167,13 @@ class CholeskyGradient(MatrixRoutine):
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         return [Shaped(dtype, members[0])]
+
+    def demand(self, facts: Facts, inputs: Sequence[Variable]) -> None:
+        super().demand(facts, inputs)
+        factor, g = map(facts.shape, inputs)
+        message = "A gradient has shape {}, but is for a Cholesky factor of shape {}."
+        for length in g[-2:]:
+            facts.require(sizes.equal(length, factor[-1]), ValueError, message, g, factor)
 
     def evaluate_member(self, *members: Array) -> Sequence[Array]:
         factor, g = members

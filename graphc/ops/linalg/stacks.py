@@ -62,6 +62,11 @@ class OnStacks(Op):
 class MatrixRoutine(OnStacks, Routine):
     """A member that cannot be factorised, or is not finite, gives results that are all NaN."""
 
+    @property
+    def supersets(self) -> Sequence[MatrixRoutine]:
+        """The ops whose first results can stand for this one's, the most preferred first."""
+        return ()
+
     def workspace(self, rows: Size, columns: Size) -> Size:
         """The elements of scratch memory with which LAPACK runs its blocked code."""
         return 0

@@ -63,8 +63,8 @@ class SolveTriangular(Solver):
 class LU(MatrixRoutine):
     """a -> (factors, swaps), as LAPACK's `getrf` leaves them, except that rows count from 0.
 
-    Swapping each row i in turn with row swaps[i] makes L @ U of `a`. The transpose of `factors` has U, and
-    below it L without its diagonal of ones.
+    Swapping each row i in turn with row swaps[i] makes L @ U of `a`. `factors` has U, and below it L
+    without its diagonal of ones.
     """
 
     keeps_label = True
@@ -78,7 +78,7 @@ class LU(MatrixRoutine):
 
         getrf: Any = get_lapack_funcs("getrf", members)
         factors, swaps, _ = getrf(finite(members[0]))
-        return [factors.T, swaps]
+        return [factors, swaps]
 
     def __str__(self) -> str:
         return "lu"
@@ -97,5 +97,5 @@ class SolveLU(Solver):
         for row, other in enumerate(swaps):
             order[[row, other]] = order[[other, row]]
         if self.transposed:
-            return [substituted(factors, substituted(factors, b, True), False, True)[np.argsort(order)]]
-        return [substituted(factors.T, substituted(factors.T, b[order], True, True), False)]
+            return [substituted(factors.T, substituted(factors.T, b, True), False, True)[np.argsort(order)]]
+        return [substituted(factors, substituted(factors, b[order], True, True), False)]

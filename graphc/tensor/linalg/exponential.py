@@ -1,4 +1,4 @@
-"""The matrix exponential: a Padé approximant of a / 2**s, squared s times. It is differentiated as written."""
+"""The matrix exponential: a Padé approximant of a / 2**s, squared s times, and differentiated as such."""
 
 import math
 

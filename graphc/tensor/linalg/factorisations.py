@@ -44,13 +44,13 @@ def cholesky(a: TensorLike, lower: bool = True, on_error: str = "raise") -> Vari
 
 
 def _eigen(a: Variable, lower: bool, vectors: bool, subject: str) -> list[Variable]:
-    results = Eigh(lower, vectors).apply(a)
+    results = Eigh(lower, "signed" if vectors else "none").apply(a)
     message = f"Eigenvalues did not converge: {subject} is probably not finite."
     return [required(x, abs(results[0]) >= 0, message) for x in results]
 
 
 def eigh(a: TensorLike, UPLO: str = "L") -> EighResult:
-    """The rising eigenvalues of a symmetric matrix, given by one triangle, and its eigenvectors as columns."""
+    """The rising eigenvalues, and eigenvectors as columns, of a symmetric matrix given by one triangle."""
     x = squares(floats(a)[0], "eigh")
     return EighResult(*_eigen(x, option(UPLO, _IS_LOWER, "UPLO"), True, x.label))
 

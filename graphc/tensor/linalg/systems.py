@@ -124,7 +124,7 @@ def pinv(a: TensorLike, rcond: TensorLike | None = None) -> Variable:
 def lstsq(
     a: TensorLike, b: TensorLike, rcond: TensorLike | None = None
 ) -> tuple[Variable, Variable, Variable, Variable]:
-    """The shortest x that minimises |a @ x - b|, each column's squared residual, and a's rank and singular values.
+    """The shortest x that minimises |a @ x - b|, the squared residuals, and a's rank and singular values.
 
     A negative `rcond` stands for the machine precision.
     """

@@ -1,4 +1,4 @@
-"""Algorithms that do nearly all their work in the matrix product's micro-kernel, on a panel of scratch memory.
+"""Algorithms that do nearly all their work in the matrix product's micro-kernel, on a panel of scratch.
 
 The kernel can only add, so wherever a product is to be subtracted, one of the terms is negated.
 """
@@ -6,10 +6,11 @@ The kernel can only add, so wherever a product is to be subtracted, one of the t
 from collections.abc import Callable, Iterator
 
 from graphc.codegen.cpu.lapack import unblocked
-from graphc.codegen.cpu.lapack.matrices import Index, Matrix, copy, copy_rows, each, outlined, smaller
+from graphc.codegen.cpu.lapack.matrices import Index, Matrix, copy, copy_rows, each, fill, outlined, smaller
 from graphc.codegen.cpu.tiles import Tile, define_multiply, opaque
 from graphc.codegen.llvm.builder import Builder, item_bytes
 from graphc.codegen.llvm.target import Target
+from graphc.codegen.llvm.values import select
 
 
 def tile_for(dtype: str, target: Target) -> Tile:
@@ -40,12 +41,23 @@ def _add_product(result: Matrix, left: Matrix, panel: Matrix) -> None:
     builder.call(kernel, "void", *corners, *strides, result.rows, left.columns, result.columns, 1)
 
 
-def _pad(panel: Matrix, rows: Index, used: Index) -> None:
-    """Whatever the unused lanes held before might be subnormal, and slow."""
+@outlined
+def _pack(panel: Matrix, strip: Matrix) -> None:
+    """The negative of a strip whose rows are contiguous."""
     builder, width = panel.builder, _tile(panel).width
-    with builder.when(builder.integer(used) < width):
-        for i in each(builder, 0, rows):
-            panel[i, 0] = builder.constant(0, panel.dtype, width)
+    mask = builder.lane_numbers(width) < strip.columns
+    for i in each(builder, 0, strip.rows):
+        panel[i, 0] = -builder.load(strip.address(i, 0), strip.dtype, width, mask)
+
+
+@outlined
+def _unpack(strip: Matrix, panel: Matrix) -> None:
+    builder, width = panel.builder, _tile(panel).width
+    is_whole = builder.integer(strip.columns).eq(width)
+    with builder.when(is_whole):
+        copy_rows(strip, panel.block(0, 0, strip.rows, width))
+    with builder.when(~is_whole):
+        copy(strip.T, panel.block(0, 0, strip.rows, strip.columns).T)
 
 
 @outlined
@@ -64,17 +76,19 @@ def substitute(t: Matrix, x: Matrix, panel: Matrix, unit_diagonal: bool = False)
     """Replaces `x` by inv(t) @ x, for a lower triangular `t`."""
     for start, count in _blocks(x.builder, x.columns, _tile(x).width):
         strip = x.block(0, start, x.rows, count)
-        _pad(panel, x.rows, count)
-        copy(panel.T, strip.T, negated=True)
+        _pack(panel, strip)
         _substitute_panel(t, panel, unit_diagonal=unit_diagonal)
-        copy(strip.T, panel.block(0, 0, x.rows, count).T)
+        _unpack(strip, panel)
 
 
 @outlined
 def cholesky(factor: Matrix, a: Matrix, panel: Matrix) -> None:
     """Writes the lower triangle, a few rows at a time: each is a solution with the rows above it."""
-    for top, count in _blocks(a.builder, a.rows, _tile(a).width):
-        _pad(panel, top + count, count)
+    width = _tile(a).width
+    for top, count in _blocks(a.builder, a.rows, width):
+        with a.builder.when(a.builder.integer(count) < width):
+            # Whatever the unused lanes hold might be subnormal, and slow.
+            fill(Matrix(panel.corner, a.dtype, a.rows, width, width), 0)
         copy(panel.T, a.block(top, 0, count, top + count), negated=True)
         _substitute_panel(factor.block(0, 0, top, top), panel, unit_diagonal=False)
         solved, rest = panel.block(0, 0, top, count).T, panel.block(top, 0, count, count)
@@ -83,6 +97,36 @@ def cholesky(factor: Matrix, a: Matrix, panel: Matrix) -> None:
         corner = factor.block(top, top, count, count)
         copy(corner, rest.T, negated=True)
         unblocked.cholesky(corner)
+
+
+def _eliminate(a: Matrix, j: Index, width: int) -> None:
+    """One step of Gaussian elimination, on rows that are each one vector. The ratios take column j."""
+    builder = a.builder
+    pivot, top, lane = a[j, j], a.run(j, 0, width), builder.lane_numbers(width)
+    divisor, at_pivot, beyond = select(pivot.eq(0), 1, pivot), lane.eq(builder.integer(j)), lane > j
+    for i in each(builder, j + 1, a.rows):
+        row, ratio = a.run(i, 0, width), a[i, j] / divisor
+        a[i, 0] = select(beyond, row - ratio * top, select(at_pivot, ratio, row))
+
+
+@outlined
+def lu(a: Matrix, swaps: Matrix, panel: Matrix) -> None:
+    """In place, a few columns at a time: each is first brought up to date with those to its left."""
+    builder, width = a.builder, _tile(a).width
+    for start, count in _blocks(builder, a.columns, width):
+        height, strip = a.rows - start, a.block(0, start, a.rows, count)
+        _pack(panel, strip)
+        _substitute_panel(a.block(0, 0, start, start), panel, unit_diagonal=True)
+        rest = Matrix(panel.address(start, 0), a.dtype, height, width, width)
+        _add_product(rest, a.block(start, 0, height, start), panel)
+        copy_rows(rest, rest, negated=True)
+        for j in each(builder, 0, count):
+            other = unblocked.pivot_row(rest, j)
+            swaps[start + j, 0] = (start + other).cast("int32")
+            unblocked.swap_rows(rest, j, other)
+            unblocked.swap_rows(a, start + j, start + other)
+            _eliminate(rest, j, width)
+        _unpack(strip, panel)
 
 
 def reverse_cholesky_by(

@@ -1,4 +1,4 @@
-"""Calls to LAPACK and BLAS. They are column-major, so they see a matrix that lies by rows as its transpose."""
+"""Calls to LAPACK and BLAS. They are column-major, so they see a row-major matrix as its transpose."""
 
 from __future__ import annotations
 

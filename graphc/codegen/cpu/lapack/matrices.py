@@ -1,4 +1,4 @@
-"""Strided matrices in generated code, and loops over them that unroll where the lengths are tiny constants."""
+"""Strided matrices in generated code, and loops over them that unroll where the lengths are tiny."""
 
 from __future__ import annotations
 
@@ -133,15 +133,22 @@ def fill(x: Matrix, number: float) -> None:
         x[0, position] = number
 
 
+def transpose(x: Matrix) -> None:
+    """In place, for a square."""
+    for i in each(x.builder, 0, x.rows):
+        for j in each(x.builder, 0, i):
+            x[i, j], x[j, i] = x[j, i], x[i, j]
+
+
 def clear_above_diagonal(x: Matrix) -> None:
     for i in each(x.builder, 0, x.rows):
         for j in each(x.builder, i + 1, x.columns):
             x[i, j] = 0
 
 
-def is_finite(x: Matrix, lower_only: bool = False) -> Value:
-    holds = x.builder.register("bool", initial=1)
-    for i in each(x.builder, 0, x.rows):
-        for j in each(x.builder, 0, i + 1 if lower_only else x.columns):
-            holds.set(holds.get() & (abs(x[i, j]) < math.inf))
-    return holds.get()
+def is_finite(x: Matrix) -> Value:
+    """For a matrix with no gaps between its rows."""
+    faulty, row = x.builder.register("bool", initial=0), replace(x, columns=x.rows * x.columns)
+    for j, lanes in strips(row):
+        faulty.set(faulty.get() | (~(abs(row.run(0, j, lanes)) < math.inf)).any())
+    return ~faulty.get()

@@ -37,7 +37,7 @@ class Member:
         return taken
 
     def ranges(self, size: Size, *limits: int) -> Iterator[int | None]:
-        """Yields the first limit that `size` is within, or None. If that is not known yet, each gets a branch."""
+        """Yields the first limit that `size` is within, or None; in a branch each, if that is not known."""
         least, most = sizes.bounds(size)
         for low, high in zip((-1, *limits), (*limits, None), strict=True):
             if most <= low or (high is not None and least > high):
@@ -60,6 +60,11 @@ class Plan:
     scratch: Size = 0
     # The code runs once for each piece of a member.
     pieces: Size = 1
+
+
+def calls_beyond(limit: int, size: Size, *calls: str) -> tuple[str, ...]:
+    """No calls where none can be made, which saves importing SciPy."""
+    return () if sizes.bounds(size)[1] <= limit else calls
 
 
 def _stack_of(step: Invoke) -> tuple[Shape, list[int]]:

@@ -1,4 +1,4 @@
-"""Eigenvectors, singular vectors and QR by LAPACK.
+"""Eigenvectors, singular vectors and QR by LAPACK, except for some small matrices.
 
 It is given each matrix as NumPy gives it, and not the transpose, so that the vectors' signs are NumPy's too.
 That copying costs little beside the factorisation.
@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from graphc.codegen.cpu.lapack.matrices import Matrix, clear_above_diagonal, copy, each, fill, is_finite
-from graphc.codegen.cpu.lapack.members import Member, Plan, stack_task
+from graphc.codegen.cpu.lapack.members import Member, Plan, calls_beyond, stack_task
+from graphc.codegen.cpu.lapack.rotations import householder, jacobi, set_identity
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.kernel import Invoke
@@ -20,6 +21,8 @@ from graphc.ops.linalg.orthogonal import QR, SVD, Eigh
 
 # OpenBLAS starts to use its own threads on matrices of about this many elements.
 _THREADED = 64 * 64
+# The largest order for Jacobi's method, and the most elements for a QR without LAPACK.
+_SMALL_EIGH, _SMALL_QR = 5, 12 * 12
 
 
 def _task(
@@ -29,7 +32,7 @@ def _task(
     scratch: Size,
     can_start: Callable[[Matrix], Value] = is_finite,
 ) -> list[Task]:
-    """`factorise` says whether it succeeded. It never sees an empty matrix, nor NaN, on which LAPACK can hang."""
+    """`factorise` says whether it succeeded. It sees no empty matrix, nor NaN, on which LAPACK can hang."""
     rows, columns = step.operands[0].shape[-2:]
 
     def code(member: Member, a: Matrix, *results: Matrix) -> None:
@@ -38,9 +41,7 @@ def _task(
             if limit == 0:
                 # Whatever has elements is then a basis of the whole space.
                 for basis in results[1:]:
-                    fill(basis, 0)
-                    for i in each(builder, 0, basis.columns):
-                        basis[i, i] = 1
+                    set_identity(basis)
                 continue
             holds = builder.register("bool", initial=can_start(a))
             with builder.when(holds.get()):
@@ -55,7 +56,7 @@ def _task(
 
 @schedule_routine.register
 def _eigh(op: Eigh, step: Invoke, target: Target) -> list[Task]:
-    order = step.results[0].shape[-1]
+    order, small = step.results[0].shape[-1], 0 if op.vectors == "signed" else _SMALL_EIGH
     # An integer takes no more room than a float.
     floats, integers = op.workspace(order, order), 3 + 5 * order
 
@@ -66,16 +67,27 @@ def _eigh(op: Eigh, step: Invoke, target: Target) -> list[Task]:
             member.scratch(integers),
         )
         copy(matrix.T, a.T)
-        job = ("V" if op.vectors else "N", "L" if op.lower else "U")
-        spaces = (work.corner, work.rows, indices.corner, indices.rows)
-        succeeded = member.fortran.lapack("syevd", *job, a.rows, matrix, values.corner, *spaces)
-        for result in vectors:
-            copy(result, matrix)
-        return succeeded
+        succeeded = member.builder.register("bool", initial=0)
+        for limit in member.ranges(order, *[small] * (small > 0)):
+            if limit is not None:
+                succeeded.set(jacobi(matrix if op.lower else matrix.T, values, *vectors))
+                continue
+            job = ("V" if vectors else "N", "L" if op.lower else "U")
+            spaces = (work.corner, work.rows, indices.corner, indices.rows)
+            succeeded.set(member.fortran.lapack("syevd", *job, a.rows, matrix, values.corner, *spaces))
+            for result in vectors:
+                copy(result, matrix)
+        return succeeded.get()
 
-    scratch = order * order + floats + integers
+    def can_start(a: Matrix) -> Value:
+        holds, read = a.builder.register("bool", initial=1), a if op.lower else a.T
+        for i in each(a.builder, 0, a.rows):
+            for j in each(a.builder, 0, i + 1):
+                holds.set(holds.get() & (abs(read[i, j]) < math.inf))
+        return holds.get()
+
     return _task(
-        step, factorise, ["syevd"], scratch, lambda a: is_finite(a if op.lower else a.T, lower_only=True)
+        step, factorise, calls_beyond(small, order, "syevd"), order * order + floats + integers, can_start
     )
 
 
@@ -113,13 +125,18 @@ def _qr(op: QR, step: Invoke, target: Target) -> list[Task]:
     def factorise(member: Member, a: Matrix, r: Matrix, *vectors: Matrix) -> Value:
         matrix, scales, work = member.scratch(widest, rows).T, member.scratch(count), member.scratch(floats)
         copy(matrix.T, a.T)
-        spaces = (scales.corner, work.corner, work.rows)
-        succeeded = member.fortran.lapack("geqrf", a.rows, a.columns, matrix, *spaces)
-        copy(r, matrix.block(0, 0, r.rows, r.columns))
+        for limit in member.ranges(rows * columns, _SMALL_QR):
+            spaces = (scales.corner, work.corner, work.rows)
+            if limit is None:
+                member.fortran.lapack("geqrf", a.rows, a.columns, matrix, *spaces)
+            else:
+                householder(matrix.block(0, 0, a.rows, a.columns), scales, *vectors)
+            copy(r, matrix.block(0, 0, r.rows, r.columns))
+            for q in vectors if limit is None else ():
+                member.fortran.lapack("orgqr", q.rows, q.columns, r.rows, matrix, *spaces)
+                copy(q, matrix.block(0, 0, q.rows, q.columns))
         clear_above_diagonal(r.T)
-        for q in vectors:
-            succeeded &= member.fortran.lapack("orgqr", q.rows, q.columns, r.rows, matrix, *spaces)
-            copy(q, matrix.block(0, 0, q.rows, q.columns))
-        return succeeded
+        return member.builder.constant(1, "bool")
 
-    return _task(step, factorise, ["geqrf", "orgqr"], rows * widest + count + floats)
+    calls = calls_beyond(_SMALL_QR, rows * columns, "geqrf", "orgqr")
+    return _task(step, factorise, calls, rows * widest + count + floats)

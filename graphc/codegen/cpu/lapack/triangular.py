@@ -14,9 +14,9 @@ from graphc.codegen.cpu.lapack.matrices import (
     fill,
     is_finite,
     smaller,
-    strips,
+    transpose,
 )
-from graphc.codegen.cpu.lapack.members import Member, Plan, stack_task
+from graphc.codegen.cpu.lapack.members import Member, Plan, calls_beyond, stack_task
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.kernel import Invoke
@@ -29,8 +29,6 @@ from graphc.ops.linalg.triangular import LU, SolveLU, SolveTriangular
 
 # Up to the first order the textbook loops win, and up to the second the blocked code. Then LAPACK does.
 SMALL, MEDIUM = 12, 640
-# OpenBLAS shares an LU factorisation among its own threads from about this order on.
-_THREADED_LU = 100
 # The width of the blocks that BLAS is given.
 _BLAS_WIDTH = 128
 
@@ -41,11 +39,6 @@ def _work(multiplies: Size, elements: Size) -> Size:
 
 def _width(step: Invoke, target: Target) -> int:
     return blocked.tile_for(step.operands[0].view.buffer.dtype, target).width
-
-
-def _beyond(limit: int, order: Size, *calls: str) -> tuple[str, ...]:
-    """No calls where none can be made, which saves importing SciPy."""
-    return () if sizes.bounds(order)[1] <= limit else calls
 
 
 def _panel_rows(order: Size) -> Size:
@@ -76,7 +69,7 @@ def _cholesky(op: Cholesky, step: Invoke, target: Target) -> list[Task]:
             fill(factor, math.nan)
 
     work = _work(order * order * sizes.ceil_divide(order, 6), order * order)
-    calls, scratch = _beyond(MEDIUM, order, "potrf"), _panel_rows(order) * width
+    calls, scratch = calls_beyond(MEDIUM, order, "potrf"), _panel_rows(order) * width
     return stack_task(step, Plan(code, work, calls, sizes.less(MEDIUM, order), scratch))
 
 
@@ -102,35 +95,40 @@ def _cholesky_gradient(op: CholeskyGradient, step: Invoke, target: Target) -> li
                 )
 
     work = _work(order * order * sizes.ceil_divide(order, 3), order * order)
-    calls = _beyond(MEDIUM, order, "gemm", "trsm", "trsv")
+    calls = calls_beyond(MEDIUM, order, "gemm", "trsm", "trsv")
     scratch = _panel_rows(order) * width + wide_rows * _BLAS_WIDTH
     return stack_task(step, Plan(code, work, calls, sizes.less(MEDIUM, order), scratch))
 
 
 @schedule_routine.register
 def _lu(op: LU, step: Invoke, target: Target) -> list[Task]:
-    order = step.results[0].shape[-1]
+    order, width = step.results[0].shape[-1], _width(step, target)
 
     def code(member: Member, a: Matrix, factors: Matrix, swaps: Matrix) -> None:
         builder, a = member.builder, a.block(0, 0, factors.rows, factors.rows)
-        finite = is_finite(a)
+        finite, panel = is_finite(a), member.scratch(_panel_rows(order), width)
         with builder.when(~finite, rarely=True):
             fill(factors, math.nan)
             fill(swaps, 0)
         with builder.when(finite):
-            copy(factors, a.T)
-            for limit in member.ranges(order, SMALL):
+            copy_rows(factors, a)
+            for limit in member.ranges(order, SMALL, MEDIUM):
                 if limit == SMALL:
-                    unblocked.lu(factors.T, swaps)
+                    unblocked.lu(factors, swaps)
+                elif limit == MEDIUM:
+                    blocked.lu(factors, swaps, panel)
                 else:
+                    transpose(factors)
                     member.fortran.lapack("getrf", a.rows, a.rows, factors, swaps.corner)
+                    transpose(factors)
                     # Clamped, since elimination can overflow, and a search among NaN may find no row.
                     for i in each(builder, 0, a.rows):
                         row = intrinsic("smax", swaps[i, 0].cast("int64"), 1)
                         swaps[i, 0] = intrinsic("smin", row, a.rows).cast("int32") - 1
 
-    work = _work(order * order * order, 2 * order * order)
-    return stack_task(step, Plan(code, work, _beyond(SMALL, order, "getrf"), sizes.less(_THREADED_LU, order)))
+    work = _work(order * order * sizes.ceil_divide(order, 3), 4 * order * order)
+    calls, scratch = calls_beyond(MEDIUM, order, "getrf"), _panel_rows(order) * width
+    return stack_task(step, Plan(code, work, calls, sizes.less(MEDIUM, order), scratch))
 
 
 # (t, whether it is lower triangular, whether its diagonal is taken to be ones)
@@ -172,7 +170,7 @@ def _solver_task(step: Invoke, target: Target, stages: Callable[..., None]) -> l
 
     used = sizes.minimum(share, columns)
     work = _work(order * order * sizes.maximum(used, 4), order * (used + 2))
-    calls, scratch = _beyond(MEDIUM, order, "trsm", "trsv"), _panel_rows(order) * width
+    calls, scratch = calls_beyond(MEDIUM, order, "trsm", "trsv"), _panel_rows(order) * width
     return stack_task(step, Plan(code, work, calls, alone, scratch, pieces))
 
 
@@ -187,21 +185,19 @@ def _solve_triangular(op: SolveTriangular, step: Invoke, target: Target) -> list
 def _apply_swaps(x: Matrix, swaps: Matrix, backwards: bool) -> None:
     for step in each(x.builder, 0, x.rows):
         row = x.rows - 1 - step if backwards else step
-        other = swaps[row, 0].cast("int64")
-        for column, lanes in strips(x):
-            unblocked.swap_rows(x, row, other, column, lanes)
+        unblocked.swap_rows(x, row, swaps[row, 0].cast("int64"))
 
 
 @schedule_routine.register
 def _solve_lu(op: SolveLU, step: Invoke, target: Target) -> list[Task]:
     def stages(substitute: _Substitute, x: Matrix, factors: Matrix, swaps: Matrix) -> None:
         if op.transposed:
-            substitute(factors, True, False)
-            substitute(factors, False, True)
+            substitute(factors.T, True, False)
+            substitute(factors.T, False, True)
             _apply_swaps(x, swaps, backwards=True)
         else:
             _apply_swaps(x, swaps, backwards=False)
-            substitute(factors.T, True, True)
-            substitute(factors.T, False, False)
+            substitute(factors, True, True)
+            substitute(factors, False, False)
 
     return _solver_task(step, target, stages)

@@ -41,26 +41,32 @@ def reverse_cholesky(factor: Matrix, s: Matrix) -> None:
         s[j, j] = _less_products(s[j, j], s, j, factor, j, j + 1, order) / factor[j, j]
 
 
-def swap_rows(x: Matrix, row: Index, other: Index, column: Index, lanes: int) -> None:
-    x[row, column], x[other, column] = x.run(other, column, lanes), x.run(row, column, lanes)
+def swap_rows(x: Matrix, row: Index, other: Index) -> None:
+    """They must be contiguous."""
+    for j, lanes in strips(x):
+        x[row, j], x[other, j] = x.run(other, j, lanes), x.run(row, j, lanes)
+
+
+def pivot_row(a: Matrix, j: Index) -> Value:
+    """Where column j is largest, from the diagonal down."""
+    builder = a.builder
+    best, largest = builder.register("int64", initial=j), builder.register(a.dtype, initial=abs(a[j, j]))
+    for i in each(builder, j + 1, a.rows):
+        size = abs(a[i, j])
+        best.set(select(size > largest.get(), builder.integer(i), best.get()))
+        largest.set(select(size > largest.get(), size, largest.get()))
+    return best.get()
 
 
 def lu(a: Matrix, swaps: Matrix) -> None:
-    """Gaussian elimination with partial pivoting."""
-    builder, order = a.builder, a.rows
-    for j in each(builder, 0, order):
-        best, largest = builder.register("int64", initial=j), builder.register(a.dtype, initial=abs(a[j, j]))
-        for i in each(builder, j + 1, order):
-            size = abs(a[i, j])
-            wins = size > largest.get()
-            best.set(select(wins, builder.integer(i), best.get()))
-            largest.set(select(wins, size, largest.get()))
-        swaps[j, 0] = best.get().cast("int32")
-        for k in each(builder, 0, order):
-            swap_rows(a, j, best.get(), k, 1)
+    """With partial pivoting."""
+    for j in each(a.builder, 0, a.rows):
+        other = pivot_row(a, j)
+        swaps[j, 0] = other.cast("int32")
+        swap_rows(a, j, other)
         pivot = a[j, j]
-        for i in each(builder, j + 1, order):
+        for i in each(a.builder, j + 1, a.rows):
             a[i, j] = ratio = a[i, j] / select(pivot.eq(0), 1, pivot)
-            # Rounding the product, unlike a fused multiply-add, usually lets proportional rows cancel exactly.
-            for k in each(builder, j + 1, order):
+            # Without a fused multiply-add, proportional rows usually cancel exactly.
+            for k in each(a.builder, j + 1, a.rows):
                 a[i, k] = a[i, k] - ratio * a[j, k]
