@@ -147,7 +147,8 @@ def gibbs_chain(streams, v, W, visible, hidden, length):
     def energy(v):
         return -(v * visible).sum() - T.log(1 + T.exp(T.dot(v, W) + hidden)).sum()
 
-    return chances[-1], samples[-1], (energy(v) - energy(samples[-1])) / v.shape[0], updates
+    last = samples[-1]
+    return chances[-1], last, (energy(v) - energy(last)) / v.shape[0], updates
 
 
 @case
