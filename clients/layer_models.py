@@ -35,7 +35,9 @@ def convolutions(rng):
         dilated = abstract_conv.AbstractConv2d_gradWeights(
             subsample=(2, 1), border_mode="valid", filter_flip=False
         )(x.transpose(1, 0, 2, 3), W, (1, x.shape[3] - 2))
-        solid = T.nnet.conv3d(x[:, None], V, None, None, subsample=(2, 2, 1), border_mode=(0, 1, 0))
+        solid = T.nnet.conv3d(
+            T.shape_padaxis(x, 1), V, None, None, subsample=(2, 2, 1), border_mode=(0, 1, 0)
+        )
         back = abstract_conv.AbstractConv3d_gradInputs(subsample=(2, 2, 1), border_mode=(0, 1, 0))
         return [grouped, spread, dilated, back(V, solid, x.shape[1:])]
 
@@ -57,7 +59,11 @@ def pooling(rng):
             T.set_subtensor(holes[:, :, ::2], x),
             T.extra_ops.repeat(x, 2, 3),
             pool.pool_3d(
-                x[:, None], ws=(2, 2, 2), ignore_border=True, stride=(1, 2, 2), mode="average_inc_pad"
+                T.shape_padaxis(x, 1),
+                ws=(2, 2, 2),
+                ignore_border=True,
+                stride=(1, 2, 2),
+                mode="average_inc_pad",
             ),
         ]
 
@@ -122,7 +128,7 @@ def local_connections(rng):
 
     def build(x):
         y = (x[:, None, :, :, :] * W[:, :, -1, :, :]).sum(axis=-3)
-        y = T.inc_subtensor(y[:, :, 1:4, 0:4], (x[:, None, :, 0:3] * W[:, :, 0, 1:4]).sum(axis=-3))
+        y = T.inc_subtensor(y[:, :, 1:4, 0:4], (x[:, None, :, 0:3, :] * W[:, :, 0, 1:4]).sum(axis=-3))
         y = T.nnet.relu(y, slopes.dimshuffle(["x", 0, "x", "x"]))
         return [y, T.switch(y > 0, y, T.expm1(y))[[slice(None), slice(1, None)]], T.nnet.softplus(y)]
 
@@ -138,7 +144,7 @@ def recurrence(rng):
             return [T.switch(present, T.tanh(theano.gradient.grad_clip(row + T.dot(h, U), -0.2, 0.2)), h)]
 
         rows, first = x.dimshuffle(1, 0, 2), T.dot(T.ones((x.shape[0], 1)), start)
-        options = {"non_sequences": [U], "go_backwards": True, "truncate_gradient": 3, "strict": True}
+        options = {"non_sequences": [U], "go_backwards": True, "truncate_gradient": -1, "strict": True}
         history = theano.scan(step, [rows, (rows[:, :, 0] > -0.5).dimshuffle(0, 1, "x")], [first], **options)[
             0
         ]

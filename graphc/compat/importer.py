@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType
@@ -46,20 +46,21 @@ class _Importer:
 
             flags.config.load()
             pickling.register()
-            self._fill(module, paths.MODULES)
+            self._fill(module, paths.MODULES, paths.HIDDEN)
         elif module.__name__ == _TEST_TOOLS:
             from graphc.compat import testing
 
             vars(module).update({name: getattr(testing, name) for name in testing.__all__})
 
-    def _fill(self, root: ModuleType, table: Mapping[str, Mapping[str, object]]) -> None:
+    def _fill(
+        self, root: ModuleType, table: Mapping[str, Mapping[str, object]], hidden: Container[str]
+    ) -> None:
         modules = {"theano": root}
         for path in sorted(table):
             module = modules.setdefault(path, module_from_spec(self._spec(path)))
             vars(module).update(table[path], __all__=[name for name in table[path] if name[0] != "_"])
             parent, _, name = path.rpartition(".")
-            # A function wins over the module of the same name, as `T.var` does.
-            if parent and name not in vars(modules[parent]):
+            if parent and path not in hidden:
                 setattr(modules[parent], name, module)
                 modules[parent].__all__.append(name)
         sys.modules.update(modules)

@@ -198,6 +198,7 @@ _TABLE: dict[str, Names] = {
     "scalar": _from(tensor, "upcast"),
     "scalar.basic": _from(tensor, "upcast"),
     "scan_module": _all(loops),
+    "scan_module.scan": _from(loops, "scan"),
     "scan_module.scan_op": {"Scan": Loop},
     "scan_module.scan_utils": _from(loops, "clone until") | _from(graphs, "equal_computations"),
     "sparse": {"enable_sparse": False},
@@ -232,5 +233,7 @@ _TABLE: dict[str, Names] = {
     "updates": _from(loops, "OrderedUpdates"),
 }  # fmt: skip
 
+# As attributes, these paths lead to the function of that name. They can still be imported from.
+HIDDEN = {"theano.compile.function", "theano.scan_module.scan", "theano.tensor.sort", "theano.tensor.var"}
 # What is wholly out of scope has an empty module, in which every name gives the reason.
 MODULES = {f"theano.{path}".rstrip("."): _TABLE.get(path, {}) for path in [*_TABLE, *PATHS]}
