@@ -13,7 +13,7 @@ from graphc.tensor.elementwise import as_float, lifted
 __all__ = [
     "betainc", "betaln", "chi2sf", "copysign", "expit", "gammainc", "gammaincc", "gammal", "gammau", "hypot",
     "i0", "i0e", "i1", "i1e", "iv", "ive", "j0", "j1", "jv", "log_ndtr", "logit", "ndtr", "ndtri", "xlog1py",
-    "xlogx", "xlogy", "xlogy0",
+    "xlogy",
 ]  # fmt: skip
 
 
@@ -37,7 +37,7 @@ hypot = lifted(special.hypot)
 copysign = lifted(special.copysign)
 expit = lifted(scalar.sigmoid)
 logit = lifted(special.logit)
-xlogy = xlogy0 = lifted(special.xlogy)
+xlogy = lifted(special.xlogy)
 xlog1py = lifted(special.xlog1py)
 ndtr = lifted(special.ndtr)
 log_ndtr = lifted(special.log_ndtr)
@@ -55,12 +55,6 @@ j1 = lifted(special.j1)
 iv = _with_parameters(special.iv, "its order")
 ive = _with_parameters(special.ive, "its order")
 jv = _with_parameters(special.jv, "its order")
-
-
-def xlogx(x: TensorLike) -> Variable:
-    """`x * log(x)`, and 0 at 0."""
-    x = as_float(x)
-    return xlogy(x, x)
 
 
 def ndtri(p: TensorLike) -> Variable:

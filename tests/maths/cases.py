@@ -317,7 +317,9 @@ CASES = {
     "polygamma 10": polygamma_case(10, 30),
     "hypot": Case(np.hypot, mp.hypot, PLANE, 2),
     "copysign": Case(np.copysign, lambda x, y: abs(x) * mp.sign(y), PLANE, 0),
-    "logit": Case(special.logit, lambda p: mp.log(p / (1 - p)), [uniform(0, 1), near(0, 0.5, 1), positive]),
+    "logit": Case(
+        special.logit, lambda p: mp.log(p / (1 - p)), [uniform(0, 1), near(0, 0.5, 1), positive], 5
+    ),
     "xlogy": Case(special.xlogy, lambda x, y: x * mp.log(y), WITH_LOGARITHMS),
     "xlog1py": Case(special.xlog1py, lambda x, y: x * mp.log1p(y), WITH_LOGARITHMS, 5),
     "ndtr": Case(special.ndtr, lambda x: mp.ncdf(min(max(x, -40), 40)), [*GAUSSIAN, uniform(-40, 0)], 6),

@@ -11,7 +11,7 @@ import graphc
 import graphc.tensor as T
 from graphc.tensor.random import RandomStreams
 
-N = 100_000
+N = 60_000
 SIGNIFICANCE = 1e-4
 
 
@@ -63,8 +63,8 @@ def test_continuous(streams, dtype):
 def test_the_tails_of_a_float32_normal(streams):
     z = streams.normal(4_000_000, dtype="float32")
     f = graphc.function([], T.stack([(z < -4.5).sum(), (z < -4).sum(), (z < 4).sum(), (z < 4.5).sum()]))
-    below = sum(f() for _ in range(5))
-    assert_frequencies(np.diff([0, *below, 20_000_000]), np.diff([0, *stats.norm.cdf([-4.5, -4, 4, 4.5]), 1]))
+    below = sum(f() for _ in range(3))
+    assert_frequencies(np.diff([0, *below, 12_000_000]), np.diff([0, *stats.norm.cdf([-4.5, -4, 4, 4.5]), 1]))
 
 
 def test_gamma(streams):

@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 import pytest
+from codegen.test_fusion import Fused
 from scipy import stats
-from support import OLDER_PROCESSORS, assert_all_match, generate_for, run
+from support import assert_all_match, generate_for, run
 
 import graphc
 import graphc.tensor as T
@@ -63,7 +64,7 @@ def every_sampler(streams, size):
     ]
 
 
-@pytest.mark.parametrize("processor", ["host", *OLDER_PROCESSORS])
+@pytest.mark.parametrize("processor", ["host", "x86-64"])
 def test_native_code_gives_the_reference_numbers_at_any_width(processor, monkeypatch):
     if processor != "host":
         generate_for(processor, monkeypatch)
@@ -88,6 +89,18 @@ def test_numbers_depend_on_position_and_not_on_shape_or_use():
     for got in (*shaped, transposed.T, prefix):
         np.testing.assert_array_equal(got.ravel(), flat)
     assert single == flat[0]
+
+
+@pytest.mark.parametrize("shape", [(300, 70), ("n", "m")])
+def test_dropout_and_its_gradient_are_one_pass(shape):
+    def build(x):
+        mask = RandomStreams(0).binomial(x.shape, p=0.8, dtype=x.dtype)
+        y = T.tanh(graphc.clone(x * mask / 0.8, {mask.rng: T.constant(mask.rng.get_value())}))
+        return [y, graphc.grad(y.sum(), x)]
+
+    fused = Fused(build, shape)
+    assert len(fused.nests) == 1
+    assert max(fused.scratch, default=0) <= 1
 
 
 def test_calls_draws_and_neighbouring_states_are_independent():

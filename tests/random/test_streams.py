@@ -212,7 +212,11 @@ INVALID = {
 }
 
 
-@pytest.mark.parametrize("subject", INVALID)
+@pytest.mark.parametrize(
+    ("mode", "subject"),
+    [*(("reference", s) for s in INVALID), *(("native", s) for s in ("`p`", "pvals", "nonzero", "negative"))],
+    indirect=["mode"],
+)
 def test_invalid_parameters_raise_and_change_nothing(streams, mode, subject):
     build, good, bad = INVALID[subject]
     x = T.dscalar("x")

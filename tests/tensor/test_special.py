@@ -13,17 +13,15 @@ from graphc.gradient import NullTypeGradError
 ORACLES = {
     "hypot": np.hypot,
     "copysign": np.copysign,
-    "xlogx": lambda x: x * np.log(x),
-    "xlogy0": special.xlogy,
     "chi2sf": stats.chi2.sf,
     "gammau": lambda k, x: special.gammaincc(k, x) * special.gamma(k),
     "gammal": lambda k, x: special.gammainc(k, x) * special.gamma(k),
 }
 # The arguments of each, where capitals are those in which it has no derivative.
 SIGNATURES = {
-    "hypot copysign xlogy xlogy0 xlog1py betaln": "xy",
+    "hypot copysign xlogy xlog1py betaln": "xy",
     "i0 i1 i0e i1e j0 j1 ndtr log_ndtr expit": "y",
-    "logit ndtri xlogx": "x",
+    "logit ndtri": "x",
     "gammainc gammaincc gammau gammal iv ive jv": "Yx",
     "chi2sf": "xY",
     "betainc": "YYx",
@@ -84,5 +82,5 @@ def test_slopes_where_the_plain_formula_is_zero_over_zero(mode):
 
 
 def test_edges_that_theano_defines(mode):
-    got = run(lambda x: [T.chi2sf(x, 2), T.chi2sf(2, x), T.xlogx(x)], np.array([-1.0, 0]))
+    got = run(lambda x: [T.chi2sf(x, 2), T.chi2sf(2, x), T.xlogy(x, x)], np.array([-1.0, 0]))
     assert_array_equal(got, [[1, 1], [np.nan, np.nan], [np.nan, 0]])
