@@ -80,7 +80,7 @@ class Problem:
             self.shapes["maps"],
             self.shapes["filters"],
         )
-        (_, first), second = self.filter_letters
+        first, second = (name[-1] for name in self.filter_letters)
         leading = {"n": examples, "g": self.groups, first: sizes.floor_divide(all_groups, self.groups)}
         return (
             leading

@@ -50,7 +50,7 @@ class _Windows:
         self._axes = axes = op.slidings(shape, list(map(size_of, settings)))
         self._before, self._after = [axis.before for axis in axes], [axis.after for axis in axes]
         self._whole = padded_shape(shape, self._before, self._after)
-        self._pooled = (*shape[: self._kept], *(axis.count for axis in axes))
+        self._pooled = (*shape[: self._kept], *(axis.number for axis in axes))
         self._widths = tuple([axis.width for axis in axes])
         self._overlap = not all(sizes.at_most(axis.width, axis.stride) for axis in axes)
 
@@ -111,7 +111,7 @@ class _Windows:
         return totals.inside(self._before)
 
     def _has_windows(self) -> bool:
-        return all(sizes.at_most(1, axis.count) for axis in self._axes)
+        return all(sizes.at_most(1, axis.number) for axis in self._axes)
 
     def _from_own_window(self, term: Term, index: Shape) -> Expr:
         """Where windows tile the tensor, an element has one window, or none in the margin that they leave."""
@@ -119,9 +119,9 @@ class _Windows:
         for number, axis in enumerate(self._axes, self._kept):
             element[number] += axis.before
             window[number] = sizes.floor_divide(element[number], axis.stride)
-            if not sizes.at_most(axis.before + axis.length, axis.count * axis.stride):
-                left_out.append(sizes.less(axis.count - 1, window[number]))
-                window[number] = sizes.minimum(window[number], axis.count - 1)
+            if not sizes.at_most(axis.before + axis.length, axis.number * axis.stride):
+                left_out.append(sizes.less(axis.number - 1, window[number]))
+                window[number] = sizes.minimum(window[number], axis.number - 1)
         value = term(tuple(element), tuple(window))
         return (
             _where(convert(size_expr(sizes.equal(sizes.total(left_out))), "bool"), value)

@@ -54,7 +54,8 @@ class StridedProduct(Op):
     """What an `Invoke` does with the buffers and offsets of (left, right) and its result.
 
     The operands may overlap themselves, which is how one is read as the patches of images. The columns lie
-    side by side in the result. With an `overlap`, the result is the sum over rows and `passes`, and zero elsewhere.
+    side by side in the result. With an `overlap`, each element of the result is the sum of all that any
+    row puts there in any of the `passes`, or zero.
     """
 
     batch: Axes

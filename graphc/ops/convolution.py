@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -114,7 +114,10 @@ class Convolution(Primitive):
             tensors["images"] = np.zeros((b[0], groups * a[1], *asked), dtype)
         elif self.wanted == "filters":
             tensors["filters"] = np.zeros((b[1], a[1] // max(groups, 1), *asked), dtype)
-        inside = (..., *(slice(n, n + m) for n, m in zip(before, tensors["images"].shape[2:], strict=True)))
+        inside: Any = (
+            ...,
+            *(slice(n, n + m) for n, m in zip(before, tensors["images"].shape[2:], strict=True)),
+        )
         images = np.pad(tensors["images"], [(0, 0), (0, 0), *zip(before, after, strict=True)])
         filters = tensors["filters"]
         positions = list(map(sizes.hint, self._map_lengths(images.shape[2:], filters.shape[2:])))
@@ -128,9 +131,9 @@ class Convolution(Primitive):
         formula = f"{','.join(subscripts[role] for role in self.given)}->{subscripts[self.wanted]}"
         for tap in np.ndindex(*filters.shape[2:]):
             axes = zip(tap, positions, self.strides, self.dilations, strict=True)
-            met = [slice(t * d, t * d + n * s, s) for t, n, s, d in axes]
+            met: Any = (..., *(slice(t * d, t * d + n * s, s) for t, n, s, d in axes))
             weights = w[(..., *(~t if self.flips else t for t in tap))]
-            parts = {"images": x[(..., *met)], "filters": weights, "maps": y}
+            parts = {"images": x[met], "filters": weights, "maps": y}
             parts[self.wanted] += np.einsum(formula, *(parts[role] for role in self.given))
         return {"images": images[inside], "filters": filters, "maps": maps}[self.wanted]
 

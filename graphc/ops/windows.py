@@ -21,13 +21,13 @@ from graphc.ops.shape import filled_like, lengths
 
 
 class Sliding(NamedTuple):
-    """How `count` windows of `width` elements move along an axis. The first starts `before` its start."""
+    """How a `number` of windows of `width` elements move along an axis. The first starts `before` its start."""
 
     length: Size
     width: Size
     stride: Size
     before: Size
-    count: Size
+    number: Size
     # No window reaches further than this past the end.
     after: Size
 
@@ -71,7 +71,7 @@ class Windowed(Primitive):
             ]:
                 facts.require(condition, ValueError, message, x.label, shape, *settings, reason)
         facts.require_room((*shape[:-rank], *(axis.before + axis.length + axis.after for axis in axes)))
-        return Shaped(x.dtype, (*shape[:-rank], *(axis.count for axis in axes)))
+        return Shaped(x.dtype, (*shape[:-rank], *(axis.number for axis in axes)))
 
     def _taps(self, shape: Shape, values: Sequence[Array]) -> tuple[list[int], Iterator[tuple[Any, Any]]]:
         """The pooled shape; and for each place in a window, keys for the elements there and their windows."""

@@ -17,7 +17,8 @@ from graphc.tensor.errors import misuse
 
 __all__ = [
     "binary_crossentropy", "categorical_crossentropy", "elu", "hard_sigmoid", "log_softmax", "logsoftmax",
-    "relu", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softplus", "softsign",
+    "relu", "selu", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softplus", "softsign",
+    "ultra_fast_sigmoid",
 ]  # fmt: skip
 
 
@@ -43,6 +44,20 @@ def elu(x: TensorLike, alpha: TensorLike = 1) -> Variable:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     x = as_float(x)
     return scalar.switch(x > 0, x, scalar.expm1(x) * alpha)
+
+
+def selu(x: TensorLike) -> Variable:
+    """The scaled `elu` that keeps a layer's mean near 0 and its variance near 1."""
+    return elu(x, 1.6732632423543772) * 1.0507009873554805
+
+
+def ultra_fast_sigmoid(x: TensorLike) -> Variable:
+    """Theano's approximation of `sigmoid`, to within 0.03. The exact function is about as fast."""
+    half = as_float(x) * 0.5
+    side = scalar.switch(half < 0, -half, half)  # unlike `abs`, it has a slope at 0
+    outer = scalar.switch(side >= 3, 0.99505475368673, (side - 1.7) * 0.0458812946797165 + 0.935409070603099)
+    height = scalar.switch(side < 1.7, side * 1.5 / (side + 1), outer)
+    return scalar.switch(half < 0, -height, height) * 0.5 + 0.5
 
 
 def hard_sigmoid(x: TensorLike) -> Variable:

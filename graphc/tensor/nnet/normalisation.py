@@ -26,7 +26,8 @@ def batch_normalization(
     """`(inputs - mean) * (gamma / std) + beta`. Both modes, "low_mem" and "high_mem", run the same code."""
     if mode not in ("low_mem", "high_mem"):
         raise misuse(ValueError, f'Expected "low_mem" or "high_mem" as the mode, but got {mode!r}.')
-    return (as_tensor_variable(inputs) - mean) * scalar.true_div(as_operand(gamma), as_operand(std)) + beta
+    centred = scalar.sub(as_operand(inputs), as_operand(mean))
+    return centred * scalar.true_div(as_operand(gamma), as_operand(std)) + beta
 
 
 def _normalised_axes(axes: str | Iterable[int], x: Variable) -> tuple[int, ...]:
@@ -45,8 +46,8 @@ def _aligned(x: Variable, axes: tuple[int, ...], **parameters: TensorLike) -> li
     rank = x.ndim if tensors["gamma"].ndim == x.ndim else x.ndim - len(axes)
     for name, p in tensors.items():
         if p.ndim != rank:
-            message = f"To normalise {describe(x)} over axes {axes}, {name} needs {rank} axes, but is {describe(p)}."
-            raise misuse(ValueError, message)
+            task = f"To normalise {describe(x)} over axes {axes}"
+            raise misuse(ValueError, f"{task}, {name} needs {rank} axes, but is {describe(p)}.")
     return [addbroadcast(p, *axes) if rank == x.ndim else insert_axes(p, axes) for p in tensors.values()]
 
 

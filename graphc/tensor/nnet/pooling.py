@@ -39,9 +39,11 @@ def _pooled(
         raise misuse(ValueError, f"Expected one of {_MODES} as the mode of pooling, but got {mode!r}.")
     if ws is None:
         raise misuse(ValueError, "Pooling needs `ws`, the shape of a window.")
-    widths = as_lengths(ws, "the window", rank, least=1)
-    strides = widths if stride is None else as_lengths(stride, "the strides", rank, least=1)
+    widths = as_lengths(ws, "the window", rank)
+    strides = widths if stride is None else as_lengths(stride, "the strides", rank)
     padding = [integer(0)] * rank if pad is None else as_lengths(pad, "the padding", rank)
+    if 0 in map(fixed_value, widths + strides):
+        raise misuse(ValueError, f"Windows and strides must be positive, but got {ws} and {stride}.")
     if not ignore_border and any(map(fixed_value, padding)):
         raise misuse(ValueError, "Pooling with padding needs ignore_border=True.")
     settings = (*widths, *strides, *padding)
@@ -78,8 +80,8 @@ def pool_2d(
     """The "max", "sum", "average_inc_pad" or "average_exc_pad" of windows of shape `ws` on the last two axes.
 
     `stride` defaults to `ws`. Windows that hang over the end are kept, unless `ignore_border`. Padding
-    never wins a maximum, and tied maxima share the gradient equally. `ws`, `stride` and `pad` may be symbolic;
-    `ds`, `st` and `padding` are older names for them.
+    never wins a maximum, and tied maxima share the gradient equally. `ws`, `stride` and `pad` may be
+    symbolic; `ds`, `st` and `padding` are older names for them.
     """
     ws, stride = _either(ws, ds, "ws", "ds"), _either(stride, st, "stride", "st")
     return _pooled(input, 2, ws, ignore_border, stride, _either(pad, padding, "pad", "padding", (0, 0)), mode)
