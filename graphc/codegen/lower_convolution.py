@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from weakref import WeakKeyDictionary
 
-from graphc.codegen.convolutions import COPY_COST, TRANSPOSE_COST, Copy, Plan, Point, Problem, Source
+from graphc.codegen.convolutions import COPY_COST, TRANSPOSE_COST, Plan, Point, Problem, Source
 from graphc.codegen.cost import likely
 from graphc.codegen.kernel import Expr, Invoke, Tensor, View
-from graphc.codegen.layouts import add_in_order, combined
+from graphc.codegen.layouts import add_in_order, combined, notes
 from graphc.codegen.lower import lowered
 from graphc.codegen.lower_windows import unrolled_taps
 from graphc.codegen.order import Order
@@ -29,26 +28,19 @@ _ROWS_PER_PACKING, _LOWEST_TILE = 512, 6
 # In plain loops, for each vector of products: in one expression, and added to a total one at a time.
 _UNROLLED_COST, _ACCUMULATED_COST = 1.2, 3
 
-# So that a convolution and its gradients pad an operand only once: the block of steps, and its copies there.
-_COPIES: WeakKeyDictionary[Stages, dict[Variable, tuple[object, list[Copy]]]] = WeakKeyDictionary()
-
 
 @lowered.register
 def _convolution(op: Convolution, stages: Stages, y: Variable, *inputs: Variable) -> Reader:
     groups, before, after, _ = op.split(list(map(size_of, inputs[2:])))
     operands = dict(zip(op.given, inputs, strict=False))
     shapes = {role: shape_of(x) for role, x in (operands | {op.wanted: y}).items()}
-    sources = {role: _source(stages, x) for role, x in operands.items()}
+    sources = {
+        role: Source(partial(stages.read, x), stages.view(x), notes(stages, (Convolution, x)))
+        for role, x in operands.items()
+    }
     problem = Problem(op, y.dtype, groups, before, after, shapes, sources)
     plans = [plan for form in (problem, problem.dual()) if form is not None for plan in _plans(form)]
     return min(plans, key=lambda plan: plan.cost).lower(stages)
-
-
-def _source(stages: Stages, x: Variable) -> Source:
-    block, copies = _COPIES.setdefault(stages, {}).get(x, (None, []))
-    if block is not stages.steps:  # what another branch or loop made may not exist here
-        _COPIES[stages][x] = stages.steps, (copies := [])
-    return Source(partial(stages.read, x), stages.view(x), copies)
 
 
 def _plans(problem: Problem) -> Iterator[Plan]:

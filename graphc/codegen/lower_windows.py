@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
@@ -15,6 +14,7 @@ from graphc.codegen.layouts import (
     add_in_order,
     combined,
     innermost,
+    notes,
     order_of,
     padded_shape,
 )
@@ -23,7 +23,7 @@ from graphc.codegen.order import Order
 from graphc.codegen.stages import Reader, Stages, loop_index
 from graphc.ir import sizes
 from graphc.ir.graph import Variable
-from graphc.ir.sizes import Shape
+from graphc.ir.sizes import Shape, Size
 from graphc.ops.reduce import accumulator_dtype, identity
 from graphc.ops.windows import Spread, SpreadToMaxima, SumAtMaxima, Windowed, WindowMax, WindowSum
 from graphc.passes.program import shape_of, size_of
@@ -57,17 +57,27 @@ class _Windows:
     def order(self, x: Variable) -> Order:
         return order_of(partial(self._stages.read, x), shape_of(x))
 
-    def elements(self, x: Variable, fill: float | None) -> Reader:
-        """With `fill` in the padding. None says that what is there does not matter."""
-        reader = partial(self._stages.read, x)
+    def elements(self, x: Variable, combiner: str) -> Reader:
+        """With padding that does not affect the combination."""
+        reader, fill = partial(self._stages.read, x), identity(combiner, x.dtype)
         element = reader(loop_index(self._shape))
         costly = sum(instructions(part.op) for part in subexpressions([element])) > instructions("exp") / 2
-        if (self._whole == self._shape and not (self._overlap and costly)) or (
-            fill is None and element.op == "constant"
-        ):
+        if self._whole == self._shape and not (self._overlap and costly):
             return reader
-        room = Laid.new(x.dtype, self._whole, self.order(x))
-        return room.surround(self._stages, reader, self._shape, self._before, fill or 0).at
+        if element.op == "constant" and fill == 0:
+            return lambda index: _unless(self._margins_at(index), element)
+        copies: list[Laid] = notes(self._stages, (x, fill, self._whole, *self._before))
+        if not copies:
+            room = Laid.new(x.dtype, self._whole, self.order(x))
+            copies.append(room.surround(self._stages, reader, self._shape, self._before, fill))
+        return copies[0].at
+
+    def _margins_at(self, index: Shape) -> list[Size]:
+        """Conditions, of which one holds where an element is padding."""
+        pairs = [(i - axis.before, axis) for i, axis in zip(index[self._kept :], self._axes, strict=True)]
+        return [
+            sizes.less(i) + (0 if axis.after == 0 else sizes.less(axis.length - 1, i)) for i, axis in pairs
+        ]
 
     def _element(self, window: Shape, taps: Shape) -> Shape:
         parts = zip(window[self._kept :], self._axes, taps, strict=True)
@@ -122,21 +132,26 @@ class _Windows:
             if not sizes.at_most(axis.before + axis.length, axis.number * axis.stride):
                 left_out.append(sizes.less(axis.number - 1, window[number]))
                 window[number] = sizes.minimum(window[number], axis.number - 1)
-        value = term(tuple(element), tuple(window))
-        return (
-            _where(convert(size_expr(sizes.equal(sizes.total(left_out))), "bool"), value)
-            if left_out
-            else value
-        )
+        return _unless(left_out, term(tuple(element), tuple(window)))
 
 
 def _where(condition: Expr, value: Expr) -> Expr:
     return Expr("switch", value.dtype, [condition, value, constant(0, value.dtype)])
 
 
+def _unless(conditions: Sequence[Size], value: Expr) -> Expr:
+    none = sizes.equal(sizes.total(conditions))
+    return value if none == 1 else _where(convert(size_expr(none), "bool"), value)
+
+
+def _shares(stages: Stages, g: Variable, order: Order) -> Term:
+    """Each element of a window reads its share, which is therefore put in memory first."""
+    shares = Laid.of(stages, g.dtype, shape_of(g), order, partial(stages.read, g))
+    return lambda _, window: shares.at(window)
+
+
 def _at_maxima(windows: _Windows, stages: Stages, x: Variable, maxima: Variable, value: Term) -> Term:
-    # Nothing equals NaN. Integers have no derivative, so need no such padding.
-    elements = windows.elements(x, math.nan)
+    elements = windows.elements(x, "maximum")
     return lambda at, window: _where(
         Expr("eq", "bool", [elements(at), stages.read(maxima, window)]), value(at, window)
     )
@@ -147,7 +162,8 @@ def _at_maxima(windows: _Windows, stages: Stages, x: Variable, maxima: Variable,
 def _pool(op: Windowed, stages: Stages, y: Variable, x: Variable, *settings: Variable) -> Reader:
     windows = _Windows(op, stages, shape_of(x), settings)
     combiner = "maximum" if isinstance(op, WindowMax) else "add"
-    elements = windows.elements(x, identity(combiner, x.dtype))
+    elements = windows.elements(x, combiner)
+    notes(stages, (Spread, shape_of(x))).append(windows.order(x))
     return windows.reduced(y.dtype, windows.order(x), combiner, lambda at, _: elements(at))
 
 
@@ -156,7 +172,7 @@ def _sum_at_maxima(
     op: SumAtMaxima, stages: Stages, y: Variable, t: Variable, x: Variable, maxima: Variable, *rest: Variable
 ) -> Reader:
     windows = _Windows(op, stages, shape_of(x), rest)
-    values = windows.elements(t, None)
+    values = windows.elements(t, "add")
     term = _at_maxima(windows, stages, x, maxima, lambda at, _: values(at))
     return windows.reduced(y.dtype, windows.order(x), "add", term)
 
@@ -164,7 +180,9 @@ def _sum_at_maxima(
 @lowered.register
 def _spread(op: Spread, stages: Stages, y: Variable, g: Variable, *settings: Variable) -> Reader:
     windows = _Windows(op, stages, shape_of(y), settings)
-    return windows.spread(y.dtype, windows.order(g), lambda _, window: stages.read(g, window))
+    # A gradient will meet the tensor that was pooled, so it is best in the same order.
+    order = [windows.order(g), *notes(stages, (Spread, shape_of(y)))][-1]
+    return windows.spread(y.dtype, order, _shares(stages, g, order))
 
 
 @lowered.register
@@ -179,7 +197,4 @@ def _spread_to_maxima(
 ) -> Reader:
     windows = _Windows(op, stages, shape_of(x), rest)
     order = windows.order(x)
-    # Every element of a window reads its share.
-    shares = Laid.of(stages, g.dtype, shape_of(g), order, partial(stages.read, g))
-    term = _at_maxima(windows, stages, x, maxima, lambda _, window: shares.at(window))
-    return windows.spread(y.dtype, order, term)
+    return windows.spread(y.dtype, order, _at_maxima(windows, stages, x, maxima, _shares(stages, g, order)))

@@ -21,7 +21,7 @@ from graphc.ops.shape import filled_like, lengths
 
 
 class Sliding(NamedTuple):
-    """How a `number` of windows of `width` elements move along an axis. The first starts `before` its start."""
+    """How a `number` of windows move along an axis. The first starts this much `before` it."""
 
     length: Size
     width: Size

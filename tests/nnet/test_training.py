@@ -26,13 +26,18 @@ def test_convolution_batch_norm_and_pooling():
 
     mean, var = maps.mean(axis=(0, 2, 3)), maps.var(axis=(0, 2, 3))
     loss = T.sqr(head(mean, var) - y).mean()
-    updates = [(p, p - 0.01 * g) for p, g in zip(params, T.grad(loss, params))]
+    updates = [(p, p - 0.01 * g) for p, g in zip(params, T.grad(loss, params), strict=True)]
     updates += [(run_mean, 0.8 * run_mean + 0.2 * mean), (run_var, 0.8 * run_var + 0.2 * var)]
     train = graphc.function([x, y], loss, updates=updates)
     predict = graphc.function([x], head(run_mean, run_var))
 
     def reference(ps, batch, moments=None):
-        c = np.array([[sum(convolve2d(a, b, "same") for a, b in zip(im, k)) for k in ps[0]] for im in batch])
+        c = np.array(
+            [
+                [sum(convolve2d(a, b, "same") for a, b in zip(im, k, strict=True)) for k in ps[0]]
+                for im in batch
+            ]
+        )
         mu, s2 = moments or (c.mean((0, 2, 3)), c.var((0, 2, 3)))
         z = (c.transpose(0, 2, 3, 1) - mu) / np.sqrt(s2 + 1e-5) * ps[1] + ps[2]
         z = np.maximum(z, 0).transpose(0, 3, 1, 2)[:, :, :6]  # the odd last row is dropped
