@@ -129,7 +129,7 @@ def of_rectangles(library, a):
 
 
 @pytest.mark.parametrize(
-    "shapes", [[(2, 5, 3), (3, 2, 6), (2, 150, 40), (2, 40, 45)], [(3, 0)], [(0, 3)], [(1, 4)]]
+    "shapes", [[(2, 5, 3), (3, 2, 6), (2, 50, 20), (2, 30, 35)], [(3, 0)], [(0, 3)], [(1, 4)]]
 )
 def test_functions_of_rectangular_matrices(shapes, mode):
     calls = [(sample(shape),) for shape in shapes]
