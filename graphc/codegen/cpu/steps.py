@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from graphc.codegen.cost import SCALAR_PENALTY, store_cost, work
+from graphc.codegen.cost import SCALAR_PENALTY, likely, store_cost, work
 from graphc.codegen.cpu.tasks import Task, outer_buffers, task_of
 from graphc.codegen.kernel import (
     FAULT,
@@ -34,6 +34,8 @@ Step: TypeAlias = Statement | Task | Opaque
 _FUNCTION_COST = 600
 # A loop's body gets more, because its scalars can stay in registers only within one function.
 _LOOP_COST = 4000
+# Beside this much work, a call costs nothing.
+_WORTH_A_CALL = 300_000
 # A loop looks at the clock, to see whether to ask about Ctrl-C, after about this much work.
 POLL_WORK = 100_000_000
 
@@ -44,6 +46,8 @@ def outlined(steps: Sequence[Step], inline: int = _FUNCTION_COST) -> list[Step]:
     room = _FUNCTION_COST
     for step in steps:
         cost = sum(map(store_cost, stores_in([step]))) if isinstance(step, Statement) else 0
+        if isinstance(step, Loop) and likely(work([step])) > _WORTH_A_CALL:
+            step, cost = task_of([step]), 0
         inline, room = inline - cost, room - cost
         joins = isinstance(step, Store) and inline < 0
         if pending and not (joins and room > 0):
