@@ -178,6 +178,29 @@ def test_nan_reaches_only_its_row_and_column(layouts):
     check(product(layouts), a, b)
 
 
+@pytest.mark.parametrize("layouts", ["NN", "NT"])
+def test_products_in_a_loop(layouts):
+    """A right operand is packed before the loop only if no step changes it, or picks another part."""
+
+    def step(i, h, square, w, ws):
+        w = w if layouts[1] == "N" else w.T
+        return h + 1, square + 1, T.dot(h, w), T.dot(h, ws[i]), T.dot(h, square.T)
+
+    *inputs, n = [*variables([*operands(layouts, 2, 2, 2), integers(2, 2), integers(2, 2, 2)]), T.lscalar()]
+    h, w, square, ws = inputs
+    histories, _ = graphc.scan(step, T.arange(n), [h, square, None, None, None], [w * 2, ws])
+    f = graphc.function([*inputs, n], histories[2:])
+    for rows, inner, columns, steps in [(7, 37, 300, 3), (9, 300, 150, 2), (9, 300, 150, 0)]:
+        h, w = operands(layouts, rows, inner, columns)
+        square, ws = integers(inner, inner), integers(3, inner, columns)
+        got = f(h, fenced(w, True), square, ws, steps)
+        for i in range(steps):
+            expected = product(layouts)(np, h + i, w * 2), (h + i) @ ws[i], (h + i) @ (square + i).T
+            for history, row in zip(got, expected, strict=True):
+                np.testing.assert_array_equal(history[i], row)
+        assert [len(history) for history in got] == [steps] * 3
+
+
 def test_bits_do_not_depend_on_the_thread_count():
     script = """
 import hashlib, numpy as np, graphc, graphc.tensor as T

@@ -18,7 +18,8 @@ from graphc.ir.sizes import Size
 # A taller tile runs out of registers for the addresses of its rows.
 _TALLEST_TILE, _MOST_VECTORS = 8, 4
 # Every other tile is one more kernel to compile, so it must cost less than this share of the usual one.
-_USUAL_HEIGHT, _WORTH_A_KERNEL = 6, 0.93
+# A narrow tile waits for the caches more, and gains less.
+_USUAL_HEIGHT, _WORTH_A_KERNEL = 6, {True: 0.93, False: 0.8}
 # This many independent multiply-adds hide their latency.
 _IN_FLIGHT = 8
 
@@ -37,6 +38,13 @@ _ENOUGH_CHUNKS, CHUNK_ROWS = 8, 512
 FEWEST_ROWS_PER_PACKING = 64
 # A part of the inner length needs a result of its own, so it is this many times the result's longer side.
 _DEEP_RATIO, _SHALLOWEST_PART = 16, 1024
+
+
+@dataclass(frozen=True, eq=False)
+class PackedProduct(Product):
+    """Its right operand lies in panels for this tile already."""
+
+    tile: Tile
 
 
 class Cut(NamedTuple):
@@ -82,13 +90,20 @@ class Blocking:
 
 
 def choose_blocking(step: Product, target: Target) -> Blocking:
-    tile = _choose_tile(step, target)
+    tile = step.tile if isinstance(step, PackedProduct) else _choose_tile(step, target)
     depth = _block_depth(step, tile)
-    packs_left, packs_right = _packs_left(step, tile), _packs_right(step, tile, depth, target)
+    packs_left = _packs_left(step, tile)
+    packs_right = not isinstance(step, PackedProduct) and _packs_right(step, tile, depth, target)
     width = min(_BLOCK_ROW_BYTES // item_bytes(tile.dtype), max(sizes.bounds(step.columns)[1], 1))
     cuts = _cuts(step, tile, packs_right)
     height = _BLOCK_TILES * tile.height  # a whole number of vectors, since tiles are of even height
     return Blocking(tile, packs_left, packs_right, height, depth, _round_up(width, tile.width), cuts)
+
+
+def gains_from_packing(step: Product, target: Target) -> bool:
+    """If that were free."""
+    far = sizes.hint(step.right.strides[-2]) * item_bytes(step.result.dtype) > _NEAR_BYTES
+    return far or choose_blocking(step, target).packs_right
 
 
 def _round_up(length: int, multiple: int) -> int:
@@ -129,7 +144,7 @@ def _choose_tile(step: Product, target: Target) -> Tile:
     ]
     usual = replace(usual_tile(dtype, target), lanes=lanes)
     best = min(tiles, key=cost)
-    return best if cost(best) < _WORTH_A_KERNEL * cost(usual) else usual
+    return best if cost(best) < _WORTH_A_KERNEL[_is_wide(usual)] * cost(usual) else usual
 
 
 def _block_depth(step: Product, tile: Tile) -> int:
@@ -143,11 +158,16 @@ def even_depth(inner: Size, depth: int) -> int:
     return max(-(-inner // max(round(inner / depth), 1)), 1) if isinstance(inner, int) else depth
 
 
+def _is_wide(tile: Tile) -> bool:
+    """Only such a tile has enough work at each step to hide misses of the first cache."""
+    return tile.width * item_bytes(tile.dtype) >= _WIDE_TILE_BYTES
+
+
 def _packs_left(step: Product, tile: Tile) -> bool:
-    """Columns a page apart evict one another from the first cache. Only a wide tile hides those misses."""
+    """Columns a page apart evict one another from the first cache."""
     item = item_bytes(tile.dtype)
     far = step.left.strides[-2] == 1 and sizes.hint(step.left.strides[-1]) * item >= _FAR_BYTES
-    return far and tile.width * item < _WIDE_TILE_BYTES and likely(step.columns) * item >= _BLOCK_ROW_BYTES
+    return far and not _is_wide(tile) and likely(step.columns) * item >= _BLOCK_ROW_BYTES
 
 
 def _packs_right(step: Product, tile: Tile, depth: int, target: Target) -> bool:
@@ -155,7 +175,7 @@ def _packs_right(step: Product, tile: Tile, depth: int, target: Target) -> bool:
     if step.right.strides[-1] != 1 or (ragged and not target.has_free_masks):
         return True
     stride = sizes.hint(step.right.strides[-2]) * item_bytes(tile.dtype)
-    reads = _CACHED_READS if stride * depth <= _CACHED_SPAN else _UNCACHED_READS
+    reads = _CACHED_READS if _is_wide(tile) and stride * depth <= _CACHED_SPAN else _UNCACHED_READS
     return stride > _NEAR_BYTES and likely(step.rows) > reads * tile.height
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 
 from graphc.codegen.cpu.blas import blas_task, suits_blas
-from graphc.codegen.cpu.blocking import Blocking, Cut, choose_blocking
+from graphc.codegen.cpu.blocking import Blocking, Cut, PackedProduct, choose_blocking
 from graphc.codegen.cpu.blocks import Job, Matrix, define_blocks, multiply_panel
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task, task_of
-from graphc.codegen.cpu.tiles import define_copy, define_multiply, define_transpose, opaque
+from graphc.codegen.cpu.tiles import Tile, define_copy, define_multiply, define_transpose, opaque
 from graphc.codegen.emit import Emitter
 from graphc.codegen.kernel import AXES, Access, Buffer, Loop, Product, Store, View, load
 from graphc.codegen.llvm.builder import Builder
@@ -22,8 +22,8 @@ from graphc.ir.sizes import Shape, Size
 
 
 def schedule_product(step: Product, target: Target) -> list[Task]:
-    step = _with_batch_as_rows(step)
-    if suits_blas(step, target):
+    step = with_batch_as_rows(step)
+    if not isinstance(step, PackedProduct) and suits_blas(step, target):
         return [blas_task(step)]
     blocking = choose_blocking(step, target)
     parts, result = blocking.cuts.inner.parts, step.result
@@ -36,7 +36,7 @@ def schedule_product(step: Product, target: Target) -> list[Task]:
     ]
 
 
-def _with_batch_as_rows(step: Product) -> Product:
+def with_batch_as_rows(step: Product) -> Product:
     """Stacks the left matrices that share a right one, where they lie one after another."""
 
     def without_last(view: View) -> View:
@@ -93,6 +93,10 @@ def share(emitter: Emitter, cut: Cut, part: Value) -> tuple[Value, Value]:
     return start, intrinsic("smin", most, length - start)
 
 
+def right_packer(builder: Builder, view: View, tile: Tile) -> Value:
+    return builder.symbol((define_copy if view.strides[-1] == 1 else define_transpose)(builder.module, tile))
+
+
 def _packers(builder: Builder, step: Product, blocking: Blocking) -> tuple[Value, Value]:
     module, tile = builder.module, blocking.tile
     left = right = builder.constant(0, "ptr")
@@ -100,9 +104,7 @@ def _packers(builder: Builder, step: Product, blocking: Blocking) -> tuple[Value
         # A block of the left operand by columns is, transposed, a panel by rows.
         left = builder.symbol(define_copy(module, replace(tile, vectors=blocking.height // tile.lanes)))
     if blocking.packs_right:
-        right = builder.symbol(
-            (define_copy if step.right.strides[-1] == 1 else define_transpose)(module, tile)
-        )
+        right = right_packer(builder, step.right, tile)
     return left, right
 
 
@@ -135,14 +137,12 @@ def _emit_chunk(
         if blocking.is_one_panel:
             multiply_panel(kernel, matrices, rows, inner, columns, adds=0)
             return
-        left_packer, right_packer = _packers(builder, step, blocking)
+        pack_left, pack_right = _packers(builder, step, blocking)
         mine = pointers.get(scratch, builder.constant(0, "ptr"))
         left_scratch = builder.offset(mine, size(WORKER.size * sum(blocking.scratch_sizes)), dtype)
         right_scratch = builder.offset(left_scratch, blocking.scratch_sizes[0], dtype)
         block = map(size, (blocking.tile.width, blocking.height, blocking.depth, blocking.width))
-        job = Job(
-            rows, inner, columns, kernel, left_packer, left_scratch, right_packer, right_scratch, *block
-        )
+        job = Job(rows, inner, columns, kernel, pack_left, left_scratch, pack_right, right_scratch, *block)
         fields = (field for matrix in matrices for field in matrix)
         builder.call(builder.symbol(define_blocks(builder.module, dtype)), "void", *fields, *job)
 

@@ -1,0 +1,87 @@
+"""Packs the right operand of a product before a loop that does not change it, such as recurrent weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from graphc.codegen.cpu.blas import suits_blas
+from graphc.codegen.cpu.blocking import PackedProduct, choose_blocking, gains_from_packing
+from graphc.codegen.cpu.matmul import right_packer, with_batch_as_rows
+from graphc.codegen.cpu.routines import schedule_routine
+from graphc.codegen.cpu.tasks import Task
+from graphc.codegen.cpu.tiles import Tile, opaque
+from graphc.codegen.emit import Emitter
+from graphc.codegen.kernel import Block, Buffer, Invoke, Product, Tensor, View, buffers_of
+from graphc.codegen.llvm.builder import Builder
+from graphc.codegen.llvm.target import Target
+from graphc.codegen.llvm.values import Value, intrinsic
+from graphc.ir import sizes
+from graphc.ir.op import Op
+from graphc.passes.program import Steps
+
+
+@dataclass(frozen=True)
+class _Pack(Op):
+    tile: Tile
+
+
+def packed_ahead(steps: Sequence[Any], target: Target) -> Iterator[Any]:
+    for step in steps:
+        if not (isinstance(step, Block) and isinstance(loop := step.control, Steps)):
+            yield step
+            continue
+        body, packings, written = list(step.body), [], set(buffers_of(step)[1])
+        for number, part in enumerate(body):
+            product = with_batch_as_rows(part) if isinstance(part, Product) else None
+            if product and _is_steady(product, loop, written) and _gains(product, target):
+                packing, body[number] = _packed(product, choose_blocking(product, target).tile)
+                packings.append(packing)
+        if packings:
+            # The operands of a loop that takes no step may never be computed.
+            yield Block(sizes.less(loop.first, loop.count), packings)
+        yield replace(step, body=body)
+
+
+def _gains(step: Product, target: Target) -> bool:
+    return not suits_blas(step, target) and gains_from_packing(step, target)
+
+
+def _is_steady(step: Product, loop: Steps, written: set[Buffer]) -> bool:
+    view = step.right
+    used = sizes.symbols(step.inner, step.columns, view.offset, view.buffer.size, *view.strides)
+    # The symbols that a loop binds are made after its position.
+    return (
+        not step.batch and view.buffer not in written and all(s.number < loop.position.number for s in used)
+    )
+
+
+def _packed(step: Product, tile: Tile) -> tuple[Invoke, PackedProduct]:
+    depth = sizes.ceil_divide(step.inner, tile.lanes) * tile.lanes
+    panels = Buffer(tile.dtype, depth * sizes.ceil_divide(step.columns, tile.width) * tile.width)
+    # Only the first column of a panel is ever addressed.
+    view, shape = View(panels, 0, (tile.width, depth)), (step.inner, step.columns)
+    product = PackedProduct(step.result, step.left, view, (), step.rows, *shape, tile)
+    return Invoke(_Pack(tile), [Tensor(step.right, shape)], [Tensor(view, shape)]), product
+
+
+@schedule_routine.register
+def _schedule(op: _Pack, step: Invoke, target: Target) -> list[Task]:
+    ((source, shape),), ((panels, _),), tile = step.operands, step.results, op.tile
+
+    def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
+        inner, columns, *strides = map(emitter.size, (*shape, *source.strides))
+        with builder.loop(0, columns, tile.width) as counter:
+            column = opaque(counter)
+            panel = builder.offset(
+                pointers[panels.buffer], column * emitter.size(panels.strides[1]), tile.dtype
+            )
+            corner = builder.offset(
+                pointers[source.buffer], column * strides[1] + emitter.size(source.offset), tile.dtype
+            )
+            count = intrinsic("smin", columns - column, tile.width)
+            builder.call(right_packer(builder, source, tile), "void", panel, corner, *strides, inner, count)
+
+    symbols = sizes.symbols(*shape, source.offset, *source.strides)
+    return [Task(1, [source.buffer, panels.buffer], symbols, 4 * panels.buffer.bytes, emit)]
