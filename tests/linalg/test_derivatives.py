@@ -174,6 +174,11 @@ def test_determinant_at_singular_matrices(mode):
     check(derivatives(linalg.det), lambda *_: expected, arguments, mode=mode)
 
 
+def test_gradient_of_a_determinant_that_underflows():
+    gradient = run(lambda a: graphc.grad(linalg.det(a), a), np.diag([1e-200, 2e-200]), mode="reference")
+    assert_close(gradient, np.diag([2e-200, 1e-200]))
+
+
 def test_repeated_values_have_gradients():
     def build(a):
         costs = [

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 import scipy.linalg
 from linalg.matrices import assert_close, check, general, positive, use_lapack_beyond, with_rubbish
-from support import generate_for, run, sample
+from support import generate_for, program_of, run, sample
 
 from graphc.codegen.cpu.lapack.triangular import SMALL
+from graphc.codegen.cpu.pipeline import generate
+from graphc.codegen.llvm.jit import compile_object
+from graphc.codegen.llvm.target import Target
 from graphc.tensor import linalg
 
 la = np.linalg
@@ -237,7 +240,34 @@ def test_computed_lengths_may_be_zero_or_one():
 def test_small_factorisations_of_extreme_matrices():
     base = positive(4, 4)
     stack = np.array([1e300 * base, 1e-300 * base, 0 * base, np.triu(base), np.tril(base, -1)])
-    w, q, r = run(lambda a: [linalg.eigvalsh(a), *linalg.qr(a)], stack)
-    for a, *got in zip(stack, w, q, r, strict=True):
-        for pair in zip(got, [la.eigvalsh(a), *la.qr(a)], strict=True):
+    got = run(lambda a: [linalg.eigvalsh(a), linalg.svd(a, compute_uv=False), *linalg.qr(a)], stack)
+    for a, *results in zip(stack, *got, strict=True):
+        for pair in zip(results, [la.eigvalsh(a), la.svdvals(a), *la.qr(a)], strict=True):
             assert_close(*pair)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_small_pseudo_inverses_of_every_rank(dtype):
+    def stack(rows, columns):
+        left, right = np.round(general(rows, 5)), np.round(general(5, columns, seed=1))
+        ranks = [left[:, :rank] @ right[:rank] for rank in range(6)]
+        return np.array([*ranks, np.ones((rows, columns)), np.eye(rows, columns, 1)], dtype)
+
+    calls = [(stack(*shape),) for shape in ((3, 3), (5, 2), (2, 4), (5, 5), (6, 3))]
+    check(
+        lambda a: [linalg.pinv(a, 1e-5), linalg.matrix_rank(a)],
+        lambda a: [la.pinv(a, 1e-5), la.matrix_rank(a)],
+        *calls,
+    )
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        Target("aarch64-unknown-linux-gnu", "generic", "+neon"),
+        Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f,+avx512bw,+avx2,+fma"),
+    ],
+)
+def test_compiles_for_other_processors(target):
+    program = program_of(lambda a: [linalg.cholesky(a), linalg.inv(a)], (50, 50), dtype="float32")
+    assert compile_object(generate(program, [], target).source, target)

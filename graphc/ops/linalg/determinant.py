@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.sizes import Shape
@@ -97,7 +99,7 @@ class Determinant(MatrixFunction):
 
 def _rotations(a: Variable) -> tuple[Variable, Variable, Variable, Variable]:
     """The singular values and vectors, and the sign that the vectors give the determinant."""
-    s, u, v = SVD("thin").apply(a)
+    s, u, v = SVD("unsigned").apply(a)
     return s, u, v, as_scale(LogDeterminant().apply(product(u, v))[0])
 
 
@@ -110,8 +112,10 @@ class Cofactors(MatrixFunction):
 
     def compute(self, *inputs: Variable) -> Sequence[Variable]:
         (a,) = inputs
-        usual = as_scale(*Determinant().apply(a)) * transposed(inverse(a))
-        holds = _over_last("minimum", _is_finite(usual), 2)
+        (determinant,) = Determinant().apply(a)
+        usual = as_scale(determinant) * transposed(inverse(a))
+        is_normal = abs(determinant) >= float(np.finfo(a.dtype).tiny)
+        holds = is_normal & _over_last("minimum", _is_finite(usual), 2)
         s, u, v, sign = _rotations(a)
         singular = sign * product(u * as_row(_products_of_others(s)), transposed(v))
         mixed = exactly_like(scalar.switch(as_scale(holds), usual, singular), usual)

@@ -36,7 +36,9 @@ from graphc.ops.shape import best_known, filled_like, lengths
 from graphc.ops.slicing import Concatenate, slice_axis
 
 # The columns of an orthogonal factor: none, as many as the matrix's shorter side, or a whole basis.
-Vectors: TypeAlias = Literal["none", "thin", "full"]
+# "unsigned" ones are thin, and for formulas in which signs cancel, so a back end may choose theirs.
+Vectors: TypeAlias = Literal["none", "unsigned", "thin", "full"]
+_FULLER: dict[Vectors, Sequence[Vectors]] = {"none": ("thin", "unsigned"), "unsigned": ("thin",)}
 
 # At least the width of the panels that LAPACK's blocked code works on, and room for their triangles.
 _PANEL, _TRIANGLES = 64, 65 * 64
@@ -102,13 +104,11 @@ class Eigh(MatrixRoutine):
     """a -> (values, vectors), or the values alone, of the symmetric matrix that has one triangle of `a`."""
 
     lower: bool
-    # A back end may give "unsigned" vectors either sign. They are for the derivatives of the values.
-    vectors: Literal["none", "unsigned", "signed"]
+    vectors: Vectors
 
     @property
     def supersets(self) -> Sequence[Eigh]:
-        fuller = [Eigh(self.lower, "signed"), Eigh(self.lower, "unsigned")]
-        return fuller[: fuller.index(self)] if self in fuller else fuller
+        return [Eigh(self.lower, vectors) for vectors in _FULLER.get(self.vectors, ())]
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         order = best_known(*members[0])
@@ -155,7 +155,7 @@ class SVD(MatrixRoutine):
 
     @property
     def supersets(self) -> Sequence[SVD]:
-        return [SVD("thin"), SVD("full")] if self.vectors == "none" else []
+        return [SVD(vectors) for vectors in _FULLER.get(self.vectors, ())]
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         count = sizes.minimum(*members[0])
@@ -176,7 +176,7 @@ class SVD(MatrixRoutine):
         return [s, u, vt.T]
 
     def _factors(self, node: Apply) -> tuple[Variable, _Basis, _Basis]:
-        s, u, v = SVD("thin").apply(*node.inputs) if self.vectors == "none" else node.outputs
+        s, u, v = SVD("unsigned").apply(*node.inputs) if self.vectors == "none" else node.outputs
         count = lengths(s)[-1] if self.vectors == "full" else None
         return s, _Basis(u, count), _Basis(v, count)
 
@@ -235,7 +235,7 @@ class QR(MatrixRoutine):
 
     @property
     def supersets(self) -> Sequence[QR]:
-        return [QR("thin"), QR("full")] if self.vectors == "none" else []
+        return [QR(vectors) for vectors in _FULLER.get(self.vectors, ())]
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         (rows, columns), count = members[0], sizes.minimum(*members[0])

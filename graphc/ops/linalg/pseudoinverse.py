@@ -60,7 +60,7 @@ class PseudoInverse(MatrixFunction):
 
     def compute(self, *inputs: Variable) -> Sequence[Variable]:
         a, tolerance = inputs
-        s, u, v = svd(a, "thin", self.subject)
+        s, u, v = svd(a, "unsigned", self.subject)
         return [product(v * as_row(scalar.switch(significant(s, tolerance), 1 / s, 0)), transposed(u))]
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:

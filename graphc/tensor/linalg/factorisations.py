@@ -44,7 +44,7 @@ def cholesky(a: TensorLike, lower: bool = True, on_error: str = "raise") -> Vari
 
 
 def _eigen(a: Variable, lower: bool, vectors: bool, subject: str) -> list[Variable]:
-    results = Eigh(lower, "signed" if vectors else "none").apply(a)
+    results = Eigh(lower, "thin" if vectors else "none").apply(a)
     message = f"Eigenvalues did not converge: {subject} is probably not finite."
     return [required(x, abs(results[0]) >= 0, message) for x in results]
 

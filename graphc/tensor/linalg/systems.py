@@ -135,7 +135,7 @@ def lstsq(
     x = product(pseudo, columns)
     # This adds zero, but for the rounding that an explicit inverse magnifies.
     x = x + product(pseudo, columns - product(matrix, x))
-    s = svd(matrix, "thin", matrix.label)[0]
+    s = svd(matrix, "unsigned", matrix.label)[0]
     residuals = ((columns - product(matrix, x)) ** 2).sum(-2)
     return _shaped_for(right, x), residuals, significant(s, tolerance).sum(-1), s
 

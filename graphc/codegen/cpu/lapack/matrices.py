@@ -9,7 +9,7 @@ from functools import wraps
 from typing import Any, TypeAlias
 
 from graphc.codegen.llvm.builder import Builder, item_bytes
-from graphc.codegen.llvm.values import Operand, Value, intrinsic
+from graphc.codegen.llvm.values import Operand, Value, intrinsic, select
 
 Index: TypeAlias = Value | int
 
@@ -58,6 +58,17 @@ class Matrix:
     def __setitem__(self, place: tuple[Index, Index], value: Operand) -> None:
         stored = value if isinstance(value, Value) else self.builder.constant(value, self.dtype)
         self.builder.store(self.address(*place), stored)
+
+
+def either(condition: Index, a: Matrix, b: Matrix) -> Matrix:
+    """`a` where the condition is not 0, and otherwise `b`."""
+    if isinstance(condition, int):
+        return a if condition else b
+    fields = ([x.corner, x.rows, x.columns, x.row_stride, x.column_stride] for x in (a, b))
+    corner, rows, columns, row_stride, column_stride = (
+        select(condition.ne(0), *map(a.builder.integer, pair)) for pair in zip(*fields, strict=True)
+    )
+    return Matrix(corner, a.dtype, rows, columns, row_stride, column_stride)
 
 
 def smaller(a: Index, b: Index) -> Index:

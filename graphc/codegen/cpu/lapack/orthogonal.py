@@ -7,9 +7,17 @@ That copying costs little beside the factorisation.
 import math
 from collections.abc import Callable, Sequence
 
-from graphc.codegen.cpu.lapack.matrices import Matrix, clear_above_diagonal, copy, each, fill, is_finite
+from graphc.codegen.cpu.lapack.matrices import (
+    Matrix,
+    clear_above_diagonal,
+    copy,
+    each,
+    either,
+    fill,
+    is_finite,
+)
 from graphc.codegen.cpu.lapack.members import Member, Plan, calls_beyond, stack_task
-from graphc.codegen.cpu.lapack.rotations import householder, jacobi, set_identity
+from graphc.codegen.cpu.lapack.rotations import householder, jacobi_eigh, jacobi_svd, set_identity
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.kernel import Invoke
@@ -22,7 +30,7 @@ from graphc.ops.linalg.orthogonal import QR, SVD, Eigh
 # OpenBLAS starts to use its own threads on matrices of about this many elements.
 _THREADED = 64 * 64
 # The largest order for Jacobi's method, and the most elements for a QR without LAPACK.
-_SMALL_EIGH, _SMALL_QR = 5, 12 * 12
+_SMALL_JACOBI, _SMALL_QR = 5, 12 * 12
 
 
 def _task(
@@ -56,7 +64,7 @@ def _task(
 
 @schedule_routine.register
 def _eigh(op: Eigh, step: Invoke, target: Target) -> list[Task]:
-    order, small = step.results[0].shape[-1], 0 if op.vectors == "signed" else _SMALL_EIGH
+    order, small = step.results[0].shape[-1], 0 if op.vectors == "thin" else _SMALL_JACOBI
     # An integer takes no more room than a float.
     floats, integers = op.workspace(order, order), 3 + 5 * order
 
@@ -67,10 +75,10 @@ def _eigh(op: Eigh, step: Invoke, target: Target) -> list[Task]:
             member.scratch(integers),
         )
         copy(matrix.T, a.T)
-        succeeded = member.builder.register("bool", initial=0)
+        succeeded = member.builder.register("bool", initial=1)
         for limit in member.ranges(order, *[small] * (small > 0)):
             if limit is not None:
-                succeeded.set(jacobi(matrix if op.lower else matrix.T, values, *vectors))
+                jacobi_eigh(matrix if op.lower else matrix.T, values, *vectors)
                 continue
             job = ("V" if vectors else "N", "L" if op.lower else "U")
             spaces = (work.corner, work.rows, indices.corner, indices.rows)
@@ -94,24 +102,31 @@ def _eigh(op: Eigh, step: Invoke, target: Target) -> list[Task]:
 @schedule_routine.register
 def _svd(op: SVD, step: Invoke, target: Target) -> list[Task]:
     (rows, columns), count = step.operands[0].shape[-2:], step.results[0].shape[-1]
-    floats, left_count = op.workspace(rows, columns), {"none": 0, "thin": count, "full": rows}[op.vectors]
+    job, left_count = {"none": ("N", 0), "full": ("A", rows)}.get(op.vectors, ("S", count))
+    floats, longer = op.workspace(rows, columns), sizes.maximum(rows, columns)
+    small = _SMALL_JACOBI if op.vectors in ("none", "unsigned") else 0
 
     def factorise(member: Member, a: Matrix, s: Matrix, *vectors: Matrix) -> Value:
         matrix, left = member.scratch(columns, rows).T, member.scratch(left_count, rows).T
         work, indices = member.scratch(floats), member.scratch(8 * count)
         copy(matrix.T, a.T)
-        # LAPACK writes v' by columns, which is v by rows.
-        right = vectors[1] if vectors else left
-        job = {"none": "N", "thin": "S", "full": "A"}[op.vectors]
-        spaces = (work.corner, work.rows, indices.corner)
-        succeeded = member.fortran.lapack(
-            "gesdd", job, a.rows, a.columns, matrix, s.corner, left, right, *spaces
-        )
-        if vectors:
-            copy(vectors[0], left)
-        return succeeded
+        succeeded = member.builder.register("bool", initial=1)
+        for limit in member.ranges(longer, *[small] * (small > 0)):
+            if limit is not None:
+                wide = member.index(sizes.less(rows, columns))
+                bases = [either(wide, *pair) for pair in zip(vectors[::-1], vectors, strict=True)]
+                jacobi_svd(either(wide, matrix.T, matrix), work.block(0, 0, s.rows, 1), s, *bases)
+                continue
+            # LAPACK writes v' by columns, which is v by rows.
+            results = (s.corner, left, vectors[1] if vectors else left)
+            spaces = (work.corner, work.rows, indices.corner)
+            succeeded.set(member.fortran.lapack("gesdd", job, a.rows, a.columns, matrix, *results, *spaces))
+            if vectors:
+                copy(vectors[0], left)
+        return succeeded.get()
 
-    return _task(step, factorise, ["gesdd"], rows * (columns + left_count) + floats + 8 * count)
+    scratch = rows * (columns + left_count) + floats + 8 * count
+    return _task(step, factorise, calls_beyond(small, longer, "gesdd"), scratch)
 
 
 @schedule_routine.register

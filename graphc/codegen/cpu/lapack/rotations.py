@@ -1,12 +1,16 @@
 """Orthogonal factors of small matrices, on which LAPACK spends most of its time in calls and checks."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from graphc.codegen.cpu.lapack.matrices import Index, Matrix, each
+from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.values import Value, intrinsic, multiply_add, select
 
-# Jacobi's method converges quadratically, and needs fewer than ten.
-_MOST_SWEEPS = 50
+# Jacobi's method converges quadratically, and needs fewer than ten. Only rounding could keep it going.
+_MOST_SWEEPS = 30
 
 
 def set_identity(x: Matrix) -> None:
@@ -22,47 +26,108 @@ def _rotate(x: Matrix, p: Index, q: Index, cosine: Value, sine: Value) -> None:
         x[i, p], x[i, q] = cosine * first - sine * second, sine * first + cosine * second
 
 
-def _annihilate(a: Matrix, p: Index, q: Index, vectors: tuple[Matrix, ...]) -> None:
-    first, second, coupling = a[p, p], a[q, q], a[p, q]
+def _angle(first: Value, second: Value, coupling: Value) -> tuple[Value, Value]:
+    """The tangent and cosine of the smaller rotation that diagonalises a symmetric 2 by 2 matrix."""
     ratio = (0.5 * second - 0.5 * first) / coupling
     tangent = 1 / (ratio + intrinsic("copysign", intrinsic("sqrt", multiply_add(ratio, ratio, 1)), ratio))
-    cosine = 1 / intrinsic("sqrt", multiply_add(tangent, tangent, 1))
-    for x in (a, *vectors):
-        _rotate(x, p, q, cosine, tangent * cosine)
-    for i in each(a.builder, 0, a.rows):
-        a[p, i], a[q, i] = a[i, p], a[i, q]
-    a[p, p], a[q, q] = first - tangent * coupling, second + tangent * coupling
-    a[p, q] = a[q, p] = 0
+    return tangent, 1 / intrinsic("sqrt", multiply_add(tangent, tangent, 1))
 
 
-def jacobi(a: Matrix, values: Matrix, *vectors: Matrix) -> Value:
-    """Diagonalises the symmetric matrix that has the lower triangle of `a`. Returns whether that ended."""
+def _sweep(builder: Builder, order: Index, turn: Callable[[Value, Value], Value]) -> None:
+    """Visits the pairs of columns until `turn` reports that none of them needed a rotation."""
+    turned = builder.register("bool")
+    with builder.block() as leave, builder.loop(0, _MOST_SWEEPS):
+        turned.set(0)
+        with builder.loop(1, order) as q, builder.loop(0, q) as p:
+            turned.set(turn(p, q) | turned.get())
+        with builder.when(~turned.get()):
+            leave()
+
+
+def jacobi_eigh(a: Matrix, values: Matrix, *vectors: Matrix) -> None:
+    """Of the symmetric matrix that has the lower triangle of `a`, which is overwritten."""
     builder, order, negligible = a.builder, a.rows, float(np.finfo(a.dtype).eps) / 8
+
+    def turn(p: Value, q: Value) -> Value:
+        first, second, coupling = a[p, p], a[q, q], a[p, q]
+        matters = abs(coupling) > negligible * abs(first) + negligible * abs(second)
+        with builder.when(matters):
+            tangent, cosine = _angle(first, second, coupling)
+            for x in (a, *vectors):
+                _rotate(x, p, q, cosine, tangent * cosine)
+            for i in each(builder, 0, order):
+                a[p, i], a[q, i] = a[i, p], a[i, q]
+            a[p, p], a[q, q] = first - tangent * coupling, second + tangent * coupling
+            a[p, q] = a[q, p] = 0
+        return matters
+
     for i in each(builder, 0, order):
         for j in each(builder, 0, i):
             a[j, i] = a[i, j]
     for basis in vectors:
         set_identity(basis)
-    settled = builder.register("bool")
-    with builder.block() as leave, builder.loop(0, _MOST_SWEEPS):
-        settled.set(1)
-        with builder.loop(1, order) as q, builder.loop(0, q) as p:
-            matters = abs(a[p, q]) > negligible * abs(a[p, p]) + negligible * abs(a[q, q])
-            with builder.when(matters):
-                settled.set(0)
-                _annihilate(a, p, q, vectors)
-        with builder.when(settled.get()):
-            leave()
+    _sweep(builder, order, turn)
     for j in each(builder, 0, order):
         values[j, 0] = a[j, j]
     _sort(values, vectors)
-    return settled.get()
 
 
-def _sort(values: Matrix, vectors: tuple[Matrix, ...]) -> None:
+def _column_product(x: Matrix, p: Index, q: Index) -> Value:
+    total = x.builder.register(x.dtype, initial=0)
+    for i in each(x.builder, 0, x.rows):
+        total.set(multiply_add(x[i, p], x[i, q], total.get()))
+    return total.get()
+
+
+def _normalise(a: Matrix) -> Value:
+    """Divides by about the largest element, and returns that, so that squares stay in range."""
+    builder = a.builder
+    largest = builder.register(a.dtype, initial=float(np.finfo(a.dtype).tiny))
+    with builder.loop(0, a.rows) as row, builder.loop(0, a.columns) as column:
+        size = abs(a[row, column])
+        largest.set(select(size > largest.get(), size, largest.get()))
+    # A power of two, which rounds nothing: infinity has all the bits of the exponent and no others.
+    bits = a.dtype.replace("float", "int")
+    scale = (largest.get().bitcast(bits) & builder.constant(math.inf, a.dtype).bitcast(bits)).bitcast(a.dtype)
+    with builder.loop(0, a.rows) as row, builder.loop(0, a.columns) as column:
+        a[row, column] /= scale
+    return scale
+
+
+def jacobi_svd(a: Matrix, weights: Matrix, values: Matrix, *vectors: Matrix) -> None:
+    """Rotates the columns of a square or tall `a` until they are orthogonal. Any vectors are u and v."""
+    builder, precision, rotated = a.builder, float(np.finfo(a.dtype).eps), (a, *vectors[1:])
+
+    def turn(p: Value, q: Value) -> Value:
+        first, second, coupling = (_column_product(a, *pair) for pair in ((p, p), (q, q), (p, q)))
+        # A column that is only rounding has no direction to settle in.
+        is_noise = (first < precision**4) | (second < precision**4)
+        matters = (abs(coupling) > 2 * precision * intrinsic("sqrt", first * second)) & ~is_noise
+        with builder.when(matters):
+            tangent, cosine = _angle(first, second, coupling)
+            for x in rotated:
+                _rotate(x, p, q, cosine, tangent * cosine)
+        return matters
+
+    scale = _normalise(a)
+    for v in vectors[1:]:
+        set_identity(v)
+    _sweep(builder, a.columns, turn)
+    with builder.loop(0, a.columns) as j:
+        values[j, 0] = scale * intrinsic("sqrt", _column_product(a, j, j))
+    _sort(values, rotated if vectors else (), falling=True)
+    for u in vectors[:1]:
+        # Unlike dividing each column by its length, this completes the basis where one is zero.
+        householder(a, weights, u)
+        with builder.loop(0, u.rows) as i, builder.loop(0, u.columns) as j:
+            u[i, j] = select(a[j, j] < 0, -u[i, j], u[i, j])
+
+
+def _sort(values: Matrix, vectors: tuple[Matrix, ...], falling: bool = False) -> None:
     builder = values.builder
     with builder.loop(0, values.rows) as first, builder.loop(first + 1, values.rows) as second:
-        other = select(values[second, 0] < values[first, 0], second, first)
+        low, high = (first, second) if falling else (second, first)
+        other = select(values[low, 0] < values[high, 0], second, first)
         for x in (values.T, *vectors):
             for i in each(builder, 0, x.rows):
                 x[i, first], x[i, other] = x[i, other], x[i, first]
