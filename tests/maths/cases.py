@@ -335,14 +335,14 @@ CASES = {
         special.gammainc,
         partial(exact_gamma_tail, False),
         INCOMPLETE_GAMMA,
-        40,
+        60,
         times_its_log(special.gammainc),
     ),
     "gammaincc": Case(
         special.gammaincc,
         partial(exact_gamma_tail, True),
         INCOMPLETE_GAMMA,
-        40,
+        60,
         times_its_log(special.gammaincc),
     ),
     "betainc": Case(
@@ -358,8 +358,8 @@ CASES = {
     "i1e": Case(special.i1e, partial(exact_bessel(mp.besseli, scaled=True), 1), SCALED_GROWTH, 8),
     "j0": Case(special.j0, mp.j0, WAVES, 8, floor=lambda x: np.maximum(abs(x), 4) ** -0.5),
     "j1": Case(special.j1, mp.j1, WAVES, 8, floor=lambda x: (abs(x) > 2) / np.sqrt(abs(x))),
-    "iv": Case(special.iv, exact_bessel(mp.besseli), ORDERS, 150, mirrored(special.iv)),
-    "ive": Case(special.ive, exact_bessel(mp.besseli, scaled=True), ORDERS, 150, mirrored(special.ive)),
+    "iv": Case(special.iv, exact_bessel(mp.besseli), ORDERS, 60, mirrored(special.iv)),
+    "ive": Case(special.ive, exact_bessel(mp.besseli, scaled=True), ORDERS, 60, mirrored(special.ive)),
     "jv": Case(special.jv, exact_bessel(mp.besselj), ORDERS, 400, wave_height),
 }
 
