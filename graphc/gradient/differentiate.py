@@ -12,7 +12,7 @@ from graphc.ir.constants import as_variable, scalar_constant
 from graphc.ir.dtypes import FLOATS, gradient_dtype
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, inheriting
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.call import Identity
 from graphc.ops.elementwise import cast
@@ -61,7 +61,8 @@ def _seeds(
             raise TypeError(
                 f"The {role} for {x.label} is {seed.type}, but that is {x.type}.\n{current_origin()}"
             )
-        seeds.append((x, broadcast_like(seed, x)))
+        with inheriting(current_origin()._replace(in_gradient=True)):
+            seeds.append((x, broadcast_like(seed, x)))
     return seeds
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.traversal import Graph
 from graphc.ops.loop import Loop
+from graphc.passes.factorisations import share_factorisations
 from graphc.passes.inline import inline_calls
 from graphc.passes.loops.history import trim_histories
 from graphc.passes.loops.motion import move_out_of_loops
@@ -16,6 +17,7 @@ Pass = Callable[[Graph], Graph]
 
 PIPELINE: Sequence[Pass] = (
     stabilise,  # after inlining, so that a form is found across the edge of a call
+    share_factorisations,  # values and their gradient need only one
     save_residuals,  # while a loop and its derivative still spell a step alike
     move_out_of_loops,
     trim_histories,

@@ -11,6 +11,7 @@ from graphc.errors import MissingInputError, UnusedInputError
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import Graph, leaves, rebuild
+from graphc.passes.absent import without_absent
 from graphc.passes.assignments import assigned_values, conflict
 from graphc.passes.inline import Inliner
 from graphc.runtime.shared import SharedVariable, Storage
@@ -99,16 +100,23 @@ def assemble(
             raise conflict(x, made_by[x.storage], assignment.origin)
         updates[x.storage], made_by[x.storage] = (x, value), assignment.origin
     expressions = [*results, *(value for _, value in updates.values())]
-    needed = [x for x in leaves(expressions, arguments) if x not in arguments and not isinstance(x, Constant)]
-    state = [x for x in needed if isinstance(x, SharedVariable)]
-    for x in needed:
-        if not isinstance(x, SharedVariable):
+    if absent := _absent(expressions, arguments):
+        expressions = list(without_absent(Graph(inputs, expressions), absent).outputs)
+        for x in _absent(expressions, arguments):
             raise MissingInputError(
                 f"The function needs {x.label}, which is not among its inputs. Add it to them, or give it "
                 f"a value with `givens`. It was made here:{x.where}"
             )
+    state = [
+        x for x in leaves(expressions, arguments) if isinstance(x, SharedVariable) and x not in arguments
+    ]
     _report_unused(inputs, set(roots), on_unused_input)
     return Assembly(Graph([*inputs, *state], expressions), state, [x for x, _ in updates.values()])
+
+
+def _absent(expressions: Sequence[Variable], arguments: Collection[Variable]) -> list[Variable]:
+    roots = leaves(expressions, arguments)
+    return [x for x in roots if x not in arguments and not isinstance(x, Constant | SharedVariable)]
 
 
 def _is_off(variable: Variable, no_default_updates: bool | Collection[Variable]) -> bool:

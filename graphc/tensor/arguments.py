@@ -130,7 +130,7 @@ def as_lengths(
     if count is not None and len(items) != count:
         raise misuse(ValueError, f"Expected {count} entries for {role}, but got {len(items)}: {shape!r}.")
     found = [integer_scalar(item, f"an entry of {role}") for item in items]
-    if any((fixed_value(length) or 0) < least for length in found):
+    if any(number is not None and number < least for number in map(fixed_value, found)):
         raise misuse(ValueError, f"Expected no entry below {least} for {role}, but got {shape!r}.")
     return found
 

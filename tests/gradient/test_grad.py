@@ -195,3 +195,12 @@ def test_lop_options_and_errors():
         Lop([square, x], x, [1.0])
     with raises(TypeError, "evaluation point"):
         Lop(square, x, T.vector())
+
+
+def test_a_gradient_needs_no_input_that_only_its_shape_depends_on(mode):
+    w, v, x, bias = T.matrix("w"), T.vector(), T.vector(), T.row()
+    slopes = graphc.Lop(T.dot(x, w), w, v), graphc.Lop(w * 3 + bias, bias, T.outer(x, v))
+    got = graphc.function([v, x], slopes)([2, 3], [0, 1])
+    assert [part.tolist() for part in got] == [[[0, 0], [2, 3]], [[2, 3]]]
+    with pytest.raises(graphc.MissingInputError, match="'w'"):
+        graphc.function([v], graphc.grad(w.sum() * v.sum(), w))

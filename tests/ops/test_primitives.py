@@ -23,7 +23,7 @@ import graphc.ops
 from graphc.ir.dtypes import DTYPES, FLOATS
 from graphc.ir.traversal import toposort
 from graphc.ops.call import Call
-from graphc.ops.control import Barrier, IfElse
+from graphc.ops.control import Barrier, IfElse, Require
 from graphc.ops.elementwise import cast
 from graphc.ops.external import UserScalar
 from graphc.ops.gather import Gather, Scatter
@@ -35,6 +35,17 @@ from graphc.ops.slicing import Concatenate, Slice, UpdateSlice, split_key
 from graphc.ops.softmax import LogSoftmax, LogSumExp, Softmax
 
 ROWS = 5
+# These families of ops have test folders of their own.
+TESTED_BY_TOPIC = {
+    "contraction",
+    "convolution",
+    "linalg",
+    "random",
+    "samplers",
+    "sorting",
+    "undefined",
+    "windows",
+}
 
 
 def width(x):
@@ -95,6 +106,10 @@ CASES = {
         lambda x, y, i: x[:2] if i.sum() > 0 else y * y,
     ),
     "barrier": (lambda x, y, i: Barrier()(x * y, y), lambda x, y, i: x * y),
+    "require": (
+        lambda x, y, i: Require(ValueError, "NaN")(x * y, graphc.tensor.eq(x, x)),
+        lambda x, y, i: x * y,
+    ),
     "join_rows": (lambda x, y, i: Concatenate(0)(x, y), lambda x, y, i: np.vstack([x, y])),
     "join_columns": (lambda x, y, i: Concatenate(1)(x, y, x), lambda x, y, i: np.hstack([x, y, x])),
     "gather": (lambda x, y, i: Gather(1)(x, i), lambda x, y, i: x[:, i]),
@@ -227,6 +242,7 @@ def test_every_primitive_has_a_case():
             kind.__module__.startswith("graphc.ops.")
             and not kind.__subclasses__()
             and not issubclass(kind, Call)
+            and kind.__module__.split(".")[2] not in TESTED_BY_TOPIC
         ):
             concrete.add(kind)
     inputs = [variable_for(array) for array in operands(3, "float64")]

@@ -1,0 +1,38 @@
+"""Frees a gradient from the variables that it needs only in case one of their lengths is 1.
+
+A function that is not given such a variable can only take its type at its word, as Theano always does.
+"""
+
+from collections.abc import Collection, Sequence
+
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.origin import inheriting
+from graphc.ir.traversal import Graph
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import Broadcast, SumTo, insert_axes, with_pattern
+
+
+def _by_types_alone(node: Apply) -> Variable | None:
+    x, pattern = node.inputs[0], node.outputs[0].broadcastable
+    if isinstance(node.op, Broadcast):
+        return x if x.broadcastable == pattern else None
+    extra, ones = x.ndim - len(pattern), [axis for axis, flag in enumerate(pattern) if flag]
+    axes = (*range(extra), *(axis + extra for axis in ones))
+    return with_pattern(insert_axes(Reduce("add", axes).apply(x), ones), pattern)
+
+
+def without_absent(graph: Graph, absent: Collection[Variable]) -> Graph:
+    needs_absent = set(absent)
+
+    def rewrite(node: Apply) -> Sequence[Variable] | None:
+        if needs_absent.isdisjoint(node.inputs):
+            return None
+        fits_shapes = node.origin.in_gradient and isinstance(node.op, Broadcast | SumTo)
+        if fits_shapes and node.inputs[0] not in needs_absent:
+            with inheriting(node.origin):
+                if (result := _by_types_alone(node)) is not None:
+                    return [result]
+        needs_absent.update(node.outputs)
+        return None
+
+    return graph.rewritten(rewrite, keep_order=True)
