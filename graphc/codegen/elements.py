@@ -27,7 +27,7 @@ class ElementEmitter:
         self._registers: dict[Buffer, Register] = {}
         # The locals that are arrays of vectors, because each lane has a copy.
         self._arrays: set[Buffer] = set()
-        # A register for each total; or for each vector of a row of them, of which `_piece` is the present one.
+        # A register for each total, or for each vector of a row of them. `_piece` is the present one.
         self._totals: dict[Store, list[Register]] = {}
         self._unrolled: set[Loop] = set()
         self._piece = 0

@@ -189,7 +189,7 @@ class Emitter(ElementEmitter):
                     self._iteration(loop, stop - rest, lanes, rest)
 
     def _iterate_with_edges(self, loop: Loop, start: Value, stop: Value, tests: Sequence[Expr]) -> None:
-        """Runs the middle, where all the tests hold, without them; and both edges by one copy of masked code."""
+        """Runs the middle, where all the tests hold, without them. One masked copy serves both edges."""
         builder, least, most = self._builder, CODE["minimum"], CODE["maximum"]
         low, high, width = start, stop, loop.lanes * loop.vectors
         self._symbols[loop.counter] = builder.constant(0)

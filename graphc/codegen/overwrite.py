@@ -45,7 +45,7 @@ def _touched(step: Statement | Opaque) -> list[Buffer]:
 
 
 def overwritten(steps: Sequence[Statement | Opaque], interface: Interface) -> dict[Buffer, Buffer]:
-    """For some buffers, the one whose memory they use: the last of a chain that each overwrite the one before."""
+    """For each buffer that is overwritten, the last one to use its memory."""
     everywhere = Counter(buffer for step in steps for buffer in _touched(step))
     foreign = {buffer for step in flattened(steps) if isinstance(step, Foreign) for buffer, _ in step.results}
     heirs: dict[Buffer, Buffer] = {}

@@ -50,7 +50,7 @@ class Normalisation(Primitive):
 class Softmax(Normalisation):
     def expand(self, x: Variable) -> Variable:
         raised = scalar.exp(x - self._peak(x))
-        return raised / self._sum(raised)
+        return raised * (1 / self._sum(raised))
 
     def evaluate(self, *values: Array) -> Array:
         top, total = self._reference_parts(values[0])

@@ -65,7 +65,7 @@ def _sparse(x: Variable, table: Variable, depth: int) -> list[_Part] | None:
     if op is scalar.mul and not a.ndim:
         return _scaled(_sparse(rest[0], table, depth + 1), lambda values: a * values)
     if op in (scalar.mul, scalar.true_div) and not rest[0].ndim:
-        return _scaled(_sparse(a, table, depth + 1), lambda values: op(values, rest[0]))  # type: ignore[operator]
+        return _scaled(_sparse(a, table, depth + 1), lambda values: op(values, rest[0]))
     if op is scalar.add and a is not rest[0] and (left := _sparse(a, table, depth + 1)) is not None:
         return None if (right := _sparse(rest[0], table, depth + 1)) is None else left + right
     return None

@@ -23,7 +23,7 @@ class Output(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """An update of some rows of an input, whose variable has `cell`. Two outputs hold them and their places."""
+    """An update of some rows of an input, whose variable has `cell`. Two outputs say what and where."""
 
     table: int
     cell: Object
