@@ -23,6 +23,10 @@ _INSTRUCTIONS = {
     "mod": 40,
     "user": 40,
 }
+_INSTRUCTIONS |= dict.fromkeys(["random_bits", "random_uniform", "random_below", "random_normal"], 60)
+# These iterate until they converge, or until a draw is accepted.
+_INSTRUCTIONS |= dict.fromkeys(["gammainc", "gammaincc", "betainc", "iv", "ive", "jv"], 500)
+_INSTRUCTIONS |= dict.fromkeys(["random_gamma", "random_poisson", "random_binomial"], 500)
 # How much slower a statement runs on scalars than its share of a vector.
 SCALAR_PENALTY = 8
 

@@ -194,12 +194,16 @@ def _read_by(step: Step) -> Sequence[Variable]:
 
 
 def _parts_of_carries(loop: Iterate, demand: dict[Variable, Demand]) -> Iterator[Variable]:
-    """What goes into a small part of a carry needs a buffer, lest it be read from the carry meanwhile."""
+    """What goes into or comes out of a small part of a carry needs a buffer, since the carry changes."""
     tables = {state.current for state in loop.states}
+    picked: defaultdict[Variable, list[Variable]] = defaultdict(list)
     for node in _all_steps(loop.body, into_loops=False):
+        if isinstance(node, Apply) and isinstance(node.op, Slice | Gather):
+            picked[node.inputs[0]].append(node.outputs[0])
         if _updates_in_memory(node) and node.inputs[0] in tables:
             tables.add(node.outputs[0])
             table, *parts = tensor_inputs(node)
+            parts += picked[table]
             if demand[table].reads > 1:
                 yield from (x for x in parts if x.owner is not None and 2 * _elements(x) <= _elements(table))
 

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Callable
 
-from graphc.gradient import zero_grad
 from graphc.ir.graph import TensorLike, Variable
 from graphc.tensor import elementwise as each
 from graphc.tensor.contraction import einsum
 from graphc.tensor.conversion import as_tensor_variable, cast, promoted
-from graphc.tensor.nnet import sigmoid
 
 
 def _fmod(x: Variable, y: Variable) -> Variable:
@@ -18,14 +16,6 @@ def _fmod(x: Variable, y: Variable) -> Variable:
 
 def _heaviside(x: Variable, at_zero: Variable) -> Variable:
     return each.switch(each.eq(x, 0), at_zero, each.maximum(each.sgn(x), 0))
-
-
-def _hypot(x: Variable, y: Variable) -> Variable:
-    """Scaled so that the squares neither overflow nor vanish. The result does not vary with the scale."""
-    larger = each.maximum(abs(x), abs(y))
-    scale = zero_grad(each.switch((larger > 0) & (larger < math.inf), larger, 1))
-    length = scale * each.sqrt(each.sqr(x / scale) + each.sqr(y / scale))
-    return each.switch(each.isinf(x) | each.isinf(y), math.inf, length)
 
 
 def _logaddexp2(x: Variable, y: Variable) -> Variable:
@@ -46,14 +36,12 @@ UFUNCS: dict[str, Callable[..., Variable]] = {
     "absolute": each.abs_,
     "conjugate": as_tensor_variable,
     "degrees": each.rad2deg,
-    "expit": sigmoid,
     "fabs": lambda x: abs(each.as_float(x)),
     "float_power": lambda x, y: cast(x, "float64") ** cast(y, "float64"),
     "fmax": _alike(lambda x, y: each.switch(each.isnan(y) | (x >= y), x, y)),
     "fmin": _alike(lambda x, y: each.switch(each.isnan(y) | (x <= y), x, y)),
     "fmod": _alike(_fmod),
     "heaviside": _on_floats(_heaviside),
-    "hypot": _on_floats(_hypot),
     "logaddexp2": _on_floats(_logaddexp2),
     "matvec": lambda a, b: einsum("...ij,...j", a, b),
     "positive": as_tensor_variable,
