@@ -11,7 +11,7 @@ from graphc.ir.op import ZERO, Derivative, Op
 from graphc.ir.origin import inheriting
 from graphc.ops import scalar
 from graphc.ops.call import Call, GradClip, GradScale
-from graphc.ops.control import IfElse
+from graphc.ops.control import IfElse, exactly_like
 from graphc.ops.elementwise import Cast, Elementwise, cast
 from graphc.ops.loop import Guard
 from graphc.ops.reduce import Reduce
@@ -60,8 +60,16 @@ def _total(x: Variable, terms: Sequence[Term]) -> Term:
     by_guard: defaultdict[Guard, list[Term]] = defaultdict(list)
     for term in terms:
         by_guard[term.guard].append(term)
-    guard = _shared_guard(terms)
-    return _sum([_widened(x, _sum(group, own), guard) for own, group in by_guard.items()], guard)
+    guard, sums = _shared_guard(terms), {own: _sum(group, own) for own, group in by_guard.items()}
+    # The two sides of one condition need no zeros, nor a sum: just one of them exists.
+    for own in [own for own in sums if own and own[-1][1] and own[-1] not in guard]:
+        condition, other = own[-1][0], (*own[:-1], (own[-1][0], False))
+        sides = [sums[side].value for side in (own, other) if side in sums]
+        tensors = [value for value in sides if isinstance(value, Variable) and not is_undefined(value)]
+        if len(tensors) == 2 and tensors[0].dtype == tensors[1].dtype:
+            sums[own] = Term(exactly_like(IfElse().apply(*tensors, condition), x), None, own[:-1])
+            del sums[other]
+    return _sum([_widened(x, term, guard) for term in sums.values()], guard)
 
 
 def backpropagate(

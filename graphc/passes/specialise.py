@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 from graphc.ir import sizes
 from graphc.ir.constants import scalar_constant
@@ -14,13 +15,16 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import LARGEST, MOST_ELEMENTS, Shape, Size, Symbol
 from graphc.ir.traversal import Graph
 from graphc.ir.types import Shaped
+from graphc.ops import scalar
 from graphc.ops.control import IfElse
 from graphc.ops.gather import Gather
 from graphc.ops.loop import Guard, Loop, Record
 from graphc.ops.primitive import operand_of
-from graphc.ops.shape import CheckLengths, Iota, insert_axes
+from graphc.ops.shape import CheckLengths, DimShuffle, Iota, dimshuffle, insert_axes
 from graphc.ops.slicing import UpdateSlice, slice_axis, split_key
 from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
+from graphc.passes.loops.sums import Sums
+from graphc.passes.loops.tables import choice_as_updates, with_late_updates
 from graphc.passes.program import (
     Append,
     Bind,
@@ -131,7 +135,18 @@ def _outputs(program: Specialiser, node: Apply) -> Sequence[Variable]:
             return [program.size_variable(program.any_steps(*map(program.size, node.inputs)))]
         case Hoisted():
             return [program.lookup(node.inputs[0])]
+        case IfElse() if any(isinstance(token, _LoopSpecialiser) for token in program.scope.tokens):
+            return [_choice(program, *node.inputs)]
     return program.add(node.op, node.inputs)
+
+
+def _choice(program: Specialiser, a: Variable, b: Variable, condition: Variable) -> Variable:
+    updates = partial(choice_as_updates, program.lookup(a), program.lookup(b), program.size(condition))
+    return program.absorb(updates) or program.add(IfElse(), [a, b, condition])[0]
+
+
+def _same(x: Variable) -> Variable:
+    return x
 
 
 def _row(x: Variable, position: Size) -> Variable:
@@ -157,6 +172,11 @@ class _LoopSpecialiser:
                     program.scope = outer
         self._position = Symbol(0, max(sizes.bounds(self._count)[1] - 1, 0))
         self._zeroed: list[Symbol] = []
+        # How many steps it has taken, the current one included.
+        most = min(sizes.bounds(self._count)[1], LARGEST)
+        self._taken = None if node.op.stop is None else self._counter(most)
+        # For a value of the step, and how many rows are kept, the array that has its history.
+        self._rows: dict[tuple[Variable, int | None], Variable] = {}
 
     def _counter(self, most: int) -> Symbol:
         self._zeroed.append(Symbol(0, most))
@@ -176,8 +196,11 @@ class _LoopSpecialiser:
         outer_scope, outer_variables = program.scope, program.new
         program.scope, program.new = self._scope, dict(program.new)
         try:
+            if self._taken is not None:
+                program.emit(Bind(self._taken, program.size_variable(self._position.size + 1)))
             currents = [program.fresh(x.dtype, shape_of(x)) for x in initials]
             items = [self._build(partial(_row, x, self._position.size)) for x in sequences]
+            self._rows.update({(item, None): x for item, x in zip(items, sequences, strict=True)})
             program.new.update(zip(loop.body.inputs, [*constants, *currents, *items], strict=True))
             _add_nodes(program, loop.roots, set(loop.body.inputs))
             program.origin = self._origin
@@ -195,22 +218,51 @@ class _LoopSpecialiser:
                     stored.append(number)
                 else:
                     stored.append(self._store(record, shape_of(currents[number])))
-            steps, stop = (self._count, 0) if loop.stop is None else self._early_stop(loop.stop)
+            steps = self._count if self._taken is None else self._taken.size
+            stop = 0 if loop.stop is None else program.size(loop.stop)
+            increases, added = self._sums(currents, nexts)
             body = program.scope.steps
         except Doomed as doomed:
             # The loop will not be in the program, so its own symbols have no value to quote.
             raise Doomed(doomed.complaint.without(self._is_inner)) from None
         finally:
             program.scope, program.new = outer_scope, outer_variables
-        body = [step for step in body if not self._checked_once(step)]
+        body = with_late_updates([step for step in body if not self._checked_once(step)], currents)
         finals = [program.fresh(x.dtype, shape_of(x)) for x in initials]
-        program.new.update({x: x for x in stored if isinstance(x, Variable)})
+        program.new.update({x: x for x in stored if isinstance(x, Variable) and x.owner is None})
         counting = Steps(self._position, self._first, self._count, loop.backwards, stop, self._zeroed)
-        program.emit(Iterate(counting, list(map(State, initials, currents, nexts, finals)), body))
+        added = [state._replace(initial=self._build(partial(_same, state.initial))) for state in added]
+        program.new.update({state.final: state.final for state in added})
+        program.emit(Iterate(counting, [*map(State, initials, currents, nexts, finals), *added], body))
+        for k, increase in increases.items():
+            finals[k] = self._increased(initials[k], increase)
         buffers = [x if isinstance(x, Variable) else insert_axes(finals[x], [0]) for x in stored]
         pairs = zip(loop.records, buffers, strict=True)
         histories = [self._build(partial(self._history, record, rows, steps)) for record, rows in pairs]
         return [*finals, program.size_variable(steps), *histories]
+
+    def _sums(
+        self, currents: Sequence[Variable], nexts: Sequence[Variable]
+    ) -> tuple[dict[int, Variable], list[State]]:
+        """For some carries, by number, a cheaper way to what the steps add; and the states which that needs."""
+        numbers = [k for k, carry in enumerate(self._loop.carries) if carry.is_sum]
+        if not numbers:
+            return {}, []
+        sums = Sums(self._program, currents, self._is_inner)
+        found = {k: sums.increase(currents[k], nexts[k]) for k in numbers}
+        return {k: increase for k, increase in found.items() if increase is not None}, sums.states
+
+    def _increased(self, initial: Variable, increase: Variable) -> Variable:
+        """With no steps, the invariants in `increase` have no values."""
+        program, outer = self._program, self._program.scope
+        program.scope = _narrowed(outer, self._any_steps, for_a_loop=True)
+        try:
+            total = self._build(partial(scalar.add, initial, increase))
+        finally:
+            program.scope = outer
+        if self._any_steps == 1:
+            return total
+        return _choice(program, total, initial, program.size_variable(self._any_steps))
 
     def _checked_once(self, step: Step) -> bool:
         """Moves a check that is the same at every step to before the loop, where it hinders no fusion."""
@@ -219,25 +271,37 @@ class _LoopSpecialiser:
         self._program.check(sizes.maximum(step.condition, 1 - self._any_steps), step.complaint)
         return True
 
-    def _early_stop(self, stop: Variable) -> tuple[Size, Size]:
-        program, steps = self._program, self._counter(min(sizes.bounds(self._count)[1], LARGEST))
-        program.emit(Bind(steps, program.size_variable(self._position.size + 1)))
-        return steps.size, program.size(stop)
-
     def _store(self, record: Record, row_shape: Shape | None = None) -> Variable:
         """The buffer of a history: all of its rows, or a ring of the last few."""
         program, position = self._program, self._position.size
-        rows = self._count if record.keep is None else record.keep
-        row = position if record.keep is None else position - rows * sizes.floor_divide(position, rows)
+        keep = record.keep
+        rows = self._count if keep is None else 1 if keep == 1 else sizes.minimum(keep, self._count)
+        row = position if keep is None else position - keep * sizes.floor_divide(position, keep)
         with _under(program, record.guard) as reached:
             if not reached or not _exists(program, record.value):
                 return Variable(Shaped(record.value.dtype, (rows, *map(int, record.value.broadcastable))))
             value = program.lookup(record.value)
+            is_plain = not record.guard and row_shape in (None, shape_of(value))
+            if is_plain and (shared := self._stored_already(value, keep)) is not None:
+                return shared
             shape = (rows, *(self._settled(record, shape_of(value)) if row_shape is None else row_shape))
             program.require_room(shape)
             history = Variable(Shaped(value.dtype, shape))
             program.emit(Append(history, row, value))
+        if is_plain:
+            self._rows[value, keep] = history
         return history
+
+    def _stored_already(self, value: Variable, keep: int | None) -> Variable | None:
+        """A view of a sequence or of another history, if that has the same rows but for axes of length 1."""
+        source, order = value, tuple[int | Literal["x"], ...](range(value.ndim))
+        if (value, keep) not in self._rows and value.owner and isinstance(value.owner.op, DimShuffle):
+            source, order = value.owner.inputs[0], value.owner.op.order
+        axes = [axis for axis in order if axis != "x"]
+        rows = self._rows.get((source, keep))
+        if rows is None or axes != sorted(axes) or shape_of(rows)[1:] != shape_of(source):
+            return None
+        return dimshuffle(rows, [0, *("x" if axis == "x" else axis + 1 for axis in order)])
 
     def _settled(self, record: Record, shape: Shape) -> Shape:
         """Lengths that are found inside the loop are taken from its first row, and checked at the others."""
@@ -260,7 +324,5 @@ class _LoopSpecialiser:
         if self._first != 0:
             layout, parts = split_key([slice(*size_variables((self._first,)))])
             rows = UpdateSlice(layout, adds=False).apply(rows, scalar_constant(0, rows.dtype), *parts)
-        if steps == self._count:
-            return rows
         (length,) = size_variables((steps,))
         return CheckLengths((0,)).apply(slice_axis(rows, 0, slice(length)), length)

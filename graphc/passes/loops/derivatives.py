@@ -6,18 +6,22 @@ That loop writes each step out again. `residuals.py` later replaces the costly p
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
 from typing import TypeGuard
 
+from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import ZERO, Derivative
 from graphc.ops import scalar
 from graphc.ops.control import exactly_like
 from graphc.ops.loop import Carry, Loop, Record
-from graphc.ops.shape import filled_like, with_pattern
-from graphc.ops.slicing import UpdateSlice, split_key
+from graphc.ops.primitive import operand_of
+from graphc.ops.shape import Broadcast, filled_like, with_pattern
+from graphc.ops.slicing import UpdateSlice, slice_axis, split_key
 from graphc.passes.assignments import assigned_values
-from graphc.passes.derivatives import is_undefined
+from graphc.passes.derivatives import add_derivatives, is_undefined
 from graphc.passes.forward import propagate
 from graphc.passes.loops.build import Results, build_loop
 from graphc.passes.reverse import backpropagate
@@ -49,6 +53,24 @@ def _settled(
             return results
         for k in spoiled:
             carried[k] = results[k]
+
+
+def _last_row(g: Variable, history: Variable) -> Variable | None:
+    """The last row of a history's gradient, if it is plainly zero in all the others."""
+    updates, pending = [], [g]
+    while pending:
+        node = pending.pop().owner
+        if node is not None and node.op is scalar.add:
+            pending += node.inputs
+        elif node is not None and isinstance(node.op, UpdateSlice) and node.op.layout[:1] == ("index",):
+            fill = operand_of(node.inputs[0], Broadcast)
+            if fill is None or scalar_value(fill) != 0 or scalar_value(node.inputs[2]) != -1:
+                return None
+            updates.append((replace(node.op, layout=node.op.layout[1:]), node.inputs[1], node.inputs[3:]))
+        else:
+            return None
+    zeros = filled_like(slice_axis(history, 0, -1), 0, g.dtype)
+    return reduce(scalar.add, [op.apply(zeros, y, *key) for op, y, key in updates])
 
 
 class Scan(Loop):
@@ -85,7 +107,19 @@ class Scan(Loop):
         initials = [initial for _, initial in carries]
         return build_loop(draft, initials, sequences, first, self.steps(node), bound=bound)
 
+    def _with_last_rows_as_finals(self, node: Apply, given: Sequence[Derivative]) -> Sequence[Derivative]:
+        """`history[-1]` is a carry's final value, whose gradient needs no history of zeros."""
+        if self.backwards or scalar_value(self.operands(node.inputs).first) != 0:
+            return given
+        gradients, numbers = list(given), {carry.next: k for k, carry in enumerate(self.carries)}
+        for j, record in enumerate(self.records, len(self.carries) + 1):
+            g, k = given[j], numbers.get(record.value)
+            if k is not None and _is_tensor(g) and (row := _last_row(g, node.outputs[j])) is not None:
+                gradients[j], gradients[k] = None, add_derivatives([gradients[k], row])
+        return gradients
+
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
+        gradients = self._with_last_rows_as_finals(node, gradients)
         operands, count = self.operands(node.inputs), len(self.carries)
         final, recorded = gradients[:count], gradients[count + 1 :]
         reaching = 0

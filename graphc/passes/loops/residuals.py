@@ -15,12 +15,16 @@ from graphc.ir.op import Op
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, rebuild
 from graphc.ops import scalar
+from graphc.ops.contraction import Contraction
+from graphc.ops.control import Barrier
 from graphc.ops.elementwise import ScalarFunction
 from graphc.ops.external import External, UserScalar, kept, recalled
+from graphc.ops.gather import Gather
 from graphc.ops.loop import Loop, Record
-from graphc.ops.matmul import Matmul
 from graphc.ops.reduce import Cumulative, Reduce
+from graphc.ops.slicing import Slice, Update
 from graphc.ops.softmax import Normalisation
+from graphc.ops.windows import Windowed
 from graphc.passes.guards import guarded_nodes
 from graphc.passes.loops.analysis import ragged_values
 from graphc.passes.loops.twins import Step
@@ -40,11 +44,31 @@ def runs_python(op: Op) -> bool:
 
 def is_costly(op: Op) -> bool:
     """An inner loop is not: its histories at every outer step would take more memory than they save time."""
-    heavy = isinstance(op, Matmul | Reduce | Cumulative | Normalisation | UserScalar)
+    heavy = isinstance(op, Contraction | Reduce | Cumulative | Normalisation | Windowed | UserScalar) or (
+        op.needs_memory and not isinstance(op, Barrier)
+    )
     transcendental = (
         isinstance(op, ScalarFunction) and op.promote is scalar.floating and op is not scalar.relu
     )
     return heavy or transcendental or runs_python(op)
+
+
+def _lookups(loop: Loop) -> set[Apply]:
+    """The nodes that read a part of a carried table. To repeat one would take the table's whole history."""
+    tables = {carry.current for carry in loop.carries}
+    filled = {c.current for c in loop.carries if c.next.owner and isinstance(c.next.owner.op, Update)}
+    varying, found = {*tables, *loop.items}, set()
+    for node in loop.body.nodes:
+        if not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+        if isinstance(node.op, Update) and node.inputs[0] in tables:
+            tables.update(node.outputs)
+            filled.update(node.outputs)
+        elif isinstance(node.op, Slice | Gather) and node.inputs[0] in tables:
+            table, *key = node.inputs
+            if table in filled or not varying.isdisjoint(key):
+                found.add(node)
+    return found
 
 
 @dataclass
@@ -83,6 +107,7 @@ def _share(
     forward, backward = Step(theirs.loop), ours.loop
     twins, ragged = _placeholder_twins(reader, source, theirs.loop), ragged_values(backward)
     varying = {*(carry.current for carry in backward.carries), *backward.items}
+    lookups = _lookups(theirs.loop)
     # What the backward step reads in place of each saved value, and the record behind each new item.
     replacements: dict[Variable, Variable] = {}
     saved: dict[Variable, Record] = {}
@@ -104,7 +129,7 @@ def _share(
         # Only a step that calls Python anyway can afford to keep its values there.
         by_handle = is_ragged and any(op.native is None for op in _externals(node.op))
         can_save = by_handle or not is_ragged or isinstance(node.op, External)
-        if not (repeats and holds and can_save and worth_saving(node.op)):
+        if not (repeats and holds and can_save and (worth_saving(node.op) or twin in lookups)):
             continue
         label = f"the result of {node.op}, which the gradient needs unless the op is in a `checkpoint`,"
         for y, value in zip(node.outputs, values, strict=True):

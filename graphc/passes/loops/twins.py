@@ -9,6 +9,7 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import rebuild
 from graphc.ops.loop import Loop, Record
+from graphc.ops.softmax import LogSoftmax, LogSumExp, Softmax
 from graphc.passes.guards import guarded_nodes
 
 
@@ -33,6 +34,14 @@ class Step:
         self._loop = loop
         self.guards = guarded_nodes(loop.roots, set(loop.body.inputs))
         self._nodes = {_key(node, node.inputs): node for node in self.guards}
+        # The gradient of these needs the softmax, which costs only a division where they are computed.
+        for node in list(self.guards):
+            if isinstance(node.op, LogSumExp | LogSoftmax):
+                with inheriting(node.origin):
+                    weights = Softmax(node.op.axes).apply(*node.inputs).owner
+                assert weights is not None
+                if self._nodes.setdefault(_key(weights, node.inputs), weights) is weights:
+                    self.guards[weights] = self.guards[node]
         # For each inner loop that has to record more, and for each of its later forms, the original.
         self._originals: dict[Loop, Loop] = {}
         self._latest: dict[Loop, Loop] = {}

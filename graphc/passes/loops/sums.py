@@ -1,0 +1,172 @@
+"""Takes linear work out of a sum over steps: the sum of L(g) is L(the sum of g), if L is the same at each.
+
+That is how an invariant comes to be differentiated once. By now overrides and hooks are ordinary nodes, so
+whatever of them is not linear stays in the step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from graphc.ir import sizes
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.sizes import Size
+from graphc.ir.traversal import toposort
+from graphc.ops import scalar
+from graphc.ops.control import Barrier
+from graphc.ops.elementwise import Cast
+from graphc.ops.matmul import Matmul
+from graphc.ops.primitive import Linear, Primitive
+from graphc.ops.reduce import Cumulative, Reduce
+from graphc.ops.slicing import Concatenate, Update
+from graphc.passes.loops.tables import is_zeros, zeros
+from graphc.passes.program import Append, Iterate, SizeValue, State, Step, When, shape_of
+from graphc.passes.specialiser import Specialiser
+
+# A step must save this many operations, and half of those that it spends on the sum.
+_LEAST_SAVING = 32
+# The guess at a length that is given at run time.
+_USUAL_LENGTH = 256
+
+
+def _elements(x: Variable) -> int:
+    return math.prod(n if isinstance(n, int) else min(sizes.bounds(n)[1], _USUAL_LENGTH) for n in shape_of(x))
+
+
+def _linear_in(node: Apply) -> list[Sequence[int]]:
+    """The sets of inputs in which a node is linear, while the others are fixed."""
+    op = node.op
+    if op in (scalar.add, scalar.sub) or (isinstance(op, Update) and op.adds):
+        return [(0, 1)]
+    if op is scalar.mul or isinstance(op, Matmul):
+        return [(0,), (1,)]
+    if op is scalar.switch:
+        return [(1, 2)]
+    if isinstance(op, Concatenate):
+        return [range(len(node.inputs))]
+    in_first = (
+        op in (scalar.neg, scalar.true_div)
+        or (isinstance(op, Linear) and not isinstance(op, Barrier))
+        or (isinstance(op, Reduce | Cumulative) and op.combiner == "add")
+        or (isinstance(op, Cast) and node.inputs[0].dtype == "float64")
+    )
+    return [(0,)] if in_first and node.inputs[0].dtype.startswith("float") else []
+
+
+def _made_by(steps: Sequence[Step]) -> set[Variable]:
+    made: set[Variable] = set()
+    for step in steps:
+        if isinstance(step, Apply):
+            made.update(step.outputs)
+        elif isinstance(step, Append):
+            made.add(step.history)
+        elif isinstance(step, When | Iterate):
+            made |= _made_by(step.body)
+        if isinstance(step, Iterate):
+            made.update(state.final for state in step.states)
+    return made
+
+
+class Sums:
+    """Adds, to the step that `program` is specialising, carries that sum what the linear work is applied to."""
+
+    def __init__(
+        self, program: Specialiser, currents: Sequence[Variable], is_inner: Callable[[Size], bool]
+    ) -> None:
+        self._program = program
+        self._varying = _made_by(program.scope.steps) | set(currents)
+        # The inputs in which a node is linear, and the work that a step spends on such nodes for a value.
+        self._linear: dict[Apply, Sequence[int]] = {}
+        self._work: dict[Variable, int] = {}
+        # The least that a step can spend for a value's sum, where that is by summing its node's inputs.
+        self._cost: dict[Variable, float] = {}
+        # The updates whose place changes, and so must be made at each step, though to zeros of their own.
+        self._moving: set[Apply] = set()
+        self._is_inner = is_inner
+        self._totals: dict[Variable, Variable] = {}
+        self.states: list[State] = []
+        for step in program.scope.steps:
+            if isinstance(step, Apply) and isinstance(step.op, Primitive):
+                self._study(step)
+
+    def _study(self, node: Apply) -> None:
+        (y,), op = node.outputs, node.op
+        if any(map(self._is_inner, (op.size,) if isinstance(op, SizeValue) else shape_of(y))):
+            return
+        varying = {i for i, x in enumerate(node.inputs) if x in self._varying}
+        if not varying:
+            self._varying.discard(y)
+        positions = next((part for part in _linear_in(node) if varying.issubset(part)), None)
+        adds = isinstance(op, Update) and op.adds
+        if positions is None and not adds:
+            return
+        self._linear[node] = positions or (0,)
+        parts = [node.inputs[i] for i in self._linear[node]]
+        own = _elements(node.inputs[1]) if adds else max(map(_elements, node.inputs[:2]))
+        own = 0 if op.picks_elements else own if adds else max(own, _elements(y))
+        self._work[y] = own + sum(self._work.get(x, 0) for x in parts)
+        self._cost[y] = sum(map(self._least, parts))
+        if positions is None:
+            self._moving.add(node)
+            self._cost[y] += own
+
+    def _directly(self, x: Variable) -> float:
+        return math.inf if any(map(self._is_inner, shape_of(x))) else _elements(x) + self._work.get(x, 0)
+
+    def _is_zero(self, x: Variable) -> bool:
+        return is_zeros(x) and not any(map(self._is_inner, shape_of(x)))
+
+    def _least(self, x: Variable) -> float:
+        return 0 if self._is_zero(x) else min(self._directly(x), self._cost.get(x, math.inf))
+
+    def _new_total(self, x: Variable, add_to: Callable[[Variable], Variable]) -> Variable:
+        current, final = (self._program.fresh(x.dtype, shape_of(x)) for _ in range(2))
+        following = self._program.absorb(partial(add_to, current))
+        assert following is not None
+        self.states.append(State(zeros(x.dtype, shape_of(x)), current, following, final))
+        return final
+
+    def increase(self, current: Variable, following: Variable) -> Variable | None:
+        """What all the steps add to a carry, as an expression for after the loop, if that saves work."""
+        additions: set[Variable] = set()
+        for node in self._linear:
+            adds = node.op in (scalar.add, scalar.sub) or isinstance(node.op, Update)
+            bases = node.inputs[: 2 if node.op is scalar.add else 1]
+            if adds and any(x is current or x in additions for x in bases):
+                additions.add(node.outputs[0])
+        if following not in additions:
+            return None
+
+        def parts(node: Apply) -> list[Variable]:
+            y = node.outputs[0]
+            opened = y in additions or self._cost.get(y, math.inf) < self._directly(y)
+            return [node.inputs[i] for i in self._linear[node]] if opened and not self._is_zero(y) else []
+
+        nodes = [node for node in toposort([following], (), parts) if parts(node)]
+        inner = {current, *(node.outputs[0] for node in nodes)}
+        summed = dict.fromkeys(
+            x for node in nodes for x in parts(node) if x not in inner and not self._is_zero(x)
+        )
+        cost = sum(map(self._directly, summed))
+        cost += sum(_elements(node.inputs[1]) for node in nodes if node in self._moving)
+        if 2 * cost + _LEAST_SAVING > self._work[following]:
+            return None
+        for x in summed:
+            if x not in self._totals:
+                self._totals[x] = self._new_total(x, partial(scalar.add, x))
+        sums = {x: self._totals[x] for x in summed} | {current: zeros(current.dtype, shape_of(current))}
+        for node in nodes:
+            sums[node.outputs[0]] = self._sum_of(node, sums)
+        return sums[following]
+
+    def _sum_of(self, node: Apply, sums: dict[Variable, Variable]) -> Variable:
+        op, (y,), linear = node.op, node.outputs, self._linear[node]
+        assert isinstance(op, Primitive)
+        inputs = [sums.get(x, x) if i in linear else x for i, x in enumerate(node.inputs)]
+        if node not in self._moving:
+            return op.apply(*inputs)
+        if y not in self._totals:
+            self._totals[y] = self._new_total(y, lambda total: op.apply(total, *node.inputs[1:]))
+        return inputs[0] + self._totals[y]
