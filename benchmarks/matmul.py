@@ -11,9 +11,6 @@ from functools import partial
 
 import numpy as np
 
-import graphc
-import graphc.tensor as T
-
 # The batch, rows, inner length and columns, and whether each operand lies by rows (N) or by columns (T).
 CASES = {
     "recurrent": ((), 16, 128, 512, "NN"),
@@ -69,6 +66,9 @@ def measure(name, dtype, with_numpy):
     if with_numpy:
         call = partial(np.matmul, *oriented(arrays), out=np.empty((*batch, rows, columns), dtype))
     else:
+        import graphc
+        import graphc.tensor as T
+
         inputs = [T.TensorType(dtype, (False,) * len(swap))() for _ in arrays]
         call = partial(graphc.function(inputs, T.matmul(*oriented(inputs))), *arrays)
     first, best = seconds(call), best_seconds(call)

@@ -91,9 +91,10 @@ def _located(problem: Problem, role: Role, view: View) -> tuple[Tensor, Point]:
     def offset(point: Point) -> Size:
         return sizes.total(i * step for i, step in zip(problem.index(role, point), view.strides, strict=True))
 
-    strides = {name: offset({name: 1}) - offset({}) for name in problem.lengths}
+    origin, own = offset({}), problem.names(role)
+    strides = {name: offset({name: 1}) - origin if name in own else 0 for name in problem.lengths}
     shape = tuple(problem.lengths.values())
-    return Tensor(View(view.buffer, view.offset + offset({}), tuple(strides.values())), shape), strides
+    return Tensor(View(view.buffer, view.offset + origin, tuple(strides.values())), shape), strides
 
 
 def _strided_product(problem: Problem, left: Role, right: Role, strides: Sequence[Point]) -> StridedProduct:

@@ -135,7 +135,7 @@ class Convolution(Primitive):
             weights = w[(..., *(~t if self.flips else t for t in tap))]
             parts = {"images": x[met], "filters": weights, "maps": y}
             parts[self.wanted] += np.einsum(formula, *(parts[role] for role in self.given))
-        return {"images": images[inside], "filters": filters, "maps": maps}[self.wanted]
+        return np.asarray({"images": images[inside], "filters": filters, "maps": maps}[self.wanted])
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         tensors = dict(zip(self.given, node.inputs, strict=False)) | {self.wanted: g}

@@ -48,6 +48,8 @@ class Windowed(Primitive):
             width, stride, padding = integers[axis : 3 * self.rank : self.rank]
             count, after = sizes.floor_divide(length + 2 * padding - width, stride) + 1, padding
             if self.keeps_partial:
+                if isinstance(length, int) and isinstance(width, int):
+                    width = min(width, max(length, 1))  # the rest would be all padding
                 to_cover = sizes.ceil_divide(sizes.maximum(length - width, 0), stride) + 1
                 count = sizes.minimum(sizes.ceil_divide(length, stride), to_cover)
                 after = sizes.maximum((count - 1) * stride + width - length, 0)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from graphc.codegen.cpu.tiles import opaque
+from graphc.codegen.cpu.tiles import once_per_module, opaque
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.values import Value, intrinsic, select
 
@@ -88,6 +88,7 @@ def _left_block(job: Job, source: Matrix, depth: Value, height: Value) -> Matrix
     return _either(job.pack_left, Matrix(job.left_scratch, builder.constant(1), job.block_height), source)
 
 
+@once_per_module
 def define_blocks(module: Module, dtype: str) -> str:
     """The function takes the fields of three `Matrix` and of a `Job`, whose rows and columns are positive."""
     job_types = ["int64"] * 3 + ["ptr"] * 5 + ["int64"] * 4

@@ -92,7 +92,7 @@ def _schedule(op: StridedProduct, step: Invoke, target: Target) -> list[Statemen
     if op.overlap is None:
         return [chunks.task()]
     takes_turns = count(op.rows) == op.overlap.period and cuts.rows.parts != 1
-    if not takes_turns and cuts.matrices.parts == 1 and sizes.at_most(1, count(op.batch + op.columns)):
+    if not takes_turns and cuts.matrices.parts == 1:
         return [replace(chunks, clears=op.overlap).task()]
     element = AXES[0]
     clear = Loop(

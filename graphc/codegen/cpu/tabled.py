@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from graphc.codegen.cpu.blocks import pieces
-from graphc.codegen.cpu.tiles import Tile, lane_masks, opaque
+from graphc.codegen.cpu.tiles import Tile, lane_masks, once_per_module, opaque
 from graphc.codegen.llvm.builder import Builder, Module, item_bytes
 from graphc.codegen.llvm.values import Value, intrinsic, multiply_add, select
 
@@ -49,6 +49,7 @@ def _define_tabulate(module: Module) -> str:
     return module.define(builder)
 
 
+@once_per_module
 def define_multiply(module: Module, tile: Tile, columns: int | None) -> str:
     """Multiplies whole tiles of rows by a panel, of which it stores `columns`, if that many is known.
 
@@ -94,6 +95,7 @@ def _write(place: Value, value: Value, kept: int, mask: Value | None, adding: bo
 _PACKER = ["ptr"] * 4 + ["int64"] * 3
 
 
+@once_per_module
 def define_copy(module: Module, dtype: str, lanes: int) -> str:
     """Packs columns that lie side by side."""
     builder = Builder(module, "void", _PACKER)
@@ -108,6 +110,7 @@ def define_copy(module: Module, dtype: str, lanes: int) -> str:
     return module.define(builder)
 
 
+@once_per_module
 def define_gather(module: Module, dtype: str) -> str:
     """Packs columns that lie anywhere. The last one is repeated to fill the panel."""
     builder = Builder(module, "void", _PACKER)
@@ -152,6 +155,7 @@ class Job(NamedTuple):
     adds: Value
 
 
+@once_per_module
 def define_blocks(module: Module, tile: Tile) -> str:
     """The function takes the fields of a `Job`, whose rows and panels are positive."""
     builder = Builder(module, "void", ["ptr"] * 10 + ["int64"] * 11)

@@ -5,10 +5,12 @@ A panel is a strip of the right operand as wide as a tile, with one row for each
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeAlias
+from weakref import WeakKeyDictionary
 
 from graphc.codegen.llvm.builder import Builder, Module, Register, item_bytes
 from graphc.codegen.llvm.values import Value, intrinsic, multiply_add
@@ -29,6 +31,25 @@ class Tile:
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
+
+
+_Arguments = ParamSpec("_Arguments")
+
+
+def once_per_module(
+    define: Callable[Concatenate[Module, _Arguments], str],
+) -> Callable[Concatenate[Module, _Arguments], str]:
+    """A module shares equal functions anyway, but writing one out again takes time."""
+    names: WeakKeyDictionary[Module, dict[Hashable, str]] = WeakKeyDictionary()
+
+    @wraps(define)
+    def remembered(module: Module, /, *arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> str:
+        known, key = names.setdefault(module, {}), (arguments, *keywords.items())
+        if key not in known:
+            known[key] = define(module, *arguments, **keywords)
+        return known[key]
+
+    return remembered
 
 
 def opaque(counter: Value) -> Value:
@@ -103,6 +124,7 @@ def _store_tile(
                 builder.store(_vector_at(place, tile, vector), value.get(), mask)
 
 
+@once_per_module
 def define_multiply(module: Module, tile: Tile) -> str:
     """Multiplies rows of the left operand by one panel, which must be padded unless masks are free.
 
@@ -126,6 +148,7 @@ def define_multiply(module: Module, tile: Tile) -> str:
     return module.define(builder)
 
 
+@once_per_module
 def define_copy(module: Module, tile: Tile) -> str:
     """Packs a panel that lies by rows. The function takes (panel, source, its strides, depth, columns)."""
     builder = Builder(module, "void", ["ptr"] * 2 + ["int64"] * 4)
@@ -154,6 +177,7 @@ def _transpose(builder: Builder, square: list[Register]) -> None:
             row.set(_interleave(rows[number // 2], rows[half + number // 2], number % 2 * half))
 
 
+@once_per_module
 def define_transpose(module: Module, tile: Tile) -> str:
     """Like `define_copy`, for a panel that lies by columns. It fills a multiple of `tile.lanes` rows."""
     builder = Builder(module, "void", ["ptr"] * 2 + ["int64"] * 4)

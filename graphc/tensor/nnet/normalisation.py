@@ -27,7 +27,7 @@ def batch_normalization(
     if mode not in ("low_mem", "high_mem"):
         raise misuse(ValueError, f'Expected "low_mem" or "high_mem" as the mode, but got {mode!r}.')
     centred = scalar.sub(as_operand(inputs), as_operand(mean))
-    return centred * scalar.true_div(as_operand(gamma), as_operand(std)) + beta
+    return scalar.add(centred * scalar.true_div(as_operand(gamma), as_operand(std)), as_operand(beta))
 
 
 def _normalised_axes(axes: str | Iterable[int], x: Variable) -> tuple[int, ...]:
