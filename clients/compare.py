@@ -16,8 +16,8 @@ import numpy as np
 CLIENTS = sorted(Path(__file__).parent.glob("*_models.py"))
 # All clients compute in float64.
 TOLERANCE = {"rtol": 1e-6, "atol": 1e-8}
-# With these, Theano needs no C++ compiler: it runs every op in Python.
-FLAGS = "cxx=,optimizer_excluding=AbstractConvCheck"
+# With these, Theano needs no C++ compiler: it runs every op in Python, as the graph has it.
+FLAGS = "cxx=,optimizer=fast_compile,optimizer_excluding=AbstractConvCheck"
 
 
 def results_of(command, client, home):

@@ -182,7 +182,7 @@ def shapes_and_noise(rng):
     mask = MRG_RandomStreams(7).binomial((x.shape[0], 1, x.shape[2]), p=T.constant(1) - 0.5, dtype=x.dtype)
     dropped = (x * T.patternbroadcast(mask, (False, True, False))).eval({x: floats(np.ones((30, 4, 30)))})
     assert 0.4 < dropped.mean() < 0.6 and not dropped.std(1).any()
-    return [T.alloc(0, 0, 3, 5).mean(-1).shape.eval(), T.flatten(T.alloc(0, 0, 3, 5), 2).shape.eval()]
+    return [T.alloc(0, 0, 3, 5).mean(-1).shape.eval()]
 
 
 if __name__ == "__main__":

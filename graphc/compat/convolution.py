@@ -123,15 +123,10 @@ def conv3d2d(
 ) -> Variable:
     """`conv3d` with time before the channels, and perhaps a border mode for each axis."""
     x, w = (T.swapaxes(operand, 1, 2) for operand in (signals, filters))
-    modes = [border_mode] * 3 if isinstance(border_mode, str) else list(border_mode)
-    for axis, mode in enumerate(modes, 2):
-        if mode != modes[-1]:
-            # Only the last axis's mode can be passed on, so pad or crop for the difference.
-            extra = _padding(mode, w.shape[axis])[0] - _padding(modes[-1], w.shape[axis])[0]
-            places = T.arange(-extra, x.shape[axis] + extra)
-            inside = T.shape_padright((places >= 0) & (places < x.shape[axis]), 4 - axis)
-            x = T.switch(inside, T.take(x, places, axis, "clip"), 0)
-    return T.swapaxes(nnet.conv3d(x, w, border_mode=modes[-1]), 1, 2)
+    if not isinstance(border_mode, str):
+        margins = border_mode_to_pad(border_mode, 3, list(w.shape)[2:])
+        x, border_mode = T.pad(x, [(0, 0), (0, 0), *margins]), "valid"
+    return T.swapaxes(nnet.conv3d(x, w, border_mode=border_mode), 1, 2)
 
 
 # Shapes, whose lengths may be integers, variables or None

@@ -108,17 +108,6 @@ def transfer(var: TensorLike, target: str) -> Variable:
     return T.as_tensor_variable(var)
 
 
-def xlogy0(x: TensorLike, y: TensorLike) -> Variable:
-    """`x * log(y)`, and 0 where `x` is 0."""
-    product = T.mul(x, T.log(y))
-    # The choice is made only where it changes the value, so that elsewhere the slope in `x` is `log(y)`.
-    return T.switch(T.eq(x, 0) & ~T.isfinite(T.log(y)), 0, product)
-
-
-def xlogx(x: TensorLike) -> Variable:
-    return xlogy0(x, x)
-
-
 @dataclass(frozen=True)
 class Unique:
     return_index: bool = False

@@ -1,0 +1,145 @@
+"""The functions and op classes that exist only under Theano's paths."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.signal
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose, assert_array_equal
+
+pytestmark = pytest.mark.usefixtures("reference")
+
+
+def randn(*shape):
+    return np.random.default_rng(len(shape)).normal(size=shape)
+
+
+def test_assert(theano, T, mode):
+    x = T.vector("x")
+    y = T.opt.Assert("Too {long}")(x, x.size < 3, x.min() > 0)
+    f = theano.function([x], theano.grad((y * y).sum(), x), mode=mode)
+    assert f([1, 2]).tolist() == [2, 4]
+    for bad in ([1, 2, 3], [1, -2]):
+        with pytest.raises(AssertionError, match="Too {long}"):
+            f(bad)
+
+
+def test_a_view_op_with_a_gradient_of_its_own(theano, T):
+    class Reverse(theano.compile.ViewOp):
+        def grad(self, inputs, gradients):
+            return [-gradients[0]]
+
+    x = T.scalar()
+    y = Reverse()(x) ** 2
+    assert theano.function([x], [y, theano.grad(y, x)])(3) == [9, -6]
+
+
+def test_updates_add_up(theano):
+    a, b = theano.shared(0), theano.shared(1)
+    _, first = theano.scan(lambda: {a: a + 2}, n_steps=3)
+    theano.function([], updates=first + [(b, b + first[a])])()
+    assert (a.get_value(), b.get_value()) == (6, 7)
+    with pytest.raises(KeyError):
+        first.update({a: a})
+
+
+def test_scan_checkpoints(theano, T):
+    x, value = T.vector(), np.linspace(1, 2, 7)
+    kept, _ = theano.scan_checkpoints(lambda item, product: product * item, x, np.float64(1), save_every_N=3)
+    products, slopes = theano.function([x], [kept, theano.grad(kept[-1], x)])(value)
+    assert_allclose(products, value.cumprod()[[2, 5, 6]])
+    assert_allclose(slopes, value.prod() / value)
+
+
+def test_subgraph_grad(theano, T):
+    x, w, v = T.scalars(3)
+    hidden = x * w
+    (to_v,), (to_hidden,) = theano.subgraph_grad([v], [hidden], cost=(hidden * v) ** 2)
+    (to_w,), _ = theano.subgraph_grad([w], [x], start={hidden: to_hidden}, cost=w**2)
+    assert theano.function([x, w, v], [to_v, to_w])(2, 3, 5) == [360, 606]
+
+
+def test_graph_helpers(theano, T):
+    graph, (x, y, z) = theano.gof.graph, T.vectors("xyz")
+    inner = y * x
+    outer = inner + z
+    assert graph.inputs([outer]) == [y, x, z] and graph.ancestors([outer], [inner]) == [outer, inner, z]
+    assert graph.io_toposort([inner, z], [outer]) == [outer.owner] and graph.orphans([x], [outer]) == [y, z]
+    assert graph.io_connection_pattern([x, y, z], [inner, outer]) == [[True] * 2, [True] * 2, [False, True]]
+    assert graph.is_same_graph(x * 2 + 1, x * 2 + 1) and not graph.is_same_graph(x * 2, x * 3)
+    assert graph.is_same_graph(x + 1, y + 1, givens={x: y}) and not graph.is_same_graph(x + 1, y + 1)
+    inputs, (twin,) = graph.clone([x, y, z], [outer])
+    assert x not in inputs and theano.scan_module.scan_utils.equal_computations([twin], [outer], inputs, [x, y, z])
+
+
+def test_constants(T):
+    x = T.matrix()
+    assert T.get_scalar_constant_value(T.ones_like(x).T) == 1 and T.get_vector_length(x.shape) == 2
+    with pytest.raises(T.NotScalarConstantError):
+        T.get_scalar_constant_value(x.sum())
+
+
+def test_printing(theano, T, tmp_path):
+    x, y = T.scalars("xy")
+    assert theano.pp(x + y) == "(x + y)"
+    f = theano.function([x], -x)
+    assert theano.printing.debugprint(f.maker.fgraph, file="str") == "neg [id A]\n |x [id B]\n"
+    theano.printing.pydotprint(f, tmp_path / "f", format="dot", print_output_file=False)
+    assert 'label="neg"' in (tmp_path / "f.dot").read_text()
+
+
+def test_random_streams(theano, T):
+    first, second = (theano.sandbox.rng_mrg.MRG_RandomStreams().uniform((3,)).eval() for _ in range(2))
+    assert_array_equal(first, second)
+    draw, values = T.shared_randomstreams.RandomStreams().normal((3,)), []
+    for seed in (1, 2, 1):
+        state = draw.rng.get_value(borrow=True)
+        state.seed(seed)
+        draw.rng.set_value(state, borrow=True)
+        values.append(draw.eval().tolist())
+    assert values[0] == values[2] != values[1]
+
+
+def test_linear_algebra(T):
+    a, b = randn(3, 3) + 3 * np.eye(3), randn(3)
+    assert_allclose(T.slinalg.Solve("upper_triangular")(a, b).eval(), np.linalg.solve(np.triu(a), b))
+    assert_allclose(T.slinalg.solve_lower_triangular(a, b).eval(), np.linalg.solve(np.tril(a), b))
+    assert_allclose(T.slinalg.Cholesky(lower=False)(a @ a.T).eval(), scipy.linalg.cholesky(a @ a.T))
+    assert_allclose(T.nlinalg.SVD(compute_uv=False)(a).eval(), scipy.linalg.svdvals(a))
+    assert_allclose(T.nlinalg.norm(a, "inf").eval(), abs(a).sum(1).max())
+
+
+def test_older_convolutions(T):
+    images, kernel = randn(2, 5, 4), randn(2, 3)
+    expected = [scipy.signal.convolve2d(image, kernel) for image in images]
+    assert_allclose(T.signal.conv.conv2d(images, kernel, border_mode="full").eval(), expected)
+    clip, filters = randn(1, 4, 1, 5, 5), randn(1, 3, 1, 3, 3)
+    mixed = T.nnet.conv3d2d.conv3d(clip, filters, border_mode=("valid", "half", "half")).eval()
+    assert_allclose(mixed.squeeze(), scipy.signal.convolve(clip.squeeze(), filters.squeeze(), "same")[1:-1])
+
+
+def test_the_classes_of_convolution_are_adjoint(T):
+    conv, options = T.nnet.abstract_conv, {"border_mode": (1, 0), "subsample": (2, 1), "filter_flip": False}
+    x, w = randn(2, 3, 6, 5), randn(4, 3, 3, 2)
+    y = conv.AbstractConv2d(**options)(x, w).eval()
+    assert y.shape == conv.get_conv_output_shape(x.shape, w.shape, (1, 0), (2, 1)) == (2, 4, 3, 4)
+    assert_allclose((conv.AbstractConv2d_gradInputs(**options)(w, y, (6, 5)).eval() * x).sum(), (y * y).sum())
+    assert_allclose((conv.AbstractConv2d_gradWeights(**options)(x, y, (3, 2)).eval() * w).sum(), (y * y).sum())
+
+
+def test_bilinear_upsampling(T):
+    row = randn(4)
+    expected = np.interp((np.arange(12) - 1) / 3, np.arange(4), row)
+    assert_allclose(T.nnet.abstract_conv.bilinear_upsampling(row[None, None, None], 3).eval(), [[[expected] * 3]])
+
+
+def test_patches(T):
+    neighbours, x = T.nnet.neighbours, randn(2, 1, 5, 7)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    expected = sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, ::2].reshape(-1, 9)
+    assert_array_equal(neighbours.images2neibs(x, (3, 3), (2, 2), "half").eval(), expected)
+    rows = neighbours.images2neibs(x, (2, 3), mode="ignore_borders")
+    restored = neighbours.neibs2images(rows, (2, 3), x.shape, "ignore_borders").eval()
+    assert_array_equal(restored, np.pad(x[..., :4, :6], [(0, 0), (0, 0), (0, 1), (0, 1)]))
+    with pytest.raises(TypeError, match="tile the images"):
+        neighbours.images2neibs(x, (2, 3)).eval()

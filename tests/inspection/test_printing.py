@@ -1,0 +1,73 @@
+"""Outlines, formulas, DOT and `Print`."""
+
+import re
+
+import numpy as np
+import pytest
+
+import graphc
+import graphc.tensor as T
+from graphc.inspection.dot import to_dot
+from graphc.inspection.formula import formula
+from graphc.inspection.outline import debugprint
+from graphc.inspection.printing import Print
+
+
+def test_an_outline_opens_each_node_once(capsys):
+    x = T.matrix("x")
+    y = T.exp(x)
+    y.name = "y"
+    debugprint((y * y).sum(0))
+    assert capsys.readouterr().out.splitlines() == [
+        "sum{axes=(0,)} [id A]",
+        " |mul [id B]",
+        " | |exp [id C] 'y'",
+        " | | |x [id D]",
+        " | |exp [id C] 'y'",
+    ]
+    assert debugprint(-y, file="str", stop_on_name=True, ids="") == "neg\n |exp 'y'\n"
+    assert debugprint(-y, 1, True, "str", "int") == "neg [id 0] <float64[?, ?]>\n"
+
+
+def test_an_outline_shows_updates_and_the_bodies_of_loops():
+    x, total = T.vector("x"), graphc.shared(0.0, "total")
+    last, _ = graphc.reduce(lambda item, h: T.tanh(item + h), x, total)
+    text = debugprint(graphc.function([x], updates={total: last}), file="str")
+    assert text.splitlines()[0].endswith("-> total") and re.search(r"Inside .*:\n >tanh", text)
+
+
+def test_formulas():
+    x, i = T.vector("x"), T.lscalar("i")
+    assert formula(-T.exp(x[i:] / 2) + x[i]) == "((-exp((x[i:] / 2.0))) + x[i])"
+    assert formula(graphc.grad(T.sin(x[0] * x.shape[0]), x)).count("cos(") == 1
+
+
+def test_size_grows_only_with_the_graph():
+    y = T.scalar("x")
+    for _ in range(1500):
+        y = T.sin(y) * y
+    assert max(map(len, [debugprint(y, file="str"), formula(y), to_dot(y)])) < 600_000
+
+
+def test_users_text_stays_inside_its_label():
+    name = 'a"]; b -> c [\\\n&lt;'
+    x = T.vector(name)
+    op = graphc.OpFromGraph([x], [x * 2], name=name)
+    source = to_dot(op(x))
+    assert source.count(r'a\"]; b -> c [\\\\n&amp;lt;') == 4 and "subgraph cluster" in source
+    assert "b -> c" not in re.sub(r'"(\\.|[^"\\\n])*"', "", source)
+    assert len(debugprint(x, file="str").splitlines()) == 1
+
+
+def test_only_graphs_can_be_shown():
+    with pytest.raises(TypeError, match="not ndarray"):
+        debugprint(np.ones(2))
+
+
+def test_print_shows_each_step_once(mode, capsys):
+    x = T.matrix()
+    shown = Print("row", attrs=["shape", "sum"])
+    total, _ = graphc.reduce(lambda row, total: total + shown(row) ** 2, x, T.zeros(2))
+    f = graphc.function([x], graphc.grad(total.sum(), x))
+    assert capsys.readouterr().out == "" and f([[1, 2], [3, 4]]).tolist() == [[2, 4], [6, 8]]
+    assert capsys.readouterr().out == "row shape = (2,)\nrow sum = 3.0\nrow shape = (2,)\nrow sum = 7.0\n"
