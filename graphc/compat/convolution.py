@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,7 +10,6 @@ import graphc.tensor as T
 from graphc.ir.graph import TensorLike, Variable
 from graphc.tensor import nnet
 from graphc.tensor.arguments import ShapeLike, as_lengths
-from graphc.tensor.elementwise import as_float
 from graphc.tensor.errors import misuse
 
 __all__ = [
@@ -181,7 +179,9 @@ def _spatial(
 def get_conv_output_shape(
     image_shape: Any, kernel_shape: Any, border_mode: Any, subsample: Any, filter_dilation: Any = None
 ) -> tuple[Any, ...]:
-    spatial = _spatial(get_conv_shape_1axis, image_shape, kernel_shape, border_mode, subsample, filter_dilation)
+    spatial = _spatial(
+        get_conv_shape_1axis, image_shape, kernel_shape, border_mode, subsample, filter_dilation
+    )
     return image_shape[0], kernel_shape[0], *spatial
 
 
@@ -225,30 +225,8 @@ def bilinear_kernel_2D(ratio: Any, normalize: bool = True) -> Variable:
     return T.outer(bilinear_kernel_1D(rows, normalize), bilinear_kernel_1D(columns, normalize))
 
 
-def _interpolated(input: TensorLike, ratios: Sequence[tuple[Any, Any]]) -> Variable:
-    """Linear interpolation to `up` times the length, with the edges repeated, keeping one point in `down`."""
-    x = as_float(input)
-    for axis, (up, down) in enumerate(ratios, 2):
-        steps = T.arange(0, x.shape[axis] * up, down) - (up - 1) // 2
-        left, right = (T.take(x, steps // up + side, axis, "clip") for side in (0, 1))
-        share = T.shape_padright(T.cast(steps % up, x.dtype) / T.cast(up, x.dtype), 3 - axis)
-        x = left * (1 - share) + right * share
-    return x
+bilinear_upsampling = nnet.bilinear_upsampling
 
 
 def frac_bilinear_upsampling(input: TensorLike, frac_ratio: Any) -> Variable:
-    fractions = frac_ratio if isinstance(frac_ratio[0], tuple) else [frac_ratio] * 2
-    return _interpolated(input, [(p // math.gcd(p, q), q // math.gcd(p, q)) for p, q in fractions])
-
-
-def bilinear_upsampling(
-    input: TensorLike,
-    ratio: TensorLike = None,
-    frac_ratio: Any = None,
-    batch_size: Any = None,
-    num_input_channels: Any = None,
-    use_1D_kernel: bool = True,
-) -> Variable:
-    if (ratio is None) == (frac_ratio is None):
-        raise misuse(ValueError, "`bilinear_upsampling` needs either `ratio` or `frac_ratio`.")
-    return frac_bilinear_upsampling(input, frac_ratio) if ratio is None else _interpolated(input, [(ratio, 1)] * 2)
+    return bilinear_upsampling(input, frac_ratio=frac_ratio, use_1D_kernel=False)

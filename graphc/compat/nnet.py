@@ -9,11 +9,10 @@ from graphc.tensor import nnet
 __all__ = [
     "crossentropy_categorical_1hot", "crossentropy_softmax_1hot", "crossentropy_softmax_1hot_with_bias",
     "crossentropy_softmax_argmax_1hot_with_bias", "logsoftmax_op", "softmax_graph", "softmax_op",
-    "softmax_with_bias", "ultra_fast_sigmoid",
+    "softmax_with_bias",
 ]  # fmt: skip
 
 softmax_op, logsoftmax_op = nnet.softmax, nnet.log_softmax
-ultra_fast_sigmoid = nnet.sigmoid
 crossentropy_categorical_1hot = nnet.categorical_crossentropy
 
 

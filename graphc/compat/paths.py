@@ -228,7 +228,7 @@ _TABLE: dict[str, Names] = {
     "tensor.subtensor": _from(T, "inc_subtensor set_subtensor take"),
     "tensor.type": _from(variables, "TensorType"),
     "tensor.var": _VARIABLES,
-    "tensor.xlogx": _from(T, "xlogx xlogy0"),
+    "tensor.xlogx": {"xlogx": lambda x: T.xlogy(x, x), "xlogy0": T.xlogy},
     "tests": {},
     "updates": _from(loops, "OrderedUpdates"),
 }  # fmt: skip

@@ -80,7 +80,7 @@ class ScalarSharedVariable(TensorSharedVariable):
         return isinstance(instance, SharedVariable) and not instance.ndim
 
 
-class Record(SimpleNamespace):
+class Record:
     """Theano's `scratchpad` and `Container`, as they appear in a pickle."""
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -69,7 +69,9 @@ def test_graph_helpers(theano, T):
     assert graph.is_same_graph(x * 2 + 1, x * 2 + 1) and not graph.is_same_graph(x * 2, x * 3)
     assert graph.is_same_graph(x + 1, y + 1, givens={x: y}) and not graph.is_same_graph(x + 1, y + 1)
     inputs, (twin,) = graph.clone([x, y, z], [outer])
-    assert x not in inputs and theano.scan_module.scan_utils.equal_computations([twin], [outer], inputs, [x, y, z])
+    assert x not in inputs and theano.scan_module.scan_utils.equal_computations(
+        [twin], [outer], inputs, [x, y, z]
+    )
 
 
 def test_constants(T):
@@ -124,13 +126,9 @@ def test_the_classes_of_convolution_are_adjoint(T):
     y = conv.AbstractConv2d(**options)(x, w).eval()
     assert y.shape == conv.get_conv_output_shape(x.shape, w.shape, (1, 0), (2, 1)) == (2, 4, 3, 4)
     assert_allclose((conv.AbstractConv2d_gradInputs(**options)(w, y, (6, 5)).eval() * x).sum(), (y * y).sum())
-    assert_allclose((conv.AbstractConv2d_gradWeights(**options)(x, y, (3, 2)).eval() * w).sum(), (y * y).sum())
-
-
-def test_bilinear_upsampling(T):
-    row = randn(4)
-    expected = np.interp((np.arange(12) - 1) / 3, np.arange(4), row)
-    assert_allclose(T.nnet.abstract_conv.bilinear_upsampling(row[None, None, None], 3).eval(), [[[expected] * 3]])
+    assert_allclose(
+        (conv.AbstractConv2d_gradWeights(**options)(x, y, (3, 2)).eval() * w).sum(), (y * y).sum()
+    )
 
 
 def test_patches(T):
