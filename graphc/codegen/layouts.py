@@ -44,7 +44,10 @@ def add_in_order(
 ) -> None:
     """A store for each element of `shape`. Along the `overlapping` axes, they may meet in the target."""
     index = index_in_order(shape, order)
-    stages.add(arranged(shape, order), target(index), value(index), combiner, arranged(index, overlapping))
+    place = target(index)
+    # Fusion takes a counter that indexes an axis alone to keep apart, so the schedule must agree.
+    meeting = [i for i in arranged(index, overlapping) if i not in place.detail.index]
+    stages.add(arranged(shape, order), place, value(index), combiner, meeting)
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,13 @@ def test_symbolic_windows_and_lengths(kind):
     )
 
 
+def test_windows_that_overlap_on_one_axis_of_a_large_tensor():
+    def build(x):
+        return [graphc.grad((nnet.pool_2d(x, (1, 6), True, (1, 3)) ** 2).sum(), x)]
+
+    assert_modes_agree(build, [whole_numbers(2, 9, 28)], [whole_numbers(120, 10, 29)])
+
+
 def test_ties_share_and_padding_never_wins(mode):
     def build(x):
         y = nnet.pool_2d(x, (1, 3), True, (1, 3), (0, 1))
