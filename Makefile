@@ -3,9 +3,13 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 JAX_VENV := .venv-jax
+CLIENTS_VENV := .venv-clients
+THEANO_VENV := .venv-theano
+# Theano itself needs Python 3.8.
+THEANO_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.8.*/bin/python) python3.8)
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint race clean
+.PHONY: demo test lint race clients clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
@@ -22,11 +26,16 @@ lint: $(VENV)/has-lint
 race: $(VENV)/has-demo $(JAX_VENV)/has-jax
 	$(BIN)/python benchmarks/race/race.py --python jax=$(JAX_VENV)/bin/python $(ARGS)
 
+clients: $(CLIENTS_VENV)/has-clients $(THEANO_VENV)/has-theano
+	$(CLIENTS_VENV)/bin/python clients/compare.py $(THEANO_VENV)/bin/python $(ARGS)
+	cd $(THEANO_VENV)/Lasagne-0.1 && $(abspath $(CLIENTS_VENV))/bin/python -m graphc -m pytest \
+		-q -o addopts= -W ignore lasagne/tests
+
 clean:
-	rm -rf $(VENV) $(JAX_VENV) build dist *.egg-info .*_cache
+	rm -rf $(VENV) $(JAX_VENV) $(CLIENTS_VENV) $(THEANO_VENV) build dist *.egg-info .*_cache
 
 # The empty files below mark finished steps, so an interrupted one is done again.
-$(VENV)/created $(JAX_VENV)/created:
+$(VENV)/created $(JAX_VENV)/created $(CLIENTS_VENV)/created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
 		echo "graphc needs Python 3.11 or later, but '$(PYTHON) --version' says: $$($(PYTHON) --version 2>&1)"; \
 		echo "Name another interpreter, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; \
@@ -41,4 +50,19 @@ $(VENV)/has-%: pyproject.toml $(VENV)/created
 
 $(JAX_VENV)/has-jax: $(JAX_VENV)/created
 	$(JAX_VENV)/bin/python $(PIP_INSTALL) jax
+	@touch $@
+
+# Lasagne's tests use a hook that pytest 9 has removed.
+$(CLIENTS_VENV)/has-clients: pyproject.toml $(CLIENTS_VENV)/created
+	$(CLIENTS_VENV)/bin/python $(PIP_INSTALL) --editable . keras==2.3.1 mock 'pytest<8'
+	@touch $@
+
+$(THEANO_VENV)/has-theano:
+	@$(THEANO_PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] != (3, 8))' 2>/dev/null || { \
+		echo "Theano needs Python 3.8. Name one, as in: make clients THEANO_PYTHON=/usr/bin/python3.8"; \
+		exit 1; } >&2
+	$(THEANO_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) numpy==1.19.5 scipy==1.5.4 'h5py<3' Theano==1.0.5 keras==2.3.1
+	$(@D)/bin/python -m pip download --quiet --disable-pip-version-check --no-deps --dest $(@D) Lasagne==0.1
+	tar -xzf $(@D)/Lasagne-0.1.tar.gz -C $(@D)
 	@touch $@

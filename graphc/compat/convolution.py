@@ -15,8 +15,9 @@ from graphc.tensor.errors import misuse
 __all__ = [
     "AbstractConv2d", "AbstractConv2d_gradInputs", "AbstractConv2d_gradWeights", "AbstractConv3d",
     "AbstractConv3d_gradInputs", "AbstractConv3d_gradWeights", "bilinear_kernel_1D", "bilinear_kernel_2D",
-    "bilinear_upsampling", "border_mode_to_pad", "frac_bilinear_upsampling", "get_conv_gradinputs_shape",
-    "get_conv_gradweights_shape", "get_conv_output_shape", "get_conv_shape_1axis",
+    "bilinear_upsampling", "border_mode_to_pad", "conv2d", "frac_bilinear_upsampling",
+    "get_conv_gradinputs_shape", "get_conv_gradweights_shape", "get_conv_output_shape",
+    "get_conv_shape_1axis",
 ]  # fmt: skip
 
 
@@ -85,6 +86,11 @@ class AbstractConv3d_gradInputs(AbstractConv2d_gradInputs):
 
 class AbstractConv3d_gradWeights(AbstractConv2d_gradWeights):
     _rank, _function = 3, nnet.conv3d_grad_wrt_weights  # type: ignore[assignment]
+
+
+def conv2d(input: TensorLike, filters: TensorLike, *settings: Any, **named: Any) -> Variable:
+    """`abstract_conv.conv2d`, which has no `image_shape` after `filter_flip`."""
+    return nnet.conv2d(input, filters, *settings[:5], *[None] * (len(settings) > 5), *settings[5:], **named)
 
 
 def legacy_conv2d(

@@ -6,15 +6,24 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 import graphc.tensor as T
 from graphc import gradient
 from graphc.compat.modes import get_mode
+from graphc.compat.ops import op_class
+from graphc.gradient.verify import _DEFAULTS, _central_differences
 from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
+from graphc.ops.call import DisconnectedGrad, GradClip, UndefinedGrad, ZeroGrad
 
-__all__ = ["consider_constant", "format_as", "null_type", "subgraph_grad", "verify_grad"]
+__all__ = [
+    "ConsiderConstant", "DisconnectedGrad", "GradClip", "GradScale", "UndefinedGrad", "ZeroGrad",
+    "consider_constant", "format_as", "null_type", "numeric_grad", "subgraph_grad", "verify_grad",
+]  # fmt: skip
 
-consider_constant = gradient.zero_grad
+consider_constant, ConsiderConstant = gradient.zero_grad, ZeroGrad
+GradScale = op_class(gradient.grad_scale, "multiplier")
 null_type = gradient.NullType()
 
 
@@ -41,6 +50,19 @@ def subgraph_grad(
     parts: list[Any] = [start and grad(None, known_grads=start), cost and grad(cost)]
     totals = [functools.reduce(T.add, terms) for terms in zip(*filter(None, parts), strict=True)]
     return (totals[: len(wrt)], totals[len(wrt) :], *(parts if details else ()))
+
+
+class numeric_grad:
+    """`gf` is the gradient of the Python function `f` at `pt`, an array or a list, by finite differences."""
+
+    def __init__(
+        self, f: Callable[..., Any], pt: Any, eps: float | None = None, out_type: Any = None
+    ) -> None:
+        is_list = isinstance(pt, list | tuple)
+        point = [np.array(x) for x in (pt if is_list else [pt])]
+        step = eps or max(_DEFAULTS[x.dtype.name][0] for x in point)
+        slopes = [_central_differences(f, point, position, step) for position in range(len(point))]
+        self.gf = slopes if is_list else slopes[0]
 
 
 @functools.wraps(gradient.verify_grad, assigned=("__doc__",))

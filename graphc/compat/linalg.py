@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import graphc.tensor as T
+from graphc.compat.ops import op_class
 from graphc.ir.graph import TensorLike, Variable
 from graphc.settings import choose
 from graphc.tensor import linalg
@@ -43,11 +44,6 @@ class Solve:
         return linalg.solve(A, b)
 
 
-def _op_class(function: Any, *settings: str) -> Any:
-    """`Class(*settings)(*operands)`, for a function that takes the settings as keywords."""
-    return lambda *values, **named: functools.partial(function, **dict(zip(settings, values, strict=False)), **named)
-
-
 def matrix_dot(*args: TensorLike) -> Any:
     return functools.reduce(T.dot, args)
 
@@ -65,17 +61,17 @@ NLINALG = {
     **{name: getattr(linalg, name) for name in ("det", "eigh", "matrix_power", "pinv", "qr", "svd")},
     "tensorinv": linalg.tensorinv, "tensorsolve": linalg.tensorsolve, "matrix_inverse": linalg.inv,
     "matrix_dot": matrix_dot, "norm": norm, "trace": T.trace, "diag": T.diag, "alloc_diag": T.diag,
-    "extract_diag": T.diagonal, "ExtractDiag": _op_class(T.diagonal, "offset", "axis1", "axis2"),
-    "AllocDiag": _op_class(T.diag), "MatrixInverse": _op_class(linalg.inv), "Det": _op_class(linalg.det),
-    "MatrixPinv": _op_class(linalg.pinv), "Eigh": _op_class(linalg.eigh, "UPLO"),
-    "QRFull": _op_class(linalg.qr, "mode"), "QRIncomplete": _op_class(linalg.qr, "mode"),
-    "SVD": _op_class(linalg.svd, "full_matrices", "compute_uv"), "lstsq": _op_class(linalg.lstsq),
-    "TensorInv": _op_class(linalg.tensorinv, "ind"), "TensorSolve": _op_class(linalg.tensorsolve, "axes"),
+    "extract_diag": T.diagonal, "ExtractDiag": op_class(T.diagonal, "offset", "axis1", "axis2"),
+    "AllocDiag": op_class(T.diag), "MatrixInverse": op_class(linalg.inv), "Det": op_class(linalg.det),
+    "MatrixPinv": op_class(linalg.pinv), "Eigh": op_class(linalg.eigh, "UPLO"),
+    "QRFull": op_class(linalg.qr, "mode"), "QRIncomplete": op_class(linalg.qr, "mode"),
+    "SVD": op_class(linalg.svd, "full_matrices", "compute_uv"), "lstsq": op_class(linalg.lstsq),
+    "TensorInv": op_class(linalg.tensorinv, "ind"), "TensorSolve": op_class(linalg.tensorsolve, "axes"),
 }  # fmt: skip
 SLINALG = {
     "Cholesky": Cholesky, "cholesky": Cholesky(), "Solve": Solve, "solve": Solve(),
     "solve_symmetric": Solve("symmetric"), "solve_lower_triangular": Solve("lower_triangular", True),
     "solve_upper_triangular": Solve("upper_triangular"), "MATRIX_STRUCTURES": MATRIX_STRUCTURES,
-    "eigvalsh": linalg.eigvalsh, "Eigvalsh": _op_class(linalg.eigvalsh, "lower"), "kron": linalg.kron,
-    "expm": linalg.expm, "Expm": _op_class(linalg.expm),
+    "eigvalsh": linalg.eigvalsh, "Eigvalsh": op_class(linalg.eigvalsh, "lower"), "kron": linalg.kron,
+    "expm": linalg.expm, "Expm": op_class(linalg.expm),
 }  # fmt: skip

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import graphc.tensor as T
+from graphc.compat.ops import op_class
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops.control import Require
 from graphc.settings import choose
 from graphc.tensor.arguments import ShapeLike, as_lengths
 
-__all__ = ["images2neibs", "neibs2images"]
+__all__ = ["Images2Neibs", "images2neibs", "neibs2images"]
 
 
 def _places(length: Variable, width: Variable, step: Variable, mode: str) -> Variable:
@@ -37,6 +38,9 @@ def images2neibs(
     if mode in ("half", "full"):
         patches = T.switch(T.eq(rows, nearest[0]) & T.eq(columns, nearest[1]), patches, T.cast(0, x.dtype))
     return patches.reshape((-1, widths[0] * widths[1]))
+
+
+Images2Neibs = op_class(images2neibs, "mode")
 
 
 def neibs2images(

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import graphc.tensor as T
+from graphc.compat.ops import op_class
 from graphc.ir.graph import TensorLike, Variable
 from graphc.tensor import nnet
 
 __all__ = [
+    "LogSoftmax", "Softmax",
     "crossentropy_categorical_1hot", "crossentropy_softmax_1hot", "crossentropy_softmax_1hot_with_bias",
     "crossentropy_softmax_argmax_1hot_with_bias", "logsoftmax_op", "softmax_graph", "softmax_op",
     "softmax_with_bias",
 ]  # fmt: skip
 
 softmax_op, logsoftmax_op = nnet.softmax, nnet.log_softmax
+Softmax, LogSoftmax = op_class(softmax_op), op_class(logsoftmax_op)
 crossentropy_categorical_1hot = nnet.categorical_crossentropy
 
 

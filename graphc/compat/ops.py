@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import graphc.tensor as T
-from graphc.compat.unavailable import C_CODE, out_of_scope
+from graphc.compat.unavailable import C_CODE, OLD_PICKLE, out_of_scope
 from graphc.compat.variables import Kind
 from graphc.custom.theano_op import Op
 from graphc.ir.graph import Apply, TensorLike, Variable
@@ -17,11 +18,18 @@ from graphc.ops.elementwise import Elementwise
 from graphc.tensor.errors import misuse
 
 
+def op_class(function: Callable[..., Any], *settings: str) -> Callable[..., Any]:
+    """`Class(*settings)(*operands)`, for a function that takes the settings as keywords."""
+    return lambda *values, **named: partial(function, **dict(zip(settings, values, strict=False)), **named)
+
+
 class Elemwise(metaclass=Kind):
     """Its instances are the elementwise ops, as found in `node.op`."""
 
     def __new__(cls, *arguments: Any, **options: Any) -> NoReturn:
-        raise out_of_scope("Making an `Elemwise`", C_CODE)
+        if arguments or options:
+            raise out_of_scope("Making an `Elemwise`", C_CODE)
+        raise out_of_scope("An expression that Theano pickled", OLD_PICKLE)
 
     @staticmethod
     def _admits(op: object) -> bool:

@@ -42,7 +42,7 @@ from graphc.compat.unavailable import (
     stand_ins,
 )
 from graphc.custom.theano_op import FunctionOp
-from graphc.ir.graph import Constant, Type
+from graphc.ir.graph import Constant
 from graphc.ir.methods import TensorMethods
 from graphc.ops.control import IfElse
 from graphc.ops.loop import Loop
@@ -71,7 +71,11 @@ _OP = {
     "Op": graphc.Op, "PureOp": graphc.Op, **_from(test_values, "get_test_value get_debug_values"),
     **stand_ins(C_CODE, "COp OpenMPOp"),
 }  # fmt: skip
-_TYPE = {"Type": Type, **stand_ins(OTHER_TYPES, "Generic generic"), **stand_ins(C_CODE, "EnumList EnumType")}
+_TYPE = {
+    "Type": variables.Type,
+    **stand_ins(OTHER_TYPES, "Generic generic"),
+    **stand_ins(C_CODE, "EnumList EnumType"),
+}
 _GOF = {
     **_NODES, **_OP, **_TYPE, **_from(graphc, "MissingInputError"), **_from(graphs, "FunctionGraph"),
     "MethodNotDefined": NotImplementedError, **stand_ins(C_CODE, "CLinker OpWiseCLinker ParamsType Params"),
@@ -92,9 +96,10 @@ _MODES = _all(modes) | stand_ins(
     OPTIMISER, "optdb predefined_linkers predefined_optimizers register_optimizer"
 )
 _COMPILE_OPS = {
-    **_from(graphc, "as_op"), **_from(T, "shape specify_shape"), **_from(ops, "Rebroadcast Shape_i ViewOp shape_i"),
+    **_from(T, "shape specify_shape"), **_from(ops, "Rebroadcast Shape_i ViewOp shape_i"),
+    **stand_ins(C_CODE, "register_deep_copy_op_c_code register_shape_c_code register_view_op_c_code"),
     "view_op": ops.ViewOp(), "DeepCopyOp": ops.ViewOp, "deep_copy_op": ops.ViewOp(), "Shape": lambda: T.shape,
-    "SpecifyShape": lambda: T.specify_shape, "FromFunctionOp": FunctionOp,
+    "SpecifyShape": lambda: T.specify_shape, "FromFunctionOp": FunctionOp, "as_op": graphc.as_op,
 }  # fmt: skip
 _COMPILE = _IO | _SHARED | _FUNCTION | _MODES | _COMPILE_OPS | _from(graphc, "OpFromGraph")
 _GRADIENT = _all(gradient) | _all(gradients)
@@ -109,19 +114,21 @@ _SHAREDVAR = {
 }  # fmt: skip
 _RANKS = ["scalar", "vector", "row", "col", "matrix", *(f"tensor{rank}" for rank in range(3, 8))]
 _TENSOR = {
-    **stand_ins(COMPLEX, " ".join(["angle complex complex_from_polar", *(p + r for p in "cz" for r in _RANKS)])),
+    **stand_ins(COMPLEX, "angle complex complex_from_polar"),
+    **stand_ins(COMPLEX, " ".join(prefix + rank for prefix in "cz" for rank in _RANKS)),
     **stand_ins(OTHER_TYPES, "NoneConst make_slice scalar_from_tensor slicetype tensor_from_scalar"),
-    **stand_ins(NOT_BUILT, "load numeric_grad"),
+    **stand_ins(NOT_BUILT, "default load"),
     **stand_ins(
         OP_CLASSES,
-        "AdvancedIncSubtensor AdvancedIncSubtensor1 AdvancedSubtensor AdvancedSubtensor1 Alloc ARange CAReduce "
-        "Dot Eye Flatten IncSubtensor Join MaxAndArgmax Reshape Subtensor",
+        "AdvancedIncSubtensor AdvancedIncSubtensor1 AdvancedSubtensor AdvancedSubtensor1 Alloc ARange "
+        "Argmax CAReduce Dot Eye Flatten IncSubtensor Join MaxAndArgmax Mean Reshape Subtensor Sum Tile",
     ),
     **_all(T), **_all(tensor), **_VARIABLES, **_from(variables, "TensorType"), **_from(graphc, "Apply Op"),
     **_from(ops, "AllocEmpty DimShuffle Elemwise Rebroadcast Split"), **_from(printing, "pprint"),
-    **_from(gradients, "consider_constant verify_grad"), "_shared": variables.shared, "config": config,
+    **_from(gradients, "consider_constant numeric_grad verify_grad"), "_shared": variables.shared,
     "SpecifyShape": _COMPILE_OPS["SpecifyShape"], "ExtractDiag": linalg.NLINALG["ExtractDiag"],
-    "complex_dtypes": [],
+    "complex_dtypes": [], "config": config, "Shape": _COMPILE_OPS["Shape"], "Type": variables.Type,
+    **_from(gradient, "grad_not_implemented grad_undefined"),
 }  # fmt: skip
 _NNET = _all(nnet) | _all(T.nnet)
 _NLINALG = linalg.NLINALG | stand_ins(COMPLEX, "eig Eig")
@@ -133,8 +140,8 @@ _LINALG = {
 }
 _SORT = "argsort argtopk sort topk topk_and_argtopk"
 _EXTRA_OPS = (
-    "bartlett bincount compress cumprod cumsum diff fill_diagonal fill_diagonal_offset ravel_multi_index repeat "
-    "searchsorted squeeze to_one_hot unravel_index"
+    "bartlett bincount compress cumprod cumsum diff fill_diagonal fill_diagonal_offset "
+    "ravel_multi_index repeat searchsorted squeeze to_one_hot unravel_index"
 )
 _POOL = _from(T.nnet, "max_pool_2d_same_size pool_2d pool_3d")
 _NO_DNN = {"dnn_available": _absent, "dnn_present": _absent}
@@ -171,6 +178,8 @@ _TABLE: dict[str, Names] = {
     "compile.profiling": _from(functions, "ProfileStats"),
     "compile.sharedvalue": _SHARED,
     "gof": _GOF,
+    # There is no lock to take or to switch off.
+    "gof.compilelock": dict.fromkeys(("get_lock", "release_lock", "set_lock_status"), lambda *_, **__: None),
     "gof.fg": _from(graphc, "MissingInputError") | _from(graphs, "FunctionGraph"),
     "gof.graph": _NODES | _all(graphs),
     "gof.link": {"Container": variables.Record},
@@ -205,7 +214,10 @@ _TABLE: dict[str, Names] = {
     "tensor": _TENSOR,
     "tensor.basic": _TENSOR,
     "tensor.elemwise": _from(ops, "DimShuffle Elemwise"),
-    "tensor.extra_ops": _from(T, _EXTRA_OPS) | _from(tensor, "Unique") | {"cpu_contiguous": T.as_tensor_variable},
+    "tensor.extra_ops": {
+        **_from(T, _EXTRA_OPS), **_from(tensor, "Unique"), "cpu_contiguous": T.as_tensor_variable,
+        **stand_ins(OP_CLASSES, "CumOp CumprodOp CumsumOp DiffOp FillDiagonal RepeatOp SearchsortedOp"),
+    },
     "tensor.nlinalg": _NLINALG,
     "tensor.nnet": _NNET,
     "tensor.nnet.abstract_conv": {n: f for n, f in _NNET.items() if "conv" in n} | _all(convolution),
@@ -215,7 +227,10 @@ _TABLE: dict[str, Names] = {
     "tensor.nnet.neighbours": _all(neighbours),
     "tensor.nnet.nnet": _NNET,
     "tensor.nnet.sigm": {name: f for name, f in _NNET.items() if "sigmoid" in name or name == "softplus"},
-    "tensor.opt": _from(ops, "Assert MakeVector Shape_i") | {"assert_": ops.Assert(), "assert_op": ops.Assert()},
+    "tensor.opt": {
+        **_from(ops, "Assert MakeVector Shape_i"), "assert_": ops.Assert(), "assert_op": ops.Assert(),
+        "make_vector": ops.MakeVector(),
+    },
     "tensor.shared_randomstreams": _from(random, "RandomStateSharedVariable RandomStreams"),
     "tensor.sharedvar": _SHAREDVAR,
     "tensor.signal": {},

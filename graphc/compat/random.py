@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from graphc.ir.dtypes import Array
+from graphc.ir.graph import TensorLike, Variable
 from graphc.tensor import random
+from graphc.tensor.arguments import ShapeLike
 from graphc.tensor.random.source import Source, StreamState
 from graphc.tensor.random.streams import Seed
 
@@ -29,6 +31,14 @@ class MRG_RandomStreams(random.RandomStreams):
 
     def set_rstate(self, seed: Seed) -> None:
         self.rstate = seed
+
+    def choice(self, size: ShapeLike = 1, *arguments: Any, **options: Any) -> Variable:
+        return super().choice(size, *arguments, **options)
+
+    def multinomial_wo_replacement(
+        self, size: None = None, n: TensorLike = 1, pvals: TensorLike = None, **options: Any
+    ) -> Variable:
+        return self.choice(n, replace=False, p=pvals, **options)
 
 
 class _State(np.ndarray[Any, Any]):

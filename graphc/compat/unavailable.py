@@ -35,6 +35,8 @@ OTHER_TYPES = (
 NOT_BUILT = (
     "graphc does not have it. Compose it from `theano.tensor`, or call NumPy inside a `graphc.CustomOp`."
 )
+OLD_PICKLE = "graphc reads only the inputs and shared variables in Theano's pickles. Pickle those alone."
+_TOOLS = "graphc does not have it. Use `pydotprint`, `debugprint` or `Print`, from `theano.printing`."
 
 # Modules, and the packages under them, in which every name that `paths.py` does not list has this reason.
 _MODULES = {
@@ -51,7 +53,8 @@ _MODULES = {
         "tensor.nnet.corr3d scan_module.scan_op sandbox.multinomial"
     ),
     OTHER_TYPES: "typed_list tensor.type_other tensor.raw_random",
-    NOT_BUILT: "tensor.io tensor.nnet.ctc tensor.utils d3viz tests.breakpoint",
+    NOT_BUILT: "tensor.io tensor.nnet.ctc tensor.utils",
+    _TOOLS: "d3viz tests.breakpoint",
 }
 PATHS = {path: reason for reason, paths in _MODULES.items() for path in paths.split()}
 
@@ -93,8 +96,11 @@ def stand_in(path: str, reason: str) -> type:
     def refuse(cls: _Unavailable, *arguments: object) -> NoReturn:
         raise out_of_scope(f"`{path}`", reason)
 
+    name = path.rpartition(".")[2]
+    if name.endswith("Error"):  # it is never raised, but `except` needs an exception
+        return type(name, (Exception,), {})
     # Unpickling makes an instance without calling the class.
-    return _Unavailable(path.rpartition(".")[2], (), {"_path": path, "_reason": reason, "__new__": refuse})
+    return _Unavailable(name, (), {"_path": path, "_reason": reason, "__new__": refuse})
 
 
 def stand_ins(reason: str, names: str) -> dict[str, object]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from graphc.compat.unavailable import OTHER_TYPES, SPARSE, out_of_scope
-from graphc.ir import types
+from graphc.compat.unavailable import OLD_PICKLE, OTHER_TYPES, SPARSE, out_of_scope
+from graphc.ir import graph, types
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.runtime import shared as core
 from graphc.runtime.shared import SharedVariable, Storage
@@ -21,6 +21,15 @@ class Kind(type):
     def __instancecheck__(cls, instance: object) -> bool:
         admits = vars(cls).get("_admits")
         return bool(admits(instance)) if admits else super().__instancecheck__(instance)
+
+
+class Type(metaclass=Kind):
+    def __new__(cls, *arguments: Any, **options: Any) -> NoReturn:
+        raise out_of_scope("A new kind of `Type`", OTHER_TYPES)
+
+    @staticmethod
+    def _admits(instance: object) -> bool:
+        return isinstance(instance, graph.Type)
 
 
 class TensorType(types.TensorType, metaclass=Kind):
@@ -52,12 +61,9 @@ class TensorVariable(Variable, metaclass=Kind):
         return is_tensor and not isinstance(x, Constant | SharedVariable)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "auto_name" in state:
-            raise out_of_scope(
-                "A pickle that Theano made of an expression",
-                "graphc reads only its shared variables. Pickle those alone, or their values, under Theano.",
-            )
-        vars(self).update(state)
+        if state.get("owner") is not None:
+            raise out_of_scope("An expression that Theano pickled", OLD_PICKLE)
+        vars(self).update(state, index=0)
 
 
 class TensorSharedVariable(SharedVariable, metaclass=Kind):

@@ -103,6 +103,7 @@ def test_libraries_can_ask_about_what_is_out_of_scope(theano, T):
         (lambda t: t.compile.optdb.register("mine"), "theano.clone"),
         (lambda t: t.tensor.opt.register_canonicalize(len), "theano.clone"),
         (lambda t: t.gpuarray.dnn.dnn_conv(1, 2), "CPU"),
+        (lambda t: type("Double", (t.gof.Type,), {})(), "all tensors"),
         (lambda t: t.typed_list.TypedListType(1), "Python list"),
     ],
 )

@@ -20,7 +20,7 @@ def test_assert(theano, T, mode):
     f = theano.function([x], theano.grad((y * y).sum(), x), mode=mode)
     assert f([1, 2]).tolist() == [2, 4]
     for bad in ([1, 2, 3], [1, -2]):
-        with pytest.raises(AssertionError, match="Too {long}"):
+        with pytest.raises(AssertionError, match=r"Too \{long\}"):
             f(bad)
 
 
@@ -57,6 +57,13 @@ def test_subgraph_grad(theano, T):
     (to_v,), (to_hidden,) = theano.subgraph_grad([v], [hidden], cost=(hidden * v) ** 2)
     (to_w,), _ = theano.subgraph_grad([w], [x], start={hidden: to_hidden}, cost=w**2)
     assert theano.function([x, w, v], [to_v, to_w])(2, 3, 5) == [360, 606]
+
+
+def test_gradient_ops_and_numeric_grad(theano, T):
+    x = T.vector()
+    y = theano.gradient.GradClip(-1, 1)(x) ** 2 + theano.gradient.GradScale(10)(x)
+    assert theano.grad(y.sum(), x).eval({x: [0.25, 3]}).tolist() == [10.5, 11]
+    assert_allclose(T.numeric_grad(lambda v: np.sin(v).sum(), randn(3)).gf, np.cos(randn(3)), 1e-6)
 
 
 def test_graph_helpers(theano, T):
