@@ -155,7 +155,8 @@ class Problem:
         def prepare(stages: Stages) -> None:
             source.copies.append((copy.surround(stages, source.reader, shape, margins), margins))
 
-        each = (TRANSPOSE_COST if transposes else COPY_COST) + COPY_COST * (whole != shape)
+        # A transposed copy is likely to serve a gradient too.
+        each = (TRANSPOSE_COST / 2 if transposes else COPY_COST) + COPY_COST * (whole != shape)
         return Operand(copy.at, copy.view_inside(()), self.elements(role) * each, prepare)
 
     def _margins(self, role: Role) -> Sequence[Size]:

@@ -22,9 +22,9 @@ from graphc.ir.sizes import Shape, Size
 from graphc.ops.convolution import ROLES, Convolution, Role
 from graphc.passes.program import shape_of, size_of
 
-# In a strided product: for each element that is packed alone, each row that is written, and each matrix.
+# In a strided product: for each element that is packed alone, each row or step that is found, and each matrix.
 _GATHER_COST, _ROW_COST, _MATRIX_COST = 0.7, 4, 400
-_ROWS_PER_PACKING, _LOWEST_TILE = 512, 6
+_ROWS_PER_PACKING, _TILE_HEIGHT = 512, 6
 # In plain loops, for each vector of products: in one expression, and added to a total one at a time.
 _UNROLLED_COST, _ACCUMULATED_COST = 1.2, 3
 
@@ -122,6 +122,11 @@ def _strided_product(problem: Problem, left: Role, right: Role, strides: Sequenc
     taps = [t for t in problem.taps if problem.lengths[t] != 1]
     joined = taps[-1:] if taps and strides[2][taps[-1]] == problem.lengths["c"] else []
     passes = axes([t for t in taps if t not in joined])
+    straddles = joined and sizes.exact_quotient(problem.lengths["c"], problem.lanes) is None
+    # A load that straddles two recent stores waits for them, so a tile runs down the image if that is free.
+    # The rows of a single image stay in order, for the `reach` between them.
+    if straddles and strides[0]["k"] == 1 and problem.lengths["n"] != 1:
+        rows = ["n", *reversed(problem.positions)]
     return StridedProduct(
         axes(["g"]), axes(rows), axes(inner), axes([*joined, "c"]), passes, _overlap(problem)
     )
@@ -143,7 +148,7 @@ def _cost(op: StridedProduct, lanes: int) -> float:
         likely(count(axes)) for axes in (op.batch + op.passes, op.rows, op.inner, op.columns)
     )
     vectors = -(-columns // lanes)
-    arithmetic = max(rows, _LOWEST_TILE) * inner * max(vectors, 1.2) / 2
+    arithmetic = (-(-rows // _TILE_HEIGHT) * _TILE_HEIGHT * max(vectors, 1.2) / 2 + _ROW_COST) * inner
     writing = rows * (_ROW_COST + vectors * (1 if op.overlap is None else 3))
     packing = inner * (vectors if op.has_adjacent_columns else vectors * lanes * _GATHER_COST)
     return matrices * (arithmetic + writing + packing * max(rows / _ROWS_PER_PACKING, 1) + _MATRIX_COST)

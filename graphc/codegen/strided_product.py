@@ -39,9 +39,9 @@ def merged(axes: Iterable[Axis]) -> Axes:
 
 
 class Overlap(NamedTuple):
-    """Which rows may share elements of the result: those of one `period` that are at most `reach` apart.
+    """Which rows may share elements of the result: those of one `period`.
 
-    Each period has a `slab` of the result to itself.
+    Each period has a `slab` of the result to itself. If there is only one, they are at most `reach` apart.
     """
 
     period: Size

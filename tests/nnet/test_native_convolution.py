@@ -14,8 +14,10 @@ from support import assert_modes_agree, function_of, generate_for, program_of, s
 import graphc
 from graphc.codegen import lower_convolution
 from graphc.codegen.cpu.pipeline import generate
+from graphc.codegen.kernel import buffers_of
 from graphc.codegen.llvm.jit import compile_assembly
 from graphc.codegen.llvm.target import Target
+from graphc.codegen.lower_program import lower
 from graphc.tensor import nnet
 
 
@@ -111,6 +113,13 @@ def test_baseline_processor(monkeypatch):
 def test_other_processors(target, instruction):
     program = program_of(three_roles(), (4, 20, 9, 9), (70, 20, 3, 3), dtype="float32")
     assert instruction in compile_assembly(generate(program, [], target).source, target)
+
+
+def test_no_matrix_of_patches_is_stored():
+    images = (8, 16, 32, 32)
+    steps, _ = lower(program_of(three_roles(border_mode="half"), images, (16, 16, 5, 5)))
+    largest = max(buffer.size for step in steps for buffer in buffers_of(step)[1])
+    assert np.prod(images) <= largest <= 8 * 16 * 36 * 36
 
 
 def digest():

@@ -1,7 +1,7 @@
 """Locally connected layers: convolutions with different filters at every position.
 
-Such a layer takes each patch of the images, by convolving with filters that hold a single 1, and then
-multiplies it by that position's matrix. Its adjoints undo those two steps.
+Such a layer takes the patches of the images, by convolving each channel with filters that hold a single 1,
+and multiplies each patch by its position's matrix. Its adjoints undo those two steps.
 """
 
 from collections.abc import Sequence
@@ -15,46 +15,62 @@ from graphc.tensor.diagonals import eye
 from graphc.tensor.shapes import product_of
 
 
+class _Stacks:
+    """Rearranges tensors as stacks of matrices, with the axes (group, *position) in front, and back."""
+
+    def __init__(self, groups: Variable, model: Variable) -> None:
+        self._groups, (self._examples, _, *self._positions) = groups, lengths(model)
+        self._rank = len(self._positions)
+        self._space = range(1, self._rank + 1)
+
+    def _share(self, x: Variable, axis: int) -> Variable:
+        return lengths(x)[axis] // self._groups
+
+    def of_maps(self, x: Variable) -> Variable:
+        axes = (0, *(axis + 1 for axis in self._space))
+        x = CheckLengths(axes, purpose="the images").apply(x, self._examples, *self._positions)
+        split = Reshape().apply(x, self._examples, self._groups, self._share(x, 1), *self._positions)
+        return dimshuffle(split, [1, *(axis + 2 for axis in self._space), 0, 2])
+
+    def as_maps(self, stack: Variable) -> Variable:
+        moved = dimshuffle(stack, [self._rank + 1, 0, self._rank + 2, *self._space])
+        return Reshape().apply(moved, self._examples, self._groups * lengths(stack)[-1], *self._positions)
+
+    def of_filters(self, w: Variable) -> Variable:
+        w = CheckLengths(tuple(self._space), purpose="the positions of the result").apply(w, *self._positions)
+        patch = product_of(lengths(w)[self._rank + 1 :])
+        split = Reshape().apply(w, self._groups, self._share(w, 0), *self._positions, patch)
+        return dimshuffle(split, [0, *(axis + 1 for axis in self._space), 1, self._rank + 2])
+
+    def as_filters(self, stack: Variable, *patch: Variable) -> Variable:
+        moved = dimshuffle(stack, [0, self._rank + 1, *self._space, self._rank + 2])
+        return Reshape().apply(moved, self._groups * lengths(stack)[-2], *self._positions, *patch)
+
+
+def _picking_filters(channels: Variable, taps: Sequence[Variable], dtype: str) -> Variable:
+    count = product_of(taps)
+    ones = Broadcast().apply(eye(count, dtype=dtype), channels, count, count)
+    return Reshape().apply(ones, channels * count, integer(1), *taps)
+
+
 def convolve_unshared(
     op: Convolution, tensors: dict[Role, Variable], settings: Sequence[Variable], *shape: Variable
 ) -> Variable:
-    (groups, *padding), rank = settings, len(op.strides)
-    space, dtype = range(3, 3 + rank), next(iter(tensors.values())).dtype
+    (groups, *padding), (a, b) = settings, (tensors[role] for role in op.given)
     if op.wanted == "filters":
-        taps, channels = shape, lengths(tensors["images"])[1] // groups
+        patch = [lengths(a)[1] // groups, *shape]
     else:
-        channels, *taps = lengths(tensors["filters"])[rank + 1 :]  # type: ignore[assignment]
-    every, count = groups * channels, product_of(taps)
-    picks = Reshape().apply(
-        Broadcast().apply(eye(count, dtype=dtype), every, count, count), every * count, integer(1), *taps
-    )
-    if op.wanted != "images":
-        tensors = tensors | {
-            "images": replace(op, wanted="maps").apply(tensors["images"], picks, every, *padding)
-        }
-    examples, _, *positions = lengths(tensors.get("images", tensors.get("maps")))  # type: ignore[arg-type]
-
-    # As stacks of matrices, with the axes (group, *position) in front.
-    def by_position(x: Variable) -> Variable:
-        x = CheckLengths((0, *range(2, 2 + rank)), purpose="the images").apply(x, examples, *positions)
-        return dimshuffle(
-            Reshape().apply(x, examples, groups, lengths(x)[1] // groups, *positions), [1, *space, 0, 2]
-        )
-
-    def by_example(x: Variable) -> Variable:
-        moved = dimshuffle(x, [rank + 1, 0, rank + 2, *range(1, rank + 1)])
-        return Reshape().apply(moved, examples, groups * lengths(x)[-1], *positions)
-
-    if op.wanted == "filters":
-        product = Matmul().apply(swap_last_axes(by_position(tensors["maps"])), by_position(tensors["images"]))
-        moved = dimshuffle(product, [0, rank + 1, *range(1, rank + 1), rank + 2])
-        return Reshape().apply(moved, lengths(tensors["maps"])[1], *positions, channels, *taps)
-    check = CheckLengths(tuple(range(1, rank + 1)), purpose="the positions of the result")
-    filters = check.apply(tensors["filters"], *positions)
-    grouped = Reshape().apply(filters, groups, lengths(filters)[0] // groups, *positions, channels * count)
-    matrices = dimshuffle(grouped, [0, *range(2, rank + 2), 1, rank + 2])
+        patch = list(lengths(tensors["filters"])[len(op.strides) + 1 :])
+    channels = groups * patch[0]
+    picks = _picking_filters(channels, patch[1:], a.dtype)
+    if op.wanted == "images":
+        stacks = _Stacks(groups, b)
+        patches = stacks.as_maps(Matmul().apply(stacks.of_maps(b), stacks.of_filters(a)))
+        return op.apply(picks, patches, channels, *padding, *shape)
+    patches = replace(op, wanted="maps").apply(a, picks, channels, *padding)
+    stacks = _Stacks(groups, patches)
     if op.wanted == "maps":
-        return by_example(Matmul().apply(by_position(tensors["images"]), swap_last_axes(matrices)))
-    return op.apply(
-        picks, by_example(Matmul().apply(by_position(tensors["maps"]), matrices)), every, *padding, *shape
+        return stacks.as_maps(Matmul().apply(stacks.of_maps(patches), swap_last_axes(stacks.of_filters(b))))
+    return stacks.as_filters(
+        Matmul().apply(swap_last_axes(stacks.of_maps(b)), stacks.of_maps(patches)), *patch
     )
