@@ -244,7 +244,7 @@ class _LoopSpecialiser:
     def _sums(
         self, currents: Sequence[Variable], nexts: Sequence[Variable]
     ) -> tuple[dict[int, Variable], list[State]]:
-        """For some carries, by number, a cheaper way to what the steps add; and the states which that needs."""
+        """For some carries, by number, a cheaper way to what the steps add; and the states for that."""
         numbers = [k for k, carry in enumerate(self._loop.carries) if carry.is_sum]
         if not numbers:
             return {}, []

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import program_of
+from support import assert_modes_agree, program_of, sample
 
 import graphc
 import graphc.tensor as T
@@ -171,3 +171,64 @@ def test_a_long_line_of_taps_is_differentiated():
     past, w = T.dvector(), T.dscalar()
     path, _ = graphc.scan(lambda a, b: a * w + b, None, {"initial": past, "taps": [-365, -1]}, n_steps=3)
     assert graphc.function([past, w], graphc.grad(path[-1], w), mode="reference")(np.arange(365), 2) == 3
+
+
+def likelihood(xs, p, n_steps=None):
+    def step(x, y, variance):
+        variance = T.exp(p[0] * x) + p[1] * y * y + 0.5 * variance
+        return variance, T.log(variance) + x / variance
+
+    return graphc.scan(step, [xs, xs[1:]], [1.0, None], n_steps=n_steps)[0][1]
+
+
+def test_functions_of_scalars_are_computed_for_all_steps_at_once():
+    steps = program_of(likelihood, (100,), (2,)).steps
+    (loop,) = loops_in(steps)
+    assert [count(op, part) for part in (steps, loop.body) for op in (scalar.exp, scalar.log)] == [1, 1, 0, 0]
+
+
+def test_scalars_that_left_a_loop_behave_as_they_did_inside():
+    def build(xs, p, n):
+        terms = likelihood(xs, p, n)
+        return [terms, *graphc.grad(terms.sum(), [xs, p])]
+
+    calls = [(sample(9), sample(2) ** 2, np.array(5)), (sample(4), sample(0), np.array(0))]
+    f = assert_modes_agree(build, *calls)
+    with pytest.raises(ValueError, match="has enough for only 8"):
+        f(sample(9), sample(2), 9)
+
+
+def test_a_function_of_a_scalar_that_is_read_only_at_the_end_needs_no_history():
+    def build(y):
+        return graphc.scan(lambda t, y: [y + T.sin(t), T.exp(y)], T.arange(1000), [y, None])[0][1][-1]
+
+    (loop,) = loops_in(program_of(build, ()).steps)
+    assert (histories(loop), count(scalar.sin, loop.body)) == ([(1,)], 1)
+
+
+@pytest.mark.parametrize(
+    "costly",
+    [
+        lambda h: T.sort(h),
+        lambda h: graphc.tensor.linalg.cholesky(h),
+        lambda h: T.logsumexp(h, 0) + h,
+    ],
+)
+def test_the_gradient_does_not_repeat_a_routine_or_a_softmax(costly):
+    def build(h):
+        return graphc.grad(graphc.scan(lambda h: costly(h) * 2, None, h, n_steps=9)[0][-1].sum(), h)
+
+    def heavy(loop):
+        nodes = [step for step in unbranched(loop.body) if isinstance(step, Apply)]
+        return {node.op for node in nodes if node.op.needs_memory or node.op is scalar.exp}
+
+    forward, backward = loops_in(program_of(build, (30, 30)).steps)
+    assert heavy(forward) and heavy(forward).isdisjoint(heavy(backward))
+
+
+def test_no_value_is_recorded_twice_and_no_sequence_is_copied():
+    def build(xs, h, u, w):
+        return graphc.grad((recurrent(xs, h, u, w) ** 2).sum(), [u, w])
+
+    forward, backward = loops_in(program_of(build, *SINGLE).steps)
+    assert [len(histories(loop)) for loop in (forward, backward)] == [2, 1]

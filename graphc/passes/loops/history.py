@@ -16,7 +16,7 @@ from graphc.ops.shape import Length
 from graphc.ops.slicing import Slice, join_key
 
 
-def _rows_read(node: Apply) -> float:
+def _rows_seen(node: Apply) -> float:
     """How many final rows of its first input a node can see."""
     if isinstance(node.op, Length):
         return 0
@@ -48,13 +48,19 @@ def _without_unread_contexts(graph: Graph) -> Graph:
     return Graph(graph.inputs, [new.get(y, y) for y in graph.outputs])
 
 
-def trim_histories(graph: Graph) -> Graph:
-    graph = _without_unread_contexts(graph)
+def rows_read(graph: Graph) -> defaultdict[Variable, float]:
+    """How many final rows are read of each output of a loop that is in use."""
     rows: defaultdict[Variable, float] = defaultdict(float, dict.fromkeys(graph.outputs, math.inf))
     for node in graph.nodes:
         for position, x in enumerate(node.inputs):
             if x.owner is not None and isinstance(x.owner.op, Loop):
-                rows[x] = max(rows[x], math.inf if position else _rows_read(node))
+                rows[x] = max(rows[x], math.inf if position else _rows_seen(node))
+    return rows
+
+
+def trim_histories(graph: Graph) -> Graph:
+    graph = _without_unread_contexts(graph)
+    rows = rows_read(graph)
     # By op, since rewriting sees copies of the nodes.
     keep: dict[Loop, list[float]] = {}
     for node in graph.nodes:

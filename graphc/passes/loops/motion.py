@@ -21,6 +21,7 @@ from graphc.ops.shape import Broadcast, DimShuffle, Length, Reshape, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
 from graphc.passes.loops.analysis import ragged_values
+from graphc.passes.loops.scalars import vectorise_scalars
 
 
 def _unconditional(loop: Loop) -> list[Apply]:
@@ -220,4 +221,4 @@ def move_out_of_loops(graph: Graph) -> Graph:
                 loop, operands = _hoist_projections(loop, operands, any_steps)
             return _applied_with_sums_after(loop, operands, needed[node.op])
 
-    return graph.rewritten(rewrite, keep_order=True) if needed else graph
+    return vectorise_scalars(graph.rewritten(rewrite, keep_order=True)) if needed else graph

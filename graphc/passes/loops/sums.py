@@ -70,7 +70,7 @@ def _made_by(steps: Sequence[Step]) -> set[Variable]:
 
 
 class Sums:
-    """Adds, to the step that `program` is specialising, carries that sum what the linear work is applied to."""
+    """Adds carries to the step that `program` is specialising. They sum what linear work is applied to."""
 
     def __init__(
         self, program: Specialiser, currents: Sequence[Variable], is_inner: Callable[[Size], bool]

@@ -101,7 +101,7 @@ def _only_if(holds: Size, node: Apply, table: Variable) -> Variable | None:
 
 
 def choice_as_updates(a: Variable, b: Variable, taken: Size) -> Variable | None:
-    """`ifelse` between two versions of one tensor, as updates of that tensor. All are a program's variables."""
+    """`ifelse` between two versions of one tensor, as updates of that tensor, if it is large."""
     shape = shape_of(a)
     if isinstance(taken, int) or shape != shape_of(b) or sizes.at_most(sizes.product(shape), _SMALL):
         return None

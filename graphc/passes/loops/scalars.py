@@ -1,0 +1,133 @@
+"""Computes functions such as `exp` of a step's scalars for all steps at once, where they can be vectorised.
+
+That is before the loop for those that depend on no carry, and after it for those on which no carry depends.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from graphc.ir.constants import scalar_constant, scalar_value
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.origin import inheriting
+from graphc.ir.traversal import Graph, in_written_order, leaves, rebuild, toposort
+from graphc.ops import scalar
+from graphc.ops.control import IfElse
+from graphc.ops.elementwise import Cast, ScalarFunction
+from graphc.ops.loop import Loop, Operands, Record
+from graphc.ops.shape import Broadcast, lengths
+from graphc.ops.slicing import slice_axis
+from graphc.passes.guards import AnySteps, guarded_nodes
+from graphc.passes.loops.history import rows_read
+from graphc.passes.loops.residuals import is_costly
+
+
+def _scalar_nodes(loop: Loop) -> list[Apply]:
+    """Those of every step that cannot fail."""
+    return [
+        node
+        for node, guard in guarded_nodes(loop.roots, set(loop.body.inputs)).items()
+        if not guard and isinstance(node.op, ScalarFunction | Cast) and not node.outputs[0].ndim
+    ]
+
+
+def _costly_results(nodes: Sequence[Apply]) -> set[Variable]:
+    """The values for which some of these nodes do enough work to be worth a pass over memory."""
+    costly: set[Variable] = set()
+    for node in nodes:
+        if is_costly(node.op) or not costly.isdisjoint(node.inputs):
+            costly.update(node.outputs)
+    return costly
+
+
+def _for_all_steps(
+    values: Sequence[Variable], given: Mapping[Variable, Variable], operands: Operands, length: Variable
+) -> list[Variable]:
+    """With no steps, the constants that were moved out of the loop must not be read."""
+    new, any_steps = dict(given), AnySteps().apply(operands.first, operands.count)
+    for node in in_written_order(values, given):
+        assert isinstance(node.op, ScalarFunction | Cast)
+        with inheriting(node.origin):
+            new[node.outputs[0]] = node.op.apply(*(new.get(x, x) for x in node.inputs))
+    pairs = ((new[x], scalar_constant(0, x.dtype)) for x in values)
+    return [IfElse().apply(*(Broadcast().apply(x, length) for x in pair), any_steps) for pair in pairs]
+
+
+def _with_work_before(loop: Loop, operands: Operands) -> tuple[Loop, Operands]:
+    # A sequence of integers is usually a range, which takes no memory.
+    pairs = zip(loop.items, operands.sequences, strict=True)
+    sequences = {item: x for item, x in pairs if not item.ndim and item.dtype in FLOATS}
+    known, early = {*sequences, *loop.constants}, []
+    for node in _scalar_nodes(loop):
+        if all(x in known or isinstance(x, Constant) for x in node.inputs):
+            known.update(node.outputs)
+            early.append(node)
+    costly = _costly_results(early)
+    moved = [x for x in leaves(loop.body.outputs, known) if x in costly]
+    used = [x for x in leaves(moved) if x in sequences]
+    if not used:
+        return loop, operands
+    # If one is too short, that is for the loop to report.
+    length = scalar.maximum(
+        reduce(scalar.minimum, [lengths(sequences[x])[0] for x in used], operands.count), 0
+    )
+    given = dict(zip(loop.constants, operands.constants, strict=True))
+    given |= {x: slice_axis(sequences[x], 0, slice(length)) for x in used}
+    items = {x: x.clone() for x in moved}
+    loop = replace(loop, items=(*loop.items, *items.values())).with_outputs(rebuild(loop.body.outputs, items))
+    return loop, operands._replace(
+        sequences=[*operands.sequences, *_for_all_steps(moved, given, operands, length)]
+    )
+
+
+def _applied_with_work_after(loop: Loop, operands: Operands, rows: Mapping[int, float]) -> Sequence[Variable]:
+    """`rows` tells how much is read of each history that is in use. Only a whole one can wait."""
+    whole = [j for j, count in rows.items() if count == math.inf and not loop.records[j].guard]
+    others = [loop.records[j].value for j in rows if j not in whole]
+    controls = loop.body.outputs[len(loop.carries) + len(loop.records) :]
+    scalars, inputs = _scalar_nodes(loop), set(loop.body.inputs)
+    behind = set(toposort([loop.records[j].value for j in whole], inputs))
+    others += [y for node in behind.difference(scalars) for y in node.outputs]
+    staying = set(toposort([*(carry.next for carry in loop.carries), *others, *controls], inputs))
+    costly = _costly_results([node for node in scalars if node not in staying])
+    moved = [j for j in whole if loop.records[j].value in costly]
+    if not moved:
+        return loop.apply(operands).outputs
+    values = [loop.records[j].value for j in moved]
+    given = dict(zip(loop.constants, operands.constants, strict=True))
+    sources = leaves(values, {y for node in staying for y in node.outputs})
+    recorded = [x for x in sources if x not in given and not isinstance(x, Constant)]
+    extended = replace(loop, records=(*loop.records, *map(Record, recorded)))
+    node = extended.apply(operands)
+    given.update(zip(recorded, extended.histories(node)[len(loop.records) :], strict=True))
+    outputs = list(node.outputs[: len(node.outputs) - len(recorded)])
+    for j, history in zip(moved, _for_all_steps(values, given, operands, extended.steps(node)), strict=True):
+        outputs[len(loop.carries) + 1 + j] = history
+    return outputs
+
+
+def vectorise_scalars(graph: Graph) -> Graph:
+    read = rows_read(graph)
+    # By op, since rewriting sees copies of the nodes.
+    rows: defaultdict[Loop, dict[int, float]] = defaultdict(dict)
+    for node in graph.nodes:
+        if isinstance(loop := node.op, Loop):
+            for j, y in enumerate(loop.histories(node)):
+                if y in read:
+                    rows[loop][j] = max(read[y], rows[loop].get(j, 0))
+
+    def rewrite(node: Apply) -> Sequence[Variable] | None:
+        if not isinstance(loop := node.op, Loop) or scalar_value(node.inputs[-2]) != 0:
+            return None
+        with inheriting(node.origin):
+            operands = loop.operands(node.inputs)
+            # With a stop, most of the sequences may never be reached.
+            changed = _with_work_before(loop, operands) if loop.stop is None else (loop, operands)
+            return _applied_with_work_after(*changed, rows[loop])
+
+    return graph.rewritten(rewrite, keep_order=True)

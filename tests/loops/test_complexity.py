@@ -1,0 +1,111 @@
+"""Steps that touch a few elements of a large tensor take no time for the others, in the gradient either."""
+
+import numpy as np
+import pytest
+from support import assert_modes_agree, check_derivatives, program_of, sample
+
+import graphc
+import graphc.tensor as T
+from graphc import ifelse
+from graphc.codegen.kernel import Block, Stage
+from graphc.codegen.lower_program import lower
+from graphc.gradient import grad_clip
+from graphc.passes.program import Steps
+
+LENGTH = 5003
+
+
+def each(step):
+    return lambda x: graphc.map(lambda i: step(x, i), T.arange(x.shape[0]))[0]
+
+
+def filled(step):
+    return lambda x: graphc.scan(lambda i, h: step(x, i, h), T.arange(x.shape[0]), T.cos(x))[0][-1]
+
+
+def product_of(factor, count=3):
+    return graphc.foldl(lambda j, total: total * factor(j), T.arange(count), 1.0)[0]
+
+
+LOOPS = {
+    "invariant": each(lambda x, i: T.exp(x)[i] / (x * x).sum()),
+    "softmax": each(lambda x, i: T.log(T.nnet.softmax(x[None])[0, i]) * x[i - 1]),
+    "running invariant": each(lambda x, i: T.cumsum(T.tanh(x)[::-1])[i] ** 2),
+    "branch": each(lambda x, i: ifelse(i > 3, x[i] ** 2, 0.5)),
+    "guarded index": each(lambda x, i: ifelse(i + 2 < x.shape[0], x[i + 2] ** 2, x[i] * x[i - 1])),
+    "nested branches": each(lambda x, i: ifelse(i > 3, ifelse(x[i] > 0, T.sin(x[i - 4]), 1.0), 0.5)),
+    "window in a branch": each(lambda x, i: ifelse(i > 3, (x[i - 3 : i] ** 2).sum(), 0.5)),
+    "gather in a branch": each(lambda x, i: ifelse(i > 3, (x[i - T.arange(3)] ** 2).sum(), 0.5)),
+    "inner loop": each(lambda x, i: product_of(lambda j: x[i - j])),
+    "inner loops": each(
+        lambda x, i: product_of(lambda j: x[i - j]) * product_of(lambda j: x[j], i % 3) * x[i]
+    ),
+    "three loops": each(lambda x, i: product_of(lambda j: product_of(lambda k: x[i - j - k], 2), 2)),
+    "fill": filled(lambda x, i, h: T.set_subtensor(h[i], T.tanh(h[i - 1] + x[i]))),
+    "fill by products": filled(lambda x, i, h: T.set_subtensor(h[i], T.sin(h[i - 1] * h[i // 2] * x[i]))),
+    "fill in a branch": filled(lambda x, i, h: ifelse(x[i] > 0, T.set_subtensor(h[i], h[i - 1] * x[i]), h)),
+    "swap": filled(lambda x, i, h: T.set_subtensor(T.set_subtensor(h[i], h[i // 2])[i // 2], h[i])),
+}
+
+
+def with_gradient(loop):
+    def build(x):
+        y = loop(x)
+        return [y, graphc.grad((y * y).sum(), x)]
+
+    return build
+
+
+def stages_in_loops(steps, inside=False):
+    for step in steps:
+        if isinstance(step, Block):
+            yield from stages_in_loops(step.body, inside or isinstance(step.control, Steps))
+        elif inside and isinstance(step, Stage):
+            yield step
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_no_step_passes_over_the_whole_tensor(name):
+    stages = list(stages_in_loops(lower(program_of(with_gradient(LOOPS[name]), (LENGTH,)))[0]))
+    assert stages and not any(LENGTH in stage.extents for stage in stages)
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_values_and_gradients_are_those_of_the_loop_as_written(name):
+    assert_modes_agree(with_gradient(LOOPS[name]), (sample(41),), (sample(37, seed=1),), ulps=1024)
+
+
+@pytest.mark.parametrize("name", ["invariant", "guarded index", "inner loop", "fill by products"])
+def test_second_derivatives(name):
+    check_derivatives(lambda x: [LOOPS[name](x)], sample(35) / 2)
+
+
+def test_a_hook_in_the_step_still_sees_each_step_alone():
+    x = T.dvector()
+    cost = graphc.map(lambda i: 5 * grad_clip(T.exp(x), -1, 1)[i % 2], T.arange(6))[0].sum()
+    values = sample(100)
+    expected = np.where(np.arange(100) < 2, 3 * np.exp(values), 0)
+    np.testing.assert_allclose(graphc.grad(cost, x).eval({x: values}), expected)
+
+
+def test_an_invariant_has_no_gradient_without_a_step():
+    x, n = T.dvector(), T.lscalar()
+    cost = graphc.map(lambda i: T.log(x)[i] / x[100], T.arange(n))[0].sum()
+    assert not graphc.function([x, n], graphc.grad(cost, x))(np.zeros(100), 0).any()
+
+
+def test_a_branch_that_is_not_taken_leaves_a_table_exactly_as_it_was():
+    x, values = T.dvector(), np.array([-0.0, np.nan, *range(50)])
+    table, _ = graphc.foldl(
+        lambda i, h: ifelse(i < x.shape[0], T.inc_subtensor(h[i], 1), h), np.array([7, 10**9]), x
+    )
+    expected = values.copy()
+    expected[7] += 1
+    assert table.eval({x: values}).tobytes() == expected.tobytes()
+
+
+def test_a_short_loop_keeps_no_more_rows_than_it_has_steps():
+    y, n = T.dvector(), T.lscalar()
+    paths = [graphc.scan(lambda y: y + 1, None, y, n_steps=count)[0][-1000000:] for count in (3, n)]
+    for path in graphc.function([y, n], paths)(np.zeros(100000), 3):
+        assert path.shape == (3, 100000) and path[:, -1].tolist() == [1, 2, 3]
