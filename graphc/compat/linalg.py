@@ -13,7 +13,8 @@ from graphc.settings import choose
 from graphc.tensor import linalg
 
 MATRIX_STRUCTURES = (
-    "general", "symmetric", "lower_triangular", "upper_triangular", "hermitian", "banded", "diagonal", "toeplitz"
+    "general", "symmetric", "lower_triangular", "upper_triangular", "hermitian", "banded", "diagonal",
+    "toeplitz",
 )  # fmt: skip
 
 

@@ -10,6 +10,8 @@ import copyreg
 import functools
 import itertools
 import pickle
+import pkgutil
+import sys
 import zipfile
 from collections.abc import Sequence
 from io import BytesIO
@@ -19,6 +21,7 @@ import numpy as np
 
 import graphc
 from graphc.compat import variables
+from graphc.custom.theano_op import FunctionOp
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import Origin
 from graphc.ir.traversal import in_written_order
@@ -75,10 +78,19 @@ def _scalar_function(name: str, parameters: tuple[Any, ...]) -> ScalarFunction:
     return polygamma(*parameters) if parameters else FUNCTIONS[name]
 
 
+def _reduce_function_op(op: FunctionOp) -> Reduced:
+    """An op that `as_op` made as a decorator has taken its function's name."""
+    module, name = op._function.__module__, op._function.__qualname__
+    if getattr(sys.modules.get(module), name, None) is op:
+        return pkgutil.resolve_name, (f"{module}:{name}",)
+    return type(op), (op._function, op.itypes, op.otypes, getattr(op, "infer_shape", None))
+
+
 def register() -> None:
     copyreg.pickle(Variable, _reduce_variable)
     copyreg.pickle(variables.TensorVariable, _reduce_variable)
     copyreg.pickle(Constant, lambda x: (Constant, (x.type, x.data), _notes(x)))
+    copyreg.pickle(FunctionOp, _reduce_function_op)
     copyreg.pickle(Apply, _reduce_node)
     copyreg.pickle(ScalarFunction, lambda op: (_scalar_function, (op.name, op.parameters)))
     for kind in (TensorType, Shaped, variables.TensorType):

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import os
 import sys
+import traceback
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from graphc.ir.dtypes import Array
@@ -25,8 +26,6 @@ POLICIES = ("off", "ignore", "warn", "raise", "pdb")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Nodes that are made from within these packages are the compiler's, not the user's.
 _COMPILER = tuple(_PACKAGE + name + os.sep for name in ("passes", "codegen", "runtime"))
-# These make inputs of their own, which have no test values.
-_TRACERS = tuple(_PACKAGE + name for name in ("gradient", "control/vectorize.py", "custom/tracing.py"))
 _make_node = Apply.__init__
 
 
@@ -78,17 +77,16 @@ def get_debug_values(*args: TensorLike) -> list[Any]:
     return values if len(values) < 2 else [tuple(values)]
 
 
-def _callers() -> list[str]:
-    frame: Any = sys._getframe(1)
-    files = []
-    while frame := frame.f_back:
-        files.append(frame.f_code.co_filename)
-    return files
+def _callers() -> set[tuple[str, int]]:
+    """The file and line of each call that is under way."""
+    return {(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe(1))}
 
 
-def _report_missing(node: Apply, policy: str) -> None:
+def _report_missing(node: Apply, policy: str, callers: Container[tuple[str, int]]) -> None:
     for position, x in enumerate(node.inputs):
-        if x.owner is None and x not in _Valued() and policy != "ignore":
+        # An input that was made by a call still under way is a placeholder of graphc's own.
+        is_users = x.declared_at is not None and x.declared_at[:2] not in callers
+        if is_users and x.owner is None and x not in _Valued() and policy != "ignore":
             message = (
                 f"Cannot compute a test value for {node.op}: its input {position}, {x.label}, has no "
                 f"`tag.test_value`.\n{node.origin}"
@@ -102,10 +100,9 @@ def set_policy(policy: str, flags: Any) -> None:
     def make_and_evaluate(node: Apply, op: Any, inputs: Sequence[Variable], *rest: Any, **named: Any) -> None:
         _make_node(node, op, inputs, *rest, **named)
         callers = _callers()
-        if any(file.startswith(_COMPILER) for file in callers):
+        if any(file.startswith(_COMPILER) for file, _ in callers):
             return
-        if not any(file.startswith(_TRACERS) for file in callers):
-            _report_missing(node, policy)
+        _report_missing(node, policy, callers)
         fill(node.outputs)
         for y in node.outputs:
             if flags.print_test_value and y in _Valued():

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphc.compat.unavailable import OLD_PICKLE, OTHER_TYPES, SPARSE, out_of_scope
 from graphc.ir import graph, types
+from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.runtime import shared as core
 from graphc.runtime.shared import SharedVariable, Storage
@@ -66,7 +67,26 @@ class TensorVariable(Variable, metaclass=Kind):
         vars(self).update(state, index=0)
 
 
+class _Container:
+    def __init__(self, variable: SharedVariable) -> None:
+        self._variable, self.type, self.storage = variable, variable.type, variable.storage.cell
+
+    @property
+    def value(self) -> Array:
+        return self._variable.get_value(borrow=True)
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        self._variable.set_value(value, borrow=True)
+
+    data = value
+
+
 class TensorSharedVariable(SharedVariable, metaclass=Kind):
+    @property
+    def container(self) -> _Container:
+        return _Container(self)
+
     @staticmethod
     def _admits(instance: object) -> bool:
         return isinstance(instance, SharedVariable)
@@ -107,4 +127,6 @@ def shared(
         raise out_of_scope("A sparse shared variable", SPARSE)
     if isinstance(value, np.random.RandomState | dict | str):
         raise out_of_scope(f"A shared {type(value).__name__}", OTHER_TYPES)
-    return core.shared(value, name, strict, allow_downcast, borrow, broadcastable)
+    variable = core.shared(value, name, strict, allow_downcast, borrow, broadcastable)
+    variable.__class__ = TensorSharedVariable
+    return variable

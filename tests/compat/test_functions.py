@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import statistics
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +77,7 @@ def test_test_values_follow_expressions_gradients_and_loops(theano, T):
     assert_allclose(sums.tag.test_value, (value[::-1] * [1, 2]).cumsum(0))
     assert_allclose(theano.grad(sums[-1].sum(), w).tag.test_value, value.sum(0))
     assert_allclose(theano.gradient.jacobian(x.dot(w), w).tag.test_value, value)
+    assert_allclose(T.slinalg.expm(T.diag(w)).tag.test_value, np.diag(np.exp([1, 2])))
     assert_allclose(theano.function([x], sums[-1])(value), [6, 18])
     with pytest.raises(ValueError, match=r"\(3, 2\)"):
         T.dot(x, x)
@@ -107,6 +109,12 @@ def test_a_pickled_model_has_its_own_state(theano, T, reference, protocol):
     # The default update has made the weights [2, 3], and digamma(6) is 137 / 60 less Euler's constant.
     assert_allclose(slope([1, 1]), [6 * (137 / 60 - np.euler_gamma)] * 2)
     assert (w.get_value().tolist(), w2.get_value().tolist()) == ([1, 2], [3, 4])
+
+
+def test_a_python_op_pickles_by_its_name(theano, T, reference, monkeypatch):
+    op = theano.as_op([T.dvector], [T.dvector])(statistics.mean)
+    monkeypatch.setattr(statistics, "mean", op)
+    assert pickle.loads(pickle.dumps(op(T.dvector()))).owner.op is op
 
 
 def test_a_deep_expression_pickles(theano, T, reference):

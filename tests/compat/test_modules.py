@@ -67,6 +67,12 @@ def test_classes_of_variables(theano, T):
     assert isinstance(T.exp(x).owner.op, T.Elemwise) and not isinstance(x.sum().owner.op, T.Elemwise)
 
 
+def test_the_container_of_a_shared_variable(theano):
+    w = theano.shared(np.ones(2))
+    w.container.value = [3]
+    assert w.get_value().tolist() == [3] and w.container.data is w.container.storage[0] is w.get_value(True)
+
+
 def test_a_subclass_of_tensor_variable_is_an_input(theano, T, reference):
     class Latent(T.TensorVariable):
         pass
