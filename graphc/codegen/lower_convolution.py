@@ -22,7 +22,7 @@ from graphc.ir.sizes import Shape, Size
 from graphc.ops.convolution import ROLES, Convolution, Role
 from graphc.passes.program import shape_of, size_of
 
-# In a strided product: for each element that is packed alone, each row or step that is found, and each matrix.
+# In a strided product: for each element packed alone, each row or step looked up, and each matrix.
 _GATHER_COST, _ROW_COST, _MATRIX_COST = 0.7, 4, 400
 _ROWS_PER_PACKING, _TILE_HEIGHT = 512, 6
 # In plain loops, for each vector of products: in one expression, and added to a total one at a time.
