@@ -80,7 +80,6 @@ def _theanos(loop: Callable[..., Any]) -> Callable[..., tuple[Any, OrderedUpdate
             arguments = dict(signature.bind(*args, **kwargs).arguments)
             models = _first_step(arguments, arguments.get("go_backwards", loop is graphc.foldr))
             results, updates = loop(**arguments | {"fn": _with_test_values(arguments["fn"], models)})
-            test_values.fill(listed(results))
         return results, OrderedUpdates(updates)
 
     return run

@@ -17,6 +17,7 @@ from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import in_written_order, leaves
 from graphc.ir.types import TensorType
+from graphc.passes.loops import build
 from graphc.runtime.function import function
 from graphc.runtime.shared import SharedVariable
 from graphc.tensor.conversion import as_tensor_variable
@@ -24,7 +25,7 @@ from graphc.tensor.conversion import as_tensor_variable
 POLICIES = ("off", "ignore", "warn", "raise", "pdb")
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-# Nodes that are made from within these packages are the compiler's, not the user's.
+# Nodes that are made from within these packages are the compiler's, except a loop as it is first built.
 _COMPILER = tuple(_PACKAGE + name + os.sep for name in ("passes", "codegen", "runtime"))
 _make_node = Apply.__init__
 
@@ -100,7 +101,7 @@ def set_policy(policy: str, flags: Any) -> None:
     def make_and_evaluate(node: Apply, op: Any, inputs: Sequence[Variable], *rest: Any, **named: Any) -> None:
         _make_node(node, op, inputs, *rest, **named)
         callers = _callers()
-        if any(file.startswith(_COMPILER) for file, _ in callers):
+        if any(file.startswith(_COMPILER) and file != build.__file__ for file, _ in callers):
             return
         _report_missing(node, policy, callers)
         fill(node.outputs)
