@@ -44,10 +44,10 @@ def agrees(client, theano_python):
     for group in dict.fromkeys(key.partition("/")[0] for key in theirs):
         keys = [key for key in theirs if key.partition("/")[0] == group]
         if differing := [key for key in keys if key in wrong]:
-            print(f"{client.stem:16} {group:22} DIFFERS in {', '.join(differing)}")
+            print(f"{client.stem:16} {group:28} DIFFERS in {', '.join(differing)}")
         else:
             gap = max(np.abs(ours[key] - theirs[key].astype(float)).max(initial=0) for key in keys)
-            print(f"{client.stem:16} {group:22} {len(keys):3} arrays agree, to {gap:.0e}", flush=True)
+            print(f"{client.stem:16} {group:28} {len(keys):3} arrays agree, to {gap:.0e}", flush=True)
     return not wrong
 
 

@@ -228,7 +228,7 @@ def hamiltonian_monte_carlo(rng):
 @case
 def derivatives(rng):
     x, v, W = T.vector("x"), T.vector("v"), weights(rng, 3, 3)
-    y = T.tanh(T.dot(x, W)) ** 2
+    y = T.sqr(T.tanh(T.dot(x, W)))
     cost = T.log(y.sum())
     rows, updates = theano.scan(lambda i, y, x: T.grad(y[i], x), T.arange(y.shape[0]), non_sequences=[y, x])
     outputs = [rows, theano.gradient.jacobian(y, x), theano.gradient.hessian(cost, x), T.Lop(y, W, v)]
