@@ -5,16 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
+from graphc.codegen.buffers import CACHE_LINE
 from graphc.codegen.cost import instructions, is_short, store_cost
 from graphc.codegen.elements import ElementEmitter
-from graphc.codegen.kernel import Buffer, Expr, Loop, Statement, Store, loops_in, stores_in, stride
+from graphc.codegen.kernel import Buffer, Expr, Loop, Statement, Store, load, loops_in, stores_in, stride
 from graphc.codegen.lanes import fold_lanes
+from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.values import Value, select
 from graphc.codegen.scalar import CODE
 from graphc.codegen.totals import totals_of
 from graphc.ir import sizes
 from graphc.ir.sizes import Symbol
 from graphc.ops.reduce import identity
+
+# A loop over a few vectors is written out, if its body costs no more than this.
+_LARGEST_UNROLLED = 40
 
 
 def _is_short_and_costly(loop: Loop) -> bool:
@@ -28,6 +33,12 @@ def _pieces(loop: Loop) -> list[tuple[int, int]]:
     """The start and length of each vector of a loop of constant extent."""
     extent = sizes.hint(loop.extent)
     return [(first, min(loop.lanes, extent - first)) for first in range(0, extent, loop.lanes)]
+
+
+def _unrolls(loop: Loop) -> bool:
+    if not isinstance(loop.extent, int) or loops_in(loop.body) or not is_short(-(-loop.extent // loop.lanes)):
+        return False
+    return loop.lanes == 1 or sum(map(store_cost, stores_in(loop.body))) <= _LARGEST_UNROLLED
 
 
 def _edge_tests(loop: Loop) -> list[Expr]:
@@ -129,7 +140,8 @@ class Emitter(ElementEmitter):
         while roots:
             x = roots.pop()
             if counter not in x.symbols and x.reads.isdisjoint(written):
-                self.value(x)
+                if (value := self.value(x)).dtype == "bool" and value.lanes == 1:
+                    value.as_word()
             else:
                 always = x.arguments[1:] if x.op == "when" else x.arguments
                 roots += [argument for argument in always if argument not in seen]
@@ -162,7 +174,7 @@ class Emitter(ElementEmitter):
 
     def _iterate(self, loop: Loop, start: Value, extent: Value) -> None:
         builder, lanes, stop = self._builder, loop.lanes, start + extent
-        if loop in self._unrolled or (lanes == 1 and is_short(loop.extent) and not loops_in(loop.body)):
+        if loop in self._unrolled or _unrolls(loop):
             for self._piece, (first, active) in enumerate(_pieces(loop)):
                 self._iteration(loop, start + first, lanes, active)
         elif sizes.at_most(loop.extent, lanes):
@@ -227,4 +239,8 @@ class Emitter(ElementEmitter):
                         count * sizes.hint(buffer.bytes), alignment=64
                     )
                     self._arrays.update([buffer] * (count > 1))
+            for access in loop.ahead if self._lanes.are_full else ():
+                first = self._place(load(access)).address
+                for line in range(0, count * item_bytes(access.buffer.dtype), CACHE_LINE):
+                    self._builder.prefetch(self._builder.offset(first, line))
             self.statements(loop.body)

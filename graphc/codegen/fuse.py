@@ -19,6 +19,7 @@ from graphc.codegen.cost import (
     SHORT_LOOP,
     SHORT_ROW,
     instructions,
+    is_short,
     likely,
     store_cost,
 )
@@ -63,11 +64,13 @@ class _Group:
         if isinstance(step, Stage) and len(step.extents) > depth and not _stands_alone(step, depth):
             self.extent, self.size = step.extents[depth], store_cost(step.store)
             inner = step.extents[depth + 1 :]
-            row = SHORT_ROW if likely(self.extent) > 4 * SHORT_ROW else SHORT_LOOP
             cost = self.size * math.prod(map(likely, inner))
-            self.flat_cost, self.nested_cost = (
-                (cost, 0) if sizes.at_most(sizes.product(inner), row) else (0, cost)
+            is_flat = is_short(sizes.product(inner)) or (
+                likely(self.extent) > 4 * SHORT_ROW
+                and all(sizes.at_most(length, SHORT_ROW) for length in inner)
+                and sizes.at_most(sizes.product(inner), SHORT_ROW**2)
             )
+            self.flat_cost, self.nested_cost = (cost, 0) if is_flat else (0, cost)
 
     def suits(self, other: _Group) -> bool:
         if self.extent is None or self.extent != other.extent or self.size + other.size > _LARGEST_LOOP:

@@ -122,6 +122,8 @@ class Store:
     overlapping: frozenset[Symbol] = frozenset()
     # Counters whose iterations read what the one before wrote.
     carrying: frozenset[Symbol] = frozenset()
+    # Whether a few terms of this float64 sum may first be added up in float32, which they come in.
+    in_blocks: bool = False
 
     @property
     def access(self) -> Access:
@@ -161,6 +163,8 @@ class Loop:
     lanes: int = 1
     # How many such vectors run at once, for as long as there are enough iterations left.
     vectors: int = 1
+    # Places that will be needed soon, and that each iteration asks the cache for. They may lie past the end.
+    ahead: Sequence[Access] = ()
 
 
 Statement: TypeAlias = Store | Loop
@@ -335,9 +339,8 @@ class Rewriter:
 
     def store(self, store: Store) -> Store:
         target, value = self.expression(store.target), self.expression(store.value)
-        return Store(
-            target, value, store.combiner, self._counters(store.overlapping), self._counters(store.carrying)
-        )
+        counters = self._counters(store.overlapping), self._counters(store.carrying)
+        return Store(target, value, store.combiner, *counters, store.in_blocks)
 
     def body(self, body: Iterable[Statement]) -> list[Statement]:
         return [self.store(s) if isinstance(s, Store) else replace(s, body=self.body(s.body)) for s in body]

@@ -274,7 +274,7 @@ def _concatenate(op: Concatenate, stages: Stages, y: Variable, *parts: Variable)
 
 
 def _accumulated(
-    stages: Stages, y: Variable, x: Variable, place: Shape, combiner: str, dtype: str
+    stages: Stages, y: Variable, x: Variable, place: Shape, combiner: str, dtype: str, in_blocks: bool = False
 ) -> Reader | Buffer:
     """Combines the element of `x` at each loop index into that `place` of `y`."""
     shape, index = shape_of(y), loop_index(shape_of(x))
@@ -282,14 +282,16 @@ def _accumulated(
         stages.new_buffer(y, dtype), shape, lambda _: constant(identity(combiner, dtype), dtype)
     )
     value, overlapping = convert(stages.read(x, index), dtype), [i for i in index if i not in place]
-    stages.add(shape_of(x), load(Access(buffer, place, shape)), value, combiner, overlapping)
+    stages.add(
+        shape_of(x), load(Access(buffer, place, shape)), value, combiner, overlapping, in_blocks=in_blocks
+    )
     return buffer if dtype == y.dtype else lambda at: convert(load(Access(buffer, at, shape)), y.dtype)
 
 
 @lowered.register
 def _reduce(op: Reduce, stages: Stages, y: Variable, x: Variable) -> Reader | Buffer:
     kept = tuple([i for axis, i in enumerate(loop_index(shape_of(x))) if axis not in op.axes])
-    return _accumulated(stages, y, x, kept, op.combiner, op.accumulator(x.dtype))
+    return _accumulated(stages, y, x, kept, op.combiner, op.accumulator(x.dtype), op.in_blocks)
 
 
 @lowered.register

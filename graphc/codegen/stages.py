@@ -138,12 +138,15 @@ class Stages:
         combiner: str | None = None,
         overlapping: Collection[sizes.Size] = (),
         carrying: Collection[sizes.Size] = (),
+        in_blocks: bool = False,
     ) -> None:
-        """A store at each `loop_index` of `shape`. The last two arguments are parts of that index."""
+        """A store at each `loop_index` of `shape`. `overlapping` and `carrying` are parts of that index."""
         if 0 not in shape:
-            counters = (frozenset(sizes.symbols(*parts)) for parts in (overlapping, carrying))
+            apart, carried = (frozenset(sizes.symbols(*parts)) for parts in (overlapping, carrying))
             extents = tuple([length for length in shape if length != 1])
-            self.steps.append(_in_best_order(Stage(extents, Store(target, value, combiner, *counters))))
+            self.steps.append(
+                _in_best_order(Stage(extents, Store(target, value, combiner, apart, carried, in_blocks)))
+            )
 
     def fill(self, buffer: Buffer, shape: Shape, reader: Reader) -> Buffer:
         index = loop_index(shape)

@@ -56,6 +56,8 @@ class Reduce(Primitive):
     needs_elements: bool = False
     # Float32 sums and products accumulate in float64, unless they are part of a matrix product.
     widens: bool = True
+    # A gradient's sum may widen only every few terms. Its error still does not grow with its length.
+    in_blocks: bool = False
 
     def accumulator(self, dtype: str) -> str:
         return accumulator_dtype(self.combiner, dtype) if self.widens else dtype

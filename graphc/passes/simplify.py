@@ -47,6 +47,8 @@ _RULES: list[tuple[tuple[Any, ...], Rule]] = []
 
 # A product with fewer multiplications than this costs less than a call to the tiled kernel.
 _TINY_PRODUCT = 512
+# A gradient's sum of this many float32 terms is good to a few roundings without float64.
+_FEW_TERMS = 128
 
 
 def _rewrites(*subjects: type[Op] | ScalarFunction) -> Callable[[Rule], Rule]:
@@ -171,7 +173,12 @@ def sum_over_known_axes(op: SumTo, shape: Shape, x: Variable, *_: Variable) -> V
     extra = x.ndim - len(shape)
     axes = tuple(a for a in range(x.ndim) if a < extra or (shape[a - extra] == 1 and not x.broadcastable[a]))
     if axes:
-        summed = insert_axes(Reduce("add", axes).apply(x), [axis - extra for axis in axes if axis >= extra])
+        # Along the last axis, the lanes of a vector each take a share of the terms.
+        few = sizes.at_most(
+            sizes.product(shape_of(x)[a] for a in axes), _FEW_TERMS * (8 if x.ndim - 1 in axes else 1)
+        )
+        total = Reduce("add", axes, widens=not few, in_blocks=not few and x.dtype == "float32").apply(x)
+        summed = insert_axes(total, [axis - extra for axis in axes if axis >= extra])
         return op.apply(summed, *size_variables(shape))
     if all(new == old or sizes.equal(new, 1) == 0 for new, old in zip(shape, shape_of(x), strict=True)):
         return CheckLengths(tuple(range(x.ndim))).apply(x, *size_variables(shape))
@@ -182,6 +189,8 @@ def sum_over_known_axes(op: SumTo, shape: Shape, x: Variable, *_: Variable) -> V
 def reduce_less(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
     if all(x.broadcastable[axis] for axis in op.axes):
         return drop_axes(x, op.axes)
+    if op.widens and op.combiner == "add" and sizes.product(shape_of(x)[axis] for axis in op.axes) == 2:
+        return replace(op, widens=False).apply(x)  # one rounding either way
     # The check has been made, and without the flag the node can merge with its twin.
     return replace(op, needs_elements=False).apply(x) if op.needs_elements else None
 
@@ -265,6 +274,30 @@ def negated_term(op: ScalarFunction, shape: Shape, x: Variable, y: Variable) -> 
         return x - positive if op is scalar.add else x + positive
     positive = operand_of(x, scalar.neg) if op is scalar.add else None
     return positive and y - positive
+
+
+@_rewrites(Reduce)
+def sum_of_negated(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
+    positive = operand_of(x, scalar.neg) if op.combiner == "add" else None
+    return positive and scalar.sub(0, op.apply(positive))  # a plain negation would turn 0 into -0
+
+
+def _power_of_two(x: Variable) -> float | None:
+    number = scalar_value(x) if x.dtype in FLOATS and not x.ndim else None
+    return number if number is not None and abs(math.frexp(number)[0]) == 0.5 else None
+
+
+@_rewrites(scalar.mul)
+def exact_factors(op: ScalarFunction, shape: Shape, x: Variable, y: Variable) -> Variable | None:
+    """Signs and doublings lose nothing, so they join a constant factor."""
+    if y.ndim or x.dtype not in FLOATS or (factor := scalar_value(y)) is None or x.owner is None:
+        return None
+    if x.owner.op is scalar.neg:
+        return x.owner.inputs[0] * -factor
+    earlier = _power_of_two(x.owner.inputs[1]) if x.owner.op is scalar.mul else None
+    if earlier is None or not 1 <= abs(earlier) <= 16 or not abs(factor) < 1e30:
+        return None
+    return x.owner.inputs[0] * (earlier * factor)
 
 
 @_rewrites(scalar.true_div)

@@ -7,6 +7,7 @@ from functools import partial
 from graphc.codegen.cpu import convolution, lapack, sorting  # noqa: F401 (they fill the table of routines)
 from graphc.codegen.cpu.core import Core, emit_core
 from graphc.codegen.cpu.matmul import schedule_product
+from graphc.codegen.cpu.prepacking import packed_ahead
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.rows import across_rows
 from graphc.codegen.cpu.schedule import schedule
@@ -34,7 +35,7 @@ def generate(program: Program, lengths: Sequence[Symbol], target: Target) -> Cor
 def _scheduled(steps: Sequence[Statement | Opaque], target: Target) -> list[Step]:
     result: list[Step] = []
     rows = partial(across_rows, target=target)
-    for step in steps:
+    for step in packed_ahead(steps, target):
         if isinstance(step, Statement) and (versions := versioned(step)):
             result += [
                 replace(block, body=schedule(lengthen(block.body[0], rows), target)) for block in versions

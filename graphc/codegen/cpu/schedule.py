@@ -11,6 +11,8 @@ from dataclasses import replace
 
 from graphc.codegen.buffers import CACHE_LINE
 from graphc.codegen.cost import likely, work
+from graphc.codegen.cpu.partial_sums import in_blocks
+from graphc.codegen.cpu.prefetch import prefetching
 from graphc.codegen.cpu.tasks import CHUNK, CHUNK_WORK, MOST_CHUNKS, WORKER, WORKERS, Task, task_of
 from graphc.codegen.cpu.tiling import tiled
 from graphc.codegen.cpu.widths import MOST_LANES, vectorised
@@ -39,12 +41,17 @@ _LARGEST_STACK_BUFFER = 8192
 def schedule(statement: Statement, target: Target) -> list[Statement | Task]:
     if isinstance(statement, Store):
         return [statement]
+    statement = in_blocks(statement)
     split = _split(statement)
     if split is None:
-        return [tiled(vectorised(_without_large_locals(statement, per_worker=False), target))]
+        return [_for_caches(vectorised(_without_large_locals(statement, per_worker=False), target))]
     chunks, body, combine = split
     body = [vectorised(_without_large_locals(part, per_worker=True), target, likely(chunks)) for part in body]
-    return [task_of(list(map(tiled, body)), chunks), *(vectorised(part, target) for part in combine)]
+    return [task_of(list(map(_for_caches, body)), chunks), *(vectorised(part, target) for part in combine)]
+
+
+def _for_caches(statement: Statement) -> Statement:
+    return prefetching(tiled(statement))
 
 
 def _padded(buffer: Buffer) -> Size:

@@ -13,7 +13,7 @@ from graphc.ir import sizes
 
 MOST_LANES = 64
 # A processor overlaps iterations by itself, unless each is a chain of more dependent instructions than this.
-_LONG_CHAIN = 30
+_LONG_CHAIN = 20
 # Beyond this cost, more vectors at once would spill, and take long to compile.
 _LARGEST_INTERLEAVED = 200
 # Nor is it worth more code in a loop that does less work than this in all.

@@ -198,6 +198,10 @@ class Builder:
         name = f"llvm.masked.{together if address.lanes == 1 else apart}.{types}"
         return name, [address, self.constant(item_bytes(dtype), "int32"), mask]
 
+    def prefetch(self, address: Value) -> None:
+        for_reading, to_the_nearest_cache, as_data = (self.constant(number, "int32") for number in (0, 3, 1))
+        self.call("llvm.prefetch.p0", "void", address, for_reading, to_the_nearest_cache, as_data)
+
     def get(self, table: Value, index: Value | int, dtype: str = "int64") -> Value:
         return self.load(self.offset(table, index, dtype), dtype)
 

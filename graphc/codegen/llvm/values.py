@@ -86,9 +86,15 @@ class Value:
         pure, vector = self.builder.pure, type_name(self.dtype, lanes)
         if self.ref[0] not in "%@":
             return Value(self.builder, self.dtype, lanes, f"splat ({self})")
+        if self.dtype == "bool":
+            return self.as_word().spread(lanes) < 0
         first = pure(self.dtype, lanes, f"insertelement {vector} poison, {self}, i32 0")
         everywhere = f"<{lanes} x i32> zeroinitializer"
         return pure(self.dtype, lanes, f"shufflevector {first}, {vector} poison, {everywhere}")
+
+    def as_word(self) -> Value:
+        """A bool as all ones or zeros. LLVM hoists the spreading of this out of a loop, but not a flag's."""
+        return self.builder.pure("int32", 1, f"sext {self} to i32")
 
     def lane(self, index: Value | int) -> Value:
         if self.lanes == 1:
