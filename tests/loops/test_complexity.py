@@ -80,6 +80,17 @@ def test_second_derivatives(name):
     check_derivatives(lambda x: [LOOPS[name](x)], sample(35) / 2)
 
 
+@pytest.mark.parametrize(
+    ("name", "operator"), [("invariant", graphc.Rop), ("branch", graphc.Rop), ("branch", graphc.Lop)]
+)
+def test_nor_does_a_step_of_a_second_derivative(name, operator):
+    def build(x, direction):
+        return operator(with_gradient(LOOPS[name])(x)[1], x, direction)
+
+    stages = list(stages_in_loops(lower(program_of(build, (LENGTH,), (LENGTH,)))[0]))
+    assert stages and not any(LENGTH in stage.extents for stage in stages)
+
+
 def test_a_hook_in_the_step_still_sees_each_step_alone():
     x = T.dvector()
     cost = graphc.map(lambda i: 5 * grad_clip(T.exp(x), -1, 1)[i % 2], T.arange(6))[0].sum()

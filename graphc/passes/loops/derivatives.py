@@ -148,12 +148,19 @@ class Scan(Loop):
         outer = dict(zip(self.body.inputs, node.inputs, strict=False))
         # The gradient of a carry is carried back, that of a constant is summed, and that of an item recorded.
         carries: dict[Variable, tuple[Carry, Variable]] = {}
-        for x, g, g_final in zip(currents, carried, final, strict=True):
-            if _is_tensor(g):
-                start = _tensor_like(outer[x], g_final)
-                carries[x] = Carry(g, _tensor_like(x, found[x]), "a gradient"), exactly_like(start, outer[x])
-            else:
+        # A sum whose history has no effect hands the same gradient to every step.
+        steady: dict[Variable, tuple[Variable, Variable]] = {}
+        pasts = recorded[len(recorded) - count :]
+        for carry, g, g_final, g_past in zip(self.carries, carried, final, pasts, strict=True):
+            x = carry.current
+            if not _is_tensor(g):
                 found[x] = g
+                continue
+            start = exactly_like(_tensor_like(outer[x], g_final), outer[x])
+            if carry.is_sum and g_past is None:
+                steady[x] = g, with_pattern(start, g.broadcastable)
+            else:
+                carries[x] = Carry(g, _tensor_like(x, found[x]), "a gradient"), start
         for x in self.constants:
             if _is_tensor(found[x]) and x.dtype in FLOATS:
                 total = x.type()
@@ -169,11 +176,14 @@ class Scan(Loop):
             (row, g) for row, g in zip(rows, recorded, strict=True) if _is_tensor(row) and _is_tensor(g)
         ]
         records = [exactly_like(_tensor_like(x, found[x]), x) for x in items]
-        results = self._replay(node, list(carries.values()), incoming, records, first, not self.backwards)
+        results = self._replay(
+            node, list(carries.values()), incoming, records, first, not self.backwards, dict(steady.values())
+        )
 
         found = {x: ZERO if _is_tensor(g) else g for x, g in found.items()} | dict(
             zip(carries, results.finals, strict=True)
         )
+        found |= {x: start for x, (_, start) in steady.items()}
         if self.truncate is not None:
             finals = dict(zip(carries, results.finals, strict=True))
             found |= self._before_truncation(finals, first - operands.first)
@@ -220,7 +230,7 @@ class Scan(Loop):
         count = len(self.carries)
         carries: dict[object, tuple[Carry, Variable]] = {
             k: (
-                Carry(t, _tensor_like(c.current, found[k]), "a tangent"),
+                Carry(t, _tensor_like(c.current, found[k]), "a tangent", is_sum=c.is_sum),
                 _tensor_like(outer[c.current], given[c.current]),
             )
             for k, (c, t) in enumerate(zip(self.carries, carried, strict=True))
