@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
-from weakref import WeakKeyDictionary
 
 from graphc.codegen.cost import likely
 from graphc.codegen.kernel import Access, Buffer, Expr, Tensor, View, constant, load
@@ -13,16 +11,6 @@ from graphc.codegen.order import Order, arranged, index_in_order, loop_index, us
 from graphc.codegen.stages import Reader, Stages
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size
-
-_NOTES: WeakKeyDictionary[Stages, dict[Hashable, tuple[object, list[Any]]]] = WeakKeyDictionary()
-
-
-def notes(stages: Stages, topic: Hashable) -> list[Any]:
-    """What rules have noted for later ones in this block. What another branch or loop made may not exist."""
-    topics = _NOTES.setdefault(stages, {})
-    if topic not in topics or topics[topic][0] is not stages.steps:
-        topics[topic] = stages.steps, []
-    return topics[topic][1]
 
 
 def order_of(reader: Reader, shape: Shape) -> Order:

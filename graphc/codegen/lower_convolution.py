@@ -9,7 +9,7 @@ from functools import partial
 from graphc.codegen.convolutions import COPY_COST, TRANSPOSE_COST, Plan, Point, Problem, Source
 from graphc.codegen.cost import likely
 from graphc.codegen.kernel import Expr, Invoke, Tensor, View
-from graphc.codegen.layouts import add_in_order, combined, notes
+from graphc.codegen.layouts import add_in_order, combined
 from graphc.codegen.lower import lowered
 from graphc.codegen.lower_windows import unrolled_taps
 from graphc.codegen.order import Order
@@ -35,7 +35,7 @@ def _convolution(op: Convolution, stages: Stages, y: Variable, *inputs: Variable
     operands = dict(zip(op.given, inputs, strict=False))
     shapes = {role: shape_of(x) for role, x in (operands | {op.wanted: y}).items()}
     sources = {
-        role: Source(partial(stages.read, x), stages.view(x), notes(stages, (Convolution, x)))
+        role: Source(partial(stages.read, x), stages.view(x), stages.notes((Convolution, x)))
         for role, x in operands.items()
     }
     problem = Problem(op, y.dtype, groups, before, after, shapes, sources)

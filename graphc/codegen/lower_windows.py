@@ -14,7 +14,6 @@ from graphc.codegen.layouts import (
     add_in_order,
     combined,
     innermost,
-    notes,
     order_of,
     padded_shape,
 )
@@ -66,7 +65,7 @@ class _Windows:
             return reader
         if element.op == "constant" and fill == 0:
             return lambda index: _unless(self._margins_at(index), element)
-        copies: list[Laid] = notes(self._stages, (x, fill, self._whole, *self._before))
+        copies: list[Laid] = self._stages.notes((x, fill, self._whole, *self._before))
         if not copies:
             room = Laid.new(x.dtype, self._whole, self.order(x))
             copies.append(room.surround(self._stages, reader, self._shape, self._before, fill))
@@ -163,7 +162,7 @@ def _pool(op: Windowed, stages: Stages, y: Variable, x: Variable, *settings: Var
     windows = _Windows(op, stages, shape_of(x), settings)
     combiner = "maximum" if isinstance(op, WindowMax) else "add"
     elements = windows.elements(x, combiner)
-    notes(stages, (Spread, shape_of(x))).append(windows.order(x))
+    stages.notes((Spread, shape_of(x))).append(windows.order(x))
     return windows.reduced(y.dtype, windows.order(x), combiner, lambda at, _: elements(at))
 
 
@@ -181,7 +180,7 @@ def _sum_at_maxima(
 def _spread(op: Spread, stages: Stages, y: Variable, g: Variable, *settings: Variable) -> Reader:
     windows = _Windows(op, stages, shape_of(y), settings)
     # A gradient will meet the tensor that was pooled, so it is best in the same order.
-    order = [windows.order(g), *notes(stages, (Spread, shape_of(y)))][-1]
+    order = [windows.order(g), *stages.notes((Spread, shape_of(y)))][-1]
     return windows.spread(y.dtype, order, _shares(stages, g, order))
 
 

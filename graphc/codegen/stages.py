@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from graphc.codegen.cost import SHORT_LOOP, is_short, likely
 from graphc.codegen.kernel import (
@@ -60,6 +60,13 @@ class Stages:
         self._spent: set[Variable] = set()
         # The variables that were put in memory for a reader in this block, and how they were read before.
         self._copied: dict[Variable, Reader] = {}
+        self._notes: dict[Hashable, tuple[object, list[Any]]] = {}
+
+    def notes(self, topic: Hashable) -> list[Any]:
+        """What rules have noted for later ones in this block. What another block made may not exist."""
+        if topic not in self._notes or self._notes[topic][0] is not self.steps:
+            self._notes[topic] = self.steps, []
+        return self._notes[topic][1]
 
     def begin(self, node: Apply) -> None:
         if node in self._placement.overwriting:

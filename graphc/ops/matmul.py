@@ -16,7 +16,7 @@ from graphc.ir.op import Derivative
 from graphc.ir.types import Shaped
 from graphc.ops import scalar
 from graphc.ops.primitive import Primitive
-from graphc.ops.shape import dimshuffle, drop_axes, insert_axes, sum_like
+from graphc.ops.shape import DimShuffle, dimshuffle, drop_axes, insert_axes, sum_like
 
 
 def swap_last_axes(x: Variable) -> Variable:
@@ -28,6 +28,14 @@ def as_matrices(a: Variable, b: Variable) -> tuple[Variable, Variable, list[int]
     ndim = max(a.ndim, b.ndim, 2)
     added = [axis for axis, x in ((ndim - 2, a), (ndim - 1, b)) if x.ndim == 1]
     return insert_axes(a, [0] * (a.ndim == 1)), insert_axes(b, [1] * (b.ndim == 1)), added
+
+
+def _product_like(a: Variable, b: Variable, model: Variable) -> Variable:
+    """a @ b. If `model` is a transpose then so is this, and the gradient of that transpose undoes it."""
+    op = model.owner.op if model.owner else None
+    if isinstance(op, DimShuffle) and op.order[-2:] == (model.ndim - 1, model.ndim - 2):
+        return swap_last_axes(Matmul().apply(swap_last_axes(b), swap_last_axes(a)))
+    return Matmul().apply(a, b)
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,7 @@ class Matmul(Primitive):
         x, y = node.inputs
         a, b, added = as_matrices(x, y)
         g = insert_axes(g, added)
-        da, db = self.apply(g, swap_last_axes(b)), self.apply(swap_last_axes(a), g)
+        da, db = _product_like(g, swap_last_axes(b), a), _product_like(swap_last_axes(a), g, b)
         if g.ndim > 2:
             da, db = sum_like(da, a), sum_like(db, b)
         return [drop_axes(da, [0] * (x.ndim == 1)), drop_axes(db, [1] * (y.ndim == 1))]

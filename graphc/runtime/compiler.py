@@ -23,7 +23,7 @@ from graphc.settings import thread_count
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
+def without_collection() -> Iterator[None]:
     """Most of what compiling makes lives until its end, and the collector would scan it many times."""
     was_enabled = gc.isenabled()
     try:
@@ -34,7 +34,7 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_without_collection()
+@without_collection()
 def compile_graph(
     graph: Graph, patterns: Sequence[Sequence[int]], hints: Sequence[int], target: Target
 ) -> Compiled:

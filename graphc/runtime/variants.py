@@ -21,10 +21,10 @@ from graphc.passes.pipeline import prepare
 from graphc.runtime.assemble import Assembly
 
 # LLVM's state is not safe across threads, nor across a fork in the middle of a compilation.
-_compiling = threading.RLock()
-_unlock_in_child = _compiling._at_fork_reinit  # type: ignore[attr-defined]
+compiling = threading.RLock()
+_unlock_in_child = compiling._at_fork_reinit  # type: ignore[attr-defined]
 os.register_at_fork(
-    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_unlock_in_child
+    before=compiling.acquire, after_in_parent=compiling.release, after_in_child=_unlock_in_child
 )
 
 # A smaller variable is quicker to copy than to patch.
@@ -38,7 +38,7 @@ def _may_vary(length: int) -> bool:
     return 1 < length <= MOST_ELEMENTS
 
 
-def _matches(pattern: Pattern, lengths: Sequence[int]) -> bool:
+def matches(pattern: Pattern, lengths: Sequence[int]) -> bool:
     seen: dict[int, int] = {}
     pairs = zip(pattern, lengths, strict=True)
     return all(
@@ -47,7 +47,7 @@ def _matches(pattern: Pattern, lengths: Sequence[int]) -> bool:
     )
 
 
-def _generalised(history: Sequence[Sequence[int]], lengths: Sequence[int]) -> Pattern:
+def generalised(history: Sequence[Sequence[int]], lengths: Sequence[int]) -> Pattern:
     """The pattern for a call, given the lengths of the calls that made the earlier variants."""
     numbers: dict[tuple[int, ...], int] = {}
     pattern = []
@@ -83,13 +83,13 @@ class Variants:
         arrays = [*arguments, *(variable.checked_value() for variable in self._assembly.state)]
         lengths = [length for array in arrays for length in array.shape]
         if (entry := self._find(lengths)) is None:
-            with _compiling:
+            with compiling:
                 entry = self._find(lengths) or self._add(lengths)
         return entry
 
     def _find(self, lengths: Sequence[int]) -> Callable[..., Any] | None:
         return next(
-            (entry for pattern, entry in list(self._entries.items()) if _matches(pattern, lengths)), None
+            (entry for pattern, entry in list(self._entries.items()) if matches(pattern, lengths)), None
         )
 
     def _large_tables(self) -> dict[int, int]:
@@ -106,7 +106,7 @@ class Variants:
         from graphc.runtime import loader  # LLVM takes longer to import than all the rest
         from graphc.runtime.native import capi
 
-        pattern = _generalised(self._history, lengths)
+        pattern = generalised(self._history, lengths)
         hints = {wanted: length for wanted, length in zip(pattern, lengths, strict=True) if wanted < 0}
         supply = iter(pattern)
         patterns = [[next(supply) for _ in range(x.ndim)] for x in self._graph.inputs]

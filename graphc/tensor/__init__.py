@@ -30,8 +30,8 @@ from graphc.tensor.sampled import *
 from graphc.tensor.selection import *
 from graphc.tensor.shapes import *
 from graphc.tensor.sorting import *
-from graphc.tensor.statistics import *
 from graphc.tensor.special import *
+from graphc.tensor.statistics import *
 
 # Type checkers follow the imports above, but would take a computed `__all__` to be empty.
 if not _typing.TYPE_CHECKING:

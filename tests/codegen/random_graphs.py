@@ -34,7 +34,7 @@ LOW_THRESHOLDS = {
     "graphc.codegen.cpu.partial_sums._BLOCK_ROWS": 2,
     "graphc.codegen.cpu.partial_sums._FEWEST_BLOCKS": 1,
     "graphc.codegen.cpu.prefetch._LEAST_BYTES": 0,
-    "graphc.passes.simplify._FEW_TERMS": 0,
+    "graphc.passes.simplify.reductions._FEW_TERMS": 0,
     "graphc.codegen.cpu.tiling._STRIP": 2,
     "graphc.codegen.cpu.widths._LONG_CHAIN": 0,
     "graphc.codegen.cpu.widths._LEAST_INTERLEAVED_WORK": 0,

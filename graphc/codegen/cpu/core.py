@@ -183,7 +183,7 @@ class _CoreEmitter:
 
     def _block(self, block: Block) -> None:
         self._emitter.forget()
-        with self._memory.region():
+        with self._memory.region(block.control.zeroed if isinstance(block.control, Steps) else ()):
             if isinstance(block.control, Steps):
                 self._repeat(block.control, block.body)
             else:

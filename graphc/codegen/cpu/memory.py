@@ -10,7 +10,9 @@ from graphc.codegen.cpu.steps import Step, timeline
 from graphc.codegen.kernel import Buffer, Define, Foreign, Interface, Statement
 from graphc.codegen.llvm.builder import Builder, Register
 from graphc.codegen.llvm.values import Value
-from graphc.ir.sizes import Size
+from graphc.codegen.scalar import CODE
+from graphc.ir import sizes
+from graphc.ir.sizes import Size, Symbol
 
 _LARGEST_STACK_ARENA = 32768
 
@@ -78,6 +80,9 @@ class Memory:
         self._reserved: set[Buffer] = set()
         self._untouched: set[Slot | Buffer] = set(varying)
         self._depth = 0
+        # What the running loops count, and the histories whose size depends on that. These keep their rows.
+        self._counters: set[Symbol] = set()
+        self._growing: set[Buffer] = set()
 
     def _block_of(self, buffer: Buffer) -> Slot | Buffer:
         return self._plan.slots.get(buffer, buffer)
@@ -101,11 +106,13 @@ class Memory:
         self._builder.call(self._external("release"), "void", self._builder.load(cell, "ptr"))
 
     @contextmanager
-    def region(self) -> Iterator[None]:
+    def region(self, counters: Sequence[Symbol] = ()) -> Iterator[None]:
         """Code that may run many times or not at all."""
         reserved, self._reserved = self._reserved, set(self._reserved)
         self._depth += 1
+        self._counters.update(counters)
         yield
+        self._counters.difference_update(counters)
         self._reserved, self._depth = reserved, self._depth - 1
 
     def reserve(self, buffers: Sequence[Buffer], size: Callable[[Size], Value]) -> None:
@@ -115,7 +122,10 @@ class Memory:
                 continue
             self._reserved.add(buffer)
             need, capacity, cell = size(buffer.bytes), self._capacities[block], self._cell(block)
-            if block in self._untouched and not self._depth:
+            if buffer in self._growing or not self._counters.isdisjoint(sizes.symbols(buffer.size)):
+                self._growing.add(buffer)
+                self._grow(cell, capacity, need)
+            elif block in self._untouched and not self._depth:
                 self._allocate(cell, need)
                 capacity.set(need)
             else:
@@ -124,6 +134,17 @@ class Memory:
                     self._allocate(cell, need)
                     capacity.set(need)
             self._untouched.discard(block)
+
+    def _grow(self, cell: Value, capacity: Register, need: Value) -> None:
+        builder = self._builder
+        with builder.when(need > capacity.get(), rarely=True):
+            used = CODE["maximum"](capacity.get(), need.like(0))
+            larger, fresh = CODE["maximum"](need, used * 2), builder.stack(8)
+            self._allocate(fresh, larger)
+            builder.call("memcpy", "ptr", builder.load(fresh, "ptr"), builder.load(cell, "ptr"), used)
+            self._release(cell)
+            builder.store(cell, builder.load(fresh, "ptr"))
+            capacity.set(larger)
 
     def adopt(self, buffer: Buffer, block: Value) -> None:
         """Takes over what a user's function allocated."""

@@ -1,0 +1,105 @@
+"""Rewrites of sums, products and normalisations."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from graphc.ir import sizes
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.graph import Variable
+from graphc.ir.sizes import Shape
+from graphc.ops import scalar
+from graphc.ops.contraction import Contraction
+from graphc.ops.elementwise import cast
+from graphc.ops.matmul import Matmul, as_matrices
+from graphc.ops.primitive import operand_of
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import (
+    Broadcast,
+    CheckLengths,
+    SumTo,
+    drop_axes,
+    insert_axes,
+    pad_rank,
+)
+from graphc.ops.softmax import Normalisation
+from graphc.passes.program import shape_of, size_variables
+from graphc.passes.simplify.table import padded_shape, rewrites, stretched_to
+
+# A product with fewer multiplications than this costs less than a call to the tiled kernel.
+_TINY_PRODUCT = 512
+# A gradient's sum of this many float32 terms is good to a few roundings without float64.
+_FEW_TERMS = 128
+
+
+@rewrites(Normalisation)
+def expand_normalisation(op: Normalisation, shape: Shape, x: Variable) -> Variable:
+    return op.expand(x)
+
+
+@rewrites(Contraction)
+def expand_contraction(op: Contraction, shape: Shape, *factors: Variable) -> Variable:
+    return op.expand(factors, [shape_of(x) for x in factors])
+
+
+@rewrites(SumTo)
+def sum_over_known_axes(op: SumTo, shape: Shape, x: Variable, *_: Variable) -> Variable | None:
+    """What remains a SumTo has a length that may or may not turn out to be 1."""
+    extra = x.ndim - len(shape)
+    axes = tuple(a for a in range(x.ndim) if a < extra or (shape[a - extra] == 1 and not x.broadcastable[a]))
+    if axes:
+        # Along the last axis, the lanes of a vector each take a share of the terms.
+        few = sizes.at_most(
+            sizes.product(shape_of(x)[a] for a in axes), _FEW_TERMS * (8 if x.ndim - 1 in axes else 1)
+        )
+        total = Reduce("add", axes, widens=not few, in_blocks=not few and x.dtype == "float32").apply(x)
+        summed = insert_axes(total, [axis - extra for axis in axes if axis >= extra])
+        return op.apply(summed, *size_variables(shape))
+    if all(new == old or sizes.equal(new, 1) == 0 for new, old in zip(shape, shape_of(x), strict=True)):
+        return CheckLengths(tuple(range(x.ndim))).apply(x, *size_variables(shape))
+    return None
+
+
+@rewrites(Reduce)
+def reduce_less(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
+    if all(x.broadcastable[axis] for axis in op.axes):
+        return drop_axes(x, op.axes)
+    if op.widens and op.combiner == "add" and sizes.product(shape_of(x)[axis] for axis in op.axes) == 2:
+        return replace(op, widens=False).apply(x)  # one rounding either way
+    # The check has been made, and without the flag the node can merge with its twin.
+    return replace(op, needs_elements=False).apply(x) if op.needs_elements else None
+
+
+@rewrites(Reduce)
+def sum_of_copies(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
+    source = operand_of(x, Broadcast)
+    if source is None or op.combiner != "add" or x.dtype == "bool":
+        return None
+    old = padded_shape(source, x.ndim)
+    copies = sizes.product(shape_of(x)[axis] for axis in op.axes if old[axis] == 1)
+    # An empty sum is zero even where the element is NaN.
+    if not sizes.at_most(1, copies) or any(old[axis] not in (1, shape_of(x)[axis]) for axis in op.axes):
+        return None
+    return stretched_to(
+        op.apply(pad_rank(source, x.ndim)) * cast(size_variables((copies,))[0], x.dtype), shape
+    )
+
+
+@rewrites(Reduce)
+def sum_of_negated(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
+    positive = operand_of(x, scalar.neg) if op.combiner == "add" else None
+    return positive and scalar.sub(0, op.apply(positive))  # a plain negation would turn 0 into -0
+
+
+@rewrites(Matmul)
+def product_as_sum(op: Matmul, shape: Shape, x: Variable, y: Variable) -> Variable | None:
+    """A thin or tiny product is bound by memory, and gains from fusion. The tiled kernel has no integers."""
+    lengths = (*shape_of(x)[-2:], shape_of(y)[-1])
+    tiny = sizes.at_most(sizes.product(lengths), _TINY_PRODUCT)
+    if x.dtype in FLOATS and min(x.ndim, y.ndim) > 1 and 1 not in lengths and not tiny:
+        return None
+    a, b, added = as_matrices(x, y)
+    # The inner lengths are equal, not merely compatible.
+    b = CheckLengths((b.ndim - 2,)).apply(b, *size_variables(shape_of(x)[-1:]))
+    terms = insert_axes(a, [a.ndim]) * insert_axes(b, [b.ndim - 2])
+    return drop_axes(Reduce("add", (terms.ndim - 2,), widens=False).apply(terms), added)

@@ -1,0 +1,145 @@
+"""Rewrites of the ops that only move elements."""
+
+from __future__ import annotations
+
+from graphc.ir.constants import scalar_value
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Op
+from graphc.ir.sizes import Shape
+from graphc.ops import scalar
+from graphc.ops.control import IfElse, Require
+from graphc.ops.elementwise import ScalarFunction
+from graphc.ops.gather import Gather
+from graphc.ops.primitive import Primitive, operand_of
+from graphc.ops.shape import (
+    Broadcast,
+    CheckLengths,
+    DimShuffle,
+    Reshape,
+    SumTo,
+    dimshuffle,
+    pad_rank,
+)
+from graphc.ops.slicing import Concatenate, Slice, Update, UpdateSlice, spans
+from graphc.passes.program import shape_of, size_of, size_variables
+from graphc.passes.simplify.table import rewrites, stretched_to, uniform_element
+
+
+@rewrites(Broadcast, Reshape, CheckLengths, SumTo, Require)
+def same_shape(op: Op, shape: Shape, x: Variable, *_: Variable) -> Variable | None:
+    return x if shape_of(x) == shape else None
+
+
+@rewrites(Slice)
+def whole_slice(op: Slice, shape: Shape, x: Variable, *parts: Variable) -> Variable | None:
+    selected = spans(op.layout, map(size_of, parts), shape_of(x))
+    return x if selected == [(0, 1, length) for length in shape_of(x)] else None
+
+
+@rewrites(UpdateSlice)
+def whole_update(
+    op: UpdateSlice, shape: Shape, x: Variable, y: Variable, *parts: Variable
+) -> Variable | None:
+    if spans(op.layout, map(size_of, parts), shape) != [(0, 1, length) for length in shape]:
+        return None
+    return x + stretched_to(y, shape) if op.adds else stretched_to(y, shape)
+
+
+@rewrites(IfElse)
+def known_branch(op: IfElse, shape: Shape, a: Variable, b: Variable, condition: Variable) -> Variable | None:
+    taken = 1 if a is b else scalar_value(condition)
+    return None if taken is None else a if taken else b
+
+
+@rewrites(Concatenate)
+def join_of_one(op: Concatenate, shape: Shape, *parts: Variable) -> Variable | None:
+    return parts[0] if len(parts) == 1 else None
+
+
+@rewrites(DimShuffle, Reshape, Slice, Gather, CheckLengths)
+def view_of_uniform(op: Op, shape: Shape, x: Variable, *_: Variable) -> Variable | None:
+    element = uniform_element(x)
+    return element and stretched_to(element, shape)
+
+
+@rewrites(Broadcast, Reshape)
+def repeated_view(op: Primitive, shape: Shape, x: Variable, *_: Variable) -> Variable | None:
+    source = operand_of(x, op)
+    return source and op.apply(source, *size_variables(shape))
+
+
+@rewrites(Reshape)
+def reshape_by_unit_axes(op: Reshape, shape: Shape, x: Variable, *_: Variable) -> Variable | None:
+    """A shuffle never needs its operand in memory."""
+    old = [axis for axis, length in enumerate(shape_of(x)) if length != 1]
+    if [shape_of(x)[axis] for axis in old] != [length for length in shape if length != 1]:
+        return None
+    return dimshuffle(x, ["x" if length == 1 else old.pop(0) for length in shape])
+
+
+def _scaled_tensor(x: Variable) -> tuple[ScalarFunction, Variable, Variable] | None:
+    node = x.owner
+    if node is None or node.op not in (scalar.mul, scalar.true_div) or node.inputs[1].ndim:
+        return None
+    assert isinstance(node.op, ScalarFunction)
+    return node.op, node.inputs[0], node.inputs[1]
+
+
+@rewrites(Reshape)
+def merge_before_scaling(op: Reshape, shape: Shape, x: Variable, *lengths: Variable) -> Variable | None:
+    """Merging axes needs its operand in memory, which what is scaled is likelier to be."""
+    if len(shape) >= x.ndim or (scaled := _scaled_tensor(x)) is None:
+        return None
+    scale, tensor, factor = scaled
+    return scale.apply(op.apply(tensor, *lengths), factor)
+
+
+@rewrites(scalar.mul, scalar.true_div)
+def scale_before_splitting(
+    op: ScalarFunction, shape: Shape, x: Variable, factor: Variable
+) -> Variable | None:
+    """Only loops over the same axes fuse, so this joins the work that came before."""
+    merged = operand_of(x, Reshape)
+    if merged is None or factor.ndim or merged.ndim >= x.ndim or merged.owner is None:
+        return None
+    return Reshape().apply(op.apply(merged, factor), *size_variables(shape))
+
+
+@rewrites(DimShuffle)
+def shuffle_of_view(op: DimShuffle, shape: Shape, x: Variable) -> Variable | None:
+    """Shuffles compose, and move inside a broadcast so that it can meet the ops that use it."""
+    if x.owner is not None and isinstance(x.owner.op, DimShuffle):
+        earlier = x.owner.op.order
+        return dimshuffle(x.owner.inputs[0], ["x" if axis == "x" else earlier[axis] for axis in op.order])
+    if source := operand_of(x, Broadcast):
+        return stretched_to(op.apply(pad_rank(source, x.ndim)), shape)
+    kept = ["x" if x.broadcastable[axis] else axis for axis in range(x.ndim)]
+    return x if [axis if axis == "x" else kept[axis] for axis in op.order] == kept else None
+
+
+def _additions_to_zeros(x: Variable) -> list[Apply]:
+    """The updates that make `x`, first to last, if it is nothing but additions to parts of zeros."""
+    updates = []
+    while x.owner is not None and isinstance(x.owner.op, Update) and x.owner.op.adds:
+        updates.append(x.owner)
+        x = x.owner.inputs[0]
+    element = uniform_element(x)
+    return updates[::-1] if element is not None and scalar_value(element) == 0 else []
+
+
+@rewrites(scalar.add)
+def add_into_update(op: ScalarFunction, shape: Shape, *terms: Variable) -> Variable | None:
+    """x + zeros.at[key].add(y) -> x.at[key].add(y): the gradient of indexing needs no array of zeros."""
+    ways = [
+        (updates, dense)
+        for sparse, dense in (terms[::-1], terms)
+        if shape_of(sparse) == shape and (updates := _additions_to_zeros(sparse))
+    ]
+    if not ways:
+        return None
+    updates, dense = min(ways, key=lambda way: len(way[0]))
+    total = stretched_to(dense, shape)
+    for node in updates:
+        assert isinstance(node.op, Update)
+        total = node.op.apply(total, *node.inputs[1:])
+    return total
