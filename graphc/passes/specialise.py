@@ -40,6 +40,9 @@ from graphc.passes.program import (
 from graphc.passes.prune import prune
 from graphc.passes.specialiser import Doomed, Scope, Specialiser
 
+# A larger history grows as the steps are taken, if the loop may stop early.
+_RESERVED_AT_ONCE = 1 << 16
+
 
 def specialise(graph: Graph, shapes: Sequence[Shape]) -> Program:
     """Raises the error that the call would, if the symbols' hints, taken as their values, fail a check."""
@@ -285,7 +288,10 @@ class _LoopSpecialiser:
             if is_plain and (shared := self._stored_already(value, keep)) is not None:
                 return shared
             shape = (rows, *(self._settled(record, shape_of(value)) if row_shape is None else row_shape))
-            program.require_room(shape)
+            if self._taken is None or keep == 1 or sizes.at_most(sizes.product(shape), _RESERVED_AT_ONCE):
+                program.require_room(shape)
+            else:
+                shape = (sizes.minimum(self._taken.size, keep) if keep else self._taken.size, *shape[1:])
             history = Variable(Shaped(value.dtype, shape))
             program.emit(Append(history, row, value))
         if is_plain:

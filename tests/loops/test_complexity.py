@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_modes_agree, check_derivatives, program_of, sample
+from support import assert_all_match, assert_modes_agree, check_derivatives, program_of, sample
 
 import graphc
 import graphc.tensor as T
@@ -113,6 +113,30 @@ def test_a_branch_that_is_not_taken_leaves_a_table_exactly_as_it_was():
     expected = values.copy()
     expected[7] += 1
     assert table.eval({x: values}).tobytes() == expected.tobytes()
+
+
+def test_the_gradient_of_the_last_row_needs_no_history():
+    y = T.dvector()
+    path, _ = graphc.scan(lambda y: (y + 1, graphc.until(y[0] >= 9)), None, y, n_steps=10**12)
+    assert graphc.grad(path[-1].sum() + path[-1, 1], y).eval({y: np.zeros(3)}).tolist() == [1, 2, 1]
+
+
+@pytest.mark.parametrize("limit", [10**15, None])
+def test_histories_grow_until_the_loop_stops(limit):
+    y, w, n = T.dvector(), T.dscalar(), T.lscalar()
+
+    def step(y, count):
+        return [ifelse(count < 100, T.tanh(y * w), y + w), count + 1], graphc.until(count >= 299)
+
+    def results(n_steps):
+        (path, _), _ = graphc.scan(step, None, [y, 0], n_steps=n_steps)
+        (ring, _), _ = graphc.scan(step, None, [2 * y, 0], n_steps=n_steps)
+        return [path, ring[-1000000:], ring[-70:], *graphc.grad((path**2).sum(), [y, w])]
+
+    f = graphc.function([y, w, n], results(limit or n), on_unused_input="ignore")
+    expected = graphc.function([y, w], results(300), mode="reference")
+    for length in (50, 7):
+        assert_all_match(f(sample(length), 1.1, 10**15), expected(sample(length), 1.1), ulps=4096, scale=1)
 
 
 def test_a_short_loop_keeps_no_more_rows_than_it_has_steps():
