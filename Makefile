@@ -29,7 +29,7 @@ race: $(VENV)/has-demo $(JAX_VENV)/has-jax
 clients: $(CLIENTS_VENV)/has-clients $(THEANO_VENV)/has-theano
 	$(CLIENTS_VENV)/bin/python clients/compare.py $(THEANO_VENV)/bin/python $(ARGS)
 	cd $(THEANO_VENV)/Lasagne-0.1 && $(abspath $(CLIENTS_VENV))/bin/python -m graphc -m pytest \
-		-q -o addopts= -W ignore lasagne/tests
+		-q -c /dev/null --rootdir . -W ignore lasagne/tests
 
 clean:
 	rm -rf $(VENV) $(JAX_VENV) $(CLIENTS_VENV) $(THEANO_VENV) build dist *.egg-info .*_cache

@@ -18,6 +18,7 @@ from typing import Any, TextIO
 from graphc.compat.flags import config
 from graphc.compat.graphs import FunctionGraph
 from graphc.compat.modes import Mode, get_mode
+from graphc.compat.variables import Container
 from graphc.inspection.watching import watch
 from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
@@ -61,17 +62,12 @@ class ProfileStats:
     print_summary = summary
 
 
-class _Defaults:
-    """`f.value[key]`, which is `f[key]`."""
-
+class _Containers:
     def __init__(self, compiled: Function) -> None:
         self._function = compiled
 
-    def __getitem__(self, key: Any) -> Any:
-        return self._function[key]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._function[key] = value
+    def __getitem__(self, key: Any) -> Container:
+        return Container(self._function._default(key))
 
 
 class Function(core.Function):
@@ -96,8 +92,14 @@ class Function(core.Function):
         return list(self.maker.outputs)
 
     @property
-    def value(self) -> _Defaults:
-        return _Defaults(self)
+    def value(self) -> Function:
+        """`f.value[key]` is `f[key]`."""
+        return self
+
+    @property
+    def container(self) -> _Containers:
+        """`f.container[key]` can be the `value` of another function's `In`, which then shares that state."""
+        return _Containers(self)
 
     def free(self) -> None:
         """A function keeps no intermediate values between calls, so there is nothing to free."""
@@ -161,9 +163,11 @@ def _as_input(item: Any) -> Any:
                 replace(found, name=name) if isinstance(found := _as_input((*rest, None)[:2]), In) else item
             )
         case ((Variable() as x, update), value):
-            return In(x, value=value, update=update)
+            return _as_input(In(x, value=value, update=update))
         case (Variable() as x, value) if isinstance(value, SharedVariable) or not isinstance(value, Variable):
-            return In(x, value=value)
+            return _as_input(In(x, value=value))
+        case In(value=Container(variable=held)):
+            return replace(item, value=held)
     return item
 
 

@@ -16,6 +16,7 @@ from graphc.compat.flags import config
 from graphc.control.arguments import as_sequences, as_states, listed, until
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin
+from graphc.ops.call import Identity
 from graphc.runtime.shared import SharedVariable
 
 __all__ = ["clone", "foldl", "foldr", "map", "reduce", "scan", "scan_checkpoints", "until"]
@@ -69,18 +70,27 @@ def _with_test_values(step: Callable[..., Any], models: Sequence[Variable]) -> C
     return first
 
 
+def _depending_on(results: Any, non_sequences: Any) -> Any:
+    """For Theano, an input that a loop is handed counts as used, even if the step ignores it."""
+    used = {x for y in listed(results) for x in (y.owner.inputs if y.owner else ())}
+    ignored = [x for x in listed(non_sequences) if isinstance(x, Variable) and x not in used]
+    if not ignored or results is None:
+        return results
+    anchored = [Identity().apply(y, *ignored) for y in listed(results)]
+    return anchored if isinstance(results, list) else anchored[0]
+
+
 def _theanos(loop: Callable[..., Any]) -> Callable[..., tuple[Any, OrderedUpdates]]:
     signature = inspect.signature(loop)
 
     @functools.wraps(loop, assigned=("__name__", "__qualname__", "__doc__"))
     def run(*args: Any, **kwargs: Any) -> tuple[Any, OrderedUpdates]:
-        if config.compute_test_value == "off":
-            results, updates = loop(*args, **kwargs)
-        else:
-            arguments = dict(signature.bind(*args, **kwargs).arguments)
+        arguments = dict(signature.bind(*args, **kwargs).arguments)
+        if config.compute_test_value != "off":
             models = _first_step(arguments, arguments.get("go_backwards", loop is graphc.foldr))
-            results, updates = loop(**arguments | {"fn": _with_test_values(arguments["fn"], models)})
-        return results, OrderedUpdates(updates)
+            arguments["fn"] = _with_test_values(arguments["fn"], models)
+        results, updates = loop(**arguments)
+        return _depending_on(results, arguments.get("non_sequences")), OrderedUpdates(updates)
 
     return run
 

@@ -29,6 +29,7 @@ def seed_rng(pseed: int | None = None) -> int | None:
 def assert_allclose(expected: Any, value: Any, rtol: float | None = None, atol: float | None = None) -> None:
     is_single = any(np.asarray(x).dtype == "float32" for x in (expected, value))
     rtol, atol = 1e-5 if rtol is None else rtol, (1e-5 if is_single else 1e-8) if atol is None else atol
+    value, expected = np.broadcast_arrays(value, expected)
     np.testing.assert_allclose(value, expected, rtol, atol)
 
 

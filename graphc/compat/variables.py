@@ -67,25 +67,27 @@ class TensorVariable(Variable, metaclass=Kind):
         vars(self).update(state, index=0)
 
 
-class _Container:
+class Container:
+    """Where a value is kept."""
+
     def __init__(self, variable: SharedVariable) -> None:
-        self._variable, self.type, self.storage = variable, variable.type, variable.storage.cell
+        self.variable, self.type, self.storage = variable, variable.type, variable.storage.cell
 
     @property
     def value(self) -> Array:
-        return self._variable.get_value(borrow=True)
+        return self.variable.get_value(borrow=True)
 
     @value.setter
     def value(self, value: Any) -> None:
-        self._variable.set_value(value, borrow=True)
+        self.variable.set_value(value, borrow=True)
 
     data = value
 
 
 class TensorSharedVariable(SharedVariable, metaclass=Kind):
     @property
-    def container(self) -> _Container:
-        return _Container(self)
+    def container(self) -> Container:
+        return Container(self)
 
     @staticmethod
     def _admits(instance: object) -> bool:

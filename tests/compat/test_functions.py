@@ -37,6 +37,8 @@ def test_short_forms_of_inputs(theano, T, reference):
     x, y, total = T.scalars("x", "y", "total")
     f = theano.function([("first", x), ("second", y, 2), ((total, total + x * y), 10)], total)
     assert [f(first=1), f(3, second=5), f.value[total]] == [10, 12, 27]
+    theano.function([theano.In(x, value=f.container[total], update=x + 1)])()
+    assert f["total"] == f.container["total"].value == 28
 
 
 def test_a_monitor_sees_each_node_in_a_loop(theano, T):

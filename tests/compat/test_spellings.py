@@ -43,6 +43,12 @@ def test_updates_add_up(theano):
         first.update({a: a})
 
 
+def test_an_input_that_a_step_ignores_is_not_unused(theano, T):
+    x, ignored = T.vectors(2)
+    squares, _ = theano.map(lambda item, _: item**2, x, ignored)
+    assert theano.function([x, ignored], theano.grad(squares.sum(), x))([1, 2], []).tolist() == [2, 4]
+
+
 def test_scan_checkpoints(theano, T):
     x, value = T.vector(), np.linspace(1, 2, 7)
     kept, _ = theano.scan_checkpoints(lambda item, product: product * item, x, np.float64(1), save_every_N=3)
