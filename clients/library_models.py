@@ -45,9 +45,7 @@ def convolution_shapes(rng):
                 top,
                 abstract_conv.get_conv_gradinputs_shape((6, 2, 3, 2), top, mode, strides, (2, 1), 2),
             ]
-            found += [
-                abstract_conv.get_conv_gradweights_shape((None, 4, 9, 8), top, mode, strides, (2, 1))
-            ]
+            found += [abstract_conv.get_conv_gradweights_shape((None, 4, 9, 8), top, mode, strides, (2, 1))]
     return [[[-1 if n is None else n for n in shape] for shape in found]]
 
 

@@ -26,9 +26,10 @@ _ACTIVE = {
 _FIXED = {"cast_policy": "custom", "int_division": "int"}
 # Programs read and set these, but they steer machinery that graphc does not have.
 _INERT = {
-    "device": "cpu", "init_gpu_device": "", "force_device": False, "contexts": "", "print_active_device": True,
+    "device": "cpu", "init_gpu_device": "", "force_device": False, "contexts": "",
     "assert_no_cpu_op": "ignore", "cxx": "", "linker": "cvm", "optimizer": "fast_run", "allow_gc": True,
-    "optimizer_excluding": "", "optimizer_including": "", "optimizer_requiring": "", "optimizer_verbose": False,
+    "optimizer_excluding": "", "optimizer_including": "", "optimizer_requiring": "",
+    "print_active_device": True, "optimizer_verbose": False,
     "on_opt_error": "warn", "on_shape_error": "warn", "exception_verbosity": "low", "warn_float64": "ignore",
     "deterministic": "default", "openmp": False, "openmp_elemwise_minsize": 200000, "check_input": True,
     "compute_test_value_opt": "off", "pickle_test_value": True, "unpickle_function": True, "nocleanup": False,

@@ -156,7 +156,7 @@ def _adopted(compiled: Any, mode: Mode, profile: Any, recipe: Callable[[], Funct
 
 
 def _as_input(item: Any) -> Any:
-    """The short forms of `In`: a tuple of a name if any, a variable or (variable, update), and a value if any."""
+    """The short forms of `In`: (name, variable or (variable, update), value), with name or value optional."""
     match item:
         case (str(name), *rest) if rest:
             return (

@@ -13,7 +13,8 @@ from graphc.runtime import substitute
 
 __all__ = [
     "ancestors", "as_string", "clone", "clone_get_equiv", "inputs", "io_connection_pattern", "io_toposort",
-    "is_in_ancestors", "is_same_graph", "list_of_nodes", "ops", "orphans", "variables", "variables_and_orphans",
+    "is_in_ancestors", "is_same_graph", "list_of_nodes", "ops", "orphans", "variables",
+    "variables_and_orphans",
 ]  # fmt: skip
 
 

@@ -40,7 +40,9 @@ if __name__ == "__main__":
         with multiprocessing.get_context(method).Pool(1) as pool:
             print(pool.apply_async(doubled, [theano.shared(4)]).get(200))
 """
-REPORT = "import sys, helper; print([__name__, sys.argv[1:], helper.VALUE, sys.modules['__main__'].sys is sys])"
+REPORT = (
+    "import sys, helper; print([__name__, sys.argv[1:], helper.VALUE, sys.modules['__main__'].sys is sys])"
+)
 
 
 @pytest.fixture
@@ -49,7 +51,9 @@ def run(tmp_path):
         path = str(Path(graphc.__file__).parent.parent)
         environment = os.environ | {"PYTHONPATH": path, "THEANORC": "", "THEANO_FLAGS": ""} | variables
         command = [sys.executable, "-m", "graphc", *arguments]
-        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
+        )
 
     return run
 
@@ -67,7 +71,12 @@ def test_a_program_starts_as_it_would_under_python(run, tmp_path, start):
     (tmp_path / "package/helper.py").write_text("VALUE = 'beside the script'")
     (tmp_path / "helper.py").write_text("VALUE = 'in the working directory'")
     where = "in the working directory" if "-m" in start else "beside the script"
-    assert literal_eval(run(*start, "-m", "--version").stdout) == ["__main__", ["-m", "--version"], where, True]
+    assert literal_eval(run(*start, "-m", "--version").stdout) == [
+        "__main__",
+        ["-m", "--version"],
+        where,
+        True,
+    ]
 
 
 def test_children_of_multiprocessing_have_theano_and_the_removed_names(run, tmp_path):

@@ -54,7 +54,7 @@ def test_users_text_stays_inside_its_label():
     x = T.vector(name)
     op = graphc.OpFromGraph([x], [x * 2], name=name)
     source = to_dot(op(x))
-    assert source.count(r'a\"]; b -> c [\\\\n&amp;lt;') == 4 and "subgraph cluster" in source
+    assert source.count(r"a\"]; b -> c [\\\\n&amp;lt;") == 4 and "subgraph cluster" in source
     assert "b -> c" not in re.sub(r'"(\\.|[^"\\\n])*"', "", source)
     assert len(debugprint(x, file="str").splitlines()) == 1
 
