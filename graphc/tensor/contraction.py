@@ -100,11 +100,11 @@ def _broadcast(factors: Sequence[Factor]) -> list[Factor]:
     """The factors with one length for each label. An axis that is known to stretch is dropped instead."""
     # Adding ranges checks their lengths and broadcasts them. Only the length of the sum is ever used.
     ranges: defaultdict[int, list[Variable]] = defaultdict(list)
-    for x, labels in factors:
+    for number, (x, labels) in enumerate(factors):
         for axis, label in enumerate(labels):
             if not x.broadcastable[axis]:
                 ranges[label].append(Iota().apply(lengths(x)[axis]))
-                ranges[label][-1].name = f"axis {axis} of {x.name or 'an operand'}"
+                ranges[label][-1].name = f"axis {axis} of {x.name or f'operand {number}'} in einsum"
     common = {label: lengths(reduce(scalar.add, each))[0] for label, each in ranges.items() if each[1:]}
 
     def stretched(x: Variable, labels: Labels) -> Factor:

@@ -28,6 +28,8 @@ _REDUCTIONS = {
     "add.accumulate": "cumsum", "multiply.accumulate": "cumprod",
 }  # fmt: skip
 
+_RENAMED = {"numpy.amax": "max", "numpy.amin": "min", "numpy.around": "round"}
+
 # NumPy's functions that have a namesake here, with the parameters that mean the same to both. Those before
 # the "*" are in NumPy's order, and "theirs=ours" renames one.
 _FUNCTIONS = {
@@ -79,6 +81,18 @@ _FUNCTIONS = {
     "isclose allclose": "a b rtol atol equal_nan",
     "real imag": "val",
     "nan_to_num": "x * nan posinf neginf",
+    # Not `pinv` and `lstsq`, whose results differ from NumPy's.
+    "linalg.inv linalg.det linalg.slogdet": "a",
+    "linalg.solve": "a b",
+    "linalg.eigh linalg.eigvalsh": "a UPLO",
+    "linalg.svd": "a full_matrices compute_uv",
+    "linalg.qr": "a mode",
+    "linalg.norm": "x ord axis keepdims",
+    "linalg.matrix_power": "a n",
+    "linalg.matrix_rank": "A tol",
+    "linalg.multi_dot": "arrays",
+    "linalg.tensorinv": "a ind",
+    "linalg.tensorsolve": "a b axes",
 }
 
 
@@ -159,6 +173,8 @@ _ADAPTERS: dict[str, Callable[..., Any]] = {
     "clip": _clip,
     "copy": lambda a: a.copy(),
     "einsum": einsum,
+    "kron": lambda a, b: graphc.tensor.linalg.kron(a, b),
+    "linalg.cholesky": lambda a, *, upper=False: graphc.tensor.linalg.cholesky(a, not upper),
     "meshgrid": meshgrid,
     "ndim": lambda a: a.ndim,
     "split": _split,
@@ -178,10 +194,10 @@ def _parameters(name: str) -> tuple[list[str], dict[str, str]] | None:
 
 def call_function(function: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """What `Variable.__array_function__` returns."""
-    home, name = function.__module__, function.__name__
-    name, full = {"amax": "max", "amin": "min", "around": "round"}.get(name, name), f"{home}.{name}"
-    if home != "numpy":
-        raise _refusal(full, f"{home.removeprefix('numpy.')}.{name}")
+    full = f"{function.__module__}.{function.__name__}"
+    if not full.startswith("numpy."):
+        raise _refusal(full, "")
+    name = _RENAMED.get(full, full.removeprefix("numpy."))
     options = {key: value for key, value in options.items() if not (key == "out" and value is None)}
     reason = "cannot take these arguments with a symbolic variable"
     if adapter := _ADAPTERS.get(name):
@@ -191,7 +207,7 @@ def call_function(function: Callable[..., Any], arguments: Sequence[Any], option
             raise _refusal(full, name, reason) from None
         return adapter(*arguments, **options)
     if (parameters := _parameters(name)) is None:
-        raise _refusal(full, name if _find(name) else f"linalg.{name}")
+        raise _refusal(full, name)
     leading, keywords = parameters
     if len(arguments) > len(leading) or not options.keys() <= keywords.keys():
         raise _refusal(full, name, reason)

@@ -15,6 +15,7 @@ from graphc.tensor.arguments import (
     fixed_value,
     integer_scalar,
     integer_tensor,
+    is_integer,
     known_length,
     listed,
     one_axis,
@@ -99,6 +100,9 @@ def split(
     """
     x = as_tensor_variable(x)
     along = one_axis(axis, x)
+    if is_integer(splits_size):
+        message = f"`split` takes the pieces' lengths. For {splits_size} equal pieces, use `np.split`."
+        raise misuse(TypeError, message)
     count = None if n_splits is None else fixed_integer(n_splits, "`n_splits`")
     pieces = as_lengths(splits_size, "`splits_size`", count)
     ends = [integer(0), *accumulate(pieces, scalar.add)]

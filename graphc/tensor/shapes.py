@@ -29,6 +29,7 @@ from graphc.tensor.arguments import (
     distinct_axes,
     fixed_integer,
     fixed_value,
+    is_integer,
     listed,
     one_axis,
     require_few_axes,
@@ -95,6 +96,9 @@ def reshape(x: TensorLike, newshape: ShapeLike, ndim: int | None = None) -> Vari
     `ndim` is needed only if `newshape` is a vector whose length the graph does not tell.
     """
     x = as_tensor_variable(x)
+    is_one_length = is_integer(newshape) or getattr(newshape, "ndim", None) == 0
+    if is_one_length and ndim is not None:  # NumPy's `x.reshape(n, 1)` would pass for a vector
+        raise misuse(TypeError, f"To reshape {x.label}, give the lengths as one tuple: `reshape((m, n))`.")
     wanted = as_shape(newshape, None if ndim is None else fixed_integer(ndim, "`ndim`"), least=-1)
     if [fixed_value(length) for length in wanted].count(-1) > 1:
         raise misuse(ValueError, f"Cannot reshape {x.label} to {newshape!r}: only one length can be -1.")

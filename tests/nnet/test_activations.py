@@ -30,7 +30,7 @@ def test_softmax(mode):
         [
             (lambda x: nnet.softmax(x), lambda x: special.softmax(x, -1)),
             (lambda x: nnet.softmax(x, axis=(0, 2)), lambda x: special.softmax(x, (0, 2))),
-            (lambda x: nnet.softmax(x[0, 0], axis=0), lambda x: special.softmax(x[0, :1])),
+            (lambda x: nnet.softmax(x[0, 0], axis=0), lambda x: special.softmax(x[0, 0])),
             (lambda x: nnet.log_softmax(x, 1), lambda x: special.log_softmax(x, 1)),
             (lambda x: nnet.logsoftmax(x[0, 0]), lambda x: special.log_softmax(x[0, :1])),
         ],

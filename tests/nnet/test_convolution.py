@@ -163,7 +163,7 @@ def test_misuse():
     refused(TypeError, "images of a 3-D convolution have 5 axes", lambda: nnet.conv3d(x, x))
     for border in ["same", -1, (1,), (1, (1, 2, 3)), (1.5, 1), None]:
         refused(ValueError, "border_mode", lambda b=border: nnet.conv2d(x, x, border_mode=b))
-    refused(ValueError, "2 entries for the strides", lambda: nnet.conv2d(x, x, subsample=2))
+    refused(ValueError, "2 of them for the strides", lambda: nnet.conv2d(x, x, subsample=(2,)))
     refused(ValueError, "positive integer", lambda: nnet.conv2d(x, x, filter_dilation=(1, 0)))
     refused(ValueError, "positive integer for num_groups", lambda: nnet.conv2d(x, x, num_groups=0))
     refused(ValueError, "last 2 are needed", lambda: nnet.conv2d_transpose(x, x, (1, 1, None, 3)))

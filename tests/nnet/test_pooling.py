@@ -129,6 +129,6 @@ def test_misuse():
     refused(ValueError, "mode of pooling", lambda: nnet.pool_2d(x, (2, 2), mode="mean"))
     refused(ValueError, "needs `ws`", lambda: nnet.pool_2d(x))
     refused(ValueError, "only one", lambda: nnet.pool_2d(x, (2, 2), ds=(2, 2)))
-    refused(ValueError, "2 entries", lambda: nnet.pool_2d(x, 2))
+    refused(ValueError, "2 entries", lambda: nnet.pool_2d(x, (2,)))
     refused(ValueError, "must be positive", lambda: nnet.pool_2d(x, (2, 0)))
     refused(ValueError, "ignore_border=True", lambda: nnet.pool_2d(x, (2, 2), pad=(1, 1)))

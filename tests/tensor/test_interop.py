@@ -1,6 +1,7 @@
 """NumPy's and SciPy's own functions, given variables."""
 
 import inspect
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -93,9 +94,9 @@ def test_functions():
 def test_the_table_of_parameters_fits_both_libraries():
     for name in " ".join(interop._FUNCTIONS).split():
         leading, keywords = interop._parameters(name)
-        inspect.signature(getattr(T, name)).bind(**{keywords[key]: 0 for key in keywords if key != "*"})
+        inspect.signature(attrgetter(name)(T)).bind(**{keywords[key]: 0 for key in keywords if key != "*"})
         if np.lib.NumpyVersion(np.__version__) >= "2.4.0":  # before that, C functions have no signatures
-            theirs = list(inspect.signature(getattr(np, name)).parameters)
+            theirs = list(inspect.signature(attrgetter(name)(np)).parameters)
             assert [keywords[key] for key in theirs[: len(leading)]] == leading, name
 
 

@@ -154,7 +154,7 @@ def test_bad_arguments():
     refused(ValueError, "-2", lambda: x.reshape((-2, 1)))
     refused(TypeError, "1.5", lambda: x.reshape((1.5, 2)))
     refused(TypeError, "'v'", lambda: x.reshape(v, ndim=2))
-    refused(ValueError, "3 entries", lambda: x.reshape(2, 3))
+    refused(ValueError, "3 entries", lambda: T.reshape(x, (2,), 3))
     refused(ValueError, "at most 32", lambda: x.reshape((1,) * 33))
     refused(ValueError, "'x'", lambda: x.flatten(3))
     refused(ValueError, "drop axis 1 of 'x'", lambda: x.dimshuffle(0))

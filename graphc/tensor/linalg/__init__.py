@@ -26,10 +26,9 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> NoReturn:
-        hint = (
+        no_complex = (
             " Its results are complex, and graphc has no complex tensors. For a symmetric matrix, use `eigh` "
             "or `eigvalsh`; for another, wrap NumPy's function with `graphc.as_op`."
         )
-        raise AttributeError(
-            f"graphc.tensor.linalg has no attribute {name!r}.{hint * (name in ('eig', 'eigvals'))}"
-        )
+        hints = {"eig": no_complex, "eigvals": no_complex, "cho_factor": " Use `(cholesky(a), True)`."}
+        raise AttributeError(f"graphc.tensor.linalg has no attribute {name!r}.{hints.get(name, '')}")

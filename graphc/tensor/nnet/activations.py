@@ -4,6 +4,10 @@ The losses take logarithms of their argument as it is, so that the compiler sees
 behind it and uses the form that cannot overflow.
 """
 
+from __future__ import annotations
+
+from types import EllipsisType
+
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
 from graphc.ops.gather import Gather
@@ -71,21 +75,23 @@ def softsign(x: TensorLike) -> Variable:
     return scalar.true_div(x, 1 + abs(x))
 
 
-def _normalised(kind: type[Normalisation], c: TensorLike, axis: Axes) -> Variable:
+def _normalised(kind: type[Normalisation], c: TensorLike, axis: Axes | EllipsisType) -> Variable:
     x = as_tensor_variable(c)
     require_rank(x, 1, "softmax")
-    axes = sorted_axes(axis, x)
-    if x.ndim == 1:
-        x, axes = insert_axes(x, [0]), tuple(a + 1 for a in axes)
-    return kind(axes).apply(as_float(x))
+    if isinstance(axis, EllipsisType):
+        x, axis = insert_axes(x, [0]) if x.ndim == 1 else x, -1
+    return kind(sorted_axes(axis, x)).apply(as_float(x))
 
 
-def softmax(c: TensorLike, axis: Axes = -1) -> Variable:
-    """`exp(c)`, scaled to sum to 1 over `axis`. A vector gives a matrix of one row."""
+def softmax(c: TensorLike, axis: Axes | EllipsisType = ...) -> Variable:
+    """`exp(c)`, scaled to sum to 1 over `axis`, by default the last.
+
+    Without `axis`, a vector gives a matrix of one row, as in Theano.
+    """
     return _normalised(Softmax, c, axis)
 
 
-def log_softmax(c: TensorLike, axis: Axes = -1) -> Variable:
+def log_softmax(c: TensorLike, axis: Axes | EllipsisType = ...) -> Variable:
     """The logarithm of `softmax(c, axis)`, which is finite wherever `c` is."""
     return _normalised(LogSoftmax, c, axis)
 
@@ -101,6 +107,9 @@ def categorical_crossentropy(coding_dist: TensorLike, true_dist: TensorLike) -> 
     p, truth = as_tensor_variable(coding_dist), as_tensor_variable(true_dist)
     require_rank(p, 1, "categorical_crossentropy")
     if truth.ndim == p.ndim:
+        if truth.dtype in INTEGERS or not truth.broadcastable[-1]:  # a column of labels must not stretch
+            purpose = f"the classes of {p.label}; labels have one axis fewer"
+            truth = CheckLengths((p.ndim - 1,), purpose=purpose).apply(truth, lengths(p)[-1])
         return -(truth * scalar.log(p)).sum(-1)
     if truth.ndim != p.ndim - 1 or truth.dtype not in INTEGERS:
         raise misuse(
@@ -114,18 +123,26 @@ def categorical_crossentropy(coding_dist: TensorLike, true_dist: TensorLike) -> 
     return -scalar.log(Gather(0).apply(p, *rows, labels))
 
 
-def _mixed(target: TensorLike, if_one: Variable, if_zero: Variable) -> Variable:
+def _mixed(output: Variable, target: TensorLike, if_one: Variable, if_zero: Variable) -> Variable:
     weight = as_operand(target)
+    if isinstance(weight, Variable) and weight.ndim != output.ndim:
+        # Shapes (n, 1) and (n,) would otherwise score every output against every target.
+        shared = range(-min(weight.ndim, output.ndim), 0)
+        axes = [axis for axis in shared if not (weight.broadcastable[axis] or output.broadcastable[axis])]
+        check = CheckLengths(
+            tuple(axis % weight.ndim for axis in axes), purpose=f"the last axes of {output.label}"
+        )
+        weight = check.apply(weight, *(lengths(output)[axis] for axis in axes)) if axes else weight
     return scalar.mul(weight, if_one) + scalar.mul(1 - weight, if_zero)
 
 
 def binary_crossentropy(output: TensorLike, target: TensorLike) -> Variable:
     """`-(target * log(output) + (1 - target) * log(1 - output))`, for each element."""
     p = as_float(output)
-    return -_mixed(target, scalar.log(p), scalar.log(1 - p))
+    return -_mixed(p, target, scalar.log(p), scalar.log(1 - p))
 
 
 def sigmoid_binary_crossentropy(output: TensorLike, target: TensorLike) -> Variable:
     """`binary_crossentropy(sigmoid(output), target)`."""
     x = as_float(output)
-    return _mixed(target, scalar.softplus(-x), scalar.softplus(x))
+    return _mixed(x, target, scalar.softplus(-x), scalar.softplus(x))

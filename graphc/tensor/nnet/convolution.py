@@ -22,14 +22,16 @@ __all__ = [
 
 # "valid", "full", "half", one padding for every side, or for each axis one padding or a pair.
 BorderMode: TypeAlias = Any
+# One for every axis, or one for each.
+Steps: TypeAlias = int | Sequence[int]
 
 
 class _Settings(NamedTuple):
     rank: int
     border_mode: BorderMode
-    strides: Sequence[int]
+    strides: Steps
     flips: bool
-    dilations: Sequence[int]
+    dilations: Steps
     groups: int
     unshared: bool = False
 
@@ -42,9 +44,9 @@ def _positive(value: Any, role: str) -> int:
 
 
 def _for_each_axis(values: Any, rank: int, role: str) -> tuple[int, ...]:
-    items = listed(values)
+    items = [values] * rank if is_integer(values) else listed(values)
     if len(items) != rank:
-        raise misuse(ValueError, f"Expected {rank} entries for {role}, but got {values!r}.")
+        raise misuse(ValueError, f"Expected an integer or {rank} of them for {role}, but got {values!r}.")
     return tuple([_positive(item, f"an entry of {role}") for item in items])
 
 
@@ -79,6 +81,16 @@ def _spatial_lengths(shape: ShapeLike, rank: int, ndim: int, role: str) -> list[
     return as_lengths(items[-rank:], role)
 
 
+def _check_hint(input_shape: ShapeLike, ndim: int) -> None:
+    """In other libraries the third argument is the strides or the padding, which must not go unnoticed."""
+    if input_shape is not None and not isinstance(input_shape, Variable) and len(listed(input_shape)) != ndim:
+        raise misuse(
+            ValueError,
+            f"Expected {ndim} entries for `input_shape`, but got {input_shape!r}. Give the padding as "
+            "`border_mode=`, and the strides as `subsample=`.",
+        )
+
+
 def _convolved(
     wanted: Role, a: TensorLike, b: TensorLike, how: _Settings, shape: ShapeLike = None
 ) -> Variable:
@@ -108,10 +120,10 @@ def conv2d(
     input_shape: ShapeLike = None,
     filter_shape: ShapeLike = None,
     border_mode: BorderMode = "valid",
-    subsample: Sequence[int] = (1, 1),
+    subsample: Steps = (1, 1),
     filter_flip: bool = True,
     image_shape: ShapeLike = None,
-    filter_dilation: Sequence[int] = (1, 1),
+    filter_dilation: Steps = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
@@ -120,6 +132,7 @@ def conv2d(
     Without `filter_flip` it is a correlation. `subsample` gives the strides. With `unshared`, each position
     has its own filters: (output channel, output row, output column, channel, row, column).
     """
+    _check_hint(input_shape, 4)
     how = _Settings(2, border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared)
     return _convolved("maps", input, filters, how)
 
@@ -130,12 +143,13 @@ def conv3d(
     input_shape: ShapeLike = None,
     filter_shape: ShapeLike = None,
     border_mode: BorderMode = "valid",
-    subsample: Sequence[int] = (1, 1, 1),
+    subsample: Steps = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Sequence[int] = (1, 1, 1),
+    filter_dilation: Steps = (1, 1, 1),
     num_groups: int = 1,
 ) -> Variable:
     """`conv2d` over three axes."""
+    _check_hint(input_shape, 5)
     how = _Settings(3, border_mode, subsample, filter_flip, filter_dilation, num_groups)
     return _convolved("maps", input, filters, how)
 
@@ -169,9 +183,9 @@ def conv2d_grad_wrt_inputs(
     input_shape: ShapeLike,
     filter_shape: ShapeLike = None,
     border_mode: BorderMode = "valid",
-    subsample: Sequence[int] = (1, 1),
+    subsample: Steps = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Sequence[int] = (1, 1),
+    filter_dilation: Steps = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
@@ -186,9 +200,9 @@ def conv3d_grad_wrt_inputs(
     input_shape: ShapeLike,
     filter_shape: ShapeLike = None,
     border_mode: BorderMode = "valid",
-    subsample: Sequence[int] = (1, 1, 1),
+    subsample: Steps = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Sequence[int] = (1, 1, 1),
+    filter_dilation: Steps = (1, 1, 1),
     num_groups: int = 1,
 ) -> Variable:
     """The gradient for the images, of `input_shape`, of a `conv3d` with these arguments."""
@@ -202,9 +216,9 @@ def conv2d_transpose(
     output_shape: ShapeLike,
     filter_shape: ShapeLike = None,
     border_mode: BorderMode = "valid",
-    input_dilation: Sequence[int] = (1, 1),
+    input_dilation: Steps = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Sequence[int] = (1, 1),
+    filter_dilation: Steps = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
@@ -222,9 +236,9 @@ def conv2d_grad_wrt_weights(
     filter_shape: ShapeLike,
     input_shape: ShapeLike = None,
     border_mode: BorderMode = "valid",
-    subsample: Sequence[int] = (1, 1),
+    subsample: Steps = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Sequence[int] = (1, 1),
+    filter_dilation: Steps = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
@@ -239,9 +253,9 @@ def conv3d_grad_wrt_weights(
     filter_shape: ShapeLike,
     input_shape: ShapeLike = None,
     border_mode: BorderMode = "valid",
-    subsample: Sequence[int] = (1, 1, 1),
+    subsample: Steps = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Sequence[int] = (1, 1, 1),
+    filter_dilation: Steps = (1, 1, 1),
     num_groups: int = 1,
 ) -> Variable:
     """The gradient for the filters, of `filter_shape`, of a `conv3d` with these arguments."""
@@ -258,9 +272,9 @@ def separable_conv2d(
     depthwise_filter_shape: ShapeLike = None,
     pointwise_filter_shape: ShapeLike = None,
     border_mode: BorderMode = "valid",
-    subsample: Sequence[int] = (1, 1),
+    subsample: Steps = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Sequence[int] = (1, 1),
+    filter_dilation: Steps = (1, 1),
 ) -> Variable:
     """Convolves each of `num_channels` channels alone, and then mixes the results with 1 by 1 filters."""
     how = _Settings(2, border_mode, subsample, filter_flip, filter_dilation, num_channels)
@@ -278,9 +292,9 @@ def separable_conv3d(
     depthwise_filter_shape: ShapeLike = None,
     pointwise_filter_shape: ShapeLike = None,
     border_mode: BorderMode = "valid",
-    subsample: Sequence[int] = (1, 1, 1),
+    subsample: Steps = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Sequence[int] = (1, 1, 1),
+    filter_dilation: Steps = (1, 1, 1),
 ) -> Variable:
     """`separable_conv2d` over three axes."""
     how = _Settings(3, border_mode, subsample, filter_flip, filter_dilation, num_channels)

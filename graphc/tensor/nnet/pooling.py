@@ -8,7 +8,7 @@ from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import Iota, filled_like, insert_axes, integer, lengths
 from graphc.ops.windows import SpreadToMaxima, WindowMax, WindowSum
-from graphc.tensor.arguments import ShapeLike, as_lengths, fixed_value, require_rank
+from graphc.tensor.arguments import ShapeLike, as_lengths, fixed_value, is_integer, require_rank
 from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.elementwise import as_float
 from graphc.tensor.errors import misuse
@@ -39,6 +39,10 @@ def _pooled(
         raise misuse(ValueError, f"Expected one of {_MODES} as the mode of pooling, but got {mode!r}.")
     if ws is None:
         raise misuse(ValueError, "Pooling needs `ws`, the shape of a window.")
+    if isinstance(ignore_border, tuple | list | str):
+        message = f"Expected True or False for `ignore_border`, but got {ignore_border!r}."
+        raise misuse(TypeError, f"{message} Give the strides as `stride=`.")
+    ws, stride, pad = ([value] * rank if is_integer(value) else value for value in (ws, stride, pad))
     widths = as_lengths(ws, "the window", rank)
     strides = widths if stride is None else as_lengths(stride, "the strides", rank)
     padding = [integer(0)] * rank if pad is None else as_lengths(pad, "the padding", rank)

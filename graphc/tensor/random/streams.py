@@ -18,7 +18,15 @@ from graphc.ops.shape import Broadcast, CheckLengths, lengths
 from graphc.ops.undefined import without_derivative
 from graphc.runtime.shared import SharedVariable
 from graphc.settings import config
-from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value, integer_scalar, require_rank
+from graphc.tensor.arguments import (
+    ShapeLike,
+    as_lengths,
+    as_shape,
+    fixed_value,
+    integer_scalar,
+    require_few_axes,
+    require_rank,
+)
 from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, describe, dtype_or
 from graphc.tensor.creation import positions
 from graphc.tensor.errors import misuse
@@ -58,7 +66,8 @@ def _fitted(size: ShapeLike, ndim: int | None, *parameters: Variable) -> tuple[l
         if ndim not in (None, len(shape)):
             raise misuse(ValueError, f"`ndim` is {ndim}, but the parameters have {len(shape)} axes.")
         return shape, list(parameters)
-    shape = as_shape(size, ndim)
+    shape = as_lengths(size, "`size` (the first argument of a draw)", ndim)
+    require_few_axes(len(shape))
     for x in parameters:
         if x.ndim > len(shape):
             raise misuse(ValueError, f"The parameter {describe(x)} has more axes than `size`, {len(shape)}.")
