@@ -26,6 +26,7 @@ _MODULES = {
     "runtime.function": "function",
     "runtime.shared": "assign shared",
     "runtime.substitute": "clone",
+    "saving.files": "load save",
 }
 
 if _typing.TYPE_CHECKING:
@@ -54,6 +55,7 @@ if _typing.TYPE_CHECKING:
     from graphc.runtime.function import function
     from graphc.runtime.shared import assign, shared
     from graphc.runtime.substitute import clone
+    from graphc.saving.files import load, save
 else:
     _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
@@ -100,8 +102,10 @@ __all__ = [
     "grad",
     "gradient",
     "ifelse",
+    "load",
     "map",
     "reduce",
+    "save",
     "scan",
     "shared",
     "tensor",

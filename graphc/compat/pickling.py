@@ -1,100 +1,17 @@
-"""Pickles of expressions, which Theano's programs make whenever they pickle a model.
-
-They hold graphc's internal ops, so they load only in the version that made them. Nothing recurses: a variable
-is stored as the list of the nodes behind it, in which each node refers only to earlier ones.
-"""
+"""Theano's `pkl_utils`. The pickles themselves are those of `graphc.saving`."""
 
 from __future__ import annotations
 
-import copyreg
 import functools
 import itertools
 import pickle
-import pkgutil
-import sys
 import zipfile
-from collections.abc import Sequence
 from io import BytesIO
 from typing import IO, Any
 
 import numpy as np
 
-import graphc
-from graphc.compat import variables
-from graphc.custom.theano_op import FunctionOp
-from graphc.ir.graph import Apply, Constant, Variable
-from graphc.ir.origin import Origin
-from graphc.ir.traversal import in_written_order
-from graphc.ir.types import Shaped, TensorType
-from graphc.ops.elementwise import ScalarFunction
-from graphc.ops.scalar import FUNCTIONS, polygamma
-from graphc.runtime.shared import SharedVariable
-
-Reduced = tuple[Any, ...]
-_NOT_NOTES = ("type", "data", "owner", "index", "_lengths", "_compiled")
-
-
-def _notes(x: Variable) -> dict[str, Any]:
-    return {key: value for key, value in vars(x).items() if key not in _NOT_NOTES}
-
-
-def _require_version(version: str) -> None:
-    if version != graphc.__version__:
-        raise pickle.UnpicklingError(
-            f"This pickle holds expressions of graphc {version}, which {graphc.__version__} cannot read. "
-            "Load it with that version, and pickle only the shared variables."
-        )
-
-
-class _Version:
-    def __reduce__(self) -> Reduced:
-        return _require_version, (graphc.__version__,)
-
-
-_VERSION = _Version()
-
-
-def _output(version: None, nodes: Sequence[Apply], index: int) -> Variable:
-    return nodes[-1].outputs[index]
-
-
-def _reduce_variable(x: Variable) -> Reduced:
-    if x.owner is None:
-        return Variable, (x.type,), _notes(x)
-    return _output, (_VERSION, in_written_order([x]), x.index), _notes(x)
-
-
-def _node(op: Any, inputs: Sequence[Any], outputs: Sequence[tuple[Any, str | None]], origin: Origin) -> Apply:
-    operands = [x if isinstance(x, Variable) else x[0].outputs[x[1]] for x in inputs]
-    return Apply(op, operands, [Variable(*output) for output in outputs], origin)
-
-
-def _reduce_node(node: Apply) -> Reduced:
-    inputs = [x if x.owner is None else (x.owner, x.index) for x in node.inputs]
-    return _node, (node.op, inputs, [(y.type, y.name) for y in node.outputs], node.origin)
-
-
-def _scalar_function(name: str, parameters: tuple[Any, ...]) -> ScalarFunction:
-    return polygamma(*parameters) if parameters else FUNCTIONS[name]
-
-
-def _reduce_function_op(op: FunctionOp) -> Reduced:
-    """An op that `as_op` made as a decorator has taken its function's name."""
-    module, name = op._function.__module__, op._function.__qualname__
-    if getattr(sys.modules.get(module), name, None) is op:
-        return pkgutil.resolve_name, (f"{module}:{name}",)
-    return type(op), (op._function, op.itypes, op.otypes, getattr(op, "infer_shape", None))
-
-
-def register() -> None:
-    copyreg.pickle(Variable, _reduce_variable)
-    copyreg.pickle(variables.TensorVariable, _reduce_variable)
-    copyreg.pickle(Constant, lambda x: (Constant, (x.type, x.data), _notes(x)))
-    copyreg.pickle(FunctionOp, _reduce_function_op)
-    copyreg.pickle(Apply, _reduce_node)
-    copyreg.pickle(ScalarFunction, lambda op: (_scalar_function, (op.name, op.parameters)))
-    for kind in (TensorType, Shaped, variables.TensorType):
-        copyreg.pickle(kind, lambda kind: (TensorType, (kind.dtype, kind.broadcastable)))
+from graphc.saving.pickles import names_of_arrays
 
 
 class CompatUnpickler(pickle.Unpickler):
@@ -115,8 +32,7 @@ def dump(obj: Any, file_handler: Any, protocol: int = pickle.DEFAULT_PROTOCOL) -
 
         class Pickler(pickle.Pickler):
             def persistent_id(self, item: Any) -> str | None:
-                if isinstance(item, SharedVariable) and item.name:
-                    names[id(item.get_value(borrow=True))] = item.name
+                names.update(names_of_arrays(item))
                 if type(item) is not np.ndarray:
                     return None
                 if id(item) not in stored:

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply
 from graphc.ir.origin import Origin
 from graphc.ir.types import TensorType, as_array
+
+
+class Run(NamedTuple):
+    """What an `External` runs, and the node that it is the expansion of, by which it is saved."""
+
+    node: Apply
+    function: Callable[..., list[Array]]
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        return self.function(*arrays)
 
 
 class Author:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphc.custom.arrays import Author
+from graphc.custom.references import by_name
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import FLOATS, SIGNED, literal_dtype
 from graphc.ir.facts import Facts
@@ -44,7 +45,7 @@ class ElementwiseFunction:
                 f"The elementwise function {self.__name__!r} needs one or more parameters, all of which can "
                 f"be given by position.\n{current_origin()}"
             )
-        self._dispatcher = as_dispatcher(function)
+        self._function, self._dispatcher = function, as_dispatcher(function)
         self._scalars: dict[tuple[str, ...], UserScalar] = {}
 
     def __call__(self, /, *inputs: TensorLike, **named: TensorLike) -> Variable:
@@ -55,7 +56,7 @@ class ElementwiseFunction:
         bound.apply_defaults()
         if not bound.args:
             raise TypeError(f"{self.__name__} needs at least one operand.\n{current_origin()}")
-        return _Application(self).apply(*_typed([as_operand(x) for x in bound.args]))
+        return Application(self).apply(*_typed([as_operand(x) for x in bound.args]))
 
     def scalar_for(self, operands: Sequence[Variable]) -> UserScalar:
         from graphc.custom.numba_scalar import NumbaScalar
@@ -63,13 +64,19 @@ class ElementwiseFunction:
         dtypes = tuple(x.dtype for x in operands)
         if dtypes not in self._scalars:
             author = Author(f"the elementwise function {self.__name__!r}", current_origin())
-            self._scalars.setdefault(dtypes, NumbaScalar(self._dispatcher, dtypes, author))
+            self._scalars.setdefault(dtypes, NumbaScalar(self, self._dispatcher, dtypes, author))
         return self._scalars[dtypes]
 
     @property
     def _numba_type_(self) -> Any:
         """Numba looks for this, so that one elementwise function can call another on numbers."""
         return self._dispatcher._numba_type_
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return by_name(self, self._function) or (elementwise, (self._function,))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ElementwiseFunction:
+        return self
 
     def __repr__(self) -> str:
         return f"<elementwise {self.__name__}>"
@@ -89,7 +96,7 @@ def _typed(operands: Sequence[TensorLike]) -> list[Variable]:
 
 
 @dataclass(frozen=True)
-class _Application(Primitive, Call):
+class Application(Primitive, Call):
     """Stands for the compiled function until derivatives are taken: an `Elementwise` always has a slope."""
 
     function: ElementwiseFunction
@@ -127,3 +134,6 @@ def elementwise(function: Callable[..., Any]) -> ElementwiseFunction:
     dtype that Numba infers, except that float32 operands give float64 only together with a float64 one.
     """
     return ElementwiseFunction(function)
+
+
+elementwise.__module__ = "graphc"  # the name that pickles use

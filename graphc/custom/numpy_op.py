@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.custom.arrays import Author, as_tensor_types, take_shape
+from graphc.custom.arrays import Author, Run, as_tensor_types, take_shape
 from graphc.custom.results import with_real_zeros
 from graphc.ir.constants import as_variable, is_python_number
 from graphc.ir.dtypes import FLOATS, Array
@@ -128,9 +128,9 @@ class Forward(_Pass):
             return [*outputs, handle_to(context) if keeps else np.array(-1, np.int64)]
 
         sized = (like_first,) * len(types) + (True,)
-        external = External(self, str(self), (*types, HANDLE), sized, count, partial(run, False))
+        external = External(self, str(self), (*types, HANDLE), sized, count, Run(node, partial(run, False)))
         if self.has_reverse_rule:
-            external = replace(external, key=(self, "context"), run=partial(run, True), forgetful=external)
+            external = replace(external, key=(self, "context"), run=Run(node, partial(run, True)), forgetful=external)
         return external.apply(node.inputs, lengths(node.inputs[0]) if like_first else ())
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
@@ -174,7 +174,7 @@ class Backward(_Pass):
             ]
 
         external = External(
-            self, f"{self}.backward", tuple(floats.values()), (True,) * len(floats), 1 + count, run
+            self, f"{self}.backward", tuple(floats.values()), (True,) * len(floats), 1 + count, Run(node, run)
         )
         return external.apply(node.inputs[: 1 + count], [n for i in floats for n in lengths(inputs[i])])
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc.custom.results import as_derivative, as_derivatives, call_rule, is_pattern
-from graphc.custom.subgraph import Overridden, Subgraph
+from graphc.custom.subgraph import Overridden, Subgraph, Template
 from graphc.errors import MissingInputError
 from graphc.ir.constants import as_variable
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
@@ -99,6 +99,14 @@ class OpFromGraph(Subgraph):
         """Replaces the forward override. Derivatives that are already built stay as they are."""
         self._forward = self._checked(rop_overrides, [len(self.body.outputs)], "output")
         self._templates.pop("tangent", None)
+
+    def restore_gradient(self, template: Template, replaced: Sequence[bool]) -> None:
+        """Takes the expansion of an override that was saved."""
+        self._templates["gradient"] = template
+        self._reverse = [template if flag else "default" for flag in replaced]
+
+    def restore_tangent(self, template: Template) -> None:
+        self._templates["tangent"] = self._forward = template
 
     def _error(self, kind: type[Exception], problem: str) -> Exception:
         return kind(f"The op {self.name!r} {problem}.\n{current_origin()}")

@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import pkgutil
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, NoneType
@@ -76,3 +77,12 @@ def referenced_tensors(function: Callable[..., Any]) -> list[Variable]:
             values, names = _inside(item, names)
             pending += [(value, names) for value in values]
     return list(found)
+
+
+def by_name(op: object, function: Callable[..., Any]) -> tuple[Any, ...] | None:
+    """How to pickle what a decorator made of `function`, if it has taken that function's place in a module."""
+    name = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
+    try:
+        return (pkgutil.resolve_name, (name,)) if pkgutil.resolve_name(name) is op else None
+    except (AttributeError, ImportError, ValueError):
+        return None

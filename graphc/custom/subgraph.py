@@ -3,31 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import TypeAlias
+from contextvars import ContextVar
+from typing import Literal, Self, TypeAlias
 
 from graphc.custom.results import gradient_for, tangent_for, with_real_zeros
 from graphc.ir.dtypes import gradient_dtype
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.traversal import Graph, rebuild
-from graphc.ops.call import Call
+from graphc.ops.call import Call, undefined
+from graphc.ops.elementwise import cast
 from graphc.passes.forward import propagate
 from graphc.passes.reverse import backpropagate
 
 # The results of an override, by the position of the input (or, in forward mode, the output) that each is for.
 Overridden: TypeAlias = dict[int, Derivative]
+Direction: TypeAlias = Literal["gradient", "tangent"]
+
+# An override may make new ops with overrides, without end. Saving follows them for this many derivatives.
+MOST_STORED_ORDERS = 4
+_order_of_new_ops: ContextVar[int] = ContextVar("order", default=0)
 
 
 class Template:
     """Derivatives in terms of placeholders. It is built once, and copied for each use."""
 
     def __init__(self, placeholders: Sequence[Variable], results: Overridden) -> None:
-        self._placeholders, self._results = placeholders, results
+        self.placeholders, self.results = placeholders, results
 
     def __call__(self, actual: Sequence[Variable]) -> Overridden:
-        tensors = {key: result for key, result in self._results.items() if isinstance(result, Variable)}
-        copies = rebuild(list(tensors.values()), dict(zip(self._placeholders, actual, strict=True)))
-        return self._results | dict(zip(tensors, copies, strict=True))
+        tensors = {key: result for key, result in self.results.items() if isinstance(result, Variable)}
+        # An integer's derivative has the floatX of its time, which for a loaded template may not be today's.
+        given = {p: cast(x, p.dtype) for p, x in zip(self.placeholders, actual, strict=True)}
+        copies = rebuild(list(tensors.values()), given)
+        return self.results | dict(zip(tensors, copies, strict=True))
 
 
 def derivative_placeholder(x: Variable) -> Variable:
@@ -47,6 +56,13 @@ class Subgraph(Call):
         self.body, self.name = body, name
         self.assigns = any(isinstance(node.op, Call) and node.op.assigns for node in body.nodes)
         self._templates: dict[Hashable, Template] = {}
+        # How many overrides had to be expanded ahead of need, to make this op.
+        self._order = _order_of_new_ops.get()
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _templates=dict(self._templates))
+        return twin
 
     @property
     def is_plain(self) -> bool:
@@ -87,18 +103,45 @@ class Subgraph(Call):
             or bool(self.body.influences[output] >> input & 1)
         )
 
-    def _instance(
-        self,
-        key: Hashable,
-        models: Sequence[Variable],
-        build: Callable[[list[Variable]], Overridden],
-        actual: Sequence[Variable],
-    ) -> Overridden:
-        """The template `key`, which `build` makes from a placeholder for each model, applied to `actual`."""
+    def _template(
+        self, key: Hashable, models: Sequence[Variable], build: Callable[[list[Variable]], Overridden]
+    ) -> Template:
+        """The template `key`, which `build` makes from a placeholder for each model."""
         if key not in self._templates:
             placeholders = [model.type() for model in models]
             self._templates[key] = Template([*self.body.inputs, *placeholders], build(placeholders))
-        return self._templates[key](actual)
+        return self._templates[key]
+
+    def _models(self, direction: Direction) -> list[Variable]:
+        if direction == "tangent":
+            return list(map(derivative_placeholder, self.body.inputs))
+        return [*self.body.outputs, *map(derivative_placeholder, self.body.outputs)]
+
+    def _override(self, direction: Direction) -> Template:
+        def build(placeholders: list[Variable]) -> Overridden:
+            if direction == "tangent":
+                return self.tangent_override(placeholders)
+            count = len(self.body.outputs)
+            return self.gradient_override(placeholders[:count], placeholders[count:])
+
+        return self._template(direction, self._models(direction), build)
+
+    def expanded_now(self, direction: Direction) -> Template:
+        """An override as a graph, for saving. One that has none gives derivatives that say why."""
+        reason = f"overrides that keep making new ops are stored for only {MOST_STORED_ORDERS} derivatives"
+        if direction in self._templates or self._order < MOST_STORED_ORDERS:
+            token = _order_of_new_ops.set(self._order + 1)
+            try:
+                return self._override(direction)
+            except Exception as error:  # the graph is still good for its values, as the original is
+                reason = f"its override raised {type(error).__name__}: {error}"
+            finally:
+                _order_of_new_ops.reset(token)
+        inputs, outputs = range(len(self.body.inputs)), range(len(self.body.outputs))
+        positions = outputs if direction == "tangent" else filter(self.overrides_gradient, inputs)
+        missing = undefined(f"the op {self.name!r} was saved or copied, and {reason}")
+        placeholders = [model.type() for model in self._models(direction)]
+        return Template([*self.body.inputs, *placeholders], dict.fromkeys(positions, missing))
 
     def _of_body(
         self, node: Apply, arriving: Sequence[Derivative], reverse: bool, overridden: Collection[int]
@@ -119,15 +162,11 @@ class Subgraph(Call):
 
         key = (reverse, tuple(wanted), *(i in tensors or d for i, d in enumerate(arriving)))
         models = [derivative_placeholder(sources[i]) for i in tensors]
-        return self._instance(key, models, build, [*node.inputs, *tensors.values()])
+        return self._template(key, models, build)([*node.inputs, *tensors.values()])
 
     def overridden_gradients(self, node: Apply, gradients: Sequence[Derivative]) -> Overridden:
-        count = len(node.outputs)
-        models = [*self.body.outputs, *map(derivative_placeholder, self.body.outputs)]
         actual = [*node.inputs, *node.outputs, *with_real_zeros(gradients, node.outputs)]
-        results = self._instance(
-            "gradient", models, lambda p: self.gradient_override(p[:count], p[count:]), actual
-        )
+        results = self._override("gradient")(actual)
         author = f"The gradient override of {self.name!r}"
         return {
             i: gradient_for(node.inputs[i], g, author, self.describe_input(i)) for i, g in results.items()
@@ -141,10 +180,9 @@ class Subgraph(Call):
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
         results: Overridden = {}
         if self.overrides_tangents():
-            models = [derivative_placeholder(x) for x in self.body.inputs]
             actual = [*node.inputs, *with_real_zeros(tangents, node.inputs)]
             author = f"The forward override of {self.name!r}"
-            found = self._instance("tangent", models, self.tangent_override, actual)
+            found = self._override("tangent")(actual)
             results = {j: tangent_for(node.outputs[j], t, author, f"output {j}") for j, t in found.items()}
         results |= self._of_body(node, tangents, reverse=False, overridden=results)
         return [results[j] for j in range(len(node.outputs))]
@@ -152,3 +190,21 @@ class Subgraph(Call):
     def describe_input(self, position: int) -> str:
         name = self.body.inputs[position].name
         return f"input {position} ({name!r})" if name else f"input {position}"
+
+
+class Expanded(Subgraph):
+    """A subgraph whose overrides are graphs already, as when it has been loaded."""
+
+    _replaced: Sequence[bool] = ()
+
+    def restore_gradient(self, template: Template, replaced: Sequence[bool]) -> None:
+        self._templates["gradient"], self._replaced = template, replaced
+
+    def restore_tangent(self, template: Template) -> None:
+        self._templates["tangent"] = template
+
+    def overrides_gradient(self, position: int) -> bool:
+        return bool(self._replaced) and self._replaced[position]
+
+    def overrides_tangents(self) -> bool:
+        return "tangent" in self._templates

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphc.custom.arrays import Author, as_tensor_types, take_shape
+from graphc.custom.arrays import Author, Run, as_tensor_types, take_shape
+from graphc.custom.references import by_name
 from graphc.custom.results import (
     as_derivatives,
     call_rule,
@@ -23,6 +25,7 @@ from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.stored import Later, Ordinary
 from graphc.ops.call import Call, undefined
 from graphc.ops.elementwise import cast
 from graphc.ops.external import External
@@ -30,7 +33,7 @@ from graphc.ops.shape import CheckLengths, lengths
 from graphc.runtime.substitute import standing_for
 
 
-class Op(Call):
+class Op(Ordinary, Call):
     """The base class of an op in Theano's style.
 
     Define `make_node(*inputs)`, or the lists `itypes` and `otypes`, and `perform(node, inputs,
@@ -193,7 +196,7 @@ class Op(Call):
                 for i, kind in enumerate(types)
             ]
 
-        return External(self, str(self), types, sized, count, run, native)
+        return External(self, str(self), types, sized, count, Run(node, run), native)
 
     @property
     def _runner_name(self) -> str:
@@ -213,6 +216,13 @@ class FunctionOp(Op):
 
     def __str__(self) -> str:
         return self._name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        decorator = Later(as_op, self.itypes, self.otypes, getattr(self, "infer_shape", None))
+        return by_name(self, self._function) or (operator.call, (decorator, self._function))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> FunctionOp:
+        return self
 
     @property
     def _runner_name(self) -> str:
@@ -264,3 +274,6 @@ def as_op(
         return (NumbaOp if is_compiled else FunctionOp)(function, itypes, otypes, infer_shape)
 
     return decorate
+
+
+as_op.__module__ = "graphc"  # the name that pickles use

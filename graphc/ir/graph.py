@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from copy import deepcopy
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphc.ir.dtypes import Array
 from graphc.ir.methods import TensorMethods
 from graphc.ir.origin import Origin, current_origin
+from graphc.ir.stored import Stored
 
 if TYPE_CHECKING:
     from graphc.ir.op import Op
@@ -23,7 +23,7 @@ TensorLike: TypeAlias = Any
 next_node_number = itertools.count().__next__
 
 
-class Type:
+class Type(Stored):
     """What a variable may hold."""
 
     __slots__ = ()
@@ -37,7 +37,7 @@ class Type:
         return self.make_variable(name)
 
 
-class Variable(TensorMethods):
+class Variable(TensorMethods, Stored):
     """A symbolic value: an input if it has no `owner`, or else output `index` of that node.
 
     Variables compare by identity, so they serve as dictionary keys; `T.eq` compares their values.
@@ -103,25 +103,6 @@ class Variable(TensorMethods):
     def __copy__(self) -> Variable:
         return self.clone()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Variable:
-        """Copies the graph behind this variable, without recursion. Ops never change, so they are shared."""
-        nodes, pending = set(), [self]
-        while pending:
-            x = pending.pop()
-            if x.owner is not None and x.owner not in nodes and id(x) not in memo:
-                nodes.add(x.owner)
-                pending += x.owner.inputs
-        for node in sorted(nodes, key=lambda node: node.number):
-            twin = node.with_inputs([deepcopy(x, memo) for x in node.inputs])
-            memo.update(zip(map(id, node.outputs), twin.outputs, strict=True))
-        return memo.get(id(self)) or self.clone()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError(
-            f"Cannot pickle {self.label}: expressions and functions have no stored form. Pickle the shared "
-            "variables, or their values, and build the graph again."
-        )
-
     def __repr__(self) -> str:
         return self.name or (f"{self.owner.op}.{self.index}" if self.owner else f"<{self.type}>")
 
@@ -149,7 +130,7 @@ class Constant(Variable):
         return self.name or (str(self.data) if self.data.size <= 8 else f"<constant {self.type}>")
 
 
-class Apply:
+class Apply(Stored):
     """One use of an op. It takes ownership of `outputs`, which must be new variables."""
 
     __slots__ = ("inputs", "number", "op", "origin", "outputs")

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from copy import deepcopy
 from functools import cached_property
 from operator import attrgetter
-from typing import Any
 
 from graphc.ir.graph import Apply, Constant, Variable
 
@@ -72,10 +70,6 @@ class Graph:
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Graph:
-        memo.update({id(x): x.clone() for x in self.inputs if x.owner is not None and id(x) not in memo})
-        return Graph(*deepcopy((self.inputs, self.outputs), memo))
 
     @cached_property
     def nodes(self) -> list[Apply]:

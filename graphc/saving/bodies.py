@@ -1,0 +1,262 @@
+"""The records of ops that hold graphs: loops, subgraphs with their overrides, and batched calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from graphc.custom.checkpoint import Checkpoint
+from graphc.custom.closure import Closure
+from graphc.custom.op_from_graph import OpFromGraph
+from graphc.custom.subgraph import Expanded, Subgraph, Template
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.op import ZERO
+from graphc.ir.traversal import Graph, leaves
+from graphc.ir.types import NullType, TensorType
+from graphc.ops.call import Call
+from graphc.ops.loop import Carry, Loop, Record
+from graphc.passes.batching.calls import Batched
+from graphc.passes.batching.operands import batch_of
+from graphc.passes.loops.derivatives import Scan
+from graphc.saving.fields import (
+    COUNT,
+    FLAG,
+    PLACEHOLDER,
+    PLACEHOLDERS,
+    TENSOR,
+    TENSORS,
+    TEXT,
+    either,
+    group,
+    list_of,
+    need,
+    optional,
+    reference,
+)
+from graphc.saving.graphs import same_types
+from graphc.saving.kinds import Pending, addition, kind
+from graphc.saving.operands import sizes
+
+
+def _closed(body: Graph) -> Graph:
+    own = set(body.inputs)
+    need(len(own) == len(body.inputs), "distinct inputs")
+    is_closed = all(x in own or isinstance(x, Constant) for x in leaves(body.outputs))
+    need(is_closed, "a body that reads only its own inputs")
+    return body
+
+
+# Loops
+
+
+@dataclass(eq=False)
+class Family:
+    """Loops of one family compute the same from the same operands."""
+
+    identity: object = field(default_factory=object)
+    # The first of them to be read.
+    model: Loop | None = None
+
+
+@dataclass(frozen=True)
+class FamilyOf:
+    """Stands for a loop's `family`, which may be any value, while it is written."""
+
+    key: Any
+
+
+def _describe_loop(loop: Scan) -> Sequence[Any]:
+    # Guards and trimmed histories come from passes whose results are never stored.
+    assert not any(record.guard or record.keep is not None for record in loop.records)
+    carries = [(c.current, c.next, c.label, c.is_sum, c.is_delay) for c in loop.carries]
+    records = [(record.value, record.label) for record in loop.records]
+    settings = (loop.stop, loop.backwards, loop.truncate, loop.name, loop.item_labels, FamilyOf(loop.family))
+    return loop.constants, carries, loop.items, records, *settings
+
+
+def _loop(constants: Any, carries: Any, items: Any, records: Any, *settings: Any) -> Scan:
+    *rest, family = settings
+    parts = constants, tuple(Carry(*c) for c in carries), items, tuple(Record(*r) for r in records)
+    loop = replace(Scan(*parts, *rest), family=family.identity)
+    _closed(loop.body)
+    currents = [carry.current for carry in loop.carries]
+    same_types([carry.next for carry in loop.carries], currents, "next values")
+    last = [record.value for record in loop.records[len(records) - len(carries) :]]
+    need(list(map(id, last)) == list(map(id, currents)), "its carries as its last records")
+    for carry, following in zip(loop.carries, [*currents[1:], None], strict=False):
+        need(not carry.is_delay or carry.next is following, "each delay to take over the carry after it")
+        need(not carry.is_sum or carry.current.dtype in FLOATS, "floats for its sums")
+    need(loop.stop is None or (loop.stop.dtype == "bool" and not loop.stop.ndim), "a bool scalar as its stop")
+    need(loop.stop is None or not loop.backwards, "to run forwards, since it has a stop")
+    family.model = model = family.model or loop
+    for part in ("constants", "items"):
+        same_types(getattr(loop, part), getattr(model, part), f"the {part} of its family,")
+    same_types(currents, [carry.current for carry in model.carries], "the carries of its family,")
+    return loop
+
+
+def _loop_rule(loop: Loop, inputs: Sequence[Variable]) -> Sequence[Any]:
+    sizes(inputs[len(loop.body.inputs) :], 2)
+    fixed = loop.body.inputs[: len(loop.constants) + len(loop.carries)]
+    same_types(inputs[:-2], [*fixed, *map(batch_of, loop.items)], "operands")
+    histories = [batch_of(record.value) for record in loop.records]
+    return [*(carry.current for carry in loop.carries), TensorType("int64", ()), *histories]
+
+
+kind("loop_family", [FamilyOf], {}, lambda family: [], Family)
+kind(
+    "loop",
+    [Scan],
+    {
+        "constants": PLACEHOLDERS,
+        "carries": list_of(group(current=PLACEHOLDER, next=TENSOR, label=TEXT, is_sum=FLAG, is_delay=FLAG)),
+        "items": PLACEHOLDERS,
+        "records": list_of(group(value=TENSOR, label=TEXT)),
+        "stop": optional(TENSOR),
+        "backwards": FLAG,
+        "truncate": optional(COUNT),
+        "name": TEXT,
+        "item_labels": list_of(TEXT),
+        "family": reference("a family of loops", Family),
+    },
+    _describe_loop,
+    _loop,
+    rule=_loop_rule,
+)
+
+# Overrides
+
+_DERIVATIVE = reference(
+    "a derivative", lambda x: isinstance(x, Variable) and isinstance(x.type, TensorType | NullType)
+)
+_TEMPLATE = {
+    "op": reference("an op that takes overrides", lambda op: isinstance(op, Expanded | OpFromGraph)),
+    "placeholders": PLACEHOLDERS,
+    "results": list_of(group(position=COUNT, value=either(_DERIVATIVE, zero=ZERO, disconnected=None))),
+}
+
+
+def _template(op: Subgraph, placeholders: Sequence[Variable], results: Any, count: int) -> Template:
+    everything = [*op.body.inputs, *placeholders]
+    need(len(set(everything)) == len(everything), "placeholders of its own")
+    need(all(position < count for position, _ in results), f"positions below {count}")
+    return Template(everything, dict(results))
+
+
+def _derivatives_of(placeholders: Sequence[Variable], models: Sequence[Variable]) -> None:
+    need(len(placeholders) == len(models), f"{len(models)} placeholders for derivatives")
+    for d, x in zip(placeholders, models, strict=True):
+        fits = d.ndim == x.ndim and d.dtype in ([x.dtype] if x.dtype in FLOATS else FLOATS)
+        need(fits, f"a derivative of {x.type}, not {d.type}")
+
+
+def _set_gradient(op: Any, placeholders: Sequence[Variable], results: Any, replaced: Sequence[bool]) -> None:
+    inputs, outputs = op.body.inputs, op.body.outputs
+    same_types(placeholders[: len(outputs)], outputs, "placeholders")
+    _derivatives_of(placeholders[len(outputs) :], outputs)
+    need(len(replaced) == len(inputs), "a flag for each input")
+    op.restore_gradient(_template(op, placeholders, results, len(inputs)), replaced)
+
+
+def _set_tangent(op: Any, placeholders: Sequence[Variable], results: Any) -> None:
+    _derivatives_of(placeholders, op.body.inputs)
+    op.restore_tangent(_template(op, placeholders, results, len(op.body.outputs)))
+
+
+_GRADIENT = addition("gradient_override", _set_gradient, **_TEMPLATE, replaced=list_of(FLAG))
+_TANGENT = addition("tangent_override", _set_tangent, **_TEMPLATE)
+
+
+def _overrides(op: Subgraph) -> Iterator[Pending]:
+    count = len(op.body.inputs)
+    if op.has_reverse_rule:
+        template, replaced = op.expanded_now("gradient"), list(map(op.overrides_gradient, range(count)))
+        yield Pending(_GRADIENT, [op, template.placeholders[count:], template.results.items(), replaced])
+    if op.overrides_tangents():
+        template = op.expanded_now("tangent")
+        yield Pending(_TANGENT, [op, template.placeholders[count:], template.results.items()])
+
+
+# Subgraphs
+
+_BODY = {"name": TEXT, "inputs": PLACEHOLDERS, "outputs": TENSORS}
+
+
+def _describe_body(op: Subgraph) -> list[Any]:
+    return [op.name, op.body.inputs, op.body.outputs]
+
+
+def _subgraph_rule(op: Subgraph, inputs: Sequence[Variable]) -> Sequence[Any]:
+    same_types(inputs, op.body.inputs, "operands")
+    return op.body.outputs
+
+
+def _custom_gradient(name: str, inputs: Any, outputs: Any, claims_true_gradient: bool) -> Subgraph:
+    op = Expanded(_closed(Graph(inputs, outputs)), name)
+    op.claims_true_gradient = claims_true_gradient
+    return op
+
+
+def _op_from_graph(name: str, inputs: Any, outputs: Any, claims: bool, declared: int, pattern: Any) -> Subgraph:
+    op = OpFromGraph(inputs[:declared], outputs, connection_pattern=pattern, name=name)
+    need(set(op.body.inputs) == set(inputs), "its body's shared variables as its last inputs")
+    op.body, op.claims_true_gradient = _closed(Graph(inputs, outputs)), claims
+    return op
+
+
+kind(
+    "checkpoint",
+    [Checkpoint],
+    _BODY,
+    _describe_body,
+    lambda name, inputs, outputs: Checkpoint(_closed(Graph(inputs, outputs)), name),
+    rule=_subgraph_rule,
+)
+kind(
+    "custom_gradient",
+    [Closure, Expanded],
+    _BODY | {"claims_true_gradient": FLAG},
+    lambda op: [*_describe_body(op), op.claims_true_gradient],
+    _custom_gradient,
+    rule=_subgraph_rule,
+    additions=_overrides,
+)
+kind(
+    "op_from_graph",
+    [OpFromGraph],
+    _BODY | {"claims_true_gradient": FLAG, "declared": COUNT, "connection_pattern": optional(list_of(list_of(FLAG)))},
+    lambda op: [*_describe_body(op), op.claims_true_gradient, op._declared, op._pattern],
+    _op_from_graph,
+    rule=_subgraph_rule,
+    additions=_overrides,
+)
+
+# Batched calls
+
+MODEL = reference(
+    "a call on placeholders",
+    lambda node: isinstance(node, Apply) and isinstance(node.op, Call) and not any(x.owner for x in node.inputs),
+)
+
+
+def _batched(model: Any, flags: tuple[bool, ...]) -> Batched:
+    need(len(flags) == len(model.inputs) and any(flags), "a flag for each input, and one that is set")
+    return Batched(model.op, flags, model)
+
+
+def _batched_rule(op: Batched, inputs: Sequence[Variable]) -> Sequence[Any]:
+    wanted = [batch_of(x) if flag else x for x, flag in zip(op.model.inputs, op.flags, strict=True)]
+    same_types(inputs, wanted, "operands")
+    return list(map(batch_of, op.model.outputs))
+
+
+kind(
+    "batched",
+    [Batched],
+    {"model": MODEL, "flags": list_of(FLAG)},
+    lambda op: [op.model, op.flags],
+    _batched,
+    rule=_batched_rule,
+)

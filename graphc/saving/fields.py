@@ -1,0 +1,157 @@
+"""The types of a record's fields. Each turns a value into JSON's terms, and checks it on the way back."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from graphc.ir.dtypes import DTYPES
+from graphc.ir.graph import Constant, Variable
+from graphc.ir.types import MOST_AXES, TensorType
+
+
+class Source(Protocol):
+    """What is being read."""
+
+    def referred(self, reference: Any) -> Any: ...
+    def array(self, stored: Any) -> Any: ...
+    def python_op(self, stored: Any) -> Any: ...
+    def file_name(self, stored: str) -> str: ...
+
+
+class Field(NamedTuple):
+    # (value, a function that gives the reference to another record) -> stored
+    encode: Callable[[Any, Callable[[Any], Any]], Any]
+    decode: Callable[[Any, Source], Any]
+
+
+def need(condition: object, demand: str) -> None:
+    if not condition:
+        raise ValueError(f"it needs {demand}")
+
+
+def expect(condition: object, expected: str, found: Any) -> None:
+    if not condition:
+        raise ValueError(f"expected {expected}, but found {reprlib.repr(found)}")
+
+
+def _plain(kind: type, expected: str, admits: Callable[[Any], bool] = lambda value: True) -> Field:
+    def decode(stored: Any, source: Source) -> Any:
+        expect(type(stored) is kind and admits(stored), expected, stored)
+        return stored
+
+    return Field(lambda value, refer: kind(value), decode)
+
+
+def integer(low: int, high: int = 2**63 - 1) -> Field:
+    return _plain(int, f"an integer from {low} to {high}", lambda value: low <= value <= high)
+
+
+FLAG = _plain(bool, "true or false")
+TEXT = _plain(str, "a string")
+COUNT, AXIS = integer(0), integer(0, MOST_AXES - 1)
+# As a string, since JSON has no infinities.
+REAL = Field(lambda value, refer: repr(float(value)), lambda stored, source: float(TEXT.decode(stored, source)))
+ARRAY = Field(lambda value, refer: value, lambda stored, source: source.array(stored))
+
+
+def one_of(*same: str, **named: Any) -> Field:
+    """One of a few values, stored by name."""
+    values = dict(zip(same, same, strict=True)) | named
+    names = {value: name for name, value in values.items()}
+
+    def encode(value: Any, refer: Any) -> str:
+        if value not in names:
+            raise TypeError(f"The stored format has no name for {value!r}.")
+        return names[value]
+
+    def decode(stored: Any, source: Source) -> Any:
+        expect(type(stored) is str and stored in values, f"one of {reprlib.repr(list(values))}", stored)
+        return values[stored]
+
+    return Field(encode, decode)
+
+
+DTYPE = one_of(*DTYPES)
+
+
+def either(field: Field, **named: Any) -> Field:
+    """A field whose stored form is not a string, or else one of a few values."""
+    special = one_of(**named)
+
+    def encode(value: Any, refer: Any) -> Any:
+        is_special = any(type(value) is type(other) and value == other for other in named.values())
+        return (special if is_special else field).encode(value, refer)
+
+    return Field(encode, lambda stored, source: (special if type(stored) is str else field).decode(stored, source))
+
+
+def optional(field: Field) -> Field:
+    return Field(
+        lambda value, refer: None if value is None else field.encode(value, refer),
+        lambda stored, source: None if stored is None else field.decode(stored, source),
+    )
+
+
+def list_of(field: Field) -> Field:
+    def decode(stored: Any, source: Source) -> tuple[Any, ...]:
+        expect(type(stored) is list, "a list", stored)
+        return tuple([field.decode(item, source) for item in stored])
+
+    return Field(lambda values, refer: [field.encode(value, refer) for value in values], decode)
+
+
+def group(**fields: Field) -> Field:
+    """A tuple of values, stored under these names."""
+
+    def encode(values: Any, refer: Any) -> dict[str, Any]:
+        pairs = zip(fields.items(), values, strict=True)
+        return {name: field.encode(value, refer) for (name, field), value in pairs}
+
+    def decode(stored: Any, source: Source) -> tuple[Any, ...]:
+        expect(type(stored) is dict and stored.keys() == fields.keys(), f"the fields {list(fields)}", stored)
+        return tuple([field.decode(stored[name], source) for name, field in fields.items()])
+
+    return Field(encode, decode)
+
+
+def options(fields: Mapping[str, Field]) -> Field:
+    """A dictionary in which each entry may be missing, so that a later release can add some."""
+
+    def decode(stored: Any, source: Source) -> dict[str, Any]:
+        expect(type(stored) is dict, "a dictionary", stored)
+        for name in stored:
+            expect(name in fields, "an option that this release has (is the file from a newer one?)", name)
+        return {name: fields[name].decode(value, source) for name, value in stored.items()}
+
+    return Field(lambda values, refer: {k: fields[k].encode(v, refer) for k, v in values.items()}, decode)
+
+
+def reference(expected: str, admits: Any) -> Field:
+    """What an earlier record made: an instance of a class, or whatever a function admits."""
+    test = (lambda thing: isinstance(thing, admits)) if isinstance(admits, type) else admits
+
+    def decode(stored: Any, source: Source) -> Any:
+        thing = source.referred(stored)
+        expect(test(thing), f"a reference to {expected}", stored)
+        return thing
+
+    return Field(lambda value, refer: refer(value), decode)
+
+
+def _is_tensor(x: Any) -> bool:
+    return isinstance(x, Variable) and isinstance(x.type, TensorType)
+
+
+NAME = optional(TEXT)
+ANYTHING = reference("anything", object)
+TENSOR_TYPE = reference("a tensor type", TensorType)
+TENSOR = reference("a tensor", _is_tensor)
+PLACEHOLDER = reference("an input", lambda x: _is_tensor(x) and x.owner is None and not isinstance(x, Constant))
+TENSORS, PLACEHOLDERS = list_of(TENSOR), list_of(PLACEHOLDER)
+ERROR = one_of(
+    value=ValueError, type=TypeError, index=IndexError, assertion=AssertionError, linalg=np.linalg.LinAlgError
+)

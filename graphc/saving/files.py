@@ -1,0 +1,215 @@
+"""`graphc.save` and `graphc.load`. The format is described in docs/saving.md."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import secrets
+import stat
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+
+from graphc.ir.dtypes import Array
+from graphc.ir.origin import current_origin
+from graphc.saving.fields import COUNT, DTYPE, TEXT, expect, group, list_of
+from graphc.saving.kinds import VERSION
+from graphc.saving.python_ops import PYTHON_CLASSES, name_of
+from graphc.saving.tables import Reader, Writer
+
+Path: TypeAlias = "str | os.PathLike[str]"
+Ops: TypeAlias = "Mapping[str, Any] | Iterable[Any]"
+
+MAGIC = b"\x89graphc\n"
+# The magic, the version, a CRC-32 of the rest of the file, and the lengths of the table and of the arrays.
+HEADER = struct.Struct("<8sIIQQ")
+LONGEST_TABLE = 2**30
+_ARRAY = group(dtype=DTYPE, shape=list_of(COUNT), offset=COUNT)
+
+
+def _by_name(ops: Ops) -> dict[str, Any]:
+    pairs = ops.items() if isinstance(ops, Mapping) else [(name_of(op), op) for op in ops]
+    named: dict[str, Any] = {}
+    for name, op in pairs:
+        if not isinstance(name, str) or not isinstance(op, PYTHON_CLASSES):
+            raise TypeError(
+                "`ops` is a list of ops written in Python, or a dictionary from names to them, but it has "
+                f"{op!r}.\n{current_origin()}"
+            )
+        _claim(named, name, op)
+    return named
+
+
+def _are_alike(a: Any, b: Any) -> bool:
+    try:
+        return a is b or (type(a) is type(b) and bool(a == b or vars(a) == vars(b)))
+    except (TypeError, ValueError):  # their attributes are arrays
+        return False
+
+
+def _claim(named: dict[str, Any], name: str, op: Any) -> None:
+    if not _are_alike(named.setdefault(name, op), op):
+        raise ValueError(
+            f"Two different Python ops are called {name!r}. Give each a name of its own, with "
+            f"`ops={{name: op, ...}}` in both `save` and `load`.\n{current_origin()}"
+        )
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole and on the disk."""
+    target = os.path.realpath(path)
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise ValueError(f"Cannot save to {os.fspath(path)!r}, which is not a regular file.\n{current_origin()}")
+    temporary = os.path.join(os.path.dirname(target), f".graphc-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        if isinstance(error, OSError) and error.filename == temporary:
+            error.filename = os.fspath(path)
+        raise
+
+
+def write_file(path: Path, table: bytes, arrays: Sequence[Array]) -> None:
+    with _replacing(path) as file:
+        file.seek(HEADER.size)
+        checksum = zlib.crc32(table)
+        file.write(table)
+        for array in arrays:
+            # A copy, or a call in another thread could change it between the checksum and the write.
+            data = _bytes_of(array)
+            for start in range(0, len(data), 1 << 24):
+                piece = bytes(data[start : start + (1 << 24)])
+                checksum = zlib.crc32(piece, checksum)
+                file.write(piece)
+        file.seek(0)
+        file.write(HEADER.pack(MAGIC, VERSION, checksum, len(table), sum(a.nbytes for a in arrays)))
+
+
+def save(obj: Any, path: Path, *, ops: Mapping[str, Any] | None = None) -> None:
+    """Stores functions, variables and ops, or lists, tuples and dictionaries of them, in a file.
+
+    The file is replaced at once or not at all, and every later release can load it. Of an op written in
+    Python it holds only the name, which `ops`, a dictionary from names to ops, may choose.
+    """
+    named, writer = _by_name(ops or {}), Writer()
+    chosen = {id(op): name for name, op in named.items()}
+    arrays: list[Array] = []
+    offset = 0
+
+    def stored(thing: Any) -> Any:
+        nonlocal offset
+        if isinstance(thing, np.ndarray):
+            arrays.append(thing)
+            offset += thing.nbytes
+            return _ARRAY.encode([thing.dtype.name, thing.shape, offset - thing.nbytes], writer.reference)
+        alike = (name for name, op in named.items() if _are_alike(op, thing))
+        name = chosen.get(id(thing)) or next(alike, None) or name_of(thing)
+        _claim(named, name, thing)
+        return name
+
+    try:
+        records = writer.write(obj)
+        Reader().read(records)  # so that what cannot be loaded is found out now
+    except (TypeError, ValueError) as error:
+        message = f"Cannot save to {os.fspath(path)!r}: {str(error).rstrip('.')}.\n{current_origin()}"
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(message) from error.__cause__
+    content = {"records": records, "root": writer.reference(obj)}
+    table = json.dumps(content, default=stored, separators=(",", ":"), allow_nan=False).encode()
+    if len(table) > LONGEST_TABLE:
+        raise ValueError(f"The graph is too large to save: {len(records)} records.\n{current_origin()}")
+    write_file(path, table, arrays)
+
+
+class _FileReader(Reader):
+    """Reads each array straight into its own memory. They come in the order that the records name them."""
+
+    def __init__(self, file: IO[bytes], ops: Mapping[str, Any]) -> None:
+        size, header = os.fstat(file.fileno()).st_size, file.read(HEADER.size)
+        if not header or not MAGIC.startswith(header[: len(MAGIC)]):
+            raise ValueError("it is not a file that `graphc.save` wrote" if header else "it is empty")
+        if len(header) < HEADER.size:
+            raise ValueError(f"it is truncated: it has only {size} bytes")
+        _, version, checksum, table_length, self._room = HEADER.unpack(header)
+        super().__init__(version)
+        if table_length > LONGEST_TABLE:
+            raise ValueError(f"it is oversized: its table has {table_length} bytes, and the limit is {LONGEST_TABLE}")
+        if size != (declared := HEADER.size + table_length + self._room):
+            fault = "truncated" if size < declared else "oversized"
+            raise ValueError(f"it is {fault}: it has {size} bytes, but its header says {declared}")
+        found = 0
+        while piece := file.read(1 << 22):
+            found = zlib.crc32(piece, found)
+        if found != checksum:
+            raise ValueError("it is damaged: its checksum does not match")
+        file.seek(HEADER.size)
+        self._file, self._ops, self._table, self._offset = file, ops, file.read(table_length), 0
+
+    def content(self) -> Any:
+        try:
+            table = json.loads(self._table)
+        except RecursionError:
+            raise ValueError("its table is nested too deeply") from None
+        is_table = type(table) is dict and table.keys() == {"records", "root"} and type(table["records"]) is list
+        expect(is_table, "a table of records and its root", table)
+        wanted = [r.get("op") for r in table["records"] if type(r) is dict and r.get("kind") == "python"]
+        if missing := sorted({name for name in wanted if type(name) is str} - self._ops.keys()):
+            raise ValueError(
+                f"it needs the Python ops {missing}, and a file holds no code. Pass them as `ops=[op, ...]`, "
+                "or as `ops={name: op, ...}`"
+            )
+        self.read(table["records"])
+        expect(self._offset == self._room, f"records for {self._room} bytes of arrays", self._offset)
+        return self.referred(table["root"])
+
+    def array(self, stored: Any) -> Array:
+        dtype, shape, offset = _ARRAY.decode(stored, self)
+        expect(offset == self._offset, f"the offset {self._offset}", offset)
+        expect(len(shape) <= 64, "the shape of an array", shape)
+        self._offset += math.prod(shape) * np.dtype(dtype).itemsize
+        if self._offset > self._room:
+            raise ValueError(f"its array of shape {shape} is oversized: the file does not hold that much")
+        array: Array = np.empty(shape, np.dtype(dtype).newbyteorder("<"))
+        data = array.reshape(-1).view(np.uint8)
+        if self._file.readinto(data) != len(data):  # type: ignore[attr-defined]
+            raise ValueError("the file was truncated while it was being read")
+        expect(dtype != "bool" or data.max(initial=0) <= 1, "booleans", data)
+        return array.astype(dtype, copy=False).view(dtype)
+
+    def python_op(self, stored: Any) -> Any:
+        return self._ops[TEXT.decode(stored, self)]
+
+    def file_name(self, stored: str) -> str:
+        """In angle brackets, so that an error message never opens a path that a file has named."""
+        return stored if stored.startswith("<") and stored.endswith(">") else f"<{stored}>"
+
+
+def load(path: Path, *, ops: Ops = ()) -> Any:
+    """What `save` stored. It runs no code from the file, and raises ValueError if the file is not sound.
+
+    `ops` supplies the ops written in Python that the file names: a list of them, or a dictionary by name.
+    """
+    named = _by_name(ops)
+    with open(path, "rb") as file:
+        try:
+            return _FileReader(file, named).content()
+        except ValueError as error:
+            message = f"Cannot load {os.fspath(path)!r}: {str(error).rstrip('.')}.\n{current_origin()}"
+            raise ValueError(message) from error.__cause__

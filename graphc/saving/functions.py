@@ -1,0 +1,95 @@
+"""The record of a function: its closed graph, before any pass that a later release might do better."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphc.ir.graph import Variable
+from graphc.ir.traversal import rebuild
+from graphc.runtime.arguments import In
+from graphc.runtime.function import Function, assembly_of, function
+from graphc.saving.fields import (
+    ANYTHING,
+    FLAG,
+    NAME,
+    PLACEHOLDER,
+    TENSOR,
+    TENSORS,
+    group,
+    list_of,
+    need,
+    one_of,
+    optional,
+    options,
+)
+from graphc.saving.graphs import SHARED
+from graphc.saving.kinds import kind
+
+# Keywords of `function`. The value of each is in the function's attribute `_name`. To add one, add a row,
+# and keep None there for its default: that is left out, so older releases can still read the file.
+OPTIONS = {"mode": one_of("native", "reference")}
+
+
+def _describe(compiled: Function) -> Sequence[Any]:
+    assembly, parameters = assembly_of(compiled), compiled._signature.parameters
+    # What computes an input is no part of the function.
+    roots = {p.variable: p.variable.clone() for p in parameters if p.variable.owner is not None}
+    outputs = rebuild(assembly.graph.outputs, roots, keep_order=True) if roots else assembly.graph.outputs
+    inputs = [
+        (roots.get(p.variable, p.variable), p.name, p.value, p.update is not None, p.strict, p.allow_downcast)
+        for p in parameters
+    ]
+    count, chosen = assembly.result_count, {name: getattr(compiled, f"_{name}") for name in OPTIONS}
+    updates = list(zip(assembly.updated, outputs[count:], strict=True))
+    given = {name: value for name, value in chosen.items() if value is not None}
+    return compiled.name, inputs, outputs[:count], updates, compiled._form.single, compiled._form.keys, given
+
+
+def _function(
+    name: str | None,
+    inputs: Sequence[Any],
+    outputs: Sequence[Variable],
+    updates: Sequence[tuple[Variable, Variable]],
+    single: bool,
+    keys: Sequence[Any] | None,
+    chosen: dict[str, Any],
+) -> Function:
+    others, parameters = dict(updates), []
+    need(len(others) == len(updates), "one update for each shared variable")
+    need(not single or (len(outputs) == 1 and keys is None), "exactly one output")
+    need(keys is None or len(set(keys)) == len(keys) == len(outputs), "a key for each output")
+    for x, keyword, default, is_state, strict, allow_downcast in inputs:
+        need(default is not None or not is_state, "a value for each input that is updated")
+        update = others.pop(default, default) if is_state else None
+        parameters.append(In(x, keyword, default, update, None, strict, allow_downcast, autoname=False))
+    results = outputs[0] if single else list(outputs) if keys is None else dict(zip(keys, outputs, strict=True))
+    # The default updates that it had are among `updates`.
+    return function(
+        parameters, results, updates=others, no_default_updates=True, name=name, on_unused_input="ignore", **chosen
+    )
+
+
+_INPUT = group(
+    variable=PLACEHOLDER,
+    name=NAME,
+    default=optional(SHARED),
+    is_state=FLAG,
+    strict=FLAG,
+    allow_downcast=optional(FLAG),
+)
+kind(
+    "function",
+    [Function],
+    {
+        "name": NAME,
+        "inputs": list_of(_INPUT),
+        "outputs": TENSORS,
+        "updates": list_of(group(variable=SHARED, value=TENSOR)),
+        "single": FLAG,
+        "keys": optional(list_of(ANYTHING)),
+        "options": options(OPTIONS),
+    },
+    _describe,
+    _function,
+)

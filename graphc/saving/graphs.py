@@ -1,0 +1,226 @@
+"""The records of types, variables and nodes, and of the plain data that may hold them."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.control.updates import OrderedUpdates
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply, Constant, Type, Variable
+from graphc.ir.op import Op
+from graphc.ir.origin import Origin
+from graphc.ir.types import DisconnectedType, NullType, TensorType
+from graphc.runtime.shared import SharedVariable, Storage
+from graphc.saving.fields import (
+    ANYTHING,
+    ARRAY,
+    COUNT,
+    DTYPE,
+    FLAG,
+    NAME,
+    REAL,
+    TENSOR,
+    TENSOR_TYPE,
+    TENSORS,
+    TEXT,
+    Field,
+    group,
+    list_of,
+    need,
+    optional,
+    reference,
+)
+from graphc.saving.kinds import BY_CLASS, Kind, Pending, addition, kind
+from graphc.tensor.indexing import _Source as Selection
+
+
+_OPEN_TO_SUBCLASSES = ("python", "elementwise", "op_from_graph", "function")
+
+
+def kind_of(thing: Any) -> Kind:
+    own = type(thing)
+    if own in BY_CLASS:
+        return BY_CLASS[own]
+    nearest = next((BY_CLASS[base] for base in own.__mro__ if base in BY_CLASS), None)
+    # A subclass of a primitive, or of a container, may mean something else.
+    if nearest is not None and (
+        isinstance(thing, Variable | Type | np.generic) or nearest.name in _OPEN_TO_SUBCLASSES
+    ):
+        return nearest
+    raise TypeError(
+        f"A {own.__name__} has no stored form. `graphc.save` takes functions, variables, ops, arrays, numbers "
+        "and strings, and lists, tuples and dictionaries of them; use pickle for other objects."
+    )
+
+
+def same_types(found: Sequence[Any], wanted: Sequence[Any], what: str) -> None:
+    """Of variables or types. A pattern is only a hint: lengths are found and checked at the call."""
+    agree = [(x.dtype, x.ndim) for x in found] == [(x.dtype, x.ndim) for x in wanted]
+    if not agree:
+        types = [[getattr(x, "type", x) for x in side] for side in (wanted, found)]
+        need(False, f"{what} of the types {types[0]}, not {types[1]}")
+
+
+# Plain data
+
+
+def _value(name: str, classes: Sequence[type], field: Field, build: Any = lambda value: value) -> None:
+    kind(name, classes, {"value": field}, lambda value: [value], build)
+
+
+kind("none", [type(None)], {}, lambda value: [], lambda: None)
+_value("bool", [bool], FLAG)
+_value("int", [int], Field(lambda value, refer: str(value), TEXT.decode), int)
+_value("float", [float], REAL)
+_value("str", [str], TEXT)
+_value("array", [np.ndarray], ARRAY)
+kind("number", [np.generic], {"value": ARRAY}, lambda x: [np.array(x)], lambda array: array.reshape(())[()])
+_value("list", [list], list_of(ANYTHING), list)
+_value("tuple", [tuple], list_of(ANYTHING))
+_PAIRS = {"items": list_of(group(key=ANYTHING, value=ANYTHING))}
+kind("dict", [dict, OrderedDict], _PAIRS, lambda given: [given.items()], dict)
+kind("updates", [OrderedUpdates], _PAIRS, lambda given: [given.items()], OrderedUpdates)
+
+# Types and places
+
+kind(
+    "tensor_type",
+    [TensorType],
+    {"dtype": DTYPE, "broadcastable": list_of(FLAG)},
+    lambda given: [given.dtype, given.broadcastable],
+    TensorType,
+    is_value=True,
+)
+kind("disconnected_type", [DisconnectedType], {}, lambda given: [], DisconnectedType)
+kind("null_type", [NullType], {"reason": TEXT}, lambda given: [given.why_null], NullType)
+_FILE = Field(TEXT.encode, lambda stored, source: source.file_name(TEXT.decode(stored, source)))
+kind("origin", [Origin], {"file": _FILE, "line": COUNT, "in_gradient": FLAG}, tuple, Origin, is_value=True)
+_ORIGIN = reference("an origin", Origin)
+
+# What a variable knows besides how it is computed
+
+SHARED = reference("a shared variable", SharedVariable)
+
+
+def _set_default_update(x: SharedVariable, value: Variable) -> None:
+    x.default_update = value
+
+
+def _set_selection(x: Variable, base: Variable, mask: Variable | None) -> None:
+    inner = x
+    while inner is not base and inner.owner is not None and inner.owner.op.picks_elements:
+        inner = inner.owner.inputs[0]
+    need(inner is base, "a variable that is selected from its base")
+    need(mask is None or (mask.dtype == "bool" and mask.ndim <= base.ndim), "a mask that fits its base")
+    vars(x)["_source"] = Selection(base, mask)
+
+
+def _set_entries(x: Variable, entries: Sequence[Variable]) -> None:
+    same_types([x, *entries], [TensorType("int64", [False]), *[TensorType("int64", [])] * len(entries)], "a shape")
+    vars(x)["_spells"] = entries
+
+
+_DEFAULT_UPDATE = addition("default_update", _set_default_update, variable=SHARED, value=ANYTHING)
+_SELECTION = addition("selection", _set_selection, variable=TENSOR, base=TENSOR, mask=optional(TENSOR))
+_ENTRIES = addition("shape_entries", _set_entries, variable=TENSOR, entries=TENSORS)
+_TRUTH = addition("truth", lambda x, truth: vars(x).update(_truth=truth), variable=TENSOR, truth=optional(FLAG))
+
+
+def _additions(x: Variable) -> Iterator[Pending]:
+    known = vars(x)
+    if isinstance(x, SharedVariable) and x.default_update is not None:
+        yield Pending(_DEFAULT_UPDATE, [x, x.default_update])
+    if "_source" in known and known["_source"].base is not x:
+        yield Pending(_SELECTION, [x, *known["_source"]])
+    if "_spells" in known:
+        yield Pending(_ENTRIES, [x, known["_spells"]])
+    if "_truth" in known:
+        yield Pending(_TRUTH, [x, known["_truth"]])
+
+
+# Variables and nodes
+
+
+def _input(type: Type, name: str | None, origin: Origin | None) -> Variable:
+    x = Variable(type, name)
+    x.declared_at = origin
+    return x
+
+
+def _held(type: TensorType, value: Array) -> Array:
+    need(value.dtype.name == type.dtype, f"a value of {type.dtype}")
+    return type.filter(value)
+
+
+def _storage(value: Array) -> Storage:
+    return Storage(value if value.flags.writeable else value.copy())
+
+
+def _shared(type: TensorType, storage: Storage, name: str | None, origin: Origin, *options: Any) -> Variable:
+    storage.cell[0] = _held(type, storage.cell[0])
+    x = SharedVariable(type, storage, name, *options)
+    x.declared_at = origin
+    return x
+
+
+def _node(op: Op, inputs: Sequence[Variable], outputs: Sequence[tuple[Any, Any]], origin: Origin) -> Apply:
+    results = [Variable(*output) for output in outputs]
+    rule = kind_of(op).rule
+    assert rule is not None
+    try:
+        types = rule(op, inputs)
+        same_types(results, results if types is None else types, "outputs")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{op} cannot take {[x.type for x in inputs]}: {error}") from None
+    return Apply(op, inputs, results, origin)
+
+
+kind(
+    "input",
+    [Variable],
+    {"type": reference("a type", Type), "name": NAME, "origin": optional(_ORIGIN)},
+    lambda x: [x.type, x.name, x.declared_at],
+    _input,
+    additions=_additions,
+)
+kind(
+    "constant",
+    [Constant],
+    {"type": TENSOR_TYPE, "value": ARRAY, "name": NAME},
+    lambda x: [x.type, x.data, x.name],
+    lambda type, value, name: Constant(type, _held(type, value), name),
+    additions=_additions,
+)
+kind("storage", [Storage], {"value": ARRAY}, lambda storage: storage.cell, _storage)
+kind(
+    "shared",
+    [SharedVariable],
+    {
+        "type": TENSOR_TYPE,
+        "storage": reference("a storage", Storage),
+        "name": NAME,
+        "origin": optional(_ORIGIN),
+        "strict": FLAG,
+        "allow_downcast": optional(FLAG),
+    },
+    lambda x: [x.type, x.storage, x.name, x.declared_at, x._strict, x._allow_downcast],
+    _shared,
+    additions=_additions,
+)
+kind(
+    "node",
+    [Apply],
+    {
+        "op": reference("an op", Op),
+        "inputs": TENSORS,
+        "outputs": list_of(group(type=TENSOR_TYPE, name=NAME)),
+        "origin": _ORIGIN,
+    },
+    lambda node: [node.op, node.inputs, [(y.type, y.name) for y in node.outputs], node.origin],
+    _node,
+    additions=lambda node: [pending for y in node.outputs for pending in _additions(y)],
+)

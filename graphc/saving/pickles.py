@@ -1,0 +1,235 @@
+"""Pickles and deep copies: the same records as a file's, and users' own objects in Python's usual way.
+
+One dump has one table, and each variable or function that the pickler meets adds what is new to it. That keeps
+identity, and keeps the cost linear. But `__reduce__` is not told which dump it serves. So each dump plants a
+mark in its pickler's memo, and a pickler shows whose marks it has by not reducing them again.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import pkgutil
+import threading
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from functools import cache
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from graphc.custom.op_from_graph import OpFromGraph
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.stored import Later
+from graphc.runtime.function import Function
+from graphc.runtime.shared import SharedVariable
+from graphc.saving.kinds import VERSION
+from graphc.saving.python_ops import PYTHON_CLASSES
+from graphc.saving.tables import Reader, Record, Reference, Writer
+
+Reduced = tuple[Any, ...]
+
+# The attributes that are graphc's own. The others are notes that the user has made.
+OWN_ATTRIBUTES: dict[type, set[str]] = {
+    Variable: {
+        *("type", "name", "owner", "index", "declared_at", "data", "storage", "default_update", "_strict"),
+        *("_allow_downcast", "_lengths", "_shape", "_spells", "_entry_of", "_source", "_truth", "_compiled"),
+    },
+    OpFromGraph: {
+        *("name", "body", "assigns", "claims_true_gradient", "_templates", "_order", "_declared", "_pattern"),
+        *("_reverse", "_sees_outputs", "_forward"),
+    },
+    Function: {"name", "maker", "profile"},
+}
+
+
+# graphc's own subclasses, by names that never change. A user's subclass is pickled in the usual way.
+CLASSES = {
+    "stream_state": "graphc.tensor.random:StreamState",
+    "theano_stream_state": "graphc.compat.random:RandomStateSharedVariable",
+    "theano_shared": "graphc.compat.variables:TensorSharedVariable",
+    "theano_function": "graphc.compat.functions:Function",
+}
+_NAMES = {path: name for name, path in CLASSES.items()}
+
+
+@cache
+def _stored_class(own: type) -> type | str | None:
+    if not own.__module__.startswith("graphc."):
+        return own
+    paths = (f"{base.__module__}:{base.__name__}" for base in own.__mro__)
+    return next((_NAMES[path] for path in paths if path in _NAMES), None)
+
+
+def _notes_of(thing: Any) -> dict[str, Any]:
+    own = next((names for base, names in OWN_ATTRIBUTES.items() if isinstance(thing, base)), None)
+    if own is None:
+        return {}
+    notes = {key: value for key, value in vars(thing).items() if key not in own}
+    if isinstance(thing, Function):
+        notes = {key: value for key, value in notes.items() if not key.startswith("_")}
+    return notes | {"__class__": stored} if (stored := _stored_class(type(thing))) else notes
+
+
+def _notes(writer: Writer) -> list[tuple[Reference | None, dict[str, Any]]]:
+    things = [y for thing in writer.written for y in (thing.outputs if isinstance(thing, Apply) else [thing])]
+    return [(writer.reference(thing), notes) for thing in things if (notes := _notes_of(thing))]
+
+
+# What a pickle calls
+
+
+def start_reading(version: int) -> Reader:
+    try:
+        return Reader(version)
+    except ValueError as error:
+        raise ValueError(f"Cannot load this pickle: {error}.") from None
+
+
+def read_records(reader: Reader, records: list[Record], root: Reference) -> Any:
+    try:
+        reader.read(records)
+        return reader.referred(root)
+    except ValueError as error:
+        raise ValueError(f"Cannot load this pickle: {error}.") from error.__cause__
+
+
+def restore_notes(reader: Reader, root: Any, notes: Sequence[tuple[Any, dict[str, Any]]]) -> Any:
+    for reference, attributes in notes:
+        thing, rest = reader.referred(reference), dict(attributes)
+        own = rest.pop("__class__", type(thing))
+        thing.__class__ = pkgutil.resolve_name(CLASSES[own]) if isinstance(own, str) else own
+        if isinstance(thing, Function) and hasattr(thing, "__setstate__"):
+            thing.__setstate__(rest)
+        else:
+            vars(thing).update(rest)
+    return root
+
+
+start_reading.__module__ = read_records.__module__ = restore_notes.__module__ = "graphc.saving"
+
+
+# Which dump is this?
+
+
+class _Dump:
+    def __init__(self) -> None:
+        self.writer, self.reader = Writer(), Later(start_reading, VERSION)
+
+
+class _Mark:
+    """Only the memos of picklers keep it, and its dump, alive."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, dump: _Dump) -> None:
+        self.dump, self.number = dump, next(self._numbers)
+        self.reductions = threading.local()
+
+    @property
+    def times_reduced(self) -> int:
+        return int(getattr(self.reductions, "count", 0))
+
+    def __reduce__(self) -> Reduced:
+        self.reductions.count = self.times_reduced + 1
+        return tuple, ()
+
+
+# The latest mark of each dump.
+_marks: WeakValueDictionary[int, _Mark] = WeakValueDictionary()
+
+
+class _AfterMarks:
+    """Reduced once the pickler has been shown every mark. The latest one that it knew is its own."""
+
+    def __init__(self, thing: Any, marks: list[_Mark]) -> None:
+        self._thing, self._before = thing, [(mark, mark.times_reduced) for mark in marks]
+
+    def __reduce__(self) -> Reduced:
+        known = [mark for mark, times in self._before if mark.times_reduced == times]
+        mark = max(known, key=lambda mark: mark.number, default=None)
+        if mark is None or len(known) < len(self._before):
+            mark = _Mark(_Dump() if mark is None else mark.dump)
+            _marks[id(mark.dump)] = mark
+        return _last(mark, _Addition(mark.dump, self._thing))
+
+
+def _last(*things: Any) -> Reduced:
+    return operator.getitem, (things, -1)
+
+
+def _python_ops(writer: Writer) -> list[Any]:
+    return [thing for thing in writer.written if isinstance(thing, PYTHON_CLASSES)]
+
+
+class _Records(Later):
+    def __init__(self, dump: _Dump, records: list[Record], thing: Any) -> None:
+        super().__init__(read_records, dump.reader, records, dump.writer.reference(thing))
+        self.written = dump.writer.written
+
+
+class _Addition:
+    def __init__(self, dump: _Dump, thing: Any, has_ops: bool = False) -> None:
+        self._dump, self._thing, self._has_ops = dump, thing, has_ops
+
+    def __reduce__(self) -> Reduced:
+        writer, reader = self._dump.writer, self._dump.reader
+        records = writer.write(self._thing)
+        if not self._has_ops and (ops := _python_ops(writer)):
+            # An op may hold variables, whose records cannot come in the middle of these.
+            writer.take_back()
+            return _last(ops, _Addition(self._dump, self._thing, has_ops=True))
+        return restore_notes, (reader, _Records(self._dump, records, self._thing), _notes(writer))
+
+
+def reduced(thing: Any) -> Reduced:
+    marks = [mark for weak in _marks.valuerefs() if (mark := weak()) is not None]
+    return _last(marks, _AfterMarks(thing, marks))
+
+
+def names_of_arrays(item: Any) -> dict[int, str]:
+    """For a pickler that is about to reduce `item`: the ids of shared variables' values, and their names."""
+    written = item.written if isinstance(item, _Records) else []
+    return {id(x.storage.cell[0]): x.name for x in written if isinstance(x, SharedVariable) and x.name}
+
+
+# Deep copies
+
+
+class _Copier(Reader):
+    def __init__(self, memo: dict[int, Any]) -> None:
+        super().__init__()
+        self.writer, self._memo = Writer(), memo
+
+    def array(self, stored: Any) -> Any:
+        return stored if not stored.flags.writeable else np.array(stored)
+
+    def python_op(self, stored: Any) -> Any:
+        return deepcopy(stored, self._memo)
+
+    def _given(self) -> Iterator[Any]:
+        """What the caller has put in the memo, as in `deepcopy(model, {id(w): w})`."""
+        for thing in self.writer.written:
+            parts = thing.outputs if isinstance(thing, Apply) else [thing]
+            yield from (x for x in parts if isinstance(x, Variable | OpFromGraph) and id(x) in self._memo)
+
+    def copy(self, thing: Any) -> Any:
+        writer = self.writer
+        records, given, ops = writer.write(thing), list(self._given()), _python_ops(writer)
+        if given or ops:
+            writer.take_back()
+            for x in given:
+                writer.adopt(x)
+                self.things.append(self._memo[id(x)])
+            deepcopy(ops, self._memo)
+            records = writer.write(thing)
+        notes = _notes(writer)
+        self.read(records)
+        return restore_notes(self, self.referred(writer.reference(thing)), deepcopy(notes, self._memo))
+
+
+def copied(thing: Any, memo: dict[int, Any]) -> Any:
+    if id(_Copier) not in memo:
+        memo[id(_Copier)] = _Copier(memo)
+    return memo[id(_Copier)].copy(thing)
