@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import atexit
 import inspect
-import operator
 import pickle
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from copy import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TextIO
 
@@ -25,7 +23,6 @@ from graphc.ir.origin import current_origin
 from graphc.runtime import function as core
 from graphc.runtime.arguments import In, Out
 from graphc.runtime.shared import SharedVariable
-from graphc.runtime.substitute import as_pairs
 
 __all__ = ["Function", "Param", "ProfileStats", "function", "function_dump"]
 
@@ -75,9 +72,16 @@ class Function(core.Function):
 
     trust_input = False
     profile: ProfileStats | None = None
-    _theano_mode: Mode
-    # The call that makes this function again, which is what a pickle holds.
-    _recipe: Callable[[], Function]
+
+    @cached_property
+    def _theano_mode(self) -> Mode:
+        """Of a function that was unpickled."""
+        return get_mode(self._mode)
+
+    def __setstate__(self, notes: dict[str, Any]) -> None:
+        vars(self).update(notes)
+        if "watching_mode" in notes:
+            _adopted(self, notes["watching_mode"], False)
 
     @cached_property
     def maker(self) -> SimpleNamespace:
@@ -116,17 +120,10 @@ class Function(core.Function):
     ) -> Function:
         """As in Theano, the copy returns a list, whatever the original returns."""
         twin = self._copied(swap, delete_updates, name, core.ResultForm(single=False, keys=None))
-        recipe = partial(Function.copy, self, share_memory, swap and dict(swap), delete_updates, name)
-        return _adopted(twin, self._theano_mode, profile, recipe)
+        return _adopted(twin, self._theano_mode, profile)
 
     def __copy__(self) -> Function:
-        return self._recipe()
-
-    # Without a method of its own, `deepcopy` goes through `__reduce__`.
-    __deepcopy__ = None  # type: ignore[assignment]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return operator.call, (self._recipe,)
+        return _adopted(super().__copy__(), self._theano_mode, None)
 
 
 class _Profiled(Function):
@@ -142,14 +139,15 @@ class _Profiled(Function):
         return results
 
 
-def _adopted(compiled: Any, mode: Mode, profile: Any, recipe: Callable[[], Function]) -> Function:
+def _adopted(compiled: Any, mode: Mode, profile: Any) -> Function:
     profile = config.profile if profile is None else profile
     compiled.__class__ = _Profiled if profile else Function
-    compiled._theano_mode, compiled._recipe = mode, recipe
+    compiled._theano_mode = mode
     if profile:
         message = profile if isinstance(profile, str) else compiled.name or str(current_origin()).strip()
         compiled.profile = profile if isinstance(profile, ProfileStats) else ProfileStats(message=message)
     if mode.watcher is not None:
+        compiled.watching_mode = mode  # a pickle holds only the modes that do something
         watch(compiled, mode.watcher)
     adopted: Function = compiled
     return adopted
@@ -187,19 +185,19 @@ def function(
 ) -> Function:
     """`graphc.function`. `mode` may be a `Mode`, and `profile` times the calls."""
     start, chosen = time.perf_counter(), get_mode(mode)
-    options: dict[str, Any] = {
-        "outputs": copy(outputs) if isinstance(outputs, list | dict) else outputs,
-        "updates": as_pairs(updates, "updates"),
-        "givens": as_pairs(givens, "givens"),
-        "no_default_updates": no_default_updates,
-        "name": name,
-        "allow_input_downcast": allow_input_downcast,
-    }
     inputs = [_as_input(item) for item in inputs] if isinstance(inputs, list | tuple) else inputs
-    compiled = core.function(inputs, mode=chosen.graphc_mode, on_unused_input=on_unused_input, **options)
-    parameters = compiled._signature.parameters
-    recipe = partial(function, parameters, mode=chosen, on_unused_input="ignore", **options)
-    adopted = _adopted(compiled, chosen, profile, recipe)
+    compiled = core.function(
+        inputs,
+        outputs,
+        chosen.graphc_mode,
+        updates,
+        givens,
+        no_default_updates,
+        name=name,
+        allow_input_downcast=allow_input_downcast,
+        on_unused_input=on_unused_input,
+    )
+    adopted = _adopted(compiled, chosen, profile)
     if adopted.profile:
         adopted.profile.compile_time += time.perf_counter() - start
     return adopted

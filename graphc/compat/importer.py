@@ -42,10 +42,9 @@ class _Importer:
 
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == "theano":
-            from graphc.compat import flags, paths, pickling
+            from graphc.compat import flags, paths
 
             flags.config.load()
-            pickling.register()
             self._fill(module, paths.MODULES, paths.HIDDEN)
         elif module.__name__ == _TEST_TOOLS:
             from graphc.compat import testing

@@ -26,7 +26,7 @@ POLICIES = ("off", "ignore", "warn", "raise", "pdb")
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Nodes that are made from within these packages are the compiler's, except a loop as it is first built.
-_COMPILER = tuple(_PACKAGE + name + os.sep for name in ("passes", "codegen", "runtime"))
+_COMPILER = tuple(_PACKAGE + name + os.sep for name in ("passes", "codegen", "runtime", "saving"))
 _make_node = Apply.__init__
 
 

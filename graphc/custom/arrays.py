@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from graphc.ir.origin import Origin
 from graphc.ir.types import TensorType, as_array
 
 
-class Run(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Run:
     """What an `External` runs, and the node that it is the expansion of, by which it is saved."""
 
     node: Apply

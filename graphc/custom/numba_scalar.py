@@ -33,7 +33,9 @@ def as_dispatcher(function: Callable[..., Any]) -> Any:
 
 
 class NumbaScalar(UserScalar):
-    def __init__(self, function: Any, dispatcher: Any, operand_dtypes: tuple[str, ...], author: Author) -> None:
+    def __init__(
+        self, function: Any, dispatcher: Any, operand_dtypes: tuple[str, ...], author: Author
+    ) -> None:
         self.function = function
         self.operand_dtypes, self._dispatcher = operand_dtypes, dispatcher
         self._operand_types = [numba_type(dtype) for dtype in operand_dtypes]

@@ -130,7 +130,9 @@ class Forward(_Pass):
         sized = (like_first,) * len(types) + (True,)
         external = External(self, str(self), (*types, HANDLE), sized, count, Run(node, partial(run, False)))
         if self.has_reverse_rule:
-            external = replace(external, key=(self, "context"), run=Run(node, partial(run, True)), forgetful=external)
+            external = replace(
+                external, key=(self, "context"), run=Run(node, partial(run, True)), forgetful=external
+            )
         return external.apply(node.inputs, lengths(node.inputs[0]) if like_first else ())
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:

@@ -80,7 +80,7 @@ def referenced_tensors(function: Callable[..., Any]) -> list[Variable]:
 
 
 def by_name(op: object, function: Callable[..., Any]) -> tuple[Any, ...] | None:
-    """How to pickle what a decorator made of `function`, if it has taken that function's place in a module."""
+    """How to pickle what a decorator made of `function`, if it has taken its place in a module."""
     name = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
     try:
         return (pkgutil.resolve_name, (name,)) if pkgutil.resolve_name(name) is op else None

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, Variable
+from graphc.ir.stored import Stored
 from graphc.ir.types import Shaped
 
 
@@ -22,7 +23,7 @@ ZERO: Literal[Zero.ZERO] = Zero.ZERO
 Derivative: TypeAlias = Variable | Zero | None
 
 
-class Op:
+class Op(Stored):
     """An operation. Equal ops compute equal outputs from equal inputs."""
 
     # Inputs from this position on are integer scalars that spell lengths or positions.

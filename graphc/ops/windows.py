@@ -57,9 +57,11 @@ class Windowed(Primitive):
         return found
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
-        x, rank = inputs[0], self.rank
-        shape, integers = facts.shape(x), tuple(map(facts.size, inputs[self.first_size_input :]))
-        settings = (integers[:rank], integers[rank : 2 * rank], integers[2 * rank :])
+        return Shaped(inputs[0].dtype, self._pooled(facts, inputs[0], facts.shape(inputs[0]), inputs))
+
+    def _pooled(self, facts: Facts, x: Variable, shape: Shape, inputs: Sequence[Variable]) -> Shape:
+        rank, integers = self.rank, tuple(map(facts.size, inputs[self.first_size_input :]))
+        settings = (integers[:rank], integers[rank : 2 * rank], integers[2 * rank : 3 * rank])
         message = "Cannot pool {}, of shape {}, with windows {}, strides {} and padding {}: {}."
         axes = self.slidings(shape, integers)
         for axis in axes:
@@ -73,7 +75,14 @@ class Windowed(Primitive):
             ]:
                 facts.require(condition, ValueError, message, x.label, shape, *settings, reason)
         facts.require_room((*shape[:-rank], *(axis.before + axis.length + axis.after for axis in axes)))
-        return Shaped(x.dtype, (*shape[:-rank], *(axis.number for axis in axes)))
+        return (*shape[:-rank], *(axis.number for axis in axes))
+
+    @staticmethod
+    def _require_shape(facts: Facts, x: Variable, wanted: Shape) -> None:
+        """A gradient always fits, but a graph from a file may not."""
+        shape, message = facts.shape(x), "In the gradient of pooling, {} has shape {}, not {}."
+        for length, other in zip(shape, wanted, strict=True):
+            facts.require(sizes.equal(length, other), ValueError, message, x.label, shape, wanted)
 
     def _taps(self, shape: Shape, values: Sequence[Array]) -> tuple[list[int], Iterator[tuple[Any, Any]]]:
         """The pooled shape; and for each place in a window, keys for the elements there and their windows."""
@@ -118,7 +127,9 @@ class Spread(Windowed, Linear):
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         leading = facts.shape(inputs[0])[: -self.rank]
-        return Shaped(inputs[0].dtype, (*leading, *facts.lengths(inputs[-self.rank :])))
+        shape = (*leading, *facts.lengths(inputs[-self.rank :]))
+        self._require_shape(facts, inputs[0], self._pooled(facts, inputs[0], shape, inputs))
+        return Shaped(inputs[0].dtype, shape)
 
     def evaluate(self, *values: Array) -> Array:
         y = values[0]
@@ -165,7 +176,10 @@ class SumAtMaxima(Windowed, Linear):
     first_size_input = 3
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
-        return Shaped(inputs[0].dtype, facts.shape(inputs[2]))
+        t, x, maxima = inputs[:3]
+        self._require_shape(facts, t, facts.shape(x))
+        self._require_shape(facts, maxima, self._pooled(facts, x, facts.shape(x), inputs))
+        return Shaped(t.dtype, facts.shape(maxima))
 
     def evaluate(self, *values: Array) -> Array:
         t, x, maxima = values[:3]
@@ -185,7 +199,10 @@ class SpreadToMaxima(Windowed, Linear):
     first_size_input = 3
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
-        return Shaped(inputs[0].dtype, facts.shape(inputs[1]))
+        y, x, maxima = inputs[:3]
+        self._require_shape(facts, y, facts.shape(maxima))
+        self._require_shape(facts, maxima, self._pooled(facts, x, facts.shape(x), inputs))
+        return Shaped(y.dtype, facts.shape(x))
 
     def evaluate(self, *values: Array) -> Array:
         y, x, maxima = values[:3]

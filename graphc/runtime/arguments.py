@@ -123,3 +123,6 @@ class Signature:
             if position not in given and parameter.value is None:
                 raise self._error(f"{self._describe(position)} is missing")
         return {position: self.convert(position, value) for position, value in given.items()}
+
+
+In.__module__ = Out.__module__ = "graphc"  # the names that pickles use

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
+from graphc.ir.stored import Stored
 from graphc.ir.traversal import Graph, leaves
 from graphc.ops.external import with_contexts
 from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
@@ -31,7 +31,7 @@ class ResultForm(NamedTuple):
     keys: list[Any] | None
 
 
-class Function:
+class Function(Stored):
     """A compiled graph. Call it with a value for each input, by position or by name.
 
     `f[key]` reads or sets the default value of the input with that name, position or variable.
@@ -141,14 +141,6 @@ class Function:
 
     def __copy__(self) -> Function:
         return Function(self.name, self._signature, self._assembly, self._form, self._mode)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Function:
-        """The same function, on copies of its shared variables."""
-        assembly, signature = deepcopy((self._assembly, self._signature), memo)
-        return Function(self.name, signature, assembly, self._form, self._mode)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError(f"Cannot pickle {self!r}. Pickle its shared variables, and build the function again.")
 
     def __repr__(self) -> str:
         inputs = ", ".join(repr(parameter.variable) for parameter in self._signature.parameters)

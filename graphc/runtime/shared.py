@@ -7,7 +7,6 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Container, Iterable, Sequence
-from copy import deepcopy
 from typing import Any
 from weakref import WeakSet
 
@@ -33,9 +32,6 @@ class Storage:
         # Calls take their locks in this order, so they cannot deadlock.
         self.number = next(_storage_numbers)
         _storages.add(self)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Storage:
-        return Storage(self.cell[0].copy())
 
 
 def holding_locks(storages: Sequence[Storage], action: Callable[[], Any]) -> Any:
@@ -110,22 +106,6 @@ class SharedVariable(Variable):
         """Another variable on the same storage."""
         return SharedVariable(self.type, self.storage, self.name, self._strict, self._allow_downcast)
 
-    def _notes(self) -> dict[str, Any]:
-        """What the user has set on this variable."""
-        own = ("type", "name", "storage", "declared_at")
-        return {key: value for key, value in vars(self).items() if key not in own and key[0] != "_"}
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> SharedVariable:
-        twin = memo[id(self)] = self.clone()
-        twin.storage = deepcopy(self.storage, memo)
-        vars(twin).update(deepcopy(self._notes(), memo))
-        return twin
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle is a call to `graphc.shared`, so it depends on nothing internal."""
-        options = (self.name, self._strict, self._allow_downcast, False, self.broadcastable)
-        return shared, (self.get_value(borrow=True), *options), self._notes()
-
 
 def shared(
     value: Any,
@@ -152,7 +132,7 @@ def shared(
     return variable
 
 
-shared.__module__ = "graphc"  # the name that pickles use
+shared.__module__ = "graphc"  # the name that the first pickles used
 
 
 def as_swaps(swap: Pairs, present: Container[Variable]) -> dict[SharedVariable, SharedVariable]:

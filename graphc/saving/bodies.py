@@ -199,7 +199,9 @@ def _custom_gradient(name: str, inputs: Any, outputs: Any, claims_true_gradient:
     return op
 
 
-def _op_from_graph(name: str, inputs: Any, outputs: Any, claims: bool, declared: int, pattern: Any) -> Subgraph:
+def _op_from_graph(
+    name: str, inputs: Any, outputs: Any, claims: bool, declared: int, pattern: Any
+) -> Subgraph:
     op = OpFromGraph(inputs[:declared], outputs, connection_pattern=pattern, name=name)
     need(set(op.body.inputs) == set(inputs), "its body's shared variables as its last inputs")
     op.body, op.claims_true_gradient = _closed(Graph(inputs, outputs)), claims
@@ -226,7 +228,12 @@ kind(
 kind(
     "op_from_graph",
     [OpFromGraph],
-    _BODY | {"claims_true_gradient": FLAG, "declared": COUNT, "connection_pattern": optional(list_of(list_of(FLAG)))},
+    _BODY
+    | {
+        "claims_true_gradient": FLAG,
+        "declared": COUNT,
+        "connection_pattern": optional(list_of(list_of(FLAG))),
+    },
     lambda op: [*_describe_body(op), op.claims_true_gradient, op._declared, op._pattern],
     _op_from_graph,
     rule=_subgraph_rule,
@@ -237,7 +244,9 @@ kind(
 
 MODEL = reference(
     "a call on placeholders",
-    lambda node: isinstance(node, Apply) and isinstance(node.op, Call) and not any(x.owner for x in node.inputs),
+    lambda node: (
+        isinstance(node, Apply) and isinstance(node.op, Call) and not any(x.owner for x in node.inputs)
+    ),
 )
 
 

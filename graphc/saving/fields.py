@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -26,6 +26,8 @@ class Field(NamedTuple):
     # (value, a function that gives the reference to another record) -> stored
     encode: Callable[[Any, Callable[[Any], Any]], Any]
     decode: Callable[[Any, Source], Any]
+    # For a field that may be absent: a tuple of the value that it then has.
+    absent: tuple[Any, ...] = ()
 
 
 def need(condition: object, demand: str) -> None:
@@ -54,7 +56,9 @@ FLAG = _plain(bool, "true or false")
 TEXT = _plain(str, "a string")
 COUNT, AXIS = integer(0), integer(0, MOST_AXES - 1)
 # As a string, since JSON has no infinities.
-REAL = Field(lambda value, refer: repr(float(value)), lambda stored, source: float(TEXT.decode(stored, source)))
+REAL = Field(
+    lambda value, refer: repr(float(value)), lambda stored, source: float(TEXT.decode(stored, source))
+)
 ARRAY = Field(lambda value, refer: value, lambda stored, source: source.array(stored))
 
 
@@ -86,7 +90,9 @@ def either(field: Field, **named: Any) -> Field:
         is_special = any(type(value) is type(other) and value == other for other in named.values())
         return (special if is_special else field).encode(value, refer)
 
-    return Field(encode, lambda stored, source: (special if type(stored) is str else field).decode(stored, source))
+    return Field(
+        encode, lambda stored, source: (special if type(stored) is str else field).decode(stored, source)
+    )
 
 
 def optional(field: Field) -> Field:
@@ -94,6 +100,11 @@ def optional(field: Field) -> Field:
         lambda value, refer: None if value is None else field.encode(value, refer),
         lambda stored, source: None if stored is None else field.decode(stored, source),
     )
+
+
+def unless(default: Any, field: Field) -> Field:
+    """A field that is left out when it has this value. One that is added to a released kind must be such."""
+    return field._replace(absent=(default,))
 
 
 def list_of(field: Field) -> Field:
@@ -106,28 +117,28 @@ def list_of(field: Field) -> Field:
 
 def group(**fields: Field) -> Field:
     """A tuple of values, stored under these names."""
+    required, described = (
+        {name for name, field in fields.items() if not field.absent},
+        f"the fields {list(fields)}",
+    )
 
     def encode(values: Any, refer: Any) -> dict[str, Any]:
         pairs = zip(fields.items(), values, strict=True)
-        return {name: field.encode(value, refer) for (name, field), value in pairs}
+        return {
+            name: field.encode(value, refer) for (name, field), value in pairs if value not in field.absent
+        }
 
     def decode(stored: Any, source: Source) -> tuple[Any, ...]:
-        expect(type(stored) is dict and stored.keys() == fields.keys(), f"the fields {list(fields)}", stored)
-        return tuple([field.decode(stored[name], source) for name, field in fields.items()])
+        expect(type(stored) is dict and required <= stored.keys(), described, stored)
+        expect(stored.keys() <= fields.keys(), f"only {described} (is it from a newer release?)", stored)
+        return tuple(
+            [
+                field.decode(stored[name], source) if name in stored else field.absent[0]
+                for name, field in fields.items()
+            ]
+        )
 
     return Field(encode, decode)
-
-
-def options(fields: Mapping[str, Field]) -> Field:
-    """A dictionary in which each entry may be missing, so that a later release can add some."""
-
-    def decode(stored: Any, source: Source) -> dict[str, Any]:
-        expect(type(stored) is dict, "a dictionary", stored)
-        for name in stored:
-            expect(name in fields, "an option that this release has (is the file from a newer one?)", name)
-        return {name: fields[name].decode(value, source) for name, value in stored.items()}
-
-    return Field(lambda values, refer: {k: fields[k].encode(v, refer) for k, v in values.items()}, decode)
 
 
 def reference(expected: str, admits: Any) -> Field:
@@ -150,7 +161,9 @@ NAME = optional(TEXT)
 ANYTHING = reference("anything", object)
 TENSOR_TYPE = reference("a tensor type", TensorType)
 TENSOR = reference("a tensor", _is_tensor)
-PLACEHOLDER = reference("an input", lambda x: _is_tensor(x) and x.owner is None and not isinstance(x, Constant))
+PLACEHOLDER = reference(
+    "an input", lambda x: _is_tensor(x) and x.owner is None and not isinstance(x, Constant)
+)
 TENSORS, PLACEHOLDERS = list_of(TENSOR), list_of(PLACEHOLDER)
 ERROR = one_of(
     value=ValueError, type=TypeError, index=IndexError, assertion=AssertionError, linalg=np.linalg.LinAlgError

@@ -69,7 +69,9 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is whole and on the disk."""
     target = os.path.realpath(path)
     if os.path.exists(target) and not os.path.isfile(target):
-        raise ValueError(f"Cannot save to {os.fspath(path)!r}, which is not a regular file.\n{current_origin()}")
+        raise ValueError(
+            f"Cannot save to {os.fspath(path)!r}, which is not a regular file.\n{current_origin()}"
+        )
     temporary = os.path.join(os.path.dirname(target), f".graphc-{secrets.token_hex(8)}.tmp")
     try:
         with open(temporary, "xb") as file:
@@ -150,7 +152,9 @@ class _FileReader(Reader):
         _, version, checksum, table_length, self._room = HEADER.unpack(header)
         super().__init__(version)
         if table_length > LONGEST_TABLE:
-            raise ValueError(f"it is oversized: its table has {table_length} bytes, and the limit is {LONGEST_TABLE}")
+            raise ValueError(
+                f"it is oversized: its table has {table_length} bytes, and the limit is {LONGEST_TABLE}"
+            )
         if size != (declared := HEADER.size + table_length + self._room):
             fault = "truncated" if size < declared else "oversized"
             raise ValueError(f"it is {fault}: it has {size} bytes, but its header says {declared}")
@@ -167,7 +171,9 @@ class _FileReader(Reader):
             table = json.loads(self._table)
         except RecursionError:
             raise ValueError("its table is nested too deeply") from None
-        is_table = type(table) is dict and table.keys() == {"records", "root"} and type(table["records"]) is list
+        is_table = (
+            type(table) is dict and table.keys() == {"records", "root"} and type(table["records"]) is list
+        )
         expect(is_table, "a table of records and its root", table)
         wanted = [r.get("op") for r in table["records"] if type(r) is dict and r.get("kind") == "python"]
         if missing := sorted({name for name in wanted if type(name) is str} - self._ops.keys()):
@@ -191,7 +197,8 @@ class _FileReader(Reader):
         if self._file.readinto(data) != len(data):  # type: ignore[attr-defined]
             raise ValueError("the file was truncated while it was being read")
         expect(dtype != "bool" or data.max(initial=0) <= 1, "booleans", data)
-        return array.astype(dtype, copy=False).view(dtype)
+        array = array.astype(dtype, copy=False).view(dtype)
+        return array
 
     def python_op(self, stored: Any) -> Any:
         return self._ops[TEXT.decode(stored, self)]

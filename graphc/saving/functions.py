@@ -21,13 +21,12 @@ from graphc.saving.fields import (
     need,
     one_of,
     optional,
-    options,
 )
 from graphc.saving.graphs import SHARED
 from graphc.saving.kinds import kind
 
-# Keywords of `function`. The value of each is in the function's attribute `_name`. To add one, add a row,
-# and keep None there for its default: that is left out, so older releases can still read the file.
+# Keywords of `function`. The value of each is in the function's attribute `_name`. A new one is a row such
+# as `"device": unless(None, TEXT)`, so that older files still open.
 OPTIONS = {"mode": one_of("native", "reference")}
 
 
@@ -40,10 +39,9 @@ def _describe(compiled: Function) -> Sequence[Any]:
         (roots.get(p.variable, p.variable), p.name, p.value, p.update is not None, p.strict, p.allow_downcast)
         for p in parameters
     ]
-    count, chosen = assembly.result_count, {name: getattr(compiled, f"_{name}") for name in OPTIONS}
+    count, chosen = assembly.result_count, [getattr(compiled, f"_{name}") for name in OPTIONS]
     updates = list(zip(assembly.updated, outputs[count:], strict=True))
-    given = {name: value for name, value in chosen.items() if value is not None}
-    return compiled.name, inputs, outputs[:count], updates, compiled._form.single, compiled._form.keys, given
+    return compiled.name, inputs, outputs[:count], updates, compiled._form.single, compiled._form.keys, chosen
 
 
 def _function(
@@ -53,7 +51,7 @@ def _function(
     updates: Sequence[tuple[Variable, Variable]],
     single: bool,
     keys: Sequence[Any] | None,
-    chosen: dict[str, Any],
+    chosen: Sequence[Any],
 ) -> Function:
     others, parameters = dict(updates), []
     need(len(others) == len(updates), "one update for each shared variable")
@@ -63,10 +61,18 @@ def _function(
         need(default is not None or not is_state, "a value for each input that is updated")
         update = others.pop(default, default) if is_state else None
         parameters.append(In(x, keyword, default, update, None, strict, allow_downcast, autoname=False))
-    results = outputs[0] if single else list(outputs) if keys is None else dict(zip(keys, outputs, strict=True))
+    results = (
+        outputs[0] if single else list(outputs) if keys is None else dict(zip(keys, outputs, strict=True))
+    )
     # The default updates that it had are among `updates`.
     return function(
-        parameters, results, updates=others, no_default_updates=True, name=name, on_unused_input="ignore", **chosen
+        parameters,
+        results,
+        updates=others,
+        no_default_updates=True,
+        name=name,
+        on_unused_input="ignore",
+        **dict(zip(OPTIONS, chosen, strict=True)),
     )
 
 
@@ -88,7 +94,7 @@ kind(
         "updates": list_of(group(variable=SHARED, value=TENSOR)),
         "single": FLAG,
         "keys": optional(list_of(ANYTHING)),
-        "options": options(OPTIONS),
+        "options": group(**OPTIONS),
     },
     _describe,
     _function,

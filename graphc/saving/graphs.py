@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,8 +35,6 @@ from graphc.saving.fields import (
     reference,
 )
 from graphc.saving.kinds import BY_CLASS, Kind, Pending, addition, kind
-from graphc.tensor.indexing import _Source as Selection
-
 
 _OPEN_TO_SUBCLASSES = ("python", "elementwise", "op_from_graph", "function")
 
@@ -52,8 +50,8 @@ def kind_of(thing: Any) -> Kind:
     ):
         return nearest
     raise TypeError(
-        f"A {own.__name__} has no stored form. `graphc.save` takes functions, variables, ops, arrays, numbers "
-        "and strings, and lists, tuples and dictionaries of them; use pickle for other objects."
+        f"A {own.__name__} has no stored form. `graphc.save` takes functions, variables, ops, arrays, "
+        "numbers and strings, and lists, tuples and dictionaries of them; use pickle for other objects."
     )
 
 
@@ -110,6 +108,17 @@ def _set_default_update(x: SharedVariable, value: Variable) -> None:
     x.default_update = value
 
 
+class Selection(NamedTuple):
+    """What indexing notes on its result, for `set_subtensor`."""
+
+    base: Variable
+    mask: Variable | None
+
+
+def _set_truth(x: Variable, truth: bool | None) -> None:
+    vars(x)["_truth"] = truth
+
+
 def _set_selection(x: Variable, base: Variable, mask: Variable | None) -> None:
     inner = x
     while inner is not base and inner.owner is not None and inner.owner.op.picks_elements:
@@ -120,14 +129,16 @@ def _set_selection(x: Variable, base: Variable, mask: Variable | None) -> None:
 
 
 def _set_entries(x: Variable, entries: Sequence[Variable]) -> None:
-    same_types([x, *entries], [TensorType("int64", [False]), *[TensorType("int64", [])] * len(entries)], "a shape")
+    same_types(
+        [x, *entries], [TensorType("int64", [False]), *[TensorType("int64", [])] * len(entries)], "a shape"
+    )
     vars(x)["_spells"] = entries
 
 
 _DEFAULT_UPDATE = addition("default_update", _set_default_update, variable=SHARED, value=ANYTHING)
 _SELECTION = addition("selection", _set_selection, variable=TENSOR, base=TENSOR, mask=optional(TENSOR))
 _ENTRIES = addition("shape_entries", _set_entries, variable=TENSOR, entries=TENSORS)
-_TRUTH = addition("truth", lambda x, truth: vars(x).update(_truth=truth), variable=TENSOR, truth=optional(FLAG))
+_TRUTH = addition("truth", _set_truth, variable=TENSOR, truth=optional(FLAG))
 
 
 def _additions(x: Variable) -> Iterator[Pending]:

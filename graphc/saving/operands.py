@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from graphc.ir.dtypes import DTYPES, FLOATS, SIGNED, UNSIGNED
 from graphc.ir.graph import Variable
+from graphc.ops.control import Require
 from graphc.ops.linalg.triangular import LU
 from graphc.ops.shape import DimShuffle
 from graphc.saving.fields import need
@@ -217,12 +218,14 @@ def matrices(op: Any, *xs: Variable) -> None:
 
 
 def _unstacked(x: Variable, rank: int) -> Variable:
-    """What `x` is made from by moving or repeating whole members of a stack."""
-    while (node := x.owner) is not None and isinstance(node.op, DimShuffle):
-        ndim = node.inputs[0].ndim
-        if node.op.order[-rank:] != tuple(range(ndim - rank, ndim)):
+    """What `x` is made from by checks, and by moving whole members of a stack."""
+    while (node := x.owner) is not None:
+        inner = node.inputs[0] if node.inputs else x
+        members = tuple(range(inner.ndim - rank, inner.ndim))
+        moves = isinstance(node.op, DimShuffle) and node.op.order[-rank:] == members
+        if not (moves or isinstance(node.op, Require)):
             break
-        x = node.inputs[0]
+        x = inner
     return x
 
 
@@ -231,5 +234,7 @@ def solve_lu(op: Any, factors: Variable, swaps: Variable, b: Variable) -> None:
     _of(FLOATS, factors, b)
     made = _unstacked(factors, 2), _unstacked(swaps, 1)
     node = made[0].owner
-    is_factorised = node is not None and isinstance(node.op, LU) and all(map(operator.is_, node.outputs, made))
+    is_factorised = (
+        node is not None and isinstance(node.op, LU) and all(map(operator.is_, node.outputs, made))
+    )
     need(is_factorised and b.ndim >= 2, "the results of one LU factorisation, and matrices to solve for")

@@ -1,8 +1,8 @@
 """Pickles and deep copies: the same records as a file's, and users' own objects in Python's usual way.
 
-One dump has one table, and each variable or function that the pickler meets adds what is new to it. That keeps
-identity, and keeps the cost linear. But `__reduce__` is not told which dump it serves. So each dump plants a
-mark in its pickler's memo, and a pickler shows whose marks it has by not reducing them again.
+One dump has one table, and each variable or function that the pickler meets adds what is new to it. That
+keeps identity, and keeps the cost linear. But `__reduce__` is not told which dump it serves. So each dump
+plants a mark in its pickler's memo, and a pickler shows whose marks it has by not reducing them again.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ import pkgutil
 import threading
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -47,14 +46,13 @@ OWN_ATTRIBUTES: dict[type, set[str]] = {
 # graphc's own subclasses, by names that never change. A user's subclass is pickled in the usual way.
 CLASSES = {
     "stream_state": "graphc.tensor.random:StreamState",
-    "theano_stream_state": "graphc.compat.random:RandomStateSharedVariable",
-    "theano_shared": "graphc.compat.variables:TensorSharedVariable",
-    "theano_function": "graphc.compat.functions:Function",
+    "compat_stream_state": "graphc.compat.random:RandomStateSharedVariable",
+    "compat_shared": "graphc.compat.variables:TensorSharedVariable",
+    "compat_function": "graphc.compat.functions:Function",
 }
 _NAMES = {path: name for name, path in CLASSES.items()}
 
 
-@cache
 def _stored_class(own: type) -> type | str | None:
     if not own.__module__.startswith("graphc."):
         return own

@@ -1,6 +1,7 @@
 """The stored name of each primitive, and of its parameters.
 
-No name here may change, or come to mean something else. When an op is renamed or reshaped, its row gets its
+No name here may change, or come to mean something else. A new parameter is an `unless` field.
+When an op is renamed or reshaped, its row gets its
 own `describe` and `build`. An op that is removed leaves a row that builds a `Call` with the same meaning.
 """
 
@@ -37,19 +38,20 @@ from graphc.saving.fields import (
     either,
     integer,
     list_of,
+    need,
     one_of,
     optional,
-    need,
+    unless,
 )
 from graphc.saving.kinds import Rule, kind
 
 SCALAR_FUNCTIONS = """
     add sub mul true_div int_div mod pow neg abs sgn sqrt floor ceil trunc round_half_to_even
     round_half_away_from_zero lt le gt ge eq neq isnan isinf and or xor invert left_shift right_shift switch
-    maximum minimum clip relu exp exp2 expm1 log log2 log10 log1p sigmoid softplus logaddexp sin cos tan arcsin
-    arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh erf erfc erfcx erfinv erfcinv gamma gammaln
-    polygamma hypot copysign logit xlogy xlog1py ndtr log_ndtr betaln gammainc gammaincc betainc i0 i1 i0e i1e
-    j0 j1 iv ive jv
+    maximum minimum clip relu exp exp2 expm1 log log2 log10 log1p sigmoid softplus logaddexp sin cos tan
+    arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh erf erfc erfcx erfinv erfcinv gamma
+    gammaln polygamma hypot copysign logit xlogy xlog1py ndtr log_ndtr betaln gammainc gammaincc betainc
+    i0 i1 i0e i1e j0 j1 iv ive jv
 """.split()  # noqa: SIM905
 
 _STATIC = StaticFacts()
@@ -63,7 +65,7 @@ def _rule(demand: takes.Demand) -> Rule:
     return output_types
 
 
-def _row(name: str, op: type, demand: takes.Demand, **fields: Field) -> None:
+def _row(name: str, op: type, demand: takes.Demand, /, **fields: Field) -> None:
     """For an op whose attributes still have the names of the fields."""
     kind(
         name,
@@ -110,7 +112,16 @@ _row("gather", gather.Gather, takes.gather, axis=AXIS)
 _row("scatter", gather.Scatter, takes.update, axis=AXIS, adds=FLAG)
 
 _COMBINER = one_of("add", "mul", "maximum", "minimum")
-_row("reduce", reduce.Reduce, takes.reduce, combiner=_COMBINER, axes=_AXES, needs_elements=FLAG, widens=FLAG)
+_row(
+    "reduce",
+    reduce.Reduce,
+    takes.reduce,
+    combiner=_COMBINER,
+    axes=_AXES,
+    needs_elements=FLAG,
+    widens=FLAG,
+    in_blocks=unless(False, FLAG),
+)
 _row("cumulative", reduce.Cumulative, takes.one_along_axis, combiner=one_of("add", "mul"), axis=AXIS)
 _row("recurrence", reduce.Recurrence, takes.recurrence, axis=AXIS)
 _row("softmax", softmax.Softmax, takes.normalisation, axes=_AXES)
@@ -125,7 +136,9 @@ _ROLE = one_of("images", "filters", "maps")
 _WINDOWS = {"rank": integer(1, MOST_AXES), "keeps_partial": FLAG}
 _row("matmul", Matmul, takes.matmul)
 _row("contraction", Contraction, takes.contraction, operands=list_of(_LABELS), result=_LABELS)
-_row("convolution", Convolution, takes.convolution, wanted=_ROLE, strides=_STEPS, dilations=_STEPS, flips=FLAG)
+_row(
+    "convolution", Convolution, takes.convolution, wanted=_ROLE, strides=_STEPS, dilations=_STEPS, flips=FLAG
+)
 _row("window_sum", windows.WindowSum, takes.pool, **_WINDOWS)
 _row("window_max", windows.WindowMax, takes.pool, **_WINDOWS)
 _row("spread", windows.Spread, takes.spread, **_WINDOWS)

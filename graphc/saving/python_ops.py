@@ -58,7 +58,9 @@ def _model(op: External) -> Apply:
 def _external(model: Any) -> External:
     need(isinstance(model.op, Op | Forward | Backward), "a Python op")
     ops = [node.op for node in toposort(model.op.expand(model))]
-    found = [op for op in ops if isinstance(op, External) and isinstance(op.run, Run) and op.run.node is model]
+    found = [
+        op for op in ops if isinstance(op, External) and isinstance(op.run, Run) and op.run.node is model
+    ]
     need(found, "an op that runs Python code")
     return found[0]
 

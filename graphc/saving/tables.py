@@ -73,7 +73,8 @@ class Writer:
     def take_back(self) -> None:
         """Forgets the last `write`."""
         self._count, *lengths = self._before
-        for table, length in zip((self._numbers, self._values), lengths, strict=True):
+        tables: list[dict[Any, Any]] = [self._numbers, self._values]
+        for table, length in zip(tables, lengths, strict=True):
             while len(table) > length:
                 table.popitem()
 
@@ -146,7 +147,9 @@ class Reader:
             except MemoryError:
                 raise
             except Exception as error:  # whatever the same mistake raises in a graph built by hand
-                raise ValueError(f"record {len(self.things)}, of kind {name!r}, is invalid: {error}") from error
+                raise ValueError(
+                    f"record {len(self.things)}, of kind {name!r}, is invalid: {error}"
+                ) from error
 
     def referred(self, reference: Any) -> Any:
         if type(reference) is list and len(reference) == 2 and type(reference[0]) is int:

@@ -10,8 +10,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-import graphc
-
 DATA = Path(__file__).parent / "data"
 
 
@@ -125,13 +123,6 @@ def test_a_deep_expression_pickles(theano, T, reference):
         y = y + 1
     x2, y2 = pickle.loads(pickle.dumps((x, y)))
     assert y2.eval({x2: 1}) == 1501
-
-
-def test_an_expression_of_another_version_is_refused(theano, T, monkeypatch):
-    pickled = pickle.dumps(T.scalar() + 1)
-    monkeypatch.setattr(graphc, "__version__", "99")
-    with pytest.raises(pickle.UnpicklingError, match="99 cannot read"):
-        pickle.loads(pickled)
 
 
 def test_function_dump(theano, T, reference, tmp_path):

@@ -69,7 +69,8 @@ def test_a_copy_goes_on_as_the_original_does(streams, duplicate):
 def test_a_pickle_names_nothing_internal(streams):
     streams.uniform()
     names = [line for line in pickle.dumps(streams, 0).split(b"\n") if b"graphc" in line]
-    assert len(names) == 2 and all(name.endswith(b"cgraphc.tensor.random") for name in names)
+    modules = {name.rpartition(b"cgraphc")[2] for name in names if b"cgraphc" in name}
+    assert modules == {b".tensor.random", b".saving"}
 
 
 def test_shapes_and_dtypes(streams, mode):

@@ -204,14 +204,10 @@ def test_a_stored_pickle_of_a_shared_variable_opens():
     assert function([], 2 * w)().tolist() == [[2, 4]]
 
 
-def test_what_has_no_stored_form_says_so_and_is_still_copied_deeply():
-    x = T.scalar("x")
-    y = x
+def test_a_deep_expression_is_copied_deeply():
+    x = y = T.scalar("x")
     for _ in range(2000):
         y = y + 1
-    for thing in (y, function([x], y)):
-        with pytest.raises(TypeError, match="Cannot pickle"):
-            pickle.dumps(thing)
     twin_x, twin_y = copy.deepcopy([x, y])
     assert twin_x is not x
     assert function([twin_x], twin_y, mode="reference")(1) == 2001

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from copy import deepcopy
-from typing import Any
 
 import numpy as np
 
@@ -36,15 +34,6 @@ class StreamState(SharedVariable):
     def __init__(self, value: Array, name: str | None) -> None:
         super().__init__(TensorType("uint64", [False]), Storage(np.array(value)), name, False, None)
         self.default_update = scalar.add(self, np.array([0, 1], np.uint64))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return StreamState, (self.get_value(), self.name)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> StreamState:
-        twin = memo[id(self)] = StreamState(self.get_value(), self.name)
-        twin.storage = deepcopy(self.storage, memo)
-        memo[id(self.default_update)] = twin.default_update
-        return twin
 
 
 StreamState.__module__ = "graphc.tensor.random"  # the name that pickles use

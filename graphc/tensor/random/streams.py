@@ -115,7 +115,7 @@ class RandomStreams:
         state.set_value(value)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Expressions have no stored form, so a pickle holds the states without their updates."""
+        """A pickle holds the states alone, since each knows its own update."""
         return vars(self) | {"state_updates": [state for state, _ in self.state_updates]}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
