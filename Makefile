@@ -2,14 +2,16 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-JAX_VENV := .venv-jax
+# The newest JAX and PyTensor need Python 3.12.
+PEER_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.12.*/bin/python) $(PYTHON))
+PEERS := jax torch pytensor
 CLIENTS_VENV := .venv-clients
 THEANO_VENV := .venv-theano
 # Theano itself needs Python 3.8.
 THEANO_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.8.*/bin/python) python3.8)
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint race clients clean
+.PHONY: demo test lint race bench clients clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
@@ -23,8 +25,11 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-race: $(VENV)/has-demo $(JAX_VENV)/has-jax
-	$(BIN)/python benchmarks/race/race.py --python jax=$(JAX_VENV)/bin/python $(ARGS)
+race: $(VENV)/has-demo .venv-jax/has-peer
+	$(BIN)/python benchmarks/race/race.py --python jax=.venv-jax/bin/python $(ARGS)
+
+bench: $(VENV)/has-demo $(PEERS:%=.venv-%/has-peer)
+	$(BIN)/python benchmarks/bench.py $(ARGS) --python $(foreach peer,$(PEERS),$(peer)=.venv-$(peer)/bin/python)
 
 clients: $(CLIENTS_VENV)/has-clients $(THEANO_VENV)/has-theano
 	$(CLIENTS_VENV)/bin/python clients/compare.py $(THEANO_VENV)/bin/python $(ARGS)
@@ -32,10 +37,10 @@ clients: $(CLIENTS_VENV)/has-clients $(THEANO_VENV)/has-theano
 		-q -c /dev/null --rootdir . -W ignore lasagne/tests
 
 clean:
-	rm -rf $(VENV) $(JAX_VENV) $(CLIENTS_VENV) $(THEANO_VENV) build dist *.egg-info .*_cache
+	rm -rf $(VENV) $(VENV)-* build dist *.egg-info .*_cache
 
 # The empty files below mark finished steps, so an interrupted one is done again.
-$(VENV)/created $(JAX_VENV)/created $(CLIENTS_VENV)/created:
+$(VENV)/created $(CLIENTS_VENV)/created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
 		echo "graphc needs Python 3.11 or later, but '$(PYTHON) --version' says: $$($(PYTHON) --version 2>&1)"; \
 		echo "Name another interpreter, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; \
@@ -48,8 +53,11 @@ $(VENV)/has-%: pyproject.toml $(VENV)/created
 	@$(BIN)/python $(PIP_INSTALL) --editable '.[$*]'
 	@touch $@
 
-$(JAX_VENV)/has-jax: $(JAX_VENV)/created
-	$(JAX_VENV)/bin/python $(PIP_INSTALL) jax
+.venv-torch/has-peer: PEER_PYTHON = $(PYTHON)
+.venv-torch/has-peer: PEER_VERSION = ==2.13.0
+.venv-%/has-peer:
+	$(PEER_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) $*$(PEER_VERSION) numpy
 	@touch $@
 
 # Lasagne's tests use a hook that pytest 9 has removed.

@@ -9,7 +9,7 @@ from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import Derivative
+from graphc.ir.op import ZERO, Derivative
 from graphc.ir.types import Shaped
 from graphc.ops.primitive import Linear, Primitive
 from graphc.ops.shape import CheckLengths, lengths
@@ -42,7 +42,10 @@ class IfElse(Primitive):
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         """Each holds only if its branch is taken. The reverse pass makes it zero otherwise."""
-        return [exactly_like(g, branch) for branch in node.inputs[:2]]
+        return [*(exactly_like(g, branch) for branch in node.inputs[:2]), ZERO]
+
+    def connects(self, node: Apply, input: int, output: int) -> bool:
+        return True
 
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
         return self.apply(*zeros_for_missing(node.inputs[:2], tangents), node.inputs[2])

@@ -167,3 +167,10 @@ def test_a_long_chain_of_branches():
         return [y, graphc.grad(y, x)]
 
     close(function_of(build, 0.0)(2.5), [21.25, 16])
+
+
+def test_the_gradient_through_a_condition_is_zero(mode):
+    w, x = T.scalars("wx")
+    cost = graphc.ifelse(w > 0, x, 2 * x)
+    slopes = [*graphc.grad(cost, [w, x]), graphc.Rop(cost, w, x)]
+    assert graphc.function([w, x], slopes)(-1, 3) == [0, 2, 0]
