@@ -185,8 +185,11 @@ class TensorMethods:
     def T(self) -> Variable:
         return graphc.tensor.transpose(self)
 
-    def reshape(self, shape: Any, ndim: int | None = None) -> Variable:
-        return graphc.tensor.reshape(self, shape, ndim)
+    def reshape(self, shape: Any, *more: Any, ndim: int | None = None) -> Variable:
+        """Takes the lengths as one tuple or vector, which `ndim` may follow, or else one by one."""
+        if more and not isinstance(shape, list | tuple) and not getattr(shape, "ndim", 0):
+            shape, more = (shape, *more), ()
+        return graphc.tensor.reshape(self, shape, *more or [ndim])
 
     def flatten(self, ndim: int = 1) -> Variable:
         return graphc.tensor.flatten(self, ndim)

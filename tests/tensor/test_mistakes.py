@@ -103,3 +103,10 @@ def test_numpy_linalg_takes_variables(expression):
     a = np.array([[4.0, 1.0, 0.5], [0.2, 5.0, 1.0], [0.3, 2.0, 3.0]])
     found = graphc.function([m], expression(m), mode="reference")(a)
     np.testing.assert_allclose(found, expression(a), atol=1e-12, strict=True)
+
+
+def test_the_reshape_method_takes_lengths_one_by_one_too():
+    shape = T.lvector()
+    results = [v.reshape(-1, 1), v.reshape(2, v.size // 2, 1), v.reshape(shape, 2), v.reshape(shape, ndim=2)]
+    found = graphc.function([v, shape], results, mode="reference")(np.arange(6.0), [3, 2])
+    assert [array.shape for array in found] == [(6, 1), (2, 3, 1), (3, 2), (3, 2)]
