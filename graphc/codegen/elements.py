@@ -13,7 +13,7 @@ from graphc.codegen.llvm.values import Value, select
 from graphc.codegen.scalar import CODE, cast
 from graphc.codegen.sizes import size_value
 from graphc.codegen.user_calls import call_user
-from graphc.ir.sizes import Size, Symbol
+from graphc.ir.sizes import Size, Symbol, hint
 from graphc.ops.reduce import identity
 
 
@@ -112,7 +112,8 @@ class ElementEmitter:
         step = 0 if self._vector_counter is None else stride(offset, self._vector_counter)
         indirect = [self.value(argument) for argument in x.arguments]
         if buffer in self._arrays:
-            position = reduce(Value.__add__, indirect, self.size(offset)) * self._lanes.count
+            position = reduce(Value.__add__, indirect, self.size(offset, in_every_lane=True))
+            position = position * self._lanes.count
             position = position + self._lanes.numbers if position.lanes > 1 else position
             return Place(self._builder.offset(self._pointers[buffer], position, x.dtype), x.dtype, 1)
         regular = isinstance(step, int) and all(jump.lanes == 1 for jump in indirect)
@@ -121,13 +122,10 @@ class ElementEmitter:
         return Place(address, x.dtype, step if isinstance(step, int) else None)
 
     def _lanes_for(self, x: Expr) -> Lanes:
-        """An idle lane has room in an array of vectors, so it needs no mask unless data gives its index."""
-        count = self._lanes.count
-        return (
-            Lanes(self._builder, count, count)
-            if x.detail.buffer in self._arrays and not x.arguments
-            else self._lanes
-        )
+        """An idle lane has room in an array of vectors, so it needs no mask if all have the same index."""
+        count, same_index = self._lanes.count, not x.arguments and self._vector_counter not in x.symbols
+        unmasked = same_index and x.detail.buffer in self._arrays
+        return Lanes(self._builder, count, count) if unmasked else self._lanes
 
     def _load(self, x: Expr) -> Value:
         buffer, offset = x.detail.buffer, x.detail.offset
@@ -181,6 +179,21 @@ class ElementEmitter:
                 else {}
             )
             self._contents[buffer] = apart | {offset: value}
+
+    @contextmanager
+    def _with_locals(self, buffers: Sequence[Buffer], addressed: Collection[Buffer]) -> Iterator[None]:
+        """Gives each lane a copy of them. Another version of the same loop may keep them differently."""
+        count = self._lanes.count
+        for buffer in buffers:
+            if buffer.size == 1 and buffer not in addressed:
+                self._registers[buffer] = self._builder.register(buffer.dtype, count)
+            else:
+                self._pointers[buffer] = self._builder.stack(count * hint(buffer.bytes), alignment=64)
+                self._arrays.update([buffer] * (count > 1))
+        yield
+        for buffer in buffers:
+            self._registers.pop(buffer, None)
+            self._arrays.discard(buffer)
 
     # What is known
 

@@ -229,18 +229,12 @@ class Emitter(ElementEmitter):
 
     def _iteration(self, loop: Loop, counter: Value, lanes: int, active: Value | int) -> None:
         self._symbols[loop.counter] = counter
-        with self._in_lanes(loop.counter, lanes, active) if lanes > 1 else self._scope():
-            count, addressed = self._lanes.count, _written_by_lanes(loop)
-            for buffer in loop.locals:
-                if buffer.size == 1 and buffer not in addressed:
-                    self._registers[buffer] = self._builder.register(buffer.dtype, count)
-                else:
-                    self._pointers[buffer] = self._builder.stack(
-                        count * sizes.hint(buffer.bytes), alignment=64
-                    )
-                    self._arrays.update([buffer] * (count > 1))
+        with (
+            self._in_lanes(loop.counter, lanes, active) if lanes > 1 else self._scope(),
+            self._with_locals(loop.locals, _written_by_lanes(loop)),
+        ):
             for access in loop.ahead if self._lanes.are_full else ():
                 first = self._place(load(access)).address
-                for line in range(0, count * item_bytes(access.buffer.dtype), CACHE_LINE):
+                for line in range(0, self._lanes.count * item_bytes(access.buffer.dtype), CACHE_LINE):
                     self._builder.prefetch(self._builder.offset(first, line))
             self.statements(loop.body)

@@ -175,9 +175,8 @@ def _indexed(
 def _gather(op: Gather, stages: Stages, y: Variable, x: Variable, *indices: Variable) -> Reader:
     if stages.view(x) is None:
         stages.buffer(x)
-    return lambda index: _indexed(
-        stages, lambda at: stages.read(x, at), x, op.axis, indices, index, shape_of(y)
-    )
+    table = stages.reader(x)
+    return lambda index: _indexed(stages, table, x, op.axis, indices, index, shape_of(y))
 
 
 @lowered.register
@@ -207,13 +206,7 @@ def _scatter(
 
 
 def _updated_element(
-    op: UpdateSlice,
-    stages: Stages,
-    x: Variable,
-    values: Variable,
-    starts: Sequence[Size],
-    shape: Shape,
-    index: Shape,
+    op: UpdateSlice, stages: Stages, x: Variable, values: Reader, starts: Shape, shape: Shape, index: Shape
 ) -> Expr:
     within = tuple([i - start for i, start in zip(index, starts, strict=True)])
     tests = [
@@ -221,7 +214,7 @@ def _updated_element(
         for i, length, whole in zip(within, shape, shape_of(x), strict=True)
         if length != whole
     ]
-    old, new = stages.read(x, index), stages.read_stretched(values, within, shape)
+    old, new = stages.read(x, index), values(within)
     if not op.adds or (old.op == "constant" and old.detail == 0):
         return Expr("when", x.dtype, [new, old, *tests])
     return Expr("add", x.dtype, [old, Expr("when", x.dtype, [new, constant(0, x.dtype), *tests])])
@@ -236,7 +229,12 @@ def _update_slice(
     if y.owner is not None and is_pointwise(y.owner):
         if FAULT in stages.read(values, loop_index(shape_of(values))).symbols:
             stages.buffer(values)  # a user's function must not see the lanes that lie outside
-        return partial(_updated_element, op, stages, x, values, [span.start for span in selection], shape)
+        source, starts = stages.reader(values), tuple([span.start for span in selection])
+
+        def stretched(index: Shape) -> Expr:
+            return source(stretched_index(index, shape, shape_of(values)))
+
+        return partial(_updated_element, op, stages, x, stretched, starts, shape)
     buffer = stages.writable_copy(x)
     index = loop_index(shape)
     target = load(Access(buffer, _selected_index(selection, index), shape_of(y)))

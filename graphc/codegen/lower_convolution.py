@@ -35,7 +35,7 @@ def _convolution(op: Convolution, stages: Stages, y: Variable, *inputs: Variable
     operands = dict(zip(op.given, inputs, strict=False))
     shapes = {role: shape_of(x) for role, x in (operands | {op.wanted: y}).items()}
     sources = {
-        role: Source(partial(stages.read, x), stages.view(x), stages.notes((Convolution, x)))
+        role: Source(stages.reader(x), stages.view(x), stages.notes((Convolution, x)))
         for role, x in operands.items()
     }
     problem = Problem(op, y.dtype, groups, before, after, shapes, sources)

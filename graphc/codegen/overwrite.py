@@ -69,7 +69,9 @@ def overwritten(steps: Sequence[Statement | Opaque], interface: Interface) -> di
                 bodies.append(step.body)
             elif isinstance(step, Loop):
                 own = [buffer for buffer in dict.fromkeys(touched[number]) if buffer in free]
-                dying = [b for b in own if first[b] < last[b] == number and b not in interface.outputs]
+                # A schedule may put off a store until the end of its iteration, and so past those of an heir.
+                kept = {*interface.outputs, *buffers_of(step)[1]}
+                dying = [b for b in own if first[b] < last[b] == number and b not in kept]
                 for new in (
                     b for b in own if first[b] == number and (last[b] > number or b in interface.outputs)
                 ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 from graphc.codegen.cost import SHORT_LOOP, is_short, likely
@@ -58,8 +59,10 @@ class Stages:
         self._owners: set[Variable] = set()
         # The variables that no later step reads.
         self._spent: set[Variable] = set()
-        # The variables that were put in memory for a reader in this block, and how they were read before.
-        self._copied: dict[Variable, Reader] = {}
+        # The variables that this block defines, and the copies that it or those around it made of any others.
+        # What outlives a block may not read its copies, so they serve only the rules that ask for memory.
+        self._local: set[Variable] = set()
+        self._copies: dict[Variable, Buffer] = {}
         self._notes: dict[Hashable, tuple[object, list[Any]]] = {}
 
     def notes(self, topic: Hashable) -> list[Any]:
@@ -81,6 +84,7 @@ class Stages:
             if owned:
                 self._owners.add(x)
         self._readers[x] = source
+        self._local.add(x)
         if x in self._placement.stored and x not in self._buffers:
             self._store(x)
 
@@ -103,15 +107,12 @@ class Stages:
 
     @contextmanager
     def block(self, control: Size | Steps) -> Iterator[None]:
-        """Collects the stages of a branch or a loop. The copies that they make may not exist after it."""
-        outer, self.steps, self._copied = (self.steps, self._copied), [], {}
+        """Collects the stages of a branch or a loop."""
+        outer = self.steps, self._local, self._copies
+        self.steps, self._local, self._copies = [], set(), dict(self._copies)
         yield
         block = Block(control, self.steps)
-        for x, reader in self._copied.items():
-            self._readers[x] = reader
-            self._owners.discard(x)
-            del self._buffers[x]
-        self.steps, self._copied = outer
+        self.steps, self._local, self._copies = outer
         self.steps.append(block)
 
     def history(self, x: Variable) -> Buffer:
@@ -133,6 +134,10 @@ class Stages:
         if (reader, index) not in self._elements:
             self._elements[reader, index] = reader(index)
         return self._elements[reader, index]
+
+    def reader(self, x: Variable) -> Reader:
+        """Unlike `read`, it loads from the copy that `buffer` may have made for this block."""
+        return memory_reader(self._copies[x], shape_of(x)) if x in self._copies else partial(self.read, x)
 
     def read_stretched(self, x: Variable, index: Shape, shape: Shape) -> Expr:
         return self.read(x, stretched_index(index, shape, shape_of(x)))
@@ -166,7 +171,7 @@ class Stages:
     def view(self, x: Variable) -> View | None:
         """Where `x` lies in memory, if it does."""
         index = loop_index(shape_of(x))
-        element = self.read(x, index)
+        element = self.reader(x)(index)
         if element.op != "load" or element.arguments:
             return None
         offset = element.detail.offset
@@ -183,26 +188,25 @@ class Stages:
         if isinstance(x, Constant) and not x.ndim:
             return self.copy(x)
         self.read(x, loop_index(shape_of(x)))
-        if x not in self._buffers:
-            self._copied[x] = self._readers[x]
+        if x not in self._buffers and x in self._local:
             self._put_in_memory(x)
-        return self._buffers[x]
+        elif x not in self._buffers and x not in self._copies:
+            self._copies[x] = self._found_in_memory(x) or self.copy(x)
+        return self._buffers.get(x) or self._copies[x]
 
     def _put_in_memory(self, x: Variable) -> None:
-        if x in self._buffers:
-            return
+        found = self._found_in_memory(x)
+        self.define(x, found or self.copy(x), owned=found is None)
+
+    def _found_in_memory(self, x: Variable) -> Buffer | None:
         shape = shape_of(x)
         index = loop_index(shape)
         element = self.read(x, index)
-        found = element.detail.buffer if element.op == "load" and not element.arguments else None
-        if (
-            found
-            and found.size == sizes.product(shape)
-            and element.detail.offset == Access(found, index, shape).offset
-        ):
-            self.define(x, found, owned=False)
-        else:
-            self.define(x, self.copy(x))
+        if element.op != "load" or element.arguments:
+            return None
+        access: Access = element.detail
+        in_order = access.offset == Access(access.buffer, index, shape).offset
+        return access.buffer if in_order and access.buffer.size == sizes.product(shape) else None
 
     def writable_copy(self, x: Variable) -> Buffer:
         """A buffer that holds `x` and may be overwritten: its own, if nothing else will ever read that."""

@@ -8,10 +8,11 @@ import os
 import random
 import sys
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 import numpy as np
+from codegen.fences import fenced
 from support import assert_matches, variable_for
 
 import graphc
@@ -29,22 +30,34 @@ MOST_ELEMENTS = 600_000
 LOW_THRESHOLDS = {
     "graphc.codegen.placement._LEAST_POINTWISE": 1,
     "graphc.codegen.overwrite._LEAST_BYTES": 0,
-    "graphc.codegen.cpu.rows._MOVE": 0,
+    "graphc.codegen.cpu.rows._MOVE": 1,
     "graphc.codegen.cpu.rows._FOLD": 1000,
     "graphc.codegen.cpu.partial_sums._BLOCK_ROWS": 2,
     "graphc.codegen.cpu.partial_sums._FEWEST_BLOCKS": 1,
     "graphc.codegen.cpu.prefetch._LEAST_BYTES": 0,
     "graphc.passes.simplify.reductions._FEW_TERMS": 0,
+    "graphc.codegen.cpu.schedule.CHUNK_WORK": 500,
     "graphc.codegen.cpu.tiling._STRIP": 2,
     "graphc.codegen.cpu.widths._LONG_CHAIN": 0,
     "graphc.codegen.cpu.widths._LEAST_INTERLEAVED_WORK": 0,
 }
+# With these, code is laid out as for AVX-512, and LLVM makes it run on whatever processor this is.
+WIDE_VECTORS = {
+    "graphc.codegen.llvm.target.Target.vector_bytes": 64,
+    "graphc.codegen.llvm.target.Target.has_free_masks": True,
+}
+
+
+@contextmanager
+def patched(values):
+    with ExitStack() as patches:
+        for name, value in values.items():
+            patches.enter_context(patch(name, value))
+        yield
 
 
 def check_seed(seed):
-    with ExitStack() as patches:
-        for name, value in LOW_THRESHOLDS.items() if seed % 2 else ():
-            patches.enter_context(patch(name, value))
+    with patched(LOW_THRESHOLDS if seed % 2 else {}), patched({} if seed % 5 else WIDE_VECTORS):
         RandomGraph(seed).check()
 
 
@@ -197,7 +210,7 @@ class RandomGraph:
             for mode in ("native", "reference")
         )
         for call in range(CALLS):
-            arguments = [self.values[x][call] for x in self.inputs]
+            arguments = [fenced(self.values[x][call], at_end=call != 1) for x in self.inputs]
             before = [argument.copy() for argument in arguments]
             expected = reference(*arguments)
             # Rounding errors are relative to the largest value on the way, which may later cancel.
@@ -331,6 +344,29 @@ def compose(g, x):
     return g.random.choice(options)()
 
 
+def branch(g, x):
+    """What only `x` needs then runs under a condition, and what it shares with the rest does not."""
+    others = [y for y in g.pool if y.type == x.type and g.shape(y) == g.shape(x)]
+    taken = g.feed([np.array(g.coin()) for _ in range(CALLS)])
+    y = g.random.choice([select, reshape, update, binary])(g, x)
+    if y.type != x.type or g.shape(y) != g.shape(x):
+        y = x + y.sum().astype(g.dtype)
+    return graphc.ifelse(taken, y, g.random.choice(others))
+
+
+def windows(g, x):
+    if g.dtype != "float64":
+        return unary(g, x)
+    images = T.shape_padleft(x, 4 - x.ndim)
+    strides, padding = (tuple(g.random.choices(options, k=2)) for options in ([1, 1, 2], [0, 0, 1]))
+    if g.coin():
+        count, height, width = ((length,) * CALLS for length in (g.random.choice([1, 3, 9]), 2, 3))
+        filters = g.new_input([count, g.shape(images)[1], height, width])
+        return T.nnet.conv2d(images, filters, border_mode=padding, subsample=strides)
+    noisy, mode = images + g.new_input(g.shape(images)), g.random.choice(["max", "sum", "average_exc_pad"])
+    return T.nnet.pool_2d(noisy, (2, 2), ignore_border=True, stride=strides, pad=padding, mode=mode)
+
+
 def differentiate(g, x):
     """A gradient in the middle of the graph, so that the final one is of second order."""
     if g.dtype != "float64":
@@ -340,7 +376,7 @@ def differentiate(g, x):
 
 STEPS = [unary, binary, reduction, select, update] * 2
 STEPS += [binary, choice, normalise, running, shuffle, shuffle, reshape, broadcast, stencil, join, product]
-STEPS += [compose, compose, differentiate]
+STEPS += [compose, compose, branch, branch, windows, differentiate]
 
 if __name__ == "__main__":
     os.environ["GRAPHC_CACHE_MB"] = "0"

@@ -1,11 +1,10 @@
-import ctypes
-import mmap
 import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from codegen.fences import fenced
 
 import graphc
 import graphc.tensor as T
@@ -57,19 +56,6 @@ def operands(layouts, rows, inner, columns, dtype="float32"):
 
 def product(layouts):
     return lambda xp, a, b: xp.dot(a if layouts[0] == "N" else a.T, b if layouts[1] == "N" else b.T)
-
-
-def fenced(array, at_end):
-    """A copy that touches a page on which any access faults."""
-    page = mmap.PAGESIZE
-    size = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
-    for offset in (0, page + size):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), page, 0) == 0
-    start = page + (size - array.nbytes) * at_end
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
 
 
 @pytest.mark.parametrize("layouts", LAYOUTS)

@@ -32,7 +32,7 @@ from graphc.codegen.kernel import (
 from graphc.codegen.lanes import WIDEST_SHUFFLE
 from graphc.codegen.llvm.target import Target
 from graphc.ir import sizes
-from graphc.ir.sizes import Size
+from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity
 
 _LONGEST_ROW, _MOST_LOCAL_BYTES = 64, 16384
@@ -77,11 +77,15 @@ def _cost_along_rows(body: Sequence[Statement], target: Target) -> float:
 def _row_of(visits: Sequence[_Visit], loop: Loop) -> tuple[Size, int] | None:
     """The start and length of the part of a buffer that an iteration keeps to, if it does."""
     inner = {part.counter for part in loops_in(loop.body)}
+    # Iterations of these may run on other threads, so each must write back no more than its own part.
+    outer = set(AXES) - inner - {loop.counter} if any(visit.store for visit in visits) else set()
     rows = set()
     for place, _, _ in visits:
         access: Access = place.detail
         axis = access.axis_of(loop.counter)
         if axis is None or not inner.isdisjoint(sizes.symbols(*access.index[:axis])):
+            return None
+        if not outer.isdisjoint(sizes.symbols(*access.index[axis + 1 :])):
             return None
         if place.arguments and any(length != 1 for length in access.shape[:axis]):
             return None
@@ -89,6 +93,18 @@ def _row_of(visits: Sequence[_Visit], loop: Loop) -> tuple[Size, int] | None:
         rows.add((replace(access, index=index).offset, sizes.product(access.shape[axis + 1 :])))
     (start, length), *others = rows
     return (start, length) if not others and isinstance(length, int) and length <= _LONGEST_ROW else None
+
+
+def _in_every_row(stores: Sequence[Store], inner: set[Symbol]) -> set[Expr]:
+    """What each row evaluates. A load under a test of the row's own index may have no row to read."""
+    found = {part for store in stores for part in (store.target, store.value)}
+    pending = list(found)
+    while pending:
+        x = pending.pop()
+        skips_rows = x.op == "when" and any(test.symbols.isdisjoint(inner) for test in x.arguments[2:])
+        pending += (new := set(x.arguments[skips_rows:]) - found)
+        found |= new
+    return found
 
 
 def _overwrites(visit: _Visit, length: int) -> bool:
@@ -162,9 +178,11 @@ def across_rows(loop: Loop, target: Target) -> Loop | None:
             cost += trips * _FOLD / lanes
 
     copies: dict[Buffer, _Copy] = {}
+    certain = _in_every_row(stores, counters)
     for buffer, made in visits.items():
         direct = sum(visit.trips * _lane_cost(visit.place, loop, local) for visit in made)
-        copy = None if buffer in local or not direct else _copy_of(buffer, made, loop)
+        has_rows = buffer not in local and any(visit.place in certain for visit in made)
+        copy = _copy_of(buffer, made, loop) if direct and has_rows else None
         if copy is not None and copy.cost < direct:
             copies[buffer], direct = copy, copy.cost
         cost += direct
