@@ -10,6 +10,7 @@ from graphc.custom.checkpoint import Checkpoint
 from graphc.custom.closure import Closure
 from graphc.custom.op_from_graph import OpFromGraph
 from graphc.custom.subgraph import Expanded, Subgraph, Template
+from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import ZERO
@@ -99,6 +100,7 @@ def _loop(constants: Any, carries: Any, items: Any, records: Any, *settings: Any
 
 def _loop_rule(loop: Loop, inputs: Sequence[Variable]) -> Sequence[Any]:
     sizes(inputs[len(loop.body.inputs) :], 2)
+    need(loop.stop is None or scalar_value(inputs[-2]) == 0, "to start at step 0, since it has a stop")
     fixed = loop.body.inputs[: len(loop.constants) + len(loop.carries)]
     same_types(inputs[:-2], [*fixed, *map(batch_of, loop.items)], "operands")
     histories = [batch_of(record.value) for record in loop.records]

@@ -12,6 +12,8 @@ from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Constant, Variable
 from graphc.ir.types import MOST_AXES, TensorType
 
+_MOST_PARTS_OF_A_KEY = 1000
+
 
 class Source(Protocol):
     """What is being read."""
@@ -157,6 +159,17 @@ def _is_tensor(x: Any) -> bool:
     return isinstance(x, Variable) and isinstance(x.type, TensorType)
 
 
+def _is_key(thing: Any) -> bool:
+    """Python hashes a tuple by recursion in C, along every path, so a large one could crash or hang it."""
+    parts = [thing]
+    for part in parts:
+        parts += part if isinstance(part, tuple) else ()
+        if len(parts) > _MOST_PARTS_OF_A_KEY:
+            return False
+    return True
+
+
+KEY = reference(f"a key of at most {_MOST_PARTS_OF_A_KEY} parts", _is_key)
 NAME = optional(TEXT)
 ANYTHING = reference("anything", object)
 TENSOR_TYPE = reference("a tensor type", TensorType)

@@ -197,8 +197,7 @@ class _FileReader(Reader):
         if self._file.readinto(data) != len(data):  # type: ignore[attr-defined]
             raise ValueError("the file was truncated while it was being read")
         expect(dtype != "bool" or data.max(initial=0) <= 1, "booleans", data)
-        array = array.astype(dtype, copy=False).view(dtype)
-        return array
+        return np.asarray(array, dtype).view(np.dtype(dtype))
 
     def python_op(self, stored: Any) -> Any:
         return self._ops[TEXT.decode(stored, self)]

@@ -10,8 +10,8 @@ from graphc.ir.traversal import rebuild
 from graphc.runtime.arguments import In
 from graphc.runtime.function import Function, assembly_of, function
 from graphc.saving.fields import (
-    ANYTHING,
     FLAG,
+    KEY,
     NAME,
     PLACEHOLDER,
     TENSOR,
@@ -93,7 +93,7 @@ kind(
         "outputs": TENSORS,
         "updates": list_of(group(variable=SHARED, value=TENSOR)),
         "single": FLAG,
-        "keys": optional(list_of(ANYTHING)),
+        "keys": optional(list_of(KEY)),
         "options": group(**OPTIONS),
     },
     _describe,

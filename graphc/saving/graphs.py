@@ -21,6 +21,7 @@ from graphc.saving.fields import (
     COUNT,
     DTYPE,
     FLAG,
+    KEY,
     NAME,
     REAL,
     TENSOR,
@@ -79,7 +80,7 @@ _value("array", [np.ndarray], ARRAY)
 kind("number", [np.generic], {"value": ARRAY}, lambda x: [np.array(x)], lambda array: array.reshape(())[()])
 _value("list", [list], list_of(ANYTHING), list)
 _value("tuple", [tuple], list_of(ANYTHING))
-_PAIRS = {"items": list_of(group(key=ANYTHING, value=ANYTHING))}
+_PAIRS = {"items": list_of(group(key=KEY, value=ANYTHING))}
 kind("dict", [dict, OrderedDict], _PAIRS, lambda given: [given.items()], dict)
 kind("updates", [OrderedUpdates], _PAIRS, lambda given: [given.items()], OrderedUpdates)
 
@@ -135,7 +136,8 @@ def _set_entries(x: Variable, entries: Sequence[Variable]) -> None:
     vars(x)["_spells"] = entries
 
 
-_DEFAULT_UPDATE = addition("default_update", _set_default_update, variable=SHARED, value=ANYTHING)
+_VALUE = reference("a value", lambda x: isinstance(x, Variable | np.ndarray | np.generic | int | float))
+_DEFAULT_UPDATE = addition("default_update", _set_default_update, variable=SHARED, value=_VALUE)
 _SELECTION = addition("selection", _set_selection, variable=TENSOR, base=TENSOR, mask=optional(TENSOR))
 _ENTRIES = addition("shape_entries", _set_entries, variable=TENSOR, entries=TENSORS)
 _TRUTH = addition("truth", _set_truth, variable=TENSOR, truth=optional(FLAG))
@@ -144,7 +146,8 @@ _TRUTH = addition("truth", _set_truth, variable=TENSOR, truth=optional(FLAG))
 def _additions(x: Variable) -> Iterator[Pending]:
     known = vars(x)
     if isinstance(x, SharedVariable) and x.default_update is not None:
-        yield Pending(_DEFAULT_UPDATE, [x, x.default_update])
+        value = x.default_update
+        yield Pending(_DEFAULT_UPDATE, [x, np.array(value) if isinstance(value, list | tuple) else value])
     if "_source" in known and known["_source"].base is not x:
         yield Pending(_SELECTION, [x, *known["_source"]])
     if "_spells" in known:

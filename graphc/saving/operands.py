@@ -194,7 +194,7 @@ def spread(op: Any, y: Variable, *settings: Variable) -> None:
 def at_maxima(op: Any, values: Variable, x: Variable, maxima: Variable, *settings: Variable) -> None:
     pool(op, x, *settings)
     _alike(x, maxima)
-    need(values.ndim == x.ndim, "operands of one rank")
+    need(values.ndim == x.ndim and values.dtype != "bool", "a derivative of its operand's rank")
 
 
 def sort(op: Any, x: Variable) -> None:

@@ -95,6 +95,13 @@ def test_a_bad_file_is_refused_with_the_reason(path):
     refuses(path, "oversized")
 
 
+def test_a_key_that_would_take_for_ever_to_hash_is_refused(path):
+    tuples = [{"kind": "tuple", "value": [k, k]} for k in range(60)]
+    records = [{"kind": "none"}, *tuples, {"kind": "dict", "items": [{"key": 60, "value": 0}]}]
+    write_parts(path, {"records": records, "root": 61}, b"")
+    refuses(path, "a key of at most")
+
+
 def gather_by_floats(m):
     return m[T.cast(m[0], "int64")], "cast", {"dtype": "float64"}, "outputs of the types"
 

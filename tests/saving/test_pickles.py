@@ -89,7 +89,7 @@ def test_a_deep_copy_keeps_what_the_memo_holds():
 def test_python_ops_go_along(duplicate):
     x, op = T.dvector(), Scale(3)
     op.example = Cube()(x)
-    y = op(op.example)
+    y = op.latest = op(op.example)
     f = graphc.function(
         [x], [graphc.grad(y.sum(), x), running_total(x), graphc.as_op([x.type], [x.type])(np.flip)(x)]
     )
@@ -97,6 +97,7 @@ def test_python_ops_go_along(duplicate):
     assert (
         y2.owner.op is op2 is not op and y2.owner.inputs[0] is op2.example and same == [running_total, halve]
     )
+    assert op2.latest is y2 and (alone := duplicate(op)).latest.owner.op is alone
     assert [y.tolist() for y in f2([1, 2])] == [[9, 36], [1, 3], [2, 1]]
     assert graphc.grad(y2.sum(), x2).eval({x2: [2]}) == 36
 
