@@ -20,10 +20,13 @@ MODES = {
     "DebugMode": "reference",
     "DEBUG_MODE": "reference",
 }
+DEVICES = ("cpu", "cuda")
 _CHOICES = {
     "floatX": ("float64", "float32"),
     "mode": tuple(MODES),
     "on_unused_input": ("raise", "warn", "ignore"),
+    "device": DEVICES,
+    "cuda_matmul": ("float32", "tf32"),
 }
 
 
@@ -39,6 +42,8 @@ class Config:
     floatX: str
     mode: str
     on_unused_input: str
+    device: str
+    cuda_matmul: str
 
     def __init__(self) -> None:
         for name, choices in _CHOICES.items():

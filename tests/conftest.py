@@ -1,4 +1,7 @@
 import os
+import sys
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
 
@@ -8,8 +11,55 @@ import graphc
 os.environ["GRAPHC_CACHE_MB"] = "0"
 
 
-@pytest.fixture(params=["native", "reference"])
+_ONLY_ON_THE_HOST = {
+    "test_borrowing_skips_the_copy": "a value that has moved to the GPU is no longer the borrowed array",
+    "test_functions_of_square_matrices": "cuSOLVER's eigenvectors may have other signs than LAPACK's",
+    "test_functions_of_rectangular_matrices": "cuSOLVER's singular vectors may have other signs",
+}
+_GPUS = [pytest.param("cuda", marks=pytest.mark.cuda), pytest.param("emulated", marks=pytest.mark.slow)]
+
+
+@pytest.fixture(params=["native", "reference", *_GPUS])
 def mode(request):
-    """Runs a test once with generated code and once with the NumPy evaluator."""
-    with graphc.config.change_flags(mode=request.param):
-        yield request.param
+    """Runs a test with generated code and with NumPy; and on GPUs, if their marks are chosen."""
+    if request.param in ("native", "reference"):
+        with graphc.config.change_flags(mode=request.param):
+            yield request.param
+    elif reason := _ONLY_ON_THE_HOST.get(request.node.originalname):
+        pytest.skip(reason)
+    else:
+        with _on_gpu(request.param):
+            yield "native"
+
+
+@pytest.fixture(params=["emulated", pytest.param("cuda", marks=pytest.mark.cuda)])
+def gpu(request):
+    """Runs a test on the emulator, and on a real GPU."""
+    with _on_gpu(request.param) as device:
+        yield device
+
+
+@pytest.fixture
+def emulator():
+    with _on_gpu("emulated") as device:
+        yield device
+
+
+@contextmanager
+def _on_gpu(kind):
+    """Yields the device that functions now use. Every kernel that the emulator ran must also assemble."""
+    from gpu.assembler import spilled_bytes
+    from gpu.emulator import Emulator
+
+    from graphc.runtime.cuda import device
+
+    if kind == "emulated" and sys.platform != "linux":
+        pytest.skip("the emulator's fibers need Linux")
+    try:
+        chosen = Emulator() if kind == "emulated" else device.current_device()
+    except RuntimeError as error:
+        pytest.skip(str(error))
+    with graphc.config.change_flags(device="cuda"), patch.object(device, "current_device", lambda: chosen):
+        yield chosen
+    for source in dict.fromkeys(chosen.sources) if kind == "emulated" else ():
+        spilled_bytes(source)

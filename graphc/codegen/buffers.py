@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from graphc.codegen.kernel import Buffer
+from graphc.codegen.kernel import Block, Buffer, flattened
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
+from graphc.passes.program import Steps
 
 CACHE_LINE = 64
 # Only this many of the most recently freed slots are considered, which keeps planning linear.
@@ -26,6 +28,25 @@ class Slot:
 class ScratchPlan:
     slots: dict[Buffer, Slot]
     arena_bytes: int
+
+
+def timeline(steps: Sequence[Any], used: Mapping[Any, Sequence[Buffer]]) -> list[Sequence[Buffer]]:
+    """The buffers in use at each moment. One that crosses the edge of a loop is in use throughout it."""
+    everywhere = Counter(buffer for buffers in used.values() for buffer in buffers)
+
+    def moments(steps: Sequence[Any]) -> list[Sequence[Buffer]]:
+        found: list[Sequence[Buffer]] = []
+        for step in steps:
+            if not isinstance(step, Block):
+                found.append(used[step])
+                continue
+            inside = Counter(buffer for part in flattened(step.body) for buffer in used[part])
+            crossing = [buffer for buffer, count in inside.items() if count < everywhere[buffer]]
+            edge = [crossing] if isinstance(step.control, Steps) else []
+            found += [*edge, *moments(step.body), *edge]
+        return found
+
+    return moments(steps)
 
 
 def plan_scratch(uses: Sequence[Sequence[Buffer]], given: Collection[Buffer]) -> ScratchPlan:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin
+from graphc.ir.types import TensorType
 from graphc.runtime.shared import SharedVariable
+
+# Converts an argument, as `TensorType.filter` does.
+Filter: TypeAlias = Callable[[TensorType, Any, bool, bool | None], Any]
 
 
 @dataclass(eq=False)
@@ -101,15 +105,15 @@ class Signature:
             raise self._error(f"it has {len(found) or 'no'} inputs called {key!r} (its names: {names})")
         return found[0]
 
-    def convert(self, position: int, value: Any) -> Array:
+    def convert(self, position: int, value: Any, filter: Filter = TensorType.filter) -> Array:
         parameter = self.parameters[position]
         try:
-            array: Array = parameter.variable.type.filter(value, parameter.strict, parameter.allow_downcast)
+            array: Array = filter(parameter.variable.type, value, parameter.strict, parameter.allow_downcast)
         except TypeError as error:
             raise self._error(f"for {self._describe(position)}, {error}") from None
         return array
 
-    def match(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int, Array]:
+    def match(self, args: Sequence[Any], kwargs: Mapping[str, Any], filter: Filter) -> dict[int, Array]:
         """The converted arguments by position. Only parameters with a default are absent."""
         if len(args) > len(self.parameters):
             expected = ", ".join(map(self._describe, range(len(self.parameters)))) or "it has no inputs"
@@ -122,7 +126,7 @@ class Signature:
         for position, parameter in enumerate(self.parameters):
             if position not in given and parameter.value is None:
                 raise self._error(f"{self._describe(position)} is missing")
-        return {position: self.convert(position, value) for position, value in given.items()}
+        return {position: self.convert(position, value, filter) for position, value in given.items()}
 
 
 In.__module__ = Out.__module__ = "graphc"  # the names that pickles use

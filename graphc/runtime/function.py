@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
@@ -13,15 +13,19 @@ from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.stored import Stored
 from graphc.ir.traversal import Graph, leaves
+from graphc.ir.types import TensorType
 from graphc.ops.external import with_contexts
 from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
-from graphc.runtime.arguments import In, Out, Signature, as_parameters
+from graphc.runtime.arguments import Filter, In, Out, Signature, as_parameters
 from graphc.runtime.assemble import Assembly, assemble
 from graphc.runtime.reference import evaluate_graph
-from graphc.runtime.shared import SharedVariable, as_swaps, holding_locks, shared
+from graphc.runtime.shared import Remote, SharedVariable, as_swaps, holding_locks, shared
 from graphc.runtime.substitute import Pairs, as_pairs, as_replacements
 from graphc.runtime.variants import Variants
-from graphc.settings import MODES, choose, config
+from graphc.settings import DEVICES, MODES, choose, config
+
+if TYPE_CHECKING:
+    from graphc.runtime.cuda.function import DeviceVariants
 
 
 class ResultForm(NamedTuple):
@@ -38,17 +42,30 @@ class Function(Stored):
     """
 
     def __init__(
-        self, name: str | None, signature: Signature, assembly: Assembly, form: ResultForm, mode: str
+        self,
+        name: str | None,
+        signature: Signature,
+        assembly: Assembly,
+        form: ResultForm,
+        mode: str,
+        device: str,
     ) -> None:
         self.name, self._signature, self._assembly = name, signature, assembly
-        self._form, self._mode = form, mode
+        self._form, self._mode, self._device = form, mode, device
         self._single, self._keys = form
         self._stateful = {
             i for i, parameter in enumerate(signature.parameters) if parameter.update is not None
         }
         self._is_plain = self._keys is None and not self._stateful
         self._variants: Variants | None = None
-        if mode == "native":
+        self._on_device: DeviceVariants | None = None
+        self._filter: Filter = TensorType.filter
+        if device == "cuda":
+            from graphc.runtime.cuda import function as cuda
+
+            self._on_device = cuda.DeviceVariants(assembly, self._single)
+            self._filter = self._on_device.filter
+        elif mode == "native":
             strict = [p.strict for p in signature.parameters if p.update is None]
             fallback = self._call_with_conversion if self._is_plain else self._run
             self._variants = Variants(assembly, self._single, strict, fallback)
@@ -63,7 +80,7 @@ class Function(Stored):
 
     def _call_with_conversion(self, /, *args: Any, **kwargs: Any) -> Any:
         """Where a call goes when native code cannot take its arguments as they are."""
-        given = self._signature.match(args, kwargs)
+        given = self._signature.match(args, kwargs, self._filter)
         positions = [i for i in range(len(self._signature.parameters)) if i not in self._stateful]
         arrays = [
             given[i] if i in given else self._signature.convert(i, self._default(i).get_value(borrow=True))
@@ -75,17 +92,19 @@ class Function(Stored):
         return results if self._keys is None else dict(zip(self._keys, results, strict=True))
 
     def _run_from_state(self, state: Mapping[SharedVariable, Array], arrays: Sequence[Array]) -> Any:
-        before = {variable: variable.get_value(borrow=True) for variable in state}
+        before = {variable: variable.storage.cell[0] for variable in state}
         try:
             for variable, value in state.items():
-                variable.set_value(value)
+                variable.set_value(value.internal(borrow=True) if isinstance(value, Remote) else value)
             return self._run(*arrays)
         except BaseException:
-            for variable, value in before.items():
-                variable.set_value(value, borrow=True)
+            for variable, old in before.items():
+                variable.storage.cell[0] = old
             raise
 
     def _run(self, *arrays: Array) -> Any:
+        if self._on_device is not None:
+            return self._on_device(*arrays)
         if self._variants is None:
             return holding_locks(self._assembly.locked, partial(self._run_reference, arrays))
         entry = self._variants.entry_for(arrays)
@@ -118,6 +137,10 @@ class Function(Stored):
         """The shared variables that the function reads or updates."""
         return list(dict.fromkeys([*self._assembly.state, *self._assembly.updated]))
 
+    def transfers(self) -> list[str]:
+        """On a GPU, the steps of the code last compiled that make the host wait, or run there."""
+        return [] if self._on_device is None else self._on_device.transfers()
+
     def copy(
         self,
         share_memory: bool = False,
@@ -137,10 +160,10 @@ class Function(Stored):
         swaps = as_swaps(swap, {*self.get_shared(), *defaults})
         parameters = [replace(p, value=swaps.get(p.value, p.value)) for p in self._signature.parameters]
         assembly = _reassembled(self._assembly, swaps, delete_updates)
-        return Function(name, Signature(name, parameters), assembly, form, self._mode)
+        return Function(name, Signature(name, parameters), assembly, form, self._mode, self._device)
 
     def __copy__(self) -> Function:
-        return Function(self.name, self._signature, self._assembly, self._form, self._mode)
+        return Function(self.name, self._signature, self._assembly, self._form, self._mode, self._device)
 
     def __repr__(self) -> str:
         inputs = ", ".join(repr(parameter.variable) for parameter in self._signature.parameters)
@@ -187,6 +210,7 @@ def function(
     allow_input_downcast: bool | None = None,
     *,
     on_unused_input: str | None = None,
+    device: str | None = None,
 ) -> Function:
     """A function from values of `inputs` to values of `outputs`, compiled at its first call.
 
@@ -195,8 +219,14 @@ def function(
     succeeds. `givens` pairs variables with expressions to use in their place. `no_default_updates` is
     True, or lists shared variables whose `default_update` to skip. `mode` is "native" or "reference".
     `on_unused_input` is "raise", "warn" or "ignore". `accept_inplace` and `rebuild_strict` have no effect.
+    `device` is "cpu" or "cuda".
     """
     mode = MODES[choose("mode", mode or config.mode, tuple(MODES))]
+    if mode == "reference" and device == "cuda":
+        raise ValueError(
+            f'mode="reference" runs with NumPy, so it cannot have device="cuda".\n{current_origin()}'
+        )
+    device = choose("device", device or (config.device if mode == "native" else "cpu"), DEVICES)
     unused = choose("on_unused_input", on_unused_input or config.on_unused_input, ("raise", "warn", "ignore"))
     signature = Signature(name, as_parameters(inputs, allow_input_downcast))
     replacements, update_pairs = as_replacements(givens, "givens"), as_pairs(updates, "updates")
@@ -218,16 +248,16 @@ def function(
     )
     single = outputs is not None and not isinstance(outputs, list | tuple | Mapping)
     form = ResultForm(single, list(outputs) if isinstance(outputs, Mapping) else None)
-    return Function(name, signature, assembly, form, mode)
+    return Function(name, signature, assembly, form, mode, device)
 
 
 def evaluate(output: Any, values: Mapping[Any, Any]) -> Array:
     """`Variable.eval`. A key is an input or its name."""
     inputs = tuple(_named(output, key) if isinstance(key, str) else key for key in values)
     compiled: dict[object, Function] = vars(output).setdefault("_compiled", {})
-    if (inputs, config.mode) not in compiled:
-        compiled[inputs, config.mode] = function(inputs, output)
-    result: Array = compiled[inputs, config.mode](*values.values())
+    if (key := (inputs, config.mode, config.device)) not in compiled:
+        compiled[key] = function(inputs, output)
+    result: Array = compiled[key](*values.values())
     return result
 
 

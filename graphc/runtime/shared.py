@@ -21,17 +21,50 @@ from graphc.runtime.substitute import Pairs, as_pairs, standing_for
 
 _storages: WeakSet[Storage] = WeakSet()
 _storage_numbers = itertools.count()
+# kDLCUDA and kDLCUDAManaged.
+_DLPACK_GPUS = (2, 13)
+
+
+class Remote:
+    """A value that is on a GPU. Native code refuses it, and so has it brought back."""
+
+    shape: tuple[int, ...]
+    nbytes: int
+
+    def copy(self) -> Array:
+        """On the host."""
+        raise NotImplementedError
+
+    def internal(self, borrow: bool) -> Any:
+        """The device's array, or a copy of it there."""
+        raise NotImplementedError
+
+
+def is_on_device(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return False
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _DLPACK_GPUS
+    return hasattr(value, "__cuda_array_interface__")
 
 
 class Storage:
     """Holds a value. An update puts a new array in `cell`, a list of one item that native code can read."""
 
-    def __init__(self, value: Array) -> None:
+    def __init__(self, value: Array | Remote) -> None:
         self.cell = [value]
         self.lock = threading.RLock()
         # Calls take their locks in this order, so they cannot deadlock.
         self.number = next(_storage_numbers)
         _storages.add(self)
+
+    def on_host(self) -> Array:
+        """A value is in one place only, so that whoever borrows it can change it."""
+        if isinstance(value := self.cell[0], Remote):
+            with self.lock:
+                if isinstance(value := self.cell[0], Remote):
+                    value = self.cell[0] = value.copy()
+        return value
 
 
 def holding_locks(storages: Sequence[Storage], action: Callable[[], Any]) -> Any:
@@ -68,35 +101,45 @@ class SharedVariable(Variable):
         self.declared_at = current_origin()
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Array:
-        """A copy of the value. With `borrow`, the array itself, which is current until the next update."""
-        value = self.storage.cell[0]
-        return value if borrow else value.copy()
+        """A copy of the value. With `borrow`, the array itself, which is current until the next update.
+
+        With `return_internal_type`, a value that is on a GPU stays there.
+        """
+        if return_internal_type and isinstance(value := self.storage.cell[0], Remote):
+            return value.internal(borrow)  # type: ignore[no-any-return]
+        return self.storage.on_host() if borrow else self.storage.cell[0].copy()
 
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         """Stores a copy of `new_value`, or with `borrow` the array itself if it can. The shape may change."""
-        value = self._converted(new_value, self._strict, self._allow_downcast)
+        value = self._converted(new_value, self._strict, self._allow_downcast, copy=not borrow)
         with self.storage.lock:
-            self.storage.cell[0] = value if borrow else value.copy()
+            self.storage.cell[0] = value
 
-    def _converted(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Array:
+    def _converted(
+        self, value: Any, strict: bool = False, allow_downcast: bool | None = None, copy: bool = False
+    ) -> Array | Remote:
         try:
+            if is_on_device(value):
+                from graphc.runtime.cuda.function import filtered
+
+                return filtered(self.type, value, strict, allow_downcast, copy)
             array: Array = self.type.filter(value, strict, allow_downcast)
         except TypeError as error:
             message = (
                 f"Bad value for shared variable {self.label} ({self.type}): {error}.\n{current_origin()}"
             )
             raise TypeError(message) from None
-        return array
+        return array.copy() if copy else array
 
     def checked_value(self) -> Array:
         """The array itself, made usable again if whoever borrowed it has changed its layout."""
-        value = self.storage.cell[0]
+        value = self.storage.on_host()
         if self._converted(value) is not value:
             self.set_value(value, borrow=True)
-        return self.storage.cell[0]
+        return self.storage.on_host()
 
     def zero(self, borrow: bool = False) -> None:
-        self.set_value(np.zeros_like(self.get_value(borrow=True)), borrow=True)
+        self.set_value(np.zeros(self.storage.cell[0].shape, self.dtype), borrow=True)
 
     @property
     def label(self) -> str:
@@ -105,6 +148,14 @@ class SharedVariable(Variable):
     def clone(self) -> SharedVariable:
         """Another variable on the same storage."""
         return SharedVariable(self.type, self.storage, self.name, self._strict, self._allow_downcast)
+
+
+def _empty_like(value: object) -> Array:
+    from graphc.runtime.cuda.device import current_device
+
+    with (device := current_device()).ordered():
+        array = device.adopt(value)
+    return as_array(np.empty([0] * array.ndim, array.dtype))
 
 
 def shared(
@@ -121,14 +172,15 @@ def shared(
     values `set_value` accepts later.
     """
     try:
-        array = as_array(value)
+        # Of an array on a GPU, this needs only the dtype and the rank.
+        array = _empty_like(value) if is_on_device(value) else as_array(value)
         kind = TensorType(array.dtype, [False] * array.ndim if broadcastable is None else broadcastable)
     except TypeError as error:
         raise TypeError(
             f"Cannot make a shared variable of this value: {error}.\n{current_origin()}"
         ) from None
     variable = SharedVariable(kind, Storage(array), name, strict, allow_downcast)
-    variable.set_value(array, borrow)
+    variable.set_value(value if is_on_device(value) else array, borrow)
     return variable
 
 

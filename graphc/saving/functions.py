@@ -21,13 +21,14 @@ from graphc.saving.fields import (
     need,
     one_of,
     optional,
+    unless,
 )
 from graphc.saving.graphs import SHARED
 from graphc.saving.kinds import kind
 
-# Keywords of `function`. The value of each is in the function's attribute `_name`. A new one is a row such
-# as `"device": unless(None, TEXT)`, so that older files still open.
-OPTIONS = {"mode": one_of("native", "reference")}
+# Keywords of `function`. The value of each is in the function's attribute `_name`. A new one has a default,
+# by `unless`, so that older files still open.
+OPTIONS = {"mode": one_of("native", "reference"), "device": unless("cpu", one_of("cpu", "cuda"))}
 
 
 def _describe(compiled: Function) -> Sequence[Any]:

@@ -175,7 +175,7 @@ def _storage(value: Array) -> Storage:
 
 
 def _shared(type: TensorType, storage: Storage, name: str | None, origin: Origin, *options: Any) -> Variable:
-    storage.cell[0] = _held(type, storage.cell[0])
+    storage.cell[0] = _held(type, storage.on_host())
     x = SharedVariable(type, storage, name, *options)
     x.declared_at = origin
     return x
@@ -209,7 +209,7 @@ kind(
     lambda type, value, name: Constant(type, _held(type, value), name),
     additions=_additions,
 )
-kind("storage", [Storage], {"value": ARRAY}, lambda storage: storage.cell, _storage)
+kind("storage", [Storage], {"value": ARRAY}, lambda storage: [storage.on_host()], _storage)
 kind(
     "shared",
     [SharedVariable],

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from graphc.codegen.buffers import CACHE_LINE, Slot, plan_scratch
-from graphc.codegen.cpu.steps import Step, timeline
+from graphc.codegen.buffers import CACHE_LINE, Slot, plan_scratch, timeline
+from graphc.codegen.cpu.steps import Step
 from graphc.codegen.kernel import Buffer, Define, Foreign, Interface, Statement
 from graphc.codegen.llvm.builder import Builder, Register
 from graphc.codegen.llvm.values import Value

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -20,7 +19,6 @@ from graphc.codegen.kernel import (
     Statement,
     Store,
     buffers_of,
-    flattened,
     stores_in,
 )
 from graphc.ir import sizes
@@ -72,25 +70,6 @@ def buffers_used(step: Step) -> Sequence[Buffer]:
         if isinstance(step, Statement)
         else [b for part in buffers_of(step) for b in part]
     )
-
-
-def timeline(steps: Sequence[Step], used: dict[Step, Sequence[Buffer]]) -> list[Sequence[Buffer]]:
-    """The buffers in use at each moment. One that crosses the edge of a loop is in use throughout it."""
-    everywhere = Counter(buffer for buffers in used.values() for buffer in buffers)
-
-    def moments(steps: Sequence[Step]) -> list[Sequence[Buffer]]:
-        found: list[Sequence[Buffer]] = []
-        for step in steps:
-            if not isinstance(step, Block):
-                found.append(used[step])
-                continue
-            inside = Counter(buffer for part in flattened(step.body) for buffer in used[part])
-            crossing = [buffer for buffer, count in inside.items() if count < everywhere[buffer]]
-            edge = [crossing] if isinstance(step.control, Steps) else []
-            found += [*edge, *moments(step.body), *edge]
-        return found
-
-    return moments(steps)
 
 
 def may_fault(step: Step) -> bool:

@@ -140,6 +140,10 @@ class Builder:
             return Value(self, result, 1, "")
         return (self.pure if pure else self.effect)(result, lanes, text)
 
+    def remainder(self, a: Value, b: Value) -> Value:
+        """Of floats, exactly. It calls the C library, which not every target has."""
+        return self.pure(a.dtype, a.lanes, f"frem {a}, {b.ref}")
+
     # Memory
 
     def stack(self, size: int, alignment: int = 8) -> Value:

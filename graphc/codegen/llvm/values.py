@@ -179,7 +179,9 @@ class Value:
 
     def __mod__(self, other: Operand) -> Value:
         """C's remainder, which has the sign of the dividend."""
-        return self._arithmetic(self, other, "frem", "srem", "urem")
+        if self.is_float:
+            return self.builder.remainder(*unify(self, other))
+        return self._arithmetic(self, other, "", "srem", "urem")
 
     def __and__(self, other: Operand) -> Value:
         return self._arithmetic(self, other, "and", "and")

@@ -1,0 +1,269 @@
+"""Writes the code that each thread of a kernel runs.
+
+All arithmetic is scalar. A vector is a few copies of an iteration, which share their loads and stores.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+from graphc.codegen.cost import is_short, store_cost
+from graphc.codegen.cuda.builder import KernelBuilder, KernelModule
+from graphc.codegen.cuda.nests import Spread, Strided, locals_in, totals_of, touched
+from graphc.codegen.cuda.plan import Launch
+from graphc.codegen.cuda.teams import MEMBER, TEAM, Kernel, is_aligned, spreads_in
+from graphc.codegen.elements import ElementEmitter
+from graphc.codegen.kernel import Access, Buffer, Expr, Loop, Statement, Store, loops_in, stores_in
+from graphc.codegen.llvm.builder import Register, item_bytes
+from graphc.codegen.llvm.values import Value
+from graphc.codegen.scalar import CODE
+from graphc.ir import sizes
+from graphc.ir.sizes import Size, Symbol
+from graphc.ops.reduce import identity
+
+# A local array stays in registers only if the loops over it are unrolled. That is worth this much code.
+_LARGEST_UNROLLED = 1000
+
+
+def emit_kernel(kernel: Kernel, module: KernelModule) -> Launch:
+    stores, loops = stores_in(kernel.body), [*kernel.rows, *loops_in(kernel.body)]
+    private = {*kernel.locals, *locals_in(kernel.body)}
+    buffers = [buffer for buffer in dict.fromkeys(touched(kernel.body)) if buffer not in private]
+    steps = [loop.step for loop in loops if isinstance(loop, Strided)]
+    found = sizes.symbols(*steps, *(size for loop in loops for size in (loop.start, loop.extent)))
+    found.update(*(x.symbols for store in stores for x in (store.target, store.value)))
+    symbols = sorted(found - {TEAM, MEMBER, *(loop.counter for loop in loops)}, key=lambda s: s.number)
+    written = {store.access.buffer for store in stores}
+    builder = KernelBuilder(module, [b in written for b in buffers], len(symbols))
+    pointers = dict(zip(buffers, builder.parameters, strict=False))
+    _Thread(
+        builder, dict(zip(symbols, builder.parameters[len(buffers) :], strict=True)), pointers, kernel
+    ).run()
+    return Launch(module.define_kernel(builder), kernel.blocks, kernel.threads, buffers, symbols)
+
+
+class _Thread(ElementEmitter):
+    _builder: KernelBuilder
+
+    def __init__(
+        self,
+        builder: KernelBuilder,
+        symbols: dict[Symbol, Value],
+        pointers: dict[Buffer, Value],
+        kernel: Kernel,
+    ) -> None:
+        super().__init__(builder, symbols, pointers)
+        self._kernel = kernel
+        # For each copy of the iteration, what it has computed; and which is being written.
+        self._copies: list[dict[Expr, Value]] = [{}]
+        self._copy = 0
+        # The counter that differs between the copies, and its value in the first.
+        self._copied: tuple[Symbol, Value] | None = None
+        self._vectors: dict[tuple[Buffer, Size], list[Value]] = {}
+        self._is_conditional = False
+        # The loop that the team is sharing out, and how many of its iterations this thread has run.
+        self._spread: Loop | None = None
+        self._turn = 0
+        # The address of each local, and the register of each running total, for each copy.
+        self._private: dict[Buffer, list[Value]] = {}
+        self._running: dict[Store, list[Register]] = {}
+
+    def run(self) -> None:
+        builder, kernel = self._builder, self._kernel
+        thread, teams = builder.special("tid"), kernel.threads // kernel.team
+        self._symbols[MEMBER] = thread & (kernel.team - 1)
+        self._symbols[TEAM] = builder.special("ctaid") * teams + (thread >> kernel.team.bit_length() - 1)
+        count = sizes.product(row.extent for row in kernel.rows)
+        first, step = self._symbols[TEAM] * kernel.lanes, builder.special("nctaid") * (teams * kernel.lanes)
+        with builder.stepping(first, self.size(count), step) as number:
+            # Division is several times quicker in 32 bits.
+            rest = number.cast("uint32" if sizes.at_most(count, 2**32 - 1) else "uint64")
+            for row in reversed(kernel.rows[1:]):
+                length = self.size(row.extent).cast(rest.dtype)
+                quotient = rest / length
+                self._symbols[row.counter], rest = (rest - quotient * length).cast("int64"), quotient
+            self._symbols.update({row.counter: rest.cast("int64") for row in kernel.rows[:1]})
+            self._iteration(
+                kernel.body, kernel.locals, kernel.rows[-1].counter if kernel.rows else TEAM, kernel.lanes
+            )
+
+    # What is known
+
+    @contextmanager
+    def _region(self) -> Iterator[None]:
+        """Code whose values do not outlive it."""
+        before = self._copies, self._vectors, self._copied
+        self._copies, self._vectors = [dict(values) for values in self._copies], dict(self._vectors)
+        yield
+        self._copies, self._vectors, self._copied = before
+
+    def _invalidate(self, buffers: Collection[Buffer]) -> None:
+        self._copies = [
+            {x: v for x, v in values.items() if x.reads.isdisjoint(buffers)} for values in self._copies
+        ]
+        self._vectors = {key: vector for key, vector in self._vectors.items() if key[0] not in buffers}
+
+    def _each_copy(self) -> Iterator[int]:
+        for copy, values in enumerate(self._copies):
+            self._copy, self._values = copy, values
+            if self._copied:
+                self._symbols[self._copied[0]] = self._copied[1] + self._copy
+            yield self._copy
+
+    # Loops
+
+    def _iteration(
+        self, body: Sequence[Statement], own: Sequence[Buffer], counter: Symbol, lanes: int
+    ) -> None:
+        with self._region():
+            if lanes > 1:
+                self._copies = [dict(self._copies[0]) for _ in range(lanes)]
+                self._copied = counter, self._symbols[counter]
+            for buffer in own:
+                size = self._kernel.divided.get(buffer, sizes.hint(buffer.size)) * item_bytes(buffer.dtype)
+                self._private[buffer] = [self._builder.stack(size) for _ in self._copies]
+            for part in body:
+                if isinstance(part, Store):
+                    self._statement(part)
+                else:
+                    self._loop(part)
+                if self._spread is None and not self._kernel.contested.isdisjoint(touched([part])):
+                    self._builder.barrier(self._kernel.team)
+
+    def _loop(self, loop: Loop) -> None:
+        builder = self._builder
+        self._invalidate({store.access.buffer for store in stores_in(loop.body)})
+        totals = {store: str(store.combiner) for store in totals_of(loop) if store not in self._running}
+        for store, combiner in totals.items():
+            start = identity(combiner, store.target.dtype)
+            self._running[store] = [builder.register(store.target.dtype, 1, start) for _ in self._copies]
+        for position in self._shared_out(loop) if isinstance(loop, Spread) else self._in_turn(loop):
+            self._symbols[loop.counter] = position
+            self._iteration(loop.body, loop.locals, loop.counter, loop.lanes)
+        apart = set(stores_in(spreads_in([loop])))
+        for store, combiner in totals.items():
+            values = [register.get() for register in self._running.pop(store)]
+            if store in apart:
+                values = [builder.team_total(values[0], CODE[combiner], self._kernel.team)]
+            with self._as_writer(store):
+                self._put(store, values)
+
+    def _in_turn(self, loop: Loop) -> Iterator[Value]:
+        """Yields the counter wherever the body is to be written."""
+        start, extent = self.size(loop.start), loop.extent
+        if isinstance(extent, int) and not isinstance(loop, Strided) and self._unrolls(loop, extent):
+            yield from (start + position for position in range(extent))
+        else:
+            step = self.size(loop.step) if isinstance(loop, Strided) else 1
+            with self._builder.stepping(start, start + self.size(extent), step) as counter:
+                yield counter
+
+    def _unrolls(self, loop: Loop, extent: int) -> bool:
+        stores = stores_in(loop.body)
+        accesses = (access for store in stores for access in (store.access, *store.loads))
+        indexes = any(a.buffer in self._private and loop.counter in sizes.symbols(a.offset) for a in accesses)
+        code = extent * len(self._copies) * sum(map(store_cost, stores))
+        return not loops_in(loop.body) and (is_short(extent) or indexes) and code <= _LARGEST_UNROLLED
+
+    def _shared_out(self, loop: Loop) -> Iterator[Value]:
+        builder, width = self._builder, self._kernel.team * loop.lanes
+        start, extent, first = self.size(loop.start), loop.extent, self._symbols[MEMBER] * loop.lanes
+        self._spread = loop
+        if isinstance(extent, int) and (extent <= width or self._kernel.divided.keys() & touched([loop])):
+            for piece, base in enumerate(range(0, extent, width)):
+                self._turn = piece * loop.lanes
+                with nullcontext() if base + width <= extent else builder.when(first < extent - base):
+                    yield start + base + first
+        else:
+            with builder.stepping(start + first, start + self.size(extent), width) as counter:
+                yield counter
+        self._spread = None
+
+    # Memory
+
+    def _address(self, x: Expr) -> Value:
+        access: Access = x.detail
+        buffer, offset = access.buffer, access.offset
+        if buffer in self._kernel.divided:
+            assert self._spread is not None
+            axis = access.axis_of(self._spread.counter)
+            index, shape = (
+                [n for i, n in enumerate(parts) if i != axis] for parts in (access.index, access.shape)
+            )
+            offset = Access(buffer, (self._turn + self._copy, *index), (0, *shape)).offset
+        position = sum(map(self.value, x.arguments), self.size(offset))
+        bases = self._private.get(buffer) or [self._pointers[buffer]]
+        return self._builder.offset(bases[self._copy % len(bases)], position, x.dtype)
+
+    def _is_vector(self, x: Expr) -> bool:
+        if self._copied is None or self._is_conditional or x.detail.buffer in self._private:
+            return False
+        return is_aligned(x, self._copied[0], len(self._copies))
+
+    def _vector_address(self, x: Expr) -> Value:
+        return self._builder.offset(self._address(x), -self._copy, x.dtype)
+
+    def _load(self, x: Expr) -> Value:
+        if x.detail.buffer in self._private:
+            return self._builder.load(self._address(x), x.dtype)
+        if not self._is_vector(x):
+            return self._builder.read(self._address(x), x.dtype)[0]
+        if (key := (x.detail.buffer, x.detail.offset)) not in self._vectors:
+            self._vectors[key] = self._builder.read(self._vector_address(x), x.dtype, len(self._copies))
+        return self._vectors[key][self._copy]
+
+    @contextmanager
+    def _conditionally(self) -> Iterator[None]:
+        before, self._is_conditional = self._is_conditional, True
+        yield
+        self._is_conditional = before
+
+    def _value_when(self, x: Expr, otherwise: Expr, *tests: Expr) -> Value:
+        self.value(otherwise)
+        with self._conditionally():
+            return super()._value_when(x, otherwise, *tests)
+
+    @contextmanager
+    def _as_writer(self, store: Store) -> Iterator[None]:
+        """Where the whole team has the same value for memory, only its first thread goes on."""
+        buffer = store.access.buffer
+        if self._kernel.team == 1 or self._spread is not None or buffer in self._private:
+            yield
+        else:
+            with self._builder.when(self._symbols[MEMBER].eq(0)), self._region():
+                yield
+        self._invalidate({buffer})
+
+    def _statement(self, store: Store) -> None:
+        if store in self._running:
+            for copy in self._each_copy():
+                total = self._running[store][copy % len(self._running[store])]
+                total.set(CODE[str(store.combiner)](total.get(), self.value(store.value)))
+            return
+        with self._as_writer(store):
+            if store.value.op != "only_if":
+                self._put(store, [self.value(store.value) for _ in self._each_copy()])
+                return
+            for _ in self._each_copy():
+                (value, holds), address = map(self.value, store.value.arguments), self._address(store.target)
+                with self._builder.when(holds):
+                    self._builder.write(address, [value])
+
+    def _put(self, store: Store, values: Sequence[Value]) -> None:
+        builder, target, combiner = self._builder, store.target, store.combiner
+        is_private, is_vector = store.access.buffer in self._private, self._is_vector(target)
+        at_once = [*self._kernel.rows, *filter(None, [self._spread])]
+        is_atomic = not is_private and any(loop.counter in store.overlapping for loop in at_once)
+        results = []
+        for copy in self._each_copy():
+            if combiner and is_atomic:
+                builder.combine_atomically(self._address(target), values[copy], combiner)
+                continue
+            results.append(CODE[combiner](self._load(target), values[copy]) if combiner else values[copy])
+            if is_private:
+                builder.store(self._address(target), results[-1])
+            elif not is_vector:
+                builder.write(self._address(target), results[-1:])
+            elif len(results) == len(values):
+                builder.write(self._vector_address(target), results)

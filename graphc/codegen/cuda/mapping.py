@@ -1,0 +1,160 @@
+"""Maps a loop nest to the grid: its free outer loops become rows, and a long sum is split into chunks.
+
+Any nest can run as one kernel. Where that would leave most of the GPU idle, the nest is taken apart.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from graphc.codegen.cost import likely
+from graphc.codegen.cuda.nests import (
+    Spread,
+    Strided,
+    distributed,
+    is_free,
+    is_ordered,
+    nested,
+    new_element,
+    paths,
+    spine,
+    sums_over,
+)
+from graphc.codegen.cuda.ordered import in_parallel
+from graphc.codegen.cuda.teams import BLOCK, BUSY, Kernel, kernel_of, team_for, with_spreads
+from graphc.codegen.kernel import Buffer, Loop, Statement, Store, constant, loops_in
+from graphc.codegen.loops import lengthen
+from graphc.ir import sizes
+from graphc.ir.sizes import Size, Symbol
+from graphc.ops.reduce import identity
+
+# The counts below are of the stores that one thread makes, one after another.
+# Up to this many take about as long as a launch, so such a nest shares a kernel with its neighbours.
+_SMALL = 16
+# A sum of more than this many is split, into chunks of at least so many.
+_LONG, _LEAST_CHUNK = 64, 16
+# A nest is taken apart if it has more than this many, and yet threads for only a small part of the GPU.
+_TOO_LONG, _FEW_THREADS = 512, BUSY // 16
+# The longest loop that keeps its order by running on one thread.
+_SHORT_ORDER = 16
+
+
+def _at_most(length: Size) -> int:
+    return max(sizes.bounds(length)[1], 0)
+
+
+def _turns(loop: Loop, team: int, guess: Callable[[Size], int]) -> int:
+    return -(-guess(loop.extent) // (team if isinstance(loop, Spread) else 1))
+
+
+def _depth(body: Sequence[Statement], team: int, guess: Callable[[Size], int]) -> int:
+    return sum(
+        1 if isinstance(part, Store) else _turns(part, team, guess) * _depth(part.body, team, guess)
+        for part in body
+    )
+
+
+def is_small(statement: Statement) -> bool:
+    known = all(isinstance(loop.extent, int) for loop in loops_in([statement]))
+    return known and _depth(with_spreads([statement]), BLOCK, _at_most) <= _SMALL
+
+
+def mapped(statement: Statement) -> Iterator[Kernel | Statement]:
+    """Kernels, and statements that are too small to have their own."""
+    statement = lengthen(statement, lambda _: None)
+    if isinstance(statement, Store) or is_small(statement):
+        yield statement
+        return
+    for part in _parts(statement):
+        yield from [part] if isinstance(part, Kernel) else mapped(part)
+
+
+def _parts(nest: Loop) -> Sequence[Kernel | Statement]:
+    if any(is_ordered(loop) and _at_most(loop.extent) > _SHORT_ORDER for loop in loops_in([nest])) and (
+        parts := distributed(nest) or in_parallel(nest)
+    ):
+        return parts
+    loops = spine(nest)
+    rows, last = [loop for loop in loops if is_free(loop)], loops[-1]
+    rest = [loop for loop in loops if loop not in rows]
+    body, own = nested(rest, last.body, last.locals), () if rest else last.locals
+    # If the innermost loop is a row, neighbouring threads read neighbouring elements without any team.
+    if loops_in(last.body) or last not in rows:
+        body = with_spreads(body)
+    count = math.prod(likely(row.extent) for row in rows)
+    team = _team(body, count)
+    threads = team * count
+    summed = [loop for loop in loops_in(body)[: len(rest)] if not is_ordered(loop)]
+    longest = max(summed, key=lambda loop: _turns(loop, team, likely), default=None)
+    chunks = _chunk_count(longest, body, team, threads) if longest else 1
+    shares = max(sizes.hint(chunks), 1)
+    is_slow = threads * shares < _FEW_THREADS and _depth(body, team, likely) > _TOO_LONG * shares
+    if is_slow and (parts := distributed(nest)):
+        return parts
+    rows = [replace(row, body=(), locals=()) for row in rows]
+    if longest is None or chunks == 1:
+        return [kernel_of(rows, body, own, team)]
+    return _in_two_stages(rows, body, longest, chunks, team)
+
+
+def _team(body: Sequence[Statement], rows: int) -> int:
+    """With rows to spare, a team is smaller if most of it would only repeat its first thread."""
+    team = team_for(body)
+    while team > 4 and rows * team > 2 * BUSY:
+        if _depth(body, team // 2, likely) > 1.25 * _depth(body, team, likely):
+            break
+        team //= 2
+    return team
+
+
+def _chunk_count(loop: Loop, body: Sequence[Statement], team: int, threads: int) -> Size:
+    """It depends on lengths alone, so a sum has the same bits on every run."""
+    depth = _depth(body, team, _at_most)
+    most = min(BUSY // max(threads, 1), depth // _LEAST_CHUNK)
+    if depth <= _LONG or most < 4:
+        return 1
+    # With four turns to a chunk, partial totals are little to write in comparison.
+    worthwhile = sizes.floor_divide(loop.extent, 4 * (4 * team if isinstance(loop, Spread) else 1))
+    return sizes.maximum(sizes.minimum(worthwhile, most), 1)
+
+
+def _chunk_of(loop: Loop, chunk: Size, chunks: Size, team: int) -> Loop:
+    if not isinstance(loop, Spread):
+        return Strided(loop.counter, loop.extent - chunk, loop.body, loop.locals, chunk, step=chunks)
+    share = sizes.ceil_divide(loop.extent, chunks * 4 * team) * (4 * team)
+    return replace(loop, start=chunk * share, extent=sizes.minimum(share, loop.extent - chunk * share))
+
+
+def _in_two_stages(
+    rows: Sequence[Loop], body: Sequence[Statement], split: Loop, chunks: Size, team: int
+) -> list[Kernel | Statement]:
+    """Each chunk of the loop `split` keeps totals of its own, which further nests then combine."""
+    chunk = Loop(Symbol(0, _at_most(chunks), hint=0), chunks, ())
+    sums = sums_over(split)
+    changes: dict[Statement, Statement] = {}
+    own: list[Buffer] = []
+    before: list[Statement] = []
+    after: list[Statement] = []
+    later: list[Statement] = []
+    for store, around in paths(body):
+        if store not in sums:
+            continue
+        assert store.combiner is not None
+        dtype, axes = store.target.dtype, [loop for loop in around if loop.counter in store.target.symbols]
+        total, partial = (new_element(dtype, loops) for loops in (axes, [chunk, *rows, *axes]))
+        own.append(total.detail.buffer)
+        changes[store] = replace(store, target=total)
+        before += nested(axes, [Store(total, constant(identity(store.combiner, dtype), dtype))])
+        after += nested(axes, [Store(partial, total)])
+        combining = Store(store.target, partial, store.combiner, frozenset([chunk.counter]))
+        later += nested([Loop(loop.counter, loop.extent, ()) for loop in (chunk, *rows, *axes)], [combining])
+
+    def changed(part: Statement) -> Statement:
+        if isinstance(part, Store):
+            return changes.get(part, part)
+        loop = replace(part, body=list(map(changed, part.body)))
+        return _chunk_of(loop, chunk.counter.size, chunks, team) if part is split else loop
+
+    return [kernel_of([chunk, *rows], [*before, *map(changed, body), *after], own, team), *later]

@@ -1,0 +1,149 @@
+"""What the iterations of a loop have to do with one another, and how to take a fused nest apart again."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from graphc.codegen.kernel import (
+    Access,
+    Buffer,
+    Expr,
+    Loop,
+    Rewriter,
+    Statement,
+    Store,
+    load,
+    loops_in,
+    stores_in,
+)
+from graphc.ir import sizes
+from graphc.ir.sizes import Size
+
+
+@dataclass(frozen=True, eq=False)
+class Spread(Loop):
+    """The threads of a team take its iterations in turn, `lanes` at a time. No other is inside it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Strided(Loop):
+    """It visits only every `step`th position of its range."""
+
+    step: Size = 1
+
+
+def spine(loop: Loop) -> list[Loop]:
+    """The loops that enclose the whole nest. Only the last may have locals."""
+    found = [loop]
+    while len(loop.body) == 1 and isinstance(loop.body[0], Loop) and not loop.locals:
+        found.append(loop := loop.body[0])
+    return found
+
+
+def nested(loops: Sequence[Loop], body: Sequence[Statement], own: Sequence[Buffer] = ()) -> list[Statement]:
+    """`body` inside loops that count as these do. The innermost has the locals `own`."""
+    for loop in reversed(loops):
+        body, own = [replace(loop, body=body, locals=own)], ()
+    return list(body)
+
+
+def new_element(dtype: str, loops: Sequence[Loop]) -> Expr:
+    """The element of a new buffer which has one for each iteration."""
+    shape = tuple([loop.extent for loop in loops])
+    index = tuple([loop.counter.size for loop in loops])
+    return load(Access(Buffer(dtype, sizes.product(shape)), index, shape))
+
+
+def paths(body: Sequence[Statement], around: Sequence[Loop] = ()) -> Iterator[tuple[Store, Sequence[Loop]]]:
+    """Each store, with the loops around it."""
+    for part in body:
+        yield from [(part, around)] if isinstance(part, Store) else paths(part.body, [*around, part])
+
+
+def locals_in(body: Sequence[Statement]) -> list[Buffer]:
+    return [buffer for loop in loops_in(body) for buffer in loop.locals]
+
+
+def touched(body: Sequence[Statement]) -> list[Buffer]:
+    """Once for each access."""
+    return [access.buffer for store in stores_in(body) for access in (store.access, *store.loads)]
+
+
+def is_multiple(size: Size, factor: int) -> bool:
+    def divides(atom: sizes.Atom) -> bool:
+        picks = isinstance(atom, sizes.Derived) and atom.kind in ("min", "max")
+        return picks and all(is_multiple(part, factor) for part in atom.arguments)  # type: ignore[attr-defined]
+
+    return all(scale % factor == 0 or any(map(divides, atoms)) for atoms, scale in sizes.terms(size))
+
+
+def is_scatter(store: Store) -> bool:
+    """Whether it accumulates in places that meet irregularly, so that threads need atomics."""
+    irregular = store.target.arguments or not store.overlapping.isdisjoint(store.target.symbols)
+    return store.combiner is not None and bool(irregular)
+
+
+def sums_over(loop: Loop) -> list[Store]:
+    """The stores in which every iteration adds to the same places."""
+    own = set(locals_in([loop]))
+    return [
+        store
+        for store in stores_in(loop.body)
+        if store.combiner and loop.counter in store.overlapping
+        if not is_scatter(store) and store.access.buffer not in own
+    ]
+
+
+def totals_of(loop: Loop) -> list[Store]:
+    """Those of them that have only one place, which nothing else in the loop looks at."""
+    counters, uses = {inner.counter for inner in loops_in([loop])}, Counter(touched([loop]))
+    return [
+        s for s in sums_over(loop) if counters.isdisjoint(s.target.symbols) and uses[s.access.buffer] == 1
+    ]
+
+
+def is_ordered(loop: Loop) -> bool:
+    return any(store.keeps_order(loop.counter) for store in stores_in(loop.body))
+
+
+def is_free(loop: Loop) -> bool:
+    """Whether any threads at all may run its iterations."""
+    return not is_ordered(loop) and not sums_over(loop)
+
+
+def can_spread(loop: Loop) -> bool:
+    """Whether the threads of one team may."""
+    return not isinstance(loop, Strided) and not is_ordered(loop) and sums_over(loop) == totals_of(loop)
+
+
+def distributed(nest: Loop) -> list[Statement] | None:
+    """A nest for each part of the body. The locals that pass between them get their axes back."""
+    loops = spine(nest)
+    groups: list[list[Statement]] = []
+    was_plain = False
+    for part in loops[-1].body:
+        is_plain = isinstance(part, Store) and not any(part.keeps_order(loop.counter) for loop in loops)
+        if not (is_plain and was_plain):
+            groups.append([])
+        groups[-1].append(part)
+        was_plain = is_plain
+    if len(groups) == 1:
+        return None
+    used = [set(touched(group)) for group in groups]
+    index, shape = tuple([loop.counter.size for loop in loops]), tuple([loop.extent for loop in loops])
+    whole = {
+        buffer: Buffer(buffer.dtype, sizes.product(shape) * buffer.size)
+        for buffer in loops[-1].locals
+        if sum(buffer in buffers for buffers in used) > 1
+    }
+
+    def expanded(access: Access) -> Access:
+        if access.buffer not in whole:
+            return access
+        return Access(whole[access.buffer], index + access.index, shape + access.shape)
+
+    kept = [[b for b in loops[-1].locals if b in buffers and b not in whole] for buffers in used]
+    rewriter = Rewriter({}, expanded)
+    return [nested(loops, rewriter.body(group), own)[0] for group, own in zip(groups, kept, strict=True)]

@@ -1,0 +1,94 @@
+"""Parallel forms of the two stores that depend on order: running totals, and assignment by indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphc.codegen.cost import likely
+from graphc.codegen.cuda.nests import nested, new_element, spine
+from graphc.codegen.cuda.teams import BUSY, Kernel, kernel_of
+from graphc.codegen.kernel import Buffer, Expr, Loop, Rewriter, Statement, Store, constant, load, size_expr
+from graphc.ir import sizes
+from graphc.ir.sizes import Size, Symbol
+from graphc.ops.reduce import identity
+
+_CHUNK = 32
+# Products are left out: a chunk's could overflow where the running one, after a zero, does not.
+_REGROUPED = ("add", "maximum", "minimum")
+
+
+def in_parallel(nest: Loop) -> Sequence[Kernel | Statement] | None:
+    """None if it is best run in order, with a thread for each iteration of the other loops."""
+    loops = [replace(loop, body=()) for loop in spine(nest)]
+    store, *others = spine(nest)[-1].body
+    if others or not isinstance(store, Store) or loops[-1].locals:
+        return None
+    if not store.carrying:
+        return _last_wins(loops, store)
+    (carried,) = (loop for loop in loops if loop.counter in store.carrying)
+    rows = math.prod(likely(loop.extent) for loop in loops if loop is not carried)
+    regroups = store.value.op in _REGROUPED and store.value.arguments[0].op == "load"
+    if not regroups or rows > BUSY // 8 or sizes.at_most(carried.extent, 2 * _CHUNK):
+        return None
+    return _in_chunks(loops, carried, store)
+
+
+def _last_wins(loops: Sequence[Loop], store: Store) -> list[Statement]:
+    """Iterations claim their places with their numbers. Only the one whose claim stands then writes."""
+    number = size_expr(new_element("int64", loops).detail.offset)
+    claims = Buffer("int64", store.access.buffer.size)
+    claim = load(replace(store.access, buffer=claims), *store.target.arguments)
+    stores = [
+        Store(claim, constant(0, "int64")),
+        Store(claim, number, "maximum", store.overlapping),
+        Store(
+            store.target,
+            Expr("only_if", store.value.dtype, [store.value, Expr("eq", "bool", [claim, number])]),
+        ),
+    ]
+    return [nested(loops, [part])[0] for part in stores]
+
+
+def _in_chunks(loops: Sequence[Loop], carried: Loop, store: Store) -> list[Kernel | Statement]:
+    """Totals each chunk, runs over those totals, and then runs over each chunk from where it starts."""
+    combiner, dtype, (earlier, term) = store.value.op, store.value.dtype, store.value.arguments
+    chunk, step = Symbol(0, hint=0), Symbol(0, _CHUNK)
+    chunks = sizes.ceil_divide(carried.extent, _CHUNK)
+
+    def across(count: Size) -> list[Loop]:
+        return [Loop(chunk, count, ()) if loop is carried else loop for loop in loops]
+
+    def at(x: Expr, counter: Symbol, position: Size) -> Expr:
+        return Rewriter({counter: position}).expression(x)
+
+    whole = across(sizes.maximum(chunks - 1, 0))
+    start, total, running = (new_element(dtype, axes) for axes in (across(chunks), whole, []))
+    term, target = (at(x, carried.counter, chunk.size * _CHUNK + step.size) for x in (term, store.target))
+    adding: list[Statement] = [
+        Store(total, constant(identity(combiner, dtype), dtype)),
+        Loop(step, _CHUNK, [Store(total, term, combiner, frozenset([step]))]),
+    ]
+    passing = Store(
+        at(start, chunk, chunk.size + 1), Expr(combiner, dtype, [start, total]), carrying=frozenset([chunk])
+    )
+    (passing_on,) = (loop for loop in whole if loop.counter is chunk)
+    rows = [loop for loop in whole if loop is not passing_on]
+    finishing = [Store(running, Expr(combiner, dtype, [running, term])), Store(target, running)]
+    length = sizes.minimum(carried.extent - chunk.size * _CHUNK, _CHUNK)
+    return [
+        *nested(across(sizes.minimum(chunks, 1)), [Store(start, at(earlier, carried.counter, 0))]),
+        *nested(whole, adding),
+        *(
+            _in_chunks(whole, passing_on, passing)
+            if sizes.hint(chunks) > 2 * _CHUNK
+            else [kernel_of(rows, nested([passing_on], [passing]), (), team=1)]
+        ),
+        kernel_of(
+            across(chunks),
+            [Store(running, start), Loop(step, length, finishing)],
+            [running.detail.buffer],
+            team=1,
+        ),
+    ]

@@ -1,0 +1,164 @@
+"""From a specialised program to the plan that runs it on a GPU."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from graphc.codegen.buffers import plan_scratch, timeline
+from graphc.codegen.cost import store_cost
+from graphc.codegen.cuda.builder import KernelModule
+from graphc.codegen.cuda.emit import emit_kernel
+from graphc.codegen.cuda.expand import expanded
+from graphc.codegen.cuda.mapping import mapped
+from graphc.codegen.cuda.nests import locals_in, touched
+from graphc.codegen.cuda.plan import Launch, Plan, Read, Run, Step, buffers_used
+from graphc.codegen.cuda.teams import Kernel, kernel_of, team_for, with_spreads
+from graphc.codegen.fuse import fuse
+from graphc.codegen.kernel import (
+    Block,
+    Buffer,
+    Define,
+    Fence,
+    Foreign,
+    Loop,
+    Opaque,
+    Product,
+    Rewriter,
+    Statement,
+    buffers_of,
+    flattened,
+    stores_in,
+)
+from graphc.codegen.lower_program import lower
+from graphc.codegen.versions import versioned
+from graphc.ir import sizes
+from graphc.ir.sizes import Size, Symbol
+from graphc.passes.program import Check, Program, Steps
+
+# Small statements share a kernel up to this cost; and up to the second, a whole loop of them is one kernel.
+_KERNEL_COST, _LOOP_COST = 600, 4000
+
+
+def generate(program: Program, lengths: Sequence[Symbol]) -> Plan:
+    stages, interface = lower(program)
+    nests = fuse(expanded(stages, interface), interface)
+    parts = list(_mapped(nests))
+    given = [*interface.inputs, *interface.constants, *interface.outputs]
+    launcher = _Launcher(Counter([*given, *(b for part in flattened(parts) for b in _touched(part))]))
+    steps = list(launcher.steps(parts))
+    used: dict[Any, Sequence[Buffer]] = {step: buffers_used(step) for step in flattened(steps)}
+    given += [buffer for step in used if isinstance(step, Foreign) for buffer, _ in step.results]
+    counted = set(_counted(steps))
+    given += [b for buffers in used.values() for b in buffers if counted & sizes.symbols(b.size)]
+    scratch = plan_scratch(timeline(steps, used), set(given))
+    return Plan(launcher.module.text(), _in_runs(steps), interface, scratch, lengths)
+
+
+def _counted(steps: Sequence[Step]) -> Iterator[Symbol]:
+    """What loops count as they run. A history whose size depends on that grows, so it shares no slot."""
+    for step in steps:
+        if isinstance(step, Block):
+            yield from step.control.zeroed if isinstance(step.control, Steps) else ()
+            yield from _counted(step.body)
+
+
+def _mapped(steps: Sequence[Statement | Opaque]) -> Iterator[Kernel | Statement | Opaque]:
+    for step in steps:
+        if isinstance(step, Statement) and (versions := versioned(step)):
+            yield from (replace(block, body=list(mapped(block.body[0]))) for block in versions)
+        elif isinstance(step, Statement):
+            yield from mapped(step)
+        elif isinstance(step, Block):
+            yield replace(step, body=list(_mapped(step.body)))
+        elif not isinstance(step, Fence):
+            yield step
+
+
+def _touched(part: Kernel | Statement | Opaque) -> list[Buffer]:
+    if isinstance(part, Kernel | Statement):
+        return touched(part.body if isinstance(part, Kernel) else [part])
+    return [buffer for buffers in buffers_of(part) for buffer in buffers]
+
+
+def _cost(body: Sequence[Statement]) -> int:
+    return sum(map(store_cost, stores_in(body)))
+
+
+class _Launcher:
+    def __init__(self, uses: Counter[Buffer]) -> None:
+        self.module, self._uses = KernelModule(), uses
+
+    def steps(self, parts: Sequence[Kernel | Statement | Opaque]) -> Iterator[Step]:
+        pending: list[Statement] = []
+        cost = 0
+        for part in parts:
+            if pending and (not isinstance(part, Statement) or cost > _KERNEL_COST):
+                yield self._one_block(with_spreads(pending))
+                pending, cost = [], 0
+            match part:
+                case Kernel():
+                    yield emit_kernel(part, self.module)
+                case Define(symbol, value):
+                    yield Read(symbol, value.detail.buffer, value.detail.offset)
+                case Block():
+                    yield self._whole_loop(part) or replace(part, body=list(self.steps(part.body)))
+                case _ if isinstance(part, Statement):
+                    pending.append(part)
+                    cost += _cost([part])
+                case _:
+                    yield part  # type: ignore[misc]
+        if pending:
+            yield self._one_block(with_spreads(pending))
+
+    def _one_block(self, body: Sequence[Statement]) -> Launch:
+        """What no other step uses becomes local to it."""
+        nested = set(locals_in(body))
+        own = [b for b, count in Counter(touched(body)).items() if count == self._uses[b] and b not in nested]
+        return emit_kernel(kernel_of([], body, own, team_for(body)), self.module)
+
+    def _whole_loop(self, block: Block) -> Launch | None:
+        steps, body = block.control, block.body
+        if not isinstance(steps, Steps) or steps.stop != 0 or steps.zeroed:
+            return None
+        if not body or not all(isinstance(part, Statement) for part in body) or _cost(body) > _LOOP_COST:
+            return None
+        counter = Symbol(0)
+        position = steps.count - 1 - counter.size if steps.backwards else steps.first + counter.size
+        body = with_spreads(Rewriter({steps.position: position}).body(body))
+        return self._one_block([Loop(counter, steps.count - steps.first, body)])
+
+
+def _sizes_in(step: Step) -> Iterator[Size]:
+    match step:
+        case Block(Steps() as steps, body):
+            yield from (steps.first, steps.count, steps.stop, *(s for part in body for s in _sizes_in(part)))
+            return
+        case Block(condition, body):
+            yield from (condition, *(size for part in body for size in _sizes_in(part)))  # type: ignore[misc]
+            return
+        case Check():
+            yield step.condition
+        case Launch():
+            yield from (step.blocks, *(symbol.size for symbol in step.symbols))
+        case Product():
+            yield from (*step.batch, step.rows, step.inner, step.columns)
+            yield from (size for view in (step.left, step.right) for size in (view.offset, *view.strides))
+    yield from (buffer.size for buffer in buffers_used(step))
+
+
+def _in_runs(steps: Sequence[Step]) -> list[Step]:
+    def never_waits(step: Step) -> bool:
+        return all(isinstance(part, Launch | Product | Check) for part in flattened([step]))
+
+    result: list[Step] = []
+    for is_run, group in groupby(steps, never_waits):
+        parts: list[Any] = list(group)
+        if is_run:
+            result.append(Run(parts, list(sizes.symbols(*(s for part in parts for s in _sizes_in(part))))))
+        else:
+            result += [replace(p, body=_in_runs(p.body)) if isinstance(p, Block) else p for p in parts]
+    return result

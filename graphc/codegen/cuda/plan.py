@@ -1,0 +1,62 @@
+"""A compiled program for a GPU, as data: the kernels' source, and the steps that the host takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from graphc.codegen.buffers import ScratchPlan
+from graphc.codegen.kernel import Block, Buffer, Foreign, Interface, Invoke, Product, buffers_of
+from graphc.ir.sizes import Size, Symbol
+from graphc.passes.program import Check
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """The kernel's arguments are the addresses of `buffers`, and then the values of `symbols`."""
+
+    kernel: str
+    blocks: Size
+    threads: int
+    buffers: Sequence[Buffer]
+    symbols: Sequence[Symbol]
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """Waits for the device, and gives a symbol the value of one element."""
+
+    symbol: Symbol
+    buffer: Buffer
+    offset: Size
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Steps that never wait for the device. Given `symbols` and addresses, they always do the same."""
+
+    steps: Sequence[Launch | Product | Check | Block]
+    symbols: Sequence[Symbol]
+
+
+Step: TypeAlias = Launch | Product | Check | Block | Read | Foreign | Invoke | Run
+
+
+@dataclass(frozen=True)
+class Plan:
+    # LLVM IR for NVPTX.
+    source: str
+    steps: Sequence[Step]
+    interface: Interface
+    scratch: ScratchPlan
+    # The symbols in the inputs' shapes.
+    lengths: Sequence[Symbol]
+
+
+def buffers_used(step: Step) -> Sequence[Buffer]:
+    """Of a step that has no others inside it."""
+    if isinstance(step, Launch | Read):
+        return step.buffers if isinstance(step, Launch) else [step.buffer]
+    assert not isinstance(step, Run)
+    return [buffer for part in buffers_of(step) for buffer in part]

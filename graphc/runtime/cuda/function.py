@@ -1,0 +1,154 @@
+"""The variants of a function that runs on a GPU, and the way of its arguments, state and results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import compress, islice
+from typing import Any
+
+import numpy as np
+
+from graphc.codegen.cuda.builder import ALIGNMENT
+from graphc.codegen.cuda.pipeline import generate
+from graphc.ir.dtypes import Array
+from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.sizes import MOST_ELEMENTS, Symbol
+from graphc.ir.types import TensorType
+from graphc.ops.external import with_contexts
+from graphc.passes.pipeline import prepare
+from graphc.passes.specialise import specialise
+from graphc.runtime.assemble import Assembly
+from graphc.runtime.compiler import without_collection
+from graphc.runtime.cuda import device as devices
+from graphc.runtime.cuda.device import Device, DeviceArray
+from graphc.runtime.cuda.executor import Executor
+from graphc.runtime.shared import Remote, SharedVariable, holding_locks, is_on_device
+from graphc.runtime.variants import Pattern, compiling, generalised, matches
+from graphc.settings import config
+
+
+def _copied(device: Device, array: DeviceArray, dtype: str) -> DeviceArray:
+    copy = device.allocate(array.shape, dtype)
+    copy[...] = array
+    return copy
+
+
+class OnDevice(Remote):
+    def __init__(self, device: Device, array: DeviceArray, lender: object = None) -> None:
+        self.device, self.array, self.lender = device, array, lender
+        self.shape, self.nbytes = array.shape, array.nbytes
+
+    def copy(self) -> Array:
+        with self.device.ordered():
+            return self.device.download(self.array)
+
+    def internal(self, borrow: bool) -> Any:
+        with self.device.ordered():
+            return self.array if borrow else _copied(self.device, self.array, self.array.dtype.name)
+
+
+def _is_ready(device: Device, kind: TensorType, array: DeviceArray) -> bool:
+    is_typed = array.dtype == kind.dtype and _has_axes_of(kind, array.shape)
+    return bool(is_typed and array.flags.c_contiguous and device.address(array) % ALIGNMENT == 0)
+
+
+def _has_axes_of(kind: TensorType, shape: Sequence[int]) -> bool:
+    return len(shape) == kind.ndim and set(compress(shape, kind.broadcastable)) <= {1}
+
+
+def filtered(
+    kind: TensorType, value: object, strict: bool, allow_downcast: bool | None, copy: bool = False
+) -> OnDevice:
+    """`TensorType.filter`, for an array on the device."""
+    device = devices.current_device()
+    if not copy and device.owns(value) and _is_ready(device, kind, value):
+        return OnDevice(device, value, value)
+    with device.ordered([value] * copy):
+        array = device.adopt(value)
+        converts = (
+            not strict
+            and array.dtype.kind in "biuf"
+            and (allow_downcast or np.can_cast(array.dtype, kind.dtype))
+        )
+        if not ((array.dtype == kind.dtype or converts) and _has_axes_of(kind, array.shape)):
+            # It raises what it would for such an array on the host.
+            kind.filter(np.broadcast_to(np.zeros((), array.dtype), array.shape), strict, allow_downcast)
+        if copy or not _is_ready(device, kind, array):
+            array = _copied(device, array, kind.dtype)
+    return OnDevice(device, array, None if copy else value)
+
+
+class DeviceVariants:
+    """It chooses shapes as `Variants` does."""
+
+    def __init__(self, assembly: Assembly, returns_one: bool) -> None:
+        self._assembly, self._returns_one, self._device = assembly, returns_one, devices.current_device()
+        self._graph, self._origin = prepare(assembly.graph, pipeline=()), current_origin()
+        self._tf32, self._locked = config.cuda_matmul == "tf32", assembly.locked
+        self._history: list[Sequence[int]] = []
+        self._executors: dict[Pattern, Executor] = {}
+
+    @staticmethod
+    def filter(kind: TensorType, value: Any, strict: bool, allow_downcast: bool | None) -> Any:
+        if not is_on_device(value):
+            return kind.filter(value, strict, allow_downcast)
+        return filtered(kind, value, strict, allow_downcast)
+
+    def transfers(self) -> list[str]:
+        return next((executor.transfers() for executor in reversed(self._executors.values())), [])
+
+    def __call__(self, *arguments: Array | OnDevice) -> Any:
+        lent = [x.lender for x in arguments if isinstance(x, OnDevice)]
+        with self._device.ordered(lent):
+            for variable in self._assembly.state:
+                self._move_in(variable)
+            arrays = [x.array if isinstance(x, OnDevice) else x for x in arguments]
+            run: Callable[[], Any] = partial(with_contexts(self._run), arrays, bool(lent))
+            return holding_locks(self._locked, run)
+
+    def _move_in(self, variable: SharedVariable) -> None:
+        if not isinstance(variable.storage.cell[0], OnDevice):
+            with variable.storage.lock:
+                variable.storage.cell[0] = OnDevice(
+                    self._device, self._device.upload(variable.checked_value())
+                )
+
+    def _run(self, arguments: Sequence[DeviceArray], stays_on_device: bool) -> Any:
+        assembly, device = self._assembly, self._device
+        # Another thread may have brought a value back to the host meanwhile.
+        state = [variable.storage.cell[0] for variable in assembly.state]
+        inputs = [*arguments, *(x.array if isinstance(x, OnDevice) else x for x in state)]
+        lengths = [length for array in inputs for length in array.shape]
+        if (pattern := self._find(lengths)) is None:
+            with compiling:
+                pattern = self._find(lengths)
+                pattern = self._add(lengths) if pattern is None else pattern
+        outputs = self._executors[pattern](inputs, _varying(pattern, lengths))
+        results, updates = outputs[: assembly.result_count], outputs[assembly.result_count :]
+        if not stays_on_device:
+            results = list(map(device.download, results))
+        cells, values = [x.storage.cell for x in assembly.updated], [OnDevice(device, y) for y in updates]
+        # One call into C stores them all, so no signal handler can run half way.
+        list(map(list.__setitem__, cells, [0] * len(cells), values))
+        return results[0] if self._returns_one else results
+
+    def _find(self, lengths: Sequence[int]) -> Pattern | None:
+        return next((pattern for pattern in list(self._executors) if matches(pattern, lengths)), None)
+
+    def _add(self, lengths: Sequence[int]) -> Pattern:
+        pattern = generalised(self._history, lengths)
+        symbols = [Symbol(2, MOST_ELEMENTS, hint) for hint in _varying(pattern, lengths)]
+        supply = (n if n >= 0 else symbols[~n].size for n in pattern)
+        shapes = [tuple(islice(supply, x.ndim)) for x in self._graph.inputs]
+        with inheriting(self._origin), without_collection():
+            plan = generate(specialise(prepare(self._graph), shapes), symbols)
+        self._executors[pattern] = Executor(plan, self._device, self._tf32)
+        self._history.append(lengths)
+        return pattern
+
+
+def _varying(pattern: Pattern, lengths: Sequence[int]) -> list[int]:
+    return list(
+        {wanted: length for wanted, length in zip(pattern, lengths, strict=True) if wanted < 0}.values()
+    )

@@ -1,0 +1,139 @@
+"""Ops on whole arrays. Linear algebra runs on the device, where CuPy calls cuSOLVER; the rest on the host."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial, singledispatch
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from graphc.ir.op import Op
+from graphc.ops.linalg.orthogonal import QR, SVD, Eigh
+from graphc.ops.linalg.solve import Cholesky, CholeskyGradient
+from graphc.ops.linalg.stacks import MatrixRoutine
+from graphc.ops.linalg.triangular import LU, SolveLU, SolveTriangular
+from graphc.runtime.cuda.device import Device, DeviceArray
+
+
+@singledispatch
+def _on_device(op: Op, device: Device, *operands: DeviceArray) -> Sequence[DeviceArray]:
+    """The operands are not empty, and have one stack."""
+    raise NotImplementedError
+
+
+def has_device_form(op: Op) -> bool:
+    return _on_device.dispatch(type(op)) is not _on_device.dispatch(Op)
+
+
+def run(op: Op, device: Device, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> None:
+    values: Sequence[DeviceArray]
+    if isinstance(op, MatrixRoutine) and has_device_form(op) and all(x.size for x in operands):
+        stacks, members = op.split([x.shape for x in operands])
+        stack = np.broadcast_shapes(*stacks)  # type: ignore[arg-type]
+        spread = [device.numpy.broadcast_to(x, stack + own) for x, own in zip(operands, members, strict=True)]
+        values = _on_device(op, device, *spread)
+    else:
+        # The only length that a routine takes is that of its result's rows.
+        lengths = [] if op.first_size_input is None else [np.array(results[0].shape[-1])]
+        with np.errstate(all="ignore"):
+            found = op.evaluate_outputs([*map(device.download, operands), *lengths])
+        values = list(map(device.upload, found))
+    for result, value in zip(results, values, strict=True):
+        result[...] = value
+
+
+def _one_by_one(
+    function: Callable[..., Sequence[DeviceArray]], device: Device, *operands: DeviceArray
+) -> list[DeviceArray]:
+    stack = operands[0].shape[:-2]
+    members = [function(*(x[index] for x in operands)) for index in np.ndindex(stack)]
+    return [device.numpy.stack(parts).reshape(stack + parts[0].shape) for parts in zip(*members, strict=True)]
+
+
+def _factorised(
+    function: Callable[[DeviceArray], Sequence[DeviceArray]], device: Device, a: DeviceArray
+) -> list[DeviceArray]:
+    """A member that is not finite, or that the function refuses, gives NaN."""
+    xp = device.numpy
+    finite, plain = xp.isfinite(a).all(axis=(-2, -1)), xp.eye(*a.shape[-2:], dtype=a.dtype)
+    try:
+        with device.raising():
+            results = function(xp.where(finite[..., None, None], a, plain))
+    except LinAlgError:
+        if a.ndim > 2:
+            return _one_by_one(partial(_factorised, function, device), device, a)
+        finite, results = xp.zeros((), bool), function(plain)
+    fills = [y.dtype.type(np.nan if y.dtype.kind == "f" else 0) for y in results]
+    return [
+        xp.where(finite.reshape(finite.shape + (1,) * (y.ndim - finite.ndim)), y, fill)
+        for y, fill in zip(results, fills, strict=True)
+    ]
+
+
+def _symmetric(device: Device, a: DeviceArray) -> DeviceArray:
+    """From the lower triangle."""
+    return device.numpy.tril(a) + device.numpy.tril(a, -1).swapaxes(-1, -2)
+
+
+@_on_device.register
+def _cholesky(op: Cholesky, device: Device, a: Any) -> Sequence[DeviceArray]:
+    return _factorised(lambda a: [device.numpy.linalg.cholesky(a)], device, _symmetric(device, a))
+
+
+@_on_device.register
+def _cholesky_gradient(op: CholeskyGradient, device: Device, factor: Any, g: Any) -> Sequence[DeviceArray]:
+    solve = partial(device.linalg.solve_triangular, factor, trans=1, lower=True, check_finite=False)
+    middle = _symmetric(device, factor.swapaxes(-1, -2) @ device.numpy.tril(g))
+    return [solve(solve(middle).swapaxes(-1, -2))]
+
+
+@_on_device.register
+def _solve_triangular(op: SolveTriangular, device: Device, a: Any, b: Any) -> Sequence[DeviceArray]:
+    options = {"trans": int(op.transposed), "lower": op.lower, "unit_diagonal": op.unit_diagonal}
+    return [device.linalg.solve_triangular(a, b, check_finite=False, **options)]
+
+
+@_on_device.register
+def _lu(op: LU, device: Device, a: Any) -> Sequence[DeviceArray]:
+    factorise = partial(device.linalg.lu_factor, check_finite=False)
+    with warnings.catch_warnings(action="ignore"):  # a singular matrix is for the next step to report
+        return _factorised(partial(_one_by_one, factorise, device), device, a)
+
+
+@_on_device.register
+def _solve_lu(op: SolveLU, device: Device, *operands: Any) -> Sequence[DeviceArray]:
+    def solve(factors: DeviceArray, swaps: DeviceArray, b: DeviceArray) -> list[DeviceArray]:
+        return [device.linalg.lu_solve((factors, swaps), b, trans=int(op.transposed), check_finite=False)]
+
+    return _one_by_one(solve, device, *operands)
+
+
+@_on_device.register
+def _eigh(op: Eigh, device: Device, a: Any) -> Sequence[DeviceArray]:
+    linalg, a = device.numpy.linalg, _symmetric(device, a if op.lower else a.swapaxes(-1, -2))
+    return _factorised((lambda a: [linalg.eigvalsh(a)]) if op.vectors == "none" else linalg.eigh, device, a)
+
+
+@_on_device.register
+def _svd(op: SVD, device: Device, a: Any) -> Sequence[DeviceArray]:
+    def factorise(a: DeviceArray) -> list[DeviceArray]:
+        if op.vectors == "none":
+            return [device.numpy.linalg.svd(a, compute_uv=False)]
+        u, s, vt = device.numpy.linalg.svd(a, full_matrices=op.vectors == "full")
+        return [s, u, vt.swapaxes(-1, -2)]
+
+    return _factorised(factorise, device, a)
+
+
+@_on_device.register
+def _qr(op: QR, device: Device, a: Any) -> Sequence[DeviceArray]:
+    def factorise(a: DeviceArray) -> list[DeviceArray]:
+        if op.vectors == "none":
+            return [device.numpy.linalg.qr(a, mode="r")]
+        q, r = device.numpy.linalg.qr(a, mode="complete" if op.vectors == "full" else "reduced")
+        return [r[..., : min(a.shape[-2:]), :], q]
+
+    return _factorised(factorise, device, a)

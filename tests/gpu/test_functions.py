@@ -1,0 +1,219 @@
+"""Functions on a GPU: their state, their arguments and results, what runs on the host, and their errors."""
+
+import copy
+import pickle
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from support import assert_all_match, assert_matches, assert_modes_agree, function_of, sample
+
+import graphc
+import graphc.tensor as T
+from graphc.runtime.cuda import executor
+from graphc.runtime.cuda.cupy_device import CuPyDevice
+from graphc.runtime.shared import is_on_device
+
+
+def put(device, array):
+    with device.ordered():
+        return device.upload(array)
+
+
+def get(device, array):
+    assert is_on_device(array)
+    with device.ordered():
+        return device.download(array)
+
+
+def trainer(**options):
+    x, w, v = T.dmatrix(), graphc.shared(sample((50, 60))), graphc.shared(sample((60, 70)))
+    cost = T.mean(T.tanh(T.tanh(x @ w) @ v) ** 2)
+    return graphc.function([x], cost, updates={p: p - graphc.grad(cost, p) for p in (w, v)}, **options), w
+
+
+def test_training_replays_graphs_with_fresh_data(gpu):
+    (step, w), (expected_step, expected_w) = trainer(), trainer(mode="reference")
+    for seed in range(8):
+        batch = sample((40, 50), seed=seed)
+        assert_matches(step(batch), expected_step(batch), ulps=1000)
+    assert_matches(w.get_value(), expected_w.get_value(), ulps=1000, scale=1)
+
+
+def test_a_step_copies_only_its_batch_and_its_result(emulator):
+    (step, _), batch = trainer(), sample((40, 50))
+    for _ in range(5):
+        step(batch)
+    emulator.uploads, emulator.downloads, emulator.replays = [], [], 0
+    step(batch)
+    assert (emulator.uploads, emulator.downloads, emulator.replays) == ([batch.nbytes], [8], 1)
+    assert step.transfers() == []
+
+
+def test_a_shared_variable_serves_both_devices(gpu):
+    w = graphc.shared(np.ones(3))
+    double, add = (
+        graphc.function([], updates={w: new}, device=d) for new, d in [(2 * w, "cuda"), (w + 1, "cpu")]
+    )
+    for f in (add, double, add, double):
+        f()
+    assert w.get_value().tolist() == [10] * 3 and is_on_device(w.get_value(return_internal_type=True))
+    for twin in (copy.deepcopy(w), pickle.loads(pickle.dumps(w))):
+        assert twin.get_value().tolist() == [10] * 3
+    w.get_value(borrow=True)[0] = 0
+    double()
+    assert graphc.function([], w, mode="reference")().tolist() == [0, 20, 20]
+    w.set_value([1, 2])
+    double()
+    assert w.get_value().tolist() == [2, 4]
+
+
+def test_copies_of_a_function_keep_its_device(gpu):
+    f = function_of(lambda x: -x, np.ones(2))
+    with graphc.config.change_flags(device="cpu"):
+        for twin in (f.copy(), copy.deepcopy(f), pickle.loads(pickle.dumps(f))):
+            assert get(gpu, twin(put(gpu, np.ones(2)))).tolist() == [-1, -1]
+
+
+def test_a_shared_variable_takes_a_device_array(gpu):
+    array = put(gpu, np.arange(3.0))
+    kept, borrowed = graphc.shared(array), graphc.shared(array, borrow=True)
+    array[0] = 5
+    assert graphc.function([], kept + 10 * borrowed)().tolist() == [50, 11, 22]
+    with pytest.raises(TypeError, match="expected 1 axes"):
+        kept.set_value(put(gpu, np.eye(2)))
+
+
+def test_device_arrays_in_give_device_arrays_out(gpu):
+    x = sample((6, 8))
+    f, array = function_of(lambda a, b: [a + b, a], x, x), put(gpu, x)
+    foreign = SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__)
+    assert_all_match([get(gpu, y) for y in f(foreign, x)], [2 * x, x])
+    assert gpu.address(f(array, array)[1]) != gpu.address(array)
+    assert type(f(x, x)[0]) is np.ndarray
+    # Transposed, narrower, and not aligned.
+    assert_matches(get(gpu, f(array.T, put(gpu, x.T.astype("int8")))[0]), x.T + x.T.astype("int8"))
+    shifted = array.reshape(-1)[1:-7].reshape(5, 8)
+    assert_matches(get(gpu, f(shifted, shifted)[0]), 2 * x.ravel()[1:-7].reshape(5, 8))
+
+
+def test_device_arrays_are_not_copied(emulator):
+    f, array = function_of(lambda x: -x, np.ones(8)), put(emulator, np.ones(8))
+    result = f(array)
+    assert emulator.commands[0].arguments == (emulator.address(result), emulator.address(array))
+
+
+def test_bad_device_arrays(gpu):
+    x = T.frow("x")
+    f = graphc.function([x], -x)
+    for value, reason in [
+        (np.ones((1, 2)), "cannot hold"),
+        (np.ones((2, 2), "float32"), "length 1 on axis 0"),
+    ]:
+        with pytest.raises(TypeError, match=f"'x'.*{reason}"):
+            f(put(gpu, value))
+
+
+def test_an_input_with_state_takes_a_device_array(gpu):
+    total = T.dvector()
+    f = graphc.function([graphc.In(total, value=np.zeros(2), update=total + 1)], total * 2)
+    assert f(put(gpu, np.ones(2))).tolist() == [2, 2] and f().tolist() == [4, 4]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("gpu", ["cuda"], indirect=True)
+def test_streams_and_dlpack(gpu):
+    torch, cupy = pytest.importorskip("torch"), gpu.numpy
+    f = function_of(lambda x: x + 1, np.ones(3, "float32"))
+    for _ in range(5):
+        with cupy.cuda.Stream(non_blocking=True):
+            assert f(cupy.ones(1 << 26, "float32").cumsum() * 0 + 1).min().item() == 2
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x = torch.ones(1 << 26, device="cuda").cumsum(0) * 0 + 1
+            assert torch.from_dlpack(f(x)).min().item() == 2
+
+
+def test_loops_branches_and_lengths_from_data(gpu):
+    def build(x, w):
+        states, _ = graphc.scan(lambda row, h: T.tanh(h @ w + row), x, T.zeros_like(x[0]))
+        halves, _ = graphc.scan(lambda v: (v / 2, graphc.until(abs(v).max() < 0.1)), None, x[0], n_steps=99)
+        chosen = graphc.ifelse(x.sum() > 0, states[-1], -x[1])
+        return [chosen, halves, x[x > 1], graphc.grad(T.sin(chosen).sum(), w)]
+
+    w = sample((40, 40)) / 9
+    assert_modes_agree(build, [sample((6, 40, 40)) + 0.1, w], [sample((4, 30, 40)) - 0.1, w], scale=1000)
+
+
+def test_a_long_run_goes_in_parts(emulator, monkeypatch):
+    monkeypatch.setattr(executor, "_LONGEST_SCHEDULE", 7)
+
+    def build(x):
+        return [graphc.scan(lambda h: T.tanh(h @ x), None, x, n_steps=20)[0]]
+
+    assert_modes_agree(build, *[[sample((40, 40)) / 9]] * 3, scale=100)
+
+
+def test_users_code_runs_on_the_host_and_is_listed(gpu):
+    @graphc.as_op([T.dvector], [T.dvector])
+    def distinct(x):
+        return np.unique(x)
+
+    @graphc.elementwise
+    def inverse(x):
+        if x == 0:
+            raise ValueError("no inverse")
+        return 1 / x
+
+    f = function_of(lambda x: T.sort(inverse(distinct(2 * x))) + 1, np.ones(3))
+    assert f(np.array([2.0, 1, 2])).tolist() == [1.25, 1.5]
+    assert [line.split()[0] for line in f.transfers()] == ["distinct", "inverse", "Sort"]
+    with pytest.raises(ValueError, match="no inverse"):
+        f(np.zeros(3))
+
+
+def test_a_failed_call_changes_nothing(gpu):
+    table, at, n = graphc.shared(np.arange(4.0)), T.lvector(), T.lscalar()
+    f = graphc.function([at, n], [table[at], T.ones((n, 1024))], updates={table: table + 1})
+    f([0, 1], 2)
+    with pytest.raises(IndexError, match="test_functions"):
+        f([0, 4], 2)
+    with pytest.raises(MemoryError, match="on the GPU"):
+        f([0, 1], 1 << 27)
+    assert f([0, -1], 2)[0].tolist() == [1, 4]
+
+
+def test_memory_is_given_back(emulator):
+    f = function_of(lambda x: T.tanh(x @ x) @ x, np.eye(2))
+    for length in (40, 50, 60):
+        f(np.eye(length))
+    assert emulator.used == 0
+
+
+def test_tf32_only_when_asked(emulator):
+    x = sample((50, 50), "float32")
+    for setting in ("float32", "tf32"):
+        with graphc.config.change_flags(cuda_matmul=setting):
+            function_of(lambda x: x @ x, x)(x)
+    assert [gemm.tf32 for gemm in emulator.commands] == [False, True]
+
+
+def test_without_cupy_or_a_driver(monkeypatch):
+    def no_driver():
+        raise RuntimeError("cudaErrorInsufficientDriver")
+
+    monkeypatch.setattr("graphc.runtime.cuda.device.current_device", CuPyDevice)
+    for module, advice in [
+        (None, r"graphc\[cuda\]"),
+        (SimpleNamespace(cuda=SimpleNamespace(Device=no_driver)), "NVIDIA driver"),
+    ]:
+        monkeypatch.setitem(sys.modules, "cupy", module)
+        with pytest.raises(RuntimeError, match=advice):
+            graphc.function([], T.ones(2), device="cuda")
+
+
+def test_bad_settings():
+    with pytest.raises(ValueError, match="'cpu', 'cuda'"):
+        graphc.function([], T.ones(2), device="gpu")
+    with pytest.raises(ValueError, match="runs with NumPy"):
+        graphc.function([], T.ones(2), mode="reference", device="cuda")
