@@ -20,6 +20,11 @@ _SSE4 = "+sse,+sse2,+sse3,+ssse3,+sse4.1,+sse4.2,+cx8,+cmov,+64bit"
 OLDER_PROCESSORS = {"haswell": f"+avx2,+avx,+fma,{_SSE4}", "x86-64": "+sse,+sse2,+cx8,+cmov,+64bit"}
 
 
+def some_slow(quick, slow):
+    """Parameters, of which the later ones run only under `-m slow`."""
+    return [*quick, *(pytest.param(value, marks=pytest.mark.slow) for value in slow)]
+
+
 def generate_for(processor, monkeypatch):
     """Makes functions compile for an older processor, whose code the host can also run."""
     features = OLDER_PROCESSORS[processor]

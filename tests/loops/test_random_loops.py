@@ -2,9 +2,10 @@
 
 import pytest
 from loops.random_loops import check
+from support import some_slow
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", some_slow(range(5), range(5, 40)))
 def test_a_loop_agrees_with_its_steps_written_out(seed):
     check(seed)
 

@@ -247,4 +247,4 @@ def test_every_primitive_has_a_case():
             concrete.add(kind)
     inputs = [variable_for(array) for array in operands(3, "float64")]
     nodes = toposort([build(*inputs) for build, _ in ALL_CASES.values()])
-    assert concrete - {type(node.op) for node in nodes} == {UserScalar}  # tested with users' kernels
+    assert concrete - {type(node.op) for node in nodes} <= {UserScalar}  # tested with users' kernels
