@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from graphc.codegen.llvm.builder import Builder, item_bytes
-from graphc.codegen.llvm.values import Value, select
+from graphc.codegen.llvm.values import Value, literal, select, type_name
 
 # Up to this stride, a wide access and a shuffle beat a gather.
 WIDEST_SHUFFLE = 4
@@ -50,13 +50,20 @@ class Lanes:
         return self._builder.lane_numbers(self.count)
 
     def _mask(self) -> Value | None:
-        active = self.active
         if self.count == 1 or self.are_full or self._only is not None:
             return self._only
-        dtype = "int32" if self.count <= 16 else "int8"
-        return self._builder.lane_numbers(self.count, dtype) < (
-            active if isinstance(active, int) else active.cast(dtype)
-        )
+        return self._are_active(range(self.count))
+
+    def _are_active(self, lanes: Sequence[int]) -> Value:
+        """Never by a shuffle of another mask: LLVM may turn a part that is all false into a full load."""
+        dtype, active = "int32" if self.count <= 16 else "int8", self.active
+        if isinstance(active, int):
+            return self._vector([lane < active for lane in lanes], "bool")
+        return self._vector(lanes, dtype) < active.cast(dtype)
+
+    def _vector(self, numbers: Sequence[int], dtype: str) -> Value:
+        elements = ", ".join(f"{type_name(dtype)} {literal(number, dtype)}" for number in numbers)
+        return Value(self._builder, dtype, len(numbers), f"<{elements}>")
 
     def where_active(self, new: Value, old: Value) -> Value:
         mask = self._mask()
@@ -71,20 +78,14 @@ class Lanes:
     def _window(self, place: Place) -> tuple[Value, list[int], list[int], Value] | None:
         """For a small stride: the start of the lanes' span, their places in it, the converse, its mask."""
         step, count = place.step, self.count
-        if place.address.lanes > 1 or not step or abs(step) > WIDEST_SHUFFLE:
+        if place.address.lanes > 1 or not step or abs(step) > WIDEST_SHUFFLE or self._only is not None:
             return None
         lowest = min(0, step * (count - 1))
         positions = [lane * step - lowest for lane in range(count)]
         width = 1 << max(positions).bit_length()
         owners = [positions.index(at) if at in positions else count for at in range(width)]
-        mask = self._mask()
-        mask = self._builder.constant(1, "bool", count) if mask is None else mask
-        return (
-            self._builder.offset(place.address, lowest, place.dtype),
-            positions,
-            owners,
-            mask.shuffle(owners),
-        )
+        start = self._builder.offset(place.address, lowest, place.dtype)
+        return start, positions, owners, self._are_active(owners)
 
     def _goes_by_stack(self, place: Place) -> bool:
         """Without masked accesses, LLVM writes a branch for each lane. A loop compiles faster."""

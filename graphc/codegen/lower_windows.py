@@ -18,8 +18,8 @@ from graphc.codegen.layouts import (
     padded_shape,
 )
 from graphc.codegen.lower import lowered
-from graphc.codegen.order import Order
-from graphc.codegen.stages import Reader, Stages, loop_index
+from graphc.codegen.order import Order, loop_index
+from graphc.codegen.stages import Reader, Stages
 from graphc.ir import sizes
 from graphc.ir.graph import Variable
 from graphc.ir.sizes import Shape, Size

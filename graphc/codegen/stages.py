@@ -24,8 +24,7 @@ from graphc.codegen.kernel import (
     load,
     stride,
 )
-from graphc.codegen.order import arranged, index_in_order, usual_order
-from graphc.codegen.order import loop_index as loop_index
+from graphc.codegen.order import arranged, index_in_order, loop_index, usual_order
 from graphc.codegen.placement import Placement
 from graphc.ir import sizes
 from graphc.ir.graph import Apply, Constant, Variable

@@ -71,6 +71,12 @@ class Linear(Primitive):
         return input == 0
 
 
+def outputs_of(op: Op, inputs: Sequence[Variable]) -> Sequence[Variable]:
+    """Those of a new node, for an op that has several, with the types that its shape rule gives."""
+    types = [static_type(t.dtype, t.broadcastable) for t in op.infer_outputs(_STATIC, inputs)]
+    return Apply(op, inputs, [Variable(kind) for kind in types]).outputs
+
+
 def operand_of(x: Variable, op: Op | type[Op]) -> Variable | None:
     """The first input of the node that computes `x`, if its op is `op` or an instance of it."""
     node = x.owner

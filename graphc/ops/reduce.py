@@ -79,7 +79,7 @@ class Reduce(Primitive):
     def _slopes(self, node: Apply) -> Variable:
         (x,), (result,) = node.inputs, node.outputs
         if self.combiner == "mul":
-            return _product_of_others(x, self.axes)
+            return product_of_others(x, self.axes)
         winners = cast(scalar.eq(x, insert_axes(result, self.axes)), x.dtype)
         return winners * insert_axes(1 / Reduce("add", self.axes).apply(winners), self.axes)
 
@@ -96,7 +96,7 @@ class Reduce(Primitive):
         return _NOUNS[self.combiner]
 
 
-def _product_of_others(x: Variable, axes: tuple[int, ...]) -> Variable:
+def product_of_others(x: Variable, axes: tuple[int, ...]) -> Variable:
     """For each element, the product of those before it and those after it. Dividing would fail on zeros."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     order, last = [*kept, *axes], len(kept)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir.facts import StaticFacts
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Variable
 from graphc.ir.op import Op
-from graphc.ops.primitive import static_type
+from graphc.ops.primitive import outputs_of
 
 
 class Routine(Op):
@@ -16,5 +15,4 @@ class Routine(Op):
     needs_memory = True
 
     def apply(self, *inputs: Variable) -> Sequence[Variable]:
-        types = [static_type(t.dtype, t.broadcastable) for t in self.infer_outputs(StaticFacts(), inputs)]
-        return Apply(self, inputs, [Variable(kind) for kind in types]).outputs
+        return outputs_of(self, inputs)

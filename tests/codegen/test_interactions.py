@@ -93,3 +93,12 @@ def test_a_users_function_sees_only_its_operand_when_a_branch_updates_most_of_a_
 
     values = fenced(sample(40_000 - 6) + 3)
     assert_modes_agree(build, *((sample(40_000), values, c) for c in CONDITIONS))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("columns", [2, 3, 4])
+def test_the_last_few_short_rows_are_read_no_further_than_their_end(columns, dtype):
+    def build(*arrays):
+        return [graphc.grad(T.sin(x.max(1)).sum(), x) for x in arrays]
+
+    assert_modes_agree(build, [fenced(sample((rows, columns), dtype)) for rows in (33, 34, 37)])

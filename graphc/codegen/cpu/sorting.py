@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphc.codegen.cpu.routines import schedule_routine
-from graphc.codegen.cpu.tasks import CHUNK, CHUNK_WORK, MOST_CHUNKS, WORKER, WORKERS, Address, Task
+from graphc.codegen.cpu.tasks import WORKER, WORKERS, Address, Task, chunks_for, even_share
 from graphc.codegen.emit import Emitter
 from graphc.codegen.kernel import Buffer, Invoke
 from graphc.codegen.llvm.builder import Builder, item_bytes
@@ -31,11 +31,6 @@ _SEARCHES = 8
 _Share = Callable[[Emitter, Mapping[Buffer, Value], Value, Value], None]
 
 
-def _chunks(items: Size, work: Size) -> Size:
-    affordable = sizes.minimum(sizes.floor_divide(work, CHUNK_WORK), MOST_CHUNKS)
-    return sizes.maximum(sizes.minimum(affordable, items), 1)
-
-
 def _shared(
     step: Invoke,
     items: Size,
@@ -45,11 +40,10 @@ def _shared(
     scratch: Sequence[Buffer] = (),
 ) -> list[Task]:
     """Work on `items` independent things, in even shares."""
-    tensors, chunks = [*step.operands, *step.results], _chunks(items, work)
+    tensors, chunks = [*step.operands, *step.results], chunks_for(items, work)
 
     def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
-        ends = [sizes.floor_divide((CHUNK.size + end) * items, chunks) for end in (0, 1)]
-        share(emitter, pointers, *map(emitter.size, ends))
+        share(emitter, pointers, *map(emitter.size, even_share(items, chunks)))
 
     buffers = dict.fromkeys([*(x.view.buffer for x in tensors), *scratch])
     symbols = sizes.symbols(*needs, *(length for x in tensors for length in x.shape))
@@ -165,7 +159,7 @@ def _argsort_rows(op: ArgSort, step: Invoke, target: Target) -> list[Task]:
     room = sizes.minimum(2 * y.shape[-1] + 32, x.shape[-1])
     work = rows * (room * _ELEMENT_WORK + x.shape[-1] * _SKIP_WORK)
     # A result that has a slot for every position is its own scratch. Otherwise threads stay a line apart.
-    spacing, copies = room + 8, 1 if _chunks(rows, work) == 1 else WORKERS.size
+    spacing, copies = room + 8, 1 if chunks_for(rows, work) == 1 else WORKERS.size
     scratch = [] if y.shape == x.shape else [Buffer("uint64", spacing * copies)]
 
     def share(emitter: Emitter, pointers: Mapping[Buffer, Value], start: Value, stop: Value) -> None:

@@ -43,6 +43,18 @@ class Task:
     emit: Callable[[Builder, Emitter, Mapping[Buffer, Value]], None]
 
 
+def chunks_for(items: Size, total_work: Size) -> Size:
+    """How many chunks to share independent items among."""
+    affordable = sizes.minimum(sizes.floor_divide(total_work, CHUNK_WORK), MOST_CHUNKS)
+    return sizes.maximum(sizes.minimum(affordable, items), 1)
+
+
+def even_share(items: Size, chunks: Size) -> tuple[Size, Size]:
+    """The start and the stop of the items that CHUNK has."""
+    start, stop = (sizes.floor_divide(items * (CHUNK.size + end), chunks) for end in (0, 1))
+    return (0, items) if chunks == 1 else (start, stop)
+
+
 def outer_buffers(body: Sequence[Statement]) -> list[Buffer]:
     local = {buffer for loop in loops_in(body) for buffer in loop.locals}
     used = (buffer for statement in body for buffers in buffers_of(statement) for buffer in buffers)

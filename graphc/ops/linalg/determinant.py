@@ -19,8 +19,8 @@ from graphc.ops.linalg.orthogonal import SVD
 from graphc.ops.linalg.solve import inverse
 from graphc.ops.linalg.stacks import MatrixFunction
 from graphc.ops.linalg.triangular import LU
-from graphc.ops.reduce import Combiner, Reduce
-from graphc.ops.shape import Iota, filled_like, lengths
+from graphc.ops.reduce import Combiner, Reduce, product_of_others
+from graphc.ops.shape import Iota, lengths
 
 
 def _over_last(combiner: Combiner, x: Variable, count: int = 1) -> Variable:
@@ -41,9 +41,7 @@ def _pivots(a: Variable) -> Variable:
 
 def _products_of_others(x: Variable) -> Variable:
     """For each element, the product of the rest of its row."""
-    whole = _over_last("mul", x)
-    assert whole.owner is not None
-    return or_zeros(whole.owner.op.pull_back(whole.owner, [filled_like(whole, 1)])[0], x)
+    return product_of_others(x, (x.ndim - 1,))
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from numpy.linalg import LinAlgError
 
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
-from graphc.ir.facts import Detail, Facts, StaticFacts
+from graphc.ir.facts import Detail, Facts
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import inheriting
 from graphc.ir.sizes import Shape, Size
 from graphc.ir.types import Shaped
 from graphc.ops.call import Call
-from graphc.ops.primitive import static_type
+from graphc.ops.primitive import outputs_of
 from graphc.ops.routine import Routine
 
 # LAPACK's interface, which other libraries copy, has 32-bit integers.
@@ -55,8 +55,7 @@ class OnStacks(Op):
         return outputs
 
     def apply(self, *inputs: Variable) -> Sequence[Variable]:
-        types = [static_type(t.dtype, t.broadcastable) for t in self.infer_outputs(StaticFacts(), inputs)]
-        return Apply(self, inputs, [Variable(kind) for kind in types]).outputs
+        return outputs_of(self, inputs)
 
 
 class MatrixRoutine(OnStacks, Routine):

@@ -11,9 +11,7 @@ from graphc.ir.sizes import Shape
 from graphc.ops import scalar
 from graphc.ops.elementwise import Cast, Elementwise, ScalarFunction, cast
 from graphc.ops.primitive import operand_of
-from graphc.ops.shape import (
-    Broadcast,
-)
+from graphc.ops.shape import Broadcast
 from graphc.passes.simplify.table import rewrites, stretched_to
 
 

@@ -11,9 +11,7 @@ from graphc.ir.op import Op
 from graphc.ir.sizes import Shape
 from graphc.ops.elementwise import ScalarFunction
 from graphc.ops.primitive import operand_of
-from graphc.ops.shape import (
-    Broadcast,
-)
+from graphc.ops.shape import Broadcast
 from graphc.passes.program import shape_of, size_variables
 
 # (op, the output's shape, *inputs)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from graphc.codegen.buffers import CACHE_LINE
 from graphc.codegen.cpu.lapack.fortran import Fortran, address_of
 from graphc.codegen.cpu.lapack.matrices import Index, Matrix
-from graphc.codegen.cpu.tasks import CHUNK, CHUNK_WORK, MOST_CHUNKS, WORKER, WORKERS, Task
+from graphc.codegen.cpu.tasks import WORKER, WORKERS, Task, chunks_for, even_share
 from graphc.codegen.emit import Emitter
 from graphc.codegen.kernel import Buffer, Invoke, Tensor
 from graphc.codegen.llvm.builder import Builder, item_bytes
@@ -101,19 +101,17 @@ def stack_task(step: Invoke, plan: Plan) -> list[Task]:
     count = sizes.product(stack) * plan.pieces
     if count == 0:
         return []
-    affordable = sizes.minimum(sizes.floor_divide(count * plan.work, CHUNK_WORK), MOST_CHUNKS)
-    chunks = sizes.choose(plan.alone, 1, sizes.maximum(sizes.minimum(affordable, count), 1))
+    chunks = sizes.choose(plan.alone, 1, chunks_for(count, count * plan.work))
     line = CACHE_LINE // item_bytes(dtype)
     room = sizes.ceil_divide(plan.scratch, line) * line
     scratch = Buffer(dtype, room * sizes.choose(sizes.less(1, chunks), WORKERS.size, sizes.less(0, count)))
-    first, stop = (sizes.floor_divide(count * (CHUNK.size + end), chunks) for end in (0, 1))
 
     def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
         fortran, size = Fortran(builder, dtype, emitter.size), emitter.size
         mine = builder.offset(
             pointers.get(scratch, builder.constant(0, "ptr")), size(WORKER.size * room), dtype
         )
-        bounds = (0, size(count)) if chunks == 1 else (size(first), size(stop))
+        bounds = map(size, even_share(count, chunks))
         with nullcontext(0) if count == 1 else builder.loop(*bounds) as item:
             number, piece = (
                 (item, 0)
