@@ -75,23 +75,35 @@ def mutated(table, arrays, rng):
     return table, bytes(arrays)
 
 
-def outcome(x, y, argument, mode):
+def outcome(x, outputs, argument, mode):
     try:
-        return graphc.function([x], y, mode, no_default_updates=True, on_unused_input="ignore")(argument)
+        return graphc.function([x], outputs, mode, no_default_updates=True, on_unused_input="ignore")(
+            argument
+        )
     except COMPLAINTS as error:
         return error
 
 
+def with_gradient(x, y):
+    try:
+        return [y, graphc.grad(T.sqr(y).sum(), x)]
+    except (*COMPLAINTS, NotImplementedError):  # a bare LAPACK routine has no gradient
+        return [y]
+
+
 def run(loaded, argument):
-    if not (
-        isinstance(loaded, list) and len(loaded) == 2 and all(isinstance(x, graphc.Variable) for x in loaded)
-    ):
+    if not isinstance(loaded, list) or [isinstance(x, graphc.Variable) for x in loaded] != [True, True]:
         return "loaded"
-    reference, native = (outcome(*loaded, argument, mode) for mode in ("reference", "native"))
-    if isinstance(reference, Exception) or isinstance(native, Exception):
+    x, outputs = loaded[0], with_gradient(*loaded)
+    reference, native = (outcome(x, outputs, argument, mode) for mode in ("reference", "native"))
+    # Native code may skip the checks of a value that it does not need.
+    if isinstance(reference, Exception):
         return "raised"
-    assert (native.dtype, native.shape) == (reference.dtype, reference.shape)
-    assert (native.dtype.name, native.ndim) == (loaded[1].dtype, T.as_tensor_variable(loaded[1]).ndim)
+    assert not isinstance(native, Exception), native
+    for y, found, expected in zip(outputs, native, reference, strict=True):
+        assert (found.dtype.name, found.ndim, found.shape) == (y.dtype, y.ndim, expected.shape)
+        if np.isfinite(expected).all():
+            np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol=1e-3, atol=1e-3)
     return "ran"
 
 

@@ -118,3 +118,20 @@ def test_a_pickle_names_only_what_is_kept_for_ever():
         "graphc.control.updates OrderedUpdates",
     }
     assert all(f"V{name}\n".encode() in pickled for name in pickles.CLASSES)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "graphc.inspection.printing:Print",
+        "graphc.inspection.printing:_print_attributes",
+        "graphc.compat.ops:Raise",
+        "graphc.compat.ops:ViewOp",
+        "graphc.compat.modes:MonitorMode",
+        "graphc.compat.modes:detect_nan",
+        "graphc.compat.random:MRG_RandomStreams",
+        *pickles.CLASSES.values(),
+    ],
+)
+def test_what_else_a_pickle_may_name_is_still_there(path):
+    assert callable(pkgutil.resolve_name(path))
