@@ -4,10 +4,12 @@
     python benchmarks/gpu.py -k gelu dense     some workloads or kinds
     python benchmarks/gpu.py -c graphc         some contenders
 
-Each contender has one process, and empty caches. Data starts and ends on the GPU, every call is waited for,
-and nothing uses TF32. Prints the median time of a call and, in brackets, the time to the first result. The
-ratios are the fastest peer's time over graphc's. Bandwidth counts each argument and result once, as a share
-of what a plain copy reaches. A result that differs from the first peer's is marked WRONG.
+Each contender has one process, and empty caches. Data starts and ends on the GPU, and nothing uses TF32.
+Calls are timed ten at a time, until the GPU has finished the last.
+
+Prints the median time of a call and, in brackets, the time to the first result. The ratios are the fastest
+peer's time over graphc's. Bandwidth counts each argument and result once, as a share of what a plain copy
+reaches. A result that differs from the first peer's is marked WRONG.
 """
 
 import argparse
@@ -18,6 +20,7 @@ import sys
 import tempfile
 import time
 import traceback
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +33,7 @@ import probes  # noqa: E402
 from race import print_head, print_row, show  # noqa: E402
 
 CONTENDERS = ["graphc", "jax", "torch.compile"]
+BATCH = 10
 # The new value of some of each workload's lengths.
 SCALES = {
     "masked_scale": {2048: 65536},
@@ -61,7 +65,8 @@ class Graphc:
         from graphc.runtime.cuda.device import current_device
 
         graphc.config.device, self.xp, cupy = "cuda", frontends.load("graphc"), current_device().numpy
-        self.put, self.get, self.wait = cupy.asarray, cupy.asnumpy, cupy.cuda.Device().synchronize
+        self.put, self.get = cupy.asarray, cupy.asnumpy
+        self.wait = lambda results: cupy.cuda.Device().synchronize()
 
     def compile(self, loss, arrays, wrt):
         return self.xp.compile(loss, arrays, wrt)(arrays)
@@ -70,14 +75,14 @@ class Graphc:
 class Jax:
     def __init__(self):
         self.xp = frontends.load("jax")
-        self.xp.jax.config.update("jax_default_matmul_precision", "highest")
-        gpu = self.xp.jax.devices("gpu")[0]
-        self.put, self.get = lambda array: self.xp.jax.device_put(array, gpu).block_until_ready(), np.asarray
+        self.jax = jax = self.xp.jax
+        jax.config.update("jax_default_matmul_precision", "highest")
+        self.put, self.get = partial(jax.device_put, device=jax.devices("gpu")[0]), np.asarray
+        self.wait = jax.block_until_ready
 
-    compile = Graphc.compile
-
-    def wait(self):
-        """Its front end waits in each call."""
+    def compile(self, loss, arrays, wrt):
+        both = self.jax.value_and_grad(partial(loss, self.xp), tuple(range(wrt)))
+        return partial(self.jax.jit(lambda *given: self.jax.tree.leaves(both(*given))), *arrays)
 
 
 class Torch:
@@ -87,7 +92,7 @@ class Torch:
         torch.backends.cudnn.allow_tf32 = False
         self.xp.arange = lambda length: torch.arange(length, device="cuda")
         self.put, self.get = lambda array: torch.from_numpy(array).cuda(), lambda x: x.cpu().numpy()
-        self.wait = torch.cuda.synchronize
+        self.wait = lambda results: torch.cuda.synchronize()
 
     def compile(self, loss, arrays, wrt):
         self.torch.compiler.reset()
@@ -101,23 +106,23 @@ class Torch:
         return call
 
 
-def waited_for(contender, call):
-    def finished():
-        results = call()
-        contender.wait()
-        return results
+def median_time(contender, call):
+    def batch():
+        for _ in range(BATCH - 1):
+            call()
+        contender.wait(call())
 
-    return finished
+    return probes.median_times(batch)[0] / BATCH
 
 
 def measure(contender, loss, arrays, wrt):
     given = list(map(contender.put, arrays))
-    contender.wait()
+    contender.wait(given)
     start = time.perf_counter()
-    call = waited_for(contender, contender.compile(loss, given, wrt))
-    call()
+    call = contender.compile(loss, given, wrt)
+    contender.wait(call())
     first = time.perf_counter() - start
-    (median,) = probes.median_times(call)
+    median = median_time(contender, call)
     results = list(map(contender.get, call()))
     samples = [y.ravel()[:: y.size // 1000 + 1].tolist() for y in results]
     return {
@@ -135,7 +140,7 @@ def run_contender(name, workloads):
     measure(contender, lambda xp, x: xp.sum(xp.matmul(x, x)), [square], 1)
     if name == "graphc":
         block = contender.put(np.zeros(1 << 27, "float32"))
-        (seconds,) = probes.median_times(waited_for(contender, block.copy))
+        seconds = median_time(contender, block.copy)
         print(json.dumps({"copy": 2 * block.nbytes / seconds}), flush=True)
     # torch.compile would spend minutes unrolling a loop.
     for workload in (w for w in workloads if name != "torch.compile" or "scan" not in w):
@@ -147,7 +152,9 @@ def run_contender(name, workloads):
 
 def figures_of(name, workloads):
     with tempfile.TemporaryDirectory() as caches:
-        settings = dict.fromkeys(["CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"], caches)
+        settings = dict.fromkeys(
+            ["CUDA_CACHE_PATH", "CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"], caches
+        )
         command = [sys.executable, __file__, "--only", name, "-k", *workloads]
         output = subprocess.run(command, env=os.environ | settings, stdout=subprocess.PIPE, text=True).stdout
     return {

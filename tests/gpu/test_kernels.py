@@ -93,6 +93,12 @@ def test_reductions_over_any_axes(gpu):
     assert_modes_agree(build, [sample((70, 300, 6))], [sample((2, 5000, 3))], scale=1000)
 
 
+def test_transpositions(gpu):
+    assert_modes_agree(
+        lambda x, y: [x.dimshuffle(2, 1, 0) + y, x[:, 0, 4:].T], [sample((48, 7, 104)), sample((104, 7, 48))]
+    )
+
+
 def test_running_totals(gpu):
     def build(x):
         return [T.cumsum(x), T.cumsum(x, 0), T.cumsum(x, 1), T.cumprod(x | 1, 1)]

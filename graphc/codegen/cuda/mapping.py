@@ -15,6 +15,7 @@ from graphc.codegen.cuda.nests import (
     Strided,
     distributed,
     is_free,
+    is_multiple,
     is_ordered,
     nested,
     new_element,
@@ -24,7 +25,17 @@ from graphc.codegen.cuda.nests import (
 )
 from graphc.codegen.cuda.ordered import in_parallel
 from graphc.codegen.cuda.teams import BLOCK, BUSY, Kernel, kernel_of, team_for, with_spreads
-from graphc.codegen.kernel import Buffer, Loop, Statement, Store, constant, loops_in
+from graphc.codegen.kernel import (
+    Buffer,
+    Loop,
+    Rewriter,
+    Statement,
+    Store,
+    constant,
+    loops_in,
+    stores_in,
+    stride,
+)
 from graphc.codegen.loops import lengthen
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
@@ -94,9 +105,28 @@ def _parts(nest: Loop) -> Sequence[Kernel | Statement]:
     if is_slow and (parts := distributed(nest)):
         return parts
     rows = [replace(row, body=(), locals=()) for row in rows]
+    if not loops_in(body):
+        rows, body = _in_tiles(rows, body)
     if longest is None or chunks == 1:
         return [kernel_of(rows, body, own, team)]
     return _in_two_stages(rows, body, longest, chunks, team)
+
+
+def _in_tiles(rows: list[Loop], body: list[Statement]) -> tuple[list[Loop], list[Statement]]:
+    """For a transposition, gives each warp a tile, so that it uses whole sectors of memory on both sides."""
+    accesses = [access for store in stores_in(body) for access in (store.access, *store.loads)]
+    *outer, last = rows
+    crossing = [a.offset for a in accesses if stride(a.offset, last.counter) not in (0, 1, -1)]
+    across = next((row for row in outer if any(stride(at, row.counter) == 1 for at in crossing)), None)
+    if across is None or not all(is_multiple(row.extent, 4) for row in (across, last)):
+        return rows, body
+    tiles, within, positions = {}, [], {}
+    for row, most in ((across, 8), (last, 16)):
+        side = next(side for side in (most, 8, 4) if is_multiple(row.extent, side))
+        tiles[row] = replace(row, extent=sizes.floor_divide(row.extent, side))
+        within.append(Loop(Symbol(0, side), side, ()))
+        positions[row.counter] = row.counter.size * side + within[-1].counter.size
+    return [*(tiles.get(row, row) for row in rows), *within], Rewriter(positions).body(body)
 
 
 def _team(body: Sequence[Statement], rows: int) -> int:

@@ -134,7 +134,8 @@ class CuPyDevice:
         return int(array.data.ptr)
 
     def upload(self, array: Array) -> DeviceArray:
-        return self.numpy.array(array, order="C")
+        # For an array without axes, CuPy would first compile a kernel.
+        return self.numpy.array(array.ravel()).reshape(array.shape)
 
     def download(self, array: DeviceArray) -> Array:
         result: Array = array.get()
