@@ -197,7 +197,8 @@ class _FileReader(Reader):
         if self._file.readinto(data) != len(data):  # type: ignore[attr-defined]
             raise ValueError("the file was truncated while it was being read")
         expect(dtype != "bool" or data.max(initial=0) <= 1, "booleans", data)
-        return np.asarray(array, dtype).view(np.dtype(dtype))
+        native: Array = np.asarray(array, dtype).view(dtype)
+        return native
 
     def python_op(self, stored: Any) -> Any:
         return self._ops[TEXT.decode(stored, self)]
