@@ -225,7 +225,8 @@ def write(name):
 
 
 if __name__ == "__main__":
-    # Compiled under a relative name, so that the files do not record where this checkout is.
+    # Code gets relative names, so that the files do not record where this checkout is.
+    Scale.grad.__code__ = Scale.grad.__code__.replace(co_filename="stored_ops.py")
     scope = {"__name__": "specimens", "__file__": __file__}
     exec(compile(Path(__file__).read_text(), "specimens.py", "exec"), scope)
     scope["write"](sys.argv[1])
