@@ -42,6 +42,18 @@ if not _typing.TYPE_CHECKING:
         and (name in ("linalg", "nnet", "random") or not isinstance(value, _types.ModuleType))
     )
 
+    def _publish(names: dict[str, _typing.Any]) -> None:
+        """A pickle of a model names the functions that it holds, and only their public paths will last."""
+        for name in names["__all__"]:
+            function = names[name]
+            if isinstance(function, _types.FunctionType) and function.__module__.startswith(f"{__name__}."):
+                function.__module__ = names["__name__"]
+                if names.get(function.__qualname__) is not function:
+                    function.__qualname__ = name
+
+    for _names in (vars(linalg), vars(nnet), vars()):
+        _publish(_names)
+
     def __getattr__(name: str) -> _typing.NoReturn:
         homes = [home for home in ("nnet", "linalg") if name in getattr(globals()[home], "__all__", ())]
         hint = f" It is `T.{homes[0]}.{name}`." if homes else _unsupported(name)
