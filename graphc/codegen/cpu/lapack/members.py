@@ -111,8 +111,8 @@ def stack_task(step: Invoke, plan: Plan) -> list[Task]:
         mine = builder.offset(
             pointers.get(scratch, builder.constant(0, "ptr")), size(WORKER.size * room), dtype
         )
-        bounds = map(size, even_share(count, chunks))
-        with nullcontext(0) if count == 1 else builder.loop(*bounds) as item:
+        start, stop = map(size, even_share(count, chunks))
+        with nullcontext(0) if count == 1 else builder.loop(start, stop) as item:
             number, piece = (
                 (item, 0)
                 if plan.pieces == 1
