@@ -20,8 +20,9 @@ from graphc.codegen.kernel import (
     stride,
 )
 from graphc.codegen.order import loop_index
-from graphc.codegen.placement import is_pointwise, split_axes
+from graphc.codegen.placement import split_axes
 from graphc.codegen.stages import Reader, Stages, memory_reader, stretched_index
+from graphc.codegen.updates import is_pointwise
 from graphc.ir import sizes
 from graphc.ir.graph import Variable
 from graphc.ir.op import Op

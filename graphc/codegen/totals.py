@@ -26,7 +26,7 @@ def _stores(loop: Loop, vector_loop: Loop | None = None) -> Iterator[tuple[Store
         yield from [(part, vector_loop, loop)] if isinstance(part, Store) else _stores(part, vector_loop)
 
 
-def _unrolls(loop: Loop) -> bool:
+def _fits_registers(loop: Loop) -> bool:
     if not isinstance(loop.extent, int) or loop.start != 0 or loops_in(loop.body):
         return False
     vectors = -(-loop.extent // loop.lanes)
@@ -47,6 +47,6 @@ def totals_of(loop: Loop) -> list[Total]:
         moving = place.symbols & counters
         if not moving:
             found.append(Total(store, vector_loop, None))
-        elif moving == {innermost.counter} - store.overlapping and _unrolls(innermost):
+        elif moving == {innermost.counter} - store.overlapping and _fits_registers(innermost):
             found.append(Total(store, vector_loop, innermost))
     return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -114,6 +114,14 @@ class Program:
     inputs: Sequence[Variable]
     steps: Sequence[Step]
     outputs: Sequence[Variable]
+
+
+def all_steps(steps: Sequence[Step], into_loops: bool = True) -> Iterator[Step]:
+    for step in steps:
+        nested = isinstance(step, When) or (isinstance(step, Iterate) and into_loops)
+        yield from (
+            all_steps(step.body, into_loops) if isinstance(step, When | Iterate) and nested else [step]
+        )
 
 
 def found_lengths(node: Apply) -> list[list[Symbol | None]]:

@@ -28,7 +28,7 @@ MOST_ELEMENTS = 600_000
 
 # With these, small tensors take the paths that are meant for large ones.
 LOW_THRESHOLDS = {
-    "graphc.codegen.placement._LEAST_POINTWISE": 1,
+    "graphc.codegen.updates._LEAST_POINTWISE": 1,
     "graphc.codegen.overwrite._LEAST_BYTES": 0,
     "graphc.codegen.cpu.rows._MOVE": 1,
     "graphc.codegen.cpu.rows._FOLD": 1000,
