@@ -120,7 +120,7 @@ class SharedVariable(Variable):
     ) -> Array | Remote:
         try:
             if is_on_device(value):
-                from graphc.runtime.cuda.function import filtered
+                from graphc.runtime.cuda.arrays import filtered
 
                 return filtered(self.type, value, strict, allow_downcast, copy)
             array: Array = self.type.filter(value, strict, allow_downcast)

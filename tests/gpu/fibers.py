@@ -1,7 +1,7 @@
 """Runs a grid on the host: each thread of a block is a fiber, which gives way at barriers and shuffles.
 
 The kernels' own LLVM IR is compiled as it is, except that NVVM's intrinsics become the functions below, and
-each access to global memory is first checked for its alignment and its bounds.
+each access to global memory is first checked for its alignment, its bounds, and races.
 """
 
 import re
@@ -14,16 +14,20 @@ from graphc.codegen.llvm.values import select
 
 MOST_THREADS, STACK_BYTES, CONTEXT_BYTES = 256, 1 << 16, 8192
 FAULTS = ["", "a misaligned access", "an access out of bounds", "a barrier that some threads never reach"]
-FAULTS += ["a shuffle with a thread outside its mask"]
+FAULTS += ["a shuffle with a thread outside its mask", "an access that races with another thread's"]
 
 # The words of the state. The caller fills in those before "ctaid".
 FIELDS = ["entry", "arguments", "nctaid", "threads", "switches", "ranges", "range_count", "memory", "fault"]
-FIELDS += ["ctaid", "tid", "progress", "started"]
+FIELDS += ["ctaid", "tid", "progress", "started", "blocks_run", "blocks_before", "team"]
 # Then come these tables. Their index is a thread, the first thread of a mask, or BLOCK for the whole block.
-TABLES, BLOCK = ["finished", "arrived", "generation", "even", "odd"], MOST_THREADS
+TABLES, BLOCK = ["finished", "arrived", "generation", "even", "odd", "barriers"], MOST_THREADS
 _WORDS = len(FIELDS) + len(TABLES) * (BLOCK + 1)
 # In glibc's ucontext_t, on both x86-64 and AArch64.
 _STACK, _STACK_SIZE = 2, 4
+_ACCESSES = ["load", "store", "atomicrmw"]
+# A record is an address, and for each kind of access, a thread that made one and the barriers it had passed.
+# An address takes over the record of any other with the same hash, which can only hide a race.
+_RECORDS, _RECORD_WORDS = 1 << 18, 1 + 2 * len(_ACCESSES)
 
 
 class _Code(Builder):
@@ -61,6 +65,32 @@ class _Code(Builder):
                 leave()
             self.give_way()
 
+    def barrier(self, group, count):
+        self.wait(group, count)
+        self.write("team", count)
+        self.advance("barriers", self.read("tid"))
+
+    def note_access(self, address, size, kind, stored):
+        """Threads race if no barrier parts their accesses, unless both load, are atomic or store the same."""
+        differs = self.call("memcmp", "int32", address.cast("ptr"), stored, size).ne(0)
+        number = (address / size) & (_RECORDS - 1)
+        record = self.offset(self.symbol("records"), number * _RECORD_WORDS, "int64")
+        thread = self.read("blocks_run") * MOST_THREADS + self.read("tid")
+        barriers, is_known = self.read("barriers", self.read("tid")), self.get(record, 0).eq(address)
+        self.put(record, 0, address)
+        for earlier, name in enumerate(_ACCESSES):
+            other, passed = (
+                select(is_known, self.get(record, 1 + 2 * earlier), 0),
+                self.get(record, 2 + 2 * earlier),
+            )
+            is_parted = ((thread ^ other) < self.read("team")) & (passed < barriers)
+            is_over = (other < (self.read("blocks_before") + 1) * MOST_THREADS) | other.eq(thread) | is_parted
+            with self.when(~is_over & (kind.ne(earlier) | (differs & (name == "store")))):
+                self.write("fault", 5)
+            replaces = is_over & kind.eq(earlier)
+            self.put(record, 1 + 2 * earlier, select(replaces, thread, other))
+            self.put(record, 2 + 2 * earlier, select(replaces, barriers, passed))
+
     def group(self, mask):
         """Its first thread, and how many it has."""
         first = self.call("llvm.cttz.i32", "uint32", mask, self.constant(0, "bool")).cast("int64")
@@ -74,11 +104,11 @@ def _intrinsics(module):
         yield f"read.ptx.sreg.{name}.x", code
 
     code = _Code(module, "void", [])
-    code.wait(BLOCK, code.read("threads"))
+    code.barrier(BLOCK, code.read("threads"))
     yield "barrier0", code
 
     code = _Code(module, "void", ["uint32"])
-    code.wait(*code.group(*code.parameters))
+    code.barrier(*code.group(*code.parameters))
     yield "bar.warp.sync", code
 
     code = _Code(module, "uint32", ["uint32"] * 4)
@@ -97,13 +127,19 @@ def _intrinsics(module):
     yield "shfl.sync.bfly.i32", code
 
     # A bad access is noted, and sent to a harmless place.
-    code = _Code(module, "ptr", ["ptr", "int64", "int64"])
-    place, size, alignment = code.parameters
+    code = _Code(module, "ptr", ["ptr", *["int64"] * 4])
+    place, lanes, item, alignment, kind = code.parameters
     address, ranges = place.cast("int64"), code.read("ranges").cast("ptr")
     aligned = (address & (alignment - 1)).eq(0)
     with code.loop(0, code.read("range_count")) as i:
-        inside = (address >= code.get(ranges, 2 * i)) & (address + size <= code.get(ranges, 2 * i + 1))
+        inside = (address >= code.get(ranges, 2 * i)) & (
+            address + lanes * item <= code.get(ranges, 2 * i + 1)
+        )
         with code.when(inside & aligned):
+            with code.loop(0, lanes) as lane:
+                code.note_access(
+                    address + lane * item, item, kind, code.offset(code.symbol("stored"), lane * item)
+                )
             code.ret(place)
     code.write("fault", select(aligned, code.constant(2), 1))
     code.ret(code.symbol("harmless"))
@@ -146,6 +182,7 @@ def _run_block(code):
     with code.loop(0, threads) as thread:
         code.write("finished", 0, thread)
         code.write("arrived", 0, thread)
+        code.write("barriers", 0, thread)
     code.write("arrived", 0, BLOCK)
     with code.forever() as leave:
         before, waiting = code.read("progress"), code.register("int64", initial=0)
@@ -170,11 +207,16 @@ def scheduler():
     module = Module(host())
     module.reserve("state", 8 * _WORDS)
     module.reserve("harmless", 64)
+    module.reserve("stored", 64)
+    module.reserve("records", 8 * _RECORDS * _RECORD_WORDS)
     names = [module.define(code, f"emulated.{name}") for name, code in _intrinsics(module)]
 
     _define_fibers(module)
     code = _Code(module, "void", [])
+    code.write("blocks_before", code.read("blocks_run"))
+    code.write("team", 0)
     with code.loop(0, code.read("nctaid")) as block:
+        code.advance("blocks_run")
         code.write("ctaid", code.read("nctaid") - 1 - block)
         with code.when(code.read("switches").ne(0)):
             _run_block(code)
@@ -182,29 +224,32 @@ def scheduler():
             code.write("tid", code.read("threads") - 1 - turn)
             code.run_kernel()
     module.define(code, "run_grid")
-    source = module.text().replace("@state = internal", "@state =")
-    library = Library(compile_object(source, host()), ["state", "run_grid", *names])
-    return library, {name: library[name] for name in names}
+    source = module.text().replace("@state = internal", "@state =").replace("@stored = internal", "@stored =")
+    library = Library(compile_object(source, host()), ["state", "stored", "run_grid", *names])
+    return library, {name: library[name] for name in ["stored", *names]}
 
 
 _KERNEL = re.compile(r"define ptx_kernel void @(\w+)\((.*?)\) #0 \{(.*?)\n\}", re.DOTALL)
 _ACCESS = re.compile(
-    r"^(.*?(?:load|store|atomicrmw) .*?)ptr addrspace\(1\) (%\w+)(.*align (\d+))$", re.MULTILINE
+    r"^(.*?(load|store|atomicrmw) .*?)ptr addrspace\(1\) (%\w+)(.*align (\d+))$", re.MULTILINE
 )
 _TYPE = re.compile(r"(?:<(\d+) x )?\b(float|double|i\d+)\b")
 
 
 def _with_checks(source):
     def checked(access):
-        before, place, after, alignment = access.groups()
+        before, action, place, after, alignment = access.groups()
         lanes, kind = _TYPE.search(before + after).groups()
-        size = int(lanes or 1) * ({"float": 32, "double": 64}.get(kind) or int(kind[1:])) // 8
+        item = ({"float": 32, "double": 64}.get(kind) or int(kind[1:])) // 8
+        numbers = ", ".join(f"i64 {n}" for n in (lanes or 1, item, alignment, _ACCESSES.index(action)))
         safe = f"%checked{access.start()}"
-        call = f"{safe} = call ptr @emulated.checked(ptr {place}, i64 {size}, i64 {alignment})"
-        return f"{call}\n{before}ptr {safe}{after}"
+        call = f"{safe} = call ptr @emulated.checked(ptr {place}, {numbers})"
+        preview = f"{before}ptr @stored\n" * (action == "store")
+        return f"{preview}{call}\n{before}ptr {safe}{after}"
 
     source = re.sub(r"addrspacecast (ptr %\w+) to ptr addrspace\(1\)", r"bitcast \1 to ptr", source)
-    return _ACCESS.sub(checked, source) + "\ndeclare ptr @emulated.checked(ptr, i64, i64)"
+    declared = ["declare ptr @emulated.checked(ptr, i64, i64, i64, i64)", "@stored = external global i8"]
+    return "\n".join([_ACCESS.sub(checked, source), *declared])
 
 
 def compile_for_host(source):

@@ -1,5 +1,7 @@
 """The emulator notices the mistakes that it is there to find."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -25,12 +27,30 @@ def barrier_for_some(code, thread, at):
         code.barrier(64)
 
 
+def add_without_atomics(code, thread, at):
+    """Blocks run one after another here, so the total would be right."""
+    with code.when(thread.eq(0)):
+        code.write(code.parameters[0], [code.read(code.parameters[0], "int64")[0] + 1])
+
+
+def reverse(code, thread, at, team):
+    code.write(at(thread), [thread])
+    code.barrier(team)
+    other = code.read(at(63 - thread), "int64")
+    code.barrier(64)
+    code.write(at(thread), other)
+
+
 @pytest.mark.parametrize(
     ("mistake", "complaint"),
     [
         (lambda code, thread, at: code.write(at(thread + 1), [thread]), "out of bounds"),
         (lambda code, thread, at: code.write(at(1), [thread, thread]), "misaligned"),
         (barrier_for_some, "never reach"),
+        (lambda code, thread, at: code.write(at(0), [thread]), "races"),
+        (add_without_atomics, "races"),
+        (partial(reverse, team=32), "races"),
+        (partial(reverse, team=1), "races"),
     ],
 )
 def test_faults(emulator, mistake, complaint):
@@ -38,14 +58,5 @@ def test_faults(emulator, mistake, complaint):
         launch(emulator, mistake)
 
 
-@pytest.mark.parametrize("waits", [True, False])
-def test_a_missing_barrier_changes_the_result(emulator, waits):
-    def reverse(code, thread, at):
-        code.write(at(thread), [thread])
-        if waits:
-            code.barrier(64)
-        other = code.read(at(63 - thread), "int64")
-        code.barrier(64)
-        code.write(at(thread), other)
-
-    assert (launch(emulator, reverse) == [*range(63, -1, -1)] * 2) == waits
+def test_threads_pass_values_across_a_barrier(emulator):
+    assert launch(emulator, partial(reverse, team=64)) == [*range(63, -1, -1)] * 2

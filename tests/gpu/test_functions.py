@@ -134,6 +134,30 @@ def test_streams_and_dlpack(gpu):
             assert torch.from_dlpack(f(x)).min().item() == 2
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("gpu", ["cuda"], indirect=True)
+def test_a_call_leaves_the_current_stream(gpu):
+    cuda = gpu.numpy.cuda
+    stream = cuda.Stream().use()
+    try:
+        function_of(lambda x: -x, np.ones(3))(np.ones(3))
+        assert cuda.get_current_stream() == stream
+    finally:
+        cuda.Stream.null.use()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("gpu", ["cuda"], indirect=True)
+def test_a_pinned_batch_can_be_refilled(gpu):
+    x, total = T.dvector(), graphc.shared(0.0)
+    add = graphc.function([x], updates={total: total + x[-1]})
+    batch = pytest.importorskip("cupyx").zeros_pinned(1 << 25)
+    for number in range(10):
+        batch[-1] = number
+        add(batch)
+    assert total.get_value() == 45
+
+
 def test_loops_branches_and_lengths_from_data(gpu):
     def build(x, w):
         states, _ = graphc.scan(lambda row, h: T.tanh(h @ w + row), x, T.zeros_like(x[0]))
@@ -202,10 +226,17 @@ def test_without_cupy_or_a_driver(monkeypatch):
     def no_driver():
         raise RuntimeError("cudaErrorInsufficientDriver")
 
+    def installed(capability, driver):
+        found = SimpleNamespace(compute_capability=capability)
+        runtime = SimpleNamespace(driverGetVersion=lambda: driver)
+        return SimpleNamespace(cuda=SimpleNamespace(Device=lambda: found, runtime=runtime))
+
     monkeypatch.setattr("graphc.runtime.cuda.device.current_device", CuPyDevice)
     for module, advice in [
-        (None, r"graphc\[cuda\]"),
+        (None, "pip install .cupy-cuda13x"),
         (SimpleNamespace(cuda=SimpleNamespace(Device=no_driver)), "NVIDIA driver"),
+        (installed("70", 12040), "capability 7.5"),
+        (installed("90", 12000), "CUDA 12.1"),
     ]:
         monkeypatch.setitem(sys.modules, "cupy", module)
         with pytest.raises(RuntimeError, match=advice):

@@ -117,6 +117,16 @@ def test_scatters_with_repeated_indices(gpu, dtype):
     assert_modes_agree(build, [sample((40, 5), dtype), sample((3000, 5), dtype), at], scale=100)
 
 
+@pytest.mark.parametrize("width", [3, 64])
+def test_a_scatter_beside_a_long_sum(gpu, width):
+    def build(table, bias, at):
+        cost = T.sum((table[at] + bias) ** 2)
+        return [cost, *graphc.grad(cost, [table, bias])]
+
+    at = np.random.default_rng(0).integers(0, 40, 2000)
+    assert_modes_agree(build, [sample((40, width)), sample(width), at], scale=10_000)
+
+
 def test_products_of_any_layout(gpu):
     def build(a, b):
         stack = T.swapaxes(b, 0, 1)

@@ -17,6 +17,7 @@ from graphc.codegen.cuda.nests import (
     is_free,
     is_multiple,
     is_ordered,
+    is_scatter,
     nested,
     new_element,
     paths,
@@ -169,6 +170,8 @@ def _in_two_stages(
     after: list[Statement] = []
     later: list[Statement] = []
     for store, around in paths(body):
+        if is_scatter(store) and split.counter in store.overlapping:
+            changes[store] = replace(store, overlapping=store.overlapping | {chunk.counter})
         if store not in sums:
             continue
         assert store.combiner is not None

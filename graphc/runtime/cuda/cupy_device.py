@@ -14,14 +14,16 @@ from typing import Any
 import numpy as np
 
 from graphc.ir.dtypes import Array
+from graphc.runtime.compiler import without_collection
 from graphc.runtime.cuda.device import Call, DeviceArray, Gemm
 
-_LEAST_CAPABILITY = 75
+# What the kernels' PTX needs: sm_75, and the driver of CUDA 12.1.
+_LEAST_CAPABILITY, _LEAST_DRIVER = 75, 12010
 # From cublas_api.h and library_types.h.
 _DATA_TYPES, _COMPUTE_TYPES = {"float32": 0, "float64": 1}, {"float32": 68, "float64": 70}
 _COMPUTE_TF32, _DEFAULT_ALGORITHM, _ALLOCATION_FAILED = 77, -1, 3
 _MATRICES = [c_void_p, c_int, c_int64, c_int64]
-CUBLAS_PARAMETERS = {
+_PARAMETERS = {
     "cublasCreate_v2": [c_void_p],
     "cublasSetStream_v2": [c_void_p, c_void_p],
     "cublasSetWorkspace_v2": [c_void_p, c_void_p, c_size_t],
@@ -42,7 +44,7 @@ def _cupy() -> Any:
     except ImportError as error:
         raise RuntimeError(
             'device="cuda" needs CuPy, which could not be imported. Install it with `pip install '
-            "'graphc[cuda]'`, or for a CUDA 12 driver with `pip install 'cupy-cuda12x[ctk]'`."
+            "'cupy-cuda13x[ctk]'`, or for a CUDA 12 driver with `pip install 'cupy-cuda12x[ctk]'`."
         ) from error
     try:
         capability = int(cupy.cuda.Device().compute_capability)
@@ -53,6 +55,10 @@ def _cupy() -> Any:
         ) from error
     if capability < _LEAST_CAPABILITY:
         raise RuntimeError(f'device="cuda" needs compute capability 7.5, and this GPU has {capability / 10}.')
+    if cupy.cuda.runtime.driverGetVersion() < _LEAST_DRIVER:
+        raise RuntimeError(
+            'device="cuda" needs the NVIDIA driver of CUDA 12.1 or later. Install a newer one.'
+        )
     return cupy
 
 
@@ -65,7 +71,7 @@ class _Cublas:
     def __init__(self, workspace: DeviceArray) -> None:
         found = import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublas")
         self._library, self._workspace = ctypes.CDLL(found.abs_path), workspace
-        for name, parameters in CUBLAS_PARAMETERS.items():
+        for name, parameters in _PARAMETERS.items():
             getattr(self._library, name).argtypes = parameters
         self._handle = c_void_p()
         self._stream: int | None = None
@@ -121,6 +127,8 @@ class CuPyDevice:
                 with ours:
                     yield
             finally:
+                # The end of `with` forgets a stream that the caller had chosen in this way.
+                theirs.use()
                 if theirs.ptr != ours.ptr:
                     theirs.wait_event(ours.record())
                 # Another library's streams cannot be told to wait.
@@ -135,7 +143,10 @@ class CuPyDevice:
 
     def upload(self, array: Array) -> DeviceArray:
         # For an array without axes, CuPy would first compile a kernel.
-        return self.numpy.array(array.ravel()).reshape(array.shape)
+        flat = array.ravel()
+        # The GPU reads pinned memory where it lies, and its owner may refill it as soon as the call returns.
+        is_pinned = self.numpy.cuda.pinned_memory.is_memory_pinned(flat.ctypes.data)
+        return self.numpy.array(flat, blocking=is_pinned).reshape(array.shape)
 
     def download(self, array: DeviceArray) -> Array:
         result: Array = array.get()
@@ -170,7 +181,8 @@ class CuPyDevice:
             self._enqueue(commands, self._stream)
 
     def record(self, commands: Sequence[Call | Gemm]) -> Callable[[], None]:
-        with self._lock:
+        # Collecting a dropped function unloads its kernels, which may wait for the GPU and spoil this.
+        with self._lock, without_collection():
             self._capturing.begin_capture()
             try:
                 self._enqueue(commands, self._capturing)
