@@ -15,7 +15,7 @@ from gpu import fibers
 from graphc.ops.linalg.triangular import substituted
 from graphc.runtime.cuda.device import Gemm
 
-_RUBBISH = 0xA7
+_RUBBISH, _LOGGED = 0xA7, 16
 # The fibers have one state between them.
 _running = threading.Lock()
 _FIBER_MEMORY = np.empty(
@@ -50,7 +50,7 @@ class Emulator:
 
     def __init__(self, capacity=1 << 32):
         self.capacity, self.used = capacity, 0
-        # What it has been asked to do.
+        # What it has been asked to do, of late.
         self.sources, self.commands, self.uploads, self.downloads, self.replays = [], [], [], [], 0
         # The size of each live block by its address; and as in a pool, the dropped blocks by size.
         self._live, self._pool = {}, {}
@@ -92,7 +92,7 @@ class Emulator:
         return array.ctypes.data
 
     def upload(self, array):
-        self.uploads.append(array.nbytes)
+        self.uploads = [*self.uploads, array.nbytes][-_LOGGED:]
         copy = self.allocate(array.shape, array.dtype)
         copy[...] = array
         return copy
@@ -100,7 +100,7 @@ class Emulator:
     def download(self, array):
         assert self._depth.value, "the device is used outside `ordered`"
         assert isinstance(array, EmulatedArray)
-        self.downloads.append(array.nbytes)
+        self.downloads = [*self.downloads, array.nbytes][-_LOGGED:]
         return np.array(array, order="C")
 
     def owns(self, value):
@@ -117,7 +117,7 @@ class Emulator:
         return fibers.compile_for_host(source).__getitem__
 
     def submit(self, commands):
-        self.commands += commands
+        self.commands = [*self.commands, *commands][-_LOGGED:]
         with _running:
             for command in commands:
                 self._multiply(command) if isinstance(command, Gemm) else self._launch(*command)
