@@ -15,7 +15,8 @@ COMPLEX = (
     "or call NumPy inside a `graphc.CustomOp`."
 )
 GPU = (
-    "graphc does not have Theano's GPU back ends. Use the functions of `theano.tensor`, which run on the CPU."
+    "graphc does not have Theano's GPU back ends. Use the functions of `theano.tensor`, which run on the CPU "
+    "unless `graphc.config.device` is 'cuda'."
 )
 C_CODE = (
     "graphc does not compile C code or ops on `theano.scalar` types. Give an `Op` a `perform` method, or "
