@@ -41,8 +41,9 @@ if __name__ == "__main__":
     if len(sys.argv) > 1:
         measure(int(sys.argv[1]))
     else:
+        print("| Steps | Time per step | Building and compiling | Peak memory of the process |")
         print(
-            "| Steps | Time per step | Building and compiling | Peak memory of the process |\n|---|---|---|---|",
+            "|---|---|---|---|",
             flush=True,
         )
         for count in STEPS:
