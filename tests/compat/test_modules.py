@@ -38,7 +38,7 @@ def test_graphc_gains_no_names(theano):
     assert theano.__version__ == "1.0.5" != graphc.__version__
     for module, name in [(graphc, "gof"), (graphc.tensor, "slinalg"), (graphc.tensor.nnet, "bn")]:
         assert not hasattr(module, name)
-    assert not hasattr(graphc.config, "device") and not hasattr(collections, "Iterable")
+    assert not hasattr(graphc.config, "optimizer") and not hasattr(collections, "Iterable")
 
 
 def test_installing_again_changes_nothing(theano):
