@@ -1,8 +1,6 @@
 """From a graph to machine code. The code generator loads with this module, when the cache first misses."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from graphc.codegen.cpu.core import OUT_OF_MEMORY
 from graphc.codegen.cpu.pipeline import generate
@@ -22,19 +20,6 @@ from graphc.runtime.native.compiled import Compiled
 from graphc.settings import thread_count
 
 
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """Most of what compiling makes lives until its end, and the collector would scan it many times."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@without_collection()
 def compile_graph(
     graph: Graph, patterns: Sequence[Sequence[int]], hints: Sequence[int], target: Target
 ) -> Compiled:

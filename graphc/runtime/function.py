@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -60,6 +62,8 @@ class Function(Stored):
         self._variants: Variants | None = None
         self._on_device: DeviceVariants | None = None
         self._filter: Filter = TensorType.filter
+        # Without a cycle of references, the machine code goes as soon as the function does.
+        self._entry: Callable[..., Any] = partial(Function._call_with_conversion, weakref.proxy(self))
         if device == "cuda":
             from graphc.runtime.cuda import function as cuda
 
@@ -67,11 +71,10 @@ class Function(Stored):
             self._filter = self._on_device.filter
         elif mode == "native":
             strict = [p.strict for p in signature.parameters if p.update is None]
-            fallback = self._call_with_conversion if self._is_plain else self._run
+            fallback = self._entry if self._is_plain else partial(Function._run, weakref.proxy(self))
             self._variants = Variants(assembly, self._single, strict, fallback)
         else:
             self._reference = prepare(assembly.graph, REFERENCE_PIPELINE)
-        self._entry: Callable[..., Any] = self._call_with_conversion
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
@@ -109,7 +112,7 @@ class Function(Stored):
             return holding_locks(self._assembly.locked, partial(self._run_reference, arrays))
         entry = self._variants.entry_for(arrays)
         if self._is_plain:
-            self._entry = self._variants.first_entry
+            self._entry = self._variants.first_link[0]
         return entry(*arrays)
 
     def _run_reference(self, arrays: Sequence[Array]) -> Any:
@@ -164,6 +167,15 @@ class Function(Stored):
 
     def __copy__(self) -> Function:
         return Function(self.name, self._signature, self._assembly, self._form, self._mode, self._device)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba asks for this when it meets the function."""
+        if "numba" not in sys.modules:
+            raise AttributeError("_numba_type_")
+        from graphc.runtime.numba_call import type_of
+
+        return type_of(self)
 
     def __repr__(self) -> str:
         inputs = ", ".join(repr(parameter.variable) for parameter in self._signature.parameters)

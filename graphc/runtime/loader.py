@@ -90,7 +90,8 @@ def entry_point(
         memory_handler=shared.memory_handler,
     )
     entry: Callable[..., Any] = shared.callable(plan, library, externals)
-    return with_contexts(entry) if any(isinstance(wanted, Site) for wanted in program.externals) else entry
+    runs_python = any(isinstance(wanted, Site) and wanted.op.native is None for wanted in program.externals)
+    return with_contexts(entry) if runs_python else entry
 
 
 def _rows(assembly: Assembly, patch: Patch, positions: int) -> Rows:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -14,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from graphc.ir.dtypes import Array
-from graphc.runtime.compiler import without_collection
 from graphc.runtime.cuda.device import Call, DeviceArray, Gemm
 
 # What the kernels' PTX needs: sm_75, and the driver of CUDA 12.1.
@@ -60,6 +60,17 @@ def _cupy() -> Any:
             'device="cuda" needs the NVIDIA driver of CUDA 12.1 or later. Install a newer one.'
         )
     return cupy
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Cublas:
@@ -182,7 +193,7 @@ class CuPyDevice:
 
     def record(self, commands: Sequence[Call | Gemm]) -> Callable[[], None]:
         # Collecting a dropped function unloads its kernels, which may wait for the GPU and spoil this.
-        with self._lock, without_collection():
+        with self._lock, _without_collection():
             self._capturing.begin_capture()
             try:
                 self._enqueue(commands, self._capturing)

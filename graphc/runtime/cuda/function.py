@@ -9,20 +9,19 @@ from typing import Any
 
 from graphc.codegen.cuda.pipeline import generate
 from graphc.ir.dtypes import Array
-from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.origin import current_origin
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
 from graphc.ir.types import TensorType
 from graphc.ops.external import with_contexts
 from graphc.passes.pipeline import prepare
 from graphc.passes.specialise import specialise
 from graphc.runtime.assemble import Assembly
-from graphc.runtime.compiler import without_collection
 from graphc.runtime.cuda import device as devices
 from graphc.runtime.cuda.arrays import OnDevice, filtered
 from graphc.runtime.cuda.device import DeviceArray
 from graphc.runtime.cuda.executor import Executor
+from graphc.runtime.patterns import History, Pattern, exclusively, matching, run_time_lengths, with_variant
 from graphc.runtime.shared import SharedVariable, holding_locks, is_on_device
-from graphc.runtime.variants import Pattern, compiling, generalised, matches
 from graphc.settings import config
 
 
@@ -33,7 +32,7 @@ class DeviceVariants:
         self._assembly, self._returns_one, self._device = assembly, returns_one, devices.current_device()
         self._graph, self._origin = prepare(assembly.graph, pipeline=()), current_origin()
         self._tf32, self._locked = config.cuda_matmul == "tf32", assembly.locked
-        self._history: list[Sequence[int]] = []
+        self._history = History()
         self._executors: dict[Pattern, Executor] = {}
 
     @staticmethod
@@ -67,11 +66,10 @@ class DeviceVariants:
         state = [variable.storage.cell[0] for variable in assembly.state]
         inputs = [*arguments, *(x.array if isinstance(x, OnDevice) else x for x in state)]
         lengths = [length for array in inputs for length in array.shape]
-        if (pattern := self._find(lengths)) is None:
-            with compiling:
-                pattern = self._find(lengths)
-                pattern = self._add(lengths) if pattern is None else pattern
-        outputs = self._executors[pattern](inputs, _varying(pattern, lengths))
+        pattern, executor = matching(self._executors, lengths) or exclusively(
+            self._origin, partial(self._add, lengths)
+        )
+        outputs = executor(inputs, run_time_lengths(pattern, lengths))
         results, updates = outputs[: assembly.result_count], outputs[assembly.result_count :]
         if not stays_on_device:
             results = list(map(device.download, results))
@@ -80,22 +78,15 @@ class DeviceVariants:
         list(map(list.__setitem__, cells, [0] * len(cells), values))
         return results[0] if self._returns_one else results
 
-    def _find(self, lengths: Sequence[int]) -> Pattern | None:
-        return next((pattern for pattern in list(self._executors) if matches(pattern, lengths)), None)
-
-    def _add(self, lengths: Sequence[int]) -> Pattern:
-        pattern = generalised(self._history, lengths)
-        symbols = [Symbol(2, MOST_ELEMENTS, hint) for hint in _varying(pattern, lengths)]
+    def _add(self, lengths: Sequence[int]) -> tuple[Pattern, Executor]:
+        if found := matching(self._executors, lengths):  # another thread came first
+            return found
+        pattern = self._history.pattern_for(lengths)
+        symbols = [Symbol(2, MOST_ELEMENTS, hint) for hint in run_time_lengths(pattern, lengths)]
         supply = (n if n >= 0 else symbols[~n].size for n in pattern)
         shapes = [tuple(islice(supply, x.ndim)) for x in self._graph.inputs]
-        with inheriting(self._origin), without_collection():
-            plan = generate(specialise(prepare(self._graph), shapes), symbols)
-        self._executors[pattern] = Executor(plan, self._device, self._tf32)
-        self._history.append(lengths)
-        return pattern
-
-
-def _varying(pattern: Pattern, lengths: Sequence[int]) -> list[int]:
-    return list(
-        {wanted: length for wanted, length in zip(pattern, lengths, strict=True) if wanted < 0}.values()
-    )
+        plan = generate(specialise(prepare(self._graph), shapes), symbols)
+        executor = Executor(plan, self._device, self._tf32)
+        self._executors = with_variant(self._executors, pattern, executor)
+        self._history.add(lengths)
+        return pattern, executor

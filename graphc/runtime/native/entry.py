@@ -107,9 +107,10 @@ class _Enter:
     def _pass_on(self) -> None:
         builder = self.builder
         following = builder.call("PyList_GetItem", "ptr", self.plan.pointer("otherwise"), 0)
-        builder.ret(
-            builder.call("PyObject_Vectorcall", "ptr", following, self.arguments, self.given, self.null)
-        )
+        builder.call("Py_IncRef", "void", following)  # it may leave the chain while it runs
+        result = builder.call("PyObject_Vectorcall", "ptr", following, self.arguments, self.given, self.null)
+        builder.call("Py_DecRef", "void", following)
+        builder.ret(result)
 
     def _lock(self) -> None:
         builder = self.builder
