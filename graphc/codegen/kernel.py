@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply
 from graphc.ir.op import Op
 from graphc.ir.sizes import MOST_ELEMENTS, Shape, Size, Symbol
 from graphc.ir.types import MOST_AXES
@@ -69,12 +70,16 @@ class Expr:
     "when"             nothing. (a, b, *tests) is b unless all the tests hold, and only there is a evaluated
     "inside"           nothing. Such a test, of two sizes: whether the first is in the range of the second
     a scalar function  its compile-time parameters
+
+    `source` is the node that it gives an element of; or, in the target of a store, the node that the store
+    serves. Only inspection looks at it, so it never affects the code.
     """
 
-    __slots__ = ("arguments", "detail", "dtype", "op", "reads", "symbols")
+    __slots__ = ("arguments", "detail", "dtype", "op", "reads", "source", "symbols")
 
     def __init__(self, op: str, dtype: str, arguments: Sequence[Expr] = (), detail: Any = ()) -> None:
         self.op, self.dtype, self.arguments, self.detail = op, dtype, tuple(arguments), detail
+        self.source: Apply | None = None
         self.symbols: set[Symbol] = sizes.symbols(
             detail.offset if op == "load" else detail if op == "size" else 0
         )
@@ -195,7 +200,14 @@ class View:
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
+class WholeArrays:
+    """A step that does the work of one node, its `source`, on whole arrays."""
+
+    source: Apply | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Product(WholeArrays):
     """Fills `result` with matrix products, one for each position in `batch`."""
 
     result: Buffer
@@ -218,7 +230,7 @@ class Tensor(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Invoke:
+class Invoke(WholeArrays):
     """Fills `results` by the back end's own code for an op, which must leave `operands` as they are."""
 
     op: Op
@@ -235,7 +247,7 @@ class Define:
 
 
 @dataclass(frozen=True, eq=False)
-class Foreign:
+class Foreign(WholeArrays):
     """Calls a user's function, which allocates its results. Each axis of those may bind a symbol."""
 
     op: External
@@ -331,7 +343,8 @@ class Rewriter:
                     detail = Access(detail.buffer, tuple(map(self._size, detail.index)), detail.shape)
                 detail = self._redirect(detail)
             unchanged = detail is x.detail and arguments == x.arguments
-            self._done[x] = x if unchanged else Expr(x.op, x.dtype, arguments, detail)
+            self._done[x] = copy = x if unchanged else Expr(x.op, x.dtype, arguments, detail)
+            copy.source = x.source
         return self._done[x]
 
     def _counters(self, counters: frozenset[Symbol]) -> frozenset[Symbol]:

@@ -342,5 +342,5 @@ def _matrices(stages: Stages, x: Variable, batch: Shape) -> View:
 def _matmul(op: Matmul, stages: Stages, y: Variable, a: Variable, b: Variable) -> Buffer:
     buffer, batch, (rows, columns) = stages.new_buffer(y), shape_of(y)[:-2], shape_of(y)[-2:]
     left, right = _matrices(stages, a, batch), _matrices(stages, b, batch)
-    stages.steps.append(Product(buffer, left, right, batch, rows, shape_of(a)[-1], columns))
+    stages.steps.append(Product(buffer, left, right, batch, rows, shape_of(a)[-1], columns, source=y.owner))
     return buffer

@@ -69,7 +69,7 @@ def _as_product(problem: Problem, left: Role, right: Role) -> Plan:
     def lower(stages: Stages) -> Reader:
         for x in operands:
             x.prepare(stages)
-        stages.steps.append(Invoke(op, tensors[:2], tensors[2:]))
+        stages.steps.append(Invoke(op, tensors[:2], tensors[2:], source=stages.source))
         return problem.reader_of(result)
 
     # Filters are wanted in their usual order in the end.

@@ -42,6 +42,7 @@ def lower(program: Program) -> tuple[list[Stage | Opaque], Interface]:
 
 def _lower_steps(stages: Stages, steps: Sequence[Step]) -> None:
     for step in steps:
+        stages.source = step if isinstance(step, Apply) else None
         match step:
             case Apply(op=External() as op):
                 _lower_external(stages, op, step)
@@ -64,12 +65,15 @@ def _lower_steps(stages: Stages, steps: Sequence[Step]) -> None:
                 stages.add(shape, target, stages.read(value, index))
             case Iterate():
                 _lower_loop(stages, step)
+    stages.source = None
 
 
 def _lower_external(stages: Stages, op: External, node: Apply) -> None:
     operands = [(stages.buffer(x), shape_of(x)) for x in node.inputs]
     buffers = [stages.new_buffer(y) for y in node.outputs]
-    stages.steps.append(Foreign(op, operands, list(zip(buffers, found_lengths(node), strict=True))))
+    stages.steps.append(
+        Foreign(op, operands, list(zip(buffers, found_lengths(node), strict=True)), source=node)
+    )
     for y, buffer in zip(node.outputs, buffers, strict=True):
         stages.define(y, buffer)
 
@@ -77,7 +81,7 @@ def _lower_external(stages: Stages, op: External, node: Apply) -> None:
 def _lower_routine(stages: Stages, node: Apply) -> None:
     operands = [Tensor.row_major(stages.buffer(x), shape_of(x)) for x in tensor_inputs(node)]
     results = [Tensor.row_major(stages.new_buffer(y), shape_of(y)) for y in node.outputs]
-    stages.steps.append(Invoke(node.op, operands, results))
+    stages.steps.append(Invoke(node.op, operands, results, source=node))
     for y, result in zip(node.outputs, results, strict=True):
         stages.define(y, result.view.buffer)
 

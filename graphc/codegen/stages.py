@@ -50,6 +50,8 @@ class Stages:
     def __init__(self, placement: Placement) -> None:
         self.steps: list[Stage | Opaque] = []
         self.interface = Interface()
+        # The node that is being lowered.
+        self.source: Apply | None = None
         self._placement = placement
         self._readers: dict[Variable, Reader] = {}
         self._buffers: dict[Variable, Buffer] = {}
@@ -131,7 +133,8 @@ class Stages:
             self.define(x, buffer, owned=False)
         reader = self._readers[x]
         if (reader, index) not in self._elements:
-            self._elements[reader, index] = reader(index)
+            self._elements[reader, index] = element = reader(index)
+            element.source = element.source or x.owner
         return self._elements[reader, index]
 
     def reader(self, x: Variable) -> Reader:
@@ -153,6 +156,7 @@ class Stages:
     ) -> None:
         """A store at each `loop_index` of `shape`. `overlapping` and `carrying` are parts of that index."""
         if 0 not in shape:
+            target.source = self.source
             apart, carried = (frozenset(sizes.symbols(*parts)) for parts in (overlapping, carrying))
             extents = tuple([length for length in shape if length != 1])
             self.steps.append(

@@ -11,6 +11,7 @@ from graphc.passes.inline import inline_calls
 from graphc.passes.loops.history import trim_histories
 from graphc.passes.loops.motion import move_out_of_loops
 from graphc.passes.loops.residuals import runs_python, save_residuals
+from graphc.passes.probe import Probe, unprobed
 from graphc.passes.stable import stabilise
 
 Pass = Callable[[Graph], Graph]
@@ -47,9 +48,9 @@ def _inside_out(step: Pass, graph: Graph) -> Graph:
     return step(_on_bodies(partial(_inside_out, step), graph))
 
 
-def prepare(graph: Graph, pipeline: Sequence[Pass] = PIPELINE) -> Graph:
+def prepare(graph: Graph, pipeline: Sequence[Pass] = PIPELINE, probe: Probe = unprobed) -> Graph:
     """`graph` has no calls, except in the bodies of its loops."""
     graph = _on_bodies(_inline_outside_in, graph)
     for step in pipeline:
-        graph = _inside_out(step, graph)
+        graph = probe(getattr(step, "func", step).__name__, _inside_out(step, graph))
     return graph

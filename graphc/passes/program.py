@@ -97,6 +97,8 @@ class Steps:
     stop: Size
     # Symbols that are 0 when the loop starts, and that its body may bind again and again.
     zeroed: Sequence[Symbol]
+    # The loop's node in the graph.
+    source: Apply
 
 
 @dataclass(frozen=True, eq=False)

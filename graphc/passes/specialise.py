@@ -44,10 +44,11 @@ from graphc.passes.specialiser import Doomed, Scope, Specialiser
 _RESERVED_AT_ONCE = 1 << 16
 
 
-def specialise(graph: Graph, shapes: Sequence[Shape]) -> Program:
-    """Raises the error that the call would, if the symbols' hints, taken as their values, fail a check."""
+def specialise(graph: Graph, shapes: Sequence[Shape], for_a_call: bool = True) -> Program:
+    """`for_a_call`, the symbols' hints are their values: if they fail a check, it raises that error now."""
     inputs = [Variable(Shaped(x.dtype, shape), x.name) for x, shape in zip(graph.inputs, shapes, strict=True)]
     program = Specialiser(graph.inputs, inputs)
+    program.scope = Scope([], in_branch=not for_a_call)
     try:
         _add_nodes(program, [(y, ()) for y in graph.outputs], set(graph.inputs))
     except Doomed as doomed:
@@ -159,7 +160,7 @@ def _row(x: Variable, position: Size) -> Variable:
 class _LoopSpecialiser:
     def __init__(self, program: Specialiser, node: Apply) -> None:
         assert isinstance(node.op, Loop)
-        self._program, self._loop, self._origin = program, node.op, node.origin
+        self._program, self._loop, self._node = program, node.op, node
         self._operands = node.op.operands(node.inputs)
         self._first, self._count = node.op.checked_range(program, self._operands)
         self._any_steps = program.any_steps(self._first, self._count)
@@ -206,7 +207,7 @@ class _LoopSpecialiser:
             self._rows.update({(item, None): x for item, x in zip(items, sequences, strict=True)})
             program.new.update(zip(loop.body.inputs, [*constants, *currents, *items], strict=True))
             _add_nodes(program, loop.roots, set(loop.body.inputs))
-            program.origin = self._origin
+            program.origin = self._node.origin
             nexts = [program.lookup(carry.next) for carry in loop.carries]
             for k, (carry, old, new) in enumerate(zip(loop.carries, currents, nexts, strict=True)):
                 loop.require_steady(program, carry.label, shape_of(old), shape_of(new))
@@ -233,7 +234,9 @@ class _LoopSpecialiser:
         body = with_late_updates([step for step in body if not self._checked_once(step)], currents)
         finals = [program.fresh(x.dtype, shape_of(x)) for x in initials]
         program.new.update({x: x for x in stored if isinstance(x, Variable) and x.owner is None})
-        counting = Steps(self._position, self._first, self._count, loop.backwards, stop, self._zeroed)
+        counting = Steps(
+            self._position, self._first, self._count, loop.backwards, stop, self._zeroed, self._node
+        )
         added = [state._replace(initial=self._build(partial(_same, state.initial))) for state in added]
         program.new.update({state.final: state.final for state in added})
         program.emit(Iterate(counting, [*map(State, initials, currents, nexts, finals), *added], body))

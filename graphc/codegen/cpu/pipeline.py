@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from graphc.codegen.cpu import convolution, lapack, sorting  # noqa: F401 (they fill the table of routines)
 from graphc.codegen.cpu.core import Core, emit_core
@@ -13,29 +14,41 @@ from graphc.codegen.cpu.rows import across_rows
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.steps import Step
 from graphc.codegen.fuse import fuse
-from graphc.codegen.kernel import Block, Invoke, Opaque, Product, Statement
+from graphc.codegen.kernel import Block, Interface, Invoke, Opaque, Product, Statement
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.loops import lengthen
 from graphc.codegen.lower_program import lower
 from graphc.codegen.overwrite import overwritten
 from graphc.codegen.versions import versioned
 from graphc.ir.sizes import Symbol
+from graphc.passes.probe import Probe, unprobed
 from graphc.passes.program import Program
 
 
-def generate(program: Program, lengths: Sequence[Symbol], target: Target) -> Core:
+class Schedule(NamedTuple):
+    steps: Sequence[Step]
+    interface: Interface
+    # For each step, the one that it was before it was scheduled. That may have become several.
+    unscheduled: dict[Step, Statement | Opaque]
+
+
+def generate(program: Program, lengths: Sequence[Symbol], target: Target, probe: Probe = unprobed) -> Core:
     """`lengths` are the symbols in the inputs' shapes, in the order that the caller will pass them."""
-    stages, interface = lower(program)  # tensors end here; indices begin
-    nests = fuse(stages, interface)
+    stages, interface = probe("lower", lower(program))  # tensors end here; indices begin
+    nests = probe("fuse", fuse(stages, interface))
     interface.hosts = overwritten(nests, interface)
-    steps = _scheduled(nests, target)
-    return emit_core(steps, interface, lengths, target)  # plans the buffers, too
+    unscheduled: dict[Step, Statement | Opaque] = {}
+    steps = probe("schedule", Schedule(_scheduled(nests, target, unscheduled), interface, unscheduled)).steps
+    return probe("emit", emit_core(steps, interface, lengths, target))  # plans the buffers, too
 
 
-def _scheduled(steps: Sequence[Statement | Opaque], target: Target) -> list[Step]:
+def _scheduled(
+    steps: Sequence[Statement | Opaque], target: Target, unscheduled: dict[Step, Statement | Opaque]
+) -> list[Step]:
     result: list[Step] = []
     rows = partial(across_rows, target=target)
     for step in packed_ahead(steps, target):
+        start = len(result)
         if isinstance(step, Statement) and (versions := versioned(step)):
             result += [
                 replace(block, body=schedule(lengthen(block.body[0], rows), target)) for block in versions
@@ -46,8 +59,9 @@ def _scheduled(steps: Sequence[Statement | Opaque], target: Target) -> list[Step
             result += schedule_product(step, target)
         elif isinstance(step, Invoke):
             result += schedule_routine(step.op, step, target)
+        elif isinstance(step, Block):
+            result.append(replace(step, body=_scheduled(step.body, target, unscheduled)))
         else:
-            result.append(
-                replace(step, body=_scheduled(step.body, target)) if isinstance(step, Block) else step
-            )
+            result.append(step)
+        unscheduled.update(dict.fromkeys(result[start:], step))
     return result

@@ -26,6 +26,9 @@ from graphc.passes.program import Steps
 class _Pack(Op):
     tile: Tile
 
+    def __str__(self) -> str:
+        return "packing"
+
 
 def packed_ahead(steps: Sequence[Any], target: Target) -> Iterator[Any]:
     for step in steps:
@@ -62,8 +65,10 @@ def _packed(step: Product, tile: Tile) -> tuple[Invoke, PackedProduct]:
     panels = Buffer(tile.dtype, depth * sizes.ceil_divide(step.columns, tile.width) * tile.width)
     # Only the first column of a panel is ever addressed.
     view, shape = View(panels, 0, (tile.width, depth)), (step.inner, step.columns)
-    product = PackedProduct(step.result, step.left, view, (), step.rows, *shape, tile)
-    return Invoke(_Pack(tile), [Tensor(step.right, shape)], [Tensor(view, shape)]), product
+    product = PackedProduct(step.result, step.left, view, (), step.rows, *shape, tile, source=step.source)
+    return Invoke(
+        _Pack(tile), [Tensor(step.right, shape)], [Tensor(view, shape)], source=step.source
+    ), product
 
 
 @schedule_routine.register

@@ -41,6 +41,8 @@ class Task:
     symbols: set[Symbol]
     work: Size
     emit: Callable[[Builder, Emitter, Mapping[Buffer, Value]], None]
+    # What `emit` writes, if that is statements.
+    body: Sequence[Statement] = ()
 
 
 def chunks_for(items: Size, total_work: Size) -> Size:
@@ -67,4 +69,6 @@ def task_of(body: Sequence[Statement], chunks: Size = 1) -> Task:
     symbols.update(*(part.symbols for store in stores_in(body) for part in (store.target, store.value)))
     symbols -= {loop.counter for loop in loops}
     total = work(body) if chunks == 1 else chunks * CHUNK_WORK
-    return Task(chunks, outer_buffers(body), symbols, total, lambda _, emitter, __: emitter.statements(body))
+    return Task(
+        chunks, outer_buffers(body), symbols, total, lambda _, emitter, __: emitter.statements(body), body
+    )

@@ -40,7 +40,7 @@ def emit_kernel(kernel: Kernel, module: KernelModule) -> Launch:
     _Thread(
         builder, dict(zip(symbols, builder.parameters[len(buffers) :], strict=True)), pointers, kernel
     ).run()
-    return Launch(module.define_kernel(builder), kernel.blocks, kernel.threads, buffers, symbols)
+    return Launch(module.define_kernel(builder), kernel.blocks, kernel.threads, buffers, symbols, kernel)
 
 
 class _Thread(ElementEmitter):

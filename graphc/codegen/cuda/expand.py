@@ -27,6 +27,7 @@ from graphc.codegen.order import loop_index
 from graphc.codegen.strided_product import Axes, StridedProduct, count
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
+from graphc.ir.graph import Apply
 from graphc.ir.sizes import Shape, Size
 from graphc.ops.external import UserScalar
 
@@ -38,9 +39,9 @@ def expanded(steps: Sequence[Stage | Opaque], interface: Interface) -> list[Stag
             case Block():
                 result.append(replace(step, body=expanded(step.body, interface)))
             case Product():
-                result += _product(step)
+                result += _serving(step.source, _product(step))
             case Invoke(StridedProduct() as op):
-                result += _strided_product(op, step)
+                result += _serving(step.source, _strided_product(op, step))
             case Stage(extents, store) if FAULT in store.target.symbols | store.value.symbols:
                 calls = _HostCalls(extents, list(interface.functions))
                 store = replace(store, target=calls.without(store.target), value=calls.without(store.value))
@@ -54,6 +55,13 @@ def expanded(steps: Sequence[Stage | Opaque], interface: Interface) -> list[Stag
             case _:
                 result.append(step)
     return result
+
+
+def _serving(source: Apply | None, steps: Iterator[Stage | Opaque]) -> Iterator[Stage | Opaque]:
+    for step in steps:
+        if isinstance(step, Stage):
+            step.store.target.source = source
+        yield replace(step, source=source) if isinstance(step, Product) else step
 
 
 def _stage(shape: Shape, target: Expr, value: Expr, summed: Shape | None = None) -> list[Stage]:
@@ -101,10 +109,11 @@ class _HostCalls:
         if x not in self._done and x.op == "user":
             places = [*(self.stored(self.without(part)) for part in x.arguments[:-2]), self._new(x.dtype)]
             *operands, result = (Tensor.row_major(p.detail.buffer, self._extents) for p in places)
-            self.steps.append(Invoke(self._functions[x.detail], operands, [result]))
+            self.steps.append(Invoke(self._functions[x.detail], operands, [result], source=x.source))
             self._done[x] = places[-1]
         elif x not in self._done:
             self._done[x] = Expr(x.op, x.dtype, list(map(self.without, x.arguments)), x.detail)
+            self._done[x].source = x.source
         return self._done[x]
 
 

@@ -37,16 +37,17 @@ from graphc.codegen.lower_program import lower
 from graphc.codegen.versions import versioned
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
+from graphc.passes.probe import Probe, unprobed
 from graphc.passes.program import Check, Program, Steps
 
 # Small statements share a kernel up to this cost; and up to the second, a whole loop of them is one kernel.
 _KERNEL_COST, _LOOP_COST = 600, 4000
 
 
-def generate(program: Program, lengths: Sequence[Symbol]) -> Plan:
-    stages, interface = lower(program)
-    nests = fuse(expanded(stages, interface), interface)
-    parts = list(_mapped(nests))
+def generate(program: Program, lengths: Sequence[Symbol], probe: Probe = unprobed) -> Plan:
+    stages, interface = probe("lower", lower(program))
+    nests = probe("fuse", fuse(expanded(stages, interface), interface))
+    parts = probe("schedule", list(_mapped(nests)))
     given = [*interface.inputs, *interface.constants, *interface.outputs]
     launcher = _Launcher(Counter([*given, *(b for part in flattened(parts) for b in _touched(part))]))
     steps = list(launcher.steps(parts))
@@ -55,7 +56,7 @@ def generate(program: Program, lengths: Sequence[Symbol]) -> Plan:
     counted = set(_counted(steps))
     given += [b for buffers in used.values() for b in buffers if counted & sizes.symbols(b.size)]
     scratch = plan_scratch(timeline(steps, used), set(given))
-    return Plan(launcher.module.text(), _in_runs(steps), interface, scratch, lengths)
+    return probe("emit", Plan(launcher.module.text(), _in_runs(steps), interface, scratch, lengths))
 
 
 def _counted(steps: Sequence[Step]) -> Iterator[Symbol]:

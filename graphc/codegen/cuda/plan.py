@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphc.codegen.buffers import ScratchPlan
+from graphc.codegen.cuda.teams import Kernel
 from graphc.codegen.kernel import Block, Buffer, Foreign, Interface, Invoke, Product, buffers_of
 from graphc.ir.sizes import Size, Symbol
 from graphc.passes.program import Check
@@ -21,6 +22,8 @@ class Launch:
     threads: int
     buffers: Sequence[Buffer]
     symbols: Sequence[Symbol]
+    # What the kernel was emitted from.
+    form: Kernel
 
 
 @dataclass(frozen=True, eq=False)
