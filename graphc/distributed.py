@@ -1,0 +1,114 @@
+"""Collectives inside compiled functions, for programs that `mpiexec` runs once for each rank.
+
+They are differentiable. On each rank, `grad(cost, x)` is the gradient of the sum of all the ranks' costs,
+with respect to that rank's `x`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, overload
+
+from graphc.ir.constants import as_variable, is_python_number
+from graphc.ir.dtypes import FLOATS, sum_dtype, upcast
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import current_origin
+from graphc.mpi.job import job, was_launched
+from graphc.mpi.messages import require_rank
+from graphc.ops import scalar
+from graphc.ops.collective import Exchange
+from graphc.ops.control import Require
+from graphc.ops.elementwise import cast
+from graphc.ops.shape import Reshape, integer, lengths, with_pattern
+from graphc.ops.slicing import Concatenate, slice_axis
+from graphc.tensor.arguments import fixed_integer, one_of
+
+__all__ = ["allreduce", "average_gradients", "broadcast", "rank", "size"]
+
+# If a rank fails before it has started MPI, the others wait for it for ever.
+if was_launched():
+    job()
+
+
+def rank() -> int:
+    """The number of this process, from 0 to `size() - 1`."""
+    return job().rank
+
+
+def size() -> int:
+    """How many ranks the job has. Without `mpiexec` it is 1."""
+    return job().size
+
+
+def _exchanged(x: Variable, operation: str, root: int = 0) -> Variable:
+    require_rank(root, current_origin())
+    return Exchange(operation, root, current_origin())(x)
+
+
+def allreduce(x: TensorLike, op: Literal["sum", "mean", "max", "min"] = "sum") -> Variable:
+    """The sum, mean, maximum or minimum of `x` over the ranks, element by element, on every rank.
+
+    `x` needs the same shape and dtype on all of them. As in NumPy, a sum of integers has 64 bits, their mean
+    is a float64, and NaN wins a maximum or minimum. Ranks that tie for one share its gradient equally.
+    """
+    one_of(op, ("sum", "mean", "max", "min"), "The `op` of allreduce")
+    x = as_variable(x)
+    if x.dtype not in FLOATS and op in ("sum", "mean"):
+        x = cast(x, "float64" if op == "mean" else sum_dtype(x.dtype))
+    return _exchanged(x, op)
+
+
+def broadcast(x: TensorLike, root: int = 0) -> Variable:
+    """The `x` of rank `root`, on every rank. The others' `x` only gives its shape and dtype.
+
+    The root's gradient is the sum of all the ranks' gradients for the result, and the others' is zero.
+    """
+    return _exchanged(as_variable(x), "broadcast", fixed_integer(root, "the root of a broadcast"))
+
+
+def _as_weight(weight: TensorLike, dtype: str) -> Variable:
+    weight = cast(weight, dtype) if is_python_number(weight) else as_variable(weight)
+    if weight.ndim:
+        raise TypeError(
+            f"The weight of a rank is a scalar, such as `x.shape[0]`, but {weight.label} is {weight.type}.\n"
+            f"{current_origin()}"
+        )
+    weight = cast(weight, dtype)
+    return Require(ValueError, "The weight of a rank cannot be negative or NaN.").apply(weight, weight >= 0)
+
+
+@overload
+def average_gradients(gradients: Variable, weight: TensorLike = 1) -> Variable: ...
+@overload
+def average_gradients(gradients: Sequence[TensorLike], weight: TensorLike = 1) -> list[Variable]: ...
+def average_gradients(
+    gradients: Variable | Sequence[TensorLike], weight: TensorLike = 1
+) -> Variable | list[Variable]:
+    """The weighted mean of each float tensor over the ranks, all in one message.
+
+    If each rank's cost is a mean over its own rows, let `weight` be their number: the result is then the
+    gradient of the mean over all rows. A rank of weight 0 adds nothing, even if its gradients are NaN.
+    Each result has its gradient's shape and dtype. The message has the widest of the dtypes.
+    """
+    if isinstance(gradients, Variable):
+        return average_gradients([gradients], weight)[0]
+    tensors = [as_variable(g) for g in gradients]
+    for g in tensors:
+        if g.dtype not in FLOATS:
+            raise TypeError(
+                f"Only floats can be averaged, but {g.label} is {g.type}. Cast it first.\n{current_origin()}"
+            )
+    if not tensors:
+        return []
+    dtype = upcast(*(g.dtype for g in tensors))
+    share = _as_weight(weight, dtype)
+    terms = [share, *(share * scalar.switch(scalar.eq(share, 0), 0, cast(g, dtype)) for g in tensors)]
+    parts = [Reshape().apply(term, term.size) for term in terms]
+    totals = _exchanged(Concatenate(0).apply(*parts), "sum")
+    total_weight, start, means = slice_axis(totals, 0, 0), integer(1), []
+    for g in tensors:
+        stop = start + g.size
+        total = Reshape().apply(slice_axis(totals, 0, slice(start, stop)), *lengths(g))
+        means.append(with_pattern(cast(total / total_weight, g.dtype), g.broadcastable))
+        start = stop
+    return means
