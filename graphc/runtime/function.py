@@ -173,7 +173,7 @@ class Function(Stored):
         """Numba asks for this when it meets the function."""
         if "numba" not in sys.modules:
             raise AttributeError("_numba_type_")
-        from graphc.runtime.numba_call import type_of
+        from graphc.runtime.numba_function import type_of
 
         return type_of(self)
 

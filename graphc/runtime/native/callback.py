@@ -18,7 +18,7 @@ _NANOSECONDS_BETWEEN_CHECKS = 50_000_000
 
 
 @contextmanager
-def _holding_gil(builder: Builder) -> Iterator[None]:
+def holding_gil(builder: Builder) -> Iterator[None]:
     state = builder.call("PyGILState_Ensure", "int32")
     yield
     builder.call("PyGILState_Release", "void", state)
@@ -60,7 +60,10 @@ def _copy_results(
     builder: Builder, site: Record, cursor: Register, results: Value, fail: Callable[[], None]
 ) -> None:
     with _each_tensor(builder, site, "result", cursor) as (i, tensor, words):
-        array = builder.call("PyList_GetItem", "ptr", results, i)
+        item = builder.register("ptr", initial=results)
+        with builder.when(field(results, capi.TYPE).ne(capi.type_object(builder, "PyArray_Type"))):
+            item.set(builder.call("PyList_GetItem", "ptr", results, i))
+        array = item.get()
         shape = field(array, capi.SHAPE)
         size = _byte_count(builder, tensor, shape)
         builder.call("release", "void", builder.get(words, 0, "ptr"))  # left by a native attempt
@@ -84,7 +87,7 @@ def _define_call_python(module: Module) -> None:
         builder.register("int64", initial=1),
         [builder.register("ptr", initial=0) for _ in range(3)],
     )
-    with _holding_gil(builder):
+    with holding_gil(builder):
         with builder.block() as fail:
 
             def made(register: Register, function: str, *arguments: Value) -> Value:
@@ -120,7 +123,7 @@ def _define_interrupted(module: Module) -> None:
     with builder.when(now - builder.get(last, 0) < _NANOSECONDS_BETWEEN_CHECKS):
         builder.ret(builder.constant(0))
     builder.put(last, 0, now)
-    with _holding_gil(builder):
+    with holding_gil(builder):
         raised = builder.call("PyErr_CheckSignals", "int32")
     builder.ret(raised.cast("int64"))
     module.define(builder, "interrupted")

@@ -91,6 +91,10 @@ def capsule_address(capsule: object) -> int:
     )
 
 
+def python_functions(names: Sequence[str]) -> dict[str, int]:
+    return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names}
+
+
 def imports() -> dict[str, int]:
     capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
     table = ctypes.cast(capsule_address(capsule), ctypes.POINTER(ctypes.c_void_p))
@@ -99,11 +103,8 @@ def imports() -> dict[str, int]:
         or ctypes.CFUNCTYPE(ctypes.c_uint)(table[_ABI_VERSION_SLOT])() != _NUMPY_ABI
     ):
         raise RuntimeError(f"graphc's native code needs 64-bit NumPy 2, and this is NumPy {np.__version__}.")
-    python = {
-        name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in PYTHON_FUNCTIONS
-    }
     types = {"PyArray_Type": id(np.ndarray), "PyFloat_Type": id(float)}
-    return python | types | {"PyArray_NewFromDescr": table[_NEW_FROM_DESCR_SLOT]}
+    return python_functions(PYTHON_FUNCTIONS) | types | {"PyArray_NewFromDescr": table[_NEW_FROM_DESCR_SLOT]}
 
 
 def immortal(thing: Any) -> Any:

@@ -6,6 +6,7 @@ no variant spends compile time on this code. Arguments that do not match go, unc
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from graphc.codegen.cpu.core import PYTHON_ERROR
@@ -20,7 +21,26 @@ from graphc.runtime.native.tables import Input, Output, Plan
 EXPORTS = ("enter",)
 
 
-def _define_match(module: Module) -> None:
+def zeroed(count: Value) -> Value:
+    """A table of that many words, on the stack."""
+    table = count.builder.effect("ptr", 1, f"alloca i64, {count}")
+    with count.builder.loop(0, count) as i:
+        count.builder.put(table, i, 0)
+    return table
+
+
+def match_lengths(expected: Record, shape: Value, lengths: Value, require: Callable[[Value], None]) -> None:
+    builder = shape.builder
+    with builder.loop(0, expected.number("ndim")) as axis:
+        length, wanted = builder.get(shape, axis), builder.get(expected.pointer("shape"), axis)
+        require((wanted < 0) | length.eq(wanted))
+        with builder.when(wanted < 0):
+            seen = builder.get(lengths, ~wanted)
+            require((length > 1) & (length <= MOST_ELEMENTS) & (seen.eq(0) | seen.eq(length)))
+            builder.put(lengths, ~wanted, length)
+
+
+def define_match(module: Module) -> None:
     """The address of an argument's data, or null if it does not fit. It fills in the run-time lengths."""
     builder = Builder(module, "ptr", ["ptr"] * 4)
     description, argument, lengths, cell = builder.parameters
@@ -49,16 +69,7 @@ def _define_match(module: Module) -> None:
         & (field(argument, capi.FLAGS, "int32") & layout).eq(layout)
         & field(argument, capi.NDIM, "int32").cast("int64").eq(expected.number("ndim"))
     )
-    with builder.loop(0, expected.number("ndim")) as axis:
-        length, wanted = (
-            builder.get(field(argument, capi.SHAPE), axis),
-            builder.get(expected.pointer("shape"), axis),
-        )
-        require((wanted < 0) | length.eq(wanted))
-        with builder.when(wanted < 0):
-            seen = builder.get(lengths, ~wanted)
-            require((length > 1) & (length <= MOST_ELEMENTS) & (seen.eq(0) | seen.eq(length)))
-            builder.put(lengths, ~wanted, length)
+    match_lengths(expected, field(argument, capi.SHAPE), lengths, require)
     builder.ret(field(argument, capi.DATA))
     module.define(builder, "match")
 
@@ -96,13 +107,7 @@ class _Enter:
             plan.number("length_count"),
             plan.number("report_length") + 1,
         ]
-        self.data, self.held, self.blocks, self.arrays, self.lengths, self.report = map(self._zeroed, counts)
-
-    def _zeroed(self, count: Value) -> Value:
-        table = self.builder.effect("ptr", 1, f"alloca i64, {count}")
-        with self.builder.loop(0, count) as i:
-            self.builder.put(table, i, 0)
-        return table
+        self.data, self.held, self.blocks, self.arrays, self.lengths, self.report = map(zeroed, counts)
 
     def _pass_on(self) -> None:
         builder = self.builder
@@ -245,7 +250,7 @@ class _Enter:
 
 
 def define_entry(module: Module) -> None:
-    _define_match(module)
+    define_match(module)
     _define_unlock(module)
     define_write_rows(module)
     module.define(_Enter(module).emit(), "enter")

@@ -7,8 +7,6 @@ import os
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from graphc.codegen.cpu.foreign import NativeForm, Site
 from graphc.codegen.llvm.jit import Library
 from graphc.codegen.llvm.target import host
@@ -17,7 +15,7 @@ from graphc.runtime.cache import entries
 from graphc.runtime.native import capi
 from graphc.runtime.native.addresses import library_address
 from graphc.runtime.native.records import packed
-from graphc.runtime.native.tables import Callback, Plan, Tensor
+from graphc.runtime.native.tables import Callback, Plan, tensors
 from graphc.settings import thread_count
 
 if TYPE_CHECKING:
@@ -49,23 +47,19 @@ class Runtime:
         """The word that a core is to find in its table, and what must stay alive for it."""
         match wanted:
             case str():
-                return self._named(wanted), None
+                return self.address(wanted), None
             case UserScalar():
                 return wanted.address, wanted
             case NativeForm(op):
                 assert op.native is not None
                 return op.native(self._library["allocate"]), op
             case Site(op, operands):
-                results = [(kind.dtype, kind.ndim) for kind in op.types]
-                taken, given = (
-                    [Tensor(np.dtype(d), n, np.dtype(d).itemsize) for d, n in part]
-                    for part in (operands, results)
-                )
+                taken, given = tensors(operands), tensors((kind.dtype, kind.ndim) for kind in op.types)
                 tables = packed(Callback(op.run, taken, len(taken), given, len(given)))
                 return tables[0].ctypes.data, tables
         return wanted.ctypes.data, wanted
 
-    def _named(self, name: str) -> int:
+    def address(self, name: str) -> int:
         if name == "workers":
             return self.workers
         return library_address(name) if "." in name else self._library[name]

@@ -1,7 +1,9 @@
 """The tables that tell the entry point about a variant, and `call_python` about a user's op."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from graphc.runtime.native.records import Object
 
@@ -70,8 +72,12 @@ class Tensor(NamedTuple):
     item_bytes: int
 
 
+def tensors(dtypes_and_ranks: Iterable[tuple[str, int]]) -> list[Tensor]:
+    return [Tensor(np.dtype(dtype), ndim, np.dtype(dtype).itemsize) for dtype, ndim in dtypes_and_ranks]
+
+
 class Callback(NamedTuple):
-    """`run` takes an array for each operand, and returns a list of contiguous ones of the results' types."""
+    """`run` takes an array for each operand, and returns contiguous results: a list, or the only one."""
 
     run: object
     operands: Sequence[Tensor]

@@ -1,0 +1,200 @@
+"""The entry point from other native code, which may not hold the GIL: `int64 call(Gate *, int64 *frame)`.
+
+The frame is that of `codegen/cpu/foreign.py`, and its results become the caller's, to `release`. A call runs
+a variant's core directly if it can. Otherwise it takes the GIL and makes an ordinary call, which compiles,
+stores updates or raises. It returns 1 if that raised, with the exception in `Gate.raised`.
+
+Without the GIL nothing can be given a reference. So the gate keeps a tuple of what its cells last held, which
+is replaced only while no call reads it. A call that finds the cells unchanged knows that their contents live.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from graphc.codegen.llvm.builder import Builder, Module
+from graphc.codegen.llvm.jit import Library, compile_object
+from graphc.codegen.llvm.target import host
+from graphc.codegen.llvm.values import Value
+from graphc.runtime.native import capi
+from graphc.runtime.native.callback import holding_gil
+from graphc.runtime.native.entry import define_match, match_lengths, zeroed
+from graphc.runtime.native.library import runtime
+from graphc.runtime.native.records import Object, Record, field
+from graphc.runtime.native.tables import Callback, Input, Output, Plan
+
+# Taken from the count of readers while the tuple is replaced.
+_WRITER = 1 << 32
+_DONE, _NO_MATCH, _FAILED = range(3)
+
+
+class Gate(NamedTuple):
+    readers: int
+    call: int
+    release: int
+    # Lists of one item: a tuple of the variants' entry points, and then the value of each shared variable.
+    cells: Sequence[Object]
+    cell_count: int
+    # A list whose one item is the tuple of what the cells last held.
+    pinned: Object
+    # The ordinary call, whose `run` is taken each time from the list `first_link`.
+    ordinary: Callback
+    first_link: Object
+    # A dictionary from a thread's identifier to the exception of its last call that failed.
+    raised: object
+
+
+def _content(cell: Value) -> Value:
+    return cell.builder.call("PyList_GetItem", "ptr", cell, 0)
+
+
+def _item(items: Value, position: Value | int) -> Value:
+    return items.builder.call("PyTuple_GetItem", "ptr", items, position)
+
+
+def _define_run(module: Module) -> None:
+    """`run(plan, frame, pinned)` tries one variant."""
+    builder = Builder(module, "int64", ["ptr"] * 3)
+    address, frame, pinned = builder.parameters
+    plan, cursor = Record(Plan, address), builder.register("ptr", initial=frame)
+    counts = [plan.number(name) for name in ("input_count", "length_count", "output_count", "report_length")]
+    data, lengths, blocks, report = (zeroed(count) for count in counts)
+
+    def require(condition: Value) -> None:
+        with builder.when(~condition):
+            builder.ret(builder.constant(_NO_MATCH))
+
+    given = plan.number("argument_count")
+    with builder.loop(0, given) as i:
+        expected, words = Record(Input, plan.item("inputs", i)), cursor.get()
+        match_lengths(expected, builder.offset(words, 1, "int64"), lengths, require)
+        builder.put(data, i, builder.get(words, 0))
+        cursor.set(builder.offset(words, expected.number("ndim") + 1, "int64"))
+    with builder.loop(given, plan.number("input_count")) as i:
+        value = _item(pinned, i - given + 1)
+        found = builder.call("match", "ptr", plan.item("inputs", i), value, lengths, data.like(0))
+        require(found.ne(0))
+        builder.put(data, i, found)
+
+    tables = (plan.pointer("externals"), data, lengths, blocks, report)
+    with builder.when(builder.call(plan.pointer("core"), "int64", *tables).ne(0)):
+        with builder.loop(0, plan.number("output_count")) as i:
+            builder.call("release", "void", builder.get(blocks, i, "ptr"))
+        builder.ret(builder.constant(_FAILED))
+    shape = builder.register("ptr", initial=report)
+    with builder.loop(0, plan.number("output_count")) as i:
+        ndim, words = Record(Output, plan.item("outputs", i)).number("ndim"), cursor.get()
+        builder.put(words, 0, builder.get(blocks, i))
+        with builder.loop(0, ndim) as axis:
+            builder.put(words, axis + 1, builder.get(shape.get(), axis))
+        shape.set(builder.offset(shape.get(), ndim, "int64"))
+        cursor.set(builder.offset(words, ndim + 1, "int64"))
+    builder.ret(builder.constant(_DONE))
+    module.define(builder, "run")
+
+
+def _run_directly(gate: Record, frame: Value, give_up: Callable[[], None]) -> Value:
+    builder, pinned = frame.builder, _content(gate.pointer("pinned"))
+    with builder.loop(0, gate.number("cell_count")) as i:  # noqa: SIM117
+        with builder.when(_content(gate.item("cells", i)).ne(_item(pinned, i))):
+            give_up()
+    entries, status = _item(pinned, 0), builder.register("int64", initial=_NO_MATCH)
+    with builder.block() as stop, builder.loop(0, builder.call("PyTuple_Size", "int64", entries)) as i:
+        # An entry point that is wrapped in Python needs Python.
+        entry = _item(entries, i)
+        with builder.when(field(entry, capi.TYPE).ne(capi.type_object(builder, "PyCFunction_Type"))):
+            stop()
+        plan = field(_item(builder.call("PyCFunction_GetSelf", "ptr", entry), 0), capi.DATA)
+        status.set(builder.call("run", "int64", plan, frame, pinned))
+        with builder.when(status.get().ne(_NO_MATCH)):
+            stop()
+    return status.get()
+
+
+def _call_ordinarily(gate: Record, frame: Value) -> None:
+    builder, run = frame.builder, _content(gate.pointer("first_link"))
+    builder.call("Py_IncRef", "void", run)
+    # Other threads use the gate too, so this call has its own copy of the table.
+    size = 8 * len(Callback._fields)
+    site = builder.stack(size)
+    builder.call("memcpy", "ptr", site, gate.pointer("ordinary"), size)
+    builder.put(site, Callback._fields.index("run"), run)
+    builder.call("call_python", "int64", site, frame)
+    builder.call("Py_DecRef", "void", run)
+
+
+def _keep_exception(gate: Record, builder: Builder) -> None:
+    parts = [builder.stack(8) for _ in range(3)]
+    builder.call("PyErr_Fetch", "void", *parts)
+    builder.call("PyErr_NormalizeException", "void", *parts)
+    kind, exception, traceback = (builder.load(part, "ptr") for part in parts)
+    with builder.when(traceback.ne(0)):
+        builder.call("PyException_SetTraceback", "int32", exception, traceback)
+    thread = builder.call("PyLong_FromSize_t", "ptr", builder.call("PyThread_get_thread_ident", "int64"))
+    with builder.when(thread.ne(0)):
+        builder.call("PyDict_SetItem", "int32", gate.pointer("raised"), thread, exception)
+    for thing in (kind, exception, traceback, thread):
+        builder.call("Py_DecRef", "void", thing)
+
+
+def _pin(gate: Record, readers: Value) -> None:
+    builder = readers.builder
+    with builder.when(builder.atomic("sub", readers, _WRITER).eq(0)):
+        pinned = builder.call("PyTuple_New", "ptr", gate.number("cell_count"))
+        with builder.when(pinned.ne(0)):
+            with builder.loop(0, gate.number("cell_count")) as i:
+                content = _content(gate.item("cells", i))
+                builder.call("Py_IncRef", "void", content)
+                builder.call("PyTuple_SetItem", "int32", pinned, i, content)
+            builder.call("PyList_SetItem", "int32", gate.pointer("pinned"), 0, pinned)
+    builder.atomic("add", readers, _WRITER)
+
+
+def _define_call(module: Module) -> None:
+    builder = Builder(module, "int64", ["ptr", "ptr"])
+    readers, frame = builder.parameters
+    gate, done = Record(Gate, readers), builder.register("bool", initial=0)
+    with builder.when(builder.atomic("add", readers, 1) >= 0), builder.block() as give_up:
+        done.set(_run_directly(gate, frame, give_up).eq(_DONE))
+    builder.atomic("sub", readers, 1)
+    with builder.when(done.get()):
+        builder.ret(builder.constant(0))
+    with holding_gil(builder):
+        # A core that failed has stored nothing, so it can run again to raise, unless Ctrl-C already has.
+        with builder.when(builder.call("PyErr_Occurred", "ptr").eq(0)):
+            _call_ordinarily(gate, frame)
+        failed = builder.call("PyErr_Occurred", "ptr").ne(0)
+        with builder.when(failed):
+            _keep_exception(gate, builder)
+        _pin(gate, readers)
+        builder.call("PyErr_Clear", "void")  # a lack of memory for either of those
+    builder.ret(failed.cast("int64"))
+    module.define(builder, "call")
+
+
+_PYTHON_FUNCTIONS = (
+    "PyCFunction_GetSelf",
+    "PyDict_SetItem",
+    "PyErr_Clear",
+    "PyErr_NormalizeException",
+    "PyErr_Occurred",
+    "PyException_SetTraceback",
+    "PyLong_FromSize_t",
+    "PyThread_get_thread_ident",
+    "PyTuple_New",
+    "PyTuple_SetItem",
+    "PyTuple_Size",
+)
+
+
+@cache
+def call_address() -> int:
+    module = Module(host())
+    for define in (define_match, _define_run, _define_call):
+        define(module)
+    imports = capi.imports() | capi.python_functions(_PYTHON_FUNCTIONS) | {"PyCFunction_Type": id(type(len))}
+    imports |= {name: runtime().address(name) for name in ("release", "call_python")}
+    library: Library = capi.immortal(Library(compile_object(module.text(), host()), ["call"], imports))
+    return library["call"]
