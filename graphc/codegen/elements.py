@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 
+from graphc.codegen.cost import instructions
 from graphc.codegen.kernel import Buffer, Expr, Loop, Store, stride
 from graphc.codegen.lanes import Lanes, Place, fold_lanes, on_stack
 from graphc.codegen.llvm.builder import Builder, Register, item_bytes
@@ -69,7 +70,12 @@ class ElementEmitter:
         if x.op == "cast":
             return cast(operands[0], x.dtype)
         lanes = max(operand.lanes for operand in operands)
-        return CODE[x.op](*(operand.spread(lanes) for operand in operands), *x.detail)
+        operands = [operand.spread(lanes) for operand in operands]
+        if instructions(x.op) < instructions("exp"):
+            return CODE[x.op](*operands, *x.detail)
+        return self._builder.long_routine(
+            (x.op, *x.detail), lambda *xs: CODE[x.op](*xs, *x.detail), *operands
+        )
 
     def _value_when(self, x: Expr, otherwise: Expr, *tests: Expr) -> Value:
         doubtful = [self.value(test) for test in tests if test not in self._assumed]

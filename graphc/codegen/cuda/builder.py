@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 from graphc.codegen.llvm.builder import Builder, Module, item_bytes, stored_dtype
@@ -58,6 +58,9 @@ class KernelBuilder(Builder):
                 leave()
             yield counter
             position.set(counter + step)
+
+    def subroutine(self, key: Hashable, compute: Callable[..., Value], *operands: Value) -> Value:
+        return compute(*operands)
 
     def remainder(self, a: Value, b: Value) -> Value:
         """By long division, in which every subtraction is exact. PTX's own would round the quotient."""

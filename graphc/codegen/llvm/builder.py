@@ -6,12 +6,15 @@ mostly such overhead. This one makes a string, and merges repeated pure instruct
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import BITS, Operand, Value, literal, type_name, type_suffix
+
+# Once a module has this many lines of long routines, which take LLVM about a second, it calls them instead.
+_MOST_INLINED_LINES = 10_000
 
 
 def stored_dtype(dtype: str) -> str:
@@ -28,6 +31,9 @@ class Module:
         self._declarations: dict[str, str] = {}
         self._definitions: dict[str, str] = {}
         self._names_by_body: dict[str, str] = {}
+        # For each subroutine and its operands' types: its name, and a value of the type that it returns.
+        self.subroutines: dict[Hashable, tuple[str, Value]] = {}
+        self.inlined_lines = 0
 
     def declare(self, name: str, result: str, parameters: Sequence[Value]) -> None:
         if name not in self._declarations:
@@ -45,7 +51,7 @@ class Module:
                 return self._names_by_body[body]
             name = self._names_by_body[body] = f"kernel{len(self._names_by_body)}"
             linkage = "internal "
-        self._definitions[name] = f"define {linkage}{type_name(builder.result)} @{name}{body}"
+        self._definitions[name] = f"define {linkage}{builder.result_type} @{name}{body}"
         return name
 
     def text(self) -> str:
@@ -79,7 +85,7 @@ class Builder:
     """One function, in the making. Its parameters and result are scalars, named by dtype or "ptr"."""
 
     def __init__(self, module: Module, result: str, parameters: Sequence[str]) -> None:
-        self.module, self.target, self.result = module, module.target, result
+        self.module, self.target, self.result_type = module, module.target, type_name(result)
         self.parameters = [Value(self, dtype, 1, f"%p{i}") for i, dtype in enumerate(parameters)]
         self._slots: list[str] = []
         self._lines: list[str] = []
@@ -87,7 +93,7 @@ class Builder:
         self._known: dict[str, str] = {}
 
     def text(self) -> str:
-        end = "ret void" if self.result == "void" else "unreachable"
+        end = "ret void" if self.result_type == "void" else "unreachable"
         head = f"({', '.join(map(str, self.parameters))}) #0 {{"
         return "\n".join([head, *self._slots, *self._lines, end, "}"])
 
@@ -139,6 +145,26 @@ class Builder:
             self.emit(text)
             return Value(self, result, 1, "")
         return (self.pure if pure else self.effect)(result, lanes, text)
+
+    def subroutine(self, key: Hashable, compute: Callable[..., Value], *operands: Value) -> Value:
+        """`compute(*operands)`, in a function that the module has once for each key and operands' types."""
+        module, key = self.module, (key, *((x.dtype, x.lanes) for x in operands))
+        if key not in module.subroutines:
+            inner = Builder(module, "void", [])
+            inner.parameters = [Value(inner, x.dtype, x.lanes, f"%p{i}") for i, x in enumerate(operands)]
+            inner.ret(result := compute(*inner.parameters))
+            inner.result_type = result.type
+            module.subroutines[key] = module.define(inner), result
+        name, result = module.subroutines[key]
+        return self.call(self.symbol(name), result.dtype, *operands, lanes=result.lanes)
+
+    def long_routine(self, key: Hashable, compute: Callable[..., Value], *operands: Value) -> Value:
+        """The same, but written out in place while the module is small."""
+        if self.module.inlined_lines > _MOST_INLINED_LINES:
+            return self.subroutine(key, compute, *operands)
+        before, result = len(self._lines), compute(*operands)
+        self.module.inlined_lines += len(self._lines) - before
+        return result
 
     def remainder(self, a: Value, b: Value) -> Value:
         """Of floats, exactly. It calls the C library, which not every target has."""

@@ -1,6 +1,7 @@
 """Reducing an angle: x = n pi / 2 + r with |r| about pi / 4 at most."""
 
 import math
+from functools import partial
 
 from graphc.codegen.llvm.values import Value, multiply_add, select
 from graphc.codegen.maths.coefficients import HALF_PI_PARTS, PI_PARTS, TWO_OVER_PI_WORDS
@@ -15,17 +16,30 @@ def reduce_angle(x: Value) -> tuple[Value, Value]:
     n, quadrant = round_product(x, 2 / math.pi)
     builder, r = x.builder, _subtract_quadrants(x, n)
     remainders, quadrants = (builder.register(v.dtype, v.lanes, v) for v in (r, quadrant))
-    with builder.when((x > _HUGE[x.dtype]).any()):
-        table, angles, new_remainders, new_quadrants = map(_on_stack, (_two_over_pi(x), x, r, quadrant))
-        with builder.loop(0, x.lanes, nonempty=True) as lane:
-            angle = builder.get(angles, lane, x.dtype)
-            with builder.when((angle > _HUGE[x.dtype]) & (angle < math.inf)):
-                huge_r, huge_quadrant = _reduce_huge_angle(angle.cast("float64"), table)
-                builder.put(new_remainders, lane, huge_r.cast(x.dtype))
-                builder.put(new_quadrants, lane, huge_quadrant.cast(quadrant.dtype))
+    with builder.when((x > _HUGE[x.dtype]).any(), rarely=True):
+        new_remainders, new_quadrants = _on_stack(r), _on_stack(quadrant)
+        mend = partial(_mend_huge_angles, x.dtype, x.lanes, quadrant.dtype)
+        builder.subroutine(
+            (_mend_huge_angles, x.dtype, x.lanes), mend, _on_stack(x), new_remainders, new_quadrants
+        )
         remainders.set(builder.load(new_remainders, x.dtype, x.lanes))
         quadrants.set(builder.load(new_quadrants, quadrant.dtype, x.lanes))
     return remainders.get(), quadrants.get()
+
+
+def _mend_huge_angles(
+    dtype: str, lanes: int, word: str, angles: Value, remainders: Value, quadrants: Value
+) -> Value:
+    """In memory, one lane at a time."""
+    builder = angles.builder
+    table = _on_stack(_two_over_pi(builder.constant(0, dtype)))
+    with builder.loop(0, lanes, nonempty=True) as lane:
+        angle = builder.get(angles, lane, dtype)
+        with builder.when((angle > _HUGE[dtype]) & (angle < math.inf)):
+            r, quadrant = _reduce_huge_angle(angle.cast("float64"), table)
+            builder.put(remainders, lane, r.cast(dtype))
+            builder.put(quadrants, lane, quadrant.cast(word))
+    return remainders
 
 
 def _subtract_quadrants(x: Value, n: Value) -> Value:
