@@ -63,7 +63,7 @@ else:
         if name in _SUBPACKAGES:
             return _importlib.import_module(f"graphc.{name}")
         if name not in _HOMES:
-            raise AttributeError(f"module 'graphc' has no attribute {name!r}")
+            raise _importlib.import_module("graphc.advice").absent(__name__, name)
         value = globals()[name] = getattr(_importlib.import_module(f"graphc.{_HOMES[name]}"), name)
         return value
 

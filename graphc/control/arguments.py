@@ -7,7 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphc.ir.constants import as_variable, is_python_number
+from graphc.ir.forms import as_list
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ops.elementwise import cast
@@ -25,7 +28,7 @@ class until:
                 "identity; `T.eq` and `T.neq` compare their values.",
                 stacklevel=2,
             )
-        test = as_variable(condition)
+        test = as_variable(np.bool_(condition) if isinstance(condition, bool) else condition)
         if test.ndim:
             raise TypeError(
                 f"The condition of `until` is a scalar, but {test.label} is {test.type}. Reduce it with "
@@ -43,7 +46,11 @@ class Tapped(NamedTuple):
 
 
 def listed(items: Any) -> list[Any]:
-    return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+    return [] if items is None else as_list(items)
+
+
+def is_count(value: object) -> bool:
+    return hasattr(value, "__index__") and not isinstance(value, Variable)
 
 
 def _tapped(spec: Any, key: str, default: int, role: str) -> Tapped:
@@ -55,7 +62,7 @@ def _tapped(spec: Any, key: str, default: int, role: str) -> Tapped:
             f"A dictionary for {role} has the keys {key!r} and 'taps', not {list(spec)}.\n{current_origin()}"
         )
     offsets = [default] if taps is None else listed(list(taps) if isinstance(taps, range) else taps)
-    if not offsets or not all(hasattr(tap, "__index__") for tap in offsets):
+    if not offsets or not all(map(is_count, offsets)):
         raise TypeError(f"The taps of {role} are a list of integers, not {taps!r}.\n{current_origin()}")
     # A state that starts as a Python number should not be held to the narrowest dtype that fits it.
     wide = is_python_number(value) and not isinstance(value, bool)
@@ -69,7 +76,8 @@ def as_sequences(sequences: Any) -> list[Tapped]:
         if not sequence.value.ndim:
             raise TypeError(
                 f"A loop cannot step through {sequence.label}, which is a scalar. Each entry of `sequences` "
-                f"is a whole sequence; a value for all steps goes in `non_sequences`.\n{current_origin()}"
+                "is a whole sequence; an initial state goes in `outputs_info`, and a value for all steps in "
+                f"`non_sequences`.\n{current_origin()}"
             )
     return found
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from graphc.ir.constants import as_variable
+from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ops.control import IfElse
@@ -22,7 +23,7 @@ def _choice(condition: Variable, a: TensorLike, b: TensorLike, name: str | None)
     return result
 
 
-def ifelse(condition: TensorLike, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
+def ifelse(condition: TensorLike, then_branch: Any, else_branch: Any, name: str | None = None) -> OneOrMany:
     """`then_branch` if the scalar `condition` is not zero, and otherwise `else_branch`.
 
     The branches are tensors, or two lists or tuples of them; their shapes may differ. What only the other
@@ -46,4 +47,4 @@ def ifelse(condition: TensorLike, then_branch: Any, else_branch: Any, name: str 
             f"The branches of `ifelse` must have as many results, not {given}.\n{current_origin()}"
         )
     results = [_choice(test, a, b, name) for a, b in zip(then_branch, else_branch, strict=True)]
-    return tuple(results) if isinstance(then_branch, tuple) else results
+    return in_form_of(then_branch, results)

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from graphc.control.arguments import Tapped, as_returned, as_sequences, as_states, listed
+from graphc.control.arguments import Tapped, as_returned, as_sequences, as_states, is_count, listed
 from graphc.control.updates import OrderedUpdates, following, step_updates
 from graphc.errors import MissingInputError
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import FLOATS
+from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Constant, TensorLike, Variable, next_node_number
 from graphc.ir.origin import current_origin, inheriting
 from graphc.ir.traversal import leaves
@@ -88,7 +89,7 @@ def _next_state(state: Tapped, current: Variable, value: TensorLike) -> Variable
         remedy = (
             f"Give its initial value the dtype {given.dtype}, or convert the result."
             if given.ndim == current.ndim
-            else "A state must keep its rank."
+            else "A state must keep its rank, so start it in the step's shape, as with `T.zeros_like(x[0])`."
         )
         raise TypeError(
             f"The step returns {given.type} for {state.label}, which starts as {current.type}. "
@@ -113,7 +114,7 @@ def _traced(
         raise TypeError(
             f"The step cannot take its {len(items) + len(taps) + len(fixed)} arguments ({error}): "
             f"{len(items)} from `sequences`, {len(taps)} from `outputs_info` and {len(fixed)} from "
-            f"`non_sequences`.\n{current_origin()}"
+            f"`non_sequences`. Give it a parameter for each, in that order.\n{current_origin()}"
         ) from None
     except ValueError:  # some built-in callables have no signature
         pass
@@ -136,7 +137,7 @@ def _run(
         raise TypeError(
             f"A loop's first argument is the function for one step, not {fn!r}.\n{current_origin()}"
         )
-    if not hasattr(truncate_gradient, "__index__") or truncate_gradient < -1:
+    if not is_count(truncate_gradient) or truncate_gradient < -1:
         raise ValueError(
             f"`truncate_gradient` is a number of steps, or -1 for all, not {truncate_gradient}."
             f"\n{current_origin()}"
@@ -208,7 +209,7 @@ def scan(
     allow_gc: bool | None = None,
     strict: bool = False,
     return_list: bool = False,
-) -> tuple[Any, OrderedUpdates]:
+) -> tuple[OneOrMany, OrderedUpdates]:
     """A loop. Returns the history of each output, and the updates of shared variables for `function`.
 
     `fn` is called once, to build a step. It gets a row of each of `sequences`, the earlier values of each
@@ -234,7 +235,7 @@ def map(
     go_backwards: bool = False,
     mode: Any = None,
     name: str | None = None,
-) -> tuple[Any, OrderedUpdates]:
+) -> tuple[OneOrMany, OrderedUpdates]:
     """`scan` with no output fed back."""
     return scan(fn, sequences, None, non_sequences, None, truncate_gradient, go_backwards, name=name)
 
@@ -247,7 +248,7 @@ def reduce(
     go_backwards: bool = False,
     mode: Any = None,
     name: str | None = None,
-) -> tuple[Any, OrderedUpdates]:
+) -> tuple[OneOrMany, OrderedUpdates]:
     """`scan`, returning only the last value of each output: its initial value, if there are no steps."""
     outcome = _run(fn, sequences, outputs_info, non_sequences, go_backwards=go_backwards, name=name)
     pairs = zip(outcome.histories, outcome.finals, strict=True)
@@ -262,7 +263,7 @@ def foldl(
     non_sequences: Any = None,
     mode: Any = None,
     name: str | None = None,
-) -> tuple[Any, OrderedUpdates]:
+) -> tuple[OneOrMany, OrderedUpdates]:
     """`reduce` from the first row to the last."""
     return reduce(fn, sequences, outputs_info, non_sequences, False, name=name)
 
@@ -274,6 +275,6 @@ def foldr(
     non_sequences: Any = None,
     mode: Any = None,
     name: str | None = None,
-) -> tuple[Any, OrderedUpdates]:
+) -> tuple[OneOrMany, OrderedUpdates]:
     """`reduce` from the last row to the first."""
     return reduce(fn, sequences, outputs_info, non_sequences, True, name=name)

@@ -29,13 +29,6 @@ class OrderedUpdates(dict[Variable, Variable]):
         return OrderedUpdates() + other + self
 
 
-def unpacking_hint(value: object) -> str:
-    """A sentence for an error message, if `value` is the whole result of a loop."""
-    if isinstance(value, tuple) and value and isinstance(value[-1], OrderedUpdates):
-        return " A loop returns a pair: write `outputs, updates = scan(...)`."
-    return ""
-
-
 def step_updates(
     pairs: Sequence[tuple[Variable, TensorLike]], outputs: Sequence[Variable], fixed: Collection[Variable]
 ) -> dict[Variable, Variable]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from graphc.control.updates import unpacking_hint
-from graphc.custom.tracing import in_form_of, name_of
+from graphc.custom.tracing import as_outputs, name_of
 from graphc.ir.constants import as_variable
+from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import Variable, next_node_number
 from graphc.ir.origin import current_origin, inheriting
 from graphc.ir.traversal import Graph, captures
@@ -63,17 +63,9 @@ def _batches(mapped: Mapping[int, tuple[Variable, int]]) -> tuple[list[Variable]
     return batches, size
 
 
-def _outputs(name: str, returned: Any) -> list[Variable]:
-    listed = returned if isinstance(returned, list | tuple) else [returned]
-    if not listed or any(y is None or callable(y) or isinstance(y, dict | list | tuple) for y in listed):
-        raise TypeError(
-            f"{name!r} must return a tensor, or a list or tuple of them, not {returned!r}."
-            f"{unpacking_hint(returned)}\n{current_origin()}"
-        )
-    return [as_variable(y) for y in listed]
-
-
-def vectorize(fn: Callable[..., Any], in_axes: int | Sequence[int | None] | None = 0) -> Callable[..., Any]:
+def vectorize(
+    fn: Callable[..., Any], in_axes: int | Sequence[int | None] | None = 0
+) -> Callable[..., OneOrMany]:
     """A function of tensors that maps `fn` over an axis of its arguments, and stacks the results on axis 0.
 
     `in_axes` is the axis of every positional argument, or a list with one for each. An argument whose axis
@@ -100,7 +92,7 @@ def vectorize(fn: Callable[..., Any], in_axes: int | Sequence[int | None] | None
         since = next_node_number()
         with inheriting(None):
             returned = fn(*(examples.get(i, x) for i, x in enumerate(shared)), **kwargs)
-        outputs = _outputs(name, returned)
+        outputs = as_outputs(name, returned)
         captured = captures(outputs, set(examples.values()), since)
         # Lining up axes could hide a stable form from the passes that look for it later.
         graph = stabilise(Graph([*examples.values(), *captured], outputs))

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphc.custom.subgraph import Subgraph
-from graphc.custom.tracing import Trace, in_form_of
+from graphc.custom.tracing import Trace, as_outputs
+from graphc.ir.forms import in_form_of
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ops.control import Barrier
@@ -42,7 +43,7 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def apply(*args: Any, **kwargs: Any) -> Any:
         trace = Trace(function, args, kwargs)
-        body, captured = trace.closed(trace.outputs(trace.result))
+        body, captured = trace.closed(as_outputs(trace.name, trace.result))
         return in_form_of(trace.result, Checkpoint(body, trace.name).apply([*trace.operands, *captured]))
 
     return apply

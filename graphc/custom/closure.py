@@ -9,8 +9,9 @@ from typing import Any
 from graphc.custom.references import referenced_tensors
 from graphc.custom.results import as_derivatives, call_rule
 from graphc.custom.subgraph import Overridden, Subgraph
-from graphc.custom.tracing import Trace, in_form_of, name_of
+from graphc.custom.tracing import Trace, as_outputs, name_of
 from graphc.ir.constants import as_variable
+from graphc.ir.forms import in_form_of
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import rebuild
@@ -59,7 +60,7 @@ def _applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
         )
     *returned, backward = trace.result
     form = returned[0] if len(returned) == 1 else tuple(returned)
-    op = Closure(trace, trace.outputs(form), backward)
+    op = Closure(trace, as_outputs(trace.name, form), backward)
     node = op.apply([*trace.operands, *op.captured])[0].owner
     assert node is not None
     return node, form

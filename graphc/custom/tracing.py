@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphc.ir.constants import as_variable
+from graphc.ir.forms import as_list
 from graphc.ir.graph import Variable, next_node_number
 from graphc.ir.origin import current_origin, inheriting
 from graphc.ir.traversal import Graph, captures, rebuild
+from graphc.ir.types import remedy_for
 from graphc.runtime.shared import SharedVariable
 
 
@@ -57,14 +59,7 @@ class Trace:
     @property
     def has_nested_tensors(self) -> bool:
         """Whether an argument is a container with variables in it."""
-        pending = [x for x in self._arguments if not isinstance(x, Variable)]
-        while pending:
-            item = pending.pop()
-            if isinstance(item, Variable):
-                return True
-            if isinstance(item, dict | list | tuple):
-                pending += item.values() if isinstance(item, dict) else item
-        return False
+        return _holds_tensors(x for x in self._arguments if not isinstance(x, Variable))
 
     def layouts(self) -> dict[int, list[int]]:
         """For each length that a list about the arguments may have, where the tensors are in it."""
@@ -77,15 +72,6 @@ class Trace:
                     found.setdefault(count - skipped, [position - skipped for position in positions])
         return found
 
-    def outputs(self, returned: Any) -> list[Variable]:
-        listed = returned if isinstance(returned, list | tuple) else [returned]
-        if not listed or any(y is None or callable(y) or isinstance(y, dict) for y in listed):
-            raise TypeError(
-                f"{self.name!r} must return a tensor, or a list or tuple of them, not {returned!r}.\n"
-                f"{current_origin()}"
-            )
-        return [as_variable(y) for y in listed]
-
     def closed(
         self, outputs: Sequence[Variable], also: Sequence[Variable] = ()
     ) -> tuple[Graph, dict[Variable, Variable]]:
@@ -94,11 +80,29 @@ class Trace:
         return Graph([*self.placeholders, *captured.values()], rebuild(outputs, captured)), captured
 
 
-def in_form_of(returned: Any, outputs: list[Variable]) -> Any:
-    return (
-        tuple(outputs)
-        if isinstance(returned, tuple)
-        else outputs
-        if isinstance(returned, list)
-        else outputs[0]
-    )
+def as_outputs(name: str, returned: Any) -> list[Variable]:
+    """What the function `name` returned, as a list of tensors."""
+    listed = as_list(returned)
+    for y in listed or [None]:
+        if (
+            y is None
+            or callable(y)
+            or isinstance(y, dict)
+            or (isinstance(y, list | tuple) and _holds_tensors(y))
+        ):
+            raise TypeError(
+                f"{name!r} must return a tensor, or a list or tuple of them, not {returned!r}"
+                f"{remedy_for(returned)}.\n{current_origin()}"
+            )
+    return [as_variable(y) for y in listed]
+
+
+def _holds_tensors(items: Iterable[Any]) -> bool:
+    pending = list(items)
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Variable):
+            return True
+        if isinstance(item, dict | list | tuple):
+            pending += item.values() if isinstance(item, dict) else item
+    return False

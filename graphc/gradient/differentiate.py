@@ -6,64 +6,23 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, overload
 
-from graphc.control.updates import unpacking_hint
 from graphc.errors import DisconnectedInputError, NullTypeGradError
-from graphc.ir.constants import as_variable, scalar_constant
+from graphc.gradient.arguments import as_seeds, variables
+from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import FLOATS, gradient_dtype
-from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.forms import OneOrMany, as_list, in_form_of
+from graphc.ir.graph import TensorLike, Variable, namesake
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.origin import current_origin, inheriting
-from graphc.ir.types import DisconnectedType, NullType
+from graphc.ir.origin import current_origin
+from graphc.ir.traversal import leaves
+from graphc.ir.types import DisconnectedType
 from graphc.ops.call import Identity
 from graphc.ops.elementwise import cast
-from graphc.ops.shape import broadcast_like, filled_like, with_pattern
+from graphc.ops.shape import filled_like, with_pattern
 from graphc.passes.derivatives import is_undefined
 from graphc.passes.forward import propagate
 from graphc.passes.reverse import backpropagate
 from graphc.settings import choose
-
-
-def _listed(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, list | tuple) else [items]
-
-
-def _in_form_of(model: Any, items: list[Any]) -> Any:
-    return tuple(items) if isinstance(model, tuple) else items if isinstance(model, list) else items[0]
-
-
-def _variables(items: Iterable[Any], argument: str) -> list[Variable]:
-    found = []
-    for item in items:
-        if not isinstance(item, Variable):
-            raise TypeError(
-                f"`{argument}` takes symbolic variables, not {type(item).__name__}.{unpacking_hint(item)}"
-                f"\n{current_origin()}"
-            )
-        found.append(as_variable(item))
-    return found
-
-
-def _seeds(
-    variables: Sequence[Variable], values: Sequence[TensorLike], role: str
-) -> list[tuple[Variable, Derivative]]:
-    """Derivatives that the user supplies, with the dtype and shape of their variables."""
-    if len(variables) != len(values):
-        raise ValueError(
-            f"{len(variables)} variables need as many {role}s, not {len(values)}.\n{current_origin()}"
-        )
-    seeds: list[tuple[Variable, Derivative]] = []
-    for x, value in zip(variables, values, strict=True):
-        if isinstance(value, Variable) and isinstance(value.type, DisconnectedType | NullType):
-            seeds.append((x, value if is_undefined(value) else None))
-            continue
-        seed = cast(value, gradient_dtype(x.dtype))
-        if seed.ndim != x.ndim:
-            raise TypeError(
-                f"The {role} for {x.label} is {seed.type}, but that is {x.type}.\n{current_origin()}"
-            )
-        with inheriting(current_origin()._replace(in_gradient=True)):
-            seeds.append((x, broadcast_like(seed, x)))
-    return seeds
 
 
 def _finished(x: Variable, derivative: Derivative, anchors: Sequence[Variable]) -> Variable:
@@ -71,6 +30,10 @@ def _finished(x: Variable, derivative: Derivative, anchors: Sequence[Variable]) 
     dtype = gradient_dtype(x.dtype)
     value = cast(derivative, dtype) if isinstance(derivative, Variable) else filled_like(x, 0, dtype)
     return Identity().apply(with_pattern(value, x.broadcastable), x, *anchors)
+
+
+def _anchors_of(y: Variable) -> Sequence[Variable]:
+    return y.owner.inputs[1:] if y.owner is not None and type(y.owner.op) is Identity else ()
 
 
 def _report_disconnected(message: str, policy: str, argument: str) -> None:
@@ -99,7 +62,9 @@ def _gradients(
                 f"The cost does not depend on {x.label}, or only through its shape, as an index, behind "
                 f"`disconnected_grad`, or through an override that returns None for it.{x.where}"
             )
-            if x.owner is not None:
+            if x.owner is None:
+                message += namesake(x, leaves(anchors))
+            else:
                 message += (
                     "\nThe cost must be built from this very variable: an expression written twice is two "
                     "variables, and one made in a step of `scan` exists only there."
@@ -119,21 +84,37 @@ def _gradients(
 
 
 @overload
-def grad(cost: Variable | None, wrt: Variable, *options: Any, **named_options: Any) -> Variable: ...
-@overload
-def grad(
-    cost: Variable | None, wrt: Sequence[Variable], *options: Any, **named_options: Any
-) -> list[Variable]: ...
 def grad(
     cost: Variable | None,
-    wrt: Variable | Sequence[Variable],
+    wrt: Variable,
     consider_constant: Iterable[Variable] | None = None,
     disconnected_inputs: str = "raise",
     add_names: bool = True,
     known_grads: Mapping[Variable, TensorLike] | None = None,
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
-) -> Any:
+) -> Variable: ...
+@overload
+def grad(
+    cost: Variable | None,
+    wrt: Sequence[Variable],
+    consider_constant: Iterable[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+    add_names: bool = True,
+    known_grads: Mapping[Variable, TensorLike] | None = None,
+    return_disconnected: str = "zero",
+    null_gradients: str = "raise",
+) -> list[Variable]: ...
+def grad(
+    cost: Variable | None,
+    wrt: Variable | Sequence[Variable] | None = None,
+    consider_constant: Iterable[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+    add_names: bool = True,
+    known_grads: Mapping[Variable, TensorLike] | None = None,
+    return_disconnected: str = "zero",
+    null_gradients: str = "raise",
+) -> OneOrMany:
     """The gradient of a scalar `cost` for a variable, or for each of a list or tuple of them.
 
     Nothing flows back through the variables in `consider_constant`. `known_grads` fixes the gradients
@@ -142,22 +123,27 @@ def grad(
     "zero", "None" or "Disconnected". An undefined gradient is raised, or with `null_gradients="return"`
     returned as a NullType variable.
     """
-    targets = _variables(_listed(wrt), "wrt")
+    if wrt is None:
+        raise TypeError(
+            "`grad` takes an expression and the variables to differentiate it for, as in `grad(f(x), x)` "
+            f"with `x = T.vector()`.\n{current_origin()}"
+        )
+    targets = variables(as_list(wrt), "wrt")
     known = dict(known_grads or {})
-    seeds = _seeds(_variables(known, "known_grads"), list(known.values()), "known gradient")
+    seeds = as_seeds(variables(known, "known_grads"), list(known.values()), "known gradient")
     if cost is None and not known:
         raise ValueError(f"`grad` needs a cost, or `known_grads`.\n{current_origin()}")
     if cost is not None:
         if is_undefined(cost):
             raise NullTypeGradError(f"The cost is itself an undefined gradient: {cost.type.why_null}")
-        if _variables([cost], "cost")[0].ndim:
+        if variables([cost], "cost")[0].ndim:
             raise TypeError(
                 f"The cost must be a scalar, but {cost.label} is {cost.type}. Reduce it with `.sum()` or "
                 f"`.mean()`.\n{current_origin()}"
             )
         if cost not in known:
             seeds.append((cost, scalar_constant(1, gradient_dtype(cost.dtype))))
-    constants = set(_variables(() if consider_constant is None else consider_constant, "consider_constant"))
+    constants = set(variables(consider_constant, "consider_constant"))
     derivatives = backpropagate(seeds, targets, constants, settled=known)
     anchors = [variable for variable, _ in seeds]
     results = _gradients(
@@ -167,7 +153,7 @@ def grad(
         for x, result in zip(targets, results, strict=True):
             if x.name and result is not None:
                 result.name = f"(d{cost.name}/d{x.name})"
-    return _in_form_of(wrt, results)
+    return in_form_of(wrt, results)
 
 
 def Lop(
@@ -176,12 +162,14 @@ def Lop(
     eval_points: TensorLike,
     consider_constant: Iterable[Variable] | None = None,
     disconnected_inputs: str = "raise",
-) -> Any:
+) -> OneOrMany:
     """`eval_points` times the Jacobian of `f`: a result for each of `wrt`, in the same form."""
-    outputs, targets = _variables(_listed(f), "f"), _variables(_listed(wrt), "wrt")
-    constants = set(_variables(() if consider_constant is None else consider_constant, "consider_constant"))
-    derivatives = backpropagate(_seeds(outputs, _listed(eval_points), "evaluation point"), targets, constants)
-    return _in_form_of(wrt, _gradients(targets, derivatives, outputs, disconnected_inputs))
+    outputs, targets = variables(as_list(f), "f"), variables(as_list(wrt), "wrt")
+    constants = set(variables(consider_constant, "consider_constant"))
+    derivatives = backpropagate(
+        as_seeds(outputs, as_list(eval_points), "evaluation point"), targets, constants
+    )
+    return in_form_of(wrt, _gradients(targets, derivatives, outputs, disconnected_inputs))
 
 
 def Rop(
@@ -190,15 +178,15 @@ def Rop(
     eval_points: TensorLike,
     disconnected_outputs: str = "raise",
     return_disconnected: str = "zero",
-) -> Any:
+) -> OneOrMany:
     """The Jacobian of `f` times `eval_points`, by forward mode: a result for each of `f`, in the same form.
 
     It follows `rop_overrides`, and takes no notice of overrides of the reverse gradient.
     """
     choose("disconnected_outputs", disconnected_outputs, ("raise", "warn", "ignore"))
     form = choose("return_disconnected", return_disconnected.lower(), ("zero", "none", "disconnected"))
-    outputs, sources = _variables(_listed(f), "f"), _variables(_listed(wrt), "wrt")
-    seeds = _seeds(sources, _listed(eval_points), "evaluation point")
+    outputs, sources = variables(as_list(f), "f"), variables(as_list(wrt), "wrt")
+    seeds = as_seeds(sources, as_list(eval_points), "evaluation point")
     anchors = [*outputs, *(seed for _, seed in seeds if isinstance(seed, Variable) and seed.dtype in FLOATS)]
     results: list[Variable | None] = []
     for y, tangent in zip(outputs, propagate(seeds, outputs), strict=True):
@@ -206,11 +194,12 @@ def Rop(
             raise NullTypeGradError(
                 f"The forward derivative of {y.label} is undefined: {tangent.type.why_null}"
             )
-        if tangent is None:
+        # A gradient that happens to be constant is anchored to its variable, and has a derivative of zero.
+        if tangent is None and set(sources).isdisjoint(_anchors_of(y)):
             message = f"{y.label} does not depend on any of `wrt`.{y.where}"
             _report_disconnected(message, disconnected_outputs, "disconnected_outputs")
         if tangent is None and form != "zero":
             results.append(None if form == "none" else DisconnectedType()())
         else:
             results.append(_finished(y, tangent, anchors))
-    return _in_form_of(f, results)
+    return in_form_of(f, results)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from typing import Any
 
-from graphc.gradient.differentiate import Lop, _in_form_of, _listed, _seeds, _variables, grad
+from graphc.gradient.arguments import as_seeds, variables
+from graphc.gradient.differentiate import Lop, grad
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import gradient_dtype
+from graphc.ir.forms import OneOrMany, as_list, in_form_of
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.traversal import Graph, rebuild
 from graphc.ir.types import TensorType
@@ -85,12 +86,12 @@ def jacobian(
     wrt: Variable | Sequence[Variable],
     consider_constant: Iterable[Variable] | None = None,
     disconnected_inputs: str = "raise",
-) -> Any:
+) -> OneOrMany:
     """The gradient of each element of `expression`, for a variable or for each of a list or tuple of them.
 
     A result has the axes of `expression` and then those of its variable. The options are those of `grad`.
     """
-    (y,), targets = _variables([expression], "expression"), _variables(_listed(wrt), "wrt")
+    (y,), targets = variables([expression], "expression"), variables(as_list(wrt), "wrt")
     if not y.ndim:
         return grad(y, wrt, consider_constant, disconnected_inputs)
     seed = y.type.clone(gradient_dtype(y.dtype))()
@@ -102,7 +103,7 @@ def jacobian(
         used = slice_axis(rows, 0, slice(reduce(scalar.mul, lengths(y))))
         shaped = Reshape().apply(used, *lengths(y), *lengths(x))
         results.append(Identity().apply(with_pattern(shaped, y.broadcastable + x.broadcastable), y))
-    return _in_form_of(wrt, results)
+    return in_form_of(wrt, results)
 
 
 def hessian(
@@ -110,26 +111,26 @@ def hessian(
     wrt: Variable | Sequence[Variable],
     consider_constant: Iterable[Variable] | None = None,
     disconnected_inputs: str = "raise",
-) -> Any:
+) -> OneOrMany:
     """The Jacobian of the gradient of a scalar `cost`. It has the axes of its variable twice.
 
     For a list or tuple of variables, each gets its own Hessian, with no terms that mix them.
     """
-    targets = _listed(wrt)
+    targets = as_list(wrt)
     constants = None if consider_constant is None else list(consider_constant)
     gradients = grad(cost, targets, constants, disconnected_inputs)
     # A cost that is linear in a variable has a gradient that does not depend on it.
-    return _in_form_of(
+    return in_form_of(
         wrt, [jacobian(g, x, constants, "ignore") for g, x in zip(gradients, targets, strict=True)]
     )
 
 
-def hessian_vector_product(cost: Variable, wrt: Variable | Sequence[Variable], p: TensorLike) -> Any:
+def hessian_vector_product(cost: Variable, wrt: Variable | Sequence[Variable], p: TensorLike) -> OneOrMany:
     """The Hessian of a scalar `cost` times `p`, without forming it. `p` has the form of `wrt`.
 
     For a list or tuple of variables this is the whole Hessian, with the terms that mix them.
     """
-    points = _listed(p) if isinstance(wrt, list | tuple) else [p]
-    targets = _variables(_listed(wrt), "wrt")
-    vectors = [vector for _, vector in _seeds(targets, points, "vector")]
+    points = as_list(p) if isinstance(wrt, list | tuple) else [p]
+    targets = variables(as_list(wrt), "wrt")
+    vectors = [vector for _, vector in as_seeds(targets, points, "vector")]
     return Lop(grad(cost, targets), wrt, vectors, disconnected_inputs="ignore")

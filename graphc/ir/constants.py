@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from graphc.ir.dtypes import as_dtype, literal_dtype
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin
+from graphc.ir.refusals import warn_of_identity
 from graphc.ir.types import Shaped, TensorType, as_array
 
 
@@ -26,6 +27,8 @@ def constant(
     """A copy of `value` as a constant. Axes of length 1 are added on the left, up to `ndim`."""
     if dtype is None and is_python_number(value):
         dtype = literal_dtype(value)
+        if dtype == "bool":
+            warn_of_identity()
     try:
         array = as_array(value)
         data = np.array(array, as_dtype(array.dtype if dtype is None else dtype), order="C", ndmin=ndim or 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -29,11 +29,13 @@ class Type(Stored):
     __slots__ = ()
 
     def make_variable(self, name: str | None = None) -> Variable:
+        """A new input of this type."""
         variable = Variable(self, name)
         variable.declared_at = current_origin()
         return variable
 
     def __call__(self, name: str | None = None) -> Variable:
+        """A new input of this type."""
         return self.make_variable(name)
 
 
@@ -49,23 +51,29 @@ class Variable(TensorMethods, Stored):
 
     def __init__(self, type: Type, name: str | None = None) -> None:
         if name is not None and not isinstance(name, str):
-            raise TypeError(f"A variable's name is a string, not {name!r}.")
+            raise TypeError(
+                f"A variable's name is a string, not {name!r}. An input gets its lengths and values at the "
+                f"call; for given values, use `T.constant` or `graphc.shared`.\n{current_origin()}"
+            )
         # Nearly all variables are tensors, and `as_tensor_variable` turns the others away.
         self.type: Any = type
         self.name = name
 
     @property
     def dtype(self) -> str:
+        """The name of the elements' type, such as "float32"."""
         dtype: str = self.type.dtype
         return dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         ndim: int = self.type.ndim
         return ndim
 
     @property
     def broadcastable(self) -> tuple[bool, ...]:
+        """For each axis, whether its length is known to be 1."""
         pattern: tuple[bool, ...] = self.type.broadcastable
         return pattern
 
@@ -77,6 +85,7 @@ class Variable(TensorMethods, Stored):
 
     @property
     def origin(self) -> Origin | None:
+        """The file and line that made this variable."""
         return self.owner.origin if self.owner else self.declared_at
 
     @property
@@ -107,6 +116,14 @@ class Variable(TensorMethods, Stored):
         return self.name or (f"{self.owner.op}.{self.index}" if self.owner else f"<{self.type}>")
 
 
+def namesake(x: Variable, others: Iterable[Variable]) -> str:
+    """For the end of an error message, if `x` may have been mistaken for one of `others`."""
+    twin = next((y for y in others if y is not x and x.name and y.name == x.name), None)
+    return (
+        "" if twin is None else f"\nA different variable of the same name is in use, made here:{twin.where}"
+    )
+
+
 class Constant(Variable):
     """A variable whose value, `data`, is fixed. Nothing else may hold a writable view of it."""
 
@@ -117,6 +134,7 @@ class Constant(Variable):
 
     @property
     def value(self) -> Array:
+        """The same as `data`."""
         return self.data
 
     @property

@@ -1,17 +1,16 @@
-"""The operators and methods of a variable.
+"""The methods of a variable.
 
-This is the one seam in the layering: each method is a function of a higher layer, looked up on the
-package when it is called. A method without a docstring is the function of that name in `graphc.tensor`.
+This is a seam in the layering: each is a function of a higher layer, looked up on the package when it is
+called.
 """
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import graphc
-from graphc.ir.origin import current_origin
+from graphc.ir.operators import Operators
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -20,29 +19,6 @@ if TYPE_CHECKING:
     from graphc.ir.graph import TensorLike, Variable
 
 Axes: TypeAlias = "int | Iterable[int] | None"
-Unary: TypeAlias = "Callable[[Any], Variable]"
-Binary: TypeAlias = "Callable[[Any, TensorLike], Variable]"
-
-
-def _unary(name: str) -> Unary:
-    return lambda self: getattr(graphc.tensor, name)(self)
-
-
-def _binary(name: str) -> Binary:
-    return lambda self, other: getattr(graphc.tensor, name)(self, other)
-
-
-def _reflected(name: str) -> Binary:
-    return lambda self, other: getattr(graphc.tensor, name)(other, self)
-
-
-def _comparison(name: str) -> Binary:
-    def compare(self: Any, other: TensorLike) -> Variable:
-        result: Variable = getattr(graphc.tensor, name)(self, other)
-        vars(result)["_truth"] = None
-        return result
-
-    return compare
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> Any:
@@ -51,104 +27,14 @@ def _unpacked(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if single and not isinstance(arguments[0], str | TensorMethods) else arguments
 
 
-class TensorMethods:
-    # Makes `array * variable` symbolic for the kinds of array that do not ask `__array_ufunc__`.
-    __array_priority__ = 1000
-
-    __add__, __radd__ = _binary("add"), _reflected("add")
-    __sub__, __rsub__ = _binary("sub"), _reflected("sub")
-    __mul__, __rmul__ = _binary("mul"), _reflected("mul")
-    __truediv__, __rtruediv__ = _binary("true_div"), _reflected("true_div")
-    __floordiv__, __rfloordiv__ = _binary("int_div"), _reflected("int_div")
-    __mod__, __rmod__ = _binary("mod"), _reflected("mod")
-    __pow__, __rpow__ = _binary("pow"), _reflected("pow")
-    __matmul__, __rmatmul__ = _binary("matmul"), _reflected("matmul")
-    __and__, __rand__ = _binary("and_"), _reflected("and_")
-    __or__, __ror__ = _binary("or_"), _reflected("or_")
-    __xor__, __rxor__ = _binary("xor"), _reflected("xor")
-    __lshift__, __rlshift__ = _binary("left_shift"), _reflected("left_shift")
-    __rshift__, __rrshift__ = _binary("right_shift"), _reflected("right_shift")
-    __lt__, __le__, __gt__, __ge__ = (
-        _comparison("lt"),
-        _comparison("le"),
-        _comparison("gt"),
-        _comparison("ge"),
-    )
-    __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs_"), _unary("invert")
-    __pos__, __round__ = _unary("as_tensor_variable"), _unary("round")
-
-    ceil = __ceil__ = _unary("ceil")
-    floor = __floor__ = _unary("floor")
-    trunc = __trunc__ = _unary("trunc")
-    exp, exp2, expm1, sqrt = _unary("exp"), _unary("exp2"), _unary("expm1"), _unary("sqrt")
-    log, log2, log10, log1p = _unary("log"), _unary("log2"), _unary("log10"), _unary("log1p")
-    sin, cos, tan = _unary("sin"), _unary("cos"), _unary("tan")
-    sinh, cosh, tanh = _unary("sinh"), _unary("cosh"), _unary("tanh")
-    arcsin, arccos, arctan = _unary("arcsin"), _unary("arccos"), _unary("arctan")
-    arcsinh, arccosh, arctanh = _unary("arcsinh"), _unary("arccosh"), _unary("arctanh")
-    deg2rad, rad2deg = _unary("deg2rad"), _unary("rad2deg")
-    ravel, nonzero_values = _unary("ravel"), _unary("nonzero_values")
-    conj = conjugate = _unary("conj")
-    real, imag = property(_unary("real")), property(_unary("imag"))
-    dot, fill = _binary("dot"), _binary("fill")
-
-    def __divmod__(self, other: TensorLike) -> tuple[Variable, Variable]:
-        return graphc.tensor.divmod(self, other)
-
-    def __rdivmod__(self, other: TensorLike) -> tuple[Variable, Variable]:
-        return graphc.tensor.divmod(other, self)
-
-    # Python's protocols
-
-    def __getitem__(self, key: Any) -> Variable:
-        return graphc.tensor.indexing.subtensor(self, key)
-
-    def __setitem__(self, key: Any, value: TensorLike) -> NoReturn:
-        raise TypeError(
-            f"A variable never changes, so {self!r} cannot be assigned to. For an updated copy, use "
-            f"`set_subtensor(x[key], value)` or `inc_subtensor(x[key], value)`.\n{current_origin()}"
-        )
-
-    def __iter__(self) -> Iterator[Variable]:
-        return graphc.tensor.indexing.iterate(self)
-
-    def __len__(self) -> NoReturn:
-        raise TypeError(
-            f"The symbolic variable {self!r} has no length until it is evaluated. Use `.shape[0]` for its "
-            f"symbolic length, or `.ndim` for its number of axes.\n{current_origin()}"
-        )
-
-    def __bool__(self) -> bool:
-        truth: bool | None = vars(self).get("_truth", True)
-        if truth is None:
-            raise TypeError(
-                "A symbolic comparison has no truth value while the graph is being built. Use `T.switch` or "
-                f"`graphc.ifelse` for `if`, and `&` or `|` for `and` or `or`.\n{current_origin()}"
-            )
-        return truth
-
-    # NumPy's protocols
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return graphc.tensor.interop.call_ufunc(ufunc, method, inputs, options)
-
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        return graphc.tensor.interop.call_function(function, arguments, options)
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        if (boxed := graphc.tensor.interop.as_object(self, dtype, sys._getframe().f_back)) is not None:
-            return boxed
-        raise TypeError(
-            f"the symbolic variable {self!r} has no value until it is evaluated, so NumPy and SciPy cannot "
-            "take it. Use the function of `graphc.tensor` instead, such as `T.exp(x)`, `T.dot(a, x)`, "
-            "`T.stack([x, y])` or `T.constant(array)[x]`"
-        )
-
+class TensorMethods(Operators):
     # Values and dtypes
 
-    def eval(self, inputs_to_values: Mapping[Variable, Any] | None = None) -> Array:
-        """The value of this variable, given those of its inputs. The compiled function is kept."""
-        value: Array = graphc.runtime.function.evaluate(self, inputs_to_values or {})
+    def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> Array:
+        """The value of this variable, given a dictionary of its inputs' values. It compiles only once."""
+        value: Array = graphc.runtime.function.evaluate(
+            self, {} if inputs_to_values is None else inputs_to_values
+        )
         return value
 
     def astype(self, dtype: DTypeLike) -> Variable:
@@ -160,29 +46,162 @@ class TensorMethods:
         return graphc.tensor.conversion.copy(self, name)
 
     def round(self, mode: str | None = None) -> Variable:
+        """The nearest whole numbers. `mode` is "half_to_even" or "half_away_from_zero"."""
         return graphc.tensor.round(self, mode)
 
     def clip(self, a_min: TensorLike | None, a_max: TensorLike | None) -> Variable:
+        """Each element limited to a range. A bound of None is no limit."""
         return graphc.tensor.clip(self, a_min, a_max)
 
     def zeros_like(self, dtype: DTypeLike | None = None) -> Variable:
+        """Zeros of this shape, and of this dtype unless another is given."""
         return graphc.tensor.zeros_like(self, dtype)
 
     def ones_like(self, dtype: DTypeLike | None = None) -> Variable:
+        """Ones of this shape, and of this dtype unless another is given."""
         return graphc.tensor.ones_like(self, dtype)
+
+    def fill(self, value: TensorLike) -> Variable:
+        """`value`, in the shape that it broadcasts to with this variable."""
+        return graphc.tensor.fill(self, value)
+
+    def dot(self, other: TensorLike) -> Variable:
+        """NumPy's `dot`: the sum over this last axis and the second last, or only, axis of `other`."""
+        return graphc.tensor.dot(self, other)
+
+    # Elementwise functions
+
+    def exp(self) -> Variable:
+        """e to the power of each element."""
+        return graphc.tensor.exp(self)
+
+    def exp2(self) -> Variable:
+        """2 to the power of each element."""
+        return graphc.tensor.exp2(self)
+
+    def expm1(self) -> Variable:
+        """`exp(x) - 1`, accurate near 0."""
+        return graphc.tensor.expm1(self)
+
+    def sqrt(self) -> Variable:
+        """The square root of each element."""
+        return graphc.tensor.sqrt(self)
+
+    def log(self) -> Variable:
+        """The natural logarithm of each element."""
+        return graphc.tensor.log(self)
+
+    def log2(self) -> Variable:
+        """The logarithm to base 2."""
+        return graphc.tensor.log2(self)
+
+    def log10(self) -> Variable:
+        """The logarithm to base 10."""
+        return graphc.tensor.log10(self)
+
+    def log1p(self) -> Variable:
+        """`log(1 + x)`, accurate near 0."""
+        return graphc.tensor.log1p(self)
+
+    def sin(self) -> Variable:
+        """The sine of angles in radians."""
+        return graphc.tensor.sin(self)
+
+    def cos(self) -> Variable:
+        """The cosine of angles in radians."""
+        return graphc.tensor.cos(self)
+
+    def tan(self) -> Variable:
+        """The tangent of angles in radians."""
+        return graphc.tensor.tan(self)
+
+    def arcsin(self) -> Variable:
+        """The inverse sine, in radians."""
+        return graphc.tensor.arcsin(self)
+
+    def arccos(self) -> Variable:
+        """The inverse cosine, in radians."""
+        return graphc.tensor.arccos(self)
+
+    def arctan(self) -> Variable:
+        """The inverse tangent, in radians."""
+        return graphc.tensor.arctan(self)
+
+    def sinh(self) -> Variable:
+        """The hyperbolic sine."""
+        return graphc.tensor.sinh(self)
+
+    def cosh(self) -> Variable:
+        """The hyperbolic cosine."""
+        return graphc.tensor.cosh(self)
+
+    def tanh(self) -> Variable:
+        """The hyperbolic tangent."""
+        return graphc.tensor.tanh(self)
+
+    def arcsinh(self) -> Variable:
+        """The inverse hyperbolic sine."""
+        return graphc.tensor.arcsinh(self)
+
+    def arccosh(self) -> Variable:
+        """The inverse hyperbolic cosine."""
+        return graphc.tensor.arccosh(self)
+
+    def arctanh(self) -> Variable:
+        """The inverse hyperbolic tangent."""
+        return graphc.tensor.arctanh(self)
+
+    def deg2rad(self) -> Variable:
+        """Degrees as radians."""
+        return graphc.tensor.deg2rad(self)
+
+    def rad2deg(self) -> Variable:
+        """Radians as degrees."""
+        return graphc.tensor.rad2deg(self)
+
+    def ceil(self) -> Variable:
+        """Each element rounded up."""
+        return graphc.tensor.ceil(self)
+
+    def floor(self) -> Variable:
+        """Each element rounded down."""
+        return graphc.tensor.floor(self)
+
+    def trunc(self) -> Variable:
+        """Each element rounded towards 0."""
+        return graphc.tensor.trunc(self)
+
+    def conj(self) -> Variable:
+        """This variable, since no tensor is complex."""
+        return graphc.tensor.conj(self)
+
+    conjugate = conj
+
+    @property
+    def real(self) -> Variable:
+        """This variable, since no tensor is complex."""
+        return graphc.tensor.real(self)
+
+    @property
+    def imag(self) -> Variable:
+        """Zeros, since no tensor is complex."""
+        return graphc.tensor.imag(self)
 
     # Shapes
 
     @property
     def shape(self) -> Variable:
+        """The lengths of the axes, as a symbolic int64 vector that can be unpacked."""
         return graphc.tensor.shape(self)
 
     @property
     def size(self) -> Variable:
+        """The number of elements, as a symbolic scalar."""
         return graphc.tensor.size(self)
 
     @property
     def T(self) -> Variable:
+        """The axes in reverse order."""
         return graphc.tensor.transpose(self)
 
     def reshape(self, shape: Any, *more: Any, ndim: int | None = None) -> Variable:
@@ -191,7 +210,12 @@ class TensorMethods:
             shape, more = (shape, *more), ()
         return graphc.tensor.reshape(self, shape, *more or [ndim])
 
+    def ravel(self) -> Variable:
+        """The elements as a vector, row by row."""
+        return graphc.tensor.ravel(self)
+
     def flatten(self, ndim: int = 1) -> Variable:
+        """The trailing axes merged, so that `ndim` remain."""
         return graphc.tensor.flatten(self, ndim)
 
     def dimshuffle(self, *pattern: Any) -> Variable:
@@ -199,36 +223,49 @@ class TensorMethods:
         return graphc.tensor.shapes.dimshuffle(self, _unpacked(pattern))
 
     def transpose(self, *axes: Any) -> Variable:
+        """The axes in this order, or reversed."""
         return graphc.tensor.transpose(self, _unpacked(axes) if axes else None)
 
     def swapaxes(self, axis1: int, axis2: int) -> Variable:
+        """Two axes exchanged."""
         return graphc.tensor.swapaxes(self, axis1, axis2)
 
     def squeeze(self, axis: Axes = None) -> Variable:
+        """Without the broadcastable axes, or the given ones, whose length must turn out to be 1."""
         return graphc.tensor.squeeze(self, axis)
 
     def repeat(self, repeats: TensorLike, axis: int | None = None) -> Variable:
+        """Each element along an axis, or in flattened order, so many times."""
         return graphc.tensor.repeat(self, repeats, axis)
 
     # Selections
 
     def take(self, indices: TensorLike, axis: int | None = None, mode: str = "raise") -> Variable:
+        """The entries at `indices` along an axis, or in flattened order. `mode` may be "wrap" or "clip"."""
         return graphc.tensor.take(self, indices, axis, mode)
 
     def choose(self, choices: TensorLike, out: None = None, mode: str = "raise") -> Variable:
+        """At each position, the element of the choice that this variable numbers there."""
         return graphc.tensor.choose(self, choices, out, mode)
 
     def compress(self, a: TensorLike, axis: int | None = None) -> Variable:
         """The entries of `a` where this variable is nonzero. NumPy's method has the roles reversed."""
         return graphc.tensor.compress(self, a, axis)
 
-    def nonzero(self, return_matrix: bool = False) -> Any:
+    def nonzero(self, return_matrix: bool = False) -> Variable | Any:
+        """The positions of the nonzero elements: a tuple with a vector for each axis, or a matrix."""
         return graphc.tensor.nonzero(self, return_matrix)
 
+    def nonzero_values(self) -> Variable:
+        """The nonzero elements, as a vector."""
+        return graphc.tensor.nonzero_values(self)
+
     def diagonal(self, offset: TensorLike = 0, axis1: int = 0, axis2: int = 1) -> Variable:
+        """A diagonal of two axes, as the last axis of the result."""
         return graphc.tensor.diagonal(self, offset, axis1, axis2)
 
     def trace(self, offset: TensorLike = 0, axis1: int = 0, axis2: int = 1) -> Variable:
+        """The sum of a diagonal."""
         return graphc.tensor.trace(self, offset, axis1, axis2)
 
     def sort(self, axis: int | None = -1, kind: str | None = "quicksort", order: None = None) -> Variable:
@@ -236,9 +273,11 @@ class TensorMethods:
         return graphc.tensor.sort(self, axis, kind, order)
 
     def argsort(self, axis: int | None = -1, kind: str | None = "quicksort", order: None = None) -> Variable:
+        """The positions that would sort it. Equal elements keep their order."""
         return graphc.tensor.argsort(self, axis, kind, order)
 
     def searchsorted(self, v: TensorLike, side: str = "left", sorter: TensorLike | None = None) -> Variable:
+        """Where each of `v` would go in this sorted vector: before its equals, or on the "right"."""
         return graphc.tensor.searchsorted(self, v, side, sorter)
 
     # Reductions
@@ -250,6 +289,7 @@ class TensorMethods:
         keepdims: bool = False,
         acc_dtype: DTypeLike | None = None,
     ) -> Variable:
+        """The sum over some axes, or all. Integers and booleans give 64 bits."""
         return graphc.tensor.sum(self, axis, dtype, keepdims, acc_dtype)
 
     def prod(
@@ -259,6 +299,7 @@ class TensorMethods:
         keepdims: bool = False,
         acc_dtype: DTypeLike | None = None,
     ) -> Variable:
+        """The product over some axes, or all."""
         return graphc.tensor.prod(self, axis, dtype, keepdims, acc_dtype)
 
     def mean(
@@ -268,16 +309,19 @@ class TensorMethods:
         keepdims: bool = False,
         acc_dtype: DTypeLike | None = None,
     ) -> Variable:
+        """The mean over some axes, or all. Integers give float64."""
         return graphc.tensor.mean(self, axis, dtype, keepdims=keepdims, acc_dtype=acc_dtype)
 
     def var(
         self, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
     ) -> Variable:
+        """The variance, with `n - ddof` as the divisor."""
         return graphc.tensor.var(self, axis, ddof, keepdims, corrected)
 
     def std(
         self, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
     ) -> Variable:
+        """The square root of `var`."""
         return graphc.tensor.std(self, axis, ddof, keepdims, corrected)
 
     def norm(self, L: float, axis: Axes = None, keepdims: bool = False) -> Variable:
@@ -285,28 +329,37 @@ class TensorMethods:
         return graphc.tensor.reductions.norm(self, L, axis, keepdims)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Variable:
+        """The greatest element. Tied elements share the gradient equally."""
         return graphc.tensor.max(self, axis, keepdims)
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Variable:
+        """The least element. Tied elements share the gradient equally."""
         return graphc.tensor.min(self, axis, keepdims)
 
     def argmax(self, axis: Axes = None, keepdims: bool = False) -> Variable:
+        """The position of the first maximum."""
         return graphc.tensor.argmax(self, axis, keepdims)
 
     def argmin(self, axis: Axes = None, keepdims: bool = False) -> Variable:
+        """The position of the first minimum."""
         return graphc.tensor.argmin(self, axis, keepdims)
 
     def ptp(self, axis: Axes = None, keepdims: bool = False) -> Variable:
+        """The greatest element less the least."""
         return graphc.tensor.ptp(self, axis, keepdims)
 
     def any(self, axis: Axes = None, keepdims: bool = False) -> Variable:
+        """Whether some element is nonzero."""
         return graphc.tensor.any(self, axis, keepdims)
 
     def all(self, axis: Axes = None, keepdims: bool = False) -> Variable:
+        """Whether every element is nonzero."""
         return graphc.tensor.all(self, axis, keepdims)
 
     def cumsum(self, axis: int | None = None) -> Variable:
+        """The running sum along an axis, or in flattened order."""
         return graphc.tensor.cumsum(self, axis)
 
     def cumprod(self, axis: int | None = None) -> Variable:
+        """The running product along an axis, or in flattened order."""
         return graphc.tensor.cumprod(self, axis)

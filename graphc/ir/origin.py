@@ -26,13 +26,19 @@ class Origin(NamedTuple):
 _inherited: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
 
+def users_frame() -> FrameType:
+    """The innermost call that is not graphc's own."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame
+
+
 def current_origin() -> Origin:
     inherited = _inherited.get()
     if inherited is not None:
         return inherited
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
+    frame = users_frame()
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 
 

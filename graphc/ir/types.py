@@ -9,15 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.ir.dtypes import FLOATS, Array, as_dtype
-from graphc.ir.graph import Type
+from graphc.ir.graph import Type, Variable
+from graphc.ir.refusals import NoValueError
 from graphc.ir.sizes import Shape
 from graphc.settings import config
 
 MOST_AXES = 32
-_ADVICE = {
-    "c": "; there are no complex tensors, so keep the real and imaginary parts as two",
-    "sparse": "; there are no sparse tensors, so convert it with `.toarray()`",
-}
 
 
 class DisconnectedType(Type):
@@ -74,6 +71,7 @@ class TensorType(Type):
     def clone(
         self, dtype: DTypeLike | None = None, broadcastable: Iterable[bool] | None = None
     ) -> TensorType:
+        """This type, with another dtype or pattern where one is given."""
         pattern = self.broadcastable if broadcastable is None else broadcastable
         return TensorType(self.dtype if dtype is None else dtype, pattern)
 
@@ -127,19 +125,42 @@ class Shaped(TensorType):
         self.broadcastable = tuple([length == 1 for length in shape])
 
 
+def remedy_for(value: object) -> str:
+    """A clause for the end of an error message, if `value` is a common mistake for a tensor."""
+    last = value[-1] if isinstance(value, tuple) and value else value
+    if type(last).__name__ == "OrderedUpdates":
+        return "; a loop returns a pair, so write `outputs, updates = scan(...)`"
+    if isinstance(value, Type):
+        return "; that is a type, so call it to make a variable, as in `T.dvector('x')`"
+    if callable(value):
+        return "; call the function on variables, such as `x = T.vector()`, and pass what it returns"
+    if hasattr(value, "toarray"):
+        return "; there are no sparse tensors, so convert it with `.toarray()`"
+    return "; a function without `return` gives None" if value is None else ""
+
+
+def _remedy_for_symbolic(value: object) -> str:
+    if not isinstance(value, Variable):
+        return remedy_for(value) or "; lists of variables do not nest, so join them with `+` or `T.stack`"
+    return "; pass an array, such as the result of its `eval` or `get_value`"
+
+
 def as_array(value: Any) -> Array:
     """Any array-like of real numbers as an ndarray."""
-    sparse = False
+    array: Array = value
     if type(value) is not np.ndarray:
-        sparse = hasattr(value, "toarray")
         if hasattr(value, "_mask") and isinstance(value, np.ma.MaskedArray):
             raise TypeError("a masked array would lose its mask; fill it first, with `.filled(value)`")
         try:
-            value = np.asarray(value)
+            array = np.asarray(value)
         except ValueError as error:
             raise TypeError(f"expected an array of numbers ({error})") from None
-    if value.dtype.kind not in "biuf":
-        advice = _ADVICE.get("sparse" if sparse else value.dtype.kind, "")
-        raise TypeError(f"expected real numbers, but got values of dtype {value.dtype}{advice}")
-    array: Array = value
+        except NoValueError as error:
+            problem = f"expected numbers, but {error.label} is symbolic and has no value"
+            raise TypeError(problem + _remedy_for_symbolic(value)) from None
+    if array.dtype.kind not in "biuf":
+        remedy = remedy_for(value)
+        if array.dtype.kind == "c":
+            remedy = "; there are no complex tensors, so keep the real and imaginary parts as two"
+        raise TypeError(f"expected real numbers, but got values of dtype {array.dtype}{remedy}")
     return array

@@ -85,7 +85,8 @@ class Convolution(Primitive):
             facts.require(condition, ValueError, message, *subjects, *details)
 
         if groups == 1:
-            require(sizes.equal(images[1], filters[1]), "their numbers of channels, on axis 1, differ.")
+            reason = "their numbers of channels, on axis 1, differ. Channels come before rows and columns."
+            require(sizes.equal(images[1], filters[1]), reason)
         else:
             reason = "with {} groups, the images need {} times the filters' number of channels, on axis 1."
             require(sizes.equal(images[1], groups * filters[1]), reason, groups, groups)
@@ -100,7 +101,20 @@ class Convolution(Primitive):
             require(1 - sizes.less(padding), "the padding {} is negative.", padding)
         if padded != list(images[2:]):
             facts.require_room((*images[:2], *padded))
-        if self.wanted != "maps":
+        if self.wanted == "images":
+            message = "Cannot apply the transposed convolution by {}, of shape {}, to {}, of shape {}"
+            subjects = (labels["filters"], filters, labels["maps"], b)
+            reason = ": axis 0 of the filters is for its channels, and axis 1 for those of the result."
+            facts.require(sizes.equal(b[1], maps[1]), ValueError, message + reason, *subjects)
+            for found, expected in zip(b[2:], maps[2:], strict=True):
+                reason = (
+                    ", for a result of shape {}: convolving that would give {}. Change the shape asked for, "
+                    "the strides or `border_mode`."
+                )
+                facts.require(
+                    sizes.equal(found, expected), ValueError, message + reason, *subjects, images, maps
+                )
+        elif self.wanted == "filters":
             for found, expected in zip(b, maps, strict=True):
                 reason = "the result would have shape {}, but {} has shape {}."
                 require(sizes.equal(found, expected), reason, maps, labels["maps"], b)

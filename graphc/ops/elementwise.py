@@ -17,6 +17,7 @@ from graphc.ir.facts import Detail, Facts
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.origin import current_origin
+from graphc.ir.refusals import warn_of_identity
 from graphc.ir.types import Shaped, TensorType
 from graphc.ops.primitive import Primitive, static_type
 from graphc.ops.shape import broadcast_like
@@ -49,6 +50,8 @@ def as_operand(value: TensorLike) -> TensorLike:
 def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
     """`x` converted to another dtype, as NumPy's `astype` would."""
     name = as_dtype(dtype)
+    if type(x) is bool and name in FLOATS:
+        warn_of_identity()
     if is_python_number(x) and name in FLOATS and not abs(x) > 3e38:
         return scalar_constant(x, name)
     source = scalar_constant(x, "float64") if type(x) is float else as_variable(x)
@@ -150,7 +153,8 @@ class ScalarFunction(Elementwise):
         if dtype is None:
             raise TypeError(
                 f"{self.name} is not defined for {common} operands; convert them with `.astype(...)`, "
-                f"or use the operators & | ^ ~ for logic on booleans.\n{current_origin()}"
+                "or use the operators & | ^ ~ on booleans, as in `(x > 0) & (y > 0)`. A power is `**`."
+                f"\n{current_origin()}"
             )
         conditions = [cast(x, "bool") for x in inputs[: self.conditions]]
         converted = [x if isinstance(x, Variable) and x.dtype == dtype else cast(x, dtype) for x in operands]

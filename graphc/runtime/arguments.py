@@ -10,7 +10,7 @@ from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin
-from graphc.ir.types import TensorType
+from graphc.ir.types import TensorType, remedy_for
 from graphc.runtime.shared import SharedVariable
 
 # Converts an argument, as `TensorType.filter` does.
@@ -55,7 +55,8 @@ def _is_with_default(item: Any) -> bool:
 def as_parameters(inputs: Any, allow_downcast: bool | None) -> list[In]:
     if not isinstance(inputs, list | tuple):
         raise TypeError(
-            f"The inputs of a function are a list, even if there is one, not {inputs!r}.\n{current_origin()}"
+            f"The inputs of a function are a list, even if there is one, not {inputs!r}"
+            f"{remedy_for(inputs)}.\n{current_origin()}"
         )
     parameters: dict[Variable, In] = {}
     for position, item in enumerate(inputs):
@@ -68,7 +69,10 @@ def as_parameters(inputs: Any, allow_downcast: bool | None) -> list[In]:
         )
         x, subject = parameter.variable, f"Input {position} of the function"
         if not isinstance(x, Variable) or isinstance(x, Constant):
-            raise TypeError(f"{subject} is {x!r}, but must be a symbolic variable.\n{current_origin()}")
+            remedy = remedy_for(x) or "; list variables such as `T.vector()`, and pass arrays at the call"
+            raise TypeError(
+                f"{subject} is {x!r}, but must be a symbolic variable{remedy}.\n{current_origin()}"
+            )
         if isinstance(x, SharedVariable):
             raise TypeError(
                 f"{subject}, {x.label}, is a shared variable. A function reads those by itself; to supply "
@@ -125,7 +129,9 @@ class Signature:
             given[position] = value
         for position, parameter in enumerate(self.parameters):
             if position not in given and parameter.value is None:
-                raise self._error(f"{self._describe(position)} is missing")
+                packed = len(args) == 1 and isinstance(args[0], list | tuple | dict)
+                remedy = "; each value is an argument of its own, as in `f(*values)`" * packed
+                raise self._error(f"{self._describe(position)} is missing{remedy}")
         return {position: self.convert(position, value, filter) for position, value in given.items()}
 
 

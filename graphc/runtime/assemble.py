@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphc.errors import MissingInputError, UnusedInputError
-from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.graph import Constant, TensorLike, Variable, namesake
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import Graph, leaves, rebuild
 from graphc.passes.absent import without_absent
@@ -48,7 +48,8 @@ def _explicit_updates(
     for variable, value in pairs:
         if not isinstance(variable, SharedVariable):
             raise TypeError(
-                f"Only a shared variable can be updated, and {variable.label} is not one.\n{current_origin()}"
+                f"Only a shared variable can be updated, and {variable.label} is not one. Make it with "
+                f"`graphc.shared(value)`.\n{current_origin()}"
             )
         if variable.storage in updates:
             raise ValueError(f"`updates` has two entries for {variable.label}.\n{current_origin()}")
@@ -105,7 +106,7 @@ def assemble(
         for x in _absent(expressions, arguments):
             raise MissingInputError(
                 f"The function needs {x.label}, which is not among its inputs. Add it to them, or give it "
-                f"a value with `givens`. It was made here:{x.where}"
+                f"a value with `givens`. It was made here:{x.where}{namesake(x, inputs)}"
             )
     state = [
         x for x in leaves(expressions, arguments) if isinstance(x, SharedVariable) and x not in arguments

@@ -23,7 +23,7 @@ def as_pairs(pairs: Pairs, argument: str) -> list[tuple[Variable, TensorLike]]:
         if not isinstance(item, tuple | list) or len(item) != 2 or not isinstance(item[0], Variable):
             raise TypeError(
                 f"`{argument}` is a dictionary or a list of (variable, expression) pairs, but it has "
-                f"the entry {item!r}.\n{current_origin()}"
+                f"the entry {item!r}. Write `{{w: new}}` or `[(w, new)]`.\n{current_origin()}"
             )
     return [(item[0], item[1]) for item in items]
 

@@ -7,7 +7,7 @@ The public names are `linalg`, `nnet`, `random` and those in each topic's `__all
 import types as _types
 import typing as _typing
 
-from graphc.tensor import interop as interop
+from graphc.advice import absent as _absent
 from graphc.tensor import linalg as linalg
 from graphc.tensor import nnet as nnet
 from graphc.tensor import random as random
@@ -19,7 +19,6 @@ from graphc.tensor.counting import *
 from graphc.tensor.creation import *
 from graphc.tensor.diagonals import *
 from graphc.tensor.elementwise import *
-from graphc.tensor.errors import unsupported as _unsupported
 from graphc.tensor.indexing import *
 from graphc.tensor.indices import *
 from graphc.tensor.joining import *
@@ -55,6 +54,4 @@ if not _typing.TYPE_CHECKING:
         _publish(_names)
 
     def __getattr__(name: str) -> _typing.NoReturn:
-        homes = [home for home in ("nnet", "linalg") if name in getattr(globals()[home], "__all__", ())]
-        hint = f" It is `T.{homes[0]}.{name}`." if homes else _unsupported(name)
-        raise AttributeError(f"graphc.tensor has no attribute {name!r}.{hint}")
+        raise _absent(__name__, name)

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from numpy.typing import DTypeLike
 
+from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Variable
 from graphc.ir.types import TensorType
 from graphc.tensor.conversion import dtype_or
@@ -40,21 +41,31 @@ __all__ = [  # noqa: RUF022
 
 
 class _MakesOne(Protocol):
-    def __call__(self, name: str | None = None, dtype: DTypeLike | None = None) -> Variable: ...
+    def __call__(self, name: str | None = None, dtype: DTypeLike | None = None) -> Variable:
+        """A new input, of dtype floatX unless another is given."""
 
 
 class _MakesMany(Protocol):
-    def __call__(self, *names: str | int) -> Any: ...
+    def __call__(self, *names: str | int) -> OneOrMany:
+        """A list of new inputs, given their names, a string of one-letter names, or how many."""
 
 
-def tensor(dtype: DTypeLike, broadcastable: Iterable[bool], name: str | None = None) -> Variable:
+def tensor(
+    dtype: DTypeLike, broadcastable: Iterable[bool] | None = None, name: str | None = None
+) -> Variable:
     """An input of any type. `broadcastable` has a flag for each axis, True where its length is 1."""
+    if broadcastable is None:
+        message = "`T.tensor` makes an input, from a dtype and a flag for each axis."
+        raise misuse(TypeError, f"{message} For given values, use `T.constant` or `graphc.shared`.")
     return TensorType(dtype_or(dtype), broadcastable)(name)
 
 
 def _singular(pattern: tuple[bool, ...]) -> _MakesOne:
     def make(name: str | None = None, dtype: DTypeLike | None = None) -> Variable:
         """A new input, of dtype floatX unless another is given."""
+        if isinstance(name, int | tuple):
+            message = f"An input has a name, not the shape {name}: its lengths are found at the call."
+            raise misuse(TypeError, f"{message} For a tensor of a given shape, use `T.zeros`.")
         return TensorType(dtype_or(dtype), pattern)(name)
 
     return make
@@ -66,7 +77,7 @@ def _types(maker: _MakesOne) -> list[TensorType]:
 
 
 def _plural(maker: Callable[[Any], Variable]) -> _MakesMany:
-    def make(*names: str | int) -> Any:
+    def make(*names: str | int) -> OneOrMany:
         """A list of new inputs, given their names, a string of one-letter names, or how many.
 
         A single letter gives the variable itself.

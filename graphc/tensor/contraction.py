@@ -10,7 +10,6 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from graphc.ir.graph import Variable
-from graphc.ops import scalar
 from graphc.ops.contraction import MOST_LABELS, Factor, Labels, contract
 from graphc.ops.gather import Gather
 from graphc.ops.shape import Broadcast, CheckLengths, Iota, dimshuffle, drop_axes, lengths
@@ -60,7 +59,8 @@ def _names(term: str, x: Variable) -> list[str | int]:
     return [*before, *range(-rest, 0), *after]
 
 
-def _labels(subscripts: str, operands: Sequence[Variable]) -> tuple[list[Labels], Labels]:
+def _labels(subscripts: str, operands: Sequence[Variable]) -> tuple[list[Labels], Labels, list[str | int]]:
+    """The labels of the operands and of the result, and the subscript that each label stands for."""
     left, arrow, right = subscripts.partition("->")
     terms = left.split(",")
     if len(terms) != len(operands):
@@ -80,7 +80,7 @@ def _labels(subscripts: str, operands: Sequence[Variable]) -> tuple[list[Labels]
         raise misuse(ValueError, f"`einsum` takes at most {MOST_LABELS} different axes.")
     require_few_axes(len(result))
     number = list(counts).index
-    return [tuple(map(number, names)) for names in named], tuple(map(number, result))
+    return [tuple(map(number, names)) for names in named], tuple(map(number, result)), list(counts)
 
 
 def _diagonals(x: Variable, labels: Labels) -> Factor:
@@ -96,16 +96,24 @@ def _diagonals(x: Variable, labels: Labels) -> Factor:
     return Factor(x, labels)
 
 
-def _broadcast(factors: Sequence[Factor]) -> list[Factor]:
+def _product(a: Variable, b: Variable) -> Variable:
+    product = a * b
+    product.name = a.name
+    return product
+
+
+def _broadcast(factors: Sequence[Factor], subscripts: Sequence[str | int]) -> list[Factor]:
     """The factors with one length for each label. An axis that is known to stretch is dropped instead."""
-    # Adding ranges checks their lengths and broadcasts them. Only the length of the sum is ever used.
+    # Multiplying ranges checks their lengths and broadcasts them. Only the product's length is ever used.
     ranges: defaultdict[int, list[Variable]] = defaultdict(list)
     for number, (x, labels) in enumerate(factors):
         for axis, label in enumerate(labels):
             if not x.broadcastable[axis]:
+                subscript = subscripts[label] if isinstance(subscripts[label], str) else "..."
+                place = f"axis {axis} of {x.name or f'operand {number}'}"
                 ranges[label].append(Iota().apply(lengths(x)[axis]))
-                ranges[label][-1].name = f"axis {axis} of {x.name or f'operand {number}'} in einsum"
-    common = {label: lengths(reduce(scalar.add, each))[0] for label, each in ranges.items() if each[1:]}
+                ranges[label][-1].name = f"subscript {subscript} of einsum, on {place}"
+    common = {label: lengths(reduce(_product, each))[0] for label, each in ranges.items() if each[1:]}
 
     def stretched(x: Variable, labels: Labels) -> Factor:
         dropped = [axis for axis, label in enumerate(labels) if x.broadcastable[axis] and label in ranges]
@@ -123,5 +131,5 @@ def einsum(*operands: Any, dtype: DTypeLike | None = None, optimize: object = Tr
     """
     subscripts, given = _subscripts_and_operands(operands)
     values = promoted(given) if dtype is None else [cast(x, dtype) for x in given]
-    labels, result = _labels(subscripts, values)
-    return contract(_broadcast(list(map(_diagonals, values, labels))), result)
+    labels, result, names = _labels(subscripts, values)
+    return contract(_broadcast(list(map(_diagonals, values, labels)), names), result)

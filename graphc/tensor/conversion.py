@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from graphc.advice import unsupported
 from graphc.ir.constants import as_variable, constant, is_python_number
 from graphc.ir.dtypes import FLOATS, as_dtype
 from graphc.ir.graph import TensorLike, Variable
@@ -12,7 +13,7 @@ from graphc.ops import elementwise
 from graphc.ops.call import Identity
 from graphc.ops.shape import CheckLengths, drop_axes, insert_axes, lengths, pad_rank
 from graphc.ops.slicing import Concatenate
-from graphc.tensor.errors import misuse, unsupported
+from graphc.tensor.errors import misuse
 
 __all__ = ["as_tensor_variable", "cast", "conj", "constant", "real"]
 
@@ -77,7 +78,10 @@ def dtype_or(dtype: DTypeLike | None, default: str = "floatX") -> str:
     try:
         return as_dtype(default if dtype is None else dtype)
     except TypeError as error:
-        raise misuse(TypeError, f"{error}{unsupported(getattr(dtype, '__name__', str(dtype)))}") from None
+        message = f"{error} {unsupported(getattr(dtype, '__name__', str(dtype)))}".strip()
+        if isinstance(dtype, int | Variable):
+            message = f"Expected a dtype, but got {dtype!r}. A shape is one tuple, as in `T.zeros((3, 4))`."
+        raise misuse(TypeError, message) from None
 
 
 def describe(x: Variable) -> str:

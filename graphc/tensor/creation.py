@@ -7,13 +7,13 @@ from numpy.typing import DTypeLike
 from graphc.ir.constants import is_python_number, scalar_value
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.facts import saturate
-from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
 from graphc.ops.elementwise import common_dtype
 from graphc.ops.shape import Broadcast, Iota, broadcast_like, insert_axes, integer, lengths
 from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value, one_of
-from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, describe, dtype_or
+from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, copy, describe, dtype_or
 from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import anchored, flatten
 
@@ -45,7 +45,9 @@ def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike | None = Non
     """`fill_value` broadcast to a shape. By default a Python int gives int64, and a Python float floatX."""
     value = as_operand(fill_value)
     natural = _NUMBER_DTYPES.get(type(value)) or as_tensor_variable(value).dtype
-    return _stretched(cast(value, dtype_or(dtype, natural)), as_shape(shape))
+    result = _stretched(cast(value, dtype_or(dtype, natural)), as_shape(shape))
+    # Like a fill of any other shape, a scalar one can be an input of a function, which a constant cannot.
+    return copy(result) if isinstance(result, Constant) else result
 
 
 def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Variable:

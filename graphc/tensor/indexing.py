@@ -192,7 +192,8 @@ def iterate(x: TensorLike) -> Iterator[Variable]:
         raise misuse(
             TypeError,
             f"Cannot iterate over {describe(x)}, as it has no length that is known before the call. "
-            "Index it, or use graphc's `sum`, `max` and the like in place of Python's.",
+            "Use `graphc.scan` or `graphc.vectorize` for a loop, `x[0]` and `x[1]` to unpack it, and "
+            "`T.sum`, `T.max` and the like in place of Python's.",
         )
     return (slice_axis(x, 0, i) for i in range(length))
 

@@ -13,6 +13,8 @@ import numpy as np
 import graphc
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import Origin, inheriting
+from graphc.ir.refusals import no_value
 from graphc.ops.shape import lengths
 from graphc.tensor.arguments import is_integer, listed, one_axis
 from graphc.tensor.contraction import einsum
@@ -21,6 +23,7 @@ from graphc.tensor.creation import meshgrid
 from graphc.tensor.errors import misuse
 from graphc.tensor.ufuncs import UFUNCS
 
+_LIBRARIES = ("numpy.", "scipy.")
 _ORDERINGS = (np.less, np.less_equal, np.greater, np.greater_equal)
 _REDUCTIONS = {
     "add.reduce": "sum", "multiply.reduce": "prod", "maximum.reduce": "max", "minimum.reduce": "min",
@@ -103,9 +106,12 @@ def _find(path: str) -> Any:
     return found if callable(found) else None
 
 
+def _remedy(ours: str) -> str:
+    return f"Use `T.{ours}`." if _find(ours) else "Write it with `graphc.tensor`, or as a `graphc.CustomOp`."
+
+
 def _refusal(name: str, ours: str, reason: str = "cannot take a symbolic variable") -> Exception:
-    remedy = f"Use `T.{ours}`" if _find(ours) else "Write it with `graphc.tensor`, or as a `graphc.CustomOp`"
-    return misuse(TypeError, f"`{name}` {reason}. {remedy}.")
+    return misuse(TypeError, f"`{name}` {reason}. {_remedy(ours)}")
 
 
 def _is_published(ufunc: np.ufunc) -> bool:
@@ -177,6 +183,7 @@ _ADAPTERS: dict[str, Callable[..., Any]] = {
     "linalg.cholesky": lambda a, *, upper=False: graphc.tensor.linalg.cholesky(a, not upper),
     "meshgrid": meshgrid,
     "ndim": lambda a: a.ndim,
+    "result_type": lambda *items: np.result_type(*(x.dtype if isinstance(x, Variable) else x for x in items)),
     "split": _split,
     "where": _where,
 }
@@ -215,17 +222,23 @@ def call_function(function: Callable[..., Any], arguments: Sequence[Any], option
     return _find(name)(**given)
 
 
-def as_object(x: object, dtype: Any, caller: FrameType | None) -> Array | None:
+def as_object(x: Any, dtype: Any, caller: FrameType | None) -> Array:
     """`x` in an array of objects, if that is asked for, or NumPy is to add or multiply a list that holds it.
 
     NumPy does not look inside a list for `__array_function__`, so only the stack tells of `np.sum([a, b])`.
     Anything else that NumPy would do to such an array, as in `array.dot(x)`, could be silently wrong.
     """
-    called = ""
-    while caller is not None and caller.f_globals.get("__name__", "").startswith("numpy."):
-        called, caller = caller.f_code.co_name, caller.f_back
-    if called not in ("sum", "prod", "cumsum", "cumprod") and dtype != np.dtype(object):
-        return None
-    boxed = np.empty((), object)
-    boxed[()] = x
-    return boxed
+    package = called = ""
+    while caller is not None and (module := caller.f_globals.get("__name__", "")).startswith(_LIBRARIES):
+        package, called, caller = module.split("._")[0], caller.f_code.co_name, caller.f_back
+    if dtype == np.dtype(object) or (package == "numpy" and called in ("sum", "prod", "cumsum", "cumprod")):
+        boxed = np.empty((), object)
+        boxed[()] = x
+        return boxed
+    use = "make a NumPy array"
+    remedy = "Use `graphc.tensor`, as in `T.stack([x, y])`, `T.dot(array, x)` or `T.constant(array)[x]`."
+    if package.startswith("scipy"):
+        paths = [f"linalg.{called}"] if package == "scipy.linalg" else [called, f"nnet.{called}"]
+        use, remedy = f"call `{called}` of `{package}`", _remedy(next(filter(_find, paths), ""))
+    with inheriting(caller and Origin(caller.f_code.co_filename, caller.f_lineno)):
+        raise no_value(x, use, remedy)

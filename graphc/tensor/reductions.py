@@ -156,6 +156,9 @@ def norm(x: TensorLike, L: float, axis: Axes = None, keepdims: bool = False) -> 
 
 
 def _extreme(combiner: Combiner, x: TensorLike, axis: Axes, keepdims: bool) -> Variable:
+    if isinstance(axis, float) or (isinstance(axis, Variable) and axis.dtype in FLOATS):
+        message = f"The second argument of `{combiner[:3]}` is an axis, not {axis!r}."
+        raise misuse(TypeError, f"{message} To compare two tensors element by element, use `T.{combiner}`.")
     x, axes = _operand(x, axis)
     return _kept(_reduced(combiner, x, axes, needs_elements=True), axes, keepdims)
 

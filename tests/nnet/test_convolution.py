@@ -149,7 +149,7 @@ def test_mismatched_shapes(mode, images, filters, groups, reason):
 
 
 def test_a_transpose_checks_its_output_shape(mode):
-    with pytest.raises(ValueError, match=r"would have shape \(1, 2, 4, 3\), but .* has shape \(1, 2, 3, 3\)"):
+    with pytest.raises(ValueError, match=r"\(1, 2, 3, 3\), for .* \(1, 1, 5, 4\).* give \(1, 2, 4, 3\)"):
         run(
             lambda x, w: nnet.conv2d_transpose(x, w, (1, 1, 5, 4)),
             np.ones((1, 2, 3, 3)),

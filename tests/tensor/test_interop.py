@@ -114,7 +114,7 @@ def test_refusals_say_what_to_use():
     refused(TypeError, "these arguments .* Use `T.round`", lambda: np.round(x, 2))
     refused(TypeError, "cannot take a symbolic variable", lambda: np.frompyfunc(abs, 1, 1)(x))
     for build in (np.asarray, np.ones(2).dot, lambda x: np.mean([x, x]), lambda x: np.ones(2)[x]):
-        with pytest.raises(TypeError, match=r"Use the function of `graphc.tensor`"):
+        with pytest.raises(TypeError, match=r"Use `graphc.tensor`"):
             build(x)
 
 

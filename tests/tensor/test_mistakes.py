@@ -1,15 +1,168 @@
-"""Calls in the style of another library, which must work or raise, but never quietly mean something else."""
+"""Calls in the style of another library, which must work or say what to do, and never mean something else."""
+
+import math
+import operator
+import warnings
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 
 import graphc
 import graphc.tensor as T
+from graphc import function, grad, scan
 from graphc.tensor import nnet
 
 v, m, images = T.dvector("v"), T.dmatrix("m"), T.dtensor4("images")
 streams = T.random.RandomStreams(0)
+s, n, w = T.dscalar("s"), T.lscalar("n"), graphc.shared(np.ones(3), "w")
+cost, ones = (v * w).sum(), np.ones(3)
+
+
+def transposed(shape, channels):
+    result = nnet.conv2d_transpose(images, np.ones((1, 2, 3, 3)), shape)
+    return result, {images: np.ones((1, channels, 4, 4))}
+
+
+def value(result, given):
+    return function(list(given), result, mode="reference")(*given.values())
+
+
+# Each mistake, what its message must name, and the remedy that it must give.
+MISTAKES = [
+    # Python wants a value.
+    (lambda: 1 if v > 0 else 2, "'v'", "T.switch"),
+    (lambda: max(s, 0), "'s'", "T.maximum"),
+    (lambda: len(v), "'v'", ".shape[0]"),
+    (lambda: float(s), "'s'", ".eval"),
+    (lambda: int(n), "'n'", ".astype"),
+    (lambda: math.exp(s), "'s'", "T.exp"),
+    (lambda: f"{s:.3f}", "'s'", ".eval"),
+    (lambda: round(s, 2), "'s'", "T.round"),
+    (lambda: range(n), "'n'", "graphc.scan"),
+    (lambda: [1, 2][n], "'n'", "as_tensor_variable"),
+    (lambda: list(m), "'m'", "graphc.scan"),
+    (lambda: sum(v), "'v'", "T.sum"),
+    (lambda: operator.setitem(v, 0, 1), "'v'", "T.set_subtensor"),
+    (lambda: v ^ 2, "xor", "`**`"),
+    (lambda: v[v == 0], "'v'", "`eq`"),
+    # So do NumPy and SciPy.
+    (lambda: np.array(v), "'v'", "T.stack"),
+    (lambda: ones[n], "'n'", "T.constant(array)[x]"),
+    (lambda: scipy.special.logsumexp(v), "'v'", "T.logsumexp"),
+    (lambda: scipy.special.softmax(v), "'v'", "T.nnet.softmax"),
+    (lambda: scipy.linalg.expm(m), "'m'", "T.linalg.expm"),
+    (lambda: T.zeros(3, 4), "4", "T.zeros((3, 4))"),
+    (lambda: T.matrix(3, 4), "3", "T.zeros"),
+    (lambda: T.dvector(ones), "array", "graphc.shared"),
+    # PyTorch
+    (lambda: cost.backward(), "sum", "graphc.grad"),
+    (lambda: w.grad, "'w'", "graphc.grad"),
+    (lambda: w.data, "'w'", "get_value"),
+    (lambda: s.item(), "'s'", ".eval"),
+    (lambda: v.detach(), "'v'", "disconnected_grad"),
+    (lambda: v.relu(), "'v'", "T.nnet.relu"),
+    (lambda: T.tensor([1, 2]), "T.tensor", "T.constant"),
+    (lambda: T.max(v, s), "not s", "T.maximum"),
+    # JAX
+    (lambda: v.at[0].set(1), "'v'", "T.set_subtensor"),
+    (lambda: grad(T.tanh), "`grad`", "grad(f(x), x)"),
+    (lambda: grad(T.tanh, s), "`cost`", "call the function"),
+    (lambda: grad(cost, ones), "`wrt`", "graphc.shared"),
+    (lambda: function(T.tanh), "tanh", "call the function"),
+    (lambda: graphc.ifelse(s > 0, lambda: v, lambda: -v), "function", "call the function"),
+    (lambda: scan(operator.add, 0.0, v), "sequence 0", "outputs_info"),
+    # Theano
+    (lambda: T.exp(T.dvector), "TensorType", "call it"),
+    (lambda: grad(v, v), "'v'", ".sum()"),
+    (lambda: grad(cost, T.dvector("v")), "same name", "disconnected_inputs"),
+    (lambda: function([T.dvector("v")], cost), "same name", "givens"),
+    (lambda: function([v], cost, updates=[w, w - 1]), "entry w", "[(w, new)]"),
+    (lambda: function([v], cost, updates={v: v - 1}), "'v'", "graphc.shared"),
+    (lambda: function([v], [cost, [v, w]]), "'v'", "`+`"),
+    (lambda: function([v], cost)(w), "'w'", "get_value"),
+    (lambda: function([v, s], v * s)([ones, 2.0]), "'s'", "f(*values)"),
+    (lambda: function([n], n + 1)(0.5), "'n'", "np.asarray"),
+    (lambda: w.set_value(w - 1), "'w'", "eval"),
+    (lambda: function([v], scan(T.exp, v)), "OrderedUpdates", "outputs, updates = scan"),
+    (lambda: grad(scan(T.exp, v), v), "`cost`", "outputs, updates = scan"),
+    (lambda: scan(lambda x: x, v, s), "2 arguments", "in that order"),
+    (lambda: scan(operator.add, m, 0.0), "output 0", "T.zeros_like"),
+    (lambda: nnet.conv2d(images, images, border_mode="same"), "'same'", '"half" keeps the size'),
+]
+
+
+@pytest.mark.parametrize(("mistake", "subject", "remedy"), MISTAKES)
+def test_a_mistake_gets_its_subject_its_line_and_a_remedy(mistake, subject, remedy):
+    with pytest.raises((TypeError, ValueError, AttributeError, graphc.MissingInputError)) as caught:
+        mistake()
+    message = str(caught.value)
+    line = f"{__file__}:{mistake.__code__.co_firstlineno}:"
+    prose = "".join(part for part in message.splitlines() if __file__ not in part)
+    assert line in message and subject in prose and remedy in prose
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: (T.einsum("ij,j", m, v), {m: np.eye(2), v: ones}), r"subscript j .* of m.*\(2,\).* of v"),
+        (lambda: transposed((1, 2, 9, 9), 1), r"transposed .*'images'.*would give \(1, 1, 7, 7\)"),
+        (lambda: transposed((1, 2, 6, 6), 2), "transposed .*'images'.*axis 0 of the filters"),
+    ],
+)
+def test_a_mismatch_is_told_in_the_users_terms(mistake, message):
+    with pytest.raises(ValueError, match=message):
+        value(*mistake())
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "remedy"),
+    [
+        (graphc, "jit", "graphc.function"),
+        (graphc, "exp", "T.exp"),
+        (T, "array", "T.constant"),
+        (T, "relu", "T.nnet.relu"),
+        (T, "scan", "graphc.scan"),
+        (nnet, "tanh", "T.tanh"),
+        (T.linalg, "eig", "eigh"),
+        (T.random, "normal", "RandomStreams"),
+    ],
+)
+def test_an_absent_name_leads_to_the_right_one(module, name, remedy):
+    with pytest.raises(AttributeError, match=remedy):
+        getattr(module, name)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "remedy"),
+    [
+        (lambda: 1 if T.eq(s, 0) else 2, "T.switch"),
+        (lambda: not (v > 0).any(), "`~`"),
+        (lambda: T.mean(m.argmax(1) == v), "'v'.*T.eq"),
+        (lambda: T.switch(v[0] == 0, 1, v), "'v'.*T.eq"),
+        (lambda: v * (v != 0), "'v'.*T.neq"),
+    ],
+)
+def test_what_is_legal_but_never_meant_gets_a_warning(mistake, remedy):
+    with pytest.warns(UserWarning, match=remedy) as caught:
+        mistake()
+    assert [(each.filename, each.lineno) for each in caught] == [(__file__, mistake.__code__.co_firstlineno)]
+
+
+def test_the_advice_leaves_sound_programs_alone():
+    class Noted:
+        value = 3
+
+    class Mixed(graphc.Variable, Noted):
+        pass
+
+    with warnings.catch_warnings(action="error"):
+        assert T.scalar(dtype="bool") and T.eq(v, 0) and T.switch(v.ndim == 1, v, 0)
+    assert not hasattr(v, "get_value") and "backward" not in dir(v) and f"{v:>3}" == "  v"
+    noted = T.dvector()
+    noted.grad = v
+    assert noted.grad is v and "grad" in dir(noted) and Mixed(v.type).value == 3
 
 
 @pytest.mark.parametrize(

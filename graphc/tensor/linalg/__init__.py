@@ -1,7 +1,8 @@
 """Linear algebra with NumPy's and SciPy's names, on matrices and on stacks of them."""
 
-from typing import TYPE_CHECKING, NoReturn
+import typing as _typing
 
+from graphc.advice import absent as _absent
 from graphc.tensor.linalg.exponential import expm
 from graphc.tensor.linalg.factorisations import cholesky, eigh, eigvalsh, qr, svd
 from graphc.tensor.linalg.measures import det, matrix_rank, norm, slogdet
@@ -23,12 +24,7 @@ __all__ = [
     "tensorinv", "tensorsolve",
 ]  # fmt: skip
 
-if not TYPE_CHECKING:
+if not _typing.TYPE_CHECKING:
 
-    def __getattr__(name: str) -> NoReturn:
-        no_complex = (
-            " Its results are complex, and graphc has no complex tensors. For a symmetric matrix, use `eigh` "
-            "or `eigvalsh`; for another, wrap NumPy's function with `graphc.as_op`."
-        )
-        hints = {"eig": no_complex, "eigvals": no_complex, "cho_factor": " Use `(cholesky(a), True)`."}
-        raise AttributeError(f"graphc.tensor.linalg has no attribute {name!r}.{hints.get(name, '')}")
+    def __getattr__(name: str) -> _typing.NoReturn:
+        raise _absent(__name__, name)

@@ -63,7 +63,8 @@ def _padding(mode: BorderMode, spans: Sequence[Variable]) -> list[Variable]:
         raise misuse(
             ValueError,
             f'Expected "valid", "full", "half", a padding, or a padding or a pair of them for each of '
-            f"{len(spans)} axes as border_mode, but got {mode!r}. Paddings are integers from 0 up.",
+            f"{len(spans)} axes as border_mode, but got {mode!r}. Paddings are integers from 0 up, and "
+            '"half" keeps the size with odd filters.',
         )
     return [integer(int(pair[side])) for side in (0, 1) for pair in pairs]
 

@@ -1,0 +1,81 @@
+"""What to write in place of the names that people bring from NumPy, PyTorch and JAX."""
+
+import re
+import sys
+
+_STREAMS = "Draw from a stream: `rng = T.random.RandomStreams(seed)`, and then `rng.normal(shape)`."
+_NO_COMPLEX = "There are no complex tensors: keep the real and imaginary parts as two."
+_NO_SPARSE = "There are no sparse tensors: use a dense one, or index rows with `W[indices]`."
+_COMPLEX_NAME = r"[cz](scalar|vector|row|col|matrix|tensor\d)|complex.*|angle|r?fft"
+
+# The attributes that a variable does not have. In each text, {name} is the one that was asked for.
+ATTRIBUTES = {
+    "backward grad requires_grad requires_grad_ zero_grad": (
+        "A gradient is an expression too: build it with `graphc.grad(cost, w)`, and apply it through the "
+        "`updates` of `graphc.function`."
+    ),
+    "item numpy tolist data value get_value set_value": (
+        "Only a variable from `graphc.shared` holds a value, for `get_value` and `set_value`. Compute any "
+        "other with `.eval({{x: value}})` or `graphc.function`."
+    ),
+    "at": "For an updated copy, use `T.set_subtensor(x[key], value)` or `T.inc_subtensor(x[key], value)`.",
+    "detach": "Use `graphc.gradient.disconnected_grad(x)`.",
+    "view": "Use `.reshape(shape)`.",
+    "permute t": "Use `.transpose(*axes)` or `.T`.",
+    "unsqueeze": "Index with None, as in `x[:, None]`, or use `T.expand_dims(x, axis)`.",
+    "dim numel": "Use `.ndim` for the number of axes, and `.size` for that of elements.",
+    "float double long to cpu cuda": "Use `.astype(dtype)`. The device is an option of `graphc.function`.",
+    "abs pow square matmul logsumexp": "Use `T.{name}(x, ...)`.",
+    "relu sigmoid softmax log_softmax": "Use `T.nnet.{name}(x)`.",
+}
+# The names that none of graphc's modules has.
+_FUNCTIONS = {
+    "jit compile": "Build `y` from variables such as `x = T.vector()`, and use `graphc.function([x], y)`.",
+    "value_and_grad": "Compile both: `graphc.function([x], [cost, graphc.grad(cost, x)])`.",
+    "vmap": "Use `graphc.vectorize`.",
+    "cond": "Use `graphc.ifelse`.",
+    "while_loop fori_loop": "Use `graphc.scan`, whose step may return `graphc.until(condition)`.",
+    "custom_vjp": "Use `graphc.custom_gradient`.",
+    "stop_gradient no_grad": "Use `graphc.gradient.disconnected_grad(x)`.",
+    "Parameter": "Use `graphc.shared(array)`.",
+    "array asarray from_numpy Tensor": (
+        "Use `T.constant(values)` for fixed data, `graphc.shared(values)` for data that changes, and "
+        "`T.stack` for a list of variables."
+    ),
+    "cat": "Use `T.concatenate`.",
+    "clamp": "Use `T.clip`.",
+    "empty": "Use `T.zeros`.",
+    "cross_entropy nll_loss": "Use `T.nnet.categorical_crossentropy(T.nnet.softmax(scores), labels)`.",
+    "one_hot": "Use `T.to_one_hot`.",
+    "max_pool2d avg_pool2d": "Use `T.nnet.pool_2d`.",
+    "pi e inf nan newaxis": "Use `np.{name}`.",
+    "float32 float64 int32 int64": 'A dtype is a string: "{name}".',
+    "rand randn randint normal uniform binomial seed default_rng key PRNGKey": _STREAMS,
+    "eig eigvals": (
+        "Its results are complex, and graphc has no complex tensors. For a symmetric matrix, use `eigh` or "
+        "`eigvalsh`; for another, wrap NumPy's function with `graphc.as_op`."
+    ),
+    "cho_factor": "Use `(cholesky(a), True)`.",
+}
+_HOMES = ("graphc.tensor", "graphc.tensor.nnet", "graphc.tensor.linalg", "graphc", "graphc.gradient")
+
+
+def unsupported(name: str) -> str:
+    """A sentence about a function or dtype of this name, if graphc leaves its kind out."""
+    if re.fullmatch(_COMPLEX_NAME, name):
+        return _NO_COMPLEX
+    return _NO_SPARSE if name.startswith(("sparse", "csr_", "csc_")) else ""
+
+
+def _advice(name: str) -> str:
+    for home in _HOMES:
+        if home in sys.modules and name in vars(sys.modules[home]).get("__all__", ()):
+            return f"It is `{home.replace('graphc.tensor', 'T')}.{name}`."
+    found = (text.format(name=name) for names, text in _FUNCTIONS.items() if name in names.split())
+    return next(found, "") or unsupported(name)
+
+
+def absent(module: str, name: str) -> AttributeError:
+    """The error for a name that one of graphc's modules does not have."""
+    advice = _advice(name)
+    return AttributeError(f"module {module!r} has no attribute {name!r}{advice and f'. {advice}'}")

@@ -1,0 +1,57 @@
+"""Checks of the variables to differentiate, and of the derivatives that users supply for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from graphc.ir.constants import as_variable
+from graphc.ir.dtypes import gradient_dtype
+from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.op import Derivative
+from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.types import DisconnectedType, NullType, remedy_for
+from graphc.ops.elementwise import cast
+from graphc.ops.shape import broadcast_like
+from graphc.passes.derivatives import is_undefined
+
+
+def _remedy(item: object) -> str:
+    if hasattr(item, "__array__") or isinstance(item, int | float):
+        return "; make a parameter with `graphc.shared(value)`, and build the cost from that"
+    return "; give one variable, or a list of them"
+
+
+def variables(items: Iterable[Any] | None, argument: str) -> list[Variable]:
+    found = []
+    for item in () if items is None else items:
+        if not isinstance(item, Variable):
+            raise TypeError(
+                f"`{argument}` takes symbolic variables, not {type(item).__name__}"
+                f"{remedy_for(item) or _remedy(item)}.\n{current_origin()}"
+            )
+        found.append(as_variable(item))
+    return found
+
+
+def as_seeds(
+    variables: Sequence[Variable], values: Sequence[TensorLike], role: str
+) -> list[tuple[Variable, Derivative]]:
+    """Derivatives that the user supplies, with the dtype and shape of their variables."""
+    if len(variables) != len(values):
+        raise ValueError(
+            f"{len(variables)} variables need as many {role}s, not {len(values)}.\n{current_origin()}"
+        )
+    seeds: list[tuple[Variable, Derivative]] = []
+    for x, value in zip(variables, values, strict=True):
+        if isinstance(value, Variable) and isinstance(value.type, DisconnectedType | NullType):
+            seeds.append((x, value if is_undefined(value) else None))
+            continue
+        seed = cast(value, gradient_dtype(x.dtype))
+        if seed.ndim != x.ndim:
+            raise TypeError(
+                f"The {role} for {x.label} is {seed.type}, but that is {x.type}.\n{current_origin()}"
+            )
+        with inheriting(current_origin()._replace(in_gradient=True)):
+            seeds.append((x, broadcast_like(seed, x)))
+    return seeds

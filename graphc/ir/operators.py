@@ -1,0 +1,107 @@
+"""A variable's operators, and its part in Python's and NumPy's protocols.
+
+Like the methods, each looks its function up on the package when it is called.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import graphc
+from graphc.ir.origin import current_origin
+from graphc.ir.refusals import Refusals
+
+if TYPE_CHECKING:
+    from graphc.ir.dtypes import Array
+    from graphc.ir.graph import TensorLike, Variable
+
+Unary: TypeAlias = "Callable[[Any], Variable]"
+Binary: TypeAlias = "Callable[[Any, TensorLike], Variable]"
+
+
+def _unary(name: str) -> Unary:
+    return lambda self: getattr(graphc.tensor, name)(self)
+
+
+def _binary(name: str) -> Binary:
+    return lambda self, other: getattr(graphc.tensor, name)(self, other)
+
+
+def _reflected(name: str) -> Binary:
+    return lambda self, other: getattr(graphc.tensor, name)(other, self)
+
+
+def _comparison(name: str) -> Binary:
+    def compare(self: Any, other: TensorLike) -> Variable:
+        result: Variable = getattr(graphc.tensor, name)(self, other)
+        vars(result)["_truth"] = None
+        return result
+
+    return compare
+
+
+class Operators(Refusals):
+    # Makes `array * variable` symbolic for the kinds of array that do not ask `__array_ufunc__`.
+    __array_priority__ = 1000
+
+    __add__, __radd__ = _binary("add"), _reflected("add")
+    __sub__, __rsub__ = _binary("sub"), _reflected("sub")
+    __mul__, __rmul__ = _binary("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _binary("true_div"), _reflected("true_div")
+    __floordiv__, __rfloordiv__ = _binary("int_div"), _reflected("int_div")
+    __mod__, __rmod__ = _binary("mod"), _reflected("mod")
+    __pow__, __rpow__ = _binary("pow"), _reflected("pow")
+    __matmul__, __rmatmul__ = _binary("matmul"), _reflected("matmul")
+    __and__, __rand__ = _binary("and_"), _reflected("and_")
+    __or__, __ror__ = _binary("or_"), _reflected("or_")
+    __xor__, __rxor__ = _binary("xor"), _reflected("xor")
+    __lshift__, __rlshift__ = _binary("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _binary("right_shift"), _reflected("right_shift")
+    __lt__, __le__, __gt__, __ge__ = (
+        _comparison("lt"),
+        _comparison("le"),
+        _comparison("gt"),
+        _comparison("ge"),
+    )
+    __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs_"), _unary("invert")
+    __ceil__, __floor__, __trunc__ = _unary("ceil"), _unary("floor"), _unary("trunc")
+    __pos__ = _unary("as_tensor_variable")
+
+    def __round__(self, ndigits: None = None) -> Variable:
+        if ndigits is not None:
+            raise TypeError(
+                f"{self.label} rounds only to whole numbers. For two places, use `T.round(x * 100) / 100`; "
+                f"to print it, round what `.eval` returns.\n{current_origin()}"
+            )
+        return graphc.tensor.round(self)
+
+    def __divmod__(self, other: TensorLike) -> tuple[Variable, Variable]:
+        return graphc.tensor.divmod(self, other)
+
+    def __rdivmod__(self, other: TensorLike) -> tuple[Variable, Variable]:
+        return graphc.tensor.divmod(other, self)
+
+    def __getitem__(self, key: Any) -> Variable:
+        return graphc.tensor.indexing.subtensor(self, key)
+
+    def __iter__(self) -> Iterator[Variable]:
+        return graphc.tensor.indexing.iterate(self)
+
+    # NumPy's protocols
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        from graphc.tensor.interop import call_ufunc
+
+        return call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        from graphc.tensor.interop import call_function
+
+        return call_function(function, arguments, options)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        from graphc.tensor.interop import as_object
+
+        return as_object(self, dtype, sys._getframe(1))

@@ -1,0 +1,134 @@
+"""What a variable says when it is used as if it had a value, or as another library's tensor."""
+
+from __future__ import annotations
+
+import linecache
+import re
+import sys
+import warnings
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from graphc.advice import ATTRIBUTES
+from graphc.ir.origin import current_origin, users_frame
+
+_INSTEAD_OF_IF = "Use `T.switch` or `graphc.ifelse` for `if`, `&` and `|` for `and` and `or`"
+# A bare or indexed name on either side of `==` or `!=`.
+_COMPARED = r"(?<![\w.])(\w+)(?:\[[^\]]*\])?\s*[=!]=|[=!]=\s*(\w+)(?![\w.(])"
+
+
+class NoValueError(TypeError):
+    """Python or NumPy asked a symbolic variable for its value."""
+
+    label = ""
+
+
+def no_value(x: Any, use: str, remedy: str) -> NoValueError:
+    error = NoValueError(
+        f"Cannot {use}, since {x.label} is symbolic, and has no value until it is evaluated. {remedy}\n"
+        f"{current_origin()}"
+    )
+    error.label = x.label
+    return error
+
+
+class _Absent:
+    """An attribute that is missing, with advice. A `__getattr__` would slow down all the others."""
+
+    def __init__(self, name: str, advice: str) -> None:
+        self._name, self._advice = name, advice
+
+    def __get__(self, x: Any, owner: type) -> Any:
+        if x is None:
+            return self
+        if hasattr(later := super(Refusals, x), self._name):  # a subclass may have another base
+            return getattr(later, self._name)
+        advice = self._advice.format(name=self._name)
+        raise AttributeError(
+            f"There is no attribute {self._name!r} on {x.label}. {advice}\n{current_origin()}"
+        )
+
+
+class Refusals:
+    if TYPE_CHECKING:
+
+        @property
+        def label(self) -> str: ...
+
+    def __bool__(self: Any) -> bool:
+        """As in Theano, only the result of an ordering raises, so that `if mask:` can tell one from None."""
+        truth: bool | None = vars(self).get("_truth", True)
+        if truth is None:
+            compared = " with ".join(x.label for x in self.owner.inputs) if self.owner else self.label
+            raise TypeError(
+                f"The comparison of {compared} has no truth value while the graph is being built. "
+                f"{_INSTEAD_OF_IF}, and `T.maximum` for `max`.\n{current_origin()}"
+            )
+        is_test = self.owner is not None and "_truth" not in vars(self) and _is_flag(self.type)
+        if is_test and users_frame() is sys._getframe(1):
+            message = f"As a Python condition, {self.label} is always true, whatever its value will be."
+            warnings.warn(f"{message} {_INSTEAD_OF_IF}, and `~` for `not`.", stacklevel=2)
+        return truth
+
+    def __len__(self) -> NoReturn:
+        raise no_value(
+            self, "take a `len`", "Use `.shape[0]` for the length, or `.ndim` for the number of axes."
+        )
+
+    # Type checkers should refuse these uses too.
+    if not TYPE_CHECKING:
+
+        def __float__(self):
+            remedy = (
+                "Use `T.exp` and the like in place of `math`, `.astype` to convert, or `.eval` for a value."
+            )
+            raise no_value(self, "make a Python number", remedy)
+
+        __int__ = __float__
+
+        def __index__(self):
+            remedy = (
+                "Use `graphc.scan` with `n_steps` for a loop, `T.arange` or `T.zeros` for an array, and "
+                "`T.as_tensor_variable(items)[i]` for an index."
+            )
+            raise no_value(self, "count or index in Python", remedy)
+
+        def __format__(self, spec):
+            # A spec that suits a string, such as a width, applies to the name.
+            try:
+                return format(str(self), spec)
+            except ValueError:
+                remedy = "Print what `.eval({x: value})`, a compiled function or `get_value()` returns."
+                raise no_value(self, "format a number", remedy) from None
+
+        def __setitem__(self, key, value):
+            raise TypeError(
+                f"A variable never changes, so {self.label} cannot be assigned to. For an updated copy, use "
+                f"`T.set_subtensor(x[key], value)` or `T.inc_subtensor(x[key], value)`.\n{current_origin()}"
+            )
+
+        def __dir__(self):
+            kind, own = type(self), vars(self)
+            return [n for n in super().__dir__() if n in own or not isinstance(getattr(kind, n, 0), _Absent)]
+
+
+for _names, _advice in ATTRIBUTES.items():
+    for _name in _names.split():
+        setattr(Refusals, _name, _Absent(_name, _advice))
+
+
+def _is_flag(kind: Any) -> bool:
+    return getattr(kind, "dtype", None) == "bool" and not kind.ndim
+
+
+def warn_of_identity() -> None:
+    """For a Python bool that is becoming a tensor: warns if the user's line may have got it from `x == y`."""
+    frame = users_frame()
+    for sides in re.findall(_COMPARED, linecache.getline(frame.f_code.co_filename, frame.f_lineno)):
+        name = "".join(sides)
+        if isinstance(x := frame.f_locals.get(name, frame.f_globals.get(name)), Refusals):
+            message = (
+                f"`==` and `!=` compare {x.label} by identity, and give a Python bool. To compare its "
+                "elements, use `T.eq` or `T.neq`."
+            )
+            warnings.warn_explicit(message, UserWarning, frame.f_code.co_filename, frame.f_lineno)
+            return
