@@ -72,6 +72,13 @@ class Config:
 config = Config()
 
 
+def _core_count(process: int) -> int:
+    try:
+        return len(os.sched_getaffinity(process))
+    except (AttributeError, OSError):
+        return os.cpu_count() or 1
+
+
 def thread_count() -> int:
     """How many threads a call may use, the caller's included."""
     for name in ("GRAPHC_NUM_THREADS", "OMP_NUM_THREADS"):
@@ -80,7 +87,11 @@ def thread_count() -> int:
             return int(text)
         if text and name == "GRAPHC_NUM_THREADS":
             raise ValueError(f"{name} must be a positive integer, not {text!r}.")
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for name in ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"):
+        if (text := os.environ.get(name, "")).isdecimal() and int(text) > 1:
+            # The ranks on a machine share their launcher's cores, and it may have bound each to its share.
+            return max(1, min(_core_count(0), _core_count(os.getppid()) // int(text)))
+    return _core_count(0)
 
 
 def cache_directory() -> str:

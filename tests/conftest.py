@@ -9,6 +9,8 @@ import graphc
 
 # Tests compile what they run, and leave the user's cache alone. Those in cache/ turn on one of their own.
 os.environ["GRAPHC_CACHE_MB"] = "0"
+# MPI's ranks talk through shared memory, and listen on no network.
+os.environ.update(MPIR_CVAR_CH4_NETMOD="ucx", UCX_TLS="self,sm", FI_TCP_IFACE="lo", FI_SOCKETS_IFACE="lo")
 
 
 _ONLY_ON_THE_HOST = {

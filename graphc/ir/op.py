@@ -37,6 +37,8 @@ class Op(Stored):
     keeps_label = False
     # Whether compiled code reads its operands as whole arrays, rather than element by element.
     needs_memory = False
+    # Whether other processes wait for it, so that it must run on all of them alike.
+    is_collective = False
 
     def infer_outputs(self, facts: Facts, inputs: Sequence[Variable]) -> Sequence[Shaped]:
         """The dtype and shape of each output, and the demands on the inputs' shapes."""

@@ -97,6 +97,19 @@ class Graph:
         return [bits.get(y, 0) for y in self.outputs]
 
 
+def communicates(nodes: Iterable[Apply]) -> bool:
+    """Whether one of these is a collective, or has one somewhere in its body."""
+    pending, seen = [nodes], set()
+    while pending:
+        for node in pending.pop():
+            if node.op.is_collective:
+                return True
+            if isinstance(body := getattr(node.op, "body", None), Graph) and body not in seen:
+                seen.add(body)
+                pending.append(body.nodes)
+    return False
+
+
 class _Older:
     def __init__(self, number: int) -> None:
         self._number = number

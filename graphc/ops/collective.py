@@ -27,7 +27,7 @@ OPERATIONS = (*_ADJOINTS, "max", "min")
 
 
 class Exchange:
-    """One collective that the user wrote. It has identity, since two may have equal operands on one rank only."""
+    """One collective that the user wrote. Two never merge: their operands may be equal on one rank only."""
 
     def __init__(self, operation: str, root: int, origin: Origin) -> None:
         self.operation, self.root, self.origin = operation, root, origin
@@ -62,7 +62,7 @@ def _with_ties(total: Exchange, values: Variable, is_extreme: Variable) -> tuple
 
 
 class Collective(External):
-    """(x, token, place, *lengths) -> (result, token). `passes/ordering.py` fills in the token and the place."""
+    """(x, token, place, *lengths) -> (result, token). `passes/ordering.py` sets the token and place."""
 
     key: Exchange
     is_collective = True

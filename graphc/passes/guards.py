@@ -8,7 +8,7 @@ from functools import cache
 from graphc.ir.constants import scalar_constant
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.traversal import in_written_order, toposort
+from graphc.ir.traversal import communicates, in_written_order, toposort
 from graphc.ir.types import Shaped
 from graphc.ops.control import IfElse
 from graphc.ops.loop import Guard
@@ -118,6 +118,8 @@ def guarded_nodes(
         needs[x].append(guard)
     for node in reversed(nodes):
         alternatives = _fewest(guard for y in node.outputs if y not in inputs for guard in needs.get(y, ()))
+        if alternatives != [()] and communicates([node]):  # another rank may take the branch
+            alternatives = [()]
         guards[node] = guard_for(node, alternatives)
         exact = len(guards[node]) > len(common(alternatives)) and not isinstance(node.op, IfElse | Hoisted)
         for position, x in enumerate(node.inputs):

@@ -26,7 +26,7 @@ def _threaded(graph: Graph, token: Variable, places: Iterator[int]) -> tuple[lis
             inputs[1:3] = token, integer(next(places))
             outputs = [*node.with_inputs(inputs).outputs]
             token = outputs[-1]
-        elif isinstance(op, Loop) and communicates([op]):
+        elif isinstance(op, Loop) and communicates([node]):
             current = token.type()
             results, last = _threaded(op.body, current, places)
             loop = op.with_outputs(results)
@@ -43,7 +43,7 @@ def _threaded(graph: Graph, token: Variable, places: Iterator[int]) -> tuple[lis
 
 def order_collectives(graph: Graph) -> Graph:
     """For a whole function, the bodies of its loops included."""
-    if not communicates(node.op for node in graph.nodes):
+    if not communicates(graph.nodes):
         return graph
     (first, *others), token = _threaded(graph, integer(0), itertools.count())
     # It always holds, but a check is never pruned.

@@ -11,6 +11,7 @@ from graphc.passes.inline import inline_calls
 from graphc.passes.loops.history import trim_histories
 from graphc.passes.loops.motion import move_out_of_loops
 from graphc.passes.loops.residuals import runs_python, save_residuals
+from graphc.passes.ordering import order_collectives
 from graphc.passes.probe import Probe, unprobed
 from graphc.passes.stable import stabilise
 
@@ -20,11 +21,12 @@ PIPELINE: Sequence[Pass] = (
     stabilise,  # after inlining, so that a form is found across the edge of a call
     share_factorisations,  # values and their gradient need only one
     save_residuals,  # while a loop and its derivative still spell a step alike
+    order_collectives,  # before anything moves, or depends on shapes
     move_out_of_loops,
     trim_histories,
 )
 # All that the reference mode changes is that users' code does not run again for a gradient.
-REFERENCE_PIPELINE: Sequence[Pass] = (partial(save_residuals, worth_saving=runs_python),)
+REFERENCE_PIPELINE: Sequence[Pass] = (partial(save_residuals, worth_saving=runs_python), order_collectives)
 
 
 def _on_bodies(step: Pass, graph: Graph) -> Graph:
@@ -45,7 +47,8 @@ def _inline_outside_in(graph: Graph) -> Graph:
 
 
 def _inside_out(step: Pass, graph: Graph) -> Graph:
-    return step(_on_bodies(partial(_inside_out, step), graph))
+    sees_into_loops = step is order_collectives
+    return step(graph if sees_into_loops else _on_bodies(partial(_inside_out, step), graph))
 
 
 def prepare(graph: Graph, pipeline: Sequence[Pass] = PIPELINE, probe: Probe = unprobed) -> Graph:

@@ -9,14 +9,16 @@ from graphc.ir.dtypes import FLOATS, gradient_dtype
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import ZERO, Derivative, Op
 from graphc.ir.origin import inheriting
+from graphc.ir.traversal import communicates, toposort
 from graphc.ops import scalar
 from graphc.ops.call import Call, GradClip, GradScale
 from graphc.ops.control import IfElse, exactly_like
 from graphc.ops.elementwise import Cast, Elementwise, cast
 from graphc.ops.loop import Guard
+from graphc.ops.primitive import Primitive
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import SumTo, broadcast_like, filled_like, sum_like
-from graphc.passes.derivatives import add_derivatives, is_undefined, links
+from graphc.passes.derivatives import Link, add_derivatives, is_undefined, links
 from graphc.passes.guards import either, guard_of_input
 
 # Ops with no slope that could be infinite or NaN.
@@ -91,20 +93,32 @@ def backpropagate(
             terms[x] = [_total(x, terms[x])]
         return terms[x][0]
 
-    for node, varying, stand_in in reversed(links(dict.fromkeys(terms), wrt, constants)):
+    for link in reversed(links(dict.fromkeys(terms), wrt, constants)):
+        node, _, stand_in = link
         with inheriting(node.origin._replace(in_gradient=True)):
             arriving = [Term(None) if y in constants else _leaving(y, gradient_of(y)) for y in node.outputs]
-            guard = _shared_guard(arriving)
-            arriving = [_widened(y, term, guard) for y, term in zip(node.outputs, arriving, strict=True)]
-            for i, (value, mask, _) in (
-                _pull_back(node, varying, arriving) if stand_in is None else [(0, arriving[0])]
-            ):
+            guard, pulled = _pulled_under(_shared_guard(arriving), link, arriving)
+            for i, (value, mask, _) in pulled:
                 x = node.inputs[i] if stand_in is None else stand_in
                 if isinstance(value, Variable) and not is_undefined(value) and value.dtype != x.dtype:
                     value = cast(value, gradient_dtype(x.dtype))
                 if x not in settled:
                     terms[x].append(Term(value, mask, guard_of_input(node, i, guard)))
     return [_widened(x, gradient_of(x), ()).value for x in wrt]
+
+
+def _pulled_under(guard: Guard, link: Link, given: Sequence[Term]) -> tuple[Guard, list[tuple[int, Term]]]:
+    """The terms for a node's inputs, by position, and the guard under which they exist."""
+    node, varying, stand_in = link
+    arriving = [_widened(y, term, guard) for y, term in zip(node.outputs, given, strict=True)]
+    pulled = list(_pull_back(node, varying, arriving)) if stand_in is None else [(0, arriving[0])]
+    if guard and stand_in is None and not isinstance(node.op, Primitive):
+        results = [term.value for _, term in pulled if isinstance(term.value, Variable)]
+        known = {*node.inputs, *node.outputs, *(term.value for term in arriving)}
+        # A rank that does not take the branch must send zeros, and still receives the others' gradients.
+        if communicates(toposort(results, known)):
+            return _pulled_under((), link, given)
+    return guard, pulled
 
 
 def _leaving(output: Variable, term: Term) -> Term:

@@ -11,7 +11,7 @@ from graphc.ir.constants import scalar_value
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import Graph
+from graphc.ir.traversal import Graph, communicates
 from graphc.ops import scalar
 from graphc.ops.call import Call
 from graphc.ops.elementwise import Cast, ScalarFunction, cast
@@ -224,4 +224,5 @@ def stabilise(graph: Graph) -> Graph:
         result = stable_form(node, see)
         return None if result is None else [result]
 
-    return graph.rewritten(rewrite)
+    # A form may apply on one rank only, if their constants differ.
+    return graph.rewritten(rewrite, keep_order=communicates(graph.nodes))

@@ -13,7 +13,7 @@ import numpy as np
 from graphc.ir.dtypes import DTYPES, Array
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.traversal import in_written_order
-from graphc.saving import functions, primitives  # noqa: F401 (they fill the table of kinds)
+from graphc.saving import collectives, functions, primitives  # noqa: F401 (they fill the table of kinds)
 from graphc.saving.bodies import FamilyOf
 from graphc.saving.fields import expect
 from graphc.saving.graphs import kind_of

@@ -1,7 +1,7 @@
 """Graphs that between them use every kind of record.
 
-When the format gains an entry, use it here and run `PYTHONPATH=tests python -m saving.specimens NAME`, which
-adds two files to `data/`. Those that are there already never change.
+When the format gains an entry, use it here and run `PYTHONPATH=tests python -m saving.specimens NAME CASE`,
+which adds two files to `data/`. Those that are there already never change.
 """
 
 import pickle
@@ -14,7 +14,7 @@ from support import sample
 
 import graphc
 import graphc.tensor as T
-from graphc import gradient
+from graphc import distributed, gradient
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.linalg.triangular import SolveTriangular
 from graphc.ops.scalar import FUNCTIONS, polygamma
@@ -157,6 +157,11 @@ def python_ops(v):
     ]
 
 
+def collectives(v):
+    ys = [distributed.allreduce(v, op) for op in ("sum", "mean", "max", "min")]
+    return with_slopes(v, [*ys, distributed.broadcast(v)])
+
+
 # For each: the argument, and how many derivatives to take after loading.
 CASES = {
     scalars: (V, 0),
@@ -169,6 +174,7 @@ CASES = {
     gradients_of_overrides: (V, 1),
     draws: (V, 0),
     python_ops: (V, 0),
+    collectives: (V, 1),
 }
 
 
@@ -213,10 +219,11 @@ def theano_model():
     return Model(streams=streams, w=w, x=x, y=y, train=train, activation=T.tanh, given=graphc.In(x))
 
 
-def write(name):
+def write(name, *chosen):
     import copy
 
-    content = {"cases": {build.__name__: case(build) for build in CASES}, "other": other_things()}
+    cases = {build.__name__: case(build) for build in CASES if build.__name__ in chosen or not chosen}
+    content = {"cases": cases, "other": other_things()}
     content["expected"] = {key: results(copy.deepcopy(given)) for key, given in content["cases"].items()}
     for path in DATA.glob(f"{name}.*"):
         sys.exit(f"{path} exists, and a stored file must never change.")
@@ -229,4 +236,4 @@ if __name__ == "__main__":
     Scale.grad.__code__ = Scale.grad.__code__.replace(co_filename="stored_ops.py")
     scope = {"__name__": "specimens", "__file__": __file__}
     exec(compile(Path(__file__).read_text(), "specimens.py", "exec"), scope)
-    scope["write"](sys.argv[1])
+    scope["write"](*sys.argv[1:])

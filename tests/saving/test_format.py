@@ -48,7 +48,7 @@ def test_every_op_has_an_entry():
 
 
 def test_every_parameter_of_an_op_is_stored():
-    reshaped = {"scalar", "loop", "batched", "python_call", "custom_forward", "custom_backward"}
+    reshaped = {"scalar", "loop", "batched", "python_call", "collective", "custom_forward", "custom_backward"}
     for op, kind in BY_CLASS.items():
         if issubclass(op, Op) and dataclasses.is_dataclass(op) and kind.name not in reshaped:
             assert {field.name for field in dataclasses.fields(op)} == kind.fields.keys(), kind.name
