@@ -40,6 +40,13 @@ def size() -> int:
     return job().size
 
 
+def _as_tensor(x: TensorLike) -> Variable:
+    """A literal's dtype would depend on its value, which may differ between the ranks."""
+    if is_python_number(x) and not isinstance(x, bool):
+        return cast(x, "int64" if isinstance(x, int) else "floatX")
+    return as_variable(x)
+
+
 def _exchanged(x: Variable, operation: str, root: int = 0) -> Variable:
     require_rank(root, current_origin())
     return Exchange(operation, root, current_origin())(x)
@@ -52,7 +59,7 @@ def allreduce(x: TensorLike, op: Literal["sum", "mean", "max", "min"] = "sum") -
     is a float64, and NaN wins a maximum or minimum. Ranks that tie for one share its gradient equally.
     """
     one_of(op, ("sum", "mean", "max", "min"), "The `op` of allreduce")
-    x = as_variable(x)
+    x = _as_tensor(x)
     if x.dtype not in FLOATS and op in ("sum", "mean"):
         x = cast(x, "float64" if op == "mean" else sum_dtype(x.dtype))
     return _exchanged(x, op)
@@ -63,7 +70,7 @@ def broadcast(x: TensorLike, root: int = 0) -> Variable:
 
     The root's gradient is the sum of all the ranks' gradients for the result, and the others' is zero.
     """
-    return _exchanged(as_variable(x), "broadcast", fixed_integer(root, "the root of a broadcast"))
+    return _exchanged(_as_tensor(x), "broadcast", fixed_integer(root, "the root of a broadcast"))
 
 
 def _as_weight(weight: TensorLike, dtype: str) -> Variable:
@@ -92,7 +99,7 @@ def average_gradients(
     """
     if isinstance(gradients, Variable):
         return average_gradients([gradients], weight)[0]
-    tensors = [as_variable(g) for g in gradients]
+    tensors = [_as_tensor(g) for g in gradients]
     for g in tensors:
         if g.dtype not in FLOATS:
             raise TypeError(
