@@ -1,0 +1,158 @@
+"""Rolls what a Python loop wrote out many times into a loop again, so that it is compiled only once.
+
+Lengths are not known yet, and a loop needs them to be the same at every step. So `keeps_its_lengths` judges
+the specialised program, and if it says no, the graph is compiled as it was written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphc.ir import sizes
+from graphc.ir.constants import constant
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.origin import inheriting
+from graphc.ir.traversal import Graph
+from graphc.ops.control import IfElse
+from graphc.ops.loop import Carry, Loop, Operands, Record
+from graphc.ops.primitive import operand_of
+from graphc.ops.shape import Length, integer
+from graphc.ops.slicing import slice_axis
+from graphc.passes.guards import guarded_nodes
+from graphc.passes.loops.repeats import MOST_LAG, Repeat, Repeats
+from graphc.passes.program import Bind, Check, Iterate, Program, all_steps, shape_of
+
+# A smaller graph compiles in a few seconds as it is, and fuses across the turns.
+LEAST_NODES = 2000
+_NAME = "a loop that was written out"
+
+
+def roll_repeats(graph: Graph) -> Graph:
+    nodes = graph.nodes
+    if len(nodes) < LEAST_NODES:
+        return graph
+    # A loop would compute its records whether or not the branch that needs them is taken.
+    has_branches = any(isinstance(node.op, IfElse) for node in nodes)
+    guards = guarded_nodes([(y, ()) for y in graph.outputs], set(graph.inputs)) if has_branches else {}
+    repeats = Repeats(nodes, left_out={node for node, guard in guards.items() if guard})
+    return _Roller(graph, repeats).graph() if repeats.found else graph
+
+
+def keeps_its_lengths(program: Program) -> bool:
+    """Whether no rolled loop may fail for a change of shape, and no loop finds lengths as it goes."""
+    if any(isinstance(step, Check) and _NAME in step.complaint.details for step in all_steps(program.steps)):
+        return False
+    for loop in all_steps(program.steps, into_loops=False):
+        steps = list(all_steps(loop.body)) if isinstance(loop, Iterate) else []
+        lengths = [n for step in steps if isinstance(step, Apply) for y in step.outputs for n in shape_of(y)]
+        if not sizes.symbols(*lengths).isdisjoint(step.symbol for step in steps if isinstance(step, Bind)):
+            return False
+    return True
+
+
+class _Roller:
+    def __init__(self, graph: Graph, repeats: Repeats) -> None:
+        self._graph, self._nodes, self._repeats = graph, graph.nodes, repeats
+        self._positions = {y: at for at, node in enumerate(self._nodes) for y in node.outputs}
+        self._new: dict[Variable, Variable] = {}
+        # For a variable of a repeat's first turn, its values in all the turns.
+        self._histories: dict[Variable, Variable] = {}
+        self._recorded = self._read_from_outside()
+
+    def graph(self) -> Graph:
+        for position, node in enumerate(self._nodes):
+            if (repeat := self._repeats.at(position)) is None:
+                copy = node.with_inputs([self._value(x) for x in node.inputs])
+                self._new.update(zip(node.outputs, copy.outputs, strict=True))
+            elif position == repeat.start:
+                with inheriting(node.origin):
+                    self._add_loop(repeat)
+        return Graph(self._graph.inputs, [self._value(y) for y in self._graph.outputs])
+
+    def _repeat_of(self, x: Variable) -> Repeat | None:
+        return self._repeats.at(self._positions[x]) if x in self._positions else None
+
+    def _turn_of(self, x: Variable, repeat: Repeat) -> int:
+        return (self._positions[x] - repeat.start) // repeat.period
+
+    def _moved(self, x: Variable, turns: int, repeat: Repeat) -> Variable:
+        """What stands in the place of `x`, that many turns later."""
+        return self._nodes[self._positions[x] + turns * repeat.period].outputs[x.index]
+
+    def _in_first_turn(self, x: Variable, repeat: Repeat) -> Variable:
+        return self._moved(x, -self._turn_of(x, repeat), repeat)
+
+    def _read_from_outside(self) -> set[Variable]:
+        reads: list[tuple[Variable, Repeat | None]] = [(y, None) for y in self._graph.outputs]
+        for position, node in enumerate(self._nodes):
+            repeat = self._repeats.at(position)
+            if repeat is None or position < repeat.start + MOST_LAG * repeat.period:
+                reads += [(x, repeat) for x in node.inputs]
+        found = set()
+        for x, reader in reads:
+            if (maker := self._repeat_of(x)) is not None and maker is not reader:
+                if (measured := operand_of(x, Length)) is None:
+                    found.add(self._in_first_turn(x, maker))
+                else:
+                    reads.append((measured, None))
+        return found
+
+    def _value(self, x: Variable) -> Variable:
+        if x not in self._new and (repeat := self._repeat_of(x)) is not None:
+            assert x.owner is not None
+            if (measured := operand_of(x, Length)) is not None:  # so that it is still known while compiling
+                self._new[x] = x.owner.with_inputs([self._value(measured)]).outputs[0]
+            else:
+                # From the end, so that a history that is read only there is not kept.
+                history, row = self._histories[self._in_first_turn(x, repeat)], self._turn_of(x, repeat)
+                with inheriting(x.origin):
+                    self._new[x] = slice_axis(history, 0, row - repeat.turns)
+                self._new[x].name = x.name
+        return self._new.get(x, x)
+
+    def _add_loop(self, repeat: Repeat) -> None:
+        # Each of these gives the variable of the body for one of the first turn, or for a whole series.
+        made: dict[Variable, Variable] = {}
+        fixed: dict[Variable, Variable] = {}
+        carried: dict[Variable, Variable] = {}
+        items: dict[tuple[Variable, ...], Variable] = {}
+
+        def operand(series: tuple[Variable, ...]) -> Variable:
+            x = series[0]
+            if self._repeat_of(series[-1]) is repeat:
+                while x not in made and x not in carried:
+                    carried[x], x = x.clone(), self._moved(x, 1, repeat)
+                return (made if series[0] in made else carried)[series[0]]
+            if len(set(series)) > 1 and operand_of(x, Length) is None:
+                return items.setdefault(series, Variable(x.type.clone()))
+            return x if isinstance(x, Constant) else fixed.setdefault(x, x.clone())
+
+        first_turn = self._nodes[repeat.start : repeat.start + repeat.period]
+        made.update({y: y for node in first_turn for y in node.outputs})
+        for position, node in enumerate(first_turn, repeat.start):
+            columns = zip(
+                *(own.inputs for own in self._nodes[position : repeat.stop : repeat.period]), strict=True
+            )
+            made.update(zip(node.outputs, node.with_inputs(list(map(operand, columns))).outputs, strict=True))
+        recorded = [y for y in made if y in self._recorded]
+        following = {x: self._moved(x, 1, repeat) for x in carried}
+        loop = Loop(
+            tuple(fixed.values()),
+            tuple(Carry(carried[x], (made if y in made else carried)[y]) for x, y in following.items()),
+            tuple(items.values()),
+            tuple(Record(made[y]) for y in recorded),
+            name=_NAME,
+        )
+        constants, initials = ([self._value(x) for x in part] for part in (fixed, carried))
+        sequences = list(map(self._sequence, items))
+        node = loop.apply(Operands(constants, initials, sequences, integer(0), integer(repeat.turns)))
+        self._histories.update(zip(recorded, loop.histories(node), strict=True))
+
+    def _sequence(self, series: Sequence[Variable]) -> Variable:
+        if (repeat := self._repeat_of(series[0])) is None:
+            return constant(np.stack([x.data for x in series if isinstance(x, Constant)]))
+        first, second = (self._turn_of(x, repeat) for x in series[:2])
+        history = self._histories[self._in_first_turn(series[0], repeat)]
+        return slice_axis(history, 0, slice(first, None, second - first))
