@@ -58,6 +58,13 @@ def _sum(terms: Sequence[Term], guard: Guard) -> Term:
     return Term(add_derivatives([term.value for term in terms]), mask, guard)
 
 
+def _accumulate(terms: list[Term], term: Term) -> None:
+    """Adds as the terms arrive where it can, so that a variable with many uses does not keep them all."""
+    if terms and terms[-1].guard == term.guard:
+        term = _sum([terms.pop(), term], term.guard)
+    terms.append(term)
+
+
 def _total(x: Variable, terms: Sequence[Term]) -> Term:
     by_guard: defaultdict[Guard, list[Term]] = defaultdict(list)
     for term in terms:
@@ -103,7 +110,7 @@ def backpropagate(
                 if isinstance(value, Variable) and not is_undefined(value) and value.dtype != x.dtype:
                     value = cast(value, gradient_dtype(x.dtype))
                 if x not in settled:
-                    terms[x].append(Term(value, mask, guard_of_input(node, i, guard)))
+                    _accumulate(terms[x], Term(value, mask, guard_of_input(node, i, guard)))
     return [_widened(x, gradient_of(x), ()).value for x in wrt]
 
 
