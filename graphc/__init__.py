@@ -6,7 +6,8 @@ import typing as _typing
 from graphc.settings import config
 
 # A module loads when one of its names is first used, so a program pays only for the layers that it needs.
-_SUBPACKAGES = ("gradient", "tensor")
+# `distributed` is not in `__all__`, since under `mpiexec` importing it starts MPI.
+_SUBPACKAGES = ("distributed", "gradient", "tensor")
 _MODULES = {
     "control.arguments": "until",
     "control.branch": "ifelse",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphc.custom.arrays import Author
-from graphc.custom.references import by_name
+from graphc.custom.references import by_name, may_pickle_code
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import FLOATS, SIGNED, literal_dtype
 from graphc.ir.facts import Facts
@@ -73,13 +73,20 @@ class ElementwiseFunction:
         return self._dispatcher._numba_type_
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return by_name(self, self._function) or (elementwise, (self._function,))
+        by_value = (_received, (self._dispatcher,)) if may_pickle_code() else (elementwise, (self._function,))
+        return by_name(self, self._function) or by_value
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ElementwiseFunction:
         return self
 
     def __repr__(self) -> str:
         return f"<elementwise {self.__name__}>"
+
+
+@functools.lru_cache(maxsize=128)
+def _received(dispatcher: Any) -> ElementwiseFunction:
+    """Numba unpickles a dispatcher as the same object each time, so a worker compiles it only once."""
+    return ElementwiseFunction(dispatcher)
 
 
 def _typed(operands: Sequence[TensorLike]) -> list[Variable]:
