@@ -59,7 +59,7 @@ def run_rank():
 
 
 def run_job(mpiexec, ranks):
-    command = [mpiexec, "-n", str(ranks), sys.executable, "-P", __file__, "--as-rank"]
+    command = [mpiexec, "-n", str(ranks), sys.executable, __file__, "--as-rank"]
     output = subprocess.check_output(command, env=os.environ | ONE_THREAD, text=True, timeout=600)
     figures = json.loads(output.splitlines()[-1])
     if figures["ranks"] != ranks:

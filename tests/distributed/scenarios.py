@@ -9,7 +9,6 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
-import programs
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -19,6 +18,7 @@ from graphc import distributed
 from graphc.distributed import allreduce, average_gradients, broadcast
 from graphc.ir.dtypes import DTYPES
 from graphc.mpi import messages
+from tests.distributed import programs
 
 SCENARIOS = {}
 THIS_RANK = SimpleNamespace(
