@@ -10,6 +10,8 @@ import numpy as np
 
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ops.primitive import operand_of
+from graphc.ops.shape import Length
 
 # A turn has at least this many nodes, so that it still has something to fuse.
 _LEAST_PERIOD = 16
@@ -39,7 +41,19 @@ class Repeat:
         return self.start + self.period * self.turns
 
 
+def source_of(x: Variable) -> Variable:
+    """A length stands for what it measures. Carried from turn to turn, it would be unknown while compiling."""
+    measured = operand_of(x, Length)
+    return x if measured is None else measured
+
+
+def _kind(x: Variable) -> Hashable:
+    return x.type if (source := source_of(x)) is x else (source.type, x.owner and x.owner.op)
+
+
 class Repeats:
+    """`nodes` leave out those that only take a length."""
+
     def __init__(self, nodes: Sequence[Apply], left_out: Collection[Apply]) -> None:
         self.found: list[Repeat] = []
         numbers: dict[Hashable, int] = {}
@@ -54,9 +68,9 @@ class Repeats:
             return codes[x] if x in codes else ~number(root) * _NEXT_OUTPUT
 
         self._kinds = np.array(
-            [number(n if n in left_out else (n.op, n.origin, *[x.type for x in n.inputs])) for n in nodes]
+            [number(n if n in left_out else (n.op, n.origin, *map(_kind, n.inputs))) for n in nodes]
         )
-        self._operands = np.array([code(x) for node in nodes for x in node.inputs], np.int64)
+        self._operands = np.array([code(source_of(x)) for node in nodes for x in node.inputs], np.int64)
         self._first_operands = np.cumsum([0, *(len(node.inputs) for node in nodes)])
         anchor = 0
         while anchor + _MATCHED <= len(nodes):

@@ -17,11 +17,10 @@ from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
 from graphc.ops.control import IfElse
 from graphc.ops.loop import Carry, Loop, Operands, Record
-from graphc.ops.primitive import operand_of
 from graphc.ops.shape import Length, integer
 from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import guarded_nodes
-from graphc.passes.loops.repeats import MOST_LAG, Repeat, Repeats
+from graphc.passes.loops.repeats import MOST_LAG, Repeat, Repeats, source_of
 from graphc.passes.program import Bind, Check, Iterate, Program, all_steps, shape_of
 
 # A smaller graph compiles in a few seconds as it is, and fuses across the turns.
@@ -30,14 +29,14 @@ _NAME = "a loop that was written out"
 
 
 def roll_repeats(graph: Graph) -> Graph:
-    nodes = graph.nodes
-    if len(nodes) < LEAST_NODES:
+    if len(graph.nodes) < LEAST_NODES:
         return graph
+    nodes = [node for node in graph.nodes if not isinstance(node.op, Length)]
     # A loop would compute its records whether or not the branch that needs them is taken.
     has_branches = any(isinstance(node.op, IfElse) for node in nodes)
     guards = guarded_nodes([(y, ()) for y in graph.outputs], set(graph.inputs)) if has_branches else {}
     repeats = Repeats(nodes, left_out={node for node, guard in guards.items() if guard})
-    return _Roller(graph, repeats).graph() if repeats.found else graph
+    return _Roller(graph, nodes, repeats).graph() if repeats.found else graph
 
 
 def keeps_its_lengths(program: Program) -> bool:
@@ -52,9 +51,14 @@ def keeps_its_lengths(program: Program) -> bool:
     return True
 
 
+def _measuring(length: Variable, x: Variable) -> Variable:
+    assert length.owner is not None
+    return length.owner.with_inputs([x]).outputs[0]
+
+
 class _Roller:
-    def __init__(self, graph: Graph, repeats: Repeats) -> None:
-        self._graph, self._nodes, self._repeats = graph, graph.nodes, repeats
+    def __init__(self, graph: Graph, nodes: Sequence[Apply], repeats: Repeats) -> None:
+        self._graph, self._nodes, self._repeats = graph, nodes, repeats
         self._positions = {y: at for at, node in enumerate(self._nodes) for y in node.outputs}
         self._new: dict[Variable, Variable] = {}
         # For a variable of a repeat's first turn, its values in all the turns.
@@ -90,26 +94,18 @@ class _Roller:
             repeat = self._repeats.at(position)
             if repeat is None or position < repeat.start + MOST_LAG * repeat.period:
                 reads += [(x, repeat) for x in node.inputs]
-        found = set()
-        for x, reader in reads:
-            if (maker := self._repeat_of(x)) is not None and maker is not reader:
-                if (measured := operand_of(x, Length)) is None:
-                    found.add(self._in_first_turn(x, maker))
-                else:
-                    reads.append((measured, None))
-        return found
+        makers = ((source_of(x), self._repeat_of(source_of(x)), reader) for x, reader in reads)
+        return {self._in_first_turn(x, maker) for x, maker, reader in makers if maker and maker is not reader}
 
     def _value(self, x: Variable) -> Variable:
+        if x not in self._new and (source := source_of(x)) is not x:
+            self._new[x] = _measuring(x, self._value(source))
         if x not in self._new and (repeat := self._repeat_of(x)) is not None:
-            assert x.owner is not None
-            if (measured := operand_of(x, Length)) is not None:  # so that it is still known while compiling
-                self._new[x] = x.owner.with_inputs([self._value(measured)]).outputs[0]
-            else:
-                # From the end, so that a history that is read only there is not kept.
-                history, row = self._histories[self._in_first_turn(x, repeat)], self._turn_of(x, repeat)
-                with inheriting(x.origin):
-                    self._new[x] = slice_axis(history, 0, row - repeat.turns)
-                self._new[x].name = x.name
+            # From the end, so that a history that is read only there is not kept.
+            history, row = self._histories[self._in_first_turn(x, repeat)], self._turn_of(x, repeat)
+            with inheriting(x.origin):
+                self._new[x] = slice_axis(history, 0, row - repeat.turns)
+            self._new[x].name = x.name
         return self._new.get(x, x)
 
     def _add_loop(self, repeat: Repeat) -> None:
@@ -120,12 +116,13 @@ class _Roller:
         items: dict[tuple[Variable, ...], Variable] = {}
 
         def operand(series: tuple[Variable, ...]) -> Variable:
-            x = series[0]
+            if source_of(x := series[0]) is not x:
+                return _measuring(x, operand(tuple(map(source_of, series))))
             if self._repeat_of(series[-1]) is repeat:
                 while x not in made and x not in carried:
                     carried[x], x = x.clone(), self._moved(x, 1, repeat)
                 return (made if series[0] in made else carried)[series[0]]
-            if len(set(series)) > 1 and operand_of(x, Length) is None:
+            if len(set(series)) > 1:
                 return items.setdefault(series, Variable(x.type.clone()))
             return x if isinstance(x, Constant) else fixed.setdefault(x, x.clone())
 
