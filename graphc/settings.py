@@ -14,11 +14,13 @@ _CACHE_MEGABYTES = 256
 MODES = {
     "native": "native",
     "reference": "reference",
+    "nan_guard": "nan_guard",
     "Mode": "native",
     "FAST_RUN": "native",
     "FAST_COMPILE": "native",
     "DebugMode": "reference",
     "DEBUG_MODE": "reference",
+    "NanGuardMode": "nan_guard",
 }
 DEVICES = ("cpu", "cuda")
 _CHOICES = {

@@ -156,7 +156,7 @@ class Flags(_Section):
             warnings.warn(f"{str(error).splitlines()[0]} The flag is ignored.", stacklevel=2)
             return
         if name == "mode":
-            settings.config.mode = _native_or_reference(value)
+            settings.config.mode = _graphc_mode(value)
         if name == "compute_test_value":
             test_values.set_policy(choose("config.compute_test_value", value, test_values.POLICIES), self)
         super().__setattr__(name, value)
@@ -188,11 +188,8 @@ class Flags(_Section):
         return "\n".join(f"{name} = {self._read(name)!r}" for name in (*_SHARED, *self._values))
 
 
-def _native_or_reference(mode: Any) -> str:
-    if isinstance(mode, str):
-        names = {**settings.MODES, "NanGuardMode": "reference"}
-        return names[choose("config.mode", mode, tuple(names))]
-    return choose("config.mode", getattr(mode, "graphc_mode", mode), ("native", "reference"))
+def _graphc_mode(mode: Any) -> str:
+    return settings.MODES[choose("config.mode", getattr(mode, "graphc_mode", mode), tuple(settings.MODES))]
 
 
 config = Flags()

@@ -2,61 +2,27 @@
 
 from __future__ import annotations
 
-import atexit
 import inspect
 import pickle
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, TextIO
+from typing import Any
 
 from graphc.compat.flags import config
 from graphc.compat.graphs import FunctionGraph
 from graphc.compat.modes import Mode, get_mode
+from graphc.compat.profiling import ProfileStats
 from graphc.compat.variables import Container
-from graphc.inspection.watching import watch
 from graphc.ir.graph import Variable
-from graphc.ir.origin import current_origin
 from graphc.runtime import function as core
 from graphc.runtime.arguments import In, Out
+from graphc.runtime.profiling.profile import Profile, ProfiledFunction, start_profiling
 from graphc.runtime.shared import SharedVariable
 
 __all__ = ["Function", "Param", "ProfileStats", "function", "function_dump"]
-
-
-class ProfileStats:
-    """Counts and times whole calls. Fused code has no time for each op."""
-
-    def __init__(self, atexit_print: bool = True, flag_time_thunks: Any = None, **attributes: Any) -> None:
-        self.message: str | None = None
-        self.compile_time = 0.0
-        vars(self).update(attributes)
-        self.reset()
-        if atexit_print:
-            atexit.register(self._summary_if_called)
-
-    def _summary_if_called(self) -> None:
-        if self.fct_callcount:
-            self.summary()
-
-    def reset(self) -> None:
-        self.fct_callcount, self.fct_call_time, self.first_call_time = 0, 0.0, 0.0
-
-    def summary(
-        self, file: TextIO | None = None, n_ops_to_print: int = 20, n_apply_to_print: int = 20
-    ) -> None:
-        print(
-            f"Function profiling\n==================\n  Message: {self.message}\n"
-            f"  Time in {self.fct_callcount} calls to Function.__call__: {self.fct_call_time:e}s\n"
-            f"    The first, which generates the code: {self.first_call_time:e}s\n"
-            f"  Time in theano.function: {self.compile_time:e}s",
-            file=file or sys.stderr,
-        )
-
-    print_summary = summary
 
 
 class _Containers:
@@ -71,7 +37,6 @@ class Function(core.Function):
     """What `theano.function` returns. `trust_input` has no effect: arguments are always checked."""
 
     trust_input = False
-    profile: ProfileStats | None = None
 
     @cached_property
     def _theano_mode(self) -> Mode:
@@ -126,29 +91,23 @@ class Function(core.Function):
         return _adopted(super().__copy__(), self._theano_mode, None)
 
 
-class _Profiled(Function):
-    profile: ProfileStats
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        start, profile = time.perf_counter(), self.profile
-        results = super().__call__(*args, **kwargs)
-        elapsed = time.perf_counter() - start
-        profile.first_call_time = profile.first_call_time or elapsed
-        profile.fct_callcount += 1
-        profile.fct_call_time += elapsed
-        return results
+class _Profiled(Function, ProfiledFunction):
+    pass
 
 
-def _adopted(compiled: Any, mode: Mode, profile: Any) -> Function:
+def _adopted(compiled: Any, mode: Mode, profile: Any, seconds_to_assemble: float = 0.0) -> Function:
     profile = config.profile if profile is None else profile
+    if profile:
+        message = profile if isinstance(profile, str) else compiled.name or compiled._journal.title
+        chosen = profile if isinstance(profile, Profile) else ProfileStats(message=message)
+        start_profiling(compiled, chosen, seconds_to_assemble)
+        if isinstance(chosen, ProfileStats):
+            chosen.compile_time += seconds_to_assemble
     compiled.__class__ = _Profiled if profile else Function
     compiled._theano_mode = mode
-    if profile:
-        message = profile if isinstance(profile, str) else compiled.name or str(current_origin()).strip()
-        compiled.profile = profile if isinstance(profile, ProfileStats) else ProfileStats(message=message)
-    if mode.watcher is not None:
+    if (runner := mode.runner(core.assembly_of(compiled))) is not None:
         compiled.watching_mode = mode  # a pickle holds only the modes that do something
-        watch(compiled, mode.watcher)
+        compiled._reference = runner
     adopted: Function = compiled
     return adopted
 
@@ -183,7 +142,7 @@ def function(
     profile: ProfileStats | str | bool | None = None,
     on_unused_input: str | None = None,
 ) -> Function:
-    """`graphc.function`. `mode` may be a `Mode`, and `profile` times the calls."""
+    """`graphc.function`. `mode` may be a `Mode`, and a `profile` is printed at exit."""
     start, chosen = time.perf_counter(), get_mode(mode)
     inputs = [_as_input(item) for item in inputs] if isinstance(inputs, list | tuple) else inputs
     compiled = core.function(
@@ -197,10 +156,7 @@ def function(
         allow_input_downcast=allow_input_downcast,
         on_unused_input=on_unused_input,
     )
-    adopted = _adopted(compiled, chosen, profile)
-    if adopted.profile:
-        adopted.profile.compile_time += time.perf_counter() - start
-    return adopted
+    return _adopted(compiled, chosen, profile, time.perf_counter() - start)
 
 
 def function_dump(filename: str, *arguments: Any, extra_tag_to_remove: Any = None, **options: Any) -> None:

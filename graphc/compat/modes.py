@@ -1,19 +1,23 @@
-"""Theano's `Mode` objects. Each comes down to one of graphc's two modes, and perhaps a watcher."""
+"""Theano's `Mode` objects. Each comes down to one of graphc's modes, and perhaps its own way to run a graph."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from graphc.compat.flags import config
-from graphc.inspection.watching import Watcher
-from graphc.ir.dtypes import FLOATS, Array
-from graphc.ir.graph import Apply, Constant
+from graphc.inspection.watching import watched
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply
+from graphc.runtime.assemble import Assembly
 from graphc.settings import MODES, choose
 from graphc.settings import config as settings
+
+if TYPE_CHECKING:
+    from graphc.runtime.nan_guard.report import Finding
 
 __all__ = [
     "FAST_COMPILE", "FAST_RUN", "DebugMode", "Mode", "MonitorMode", "NanGuardMode", "get_default_mode",
@@ -21,6 +25,7 @@ __all__ = [
 ]  # fmt: skip
 
 Compute = Callable[[], Sequence[Array]]
+Runner = Callable[[Sequence[Array]], list[Array]]
 
 
 class Mode:
@@ -36,8 +41,7 @@ class Mode:
 
     excluding = requiring = clone = including
 
-    @property
-    def watcher(self) -> Watcher | None:
+    def runner(self, assembly: Assembly) -> Runner | None:
         return None
 
 
@@ -72,9 +76,8 @@ class MonitorMode(Mode):
         super().__init__(linker, optimizer)
         self.pre_func, self.post_func = pre_func, post_func
 
-    @property
-    def watcher(self) -> Watcher:
-        return self._monitor
+    def runner(self, assembly: Assembly) -> Runner:
+        return watched(assembly, self._monitor)
 
     def _monitor(self, position: int, node: Apply, values: Sequence[Array], compute: Compute) -> list[Array]:
         thunk = _Thunk(node, values)
@@ -87,9 +90,9 @@ class MonitorMode(Mode):
 
 
 class NanGuardMode(Mode):
-    """Raises AssertionError at the first node that meets a NaN, an infinity or a value beyond 1e10."""
+    """`mode="nan_guard"`, but it raises AssertionError, and for a value beyond 1e10 too."""
 
-    graphc_mode = "reference"
+    graphc_mode = "nan_guard"
 
     def __init__(
         self,
@@ -107,40 +110,25 @@ class NanGuardMode(Mode):
             if (getattr(config.NanGuardMode, f"{kind}_is_error") if wanted is None else wanted)
         ]
 
-    @property
-    def watcher(self) -> Watcher:
-        return self._guard
+    def runner(self, assembly: Assembly) -> Runner:
+        from graphc.runtime.nan_guard.guard import Rules, guarded
 
-    def _check(self, value: Array, place: str, node: Apply) -> None:
-        tests = {"nan": ("NaN", np.isnan), "inf": ("Inf", np.isinf), "big": ("Big value", _is_big)}
-        for word, test in (tests[kind] for kind in self._kinds if value.dtype.name in FLOATS):
-            if test(value).any():  # type: ignore[operator]
-                message = f"{word} detected by NanGuardMode in {place}.\n{node.origin}"
-                if config.NanGuardMode.action != "warn":
-                    raise AssertionError(message)
-                warnings.warn(message, stacklevel=2)
-                return
+        largest = 1e10 if "big" in self._kinds else np.inf
+        return guarded(assembly, Rules("nan" in self._kinds, "inf" in self._kinds, largest, _alarm))
 
-    def _guard(
-        self, position: int, node: Apply, values: Sequence[Array], compute: Compute
-    ) -> Sequence[Array]:
-        for x, value in zip(node.inputs, values, strict=True):
-            if x.owner is None and not isinstance(x, Constant):
-                self._check(value, f"{x.label}, an input of {node.op}", node)
-        results = compute()
-        for value in results:
-            self._check(value, f"the result of {node.op}", node)
-        return results
+
+def _alarm(finding: Finding) -> None:
+    word = "NaN" if np.isnan(finding.number) else "Inf" if np.isinf(finding.number) else "Big value"
+    message = f"{word} detected by NanGuardMode: {finding}"
+    if config.NanGuardMode.action != "warn":
+        raise AssertionError(message)
+    warnings.warn(message, stacklevel=2)
 
 
 def detect_nan(i: int, node: Apply, fn: _Thunk) -> None:
     """A `post_func` that prints each node whose result has a NaN."""
     if any(np.isnan(value).any() for (value,) in fn.outputs):
         print(f"*** NaN detected ***\n{node}\n{node.origin}\nInputs : {fn.inputs}\nOutputs: {fn.outputs}")
-
-
-def _is_big(value: Array) -> Array:
-    return np.abs(value) > 1e10
 
 
 FAST_RUN, FAST_COMPILE = Mode("cvm", "fast_run"), Mode("py", "fast_compile")
@@ -151,10 +139,10 @@ def get_mode(orig_string: Mode | str | None) -> Mode:
     mode = config.mode if orig_string is None else orig_string
     if isinstance(mode, Mode):
         return mode
-    if choose("mode", mode, (*MODES, "NanGuardMode")) == "NanGuardMode":
+    kind = MODES[settings.mode if orig_string is None else choose("mode", mode, tuple(MODES))]
+    if kind == "nan_guard":
         return NanGuardMode()
-    is_reference = MODES[settings.mode if orig_string is None else mode] == "reference"
-    return DebugMode() if is_reference else predefined_modes.get(mode, FAST_RUN)
+    return DebugMode() if kind == "reference" else predefined_modes.get(mode, FAST_RUN)
 
 
 def get_default_mode() -> Mode:

@@ -27,6 +27,8 @@ PIPELINE: Sequence[Pass] = (
 )
 # All that the reference mode changes is that users' code does not run again for a gradient.
 REFERENCE_PIPELINE: Sequence[Pass] = (partial(save_residuals, worth_saving=runs_python), order_collectives)
+# For tools that look at the values, and must see no overflow that native code would avoid.
+STABLE_REFERENCE_PIPELINE: Sequence[Pass] = (stabilise, *REFERENCE_PIPELINE)
 
 
 def _on_bodies(step: Pass, graph: Graph) -> Graph:

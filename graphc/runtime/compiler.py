@@ -13,6 +13,7 @@ from graphc.ir import sizes
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
 from graphc.ir.traversal import Graph
 from graphc.passes.pipeline import prepare
+from graphc.passes.probe import Probe, unprobed
 from graphc.passes.specialise import specialise
 from graphc.runtime.cache.entries import Entry
 from graphc.runtime.native import allocator, callback, entry, pool
@@ -21,14 +22,19 @@ from graphc.settings import thread_count
 
 
 def compile_graph(
-    graph: Graph, patterns: Sequence[Sequence[int]], hints: Sequence[int], target: Target
+    graph: Graph,
+    patterns: Sequence[Sequence[int]],
+    hints: Sequence[int],
+    target: Target,
+    probe: Probe = unprobed,
 ) -> Compiled:
     """In the pattern of an input, ~k stands for a run-time length that is likely to be `hints[k]`."""
     symbols = [Symbol(2, MOST_ELEMENTS, hint) for hint in hints]
     shapes = [tuple([n if n >= 0 else symbols[~n].size for n in pattern]) for pattern in patterns]
-    core = generate(specialise(prepare(graph), shapes), symbols, target)
+    program = probe("specialise", specialise(prepare(graph, probe=probe), shapes))
+    core = generate(program, symbols, target, probe)
     return Compiled(
-        objects=compile_in_parts(core.source, target, thread_count()),
+        objects=probe("LLVM", compile_in_parts(core.source, target, thread_count())),
         externals=core.externals,
         complaints=core.complaints,
         length_count=len(symbols),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +21,7 @@ from graphc.ops.external import with_contexts
 from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
 from graphc.runtime.arguments import Filter, In, Out, Signature, as_parameters
 from graphc.runtime.assemble import Assembly, assemble
+from graphc.runtime.journal import Journal
 from graphc.runtime.reference import evaluate_graph
 from graphc.runtime.shared import Remote, SharedVariable, as_swaps, holding_locks, shared
 from graphc.runtime.substitute import Pairs, as_pairs, as_replacements
@@ -28,6 +30,7 @@ from graphc.settings import DEVICES, MODES, choose, config
 
 if TYPE_CHECKING:
     from graphc.runtime.cuda.function import DeviceVariants
+    from graphc.runtime.profiling.profile import Profile
 
 
 class ResultForm(NamedTuple):
@@ -42,6 +45,9 @@ class Function(Stored):
 
     `f[key]` reads or sets the default value of the input with that name, position or variable.
     """
+
+    # What `profile=True` has measured.
+    profile: Profile | None = None
 
     def __init__(
         self,
@@ -59,6 +65,7 @@ class Function(Stored):
             i for i, parameter in enumerate(signature.parameters) if parameter.update is not None
         }
         self._is_plain = self._keys is None and not self._stateful
+        self._journal = Journal(name, assembly.graph.inputs, device)
         self._variants: Variants | None = None
         self._on_device: DeviceVariants | None = None
         self._filter: Filter = TensorType.filter
@@ -67,14 +74,18 @@ class Function(Stored):
         if device == "cuda":
             from graphc.runtime.cuda import function as cuda
 
-            self._on_device = cuda.DeviceVariants(assembly, self._single)
+            self._on_device = cuda.DeviceVariants(assembly, self._single, self._journal)
             self._filter = self._on_device.filter
         elif mode == "native":
             strict = [p.strict for p in signature.parameters if p.update is None]
             fallback = self._entry if self._is_plain else partial(Function._run, weakref.proxy(self))
-            self._variants = Variants(assembly, self._single, strict, fallback)
+            self._variants = Variants(assembly, self._single, strict, fallback, self._journal)
+        elif mode == "nan_guard":
+            from graphc.runtime.nan_guard.guard import guarded
+
+            self._reference = guarded(assembly)
         else:
-            self._reference = prepare(assembly.graph, REFERENCE_PIPELINE)
+            self._reference = partial(evaluate_graph, prepare(assembly.graph, REFERENCE_PIPELINE))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
@@ -118,7 +129,7 @@ class Function(Stored):
     def _run_reference(self, arrays: Sequence[Array]) -> Any:
         assembly = self._assembly
         state = [variable.checked_value() for variable in assembly.state]
-        values = with_contexts(evaluate_graph)(self._reference, [*arrays, *state])
+        values = with_contexts(self._reference)([*arrays, *state])
         cells = [variable.storage.cell for variable in assembly.updated]
         # One call into C stores them all, so no signal handler can run half way.
         list(map(list.__setitem__, cells, [0] * len(cells), values[assembly.result_count :]))
@@ -220,8 +231,9 @@ def function(
     name: str | None = None,
     rebuild_strict: bool = True,
     allow_input_downcast: bool | None = None,
-    *,
+    profile: Profile | str | bool | None = None,
     on_unused_input: str | None = None,
+    *,
     device: str | None = None,
 ) -> Function:
     """A function from values of `inputs` to values of `outputs`, compiled at its first call.
@@ -229,14 +241,15 @@ def function(
     `outputs` is a variable, a list or a dictionary, and results come in the same form. `updates` pairs
     shared variables with their next values, all computed from the old ones and stored only if the call
     succeeds. `givens` pairs variables with expressions to use in their place. `no_default_updates` is
-    True, or lists shared variables whose `default_update` to skip. `mode` is "native" or "reference".
+    True, or lists shared variables whose `default_update` to skip. `mode` is "native", "reference" or
+    "nan_guard", which names the op that makes a NaN. With `profile=True`, `f.profile` times each kernel.
     `on_unused_input` is "raise", "warn" or "ignore". `accept_inplace` and `rebuild_strict` have no effect.
     `device` is "cpu" or "cuda".
     """
-    mode = MODES[choose("mode", mode or config.mode, tuple(MODES))]
-    if mode == "reference" and device == "cuda":
+    start, mode = time.perf_counter(), MODES[choose("mode", mode or config.mode, tuple(MODES))]
+    if mode != "native" and device == "cuda":
         raise ValueError(
-            f'mode="reference" runs with NumPy, so it cannot have device="cuda".\n{current_origin()}'
+            f'mode="{mode}" runs with NumPy, so it cannot have device="cuda".\n{current_origin()}'
         )
     device = choose("device", device or (config.device if mode == "native" else "cpu"), DEVICES)
     unused = choose("on_unused_input", on_unused_input or config.on_unused_input, ("raise", "warn", "ignore"))
@@ -260,7 +273,13 @@ def function(
     )
     single = outputs is not None and not isinstance(outputs, list | tuple | Mapping)
     form = ResultForm(single, list(outputs) if isinstance(outputs, Mapping) else None)
-    return Function(name, signature, assembly, form, mode, device)
+    compiled = Function(name, signature, assembly, form, mode, device)
+    if profile:
+        seconds = time.perf_counter() - start
+        from graphc.runtime.profiling.profile import start_profiling
+
+        start_profiling(compiled, profile, seconds)
+    return compiled
 
 
 def evaluate(output: Any, values: Mapping[Any, Any]) -> Array:

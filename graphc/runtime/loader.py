@@ -19,6 +19,7 @@ from graphc.runtime.assemble import Assembly
 from graphc.runtime.cache import entries
 from graphc.runtime.cache.fingerprint import Uncacheable, fingerprint
 from graphc.runtime.cache.programs import as_entry, from_entry
+from graphc.runtime.journal import Compilation
 from graphc.runtime.native.compiled import Compiled
 from graphc.runtime.native.library import runtime
 from graphc.runtime.native.records import Object
@@ -27,18 +28,20 @@ from graphc.settings import config
 
 
 def compiled(
-    graph: Graph, patterns: Sequence[Sequence[int]], hints: Sequence[int], target: Target
+    graph: Graph, patterns: Sequence[Sequence[int]], hints: Sequence[int], target: Target, probe: Compilation
 ) -> Compiled:
-    known = fingerprint(graph) if entries.is_on() else None
+    known = fingerprint(graph) if probe.may_use_cache and entries.is_on() else None
     if known is not None:
         key = entries.key_of(known.digest, patterns, hints, target, config.floatX)
         if (entry := entries.load(key)) is not None:
             with suppress(Uncacheable):
-                return from_entry(entry, known)
+                return probe("cache hit", from_entry(entry, known))
+        probe("cache miss", None)
 
     from graphc.runtime.compiler import compile_graph
 
-    result = compile_graph(graph, patterns, hints, target)
+    probe("import the code generator", None)
+    result = compile_graph(graph, patterns, hints, target, probe)
     if known is not None:
         with suppress(Uncacheable):
             entries.save(key, as_entry(result, known))

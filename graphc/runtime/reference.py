@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -41,7 +41,10 @@ class _ValueFacts(Facts):
 
 
 class _Evaluator:
-    def __init__(self, inputs: Sequence[Variable], roots: Sequence[tuple[Variable, Guard]]) -> None:
+    def __init__(
+        self, interpreter: Interpreter, inputs: Sequence[Variable], roots: Sequence[tuple[Variable, Guard]]
+    ) -> None:
+        self._interpreter = interpreter
         self._inputs, self._roots, self._nodes = inputs, roots, guarded_nodes(roots, set(inputs))
         guards = [*self._nodes.values(), *(guard for _, guard in roots)]
         self._reads = Counter(x for node in self._nodes for x in node.inputs)
@@ -51,7 +54,7 @@ class _Evaluator:
 
     def __call__(self, arguments: Sequence[Array]) -> list[Array | None]:
         """The value of each root whose guard holds."""
-        given = dict(zip(self._inputs, arguments, strict=True))
+        given, interpreter = dict(zip(self._inputs, arguments, strict=True)), self._interpreter
         values, reads_left = dict(given), self._reads.copy()
 
         def read(x: Variable) -> Array:
@@ -61,58 +64,87 @@ class _Evaluator:
             return values[x] if reads_left[x] else values.pop(x)
 
         def holds(guard: Guard) -> bool:
-            return all(read(condition) == wanted for condition, wanted in guard)
+            return all(interpreter.is_true(read(condition)) == wanted for condition, wanted in guard)
 
         for node, guard in self._nodes.items():
             if not holds(guard):
                 continue
             if isinstance(node.op, IfElse):
-                results: Sequence[Array] = [read(node.inputs[0 if read(node.inputs[2]) else 1])]
+                taken = 0 if interpreter.is_true(read(node.inputs[2])) else 1
+                results: Sequence[Array] = [read(node.inputs[taken])]
+            elif isinstance(node.op, Loop):
+                results = interpreter.loop(node.op, node, [read(x) for x in node.inputs])
             else:
-                results = _evaluate_node(node, [read(x) for x in node.inputs])
+                results = interpreter.node(node, [read(x) for x in node.inputs])
             values.update(
                 {y: value for y, value in zip(node.outputs, results, strict=True) if y not in given}
             )
         return [read(x) if holds(guard) else None for x, guard in self._roots]
 
 
-def _evaluate_node(node: Apply, values: Sequence[Array]) -> Sequence[Array]:
-    facts = _ValueFacts(node, values)
-    if isinstance(node.op, Loop):
-        return _evaluate_loop(node.op, node, values, facts)
-    for shaped in node.op.infer_outputs(facts, node.inputs):
-        facts.require_room(shaped.shape)
-    with nullcontext() if isinstance(node.op, External) else np.errstate(all="ignore"):
-        return node.op.evaluate_outputs(values)
+class Interpreter:
+    """Runs a graph that has no calls. A subclass can follow the values, by the methods that handle them."""
 
+    def __call__(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
+        """The outputs, as new arrays."""
+        results = _Evaluator(self, graph.inputs, [(y, ()) for y in graph.outputs])(arguments)
+        return self.outputs(results)  # type: ignore[arg-type]
 
-def _evaluate_loop(loop: Loop, node: Apply, values: Sequence[Array], facts: Facts) -> list[Array]:
-    first, count = map(hint, loop.checked_range(facts, loop.operands(node.inputs)))
-    a, b = len(loop.constants), len(loop.constants) + len(loop.carries)
-    constants, carried, sequences = values[:a], list(values[a:b]), values[b:-2]
-    step = _Evaluator(loop.body.inputs, loop.roots)
-    rows: list[dict[int, Array]] = [{} for _ in loop.records]
-    for t in range(first, count)[:: -1 if loop.backwards else 1]:
-        results = step([*constants, *carried, *(sequence[t, ...] for sequence in sequences)])
-        for k, carry in enumerate(loop.carries):
-            loop.require_steady(facts, carry.label, carried[k].shape, np.shape(results[k]))  # type: ignore[arg-type]
-            carried[k] = np.asarray(results[k])
-        for record, kept, value in zip(loop.records, rows, results[len(carried) :], strict=False):
-            if value is not None:
-                loop.require_steady(facts, record.label, next(iter(kept.values()), value).shape, value.shape)
-                kept[t] = value
-        if loop.stop is not None and results[-1]:
-            count = t + 1
-            break
-    if first >= count:
-        rows = _shapes_without_a_step(loop, constants, carried, sequences)
-    histories = []
-    for record, kept in zip(loop.records, rows, strict=True):
-        shape = next(iter(kept.values())).shape if kept else tuple(map(int, record.value.broadcastable))
-        histories.append(np.zeros((count, *shape), record.value.dtype))
-        for t in kept.keys() - {-1}:
-            histories[-1][t] = kept[t]
-    return [*carried, np.array(count, np.int64), *histories]
+    def outputs(self, values: Sequence[Array]) -> list[Array]:
+        return [np.array(value, order="C") for value in values]
+
+    def node(self, node: Apply, values: Sequence[Array]) -> Sequence[Array]:
+        """Any but a loop or an `ifelse`."""
+        facts = _ValueFacts(node, values)
+        for shaped in node.op.infer_outputs(facts, node.inputs):
+            facts.require_room(shaped.shape)
+        with nullcontext() if isinstance(node.op, External) else np.errstate(all="ignore"):
+            return node.op.evaluate_outputs(values)
+
+    def is_true(self, condition: Array) -> bool:
+        return bool(condition)
+
+    def step(self, loop: Apply, position: int) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def row(self, sequence: Array, position: int) -> Array:
+        return sequence[position, ...]
+
+    def history(self, zeros: Array, rows: Mapping[int, Array]) -> Array:
+        for position, row in rows.items():
+            zeros[position] = row
+        return zeros
+
+    def loop(self, loop: Loop, node: Apply, values: Sequence[Array]) -> list[Array]:
+        facts = _ValueFacts(node, values)
+        first, count = map(hint, loop.checked_range(facts, loop.operands(node.inputs)))
+        a, b = len(loop.constants), len(loop.constants) + len(loop.carries)
+        constants, carried, sequences = values[:a], list(values[a:b]), values[b:-2]
+        body = _Evaluator(self, loop.body.inputs, loop.roots)
+        rows: list[dict[int, Array]] = [{} for _ in loop.records]
+        for t in range(first, count)[:: -1 if loop.backwards else 1]:
+            with self.step(node, t):
+                results = body([*constants, *carried, *(self.row(sequence, t) for sequence in sequences)])
+            for k, carry in enumerate(loop.carries):
+                loop.require_steady(facts, carry.label, carried[k].shape, np.shape(results[k]))  # type: ignore[arg-type]
+                carried[k] = np.asanyarray(results[k])
+            for record, kept, value in zip(loop.records, rows, results[len(carried) :], strict=False):
+                if value is not None:
+                    loop.require_steady(
+                        facts, record.label, next(iter(kept.values()), value).shape, value.shape
+                    )
+                    kept[t] = value
+            if loop.stop is not None and self.is_true(results[-1]):  # type: ignore[arg-type]
+                count = t + 1
+                break
+        if first >= count:
+            rows = _shapes_without_a_step(loop, constants, carried, sequences)
+        histories = []
+        for record, kept in zip(loop.records, rows, strict=True):
+            shape = next(iter(kept.values())).shape if kept else tuple(map(int, record.value.broadcastable))
+            kept.pop(-1, None)
+            histories.append(self.history(np.zeros((count, *shape), record.value.dtype), kept))
+        return [*carried, np.array(count, np.int64), *histories]
 
 
 def _shapes_without_a_step(
@@ -130,7 +162,4 @@ def _shapes_without_a_step(
     return [{-1: np.empty([n if isinstance(n, int) else 0 for n in shape], bool)} for shape in shapes]
 
 
-def evaluate_graph(graph: Graph, arguments: Sequence[Array]) -> list[Array]:
-    """The outputs of a graph without calls, as new arrays."""
-    results = _Evaluator(graph.inputs, [(y, ()) for y in graph.outputs])(arguments)
-    return [np.array(result, order="C") for result in results]
+evaluate_graph = Interpreter()

@@ -9,13 +9,31 @@ from typing import Any, NamedTuple
 from graphc.codegen.llvm.target import host
 from graphc.ir.dtypes import Array
 from graphc.ir.origin import current_origin
-from graphc.passes.patches import with_patches
+from graphc.ir.traversal import Graph
+from graphc.passes.patches import Patch, with_patches
 from graphc.passes.pipeline import prepare
 from graphc.runtime.assemble import Assembly
+from graphc.runtime.journal import Journal, by_input
 from graphc.runtime.patterns import History, Pattern, exclusively, matching, run_time_lengths, with_variant
 
 # A smaller variable is quicker to copy than to patch.
 _LEAST_PATCHED_BYTES = 1 << 15
+
+
+def _large_tables(assembly: Assembly) -> dict[int, int]:
+    """For each update of a large variable, the numbers of its output and of the variable's input."""
+    inputs = {x.storage: number for number, x in enumerate(assembly.state, assembly.argument_count)}
+    return {
+        number: inputs[x.storage]
+        for number, x in enumerate(assembly.updated, assembly.result_count)
+        if x.storage in inputs and x.storage.cell[0].nbytes >= _LEAST_PATCHED_BYTES
+    }
+
+
+def patched(assembly: Assembly, graph: Graph) -> tuple[Graph, Sequence[Patch]]:
+    from graphc.runtime.native import capi
+
+    return with_patches(graph, _large_tables(assembly) if capi.COUNTS_REFERENCES else {})
 
 
 class _Variant(NamedTuple):
@@ -26,13 +44,18 @@ class _Variant(NamedTuple):
 
 class Variants:
     def __init__(
-        self, assembly: Assembly, returns_one: bool, strict: Sequence[bool], fallback: Callable[..., Any]
+        self,
+        assembly: Assembly,
+        returns_one: bool,
+        strict: Sequence[bool],
+        fallback: Callable[..., Any],
+        journal: Journal,
     ) -> None:
         self._assembly, self._returns_one, self._fallback = assembly, returns_one, fallback
         self._strict = [*strict, *[True] * len(assembly.state)]
         # Only the calls in loops are inlined now: the other passes wait for a miss in the cache.
         self._graph, self._origin = prepare(assembly.graph, pipeline=()), current_origin()
-        self._history = History()
+        self._history, self._journal = History(), journal
         self._variants: dict[Pattern, _Variant] = {}
         # Native code reads these two lists of one item: the head of the chain, and a tuple of all its entries.
         self.first_link: list[Callable[..., Any]] = [fallback]
@@ -48,33 +71,24 @@ class Variants:
         found = matching(self._variants, lengths)
         return (found[1] if found else exclusively(self._origin, partial(self._add, lengths))).entry
 
-    def _large_tables(self) -> dict[int, int]:
-        """For each update of a large variable, the numbers of its output and of the variable's input."""
-        assembly = self._assembly
-        inputs = {x.storage: number for number, x in enumerate(assembly.state, assembly.argument_count)}
-        return {
-            number: inputs[x.storage]
-            for number, x in enumerate(assembly.updated, assembly.result_count)
-            if x.storage in inputs and x.storage.cell[0].nbytes >= _LEAST_PATCHED_BYTES
-        }
-
     def _add(self, lengths: Sequence[int]) -> _Variant:
-        from graphc.runtime import loader  # LLVM takes longer to import than all the rest
-        from graphc.runtime.native import capi
-
         if found := matching(self._variants, lengths):  # another thread came first
             return found[1]
         pattern = self._history.pattern_for(lengths)
-        supply = iter(pattern)
-        patterns = [[next(supply) for _ in range(x.ndim)] for x in self._graph.inputs]
-        graph, patches = with_patches(self._graph, self._large_tables() if capi.COUNTS_REFERENCES else {})
-        compiled = loader.compiled(graph, patterns, run_time_lengths(pattern, lengths), host())
+        probe = self._journal.begin(pattern, lengths)
+        from graphc.runtime import loader  # LLVM takes longer to import than all the rest
+
+        probe("import LLVM", None)
+        patterns = by_input(self._graph.inputs, pattern)
+        graph, patches = probe("patches", patched(self._assembly, self._graph))
+        compiled = loader.compiled(graph, patterns, run_time_lengths(pattern, lengths), host(), probe)
         link = [self._fallback]
         entry = loader.entry_point(
             compiled, self._assembly, graph, patches, patterns, self._strict, self._returns_one, link
         )
         self._keep(with_variant(self._variants, pattern, variant := _Variant(entry, link)))
         self._history.add(lengths)
+        probe.end()
         return variant
 
     def _keep(self, variants: dict[Pattern, _Variant]) -> None:

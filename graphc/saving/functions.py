@@ -28,7 +28,7 @@ from graphc.saving.kinds import kind
 
 # Keywords of `function`. The value of each is in the function's attribute `_name`. A new one has a default,
 # by `unless`, so that older files still open.
-OPTIONS = {"mode": one_of("native", "reference"), "device": unless("cpu", one_of("cpu", "cuda"))}
+OPTIONS = {"mode": one_of("native", "reference", "nan_guard"), "device": unless("cpu", one_of("cpu", "cuda"))}
 
 
 def _describe(compiled: Function) -> Sequence[Any]:

@@ -56,7 +56,7 @@ def test_the_nan_guard_names_the_op_and_its_line(theano, T):
     y = T.sqrt(x) + T.log(1 + T.exp(x))
     f = theano.function([x], y, mode="NanGuardMode", updates={calls: calls + 1})
     assert f([900]) == 930
-    with pytest.raises(AssertionError, match=r"NaN detected .* sqrt\.\n.*y = T\.sqrt"):
+    with pytest.raises(AssertionError, match=r"NaN detected .* sqrt made .*\n.*y = T\.sqrt"):
         f([-1])
     with pytest.raises(AssertionError, match=r"Big value detected .* 'x'"):
         f([1e11])

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 from graphc.codegen.cpu import convolution, lapack, sorting  # noqa: F401 (they fill the table of routines)
 from graphc.codegen.cpu.core import Core, emit_core
@@ -14,22 +13,16 @@ from graphc.codegen.cpu.rows import across_rows
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.steps import Step
 from graphc.codegen.fuse import fuse
-from graphc.codegen.kernel import Block, Interface, Invoke, Opaque, Product, Statement
+from graphc.codegen.kernel import Block, Invoke, Opaque, Product, Statement
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.loops import lengthen
 from graphc.codegen.lower_program import lower
 from graphc.codegen.overwrite import overwritten
+from graphc.codegen.scheduled import Schedule
 from graphc.codegen.versions import versioned
 from graphc.ir.sizes import Symbol
 from graphc.passes.probe import Probe, unprobed
 from graphc.passes.program import Program
-
-
-class Schedule(NamedTuple):
-    steps: Sequence[Step]
-    interface: Interface
-    # For each step, the one that it was before it was scheduled. That may have become several.
-    unscheduled: dict[Step, Statement | Opaque]
 
 
 def generate(program: Program, lengths: Sequence[Symbol], target: Target, probe: Probe = unprobed) -> Core:

@@ -24,6 +24,7 @@ from graphc.codegen.kernel import (
     Define,
     Fence,
     Foreign,
+    Interface,
     Loop,
     Opaque,
     Product,
@@ -34,6 +35,7 @@ from graphc.codegen.kernel import (
     stores_in,
 )
 from graphc.codegen.lower_program import lower
+from graphc.codegen.scheduled import Schedule
 from graphc.codegen.versions import versioned
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
@@ -47,16 +49,22 @@ _KERNEL_COST, _LOOP_COST = 600, 4000
 def generate(program: Program, lengths: Sequence[Symbol], probe: Probe = unprobed) -> Plan:
     stages, interface = probe("lower", lower(program))
     nests = probe("fuse", fuse(expanded(stages, interface), interface))
-    parts = probe("schedule", list(_mapped(nests)))
-    given = [*interface.inputs, *interface.constants, *interface.outputs]
-    launcher = _Launcher(Counter([*given, *(b for part in flattened(parts) for b in _touched(part))]))
-    steps = list(launcher.steps(parts))
+    parts = probe("map", list(_mapped(nests)))
+    launcher = _Launcher(
+        Counter([*_given(interface), *(b for part in flattened(parts) for b in _touched(part))])
+    )
+    steps = probe("schedule", Schedule(list(launcher.steps(parts)), interface, {})).steps
     used: dict[Any, Sequence[Buffer]] = {step: buffers_used(step) for step in flattened(steps)}
+    given = _given(interface)
     given += [buffer for step in used if isinstance(step, Foreign) for buffer, _ in step.results]
     counted = set(_counted(steps))
     given += [b for buffers in used.values() for b in buffers if counted & sizes.symbols(b.size)]
     scratch = plan_scratch(timeline(steps, used), set(given))
     return probe("emit", Plan(launcher.module.text(), _in_runs(steps), interface, scratch, lengths))
+
+
+def _given(interface: Interface) -> list[Buffer]:
+    return [*interface.inputs, *interface.constants, *interface.outputs]
 
 
 def _counted(steps: Sequence[Step]) -> Iterator[Symbol]:

@@ -20,6 +20,7 @@ from graphc.runtime.cuda import device as devices
 from graphc.runtime.cuda.arrays import OnDevice, filtered
 from graphc.runtime.cuda.device import DeviceArray
 from graphc.runtime.cuda.executor import Executor
+from graphc.runtime.journal import Journal
 from graphc.runtime.patterns import History, Pattern, exclusively, matching, run_time_lengths, with_variant
 from graphc.runtime.shared import SharedVariable, holding_locks, is_on_device
 from graphc.settings import config
@@ -28,11 +29,11 @@ from graphc.settings import config
 class DeviceVariants:
     """It chooses shapes as `Variants` does."""
 
-    def __init__(self, assembly: Assembly, returns_one: bool) -> None:
+    def __init__(self, assembly: Assembly, returns_one: bool, journal: Journal) -> None:
         self._assembly, self._returns_one, self._device = assembly, returns_one, devices.current_device()
         self._graph, self._origin = prepare(assembly.graph, pipeline=()), current_origin()
         self._tf32, self._locked = config.cuda_matmul == "tf32", assembly.locked
-        self._history = History()
+        self._history, self._journal = History(), journal
         self._executors: dict[Pattern, Executor] = {}
 
     @staticmethod
@@ -82,11 +83,14 @@ class DeviceVariants:
         if found := matching(self._executors, lengths):  # another thread came first
             return found
         pattern = self._history.pattern_for(lengths)
+        probe = self._journal.begin(pattern, lengths)
         symbols = [Symbol(2, MOST_ELEMENTS, hint) for hint in run_time_lengths(pattern, lengths)]
         supply = (n if n >= 0 else symbols[~n].size for n in pattern)
         shapes = [tuple(islice(supply, x.ndim)) for x in self._graph.inputs]
-        plan = generate(specialise(prepare(self._graph), shapes), symbols)
+        program = probe("specialise", specialise(prepare(self._graph, probe=probe), shapes))
+        plan = generate(program, symbols, probe)
         executor = Executor(plan, self._device, self._tf32)
         self._executors = with_variant(self._executors, pattern, executor)
         self._history.add(lengths)
+        probe.end()
         return pattern, executor

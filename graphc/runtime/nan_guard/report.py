@@ -1,0 +1,77 @@
+"""What made a bad number, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ops.elementwise import Elementwise
+from graphc.runtime.shared import SharedVariable
+
+
+class Culprit(NamedTuple):
+    """A value with bad numbers that nothing before it explains."""
+
+    variable: Variable
+    value: Array
+    # The node that made it, or that used it if it is a constant, and that node's operands. None for an input.
+    node: Apply | None = None
+    operands: Sequence[Array] = ()
+    # The loops around the node, outermost first, and the step that each was at.
+    steps: Sequence[tuple[Apply, int]] = ()
+
+
+def _number(value: Array) -> str:
+    return f"{value.item():.6g}" if value.dtype.kind == "f" else str(value.item())
+
+
+def _range(value: Array) -> str:
+    if not value.ndim:
+        return f"{value.dtype}, {_number(value)}"
+    finite = value[np.isfinite(value)]
+    counts = {"NaN": np.isnan(value), "inf": value == np.inf, "-inf": value == -np.inf}
+    parts = [f"from {_number(finite.min())} to {_number(finite.max())}"] if finite.size else []
+    parts += [f"{found.sum()} {word}" for word, found in counts.items() if found.any()]
+    return ", ".join([f"{value.dtype}{list(value.shape)}", *parts])
+
+
+class Finding(NamedTuple):
+    culprit: Culprit
+    # The position of the element in the culprit's flattened value, and what came of it.
+    element: int
+    effect: str
+
+    @property
+    def number(self) -> float:
+        return float(self.culprit.value.flat[self.element])
+
+    def _lines(self) -> Iterator[str]:
+        x, value, node, operands, steps = self.culprit
+        what = "a NaN" if np.isnan(self.number) else "an infinity" if np.isinf(self.number) else "a big value"
+        index = [int(i) for i in np.unravel_index(self.element, value.shape)]
+        at = f" at {index}" if index else ""
+        if node is None:
+            role = "the shared variable" if isinstance(x, SharedVariable) else "the input"
+            yield f"{what[0].upper()}{what[1:]} arrived in {role} {x.label}{at}, and {self.effect}."
+            yield from [str(x.origin)] if x.origin else []
+            yield f"  {x.label}: {_range(value)}"
+            return
+        deed = f"was given a constant with {what}" if isinstance(x, Constant) else f"made {what}"
+        places = ["in a gradient"] * node.origin.in_gradient
+        places += [f"in step {position} of {loop.op}" for loop, position in reversed(steps)]
+        yield ", ".join([f"{node.op} {deed}{at}", *places, f"and {self.effect}."])
+        yield str(node.origin)
+        if isinstance(node.op, Elementwise) and x.owner is node:
+            there = [_number(np.broadcast_to(v, value.shape)[tuple(index)]) for v in operands]
+            yield f"  {node.op}({', '.join(there)}) = {self.number:.6g}"
+        for position, operand in enumerate(operands[: node.op.first_size_input]):
+            yield f"  input {position}, {node.inputs[position].label}: {_range(operand)}"
+        yield from [f"  result: {_range(value)}"] if x.owner is node else []
+        yield from (f"That is inside {loop.op}:\n{loop.origin}" for loop, _ in reversed(steps))
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())

@@ -1,0 +1,1 @@
+"""`function(..., profile=True)`. Nothing here is loaded without the flag."""

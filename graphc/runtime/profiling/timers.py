@@ -1,0 +1,161 @@
+"""Puts a timer after each kernel of a schedule. Fusion and scheduling are over, so the kernels are the real ones.
+
+A timer charges its kernel with the time since the last one, and adds to that kernel's row of a table.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc.codegen.buffers import timeline
+from graphc.codegen.cost import likely
+from graphc.codegen.cpu import steps as cpu
+from graphc.codegen.cpu.tasks import Task
+from graphc.codegen.cuda import plan as cuda
+from graphc.codegen.emit import Emitter
+from graphc.codegen.kernel import Buffer, Foreign, flattened
+from graphc.codegen.llvm.builder import Builder
+from graphc.codegen.llvm.values import Value
+from graphc.codegen.scheduled import Schedule
+from graphc.codegen.survey import Part, Region, Unit, by_line, deeds_of, survey, tally, units_in
+from graphc.ir import sizes
+from graphc.ir.dtypes import Array
+from graphc.ir.origin import Origin
+from graphc.ir.sizes import Size
+from graphc.ops.external import External
+from graphc.passes.program import Steps
+
+# The columns of the table. The first two are totals, and the others the most that any run had.
+NANOSECONDS, RUNS, WRITTEN, HELD = range(4)
+# With less work than this for each kernel, timers would slow a loop's steps, so it is timed as a whole.
+_WORTH_A_TIMER = 100_000
+
+
+class Timed(NamedTuple):
+    numbers: range
+    kind: str
+    lines: dict[Origin, str]
+
+
+def _described(units: Sequence[Unit], whole_loop: Steps | None) -> Timed:
+    lines = by_line(deed for unit in units for deed in deeds_of(unit.work))
+    kind = units[0].kind if whole_loop is None else f"all of {whole_loop.source.op}"
+    numbers = range(units[0].number, units[-1].number + 1)
+    return Timed(numbers, kind, {line: tally(deeds) for line, deeds in lines.items()})
+
+
+class _Footprints:
+    """Bytes of the arrays that a call makes: those that some steps write, and all that are alive meanwhile."""
+
+    def __init__(self, schedule: Schedule, buffers_used: Callable[[Any], Sequence[Buffer]]) -> None:
+        interface = schedule.interface
+        given = {*interface.inputs, *interface.constants}
+        self._used = {
+            step: [b for b in buffers_used(step) if b not in given] for step in flattened(schedule.steps)
+        }
+        hosts = {step: [interface.hosts.get(b, b) for b in used] for step, used in self._used.items()}
+        moments = [*timeline(schedule.steps, hosts), list(interface.outputs)]
+        last = {buffer: number for number, moment in enumerate(moments) for buffer in moment}
+        alive: set[Buffer] = set()
+        held: dict[int, Size] = {}
+        total: Size = 0
+        for number, moment in enumerate(moments):
+            held[id(moment)] = total = total + sizes.total(b.bytes for b in set(moment) - alive)
+            alive.update(moment)
+            total -= sizes.total(b.bytes for b in set(moment) if last[b] == number)
+        self._held = {step: held[id(moment)] for step, moment in hosts.items()}
+
+    def of(self, units: Sequence[Unit]) -> tuple[Size, Size]:
+        steps = [step for unit in units for step in flattened(unit.steps)]
+        only_read = {b for unit in units for b in unit.reads} - {b for unit in units for b in unit.writes}
+        written = {b for step in steps for b in self._used[step]} - only_read
+        held = max((self._held[step] for step in steps), key=sizes.hint, default=0)
+        return sizes.total(b.bytes for b in written), held
+
+
+# (row, bytes written, bytes held) -> a step. With no row, it only starts the clock.
+_Timer = Callable[[int | None, Size, Size], Any]
+
+
+def _native_timer(schedule: Schedule, table: Array) -> _Timer:
+    counters, last = Buffer("int64", table.size), Buffer("int64", 1)
+    schedule.interface.constants[counters] = table
+
+    def timer(row: int | None, written: Size, held: Size) -> Task:
+        def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
+            clock = builder.stack(16)
+            builder.call("clock_gettime", "int32", builder.constant(time.CLOCK_MONOTONIC, "int32"), clock)
+            now = builder.get(clock, 0) * 10**9 + builder.get(clock, 1)
+            if row is not None:
+                amounts = [now - builder.get(pointers[last], 0), *map(emitter.size, (1, written, held))]
+                for column, amount in enumerate(amounts):
+                    cell = builder.offset(pointers[counters], row * len(amounts) + column, "int64")
+                    operation = "add" if column in (NANOSECONDS, RUNS) else "max"
+                    # Several threads may be calling the function.
+                    builder.effect("int64", 1, f"atomicrmw {operation} {cell}, {amount} monotonic")
+            builder.put(pointers[last], 0, now)
+
+        return Task(1, [counters, last], sizes.symbols(written, held), 0, emit)
+
+    return timer
+
+
+def _host_timer(schedule: Schedule, table: Array) -> _Timer:
+    """It waits for the GPU by reading an element back. Sizes reach it as the lengths of empty arrays."""
+    token, clock = Buffer("uint8", 1), threading.local()
+    schedule.interface.constants[token] = np.zeros(1, np.uint8)
+
+    def timer(row: int | None, written: Size, held: Size) -> Foreign:
+        def run(_: Array, *empty: Array) -> list[Array]:
+            if row is not None:
+                table[row, :WRITTEN] += time.perf_counter_ns() - clock.last, 1
+                table[row, WRITTEN:] = np.maximum(table[row, WRITTEN:], [x.shape[1] for x in empty])
+            clock.last = time.perf_counter_ns()
+            return []
+
+        amounts = [(token, (0, sizes.maximum(amount, 0))) for amount in (written, held)]
+        return Foreign(External(run, "a timer", (), (), 3, run), [(token, (1,)), *amounts], [])
+
+    return timer
+
+
+def _is_brief(region: Region) -> bool:
+    units = list(units_in(region.parts))
+    if (
+        not units
+        or not isinstance(region.block.control, Steps)
+        or any(isinstance(u.work[0], Foreign) for u in units)
+    ):
+        return False
+    return likely(sizes.total(map(cpu.step_work, region.block.body))) < _WORTH_A_TIMER * len(units)
+
+
+def with_timers(schedule: Schedule, device: str) -> tuple[Schedule, list[Timed], Array]:
+    """The new schedule, what each row of the table is for, and the table."""
+    parts, rows = survey(schedule), list[Timed]()
+    table = np.zeros((len(list(units_in(parts))) + 1, 4), np.int64)
+    footprints = _Footprints(schedule, cpu.buffers_used if device == "cpu" else cuda.buffers_used)
+    timer = (_native_timer if device == "cpu" else _host_timer)(schedule, table)
+
+    def timed(units: Sequence[Unit], loop: Any = None) -> Any:
+        rows.append(_described(units, loop))
+        return timer(len(rows) - 1, *footprints.of(units))
+
+    def steps(parts: Sequence[Part]) -> Iterator[Any]:
+        for part in parts:
+            if isinstance(part, Unit):
+                yield from (*part.steps, timed([part]))
+            elif not isinstance(part, Region):
+                yield part
+            elif device == "cpu" and _is_brief(part):
+                yield from (part.block, timed(list(units_in(part.parts)), part.block.control))
+            else:
+                yield replace(part.block, body=list(steps(part.parts)))
+
+    return schedule._replace(steps=[timer(None, 0, 0), *steps(parts)]), rows, table
