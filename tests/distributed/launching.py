@@ -11,12 +11,11 @@ ROOT = Path(__file__).parents[2]
 MPIEXEC = os.environ.get("MPIEXEC") or Path(sys.executable).with_name("mpiexec.gforker")
 
 
-def launch(ranks, *arguments, timeout=240, **variables):
+def launch(ranks, *arguments, timeout=240):
     """The status and the output of `mpiexec -n ranks python arguments`. A job that hangs is an error."""
-    paths = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
     with subprocess.Popen(
         [MPIEXEC, "-n", str(ranks), sys.executable, *arguments],
-        env=os.environ | {"PYTHONPATH": paths, "GRAPHC_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"} | variables,
+        env=os.environ | {"PYTHONPATH": str(ROOT), "GRAPHC_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

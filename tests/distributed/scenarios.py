@@ -1,10 +1,11 @@
-"""What every rank of one job runs, in turn. Each rank notes what it has passed in a file of its own."""
+"""What every rank of one job runs, in turn. The first failure ends the job."""
 
+import os
 import pickle
 import sys
+import tempfile
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -18,6 +19,7 @@ from graphc import distributed
 from graphc.distributed import allreduce, average_gradients, broadcast
 from graphc.ir.dtypes import DTYPES
 from graphc.mpi import messages
+from graphc.runtime import compiler
 from tests.distributed import programs
 
 SCENARIOS = {}
@@ -227,9 +229,23 @@ def a_call_that_was_abandoned_half_way_is_noticed(mode, rank, size):
         f([1.0], 0)
 
 
+@scenario
+def only_one_rank_has_a_cache(mode, rank, size):
+    x, compile_graph = T.dvector(), compiler.compile_graph
+    y = graphc.scan(lambda h: allreduce(h) + broadcast(x), None, x, n_steps=2)[0][-1]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.dict(os.environ, GRAPHC_CACHE_DIR=folder, GRAPHC_CACHE_MB="0" if rank else "9"),
+        patch.object(compiler, "compile_graph", side_effect=compile_graph) as compiling,
+    ):
+        for _ in range(2):
+            assert graphc.function([x], y, "native")([1.0]) == size * size + size + 1
+    assert compiling.call_count == (2 if rank else 1)
+
+
 if __name__ == "__main__":
-    folder, mode, *names = sys.argv[1:]
-    for name in names:
+    for argument in sys.argv[1:]:
+        mode, name = argument.split(":")
+        if distributed.rank() == 0:
+            print(f"running {argument}", flush=True)
         SCENARIOS[name](mode, distributed.rank(), distributed.size())
-        with Path(folder, str(distributed.rank())).open("a") as passed:
-            print(name, file=passed)

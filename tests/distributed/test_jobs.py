@@ -1,0 +1,79 @@
+"""Real jobs of several ranks."""
+
+import pytest
+
+from tests.distributed.launching import ROOT, launch
+from tests.distributed.scenarios import SCENARIOS
+
+# Natively, the other programs' derivatives are left to the slow test.
+NATIVE_DERIVATIVES = ("in_a_checkpoint", "in_a_branch_in_a_loop")
+
+
+def check_scenarios(ranks, native):
+    chosen = [*(f"reference:{name}" for name in SCENARIOS), *(f"native:{name}" for name in native)]
+    status, output = launch(ranks, "-m", "tests.distributed.scenarios", *chosen)
+    assert status == 0, output
+    assert output.count("running ") == len(chosen)
+
+
+def test_two_ranks():
+    check_scenarios(
+        2,
+        [
+            name
+            for name in SCENARIOS
+            if not name.startswith("derivatives") or name.endswith(NATIVE_DERIVATIVES)
+        ],
+    )
+
+
+@pytest.mark.slow
+def test_three_ranks():
+    check_scenarios(3, SCENARIOS)
+
+
+def test_the_example_reaches_the_weights_of_one_process():
+    status, output = launch(2, ROOT / "examples/data_parallel.py")
+    assert status == 0 and "shards of [150, 450] rows" in output, output
+
+
+FAILING = """
+import os, signal, sys, time
+import graphc, graphc.tensor as T
+from graphc import distributed
+
+x, i = T.dvector("x"), T.lscalar("i")
+f = graphc.function([x, i], distributed.allreduce(distributed.allreduce(x)[i]), "reference")
+if distributed.rank() == 1:
+    {failure}
+{otherwise}
+print("finish" + "ed")
+"""
+CALL, COMPUTE = "f([1.0], 0)", "time.sleep(999)"
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("failure", "otherwise", "words"),
+    [
+        ("1 / 0", COMPUTE, "ZeroDivisionError"),
+        ("f([1.0], 7)", CALL, "IndexError"),
+        ("sys.exit(3)", CALL, "rank 1: has exited"),
+        slow("sys.exit(0)", CALL, "rank 1: has exited"),
+        slow("sys.exit(3)", "", ""),
+        slow("sys.excepthook = sys.__excepthook__; 1 / 0", CALL, "ZeroDivisionError"),
+        slow("os.kill(os.getpid(), signal.SIGKILL)", CALL, ""),
+        slow(
+            "signal.signal(signal.SIGALRM, signal.default_int_handler); signal.alarm(1); " + CALL,
+            COMPUTE,
+            "KeyboardInterrupt",
+        ),
+    ],
+)
+def test_a_rank_that_fails_ends_the_job(failure, otherwise, words):
+    status, output = launch(2, "-c", FAILING.format(failure=failure, otherwise=otherwise), timeout=60)
+    assert status != 0 and words in output, output
+    assert "finished" not in output or not otherwise
