@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
@@ -46,6 +47,13 @@ def exclusively(origin: Origin, compile: Callable[[], T]) -> T:
         try:
             gc.disable()
             return copy_context().run(at_origin)
+        except BaseException:
+            # It may be only partly imported.
+            if release := getattr(
+                sys.modules.get("graphc.codegen.llvm.jit"), "release_after_interrupt", None
+            ):
+                release()
+            raise
         finally:
             if was_enabled:
                 gc.enable()

@@ -175,11 +175,17 @@ class _CoreEmitter:
                 function, captured = self._closure(step)
                 builder.call(function, "void", captured, 0, 0)
             case Task():
-                builder.call(
-                    self._external("parallel"), "void", *self._closure(step), emitter.size(step.chunks)
-                )
+                self._in_parallel(step)
             case Store() | Loop():
                 emitter.statements([step])
+
+    def _in_parallel(self, task: Task) -> None:
+        builder, is_short = self._builder, sizes.at_most(task.work, POLL_WORK)
+        last_poll = builder.constant(0, "ptr") if is_short else self._last_poll.address
+        arguments = *self._closure(task), self._emitter.size(task.chunks), last_poll
+        interrupted = builder.call(self._external("parallel"), "int64", *arguments)
+        if not is_short:
+            self._fail_when(interrupted.ne(0), PYTHON_ERROR)
 
     def _block(self, block: Block) -> None:
         self._emitter.forget()

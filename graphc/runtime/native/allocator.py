@@ -2,6 +2,8 @@
 
 Blocks come in four sizes per power of two, with a free list for each size. NumPy frees the outputs through
 the `numpy_*` functions, which make up a PyDataMem_Handler.
+
+While much is kept, a thread wakes every few seconds to free the blocks that have lain unused since it last did.
 """
 
 import mmap
@@ -10,19 +12,23 @@ from contextlib import contextmanager
 
 from graphc.codegen.buffers import CACHE_LINE
 from graphc.codegen.llvm.builder import Builder, Module
-from graphc.codegen.llvm.values import Value, intrinsic
+from graphc.codegen.llvm.values import Value, intrinsic, select
 
 MOST_BYTES_KEPT = 1 << 30
+# This much may be kept for ever.
+LEAST_BYTES_SWEPT = 1 << 25
+SECONDS_BETWEEN_SWEEPS = 3
 # A small block counts as this much, which bounds the number that are kept.
 _LEAST_CHARGE = 1 << 16
 _LARGEST_BLOCK = 1 << 56
 _HUGE_PAGES_FROM = 1 << 22
 
 # The words of the allocator's state, which the free lists follow.
-_LOCK, _KEPT, _LISTS = range(3)
+_LOCK, _KEPT, _SWEEPS, _SWEEPING, _LISTS = range(5)
 _LIST_COUNT = 256
-# The words just before a block.
-_RAW, _CAPACITY, _LIST, _NEXT = range(-4, 0)
+# The words just before a block. A free one has the number of sweeps that came before it was freed.
+_FREED_AT, _RAW, _CAPACITY, _LIST, _NEXT = range(-5, 0)
+_EVERYTHING = 1 << 62
 
 NUMPY_HANDLER = ("numpy_malloc", "numpy_calloc", "numpy_realloc", "numpy_free")
 EXPORTS = ("allocate", "release", "reset_allocator", *NUMPY_HANDLER)
@@ -44,16 +50,42 @@ def _charge(capacity: Value) -> Value:
 
 
 def _define_flush(module: Module) -> None:
-    builder = Builder(module, "void", [])
-    with _locked(builder) as state:
-        builder.put(state, _KEPT, 0)
-        with builder.loop(_LISTS, _LISTS + _LIST_COUNT) as size_list, builder.forever() as leave:
-            block = builder.get(state, size_list, "ptr")
+    """`flush(n)` gives back the blocks that were freed before sweep n."""
+    builder = Builder(module, "void", ["int64"])
+    stale = builder.register("ptr", initial=0)
+    with _locked(builder) as state, builder.loop(_LISTS, _LISTS + _LIST_COUNT) as size_list:
+        link = builder.register("ptr", initial=builder.offset(state, size_list, "ptr"))
+        with builder.forever() as leave:
+            block = builder.load(link.get(), "ptr")
             with builder.when(block.eq(0)):
                 leave()
-            builder.put(state, size_list, builder.get(block, _NEXT, "ptr"))
-            builder.call("free", "void", builder.get(block, _RAW, "ptr"))
+            is_stale = builder.get(block, _FREED_AT) < builder.parameters[0]
+            with builder.when(is_stale):
+                builder.store(link.get(), builder.get(block, _NEXT, "ptr"))
+                builder.put(state, _KEPT, builder.get(state, _KEPT) - _charge(builder.get(block, _CAPACITY)))
+                builder.put(block, _NEXT, stale.get())
+                stale.set(block)
+            link.set(select(is_stale, link.get(), builder.offset(block, _NEXT, "ptr")))
+    with builder.forever() as leave:
+        with builder.when((block := stale.get()).eq(0)):
+            leave()
+        stale.set(builder.get(block, _NEXT, "ptr"))
+        builder.call("free", "void", builder.get(block, _RAW, "ptr"))
     module.define(builder, "flush")
+
+
+def _define_sweeper(module: Module) -> None:
+    builder = Builder(module, "void", ["ptr"])
+    with builder.forever() as leave:
+        with _locked(builder) as state:
+            sweeps, goes_on = builder.get(state, _SWEEPS) + 1, builder.get(state, _KEPT) > LEAST_BYTES_SWEPT
+            builder.put(state, _SWEEPS, sweeps)
+            builder.put(state, _SWEEPING, goes_on.cast("int64"))
+        with builder.when(~goes_on):
+            leave()
+        builder.call("sleep", "int32", builder.constant(SECONDS_BETWEEN_SWEEPS, "int32"))
+        builder.call("flush", "void", sweeps)
+    module.define(builder, "sweeper")
 
 
 def _define_allocate(module: Module) -> None:
@@ -85,7 +117,7 @@ def _define_allocate(module: Module) -> None:
             for word, value in ((_RAW, raw), (_CAPACITY, capacity), (_LIST, size_list)):
                 builder.put(block, word, value)
             builder.ret(block)
-        builder.call("flush", "void")
+        builder.call("flush", "void", _EVERYTHING)
     builder.ret(builder.constant(0, "ptr"))
     module.define(builder, "allocate")
 
@@ -101,9 +133,14 @@ def _define_release(module: Module) -> None:
         builder.put(block, _NEXT, builder.get(state, size_list, "ptr"))
         builder.put(state, size_list, block)
         builder.put(state, _KEPT, kept)
-    # Starting afresh, rather than refusing, lets the sizes in use now replace those of the past.
-    with builder.when(kept > MOST_BYTES_KEPT):
-        builder.call("flush", "void")
+        builder.put(block, _FREED_AT, builder.get(state, _SWEEPS))
+    with builder.when(kept > LEAST_BYTES_SWEPT, rarely=True):
+        # Starting afresh, rather than refusing, lets the sizes in use now replace those of the past.
+        with builder.when(kept > MOST_BYTES_KEPT):
+            builder.call("flush", "void", _EVERYTHING)
+            builder.ret()
+        with builder.when(builder.atomic("xchg", builder.offset(state, _SWEEPING, "int64"), 1).eq(0)):
+            builder.call("PyThread_start_new_thread", "int64", builder.symbol("sweeper"), 0)
     module.define(builder, "release")
 
 
@@ -111,6 +148,7 @@ def _define_reset(module: Module) -> None:
     """After a fork. If a thread that is gone held the lock, its lists cannot be trusted."""
     builder = Builder(module, "void", [])
     state = builder.symbol("allocator")
+    builder.put(state, _SWEEPING, 0)
     with builder.when(builder.get(state, _LOCK).ne(0)), builder.loop(0, _LISTS + _LIST_COUNT) as word:
         builder.put(state, word, 0)
     module.define(builder, "reset_allocator")
@@ -146,5 +184,6 @@ def _define_numpy_handler(module: Module) -> None:
 def define_allocator(module: Module) -> None:
     """`void *allocate(int64 bytes)` gives an aligned block, or null; `release(void *)` takes null too."""
     module.reserve("allocator", 8 * (_LISTS + _LIST_COUNT))
-    for define in (_define_flush, _define_allocate, _define_release, _define_reset, _define_numpy_handler):
+    _define_numpy_handler(module)
+    for define in (_define_flush, _define_sweeper, _define_allocate, _define_release, _define_reset):
         define(module)

@@ -12,7 +12,7 @@ from graphc.runtime.native import capi
 from graphc.runtime.native.records import Record, field
 from graphc.runtime.native.tables import Callback, Tensor
 
-EXPORTS = ("call_python", "interrupted")
+EXPORTS = ("call_python", "interrupted", "set_main_thread")
 # Taking the GIL can mean waiting for another thread, so a loop asks about signals only this often.
 _NANOSECONDS_BETWEEN_CHECKS = 50_000_000
 
@@ -112,10 +112,24 @@ def _define_call_python(module: Module) -> None:
     module.define(builder, "call_python")
 
 
+def _this_thread(builder: Builder) -> Value:
+    return builder.call("PyThread_get_thread_ident", "int64")
+
+
+def _define_set_main_thread(module: Module) -> None:
+    """Only that thread handles signals, so no other needs to take the GIL for them."""
+    module.reserve("main_thread", 8)
+    builder = Builder(module, "void", ["int64"])
+    builder.store(builder.symbol("main_thread"), builder.parameters[0])
+    module.define(builder, "set_main_thread")
+
+
 def _define_interrupted(module: Module) -> None:
     """Runs Python's signal handlers, if it has not lately. Its argument keeps the time when it last did."""
     builder = Builder(module, "int64", ["ptr"])
     (last,), clock = builder.parameters, builder.stack(16)
+    with builder.when(_this_thread(builder).ne(builder.load(builder.symbol("main_thread"), "int64"))):
+        builder.ret(builder.constant(0))
     builder.call("clock_gettime", "int32", builder.constant(time.CLOCK_MONOTONIC, "int32"), clock)
     now = builder.get(clock, 0) * 10**9 + builder.get(clock, 1)
     with builder.when(builder.get(last, 0).eq(0)):
@@ -131,4 +145,5 @@ def _define_interrupted(module: Module) -> None:
 
 def define_callbacks(module: Module) -> None:
     _define_call_python(module)
+    _define_set_main_thread(module)
     _define_interrupted(module)

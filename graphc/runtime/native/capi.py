@@ -38,6 +38,7 @@ PYTHON_FUNCTIONS = (
     "PyThread_acquire_lock",
     "PyThread_allocate_lock",
     "PyThread_free_lock",
+    "PyThread_get_thread_ident",
     "PyThread_release_lock",
     "PyThread_start_new_thread",
     "PyTuple_GetItem",

@@ -182,7 +182,6 @@ _PYTHON_FUNCTIONS = (
     "PyErr_Occurred",
     "PyException_SetTraceback",
     "PyLong_FromSize_t",
-    "PyThread_get_thread_ident",
     "PyTuple_New",
     "PyTuple_SetItem",
     "PyTuple_Size",

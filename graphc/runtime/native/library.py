@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,9 @@ class Runtime:
         self.memory_handler = capi.memory_handler([self._library[name] for name in header["numpy_handler"]])
         for name in ("reset_allocator", "reset_pool"):
             os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self._library[name]))
+        set_main_thread = ctypes.PYFUNCTYPE(None, ctypes.c_uint64)(self._library["set_main_thread"])
+        set_main_thread(threading.main_thread().ident)
+        os.register_at_fork(after_in_child=lambda: set_main_thread(threading.get_ident()))
 
     def external(self, wanted: Wanted) -> tuple[int, object]:
         """The word that a core is to find in its table, and what must stay alive for it."""

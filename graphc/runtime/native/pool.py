@@ -6,7 +6,7 @@ The threads and their locks are Python's own, which need no GIL.
 
 from graphc.codegen.cpu.tasks import MOST_CHUNKS
 from graphc.codegen.llvm.builder import Builder, Module
-from graphc.codegen.llvm.values import Value
+from graphc.codegen.llvm.values import Value, intrinsic
 
 # The words of the pool's state. Those that different threads write are on different cache lines.
 _BUSY, _STARTED = 0, 1
@@ -36,8 +36,17 @@ def _pause(builder: Builder) -> None:
         builder.call("llvm.x86.sse2.pause", "void")
 
 
+def _is_interrupted(last_poll: Value) -> Value:
+    builder = last_poll.builder
+    raised = builder.register("int64", initial=0)
+    with builder.when(last_poll.ne(0)):
+        raised.set(builder.call("interrupted", "int64", last_poll))
+    return raised.get().ne(0)
+
+
 def _define_work(module: Module) -> None:
-    builder = Builder(module, "void", ["int64"])
+    builder = Builder(module, "int64", ["int64", "ptr"])
+    worker, last_poll = builder.parameters
     with builder.forever() as leave:
         left = builder.atomic("sub", _word(builder, _UNCLAIMED), 1)
         with builder.when(left <= 0):
@@ -45,8 +54,13 @@ def _define_work(module: Module) -> None:
         # The job cannot end, or be replaced, while this thread holds one of its chunks.
         task, captured = (builder.load(_word(builder, field), "ptr") for field in (_TASK, _CAPTURED))
         chunk = builder.load(_word(builder, _CHUNKS), "int64") - left
-        builder.call(task, "void", captured, chunk, builder.parameters[0])
+        builder.call(task, "void", captured, chunk, worker)
         builder.atomic("add", _word(builder, _FINISHED), 1)
+        with builder.when(_is_interrupted(last_poll)):
+            dropped = builder.atomic("xchg", _word(builder, _UNCLAIMED), 0)
+            builder.atomic("add", _word(builder, _FINISHED), intrinsic("smax", dropped, 0))
+            builder.ret(builder.constant(1))
+    builder.ret(builder.constant(0))
     module.define(builder, "work")
 
 
@@ -65,7 +79,7 @@ def _define_worker(module: Module) -> None:
             builder.atomic("xchg", _worker_word(builder, worker, _ASLEEP), 1)
             lock = builder.load(_worker_word(builder, worker, _LOCK), "ptr")
             builder.call("PyThread_acquire_lock", "int32", lock, builder.constant(1, "int32"))
-        builder.call("work", "void", worker)
+        builder.call("work", "int64", worker, builder.constant(0, "ptr"))
     module.define(builder, "worker")
 
 
@@ -86,8 +100,8 @@ def _start_workers(builder: Builder, wanted: Value) -> None:
 
 
 def _define_parallel(module: Module, workers: int) -> None:
-    builder = Builder(module, "void", ["ptr", "ptr", "int64"])
-    task, captured, chunks = builder.parameters
+    builder = Builder(module, "int64", ["ptr", "ptr", "int64", "ptr"])
+    task, captured, chunks, last_poll = builder.parameters
     if workers > 1:
         with builder.when(chunks > 1), builder.when(builder.atomic("xchg", _word(builder, _BUSY), 1).eq(0)):
             _start_workers(builder, builder.constant(workers))
@@ -103,7 +117,7 @@ def _define_parallel(module: Module, workers: int) -> None:
                         "void",
                         builder.load(_worker_word(builder, worker, _LOCK), "ptr"),
                     )
-            builder.call("work", "void", 0)
+            status = builder.call("work", "int64", 0, last_poll)
             with builder.forever() as leave:
                 with builder.loop(0, _LOOKS):
                     with builder.when(builder.load_acquire(_word(builder, _FINISHED)).eq(chunks)):
@@ -111,10 +125,13 @@ def _define_parallel(module: Module, workers: int) -> None:
                     _pause(builder)
                 builder.call("sched_yield", "int32")
             builder.store_release(_word(builder, _BUSY), 0)
-            builder.ret()
+            builder.ret(status)
     # There is one chunk, or one thread, or the pool is busy with another caller's job.
     with builder.loop(0, chunks) as chunk:
         builder.call(task, "void", captured, chunk, 0)
+        with builder.when(_is_interrupted(last_poll)):
+            builder.ret(builder.constant(1))
+    builder.ret(builder.constant(0))
     module.define(builder, "parallel")
 
 
@@ -127,7 +144,10 @@ def _define_reset(module: Module) -> None:
 
 
 def define_pool(module: Module, workers: int) -> None:
-    """`parallel(task, captured, chunks)` calls `task(captured, chunk, worker)` for each chunk."""
+    """`parallel(task, captured, chunks, last_poll)` calls `task(captured, chunk, worker)` for each chunk.
+
+    Unless `last_poll` is null, the caller asks `interrupted` between chunks, and then may stop and return 1.
+    """
     module.reserve("pool", 8 * _WORDS)
     _define_work(module)
     _define_worker(module)
