@@ -30,7 +30,8 @@ def layer(inputs, outputs):
     return graphc.shared(weights), graphc.shared(np.zeros(outputs, "float32"))
 
 
-parameters = w1, b1, w2, b2 = *layer(64, HIDDEN), *layer(HIDDEN, 10)
+(w1, b1), (w2, b2) = layer(64, HIDDEN), layer(HIDDEN, 10)
+parameters = [w1, b1, w2, b2]
 x, y, rate = T.matrix("images"), T.lvector("labels"), T.scalar("rate")
 scores = sign(x @ w1 + b1) @ w2 + b2
 loss = T.nnet.categorical_crossentropy(T.nnet.softmax(scores), y).mean()

@@ -12,13 +12,14 @@ import graphc.tensor as T
 from graphc import gradient
 from graphc.compat.modes import get_mode
 from graphc.compat.ops import op_class
-from graphc.gradient.verify import _DEFAULTS, _central_differences
+from graphc.gradient.verify import STEPS, central_differences
+from graphc.ir.forms import as_list
 from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
 from graphc.ops.call import DisconnectedGrad, GradClip, UndefinedGrad, ZeroGrad
 
 __all__ = [
-    "ConsiderConstant", "DisconnectedGrad", "GradClip", "GradScale", "UndefinedGrad", "ZeroGrad",
+    "ConsiderConstant", "DisconnectedGrad", "GradClip", "GradScale", "Rop", "UndefinedGrad", "ZeroGrad",
     "consider_constant", "format_as", "null_type", "numeric_grad", "subgraph_grad", "verify_grad",
 ]  # fmt: skip
 
@@ -28,11 +29,18 @@ null_type = gradient.NullType()
 
 
 def format_as(use_list: bool, use_tuple: bool, outputs: Any) -> Any:
-    items = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+    items = as_list(outputs)
     if use_list or use_tuple:
         return items if use_list else tuple(items)
     (only,) = items
     return only
+
+
+def Rop(
+    f: Any, wrt: Any, eval_points: Any, disconnected_outputs: str = "raise", return_disconnected: str = "zero"
+) -> Any:
+    """`graphc.Rop`. To Theano, an output that does not depend on `wrt` has zeros, whatever the policy."""
+    return gradient.Rop(f, wrt, eval_points, "ignore", return_disconnected)
 
 
 def subgraph_grad(
@@ -60,8 +68,8 @@ class numeric_grad:
     ) -> None:
         is_list = isinstance(pt, list | tuple)
         point = [np.array(x) for x in (pt if is_list else [pt])]
-        step = eps or max(_DEFAULTS[x.dtype.name][0] for x in point)
-        slopes = [_central_differences(f, point, position, step) for position in range(len(point))]
+        step = eps or max(STEPS[x.dtype.name] for x in point)
+        slopes = [central_differences(f, point, position, step) for position in range(len(point))]
         self.gf = slopes if is_list else slopes[0]
 
 

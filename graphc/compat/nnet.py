@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import Any
+
 import graphc.tensor as T
 from graphc.compat.ops import op_class
+from graphc.compat.shapes import pooled_length
+from graphc.compat.unavailable import NOT_BUILT, out_of_scope
 from graphc.ir.graph import TensorLike, Variable
 from graphc.tensor import nnet
 
@@ -17,6 +22,44 @@ __all__ = [
 softmax_op, logsoftmax_op = nnet.softmax, nnet.log_softmax
 Softmax, LogSoftmax = op_class(softmax_op), op_class(logsoftmax_op)
 crossentropy_categorical_1hot = nnet.categorical_crossentropy
+
+
+@dataclass
+class Pool:
+    ignore_border: bool = False
+    mode: str = "max"
+    ndim: int = 2
+    openmp: bool | None = None
+
+    def __call__(self, x: TensorLike, ws: Any, stride: Any = None, pad: Any = None) -> Variable:
+        if self.ndim not in (2, 3):
+            raise out_of_scope(f"Pooling over {self.ndim} axes", NOT_BUILT)
+        pool = nnet.pool_2d if self.ndim == 2 else nnet.pool_3d
+        return pool(x, ws, self.ignore_border, stride, pad, self.mode)
+
+    @staticmethod
+    def out_shape(
+        imgshape: Any,
+        ws: Any = None,
+        ignore_border: bool = False,
+        stride: Any = None,
+        pad: Any = None,
+        ndim: int = 2,
+        ds: Any = None,
+        st: Any = None,
+        padding: Any = None,
+    ) -> list[Any]:
+        """The shape of the result. `ds`, `st` and `padding` are older names, as for `pool_2d`."""
+        shape = list(imgshape)
+        widths, strides, margins = (
+            next(given for given in names if given is not None)
+            for names in ((ws, ds, ()), (stride, st, ws, ds, ()), (pad, padding, [0] * ndim))
+        )
+        pooled = [
+            pooled_length(shape[i - ndim], widths[i], strides[i], margins[i], ignore_border)
+            for i in range(ndim)
+        ]
+        return shape[:-ndim] + pooled
 
 
 def softmax_graph(c: TensorLike) -> Variable:

@@ -25,6 +25,7 @@ from graphc.compat import (
     pickling,
     printing,
     random,
+    shapes,
     tensor,
     test_values,
     variables,
@@ -125,7 +126,7 @@ _TENSOR = {
     ),
     **_all(T), **_all(tensor), **_VARIABLES, **_from(variables, "TensorType"), **_from(graphc, "Apply Op"),
     **_from(ops, "AllocEmpty DimShuffle Elemwise Rebroadcast Split"), **_from(printing, "pprint"),
-    **_from(gradients, "consider_constant numeric_grad verify_grad"), "_shared": variables.shared,
+    **_from(gradients, "Rop consider_constant numeric_grad verify_grad"), "_shared": variables.shared,
     "SpecifyShape": _COMPILE_OPS["SpecifyShape"], "ExtractDiag": linalg.NLINALG["ExtractDiag"],
     "complex_dtypes": [], "config": config, "Shape": _COMPILE_OPS["Shape"], "Type": variables.Type,
     **_from(gradient, "grad_not_implemented grad_undefined"),
@@ -144,12 +145,13 @@ _EXTRA_OPS = (
     "ravel_multi_index repeat searchsorted squeeze to_one_hot unravel_index"
 )
 _POOL = _from(T.nnet, "max_pool_2d_same_size pool_2d pool_3d")
+_CONVOLUTION = _all(convolution) | _all(shapes)
 _NO_DNN = {"dnn_available": _absent, "dnn_present": _absent}
 
 _TABLE: dict[str, Names] = {
     "": {
         "__version__": VERSION, **_CONFIG, **_NODES, **_IO, **_all(loops), **_from(loops, "OrderedUpdates"),
-        **_from(graphc, "Lop Op OpFromGraph Rop as_op grad"), **_from(gradients, "subgraph_grad"),
+        **_from(graphc, "Lop Op OpFromGraph as_op grad"), **_from(gradients, "Rop subgraph_grad"),
         **_from(functions, "Param ProfileStats function function_dump"), **_from(variables, "shared"),
         **_from(modes, "Mode predefined_modes"), **_from(printing, "pp pprint"), **_from(T, "dot"),
         **_from(tensor, "get_scalar_constant_value"), "_asarray": tensor.safe_asarray, **_TYPE,
@@ -204,8 +206,8 @@ _TABLE: dict[str, Names] = {
     "sandbox.neighbours": _all(neighbours),
     "sandbox.rng_mrg": _from(random, "MRG_RandomStreams"),
     "sandbox.softsign": _from(T.nnet, "softsign"),
-    "scalar": _from(tensor, "upcast"),
-    "scalar.basic": _from(tensor, "upcast"),
+    "scalar": _from(tensor, "upcast") | ops.SCALAR_OPS,
+    "scalar.basic": _from(tensor, "upcast") | ops.SCALAR_OPS,
     "scan_module": _all(loops),
     "scan_module.scan": _from(loops, "scan"),
     "scan_module.scan_op": {"Scan": Loop},
@@ -220,7 +222,7 @@ _TABLE: dict[str, Names] = {
     },
     "tensor.nlinalg": _NLINALG,
     "tensor.nnet": _NNET,
-    "tensor.nnet.abstract_conv": {n: f for n, f in _NNET.items() if "conv" in n} | _all(convolution),
+    "tensor.nnet.abstract_conv": {n: f for n, f in _NNET.items() if "conv" in n} | _CONVOLUTION,
     "tensor.nnet.bn": _from(T.nnet, "batch_normalization batch_normalization_test batch_normalization_train"),
     "tensor.nnet.conv": {"conv2d": convolution.legacy_conv2d, **stand_ins(OP_CLASSES, "ConvOp")},
     "tensor.nnet.conv3d2d": {"conv3d": convolution.conv3d2d},
@@ -237,7 +239,7 @@ _TABLE: dict[str, Names] = {
     "tensor.signal.conv": {"conv2d": convolution.signal_conv2d},
     # Theano 0.9 removed this module, but much code is older.
     "tensor.signal.downsample": _POOL | {"max_pool_2d": T.nnet.pool_2d},
-    "tensor.signal.pool": _POOL | stand_ins(OP_CLASSES, "AveragePoolGrad MaxPoolGrad Pool"),
+    "tensor.signal.pool": _POOL | _from(nnet, "Pool") | stand_ins(OP_CLASSES, "AveragePoolGrad MaxPoolGrad"),
     "tensor.slinalg": linalg.SLINALG,
     "tensor.sort": _from(T, _SORT),
     "tensor.subtensor": _from(T, "inc_subtensor set_subtensor take"),

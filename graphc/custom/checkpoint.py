@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 
 from graphc.custom.subgraph import Subgraph
 from graphc.custom.tracing import Trace, as_outputs
-from graphc.ir.forms import in_form_of
+from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ops.control import Barrier
 from graphc.passes.assignments import assignments
+
+_Parameters = ParamSpec("_Parameters")
 
 
 class Checkpoint(Subgraph):
@@ -34,7 +36,7 @@ class Checkpoint(Subgraph):
         return results
 
 
-def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
+def checkpoint(function: Callable[_Parameters, Any]) -> Callable[_Parameters, OneOrMany]:
     """`function`, with its intermediates computed again for the gradient instead of being kept.
 
     It takes tensors, and anything else, and returns a tensor or a list or tuple of them.

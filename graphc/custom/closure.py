@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec
 
 from graphc.custom.references import referenced_tensors
 from graphc.custom.results import as_derivatives, call_rule
 from graphc.custom.subgraph import Overridden, Subgraph
 from graphc.custom.tracing import Trace, as_outputs, name_of
 from graphc.ir.constants import as_variable
-from graphc.ir.forms import in_form_of
+from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import rebuild
+
+_Parameters = ParamSpec("_Parameters")
 
 
 class Closure(Subgraph):
@@ -66,7 +68,7 @@ def _applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
     return node, form
 
 
-def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+def custom_gradient(function: Callable[_Parameters, Any]) -> Callable[_Parameters, OneOrMany]:
     """A decorator for a function of tensors that returns `outputs, backward`. The result returns `outputs`.
 
     `backward` takes a gradient for each output and returns one for each tensor argument, or None for no

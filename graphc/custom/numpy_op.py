@@ -13,6 +13,7 @@ from graphc.custom.arrays import Author, Run, as_tensor_types, take_shape
 from graphc.custom.results import with_real_zeros
 from graphc.ir.constants import as_variable, is_python_number
 from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.origin import current_origin
@@ -54,7 +55,8 @@ class CustomOp:
         """The outputs' types. If this is not overridden, one output has the first input's shape too."""
         return input_types[:1]
 
-    def __call__(self, *inputs: TensorLike) -> Any:
+    def __call__(self, *inputs: TensorLike) -> OneOrMany:
+        """The op's output for these inputs, or a list if it has several."""
         name = type(self).__name__
         if not _defines(self, "forward"):
             raise TypeError(f"{name} needs a method `forward(self, ctx, *arrays)`.\n{current_origin()}")

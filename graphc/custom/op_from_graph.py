@@ -9,6 +9,7 @@ from graphc.custom.results import as_derivative, as_derivatives, call_rule, is_p
 from graphc.custom.subgraph import Overridden, Subgraph, Template
 from graphc.errors import MissingInputError
 from graphc.ir.constants import as_variable
+from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin, inheriting
 from graphc.ir.traversal import Graph, leaves, rebuild
@@ -106,6 +107,7 @@ class OpFromGraph(Subgraph):
         self._reverse = [template if flag else "default" for flag in replaced]
 
     def restore_tangent(self, template: Template) -> None:
+        """Takes the expansion of a forward override that was saved."""
         self._templates["tangent"] = self._forward = template
 
     def _error(self, kind: type[Exception], problem: str) -> Exception:
@@ -147,6 +149,7 @@ class OpFromGraph(Subgraph):
         return list(override) if listed else override
 
     def make_node(self, *inputs: TensorLike) -> Apply:
+        """The node that applies this op to these inputs. Calling the op gives its outputs instead."""
         if len(inputs) != self._declared:
             raise self._error(TypeError, f"takes {self._declared} inputs, but got {len(inputs)}")
         role = f"argument to {self.name!r}"
@@ -155,7 +158,7 @@ class OpFromGraph(Subgraph):
             self, [*given, *self.body.inputs[self._declared :]], [Variable(y.type) for y in self.body.outputs]
         )
 
-    def __call__(self, *inputs: TensorLike, return_list: bool = False) -> Any:
+    def __call__(self, *inputs: TensorLike, return_list: bool = False) -> OneOrMany:
         """The op's output for these inputs, or a list if it has several."""
         outputs = self.make_node(*inputs).outputs
         return outputs[0] if len(outputs) == 1 and not return_list else list(outputs)

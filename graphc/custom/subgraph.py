@@ -66,18 +66,19 @@ class Subgraph(Call):
 
     @property
     def is_plain(self) -> bool:
-        return not (
-            self.overrides_tangents() or any(map(self.overrides_gradient, range(len(self.body.inputs))))
-        )
+        return not (self.overrides_tangents() or self.has_reverse_rule)
 
     def overrides_gradient(self, position: int) -> bool:
+        """Whether the gradient for one input is replaced."""
         return False
 
     @property
     def has_reverse_rule(self) -> bool:
+        """Whether the gradient for any input is replaced."""
         return any(map(self.overrides_gradient, range(len(self.body.inputs))))
 
     def overrides_tangents(self) -> bool:
+        """Whether the forward derivative is replaced."""
         return False
 
     def gradient_override(self, outputs: list[Variable], gradients: list[Variable]) -> Overridden:
@@ -85,9 +86,11 @@ class Subgraph(Call):
         return {}
 
     def tangent_override(self, tangents: list[Variable]) -> Overridden:
+        """Called once, like `gradient_override`."""
         return {}
 
     def apply(self, inputs: Sequence[Variable]) -> list[Variable]:
+        """The outputs of a new node, on inputs that are already of the right types."""
         return list(Apply(self, inputs, [Variable(y.type) for y in self.body.outputs]).outputs)
 
     def expand(self, node: Apply) -> Sequence[Variable]:
@@ -165,11 +168,12 @@ class Subgraph(Call):
         return self._template(key, models, build)([*node.inputs, *tensors.values()])
 
     def overridden_gradients(self, node: Apply, gradients: Sequence[Derivative]) -> Overridden:
+        """The override's results for one use, checked against the inputs' types."""
         actual = [*node.inputs, *node.outputs, *with_real_zeros(gradients, node.outputs)]
         results = self._override("gradient")(actual)
         author = f"The gradient override of {self.name!r}"
         return {
-            i: gradient_for(node.inputs[i], g, author, self.describe_input(i)) for i, g in results.items()
+            i: gradient_for(node.inputs[i], g, author, self._describe_input(i)) for i, g in results.items()
         }
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
@@ -187,7 +191,7 @@ class Subgraph(Call):
         results |= self._of_body(node, tangents, reverse=False, overridden=results)
         return [results[j] for j in range(len(node.outputs))]
 
-    def describe_input(self, position: int) -> str:
+    def _describe_input(self, position: int) -> str:
         name = self.body.inputs[position].name
         return f"input {position} ({name!r})" if name else f"input {position}"
 

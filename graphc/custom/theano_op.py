@@ -22,6 +22,7 @@ from graphc.custom.results import (
 )
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
+from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.origin import current_origin, inheriting
@@ -70,6 +71,7 @@ class Op(Ordinary, Call):
         return type(self).__name__ + (f"{{{settings}}}" if settings else "")
 
     def make_node(self, /, *inputs: Any, **options: Any) -> Apply:
+        """The node that applies this op. By default its types are `itypes` and `otypes`."""
         if self.itypes is None or self.otypes is None:
             raise NotImplementedError(
                 f"{self} needs `make_node`, or `itypes` and `otypes`.\n{current_origin()}"
@@ -85,7 +87,8 @@ class Op(Ordinary, Call):
             self, operands, [kind() for kind in as_tensor_types(self.otypes, f"The otypes of {self}")]
         )
 
-    def __call__(self, /, *inputs: TensorLike, return_list: bool = False, **options: Any) -> Any:
+    def __call__(self, /, *inputs: TensorLike, return_list: bool = False, **options: Any) -> OneOrMany:
+        """The op's output for these inputs, or a list if it has several."""
         node = self.make_node(*inputs, **options)
         if not isinstance(node, Apply) or not all(isinstance(x, Variable) for x in node.inputs):
             raise TypeError(
@@ -101,6 +104,7 @@ class Op(Ordinary, Call):
 
     @property
     def has_reverse_rule(self) -> bool:
+        """Whether it defines `grad` or `L_op`."""
         return hasattr(self, "L_op") or hasattr(self, "grad")
 
     @property

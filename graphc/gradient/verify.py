@@ -15,10 +15,10 @@ from graphc.ops.reduce import Reduce
 from graphc.runtime.function import function
 
 # The step of a central difference, and the error that is tolerated.
-_DEFAULTS = {"float32": (3e-3, 1e-2), "float64": (1e-6, 1e-4)}
+STEPS, _TOLERANCES = {"float32": 3e-3, "float64": 1e-6}, {"float32": 1e-2, "float64": 1e-4}
 
 
-def _central_differences(cost: Callable[..., Array], point: list[Array], position: int, step: float) -> Array:
+def central_differences(cost: Callable[..., Array], point: list[Array], position: int, step: float) -> Array:
     x = point[position]
     slopes = np.empty(x.shape)
     for index in np.ndindex(x.shape):
@@ -62,7 +62,7 @@ def verify_grad(
     if not varied:
         raise TypeError("`pt` has no float array to differentiate for.")
     precision = "float32" if any(x.dtype == "float32" for x in [*inputs, output]) else "float64"
-    step, tolerance = _DEFAULTS[precision]
+    step, tolerance = STEPS[precision], _TOLERANCES[precision]
 
     def compiled(extra: list[Variable], results: Any) -> Callable[..., Any]:
         return function([*inputs, *extra], results, mode, no_default_updates=True, on_unused_input="ignore")
@@ -78,7 +78,7 @@ def verify_grad(
     for _ in range(n_tests):
         arguments = [*point, np.asarray(rng.uniform(0.5, 1.5, result.shape))]
         for position, symbolic in zip(varied, slopes(*arguments), strict=True):
-            numeric = _central_differences(value, arguments, position, eps or step)
+            numeric = central_differences(value, arguments, position, eps or step)
             error = abs(symbolic - numeric)
             relative = (tolerance if rel_tol is None else rel_tol) * (abs(symbolic) + abs(numeric))
             scaled = min(tolerance, max(tolerance * abs(numeric).max(initial=0), noise, 100 * step**3))

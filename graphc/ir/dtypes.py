@@ -12,8 +12,9 @@ Array: TypeAlias = NDArray[Any]
 
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+INTEGERS = (*SIGNED, *UNSIGNED)
 FLOATS = ("float32", "float64")
-DTYPES = ("bool", *SIGNED, *UNSIGNED, *FLOATS)
+DTYPES = ("bool", *INTEGERS, *FLOATS)
 _NAMES = {np.dtype(name): name for name in DTYPES}
 
 

@@ -1,11 +1,12 @@
 """Arguments and results that are one variable, or a list or tuple of them."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Union
 
 from graphc.ir.graph import Variable
 
 # A variable, or several where the arguments say so. With `Any`, a type checker lets it be either.
-OneOrMany: TypeAlias = Variable | Any
+# Jedi does not read `|` here.
+OneOrMany: TypeAlias = Union[Variable, Any]  # noqa: UP007
 
 
 def as_list(items: Any) -> list[Any]:

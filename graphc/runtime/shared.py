@@ -139,6 +139,7 @@ class SharedVariable(Variable):
         return self.storage.on_host()
 
     def zero(self, borrow: bool = False) -> None:
+        """Stores zeros of the present shape. `borrow` has no effect."""
         self.set_value(np.zeros(self.storage.cell[0].shape, self.dtype), borrow=True)
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -109,13 +109,6 @@ def _set_default_update(x: SharedVariable, value: Variable) -> None:
     x.default_update = value
 
 
-class Selection(NamedTuple):
-    """What indexing notes on its result, for `set_subtensor`."""
-
-    base: Variable
-    mask: Variable | None
-
-
 def _set_truth(x: Variable, truth: bool | None) -> None:
     vars(x)["_truth"] = truth
 
@@ -126,7 +119,7 @@ def _set_selection(x: Variable, base: Variable, mask: Variable | None) -> None:
         inner = inner.owner.inputs[0]
     need(inner is base, "a variable that is selected from its base")
     need(mask is None or (mask.dtype == "bool" and mask.ndim <= base.ndim), "a mask that fits its base")
-    vars(x)["_source"] = Selection(base, mask)
+    vars(x)["_source"] = base, mask
 
 
 def _set_entries(x: Variable, entries: Sequence[Variable]) -> None:
@@ -148,7 +141,7 @@ def _additions(x: Variable) -> Iterator[Pending]:
     if isinstance(x, SharedVariable) and x.default_update is not None:
         value = x.default_update
         yield Pending(_DEFAULT_UPDATE, [x, np.array(value) if isinstance(value, list | tuple) else value])
-    if "_source" in known and known["_source"].base is not x:
+    if "_source" in known and known["_source"][0] is not x:
         yield Pending(_SELECTION, [x, *known["_source"]])
     if "_spells" in known:
         yield Pending(_ENTRIES, [x, known["_spells"]])

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from graphc.ir.dtypes import DTYPES, FLOATS, SIGNED, UNSIGNED
+from graphc.ir.dtypes import DTYPES, FLOATS, INTEGERS
 from graphc.ir.graph import Variable
 from graphc.ops.control import Require
 from graphc.ops.linalg.triangular import LU
@@ -20,12 +20,10 @@ from graphc.saving.fields import need
 # (op, *inputs). Its parameters say how many inputs there are.
 Demand: TypeAlias = Callable[..., None]
 
-_INTEGERS = SIGNED + UNSIGNED
-
 
 def sizes(xs: Sequence[Variable], count: int | None = None) -> None:
     need(count in (None, len(xs)), f"{count} lengths or positions")
-    need(all(x.dtype in _INTEGERS and not x.ndim for x in xs), "integer scalars for lengths and positions")
+    need(all(x.dtype in INTEGERS and not x.ndim for x in xs), "integer scalars for lengths and positions")
 
 
 def _of(dtypes: Sequence[str], *xs: Variable) -> None:
@@ -134,7 +132,7 @@ def select(op: Any, x: Variable, *key: Variable) -> None:
 
 def gather(op: Any, x: Variable, index: Variable, *more: Variable) -> None:
     _axes(x, op.axis + len(more))
-    need(all(i.dtype in _INTEGERS for i in (index, *more)), "integer indices")
+    need(all(i.dtype in INTEGERS for i in (index, *more)), "integer indices")
 
 
 def update(op: Any, x: Variable, y: Variable, *key: Variable) -> None:

@@ -75,7 +75,7 @@ def _external_rule(op: External, inputs: Sequence[Variable]) -> Sequence[Any]:
 
 _CUSTOM_OP = reference("a CustomOp", CustomOp)
 
-PYTHON = kind(
+kind(
     "python",
     PYTHON_CLASSES,
     {"op": Field(lambda op, refer: op, lambda stored, source: source.python_op(stored))},

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.exceptions import AxisError
 
-from graphc.ir.dtypes import SIGNED, UNSIGNED
+from graphc.ir.dtypes import INTEGERS
 from graphc.ir.facts import StaticFacts, saturate
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.sizes import Shape
@@ -23,8 +23,6 @@ from graphc.tensor.errors import misuse
 Axes: TypeAlias = "int | Iterable[int] | None"
 # A length, a sequence of lengths or an integer vector. Each may be symbolic.
 ShapeLike: TypeAlias = Any
-
-INTEGERS = (*SIGNED, *UNSIGNED)
 
 
 def is_integer(value: object) -> bool:

@@ -41,13 +41,15 @@ __all__ = [  # noqa: RUF022
 
 
 class _MakesOne(Protocol):
-    def __call__(self, name: str | None = None, dtype: DTypeLike | None = None) -> Variable:
-        """A new input, of dtype floatX unless another is given."""
+    """Makes an input, of dtype floatX unless another is given."""
+
+    def __call__(self, name: str | None = None, dtype: DTypeLike | None = None) -> Variable: ...
 
 
 class _MakesMany(Protocol):
-    def __call__(self, *names: str | int) -> OneOrMany:
-        """A list of new inputs, given their names, a string of one-letter names, or how many."""
+    """Makes a list of inputs, given their names, a string of one-letter names, or how many."""
+
+    def __call__(self, *names: str | int) -> OneOrMany: ...
 
 
 def tensor(

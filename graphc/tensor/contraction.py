@@ -17,8 +17,6 @@ from graphc.tensor.arguments import is_integer, require_few_axes
 from graphc.tensor.conversion import cast, describe, promoted
 from graphc.tensor.errors import misuse
 
-__all__ = ["einsum"]
-
 _LETTERS = ascii_uppercase + ascii_lowercase
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 

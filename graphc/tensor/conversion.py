@@ -15,8 +15,6 @@ from graphc.ops.shape import CheckLengths, drop_axes, insert_axes, lengths, pad_
 from graphc.ops.slicing import Concatenate
 from graphc.tensor.errors import misuse
 
-__all__ = ["as_tensor_variable", "cast", "conj", "constant", "real"]
-
 
 def as_tensor_variable(x: TensorLike, name: str | None = None, ndim: int | None = None) -> Variable:
     """A variable as it is, numbers or an array as a constant, and a list with variables as their stack.

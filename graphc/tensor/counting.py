@@ -1,8 +1,7 @@
 """Distinct values, and how often they occur. The lengths of the results depend on the data."""
 
-from typing import Any
-
-import graphc
+from graphc.control.scan import scan
+from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
@@ -17,8 +16,6 @@ from graphc.tensor.creation import positions, zeros
 from graphc.tensor.selection import flatnonzero, take
 from graphc.tensor.shapes import axis_or_flat, flatten, moveaxis
 from graphc.tensor.sorting import argsort, sort
-
-__all__ = ["bincount", "count_nonzero", "unique"]
 
 
 def count_nonzero(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
@@ -56,7 +53,7 @@ def bincount(
 def _row_order(rows: Variable) -> Variable:
     """The order of a matrix's rows as words in a dictionary: a stable sort by each column, from the last."""
     start = positions(rows, 0)[:, 0]
-    orders, _ = graphc.scan(lambda column, order: order[argsort(column[order])], [rows.T[::-1]], [start])
+    orders, _ = scan(lambda column, order: order[argsort(column[order])], [rows.T[::-1]], [start])
     return Concatenate(0).apply(start[None], orders[-1:])[-1]
 
 
@@ -66,7 +63,7 @@ def unique(
     return_inverse: bool = False,
     return_counts: bool = False,
     axis: int | None = None,
-) -> Any:
+) -> OneOrMany:
     """The distinct elements in ascending order, or the distinct slices along an axis.
 
     With any of the flags it gives a tuple, which adds where each first occurs, the number of each element of

@@ -1,12 +1,11 @@
 """Tensors made from a shape: constant fills, ranges and grids."""
 
-from typing import Any
-
 from numpy.typing import DTypeLike
 
 from graphc.ir.constants import is_python_number, scalar_value
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.facts import saturate
+from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
@@ -16,11 +15,6 @@ from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value, one_of
 from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, copy, describe, dtype_or
 from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import anchored, flatten
-
-__all__ = [
-    "alloc", "arange", "broadcast_to", "fill", "full", "full_like", "imag", "meshgrid", "mgrid", "ogrid",
-    "ones", "ones_like", "zeros", "zeros_like",
-]  # fmt: skip
 
 _NUMBER_DTYPES = {bool: "bool", int: "int64", float: "floatX"}
 
@@ -159,7 +153,7 @@ class _Grid:
     def __init__(self, dense: bool) -> None:
         self._dense = dense
 
-    def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> OneOrMany:
         if not isinstance(key, tuple):
             return self._range(key)
         return list(meshgrid(*map(self._range, key), sparse=not self._dense, indexing="ij"))

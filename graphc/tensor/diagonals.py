@@ -17,11 +17,6 @@ from graphc.tensor.creation import positions, zeros
 from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import anchored
 
-__all__ = [
-    "diag", "diagonal", "eye", "fill_diagonal", "fill_diagonal_offset", "identity_like", "trace", "tri",
-    "tril", "triu",
-]  # fmt: skip
-
 
 def _band(compare: ScalarFunction, rows: TensorLike, columns: TensorLike | None, k: TensorLike) -> Variable:
     """A boolean matrix: how each column compares with the one where its row meets diagonal `k`."""

@@ -5,7 +5,7 @@ remembers where its chain began, and an update walks the chain back.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
@@ -26,17 +26,7 @@ from graphc.tensor.conversion import as_tensor_variable, cast, describe
 from graphc.tensor.errors import IndexTypeError, misuse
 from graphc.tensor.selection import nonzero
 
-__all__ = ["inc_subtensor", "set_subtensor"]
-
 _ALL = slice(None)
-
-
-class _Source(NamedTuple):
-    """What a variable was selected from."""
-
-    base: Variable
-    # If the whole key was a boolean tensor, that tensor.
-    mask: Variable | None = None
 
 
 # Reading a key. Its items are None, Ellipsis, slices, and integer or boolean variables.
@@ -178,7 +168,8 @@ def subtensor(x: TensorLike, key: Any) -> Variable:
         return length
     items = _read_key(key, x)
     selected = _selected(x, items)
-    vars(selected)["_source"] = _Source(x, items[0] if len(items) == 1 and _is_mask(items[0]) else None)
+    # What it was selected from, and the mask if that was the whole key.
+    vars(selected)["_source"] = x, items[0] if len(items) == 1 and _is_mask(items[0]) else None
     return selected
 
 
@@ -222,11 +213,13 @@ def _updated(x: Variable, y: TensorLike, adds: bool) -> Variable:
     function = "inc_subtensor" if adds else "set_subtensor"
     if isinstance(x, Variable) and (entry := vars(x).get("_entry_of")):
         x = subtensor(entry[0], (entry[1],))
-    source: _Source | None = vars(x).get("_source") if isinstance(x, Variable) else None
+    source: tuple[Variable, Variable | None] | None = (
+        vars(x).get("_source") if isinstance(x, Variable) else None
+    )
     if source is None:
         found = describe(x) if isinstance(x, Variable) else type(x).__name__
         raise misuse(TypeError, f"`{function}` takes an indexed variable, such as `a[i]`, not {found}.")
-    base, given = source.base, as_tensor_variable(y)
+    (base, mask), given = source, as_tensor_variable(y)
     if given.ndim > x.ndim:
         message = f"Cannot put {describe(given)} into a selection of {base.label} that has {x.ndim} axes."
         raise misuse(TypeError, message)
@@ -236,10 +229,10 @@ def _updated(x: Variable, y: TensorLike, adds: bool) -> Variable:
         )
     # A Python float is rounded once, to the dtype of the base.
     value = cast(y if isinstance(y, float) else given, base.dtype)
-    if source.mask is None or value.ndim:
+    if mask is None or value.ndim:
         return _written_back(x, base, value, adds)
     # One value for all the true positions needs no search for them.
-    mask = insert_axes(_checked_mask(source.mask, base, 0), range(source.mask.ndim, base.ndim))
+    mask = insert_axes(_checked_mask(mask, base, 0), range(mask.ndim, base.ndim))
     return scalar.switch(mask, base + value if adds else value, base)
 
 

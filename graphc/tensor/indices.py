@@ -26,8 +26,6 @@ from graphc.tensor.errors import misuse
 from graphc.tensor.selection import take_along_axis, within
 from graphc.tensor.shapes import product_of
 
-__all__ = ["inverse_permutation", "permute_row_elements", "ravel_multi_index", "to_one_hot", "unravel_index"]
-
 
 def to_one_hot(y: TensorLike, nb_class: TensorLike, dtype: DTypeLike | None = None) -> Variable:
     """Adds a last axis of `nb_class` zeros, with a one at each index in `y`. The default dtype is floatX."""

@@ -26,10 +26,6 @@ from graphc.tensor.creation import ones, zeros
 from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import axis_or_flat, flatten, product_of
 
-__all__ = [
-    "concatenate", "hstack", "join", "repeat", "roll", "split", "stack", "stacklists", "tile", "vstack",
-]  # fmt: skip
-
 
 def _listed_parts(tensors: Sequence[TensorLike], function: str) -> Sequence[TensorLike]:
     if not isinstance(tensors, list | tuple):

@@ -17,8 +17,6 @@ from graphc.tensor.conversion import as_tensor_variable, cast, describe
 from graphc.tensor.errors import misuse
 from graphc.tensor.statistics import median
 
-__all__ = ["pad"]
-
 # (x, axis, width, whether it is the far side, that side's option) -> what is added there.
 _Margin = Callable[[Variable, int, Variable, bool, Any], Variable]
 

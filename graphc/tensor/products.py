@@ -21,8 +21,6 @@ from graphc.tensor.conversion import describe, promoted, stacked
 from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import flatten
 
-__all__ = ["batched_dot", "batched_tensordot", "cross", "dot", "matmul", "outer", "tensordot"]
-
 
 def _contracted(
     a: Variable, b: Variable, left: Sequence[int], right: Sequence[int], batched: bool

@@ -14,16 +14,11 @@ from graphc.ops.reduce import Combiner, Cumulative, Reduce
 from graphc.ops.shape import filled_like, insert_axes, lengths
 from graphc.ops.softmax import LogSumExp
 from graphc.tensor.arguments import Axes, sorted_axes
-from graphc.tensor.conversion import as_tensor_variable, cast, describe, dtype_or
+from graphc.tensor.conversion import as_tensor_variable, cast, describe, dtype_or, floating
 from graphc.tensor.creation import positions
 from graphc.tensor.elementwise import as_float
 from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import anchored, axis_or_flat, product_of
-
-__all__ = [
-    "all", "any", "argmax", "argmin", "cumprod", "cumsum", "logsumexp", "max", "max_and_argmax", "mean",
-    "min", "prod", "ptp", "std", "sum", "var",
-]  # fmt: skip
 
 
 def _operand(x: TensorLike, axis: Axes) -> tuple[Variable, tuple[int, ...]]:
@@ -138,8 +133,7 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Varia
 
 def norm(x: TensorLike, L: float, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The `L`-norm of the elements. `L` may be infinite, and with 0 it counts those that are nonzero."""
-    x = as_tensor_variable(x)
-    x = cast(x, _float_dtype(x))
+    x = floating(x)
     if isinstance(L, Variable):
         raise misuse(TypeError, f"The order of a norm is a number, not the symbolic {describe(L)}.")
     order = float(L)

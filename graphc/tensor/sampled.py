@@ -15,8 +15,6 @@ from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import moveaxis
 from graphc.tensor.sorting import searchsorted
 
-__all__ = ["bartlett", "diff", "interp", "linspace"]
-
 
 def linspace(
     start: TensorLike,

@@ -1,26 +1,22 @@
 """Functions that find elements, or pick them by position."""
 
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from graphc.ir.dtypes import FLOATS
+from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
 from graphc.ops.gather import Gather, Scatter
 from graphc.ops.shape import broadcast_like, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.ops.sorting import along_axis
-from graphc.tensor.arguments import integer_tensor, require_rank
+from graphc.tensor.arguments import integer_tensor, one_of, require_rank
 from graphc.tensor.conversion import as_tensor_variable, cast, describe, promoted, stacked
 from graphc.tensor.creation import positions, zeros
 from graphc.tensor.errors import IndexTypeError, misuse
 from graphc.tensor.shapes import axis_or_flat, flatten
-
-__all__ = [
-    "choose", "compress", "flatnonzero", "nan_to_num", "nonzero", "nonzero_values", "take", "take_along_axis",
-]  # fmt: skip
 
 
 def flatnonzero(a: TensorLike) -> Variable:
@@ -33,7 +29,7 @@ def flatnonzero(a: TensorLike) -> Variable:
     return slice_axis(found, 0, slice(1, None))
 
 
-def nonzero(a: TensorLike, return_matrix: bool = False) -> Any:
+def nonzero(a: TensorLike, return_matrix: bool = False) -> OneOrMany:
     """The positions of the nonzero elements: a tuple with a vector for each axis, or a matrix of those."""
     a = as_tensor_variable(a)
     require_rank(a, 1, "nonzero")
@@ -50,12 +46,11 @@ def nonzero_values(a: TensorLike) -> Variable:
 
 
 def within(indices: Variable, length: Variable, mode: str) -> Variable:
+    one_of(mode, ("raise", "wrap", "clip"), "The mode")
     if mode == "wrap":
         return cast(indices, "int64") % length
     if mode == "clip":
         return scalar.clip(cast(indices, "int64"), 0, length - 1)
-    if mode != "raise":
-        raise misuse(ValueError, f"The mode must be 'raise', 'wrap' or 'clip', not {mode!r}.")
     return indices
 
 

@@ -37,12 +37,6 @@ from graphc.tensor.arguments import (
 from graphc.tensor.conversion import as_tensor_variable, describe, stacked
 from graphc.tensor.errors import misuse
 
-__all__ = [
-    "addbroadcast", "expand_dims", "flatten", "flip", "moveaxis", "patternbroadcast", "ravel", "reshape",
-    "shape", "shape_padaxis", "shape_padleft", "shape_padright", "size", "specify_shape", "squeeze",
-    "swapaxes", "transpose", "unbroadcast",
-]  # fmt: skip
-
 
 def anchored(value: Variable, model: Variable) -> Variable:
     """`value`, made from the lengths of `model`, as a use of `model` even if those are all constants."""

@@ -2,6 +2,7 @@
 
 from numpy.typing import DTypeLike
 
+from graphc.ir.dtypes import INTEGERS
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
 from graphc.ops.gather import Gather
@@ -9,7 +10,6 @@ from graphc.ops.shape import CheckLengths, integer, lengths
 from graphc.ops.slicing import Concatenate
 from graphc.ops.sorting import ArgSort, SearchSorted, Sort, along_axis
 from graphc.tensor.arguments import (
-    INTEGERS,
     fixed_value,
     integer_scalar,
     integer_tensor,
@@ -19,8 +19,6 @@ from graphc.tensor.arguments import (
 from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, promoted
 from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import axis_or_flat, moveaxis
-
-__all__ = ["argsort", "argtopk", "searchsorted", "sort", "topk", "topk_and_argtopk"]
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 # NumPy's sort is vectorised only for 32 and 64 bits.

@@ -14,8 +14,6 @@ from graphc.tensor.joining import concatenate
 from graphc.tensor.shapes import moveaxis, squeeze
 from graphc.tensor.sorting import sort
 
-__all__ = ["cov", "median", "percentile", "quantile"]
-
 _PICKS = {"lower": scalar.floor, "higher": scalar.ceil, "nearest": scalar.round_half_to_even}
 
 

@@ -154,3 +154,37 @@ def test_patches(T):
     assert_array_equal(restored, np.pad(x[..., :4, :6], [(0, 0), (0, 0), (0, 1), (0, 1)]))
     with pytest.raises(TypeError, match="tile the images"):
         neighbours.images2neibs(x, (2, 3)).eval()
+
+
+def test_rop_of_what_does_not_depend_on_wrt_is_zero(theano, T):
+    x, y, v = T.dvectors("xyv")
+    tangents = [T.Rop(2 * y, x, v), theano.Rop(T.ones_like(x), x, v), theano.gradient.Rop(y, x, v)]
+    assert_array_equal(theano.function([x, y, v], tangents)(*randn(3, 2)), np.zeros((3, 2)))
+
+
+def test_a_scalar_fill_can_be_an_input(theano, T):
+    start = T.ones(())
+    assert theano.function([start], 2 * start)(3.0) == 6
+
+
+def test_elemwise_of_a_built_in_scalar_op(theano, T):
+    x, a = T.dvector("x"), randn(3)
+    y = T.Elemwise(theano.scalar.add)(x, T.Elemwise(scalar_op=theano.scalar.tanh)(x))
+    assert_allclose(y.eval({x: a}), a + np.tanh(a))
+
+
+@pytest.mark.parametrize(
+    ("ignore_border", "ws", "stride", "pad"),
+    [
+        (False, (2, 2), None, None),
+        (False, (2, 9), (3, 2), None),
+        (False, (3, 4), (2, 3), None),
+        (True, (3, 9), (1, 2), None),
+        (True, (3, 3), (2, 2), (1, 1)),
+    ],
+)
+def test_pool_knows_its_shape(T, ignore_border, ws, stride, pad):
+    Pool, x, a = T.signal.pool.Pool, T.dtensor3("x"), randn(2, 7, 8)
+    shape = list(Pool(ignore_border)(x, ws, stride, pad).eval({x: a}).shape)
+    assert Pool.out_shape(a.shape, ws, ignore_border, stride, pad) == shape
+    assert T.stack(Pool.out_shape(x.shape, ws, ignore_border, stride, pad)).eval({x: a}).tolist() == shape

@@ -204,3 +204,10 @@ def test_a_gradient_needs_no_input_that_only_its_shape_depends_on(mode):
     assert [part.tolist() for part in got] == [[[0, 0], [2, 3]], [[2, 3]]]
     with pytest.raises(graphc.MissingInputError, match="'w'"):
         graphc.function([v], graphc.grad(w.sum() * v.sum(), w))
+
+
+def test_rop_of_a_constant_gradient_is_zero():
+    x, y, v = graphc.tensor.dvectors("xyv")
+    products = graphc.Rop(graphc.grad((x * x).sum() + y.sum(), [x, y]), [x, y], [v, v])
+    found = graphc.function([x, y, v], products, mode="reference")([1, 2], [3, 4], [5, 6])
+    np.testing.assert_array_equal(found, [[10, 12], [0, 0]])

@@ -9,6 +9,7 @@ from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import CheckLengths, lengths
+from graphc.tensor.arguments import one_of
 from graphc.tensor.conversion import as_tensor_variable, describe
 from graphc.tensor.errors import misuse
 
@@ -34,9 +35,8 @@ def squares(a: Variable, function: str) -> Variable:
 
 
 def option(value: object, meanings: Mapping[str, _Meaning], role: str) -> _Meaning:
-    if not isinstance(value, str) or value not in meanings:
-        raise misuse(ValueError, f"`{role}` is one of {', '.join(map(repr, meanings))}, not {value!r}.")
-    return meanings[value]
+    one_of(value, tuple(meanings), f"`{role}`")
+    return meanings[str(value)]
 
 
 def flag(value: object, role: str) -> bool:

@@ -16,17 +16,23 @@ _QR_MODES: dict[str, Vectors] = {"reduced": "thin", "complete": "full", "r": "no
 
 
 class EighResult(NamedTuple):
+    """What `eigh` returns."""
+
     eigenvalues: Variable
     eigenvectors: Variable
 
 
 class SVDResult(NamedTuple):
+    """What `svd` returns."""
+
     U: Variable
     S: Variable
     Vh: Variable
 
 
 class QRResult(NamedTuple):
+    """What `qr` returns."""
+
     Q: Variable
     R: Variable
 
@@ -73,7 +79,7 @@ def eigvalsh(
     return _eigen(x, lower, False, subject)[0]
 
 
-def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> SVDResult | Any:
     """(U, S, Vh) with a = (U * S) @ Vh and falling singular values S, or S alone."""
     x = matrices(floats(a)[0], "svd")
     if not flag(compute_uv, "compute_uv"):
@@ -82,7 +88,7 @@ def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> A
     return SVDResult(u, s, transposed(v))
 
 
-def qr(a: TensorLike, mode: str = "reduced") -> Any:
+def qr(a: TensorLike, mode: str = "reduced") -> QRResult | Any:
     """(Q, R) with a = Q @ R. With mode "complete" Q is square, and with "r" only R is returned."""
     x, vectors = matrices(floats(a)[0], "qr"), option(mode, _QR_MODES, "mode")
     r, *q = QR(vectors).apply(x)

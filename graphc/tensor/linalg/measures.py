@@ -21,6 +21,8 @@ from graphc.tensor.linalg.systems import usual_tolerance
 
 
 class SlogdetResult(NamedTuple):
+    """What `slogdet` returns."""
+
     sign: Variable
     logabsdet: Variable
 

@@ -1,21 +1,56 @@
 """Layers, activations and losses for neural networks."""
 
-# ruff: noqa: F403
 import typing as _typing
 
 from graphc.advice import absent as _absent
-from graphc.tensor.nnet import activations, classes, convolution, normalisation, pooling, upsampling
-from graphc.tensor.nnet.activations import *
-from graphc.tensor.nnet.classes import *
-from graphc.tensor.nnet.convolution import *
-from graphc.tensor.nnet.normalisation import *
-from graphc.tensor.nnet.pooling import *
-from graphc.tensor.nnet.upsampling import *
+from graphc.tensor.nnet.activations import (
+    binary_crossentropy,
+    categorical_crossentropy,
+    elu,
+    hard_sigmoid,
+    log_softmax,
+    logsoftmax,
+    relu,
+    selu,
+    sigmoid,
+    sigmoid_binary_crossentropy,
+    softmax,
+    softplus,
+    softsign,
+    ultra_fast_sigmoid,
+)
+from graphc.tensor.nnet.classes import confusion_matrix, h_softmax
+from graphc.tensor.nnet.convolution import (
+    causal_conv1d,
+    conv2d,
+    conv2d_grad_wrt_inputs,
+    conv2d_grad_wrt_weights,
+    conv2d_transpose,
+    conv3d,
+    conv3d_grad_wrt_inputs,
+    conv3d_grad_wrt_weights,
+    separable_conv2d,
+    separable_conv3d,
+)
+from graphc.tensor.nnet.normalisation import (
+    batch_normalization,
+    batch_normalization_test,
+    batch_normalization_train,
+)
+from graphc.tensor.nnet.pooling import max_pool_2d_same_size, pool_2d, pool_3d
+from graphc.tensor.nnet.upsampling import bilinear_upsampling
 
-# Type checkers follow the imports above, but would take a computed `__all__` to be empty.
+__all__ = [
+    "batch_normalization", "batch_normalization_test", "batch_normalization_train", "bilinear_upsampling",
+    "binary_crossentropy", "categorical_crossentropy", "causal_conv1d", "confusion_matrix", "conv2d",
+    "conv2d_grad_wrt_inputs", "conv2d_grad_wrt_weights", "conv2d_transpose", "conv3d",
+    "conv3d_grad_wrt_inputs", "conv3d_grad_wrt_weights", "elu", "h_softmax", "hard_sigmoid", "log_softmax",
+    "logsoftmax", "max_pool_2d_same_size", "pool_2d", "pool_3d", "relu", "selu", "separable_conv2d",
+    "separable_conv3d", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softplus", "softsign",
+    "ultra_fast_sigmoid",
+]  # fmt: skip
+
 if not _typing.TYPE_CHECKING:
-    _TOPICS = (activations, classes, convolution, normalisation, pooling, upsampling)
-    __all__ = sorted(name for topic in _TOPICS for name in topic.__all__)
 
     def __getattr__(name: str) -> _typing.NoReturn:
         raise _absent(__name__, name)

@@ -8,22 +8,17 @@ from __future__ import annotations
 
 from types import EllipsisType
 
+from graphc.ir.dtypes import INTEGERS
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
 from graphc.ops.gather import Gather
 from graphc.ops.shape import CheckLengths, insert_axes, lengths
 from graphc.ops.softmax import LogSoftmax, Normalisation, Softmax
-from graphc.tensor.arguments import INTEGERS, Axes, require_rank, sorted_axes
+from graphc.tensor.arguments import Axes, require_rank, sorted_axes
 from graphc.tensor.conversion import as_operand, as_tensor_variable, describe
 from graphc.tensor.creation import arange
 from graphc.tensor.elementwise import as_float
 from graphc.tensor.errors import misuse
-
-__all__ = [
-    "binary_crossentropy", "categorical_crossentropy", "elu", "hard_sigmoid", "log_softmax", "logsoftmax",
-    "relu", "selu", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softplus", "softsign",
-    "ultra_fast_sigmoid",
-]  # fmt: skip
 
 
 def sigmoid(x: TensorLike) -> Variable:

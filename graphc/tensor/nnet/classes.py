@@ -11,8 +11,6 @@ from graphc.tensor.joining import concatenate
 from graphc.tensor.nnet.activations import softmax
 from graphc.tensor.products import dot, tensordot
 
-__all__ = ["confusion_matrix", "h_softmax"]
-
 
 def h_softmax(
     x: TensorLike,

@@ -15,11 +15,6 @@ from graphc.tensor.conversion import describe, promoted
 from graphc.tensor.errors import misuse
 from graphc.tensor.nnet.unshared import convolve_unshared
 
-__all__ = [
-    "causal_conv1d", "conv2d", "conv2d_grad_wrt_inputs", "conv2d_grad_wrt_weights", "conv2d_transpose",
-    "conv3d", "conv3d_grad_wrt_inputs", "conv3d_grad_wrt_weights", "separable_conv2d", "separable_conv3d",
-]  # fmt: skip
-
 # "valid", "full", "half", one padding for every side, or for each axis one padding or a pair.
 BorderMode: TypeAlias = Any
 # One for every axis, or one for each.

@@ -6,13 +6,11 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import drop_axes, insert_axes, lengths
-from graphc.tensor.arguments import require_rank, sorted_axes
+from graphc.tensor.arguments import one_of, require_rank, sorted_axes
 from graphc.tensor.conversion import as_operand, as_tensor_variable, describe
 from graphc.tensor.elementwise import as_float
 from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import addbroadcast, product_of
-
-__all__ = ["batch_normalization", "batch_normalization_test", "batch_normalization_train"]
 
 
 def batch_normalization(
@@ -24,8 +22,7 @@ def batch_normalization(
     mode: str = "low_mem",
 ) -> Variable:
     """`(inputs - mean) * (gamma / std) + beta`. Both modes, "low_mem" and "high_mem", run the same code."""
-    if mode not in ("low_mem", "high_mem"):
-        raise misuse(ValueError, f'Expected "low_mem" or "high_mem" as the mode, but got {mode!r}.')
+    one_of(mode, ("low_mem", "high_mem"), "The mode")
     centred = scalar.sub(as_operand(inputs), as_operand(mean))
     return scalar.add(centred * scalar.true_div(as_operand(gamma), as_operand(std)), as_operand(beta))
 

@@ -8,14 +8,12 @@ from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import Iota, filled_like, insert_axes, integer, lengths
 from graphc.ops.windows import SpreadToMaxima, WindowMax, WindowSum
-from graphc.tensor.arguments import ShapeLike, as_lengths, fixed_value, is_integer, require_rank
+from graphc.tensor.arguments import ShapeLike, as_lengths, fixed_value, is_integer, one_of, require_rank
 from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.elementwise import as_float
 from graphc.tensor.errors import misuse
 
-__all__ = ["max_pool_2d_same_size", "pool_2d", "pool_3d"]
-
-_MODES = ("max", "sum", "average_inc_pad", "average_exc_pad")
+_MODES = ("max", "sum", "average_inc_pad", "average_exc_pad", "max_deterministic")
 
 
 def _either(value: Any, old_value: Any, name: str, old_name: str, unset: Any = None) -> Any:
@@ -35,8 +33,7 @@ def _pooled(
 ) -> Variable:
     x = as_tensor_variable(input)
     require_rank(x, rank, f"pool_{rank}d")
-    if mode not in _MODES and mode != "max_deterministic":
-        raise misuse(ValueError, f"Expected one of {_MODES} as the mode of pooling, but got {mode!r}.")
+    one_of(mode, _MODES, "The mode of pooling")
     if ws is None:
         raise misuse(ValueError, "Pooling needs `ws`, the shape of a window.")
     if isinstance(ignore_border, tuple | list | str):

@@ -13,8 +13,6 @@ from graphc.tensor.conversion import describe
 from graphc.tensor.elementwise import as_float
 from graphc.tensor.errors import misuse
 
-__all__ = ["bilinear_upsampling"]
-
 
 def _resized(x: Variable, axis: int, up: Variable, down: Variable) -> Variable:
     """Every `down`-th of the points that divide each interval into `up` parts."""
