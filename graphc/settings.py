@@ -1,10 +1,12 @@
 """Process-wide settings: `graphc.config`."""
 
+import math
 import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 
 # This is the first of graphc's modules to load.
 IMPORTED_AT = time.time_ns()
@@ -76,9 +78,33 @@ config = Config()
 
 def _core_count(process: int) -> int:
     try:
-        return len(os.sched_getaffinity(process))
+        return int(min(len(os.sched_getaffinity(process)), _cores_in_quota()))
     except (AttributeError, OSError):
         return os.cpu_count() or 1
+
+
+@cache
+def _cores_in_quota(root: str = "/") -> float:
+    """A container may see every core, and yet be stopped whenever it has used its share of their time."""
+
+    def words(*path: str) -> list[str]:
+        with open(os.path.join(root, *path)) as file:
+            return file.read().split()
+
+    least = math.inf
+    with suppress(OSError, ValueError):
+        for _, controllers, group in (line.split(":", 2) for line in words("proc/self/cgroup")):
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            # Version 1 of cgroups names its controllers. The limits of a group's parents bind it too.
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            names = [name for name in group.split("/") if name]
+            for depth in range(len(names) + 1):
+                with suppress(OSError, ValueError):  # there is no such file, or no limit
+                    folder = "sys/fs/cgroup", "cpu" if controllers else "", *names[:depth]
+                    quota, period = (int(word) for file in files for word in words(*folder, file))
+                    least = min(least, math.ceil(quota / period) if quota > 0 else least)
+    return least
 
 
 def thread_count() -> int:

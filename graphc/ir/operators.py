@@ -45,6 +45,7 @@ def _comparison(name: str) -> Binary:
 class Operators(Refusals):
     # Makes `array * variable` symbolic for the kinds of array that do not ask `__array_ufunc__`.
     __array_priority__ = 1000
+    __pandas_priority__ = 5000
 
     __add__, __radd__ = _binary("add"), _reflected("add")
     __sub__, __rsub__ = _binary("sub"), _reflected("sub")

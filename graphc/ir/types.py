@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -145,19 +147,50 @@ def _remedy_for_symbolic(value: object) -> str:
     return "; pass an array, such as the result of its `eval` or `get_value`"
 
 
+def _converted(value: Any) -> Array:
+    """The result may be of a subclass."""
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(f"NumPy cannot read this {type(value).__name__} ({error})") from None
+    # A table whose columns differ in kind, or are nullable, would come as objects.
+    if hasattr(type(value), "columns") and hasattr(value, "items") and hasattr(value, "dtypes"):
+        if (array := np.asarray(value)).dtype != object or not array.shape[1]:
+            return array
+        return np.stack([np.asarray(column) for _, column in value.items()], axis=1)
+    return np.asanyarray(value)
+
+
+def _refuse_masks(value: object) -> None:
+    """NumPy would drop the masks of arrays in a list."""
+    masked, level = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None), [value]
+    for _ in range(MOST_AXES + 1 if masked else 0):
+        kinds = set(map(type, level))
+        if any(issubclass(kind, masked) for kind in kinds):  # type: ignore[arg-type]
+            raise TypeError("a masked array would lose its mask; fill it first, with `.filled(value)`")
+        if not any(issubclass(kind, list | tuple) for kind in kinds):
+            return
+        rows = {id(row): row for row in level if isinstance(row, list | tuple)}
+        level = [*itertools.chain.from_iterable(rows.values())]
+
+
 def as_array(value: Any) -> Array:
     """Any array-like of real numbers as an ndarray."""
     array: Array = value
     if type(value) is not np.ndarray:
-        if hasattr(value, "_mask") and isinstance(value, np.ma.MaskedArray):
-            raise TypeError("a masked array would lose its mask; fill it first, with `.filled(value)`")
+        if isinstance(value, list | tuple):
+            _refuse_masks(value)
         try:
-            array = np.asarray(value)
+            array = _converted(value)
         except ValueError as error:
             raise TypeError(f"expected an array of numbers ({error})") from None
         except NoValueError as error:
             problem = f"expected numbers, but {error.label} is symbolic and has no value"
             raise TypeError(problem + _remedy_for_symbolic(value)) from None
+        if type(array) is not np.ndarray:
+            _refuse_masks(array)
+            array = np.asarray(array)
     if array.dtype.kind not in "biuf":
         remedy = remedy_for(value)
         if array.dtype.kind == "c":

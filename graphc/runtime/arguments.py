@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from keyword import iskeyword
 from typing import Any, TypeAlias
 
 from graphc.ir.constants import as_variable
@@ -93,7 +95,7 @@ class Signature:
         self.parameters = parameters
         self._subject = f"function {function_name!r}" if function_name else "the function"
 
-    def _describe(self, position: int) -> str:
+    def describe(self, position: int) -> str:
         parameter = self.parameters[position]
         name = parameter.name or parameter.variable.name
         return f"input {position} ({f'{name!r}, ' if name else ''}{parameter.variable.type})"
@@ -109,29 +111,45 @@ class Signature:
             raise self._error(f"it has {len(found) or 'no'} inputs called {key!r} (its names: {names})")
         return found[0]
 
+    def as_python(self) -> inspect.Signature:
+        """Inputs whose names could not be keywords, and those before them, are positional."""
+        names = [p.name or "" for p in self.parameters]
+        fit = [name.isidentifier() and not iskeyword(name) and names.count(name) == 1 for name in names]
+        found, optional = [], True
+        kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        for position, parameter in reversed([*enumerate(self.parameters)]):
+            name = names[position]
+            if not fit[position]:
+                name, kind = f"input{position}", inspect.Parameter.POSITIONAL_ONLY
+                while name in names:
+                    name += "_"
+            optional = optional and parameter.value is not None
+            found.append(inspect.Parameter(name, kind, default=... if optional else inspect.Parameter.empty))
+        return inspect.Signature(found[::-1])
+
     def convert(self, position: int, value: Any, filter: Filter = TensorType.filter) -> Array:
         parameter = self.parameters[position]
         try:
             array: Array = filter(parameter.variable.type, value, parameter.strict, parameter.allow_downcast)
         except TypeError as error:
-            raise self._error(f"for {self._describe(position)}, {error}") from None
+            raise self._error(f"for {self.describe(position)}, {error}") from None
         return array
 
     def match(self, args: Sequence[Any], kwargs: Mapping[str, Any], filter: Filter) -> dict[int, Array]:
         """The converted arguments by position. Only parameters with a default are absent."""
         if len(args) > len(self.parameters):
-            expected = ", ".join(map(self._describe, range(len(self.parameters)))) or "it has no inputs"
+            expected = ", ".join(map(self.describe, range(len(self.parameters)))) or "it has no inputs"
             raise self._error(f"it takes {len(self.parameters)} arguments, but got {len(args)}: {expected}")
         given = dict(enumerate(args))
         for name, value in kwargs.items():
             if (position := self.position(name)) in given:
-                raise self._error(f"{self._describe(position)} was given twice")
+                raise self._error(f"{self.describe(position)} was given twice")
             given[position] = value
         for position, parameter in enumerate(self.parameters):
             if position not in given and parameter.value is None:
                 packed = len(args) == 1 and isinstance(args[0], list | tuple | dict)
                 remedy = "; each value is an argument of its own, as in `f(*values)`" * packed
-                raise self._error(f"{self._describe(position)} is missing{remedy}")
+                raise self._error(f"{self.describe(position)} is missing{remedy}")
         return {position: self.convert(position, value, filter) for position, value in given.items()}
 
 

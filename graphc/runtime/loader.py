@@ -112,9 +112,12 @@ def _rows(assembly: Assembly, patch: Patch, positions: int) -> Rows:
 
 def _input(x: Variable, pattern: Sequence[int], strict: bool) -> Input:
     dtype = np.dtype(x.dtype)
-    if not strict and not x.ndim and dtype.kind in "iu":
+    described = Input(dtype.num, x.ndim, pattern, None if x.ndim else dtype.type, None, 0, 0)
+    if strict or x.ndim:
+        return described
+    if dtype.kind in "iu":
         limits = np.iinfo(x.dtype)
-        return Input(dtype.num, 0, (), int, limits.min, min(limits.max, np.iinfo(np.int64).max))
-    return Input(
-        dtype.num, x.ndim, pattern, float if not strict and not x.ndim and dtype == "float64" else None, 0, 0
-    )
+        return described._replace(
+            number_type=int, least=limits.min, most=min(limits.max, np.iinfo(np.int64).max)
+        )
+    return described._replace(number_type=float if dtype == "float64" else None)

@@ -70,8 +70,7 @@ def type_of(function: Function) -> FunctionType:
             dtype, ndim = p.variable.dtype, p.variable.ndim
             rounds = p.allow_downcast is None and dtype in FLOATS and dtype == config.floatX
             options = p.strict, bool(p.allow_downcast), rounds
-            label = f"input {position} ({f'{p.name!r}, ' if p.name else ''}{p.variable.type})"
-            parameters.append(Parameter(label, dtype, ndim, *options))
+            parameters.append(Parameter(signature.describe(position), dtype, ndim, *options))
         results = [numba_type(y.dtype, y.ndim) for y in assembly.graph.outputs[: assembly.result_count]]
         refusal = None
         if function._keys is not None:

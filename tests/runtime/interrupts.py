@@ -38,7 +38,7 @@ def points_of(action):
 
 
 def interrupt_at(point, action):
-    """Whether the point was reached, and the exception, which a prompt would keep."""
+    """The exception, which a prompt would keep, or None if the point was not reached."""
 
     def on_point(here):
         if here == point:

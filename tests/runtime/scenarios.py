@@ -1,10 +1,13 @@
 """The programs that test_concurrency.py runs: `python scenarios.py NAME MODE`."""
 
+import gc
 import hashlib
+import multiprocessing
 import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,6 +17,7 @@ from numpy.testing import assert_allclose
 
 import graphc
 import graphc.tensor as T
+from graphc.runtime import patterns
 
 # Long enough that a call releases the GIL and uses the pool.
 LONG = 300_000
@@ -127,6 +131,156 @@ def an_interrupt_never_splits_the_updates():
     other.start()
     other.join(10)
     assert not other.is_alive(), "an interrupted call kept a lock"
+
+
+def threads_use_variants_while_others_evict_them():
+    patterns.MOST_VARIANTS = 3
+    x, y = T.vector(), T.vector()
+    f = graphc.function([x, y], x.sum() - 2 * y.sum())
+
+    def work(number):
+        for m, n in np.random.default_rng(number).choice([0, 1, LONG], (10, 2)):
+            assert f(np.ones(m), np.ones(n)) == m - 2 * n
+
+    in_threads(work)
+
+
+def a_fork_inside_a_call_that_holds_a_lock():
+    count, inside, forked = graphc.shared(0), threading.Event(), threading.Event()
+
+    @graphc.as_op([T.lscalar], [T.lscalar])
+    def waiting(n):
+        if not inside.is_set():
+            inside.set()
+            forked.wait()
+        return n + 1
+
+    step = graphc.function([], count, updates={count: waiting(count)})
+
+    def check():
+        assert [step(), step()] == [0, 1]
+
+    def work(number):
+        if number:
+            step()
+        else:
+            inside.wait()
+            in_child(check)
+            forked.set()
+
+    in_threads(work, 2)
+    assert count.get_value() == 1
+
+
+def processes_receive_a_function():
+    x = T.vector()
+    f = graphc.function([x], T.exp(x * graphc.shared(0.0)).sum())
+    assert f(np.ones(LONG)) == LONG
+    for method in multiprocessing.get_all_start_methods():
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            assert pool.map(f, [np.ones(LONG), np.ones(2)]) == [LONG, 2]
+
+
+def an_interrupt_stops_one_long_kernel():
+    n, count = T.lscalar(), graphc.shared(0)
+    f = graphc.function([n], T.sin(T.arange(n)).sum(), updates={count: count + 1})
+    expected = f(LONG)
+    length, start = 1 << 31, time.perf_counter()
+    f(length >> 4)
+    whole = 16 * (time.perf_counter() - start)
+
+    def check():
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        start = time.perf_counter()
+        with suppress(KeyboardInterrupt):
+            f(length)
+        assert time.perf_counter() - start < whole / 3
+        assert count.get_value() == 2
+
+    # The thread that forks becomes the child's main thread.
+    in_threads(lambda _: in_child(check), 1)
+    check()
+    assert f(LONG) == expected
+
+
+def interrupts_during_the_first_compilations():
+    x, count = T.matrix(), graphc.shared(0)
+    cost = T.nnet.softmax(T.tanh(x @ x.T)).var() + T.gammaln(x).sum()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    sys.unraisablehook = lambda _: None
+    results, errors = [], []
+    for delay in np.random.default_rng(0).permutation(np.geomspace(1e-3, 0.3, 60)):
+        f = graphc.function([x], graphc.grad(cost, x), updates={count: count + 1})
+        try:
+            signal.setitimer(signal.ITIMER_REAL, delay)
+            f(np.ones((20, 30)))
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        except KeyboardInterrupt as error:
+            errors.append(error)
+        assert gc.isenabled()
+        if len(errors) % 8 == 7:
+            in_threads(lambda _, f=f: results.append(f(np.ones((20, 30)))), 1)
+    assert_allclose(results, -np.euler_gamma)
+    assert results
+
+
+def an_idle_process_uses_no_processor():
+    x = T.vector()
+    graphc.function([x], T.exp(x))(np.ones(20 * LONG))
+    time.sleep(0.5)
+    start = time.process_time()
+    time.sleep(0.5)
+    assert time.process_time() - start < 0.02
+
+
+def many_threads_on_one_core():
+    os.environ["GRAPHC_NUM_THREADS"] = "16"
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    x, values = T.vector(), np.zeros(LONG)
+    f = graphc.function([x], T.exp(x).sum())
+
+    def work(_):
+        assert all(f(values) == LONG for _ in range(300))
+
+    in_threads(work)
+
+
+def an_exit_while_daemons_call_and_compile():
+    x, count, started = T.vector(), graphc.shared(0), threading.Barrier(5)
+    identity = graphc.as_op([x.type], [x.type])(lambda values: values)
+    history, _ = graphc.scan(T.sin, outputs_info=x[:9], n_steps=10**7)
+    outputs = [T.exp(x), identity(x), history[-1]]
+    functions = [
+        graphc.function([x], y, updates={count: count + 1} if y is outputs[0] else {}) for y in outputs
+    ]
+
+    def work(f):
+        f(np.ones(LONG))
+        started.wait()
+        while True:
+            f(np.ones(LONG))
+
+    for f in [*functions, lambda values: graphc.function([x], T.tanh(x).var())(values)]:
+        threading.Thread(target=work, args=[f], daemon=True).start()
+    started.wait()
+    time.sleep(0.05)
+
+
+def small_stacks():
+    threading.stack_size(128 << 10)
+    x, images = T.matrix(), T.tensor4()
+    square = x.T @ x + T.eye(x.shape[1])
+    convolved = T.nnet.conv2d(images, images[:8, :, :3, :3])
+    cost = (
+        T.nnet.softmax(T.tanh(x) * T.exp(x)).var() + T.linalg.cholesky(square).sum() + (convolved**2).mean()
+    )
+    cost += T.sort(x)[:, 0].sum() + T.linalg.svd(x[:100, :100], compute_uv=False).sum()
+    rng = np.random.default_rng(0)
+    given = rng.random((300, 700)), rng.random((8, 16, 20, 20))
+    f, results = graphc.function([x, images], [cost, *graphc.grad(cost, [x, images])]), []
+    in_threads(lambda _: results.append(f(*given)[0]), 2)
+    assert_allclose(results, graphc.function([x, images], cost, mode="reference")(*given))
 
 
 def print_digest():

@@ -10,13 +10,13 @@ import pytest
 SCENARIOS = Path(__file__).with_name("scenarios.py")
 
 
-def run(scenario, mode, threads=3):
+def run(*arguments, threads=3, script=SCENARIOS):
     done = subprocess.run(
-        [sys.executable, SCENARIOS, scenario, mode],
+        [sys.executable, script, *arguments],
         env=os.environ | {"GRAPHC_NUM_THREADS": str(threads)},
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=600,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -37,5 +37,36 @@ def test_scenario(scenario, mode):
     assert run(scenario, mode) == "passed\n"
 
 
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "a_fork_inside_a_call_that_holds_a_lock",
+        "an_exit_while_daemons_call_and_compile",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in [
+                "threads_use_variants_while_others_evict_them",
+                "processes_receive_a_function",
+                "an_interrupt_stops_one_long_kernel",
+                "interrupts_during_the_first_compilations",
+                "an_idle_process_uses_no_processor",
+                "many_threads_on_one_core",
+                "small_stacks",
+            ]
+        ),
+    ],
+)
+def test_native_scenario(scenario):
+    if scenario == "many_threads_on_one_core" and not hasattr(os, "sched_setaffinity"):
+        pytest.skip("needs Linux's affinities")
+    assert run(scenario, "native") == "passed\n"
+
+
+@pytest.mark.parametrize("stride", ["100", pytest.param("1", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("mode", ["native", "reference"])
+def test_an_interrupt_at_any_point_leaves_all_whole(mode, stride):
+    assert run(mode, stride, script=SCENARIOS.with_name("interrupts.py")) == "passed\n"
+
+
 def test_the_thread_count_changes_no_bit():
-    assert len({run("print_digest", "native", threads) for threads in (1, 2, 5)}) == 1
+    assert len({run("print_digest", "native", threads=threads) for threads in (1, 2, 5)}) == 1

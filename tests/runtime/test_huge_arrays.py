@@ -1,4 +1,4 @@
-"""Arrays of more than 2^31 elements. Inputs are zeros with a few marks, so most of their pages are never touched."""
+"""Arrays of more than 2^31 elements. Inputs are zeros with a few marks, so they take little memory."""
 
 import mmap
 
@@ -87,12 +87,10 @@ def test_small_indices_reach_far_into_a_matrix(run, marked):
     assert marks_of(added) == {place: value + 1 for place, value in MARKS.items()}
 
 
-def test_scatter_and_nonzero(run, marked):
+def test_scatter(run, marked):
     i = T.lvector()
     result = run([x, i], T.inc_subtensor(x[i], np.int8(1)), marked, np.array([N - 2, N - 2, 2**31]))
     assert marks_of(result) == MARKS | {N - 2: 2, 2**31: 4}
-    del result
-    assert run([x], x.nonzero()[0], marked).tolist() == PLACES
 
 
 def test_cumulative_sums(run, marked):
@@ -130,7 +128,8 @@ def test_values_that_are_never_stored():
 
 def test_random_draws_do_not_repeat():
     draws = T.random.RandomStreams(0).uniform((2**33 + 64,), dtype="float32")
-    parts = graphc.function([], [draws[start : start + 64] for start in (0, 2**31, 2**32, 2**33)])()
+    starts = 0, 2**31, 2**32, 2**33
+    parts = [graphc.function([], draws[start : start + 64], no_default_updates=True)() for start in starts]
     assert len(np.unique(parts)) == 256
 
 

@@ -3,7 +3,7 @@
 Blocks come in four sizes per power of two, with a free list for each size. NumPy frees the outputs through
 the `numpy_*` functions, which make up a PyDataMem_Handler.
 
-While much is kept, a thread wakes every few seconds to free the blocks that have lain unused since it last did.
+While much is kept, a thread wakes every few seconds to free the blocks that have lain unused meanwhile.
 """
 
 import mmap

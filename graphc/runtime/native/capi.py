@@ -47,10 +47,11 @@ _METH_FASTCALL = 0x80
 _NUMPY_ABI = 0x02000000
 _ABI_VERSION_SLOT, _NEW_FROM_DESCR_SLOT = 0, 94
 
-# Byte offsets in PyObject, PyArrayObject_fields and PyArray_Descr, for NumPy's ABI version 2.
+# Byte offsets in PyObject, PyArrayObject_fields, NumPy's scalars and PyArray_Descr, for NumPy's ABI version 2.
 _HEAD = object.__basicsize__
 TYPE = _HEAD - 8
 DATA, NDIM, SHAPE, DESCR, FLAGS, MEM_HANDLER = (_HEAD + 8 * word for word in (0, 1, 2, 5, 6, 9))
+SCALAR_VALUE = _HEAD
 BYTE_ORDER, TYPE_NUMBER = _HEAD + 10, _HEAD + 12
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
 SWAPPED = ord(np.dtype("int32").newbyteorder().byteorder)

@@ -51,6 +51,8 @@ def define_match(module: Module) -> None:
             builder.ret(builder.constant(0, "ptr"))
 
     with builder.when(kind.ne(capi.type_object(builder, "PyArray_Type"))):
+        with builder.when(kind.eq(expected.pointer("scalar_type"))):
+            builder.ret(builder.offset(argument, capi.SCALAR_VALUE))
         require(kind.eq(expected.pointer("number_type")))
         with builder.when(kind.eq(capi.type_object(builder, "PyFloat_Type"))):
             builder.store(cell, builder.call("PyFloat_AsDouble", "float64", argument))

@@ -13,6 +13,8 @@ class Input(NamedTuple):
     ndim: int
     # A length, or ~k for the run-time length number k.
     shape: Sequence[int]
+    # For no axes, the NumPy scalar of this dtype.
+    scalar_type: object
     # The Python type that stands for a scalar of this dtype as it is, and for an int the range that fits.
     number_type: object
     least: int
