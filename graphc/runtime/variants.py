@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphc.codegen.llvm.target import host
 from graphc.ir.dtypes import Array
@@ -15,6 +15,9 @@ from graphc.passes.pipeline import prepare
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.journal import Journal, by_input
 from graphc.runtime.patterns import History, Pattern, exclusively, matching, run_time_lengths, with_variant
+
+if TYPE_CHECKING:
+    from graphc.runtime.cache.copies import Copies
 
 # A smaller variable is quicker to copy than to patch.
 _LEAST_PATCHED_BYTES = 1 << 15
@@ -57,6 +60,8 @@ class Variants:
         self._graph, self._origin = prepare(assembly.graph, pipeline=()), current_origin()
         self._history, self._journal = History(), journal
         self._variants: dict[Pattern, _Variant] = {}
+        # Whether the function was made from its stored form, so that more like it may follow.
+        self.is_copy = False
         # Native code reads these two lists of one item: the head of the chain, and a tuple of all its entries.
         self.first_link: list[Callable[..., Any]] = [fallback]
         self.entries: list[tuple[Callable[..., Any], ...]] = [()]
@@ -74,14 +79,20 @@ class Variants:
     def _add(self, lengths: Sequence[int]) -> _Variant:
         if found := matching(self._variants, lengths):  # another thread came first
             return found[1]
-        pattern = self._history.pattern_for(lengths)
+        graph, patches = patched(self._assembly, self._graph)
+        copies = self._copies(graph, lengths)
+        pattern = (copies or self._history).pattern_for(lengths)
         probe = self._journal.begin(pattern, lengths)
         from graphc.runtime import loader  # LLVM takes longer to import than all the rest
 
         probe("import LLVM", None)
         patterns = by_input(self._graph.inputs, pattern)
-        graph, patches = probe("patches", patched(self._assembly, self._graph))
-        compiled = loader.compiled(graph, patterns, run_time_lengths(pattern, lengths), host(), probe)
+        if copies and (compiled := copies.find(pattern)):
+            probe("cache hit", None)
+        else:
+            compiled = loader.compiled(graph, patterns, run_time_lengths(pattern, lengths), host(), probe)
+            if copies:
+                copies.add(pattern, lengths, compiled)
         link = [self._fallback]
         entry = loader.entry_point(
             compiled, self._assembly, graph, patches, patterns, self._strict, self._returns_one, link
@@ -90,6 +101,13 @@ class Variants:
         self._history.add(lengths)
         probe.end()
         return variant
+
+    def _copies(self, graph: Graph, lengths: Sequence[int]) -> Copies | None:
+        if not self.is_copy or self._journal.profile is not None:
+            return None
+        from graphc.runtime.cache.copies import copies_of
+
+        return copies_of(graph, lengths[sum(x.ndim for x in graph.inputs[: self._assembly.argument_count]) :])
 
     def _keep(self, variants: dict[Pattern, _Variant]) -> None:
         """The chain works after each step, and after Ctrl-C the next compilation completes it."""

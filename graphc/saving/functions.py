@@ -66,7 +66,7 @@ def _function(
         outputs[0] if single else list(outputs) if keys is None else dict(zip(keys, outputs, strict=True))
     )
     # The default updates that it had are among `updates`.
-    return function(
+    made = function(
         parameters,
         results,
         updates=others,
@@ -75,6 +75,9 @@ def _function(
         on_unused_input="ignore",
         **dict(zip(OPTIONS, chosen, strict=True)),
     )
+    if made._variants is not None:
+        made._variants.is_copy = True
+    return made
 
 
 _INPUT = group(

@@ -39,8 +39,8 @@ _kept: OrderedDict[Hashable, _Variants] = OrderedDict()
 class Copies:
     """What has been compiled for graphs that are equal to one. It holds no graph, and none of users' code."""
 
-    def __init__(self, known: Fingerprint) -> None:
-        self._known, self._key = known, (known.digest, host(), config.floatX)
+    def __init__(self, known: Fingerprint, state_lengths: Sequence[int]) -> None:
+        self._known, self._key = known, (known.digest, host(), config.floatX, *state_lengths)
         self._variants = _kept.get(self._key) or _Variants()
 
     def pattern_for(self, lengths: Sequence[int]) -> Pattern:
@@ -64,6 +64,7 @@ class Copies:
             _kept.popitem(last=False)
 
 
-def copies_of(graph: Graph) -> Copies | None:
+def copies_of(graph: Graph, state_lengths: Sequence[int]) -> Copies | None:
+    """Models whose shared variables have other shapes are no copies: each deserves code for its own."""
     known = fingerprint(graph)
-    return None if known is None else Copies(known)
+    return None if known is None else Copies(known, state_lengths)
