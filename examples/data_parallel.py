@@ -24,7 +24,7 @@ x, y = T.dmatrix("x"), T.lvector("y")
 
 def network(seed):
     rng = np.random.default_rng(seed)
-    weights = [graphc.shared(rng.normal(size=shape)) for shape in [(2, 16), 16, (16, 2), 2]]
+    weights = [graphc.shared(rng.normal(size=shape)) for shape in [(2, 16), (16,), (16, 2), (2,)]]
     w1, b1, w2, b2 = weights
     probabilities = T.nnet.softmax(T.tanh(x @ w1 + b1) @ w2 + b2)
     return weights, T.nnet.categorical_crossentropy(probabilities, y).mean()

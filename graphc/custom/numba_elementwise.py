@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphc.custom.arrays import Author
-from graphc.custom.references import by_name, may_pickle_code
+from graphc.custom.pickling import by_name, may_pickle_code
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import FLOATS, SIGNED, literal_dtype
 from graphc.ir.facts import Facts

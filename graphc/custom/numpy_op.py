@@ -51,7 +51,7 @@ class CustomOp:
         """From a gradient for each output, one for each input, or None. It can read `ctx.saved_tensors`."""
         raise NotImplementedError
 
-    def output_types(self, /, *input_types: TensorType) -> Sequence[TensorType] | TensorType:
+    def output_types(self, /, *input_types: Any) -> Sequence[TensorType] | TensorType:
         """The outputs' types. If this is not overridden, one output has the first input's shape too."""
         return input_types[:1]
 

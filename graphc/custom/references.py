@@ -3,8 +3,6 @@
 import dis
 import functools
 import inspect
-import pkgutil
-import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, NoneType
@@ -78,20 +76,3 @@ def referenced_tensors(function: Callable[..., Any]) -> list[Variable]:
             values, names = _inside(item, names)
             pending += [(value, names) for value in values]
     return list(found)
-
-
-def may_pickle_code() -> bool:
-    """Whether the pickler at work is one that stores functions by value, as Dask's and joblib's do."""
-    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
-    return any({"cloudpickle", "dill"}.intersection(module.split(".")) for module in modules)
-
-
-def by_name(op: object, function: Callable[..., Any]) -> tuple[Any, ...] | None:
-    """How to pickle what a decorator made of `function`, if it has taken its place in a module."""
-    name = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
-    if name.startswith("__main__:") and may_pickle_code():  # a worker has another `__main__`
-        return None
-    try:
-        return (pkgutil.resolve_name, (name,)) if pkgutil.resolve_name(name) is op else None
-    except (AttributeError, ImportError, ValueError):
-        return None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphc.custom.arrays import Author, Run, as_tensor_types, take_shape
-from graphc.custom.references import by_name
+from graphc.custom.pickling import by_name
 from graphc.custom.results import (
     as_derivatives,
     call_rule,

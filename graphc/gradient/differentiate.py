@@ -15,7 +15,7 @@ from graphc.ir.graph import TensorLike, Variable, namesake
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import leaves
-from graphc.ir.types import DisconnectedType
+from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.call import Identity
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import filled_like, with_pattern
@@ -34,6 +34,11 @@ def _finished(x: Variable, derivative: Derivative, anchors: Sequence[Variable]) 
 
 def _anchors_of(y: Variable) -> Sequence[Variable]:
     return y.owner.inputs[1:] if y.owner is not None and type(y.owner.op) is Identity else ()
+
+
+def _undefined(problem: str, marker: Variable) -> NullTypeGradError:
+    assert isinstance(marker.type, NullType)
+    return NullTypeGradError(f"{problem}: {marker.type.why_null}")
 
 
 def _report_disconnected(message: str, policy: str, argument: str) -> None:
@@ -74,9 +79,7 @@ def _gradients(
             results.append(None if return_disconnected == "None" else DisconnectedType()())
         elif derivative is not ZERO and derivative is not None and is_undefined(derivative):
             if null_gradients == "raise":
-                raise NullTypeGradError(
-                    f"The gradient for {x.label} is undefined: {derivative.type.why_null}"
-                )
+                raise _undefined(f"The gradient for {x.label} is undefined", derivative)
             results.append(derivative)
         else:
             results.append(_finished(x, derivative, anchors))
@@ -135,7 +138,7 @@ def grad(
         raise ValueError(f"`grad` needs a cost, or `known_grads`.\n{current_origin()}")
     if cost is not None:
         if is_undefined(cost):
-            raise NullTypeGradError(f"The cost is itself an undefined gradient: {cost.type.why_null}")
+            raise _undefined("The cost is itself an undefined gradient", cost)
         if variables([cost], "cost")[0].ndim:
             raise TypeError(
                 f"The cost must be a scalar, but {cost.label} is {cost.type}. Reduce it with `.sum()` or "
@@ -191,9 +194,7 @@ def Rop(
     results: list[Variable | None] = []
     for y, tangent in zip(outputs, propagate(seeds, outputs), strict=True):
         if isinstance(tangent, Variable) and is_undefined(tangent):
-            raise NullTypeGradError(
-                f"The forward derivative of {y.label} is undefined: {tangent.type.why_null}"
-            )
+            raise _undefined(f"The forward derivative of {y.label} is undefined", tangent)
         # A gradient that happens to be constant is anchored to its variable, and has a derivative of zero.
         if tangent is None and set(sources).isdisjoint(_anchors_of(y)):
             message = f"{y.label} does not depend on any of `wrt`.{y.where}"

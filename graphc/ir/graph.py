@@ -14,6 +14,7 @@ from graphc.ir.stored import Stored
 
 if TYPE_CHECKING:
     from graphc.ir.op import Op
+    from graphc.ir.types import TensorType
 
 # A variable, or anything that `as_tensor_variable` makes one of.
 TensorLike: TypeAlias = Any
@@ -56,7 +57,7 @@ class Variable(TensorMethods, Stored):
                 f"call; for given values, use `T.constant` or `graphc.shared`.\n{current_origin()}"
             )
         # Nearly all variables are tensors, and `as_tensor_variable` turns the others away.
-        self.type: Any = type
+        self.type: TensorType | Any = type
         self.name = name
 
     @property
@@ -107,7 +108,7 @@ class Variable(TensorMethods, Stored):
 
     def clone(self) -> Variable:
         """A new variable of the same type and name, which no node computes."""
-        return self.type(self.name)  # type: ignore[no-any-return]
+        return self.type(self.name)
 
     def __copy__(self) -> Variable:
         return self.clone()

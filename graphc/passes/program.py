@@ -38,7 +38,7 @@ def size_of(x: Variable) -> Size:
 
 
 def shape_of(x: Variable) -> Shape:
-    shape: Shape = x.type.shape
+    shape: Shape = x.type.shape  # type: ignore[union-attr]
     return shape
 
 

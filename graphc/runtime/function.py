@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from graphc.errors import MissingInputError
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Variable
@@ -284,10 +285,16 @@ def function(
 
 def evaluate(output: Any, values: Mapping[Any, Any]) -> Array:
     """`Variable.eval`. A key is an input or its name."""
+    usage = "`eval` takes a dictionary with a value for each input, as in `y.eval({x: array})`."
+    if not isinstance(values, Mapping):
+        raise TypeError(f"{usage} That of {output.label} got a {type(values).__name__}.\n{current_origin()}")
     inputs = tuple(_named(output, key) if isinstance(key, str) else key for key in values)
     compiled: dict[object, Function] = vars(output).setdefault("_compiled", {})
     if (key := (inputs, config.mode, config.device)) not in compiled:
-        compiled[key] = function(inputs, output)
+        try:
+            compiled[key] = function(inputs, output)
+        except MissingInputError as error:
+            raise MissingInputError(f"{error}\n{usage}\n{current_origin()}") from None
     result: Array = compiled[key](*values.values())
     return result
 

@@ -1,8 +1,8 @@
 """Elementwise functions: the table of scalar functions, and what is composed from it."""
 
 import math
-from collections.abc import Callable
 from functools import reduce
+from typing import Protocol
 
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
@@ -27,7 +27,13 @@ __all__ = [  # noqa: RUF022
 ]  # fmt: skip
 
 
-def lifted(op: ScalarFunction, variadic: bool = False) -> Callable[..., Variable]:
+class Lifted(Protocol):
+    """A function of each element. Its operands are tensors or numbers, and broadcast together."""
+
+    def __call__(self, *inputs: TensorLike) -> Variable: ...
+
+
+def lifted(op: ScalarFunction, doc: str, variadic: bool = False) -> Lifted:
     """A scalar function that also takes lists of variables, and if `variadic` any number of operands."""
 
     def function(*inputs: TensorLike) -> Variable:
@@ -38,79 +44,81 @@ def lifted(op: ScalarFunction, variadic: bool = False) -> Callable[..., Variable
         return op(*[as_tensor_variable(x) if isinstance(x, list | tuple) else x for x in inputs])
 
     function.__name__ = function.__qualname__ = op.name
-    function.__doc__ = f"Elementwise `{op.name}`."
+    function.__doc__ = doc
     return function
 
 
-add = lifted(scalar.add, variadic=True)
-mul = lifted(scalar.mul, variadic=True)
-and_ = lifted(scalar.and_, variadic=True)
-or_ = lifted(scalar.or_, variadic=True)
-xor = lifted(scalar.xor, variadic=True)
+add = lifted(scalar.add, "`x + y + ...`.", variadic=True)
+mul = lifted(scalar.mul, "`x * y * ...`.", variadic=True)
+and_ = lifted(scalar.and_, "`x & y & ...`, of booleans or integers.", variadic=True)
+or_ = lifted(scalar.or_, "`x | y | ...`, of booleans or integers.", variadic=True)
+xor = lifted(scalar.xor, "`x ^ y ^ ...`, of booleans or integers.", variadic=True)
 
-sub = lifted(scalar.sub)
-true_div = lifted(scalar.true_div)
-int_div = lifted(scalar.int_div)
-mod = lifted(scalar.mod)
-pow = lifted(scalar.pow_)
-neg = lifted(scalar.neg)
-abs_ = lifted(scalar.abs_)
-sgn = lifted(scalar.sgn)
-sqrt = lifted(scalar.sqrt)
-maximum = lifted(scalar.maximum)
-minimum = lifted(scalar.minimum)
-switch = lifted(scalar.switch)
+sub = lifted(scalar.sub, "`x - y`.")
+true_div = lifted(scalar.true_div, "`x / y`, which is a float even for integers.")
+int_div = lifted(scalar.int_div, "`x // y`, which rounds down.")
+mod = lifted(scalar.mod, "`x % y`, which has the sign of `y`.")
+pow = lifted(scalar.pow_, "`x ** y`.")
+neg = lifted(scalar.neg, "`-x`.")
+abs_ = lifted(scalar.abs_, "The magnitude of `x`.")
+sgn = lifted(scalar.sgn, "-1, 0 or 1, by the sign of `x`.")
+sqrt = lifted(scalar.sqrt, "The square root of `x`.")
+maximum = lifted(scalar.maximum, "The greater of `x` and `y`, or NaN if either is.")
+minimum = lifted(scalar.minimum, "The lesser of `x` and `y`, or NaN if either is.")
+switch = lifted(scalar.switch, "`switch(condition, x, y)` is `x` where the condition is nonzero, else `y`.")
 
-floor = lifted(scalar.floor)
-ceil = lifted(scalar.ceil)
-trunc = lifted(scalar.trunc)
-round_half_to_even = lifted(scalar.round_half_to_even)
-round_half_away_from_zero = lifted(scalar.round_half_away_from_zero)
+floor = lifted(scalar.floor, "`x` rounded down.")
+ceil = lifted(scalar.ceil, "`x` rounded up.")
+trunc = lifted(scalar.trunc, "`x` rounded towards 0.")
+round_half_to_even = lifted(scalar.round_half_to_even, "The nearest whole number, or at a tie the even one.")
+round_half_away_from_zero = lifted(
+    scalar.round_half_away_from_zero, "The nearest whole number, or at a tie the farther from 0."
+)
 
-lt = lifted(scalar.lt)
-le = lifted(scalar.le)
-gt = lifted(scalar.gt)
-ge = lifted(scalar.ge)
-eq = lifted(scalar.eq)
-neq = lifted(scalar.neq)
-isnan = lifted(scalar.isnan)
-isinf = lifted(scalar.isinf)
-invert = lifted(scalar.invert)
-left_shift = lifted(scalar.left_shift)
-right_shift = lifted(scalar.right_shift)
+lt = lifted(scalar.lt, "`x < y`.")
+le = lifted(scalar.le, "`x <= y`.")
+gt = lifted(scalar.gt, "`x > y`.")
+ge = lifted(scalar.ge, "`x >= y`.")
+eq = lifted(scalar.eq, "True where `x` equals `y`. The operator `==` compares variables by identity.")
+neq = lifted(scalar.neq, "True where `x` differs from `y`. The operator `!=` compares variables by identity.")
+isnan = lifted(scalar.isnan, "True where `x` is NaN.")
+isinf = lifted(scalar.isinf, "True where `x` is infinite.")
+invert = lifted(scalar.invert, "`~x`, of booleans or integers.")
+left_shift = lifted(scalar.left_shift, "`x << y`.")
+right_shift = lifted(scalar.right_shift, "`x >> y`.")
 
-exp = lifted(scalar.exp)
-exp2 = lifted(scalar.exp2)
-expm1 = lifted(scalar.expm1)
-log = lifted(scalar.log)
-log2 = lifted(scalar.log2)
-log10 = lifted(scalar.log10)
-log1p = lifted(scalar.log1p)
-logaddexp = lifted(scalar.logaddexp)
+exp = lifted(scalar.exp, "e to the power `x`.")
+exp2 = lifted(scalar.exp2, "2 to the power `x`.")
+expm1 = lifted(scalar.expm1, "`exp(x) - 1`, accurate near 0.")
+log = lifted(scalar.log, "The natural logarithm of `x`.")
+log2 = lifted(scalar.log2, "The logarithm of `x` to base 2.")
+log10 = lifted(scalar.log10, "The logarithm of `x` to base 10.")
+log1p = lifted(scalar.log1p, "`log(1 + x)`, accurate near 0.")
+logaddexp = lifted(scalar.logaddexp, "`log(exp(x) + exp(y))`, without overflow.")
 
-sin = lifted(scalar.sin)
-cos = lifted(scalar.cos)
-tan = lifted(scalar.tan)
-arcsin = lifted(scalar.arcsin)
-arccos = lifted(scalar.arccos)
-arctan = lifted(scalar.arctan)
-arctan2 = lifted(scalar.arctan2)
-sinh = lifted(scalar.sinh)
-cosh = lifted(scalar.cosh)
-tanh = lifted(scalar.tanh)
-arcsinh = lifted(scalar.arcsinh)
-arccosh = lifted(scalar.arccosh)
-arctanh = lifted(scalar.arctanh)
+sin = lifted(scalar.sin, "The sine of `x`, an angle in radians.")
+cos = lifted(scalar.cos, "The cosine of `x`, an angle in radians.")
+tan = lifted(scalar.tan, "The tangent of `x`, an angle in radians.")
+arcsin = lifted(scalar.arcsin, "The inverse sine of `x`, in radians.")
+arccos = lifted(scalar.arccos, "The inverse cosine of `x`, in radians.")
+arctan = lifted(scalar.arctan, "The inverse tangent of `x`, in radians.")
+arctan2 = lifted(scalar.arctan2, "`arctan2(y, x)` is the angle of the point (x, y), from -pi to pi.")
+sinh = lifted(scalar.sinh, "The hyperbolic sine of `x`.")
+cosh = lifted(scalar.cosh, "The hyperbolic cosine of `x`.")
+tanh = lifted(scalar.tanh, "The hyperbolic tangent of `x`.")
+arcsinh = lifted(scalar.arcsinh, "The inverse of `sinh`.")
+arccosh = lifted(scalar.arccosh, "The inverse of `cosh`.")
+arctanh = lifted(scalar.arctanh, "The inverse of `tanh`.")
 
-erf = lifted(scalar.erf)
-erfc = lifted(scalar.erfc)
-erfcx = lifted(scalar.erfcx)
-erfinv = lifted(scalar.erfinv)
-erfcinv = lifted(scalar.erfcinv)
-gamma = lifted(scalar.gamma)
-gammaln = lifted(scalar.gammaln)
-psi = lifted(scalar.polygamma(0))
-tri_gamma = lifted(scalar.polygamma(1))
+erf = lifted(scalar.erf, "The error function of `x`.")
+erfc = lifted(scalar.erfc, "`1 - erf(x)`, accurate for large `x`.")
+erfcx = lifted(scalar.erfcx, "`exp(x * x) * erfc(x)`, without overflow for large `x`.")
+erfinv = lifted(scalar.erfinv, "The inverse of `erf`.")
+erfcinv = lifted(scalar.erfcinv, "The inverse of `erfc`.")
+gamma = lifted(scalar.gamma, "The gamma function of `x`.")
+gammaln = lifted(scalar.gammaln, "`log(abs(gamma(x)))`, without overflow.")
+psi = lifted(scalar.polygamma(0), "The digamma function: the derivative of `gammaln`.")
+tri_gamma = lifted(scalar.polygamma(1), "The derivative of `psi`.")
 
 _ROUNDINGS = {"half_to_even": round_half_to_even, "half_away_from_zero": round_half_away_from_zero}
 

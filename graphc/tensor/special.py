@@ -1,14 +1,13 @@
 """The special functions of statistical models, under SciPy's names and Theano's."""
 
 import math
-from collections.abc import Callable
 
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar, special
 from graphc.ops.elementwise import ScalarFunction
 from graphc.ops.undefined import without_derivative
 from graphc.tensor.conversion import as_operand, promoted
-from graphc.tensor.elementwise import as_float, lifted
+from graphc.tensor.elementwise import Lifted, as_float, lifted
 
 __all__ = [
     "betainc", "betaln", "chi2sf", "copysign", "expit", "gammainc", "gammaincc", "gammal", "gammau", "hypot",
@@ -17,7 +16,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _with_parameters(op: ScalarFunction, what: str) -> Callable[..., Variable]:
+def _with_parameters(op: ScalarFunction, doc: str, what: str) -> Lifted:
     """A function that is differentiable only in its last operand."""
     reason = f"`{op.name}` has a derivative in x, but none in {what}"
 
@@ -29,32 +28,44 @@ def _with_parameters(op: ScalarFunction, what: str) -> Callable[..., Variable]:
         return op(*parameters, *operands[-1:])
 
     function.__name__ = function.__qualname__ = op.name
-    function.__doc__ = f"Elementwise `{op.name}`, as in SciPy. Its derivative in {what} is undefined."
+    function.__doc__ = f"{doc} Its derivative in {what} is undefined."
     return function
 
 
-hypot = lifted(special.hypot)
-copysign = lifted(special.copysign)
-expit = lifted(scalar.sigmoid)
-logit = lifted(special.logit)
-xlogy = lifted(special.xlogy)
-xlog1py = lifted(special.xlog1py)
-ndtr = lifted(special.ndtr)
-log_ndtr = lifted(special.log_ndtr)
-betaln = lifted(special.betaln)
-gammainc = _with_parameters(special.gammainc, "its shape")
-gammaincc = _with_parameters(special.gammaincc, "its shape")
-betainc = _with_parameters(special.betainc, "its shapes")
+hypot = lifted(special.hypot, "`sqrt(x * x + y * y)`, without overflow.")
+copysign = lifted(special.copysign, "The magnitude of `x`, with the sign of `y`.")
+expit = lifted(scalar.sigmoid, "The logistic function, `1 / (1 + exp(-x))`.")
+logit = lifted(special.logit, "`log(x / (1 - x))`, the inverse of `expit`.")
+xlogy = lifted(special.xlogy, "`x * log(y)`, which is 0 where `x` is.")
+xlog1py = lifted(special.xlog1py, "`x * log1p(y)`, which is 0 where `x` is.")
+ndtr = lifted(special.ndtr, "The chance that a standard normal variable is below `x`.")
+log_ndtr = lifted(special.log_ndtr, "`log(ndtr(x))`, accurate far into the tails.")
+betaln = lifted(special.betaln, "The logarithm of the beta function of `a` and `b`.")
+gammainc = _with_parameters(
+    special.gammainc, "`gammainc(a, x)` is the regularised lower incomplete gamma function.", "its shape"
+)
+gammaincc = _with_parameters(
+    special.gammaincc, "`gammaincc(a, x)` is `1 - gammainc(a, x)`, accurate for large `x`.", "its shape"
+)
+betainc = _with_parameters(
+    special.betainc, "`betainc(a, b, x)` is the regularised incomplete beta function.", "its shapes"
+)
 
-i0 = lifted(special.i0)
-i1 = lifted(special.i1)
-i0e = lifted(special.i0e)
-i1e = lifted(special.i1e)
-j0 = lifted(special.j0)
-j1 = lifted(special.j1)
-iv = _with_parameters(special.iv, "its order")
-ive = _with_parameters(special.ive, "its order")
-jv = _with_parameters(special.jv, "its order")
+i0 = lifted(special.i0, "The modified Bessel function of the first kind, of order 0.")
+i1 = lifted(special.i1, "The modified Bessel function of the first kind, of order 1.")
+i0e = lifted(special.i0e, "`i0(x) * exp(-abs(x))`, without overflow.")
+i1e = lifted(special.i1e, "`i1(x) * exp(-abs(x))`, without overflow.")
+j0 = lifted(special.j0, "The Bessel function of the first kind, of order 0.")
+j1 = lifted(special.j1, "The Bessel function of the first kind, of order 1.")
+iv = _with_parameters(
+    special.iv, "`iv(v, x)` is the modified Bessel function of the first kind, of order `v`.", "its order"
+)
+ive = _with_parameters(
+    special.ive, "`ive(v, x)` is `iv(v, x) * exp(-abs(x))`, without overflow.", "its order"
+)
+jv = _with_parameters(
+    special.jv, "`jv(v, x)` is the Bessel function of the first kind, of order `v`.", "its order"
+)
 
 
 def ndtri(p: TensorLike) -> Variable:

@@ -75,6 +75,8 @@ MISTAKES = [
     (lambda: scan(operator.add, 0.0, v), "sequence 0", "outputs_info"),
     # Theano
     (lambda: T.exp(T.dvector), "TensorType", "call it"),
+    (lambda: cost.eval(), "'v'", "eval({x: array})"),
+    (lambda: v.eval(ones), "'v'", "eval({x: array})"),
     (lambda: grad(v, v), "'v'", ".sum()"),
     (lambda: grad(cost, T.dvector("v")), "same name", "disconnected_inputs"),
     (lambda: function([T.dvector("v")], cost), "same name", "givens"),
