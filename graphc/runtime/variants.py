@@ -62,7 +62,7 @@ class Variants:
         self._variants: dict[Pattern, _Variant] = {}
         # Whether the function was made from its stored form, so that more like it may follow.
         self.is_copy = False
-        # Native code reads these two lists of one item: the head of the chain, and a tuple of all its entries.
+        # Native code reads these lists of one item: the head of the chain, and a tuple of all its entries.
         self.first_link: list[Callable[..., Any]] = [fallback]
         self.entries: list[tuple[Callable[..., Any], ...]] = [()]
 
