@@ -100,7 +100,14 @@ def on_dask(tasks):
 def on_joblib(tasks):
     from joblib import Parallel, delayed
 
-    return Parallel(n_jobs=2, backend="loky", batch_size=1)(delayed(task)(*arguments) for arguments in tasks)
+    # joblib maps an array of this size from a file, which it writes once for each array object.
+    table = graphc.shared(np.zeros((4096, 64)))
+    count = graphc.function([], table.sum(), updates={table: T.inc_subtensor(table[1], 1)})
+    read = graphc.function([], table.sum(), "reference")
+    with Parallel(n_jobs=2, backend="loky", batch_size=1) as parallel:
+        for _ in range(3):
+            assert parallel([delayed(read)()]) == [count()]
+        return parallel(delayed(task)(*arguments) for arguments in tasks)
 
 
 if __name__ == "__main__":
