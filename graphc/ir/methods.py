@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from graphc.ir.dtypes import Array
     from graphc.ir.graph import TensorLike, Variable
 
+# One axis, several, or None for all.
 Axes: TypeAlias = "int | Iterable[int] | None"
 
 

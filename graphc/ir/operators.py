@@ -14,7 +14,9 @@ from graphc.ir.origin import current_origin
 from graphc.ir.refusals import Refusals
 
 if TYPE_CHECKING:
-    from graphc.ir.dtypes import Array
+    import numpy as np
+    from numpy.typing import NDArray
+
     from graphc.ir.graph import TensorLike, Variable
 
 Unary: TypeAlias = "Callable[[Any], Variable]"
@@ -102,7 +104,8 @@ class Operators(Refusals):
 
         return call_function(function, arguments, options)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[np.object_]:
+        """With any other dtype here, a type checker would take `array * x` for an array."""
         from graphc.tensor.interop import as_object
 
         return as_object(self, dtype, sys._getframe(1))

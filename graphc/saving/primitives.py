@@ -1,8 +1,8 @@
 """The stored name of each primitive, and of its parameters.
 
-No name here may change, or come to mean something else. A new parameter is an `unless` field.
-When an op is renamed or reshaped, its row gets its
-own `describe` and `build`. An op that is removed leaves a row that builds a `Call` with the same meaning.
+No name here may change, or come to mean something else. A new parameter is an `unless` field. When an op is
+renamed or reshaped, its row gets its own `describe` and `build`. An op that is removed leaves a row that
+builds a `Call` with the same meaning.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Checks of the arguments that are axes, integers and shapes. The primitives trust what passes here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.exceptions import AxisError
 from graphc.ir.dtypes import INTEGERS
 from graphc.ir.facts import StaticFacts, saturate
 from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.methods import Axes as Axes
 from graphc.ir.sizes import Shape
 from graphc.ir.types import MOST_AXES
 from graphc.ops import scalar
@@ -19,8 +20,6 @@ from graphc.ops.slicing import slice_axis
 from graphc.tensor.conversion import as_tensor_variable, describe
 from graphc.tensor.errors import misuse
 
-# One axis, several, or None for all.
-Axes: TypeAlias = "int | Iterable[int] | None"
 # A length, a sequence of lengths or an integer vector. Each may be symbolic.
 ShapeLike: TypeAlias = Any
 
