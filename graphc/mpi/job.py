@@ -44,7 +44,9 @@ class Intent(NamedTuple):
 
 
 def was_launched() -> bool:
-    return any(name in os.environ for name in _RANK_VARIABLES)
+    """A process that a rank has spawned inherits its environment, and imports its main module again."""
+    is_spawned = any("from multiprocessing." in argument for argument in sys.orig_argv)
+    return not is_spawned and any(name in os.environ for name in _RANK_VARIABLES)
 
 
 def _wait(request: Any) -> None:
@@ -78,12 +80,14 @@ class Job:
         self.mpi, self.communicator = mpi, mpi.COMM_WORLD.Dup()
         self.rank: int = self.communicator.rank
         self.size: int = self.communicator.size
-        self._lock, self._process = threading.Lock(), os.getpid()
+        self._lock, self._process, self._has_left = threading.Lock(), os.getpid(), False
         if self.size > 1:
             self._report, sys.excepthook = sys.excepthook, self._end_with
             # `python -m mpi4py` aborts on a bad exit status, but only after the handlers have returned.
             if "mpi4py.run" not in sys.modules:
                 atexit.register(self._leave)
+                # Finalising MPI deletes this attribute first, which serves a program that does so itself.
+                mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._leave()), True)
 
     def together(self, intent: Intent, communicate: Callable[[], object]) -> None:
         """Runs `communicate` once all ranks are here for the same thing. Otherwise it raises, on them all."""
@@ -96,7 +100,7 @@ class Job:
 
     @property
     def _is_running(self) -> bool:
-        return os.getpid() == self._process and not self.mpi.Is_finalized()
+        return os.getpid() == self._process and not self._has_left and not self.mpi.Is_finalized()
 
     def _attempt(self, intent: Intent, communicate: Callable[[], object]) -> list[Intent]:
         """Returns every rank's intent, if they differ."""
@@ -118,8 +122,8 @@ class Job:
 
     def _leave(self) -> None:
         """The others may catch the error that this gives them, and come back."""
-        while self._is_running and self._attempt(Intent("has exited"), lambda: None):
-            pass
+        while self._is_running:
+            self._has_left = not self._attempt(Intent("has exited"), lambda: None)
 
     def _end_with(self, *exception: Any) -> None:
         try:
@@ -148,5 +152,5 @@ def job() -> Job:
             "graphc.distributed needs mpi4py and an MPI library. Install them with: pip install 'graphc[mpi]'"
         ) from error
     if not MPI.Is_initialized():
-        MPI.Init_thread()
+        raise RuntimeError("mpi4py was told not to start MPI. Start it before importing graphc.distributed.")
     return Job(MPI)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -52,7 +53,7 @@ def _sum_to_root(ranks: Job, root: int, x: NDArray[Any]) -> None:
 
 
 # The code of each, and how an error speaks of it.
-_OPERATIONS = {
+_OPERATIONS: dict[str, tuple[Callable[..., None], str]] = {
     "sum": (_sum, "allreduce (sum)"),
     "mean": (_mean, "allreduce (mean)"),
     "max": (partial(_extreme, True), "allreduce (max)"),

@@ -114,16 +114,19 @@ def backpropagate(
     return [_widened(x, gradient_of(x), ()).value for x in wrt]
 
 
+def _tensors(terms: Sequence[Term]) -> list[Variable]:
+    return [term.value for term in terms if isinstance(term.value, Variable)]
+
+
 def _pulled_under(guard: Guard, link: Link, given: Sequence[Term]) -> tuple[Guard, list[tuple[int, Term]]]:
     """The terms for a node's inputs, by position, and the guard under which they exist."""
     node, varying, stand_in = link
     arriving = [_widened(y, term, guard) for y, term in zip(node.outputs, given, strict=True)]
     pulled = list(_pull_back(node, varying, arriving)) if stand_in is None else [(0, arriving[0])]
     if guard and stand_in is None and not isinstance(node.op, Primitive):
-        results = [term.value for _, term in pulled if isinstance(term.value, Variable)]
-        known = {*node.inputs, *node.outputs, *(term.value for term in arriving)}
+        known = {*node.inputs, *node.outputs, *_tensors(arriving)}
         # A rank that does not take the branch must send zeros, and still receives the others' gradients.
-        if communicates(toposort(results, known)):
+        if communicates(toposort(_tensors([term for _, term in pulled]), known)):
             return _pulled_under((), link, given)
     return guard, pulled
 

@@ -85,8 +85,36 @@ def in_a_hook_in_a_branch(x, world):
     return world.choose(x[:, :1] > 0, T.sin(gradient.grad_hook(x * x, world.allreduce)), x)
 
 
+def in_a_loop_with_taps(x, world):
+    def step(older, old):
+        return T.sin(world.allreduce(older * old, "max")) + old * x
+
+    start = {"initial": T.stack([x, x * x]), "taps": [-2, -1]}
+    return graphc.scan(step, outputs_info=start, n_steps=4, truncate_gradient=3)[0].sum(0)
+
+
+def in_a_loop_in_a_branch(x, world):
+    return world.choose(x[:, :1] > 0, in_a_loop(x, world), x * x)
+
+
+def in_a_loop_in_a_batch(x, world):
+    return graphc.vectorize(lambda a: in_a_loop(a, world))(T.stack([x, x * x])).sum(0)
+
+
+def in_a_checkpoint_in_a_branch_in_a_loop(x, world):
+    def step(h):
+        return world.choose(h[:, :1] > 0, in_a_checkpoint(h, world), h * h)
+
+    return graphc.scan(step, outputs_info=x, n_steps=3)[0][-1]
+
+
+# These take longer to compile.
+NESTED = [
+    *(in_nested_loops, in_a_loop_with_taps, in_a_loop_in_a_branch, in_a_loop_in_a_batch),
+    in_a_checkpoint_in_a_branch_in_a_loop,
+]
 PROGRAMS = [
-    *(reductions, ties, broadcasts, normalisation, in_a_loop, in_nested_loops, in_an_override),
+    *(reductions, ties, broadcasts, normalisation, in_a_loop, in_an_override),
     *(in_a_checkpoint, in_a_batch, in_a_branch_of_one_rank, in_a_branch_in_a_loop, in_a_hook_in_a_branch),
 ]
 

@@ -56,7 +56,7 @@ def derivatives_match_one_process(program, mode, rank, size):
     assert_allclose(np.concatenate(found), np.array(expected)[:, rank], rtol=1e-10, atol=1e-12)
 
 
-for program in programs.PROGRAMS:
+for program in [*programs.PROGRAMS, *programs.NESTED]:
     SCENARIOS[f"derivatives_{program.__name__}"] = partial(derivatives_match_one_process, program)
 
 

@@ -3,33 +3,26 @@
 import pytest
 
 from tests.distributed.launching import ROOT, launch
+from tests.distributed.programs import PROGRAMS
 from tests.distributed.scenarios import SCENARIOS
 
-# Natively, the other programs' derivatives are left to the slow test.
-NATIVE_DERIVATIVES = ("in_a_checkpoint", "in_a_branch_in_a_loop")
 
-
-def check_scenarios(ranks, native):
-    chosen = [*(f"reference:{name}" for name in SCENARIOS), *(f"native:{name}" for name in native)]
+def check_scenarios(ranks, reference, native):
+    chosen = [*(f"reference:{name}" for name in reference), *(f"native:{name}" for name in native)]
     status, output = launch(ranks, "-m", "tests.distributed.scenarios", *chosen)
     assert status == 0, output
     assert output.count("running ") == len(chosen)
 
 
 def test_two_ranks():
-    check_scenarios(
-        2,
-        [
-            name
-            for name in SCENARIOS
-            if not name.startswith("derivatives") or name.endswith(NATIVE_DERIVATIVES)
-        ],
-    )
+    derivatives = [f"derivatives_{program.__name__}" for program in PROGRAMS]
+    others = [name for name in SCENARIOS if not name.startswith("derivatives")]
+    check_scenarios(2, derivatives, [*others, "derivatives_in_a_checkpoint"])
 
 
 @pytest.mark.slow
 def test_three_ranks():
-    check_scenarios(3, SCENARIOS)
+    check_scenarios(3, SCENARIOS, SCENARIOS)
 
 
 def test_the_example_reaches_the_weights_of_one_process():
@@ -64,6 +57,7 @@ def slow(*values):
         ("sys.exit(3)", CALL, "rank 1: has exited"),
         slow("sys.exit(0)", CALL, "rank 1: has exited"),
         slow("sys.exit(3)", "", ""),
+        slow("from mpi4py import MPI; MPI.Finalize(); sys.exit()", CALL, "rank 1: has exited"),
         slow("sys.excepthook = sys.__excepthook__; 1 / 0", CALL, "ZeroDivisionError"),
         slow("os.kill(os.getpid(), signal.SIGKILL)", CALL, ""),
         slow(
@@ -77,3 +71,24 @@ def test_a_rank_that_fails_ends_the_job(failure, otherwise, words):
     status, output = launch(2, "-c", FAILING.format(failure=failure, otherwise=otherwise), timeout=60)
     assert status != 0 and words in output, output
     assert "finished" not in output or not otherwise
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["-m", "mpi4py"]])
+def test_a_rank_may_have_children_and_finalise_mpi(options, tmp_path):
+    (script := tmp_path / "script.py").write_text("""
+import multiprocessing, os, sys
+from graphc import distributed
+
+if __name__ == "__main__":
+    if distributed.rank() == 1:
+        child = multiprocessing.get_context("spawn").Process(target=int)
+        child.start(), child.join()
+        assert child.exitcode == 0
+    assert distributed.allreduce(1).eval() == 2
+    if distributed.rank() == 0:
+        from mpi4py import MPI
+        MPI.Finalize()
+""")
+    status, output = launch(2, *options, script, timeout=60)
+    assert (status, output) == (0, "")

@@ -50,9 +50,7 @@ _ABI_VERSION_SLOT, _NEW_FROM_DESCR_SLOT = 0, 94
 # Byte offsets in PyObject, PyArrayObject_fields, NumPy's scalars and PyArray_Descr, for NumPy's ABI version 2.
 _HEAD = object.__basicsize__
 TYPE = _HEAD - 8
-DATA, NDIM, SHAPE, DESCR, FLAGS, WEAK_REFERENCES, MEM_HANDLER = (
-    _HEAD + 8 * word for word in (0, 1, 2, 5, 6, 7, 9)
-)
+DATA, NDIM, SHAPE, DESCR, FLAGS, WEAKREFS, MEM_HANDLER = (_HEAD + 8 * word for word in (0, 1, 2, 5, 6, 7, 9))
 SCALAR_VALUE = _HEAD
 BYTE_ORDER, TYPE_NUMBER = _HEAD + 10, _HEAD + 12
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400

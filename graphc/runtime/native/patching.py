@@ -53,7 +53,7 @@ def claim_tables(plan: Record, held: Value, fail: Callable[[], None]) -> None:
             place, cell = builder.offset(held, patch.number("table"), "ptr"), patch.pointer("cell")
             table = builder.load(place, "ptr")
             alone = capi.has_references(table, 2) & builder.call("PyList_GetItem", "ptr", cell, 0).eq(table)
-            alone &= field(table, capi.WEAK_REFERENCES).eq(0)  # joblib has one to each array it has sent
+            alone &= field(table, capi.WEAKREFS).eq(0)  # joblib has one to each array it has sent
             with builder.when(~alone | (field(table, capi.FLAGS, "int32") & wanted).ne(wanted)):
                 copy = builder.call(
                     "PyObject_Vectorcall", "ptr", plan.pointer("copy"), place, 1, table.like(0)
