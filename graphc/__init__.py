@@ -22,6 +22,11 @@ _MODULES = {
     "custom.theano_op": "Op as_op",
     "errors": "DisconnectedInputError GradientError MissingInputError NullTypeGradError UnusedInputError",
     "gradient": "Lop Rop grad",
+    "inspection.debugprint": "debugprint",
+    "inspection.drawing": "draw",
+    "inspection.networks": "to_networkx",
+    "inspection.printing": "Print",
+    "inspection.recompiling": "generated_code",
     "ir.graph": "Apply Variable",
     "runtime.arguments": "In Out",
     "runtime.function": "function",
@@ -51,6 +56,11 @@ if _typing.TYPE_CHECKING:
         UnusedInputError,
     )
     from graphc.gradient import Lop, Rop, grad
+    from graphc.inspection.debugprint import debugprint
+    from graphc.inspection.drawing import draw
+    from graphc.inspection.networks import to_networkx
+    from graphc.inspection.printing import Print
+    from graphc.inspection.recompiling import generated_code
     from graphc.ir.graph import Apply, Variable
     from graphc.runtime.arguments import In, Out
     from graphc.runtime.function import function
@@ -86,6 +96,7 @@ __all__ = [
     "Op",
     "OpFromGraph",
     "Out",
+    "Print",
     "Rop",
     "UnusedInputError",
     "Variable",
@@ -96,10 +107,13 @@ __all__ = [
     "clone",
     "config",
     "custom_gradient",
+    "debugprint",
+    "draw",
     "elementwise",
     "foldl",
     "foldr",
     "function",
+    "generated_code",
     "grad",
     "gradient",
     "ifelse",
@@ -110,6 +124,7 @@ __all__ = [
     "scan",
     "shared",
     "tensor",
+    "to_networkx",
     "until",
     "vectorize",
 ]

@@ -1,4 +1,4 @@
-"""Reads a schedule as numbered kernels, and finds what each computes and touches. Compiling needs none of it."""
+"""Reads a schedule as numbered kernels, and finds what each computes and touches, for inspection."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ from graphc.codegen.scheduled import Schedule
 from graphc.ir.graph import Apply
 from graphc.ir.origin import Origin
 from graphc.ops.elementwise import Cast, Elementwise
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import SumTo
 
 
 class Deed(NamedTuple):
@@ -51,15 +53,15 @@ def _computed(roots: Iterable[Expr]) -> list[Deed]:
 
 def _deeds_of_store(store: Store) -> list[Deed]:
     deeds, served = _computed([store.value, *store.target.arguments]), store.target.source
-    if served is not None:
+    if served is not None and (store.combiner or not isinstance(served.op, Elementwise | Reduce | SumTo)):
         op = served.op
-        if store.combiner or not (op.needs_memory or op.picks_elements or isinstance(op, Elementwise)):
-            deeds.append(Deed(str(op), served))
-    return deeds or [Deed("copy" if store.loads else "fill", served or store.value.source)]
+        deeds += [Deed(str(op), served)] * bool(store.combiner or not (op.needs_memory or op.picks_elements))
+    otherwise = "combine" if store.combiner else "copy" if store.loads else "fill"
+    return deeds or [Deed(otherwise, served or store.value.source)]
 
 
 def deeds_of(work: Iterable[Any]) -> list[Deed]:
-    """In written order. Copies count only where there is nothing else."""
+    """In written order. Copies and the like count only where there is nothing else."""
     deeds: list[Deed] = []
     for step in work:
         if isinstance(step, WholeArrays):
@@ -70,7 +72,7 @@ def deeds_of(work: Iterable[Any]) -> list[Deed]:
             deeds += _computed([step.value])
         else:
             deeds += [deed for store in stores_in([step]) for deed in _deeds_of_store(store)]
-    deeds = [deed for deed in deeds if deed.name not in ("copy", "fill")] or deeds
+    deeds = [deed for deed in deeds if deed.name not in ("combine", "copy", "fill")] or deeds
     return sorted(dict.fromkeys(deeds), key=lambda deed: deed.node.number if deed.node else -1)
 
 
@@ -121,7 +123,7 @@ class Region(NamedTuple):
     parts: Sequence[Part]
 
 
-# The others are checks, fences and the reading of lengths.
+# The others are checks, fences, and the setting of lengths and totals.
 Part: TypeAlias = "Unit | Region | Any"
 
 
@@ -142,7 +144,6 @@ def _note_buffers(units: Sequence[Unit], schedule: Schedule) -> None:
         for step in unit.work:
             for part in stores_in([step]) or [step]:
                 read, written = buffers_of(part)
-                read += written * bool(isinstance(part, Store) and part.combiner)
                 reads.update({b: None for b in read if b not in writes and b not in private})
                 writes.update({b: None for b in written if b not in private})
         unit.reads, unit.writes = list(reads), list(writes)
@@ -160,12 +161,20 @@ def survey(schedule: Schedule) -> list[Part]:
     def group_of(step: Any) -> object:
         return "scalars" if isinstance(before(step), Store | Define) else before(step)
 
+    def counts(step: Store | Define) -> bool:
+        """To clear a total, or to take a number as a length, is no kernel."""
+        if isinstance(step, Define):
+            return bool(deeds_of([step]))
+        return step.value.op != "constant" or step.access.buffer in schedule.interface.outputs
+
     def parts(steps: Sequence[Any]) -> Iterator[Part]:
         for key, members in groupby(steps, group_of):
             group = list(members)
             if isinstance(key, Block):
                 yield Region(group[0], list(parts(group[0].body)))
-            elif isinstance(key, str | Loop | Launch | WholeArrays):
+            elif isinstance(key, Loop | Launch | WholeArrays) or (
+                key == "scalars" and any(map(counts, group))
+            ):
                 work = key.form.body if isinstance(key, Launch) else list(dict.fromkeys(map(before, group)))
                 units.append(Unit(len(units) + 1, work, group))
                 yield units[-1]

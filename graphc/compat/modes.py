@@ -1,4 +1,4 @@
-"""Theano's `Mode` objects. Each comes down to one of graphc's modes, and perhaps its own way to run a graph."""
+"""Theano's `Mode` objects. Each is one of graphc's modes, and perhaps its own way to run a graph."""
 
 from __future__ import annotations
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from graphc.compat.flags import config
 from graphc.compat.graphs import FunctionGraph
-from graphc.inspection import outline
-from graphc.inspection.dot import to_dot
+from graphc.inspection import debugprint as core
 from graphc.inspection.formula import formula
 from graphc.inspection.printing import Print
 from graphc.ir.traversal import Graph
@@ -36,7 +35,7 @@ def debugprint(
     used_ids: Any = None,
 ) -> Any:
     """Prints a graph as an outline. The arguments after `stop_on_name` have no effect."""
-    return outline.debugprint(_shown(obj), depth, print_type, file, ids, stop_on_name)
+    return core.debugprint(_shown(obj), depth, print_type, file, ids, stop_on_name, kernels=False)
 
 
 def pprint(variable: Any) -> str:
@@ -49,24 +48,6 @@ pp = pprint
 
 def min_informative_str(obj: Any) -> str:
     return str(debugprint(obj, file="str", stop_on_name=True)).rstrip()
-
-
-def _rendered(source: str, format: str) -> bytes:
-    if format in ("dot", "gv", "raw"):
-        return source.encode()
-    import shutil
-    import subprocess
-
-    if (program := shutil.which("dot")) is None:
-        raise RuntimeError(
-            f"Drawing a {format} needs Graphviz's `dot` program. format='dot' does without it."
-        )
-    done = subprocess.run([program, f"-T{format}"], input=source.encode(), capture_output=True, check=False)
-    if done.returncode:
-        raise RuntimeError(
-            f"Graphviz could not draw the graph: {done.stderr.decode(errors='replace').strip()}"
-        )
-    return done.stdout
 
 
 def pydotprint(
@@ -85,7 +66,12 @@ def pydotprint(
     return_image: bool = False,
 ) -> bytes | None:
     """Draws a graph with Graphviz, into a file or with `return_image` as bytes. It has one style."""
-    image = _rendered(to_dot(_shown(fct), scan_graphs, max_label_size), format)
+    from graphc.inspection.dot import to_dot
+    from graphc.inspection.drawing import Drawing
+
+    image = Drawing(to_dot(_shown(fct), scan_graphs, max_label_size)).render(
+        "dot" if format == "raw" else format
+    )
     if return_image:
         return image
     if outfile is None:

@@ -1,77 +1,237 @@
-"""A graph in Graphviz's DOT language."""
+"""A graph in Graphviz's DOT language. A loop, or an op made of a graph, is a box around that graph."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Generator, Sequence
+from typing import Any, NamedTuple
 
-from graphc.inspection.subjects import Subject, as_subject, body_of, one_line, op_text, root_text
+from graphc.inspection.captions import (
+    BLANK,
+    caption,
+    only_fits,
+    role_of,
+    root_caption,
+    shown_inputs,
+    title_of,
+)
+from graphc.inspection.subjects import Subject, as_subject, body_of, one_line, root_text
 from graphc.ir.graph import Apply, Constant, Variable
-from graphc.ir.traversal import in_written_order, leaves
+from graphc.ir.traversal import Graph, in_written_order
+from graphc.ops import scalar
+from graphc.ops.loop import Loop
 from graphc.runtime.shared import SharedVariable
+
+# The fill and the border of each kind of thing.
+_COLOURS = {
+    "input": ("#dcf2e1", "#4c9a64"), "shared": ("#dbe9fb", "#4f83c4"), "constant": ("#f6f7f8", "#b9c0c8"),
+    "output": ("#e4e7eb", "#3e4c59"), "op": ("#ffffff", "#7b8794"), "gradient": ("#fdeae6", "#d9806e"),
+    "python": ("#fff6d5", "#c9a227"), "loop": ("#f6f3fd", "#7c5fc0"), "override": ("#fff4e6", "#c9771a"),
+    "call": ("#f5f7f9", "#616e7c"), "step": ("#e6dcf8", "#8d72c9"),
+}  # fmt: skip
+_DEFAULTS = (
+    'graph [fontname="Helvetica", fontsize=11, bgcolor=white, pad=0.2, nodesep=0.3, ranksep=0.25]',
+    'node [fontname="Helvetica", fontsize=11, fontcolor="#1f2933", shape=box, style="rounded,filled", '
+    'height=0.3, width=0.5, margin="0.12,0.05"]',
+    'edge [fontname="Helvetica", fontsize=8, fontcolor="#7b8794", color="#8794a1", arrowsize=0.6]',
+)
+_COMMUTATIVE = (scalar.add, scalar.mul, scalar.and_, scalar.or_, scalar.eq, scalar.neq)
+# Graphviz reads backslashes and HTML entities even inside quotes.
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+_LONGEST_TOOLTIP = 300
+
+# The DOT node that stands for a variable; or a number, which is written where it is used.
+_Source = str | Variable
+_Sources = dict[Variable, _Source]
+# Yields each walk that must be finished before it goes on, so that nesting costs no recursion.
+_Walk = Generator["_Walk", None, None]
+
+
+class Dot(NamedTuple):
+    source: str
+    node_count: int
 
 
 def _quoted(*lines: str, longest: int) -> str:
-    """Graphviz reads backslashes and HTML entities even inside quotes."""
     cut = [line if len(line) <= longest else line[: max(longest - 3, 0)] + "..." for line in lines]
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-    return '"' + "\\n".join(one_line(line).translate(escapes) for line in cut if line) + '"'
+    return '"' + "\\n".join(one_line(line).translate(_ESCAPES) for line in cut if line) + '"'
 
 
-def _colour(x: Variable) -> str:
-    return (
-        "lightblue" if isinstance(x, SharedVariable) else "white" if isinstance(x, Constant) else "palegreen"
-    )
+def _is_number(x: _Source) -> bool:
+    return isinstance(x, Constant) and not x.ndim and not x.name
+
+
+def _loop_results(node: Apply, loop: Loop, needed: Collection[Variable]) -> dict[Variable, Variable | None]:
+    """For each needed output of a loop, what it is the last value or the history of; and its stop."""
+    inner = [*(carry.next for carry in loop.carries), loop.stop, *(record.value for record in loop.records)]
+    stops = [] if loop.stop is None else [loop.steps(node)]
+    return {y: x for y, x in zip(node.outputs, inner, strict=True) if y in needed or y in stops}
+
+
+def _used_by_steps(node: Apply, loop: Loop, needed: Collection[Variable]) -> set[Variable]:
+    """The variables of a body that the needed outputs come from. A derivative has many that nobody wants."""
+    pending = [x for x in _loop_results(node, loop, needed).values() if x is not None]
+    later, used = {carry.current: [carry.next] for carry in loop.carries}, set()
+    while pending:
+        if (x := pending.pop()) not in used:
+            used.add(x)
+            pending += later.get(x, ()) if x.owner is None else shown_inputs(x.owner)
+    return used
 
 
 class _Drawing:
-    def __init__(self, longest: int) -> None:
-        self._longest, self._count = longest, 0
-        # The box of each op that has a graph inside it. It is drawn once, however often the op is used.
-        self._boxes: dict[int, Apply] = {}
+    def __init__(self, with_bodies: bool, longest: int) -> None:
+        self._with_bodies, self._longest, self.count = with_bodies, longest, 0
+        # Arrows come last: one that is written inside a box would pull both of its ends in.
+        self.statements: list[str] = []
+        self.arrows: list[str] = []
+        # An op's graph is drawn only where it is first used, or nested calls would grow without bound.
+        self._opened: set[int] = set()
 
-    def _text(self, *lines: str) -> str:
-        return _quoted(*lines, longest=self._longest)
+    def _paint(self, role: str, lines: Sequence[str], tooltip: Sequence[str]) -> list[str]:
+        fill, border = _COLOURS[role]
+        label, more = _quoted(*lines, longest=self._longest), _quoted(*tooltip, longest=_LONGEST_TOOLTIP)
+        return [f"label={label}", f"tooltip={more}", f'fillcolor="{fill}"', f'color="{border}"']
 
-    def _new_id(self) -> str:
-        self._count += 1
-        return f"n{self._count}"
+    def _node(self, role: str, lines: Sequence[str], x: Variable, *more: str) -> str:
+        self.count += 1
+        tooltip = [str(x.type), str(x.origin or "").strip()]
+        self.statements.append(f"n{self.count} [{', '.join([*self._paint(role, lines, tooltip), *more])}]")
+        return f"n{self.count}"
 
-    def _statements(self, subject: Subject) -> Iterator[str]:
-        outputs = [y for y, _ in subject.outputs]
-        ids = {x: self._new_id() for x in leaves(outputs, subject.inputs)}
-        for x, own in ids.items():
-            label = self._text(root_text(x), str(x.type) if x.name else "")
-            yield f"{own} [label={label}, shape=box, style=filled, fillcolor={_colour(x)}]"
-        for node in in_written_order(outputs, subject.inputs):
-            own = self._new_id()
-            yield f"{own} [label={self._text(op_text(node.op), *(y.name or '' for y in node.outputs))}]"
-            for position, x in enumerate(node.inputs):
-                label = f"{position}: {x.type}" if len(node.inputs) > 1 else str(x.type)
-                yield f"{ids[x]} -> {own} [label={self._text(label)}]"
-            ids |= {y: own for y in node.outputs if y not in ids}
-            if body_of(node.op) is not None:
-                self._boxes.setdefault(id(node.op), node)
+    def _id(self, x: Variable, sources: _Sources) -> str:
+        """A root gets its node at its first use, and a number gets one at each."""
+        found = sources.get(x, x)
+        if isinstance(found, str):
+            return found
+        role = (
+            "shared"
+            if isinstance(x, SharedVariable)
+            else "constant"
+            if isinstance(found, Constant)
+            else "input"
+        )
+        own = self._node(role, root_caption(found), x, "style=filled")
+        if not _is_number(found):
+            sources[x] = own
+        return own
+
+    def _source(self, x: Variable, sources: _Sources) -> _Source:
+        found = sources.get(x, x)
+        return found if _is_number(found) else self._id(x, sources)
+
+    def _arrow(self, start: _Source, end: str, *attributes: str) -> str:
+        if isinstance(start, str):
+            self.arrows.append(f"{start} -> {end}" + (f" [{', '.join(attributes)}]" if attributes else ""))
+        return end
+
+    def _plain(self, node: Apply, found: Sequence[_Source]) -> str:
+        role = role_of(node.op)
+        lines = caption(node, [BLANK if isinstance(x, str) else root_text(x) for x in found])
+        own = self._node(
+            "gradient" if role == "op" and node.origin.in_gradient else role, lines, node.outputs[0]
+        )
+        is_ordered = sum(isinstance(x, str) for x in found) > 1 and node.op not in _COMMUTATIVE
+        for position, start in enumerate(found):
+            self._arrow(start, own, *[f'label=" {position}"'] * is_ordered)
+        return own
+
+    def _open_box(self, node: Apply) -> None:
+        self._opened.add(id(node.op))
+        role, title = role_of(node.op), ", ".join(filter(None, title_of(node.op)))
+        self.statements += [
+            f"subgraph cluster_{len(self._opened)} {{",
+            *self._paint(role, [title], [str(node.origin).strip()]),
+        ]
+        self.statements += [
+            'style="rounded,filled"',
+            "labeljust=l",
+            "margin=12",
+            f'fontcolor="{_COLOURS[role][1]}"',
+        ]
+
+    def _call(self, node: Apply, body: Graph, inner: _Sources, sources: _Sources) -> _Walk:
+        before = self.count
+        yield self._walk(body.outputs, inner, set(body.inputs))
+        for y, result in zip(node.outputs, body.outputs, strict=True):
+            own = self._id(result, inner)
+            if y.name or self.count == before:  # Graphviz would drop an empty box
+                own = self._arrow(own, self._node("op", [y.name or "unchanged"], y))
+            sources[y] = own
+
+    def _steps(
+        self, node: Apply, loop: Loop, inner: _Sources, needed: Collection[Variable], sources: _Sources
+    ) -> _Walk:
+        if not loop.items:
+            count = sources.get(node.inputs[-1], node.inputs[-1])
+            self._arrow(
+                count,
+                self._node(
+                    "step", ["n_steps" if isinstance(count, str) else f"{count} steps"], node.inputs[-1]
+                ),
+            )
+        carries = [carry for carry in loop.carries if carry.current in inner]
+        for x, words in [*((c.current, "carried") for c in carries), *((x, "each row") for x in loop.items)]:
+            if (start := inner.get(x)) is not None:
+                lines = [x.name or "", words if isinstance(start, str) else f"{words}, from {start}"]
+                inner[x] = self._arrow(start, self._node("step", lines, x))
+        results = _loop_results(node, loop, needed)
+        yield self._walk(
+            [*(c.next for c in carries), *filter(None, results.values())], inner, set(loop.body.inputs)
+        )
+        for carry in carries:
+            ends = self._id(carry.current, inner), self._id(carry.next, inner)
+            self._arrow(*ends, "dir=back", "style=dashed", f'color="{_COLOURS["step"][1]}"')
+        for y, result in results.items():
+            counts = "number of steps" if result is None else "until"
+            words = (
+                "last" if y.index < len(loop.carries) else counts if y is loop.steps(node) else "all steps"
+            )
+            sources[y] = own = self._node("step", [y.name or "", words], y)
+            if result is not None:
+                self._arrow(self._id(result, inner), own)
+
+    def _walk(self, outputs: Sequence[Variable], sources: _Sources, inputs: Collection[Variable]) -> _Walk:
+        needed, wanted = set(outputs), dict[Apply, dict[int, Variable]]()
+        for node in reversed(in_written_order(outputs, inputs)):
+            if any(y in needed and y not in inputs for y in node.outputs):
+                wanted[node] = dict(enumerate(shown_inputs(node)))
+                if isinstance(loop := node.op, Loop):
+                    used = _used_by_steps(node, loop, needed)
+                    idle = {i for i, x in enumerate(loop.body.inputs) if x not in used}
+                    wanted[node] = {i: x for i, x in wanted[node].items() if i not in idle}
+                needed.update(wanted[node].values())
+        for node, operands in reversed(wanted.items()):
+            found, body = {i: self._source(x, sources) for i, x in operands.items()}, body_of(node.op)
+            if body is None or not self._with_bodies or id(node.op) in self._opened:
+                own = found[0] if only_fits(node) else self._plain(node, list(found.values()))
+                sources.update({y: own for y in node.outputs if y not in inputs})
+                continue
+            inner = {x: found[i] for i, x in enumerate(body.inputs) if i in found}
+            self._open_box(node)
+            if isinstance(node.op, Loop):
+                yield self._steps(node, node.op, inner, needed, sources)
+            else:
+                yield self._call(node, body, inner, sources)
+            self.statements.append("}")
+
+    def whole(self, subject: Subject) -> _Walk:
+        sources: _Sources = {}
+        yield self._walk([y for y, _ in subject.outputs], sources, subject.inputs)
         for position, (y, target) in enumerate(subject.outputs):
-            own = self._new_id()
-            label = self._text(f"output {position}" if target is None else f"new {root_text(target)}")
-            yield f"{own} [label={label}, shape=box, style=filled, fillcolor=lightgrey]"
-            yield f"{ids[y]} -> {own} [label={self._text(str(y.type))}]"
-
-    def lines(self, subject: Subject, with_bodies: bool) -> Iterator[str]:
-        yield "digraph {"
-        yield from (f"  {statement};" for statement in self._statements(subject))
-        done = 0
-        while with_bodies and (more := list(self._boxes.values())[done:]):
-            done += len(more)
-            for node in more:
-                yield f"  subgraph cluster_{self._new_id()} {{"
-                yield f"    label={self._text(op_text(node.op))};"
-                yield from (f"    {line};" for line in self._statements(as_subject(body_of(node.op))))
-                yield "  }"
-        yield "}"
+            role, lines = "output", [f"output {position}", str(y.type)]
+            if target is not None:
+                role, lines = "shared", [f"new {root_caption(target)[0]}"]
+            self._arrow(self._id(y, sources), self._node(role, lines, y, 'style="filled,bold"'))
 
 
-def to_dot(obj: Any, with_bodies: bool = True, longest_label: int = 70) -> str:
-    """The graph of whatever `debugprint` takes. The bodies of loops and of `OpFromGraph`s become boxes."""
-    return "".join(f"{line}\n" for line in _Drawing(longest_label).lines(as_subject(obj), with_bodies))
+def to_dot(obj: Any, with_bodies: bool = True, longest_label: int = 70) -> Dot:
+    """The graph of whatever `debugprint` takes."""
+    drawing = _Drawing(with_bodies, longest_label)
+    walks = [drawing.whole(as_subject(obj, as_written=True))]
+    while walks:
+        if (inner := next(walks[-1], None)) is None:
+            walks.pop()
+        else:
+            walks.append(inner)
+    lines = [f"  {line}\n" for line in (*_DEFAULTS, *drawing.statements, *drawing.arrows)]
+    return Dot("".join(["digraph {\n", *lines, "}\n"]), drawing.count)

@@ -11,9 +11,9 @@ from graphc.ir.traversal import in_written_order
 from graphc.ops.call import Identity
 from graphc.ops.elementwise import ScalarFunction
 from graphc.ops.shape import Length
-from graphc.ops.slicing import Slice, join_key
+from graphc.ops.slicing import Layout, Slice, join_key
 
-_OPERATORS = {
+OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "true_div": "/", "int_div": "//", "mod": "%", "pow": "**",
     "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
 }  # fmt: skip
@@ -27,14 +27,18 @@ def _subscript(item: slice | str) -> str:
     return f"{item.start or ''}:{item.stop or ''}{f':{item.step}' if item.step else ''}"
 
 
+def subscripts(layout: Layout, parts: Sequence[str]) -> str:
+    return ", ".join(map(_subscript, join_key(layout, parts)))
+
+
 def _applied(node: Apply, operands: Sequence[str]) -> str:
     match op := node.op:
         case ScalarFunction(name="neg"):
             return f"(-{operands[0]})"
-        case ScalarFunction(name=name) if name in _OPERATORS:
-            return f"({f' {_OPERATORS[name]} '.join(operands)})"
+        case ScalarFunction(name=name) if name in OPERATORS:
+            return f"({f' {OPERATORS[name]} '.join(operands)})"
         case Slice():
-            return f"{operands[0]}[{', '.join(map(_subscript, join_key(op.layout, operands[1:])))}]"
+            return f"{operands[0]}[{subscripts(op.layout, operands[1:])}]"
         case Length():
             return f"{operands[0]}.shape[{op.axis}]"
     return f"{one_line(op_text(op))}({', '.join(operands)})"

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from graphc.inspection.subjects import Subject, as_subject, body_of, one_line, op_text, root_text
 from graphc.ir.graph import Apply, Variable
-from graphc.settings import choose
 
 # Beyond this depth the margin stops growing, so that a long chain takes space in proportion to its length.
 _WIDEST_MARGIN = 40
@@ -65,23 +63,6 @@ class _Outline:
                 yield from (f" >{line}" for line in self._tree(as_subject(body_of(node.op))))
 
 
-def debugprint(
-    obj: Any,
-    depth: int = -1,
-    print_type: bool = False,
-    file: TextIO | str | None = None,
-    ids: str = "CHAR",
-    stop_on_name: bool = False,
-) -> str | TextIO | None:
-    """Prints the graph of a variable, a node or a function, or of a list of them.
-
-    A node's inputs are listed under its first use only, down to `depth` levels, and with `stop_on_name`
-    not under named variables. `ids` is "CHAR", "int", "id" or "". With `file="str"` it returns the text.
-    """
-    outline = _Outline(depth, print_type, choose("ids", ids, ("CHAR", "int", "id", "")), stop_on_name)
-    text = "".join(f"{line}\n" for line in outline.lines(as_subject(obj))) if depth else ""
-    if isinstance(file, str):
-        choose("file", file, ("str",))
-        return text
-    (file or sys.stdout).write(text)
-    return file
+def outline_lines(obj: Any, depth: int, print_type: bool, ids: str, stop_on_name: bool) -> Iterable[str]:
+    subject = as_subject(obj)
+    return _Outline(depth, print_type, ids, stop_on_name).lines(subject) if depth else ()

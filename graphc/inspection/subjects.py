@@ -24,10 +24,15 @@ class Subject(NamedTuple):
     inputs: Collection[Variable]
 
 
-def as_subject(shown: Any) -> Subject:
-    """A variable, a node, a graph or a function, or a list or dictionary of them."""
+def as_subject(shown: Any, as_written: bool = False) -> Subject:
+    """A variable, a node, a graph or a function, or a list or dictionary of them.
+
+    `as_written`, a function still has its calls, and its equal nodes apart.
+    """
     if isinstance(shown, list | tuple | Mapping):
-        parts = [as_subject(item) for item in (shown.values() if isinstance(shown, Mapping) else shown)]
+        parts = [
+            as_subject(item, as_written) for item in (shown.values() if isinstance(shown, Mapping) else shown)
+        ]
         return Subject(
             [output for part in parts for output in part.outputs], {x for part in parts for x in part.inputs}
         )
@@ -43,9 +48,8 @@ def as_subject(shown: Any) -> Subject:
         case Function():
             assembly = assembly_of(shown)
             targets = [*[None] * assembly.result_count, *assembly.updated]
-            return Subject(
-                list(zip(assembly.graph.outputs, targets, strict=True)), set(assembly.graph.inputs)
-            )
+            outputs = (as_written and assembly.written) or assembly.graph.outputs
+            return Subject(list(zip(outputs, targets, strict=True)), set(assembly.graph.inputs))
     raise TypeError(
         f"Only variables, nodes and functions have a graph to show, not {type(shown).__name__}."
         f"\n{current_origin()}"

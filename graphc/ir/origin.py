@@ -24,6 +24,8 @@ class Origin(NamedTuple):
 
 
 _inherited: ContextVar[Origin | None] = ContextVar("origin", default=None)
+# Inherited while a user's derivative code runs: its nodes have their own lines, but are part of a gradient.
+_IN_GRADIENT = Origin("", 0, True)
 
 
 def users_frame() -> FrameType:
@@ -36,10 +38,10 @@ def users_frame() -> FrameType:
 
 def current_origin() -> Origin:
     inherited = _inherited.get()
-    if inherited is not None:
+    if inherited is not None and inherited is not _IN_GRADIENT:
         return inherited
     frame = users_frame()
-    return Origin(frame.f_code.co_filename, frame.f_lineno)
+    return Origin(frame.f_code.co_filename, frame.f_lineno, inherited is not None)
 
 
 class inheriting:
@@ -51,7 +53,8 @@ class inheriting:
         self.origin = origin
 
     def __enter__(self) -> None:
-        self.token = _inherited.set(self.origin)
+        outer = None if self.origin else _inherited.get()
+        self.token = _inherited.set(_IN_GRADIENT if outer and outer.in_gradient else self.origin)
 
     def __exit__(self, *exception: object) -> None:
         _inherited.reset(self.token)

@@ -26,6 +26,8 @@ class Assembly:
     graph: Graph
     state: Sequence[SharedVariable]
     updated: Sequence[SharedVariable]
+    # The graph's outputs before calls were inlined, if they are known. Only a drawing needs them.
+    written: Sequence[Variable] = ()
 
     @property
     def argument_count(self) -> int:
@@ -88,6 +90,8 @@ def assemble(
     assigned = assigned_values(
         expressions, arguments, lambda x: isinstance(x, SharedVariable) and not _is_off(x, no_default_updates)
     )
+    written = dict(zip([*range(len(outputs)), *updates], expressions, strict=True))
+    written |= {x.storage: assignment.value for x, assignment in assigned.items()}  # type: ignore[attr-defined]
     inliner = Inliner(inputs)
     expressions = inliner.inline(expressions)
     results, values = expressions[: len(outputs)], expressions[len(outputs) :]
@@ -112,7 +116,9 @@ def assemble(
         x for x in leaves(expressions, arguments) if isinstance(x, SharedVariable) and x not in arguments
     ]
     _report_unused(inputs, set(roots), on_unused_input)
-    return Assembly(Graph([*inputs, *state], expressions), state, [x for x, _ in updates.values()])
+    return Assembly(
+        Graph([*inputs, *state], expressions), state, [x for x, _ in updates.values()], [*written.values()]
+    )
 
 
 def _absent(expressions: Sequence[Variable], arguments: Collection[Variable]) -> list[Variable]:

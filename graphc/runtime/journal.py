@@ -32,15 +32,15 @@ def by_input(inputs: Sequence[Variable], lengths: Sequence[int]) -> list[list[in
 
 class Journal:
     def __init__(self, name: str | None, inputs: Sequence[Variable], device: str) -> None:
-        self._name, self.inputs, self.device, self._origin = name, inputs, device, current_origin()
+        self._name, self.inputs, self.device, self.origin = name, inputs, device, current_origin()
         self.profile: Profile | None = None
-        # How many variants it has had, and how long they took. Of the last: its pattern, and its call's lengths.
+        # How many variants it has had, and how long they took; the last one's pattern, and its call's lengths.
         self.count, self.seconds = 0, 0.0
         self.latest: tuple[Pattern, Sequence[int]] | None = None
 
     @property
     def title(self) -> str:
-        return repr(self._name) if self._name else f"the function at {self._origin.file}:{self._origin.line}"
+        return repr(self._name) if self._name else f"the function at {self.origin.file}:{self.origin.line}"
 
     def _label(self, position: int) -> str:
         return self.inputs[position].name or f"input {position}"

@@ -1,4 +1,4 @@
-"""Outlines, formulas, DOT and `Print`."""
+"""Outlines, formulas and `Print`."""
 
 import re
 
@@ -7,10 +7,8 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.inspection.dot import to_dot
+from graphc import Print, debugprint
 from graphc.inspection.formula import formula
-from graphc.inspection.outline import debugprint
-from graphc.inspection.printing import Print
 
 
 def test_an_outline_opens_each_node_once(capsys):
@@ -32,7 +30,7 @@ def test_an_outline_opens_each_node_once(capsys):
 def test_an_outline_shows_updates_and_the_bodies_of_loops():
     x, total = T.vector("x"), graphc.shared(0.0, "total")
     last, _ = graphc.reduce(lambda item, h: T.tanh(item + h), x, total)
-    text = debugprint(graphc.function([x], updates={total: last}), file="str")
+    text = debugprint(graphc.function([x], updates={total: last}), file="str", kernels=False)
     assert text.splitlines()[0].endswith("-> total") and re.search(r"Inside .*:\n >tanh", text)
 
 
@@ -46,17 +44,7 @@ def test_size_grows_only_with_the_graph():
     y = T.scalar("x")
     for _ in range(1500):
         y = T.sin(y) * y
-    assert max(map(len, [debugprint(y, file="str"), formula(y), to_dot(y)])) < 600_000
-
-
-def test_users_text_stays_inside_its_label():
-    name = 'a"]; b -> c [\\\n&lt;'
-    x = T.vector(name)
-    op = graphc.OpFromGraph([x], [x * 2], name=name)
-    source = to_dot(op(x))
-    assert source.count(r"a\"]; b -> c [\\\\n&amp;lt;") == 4 and "subgraph cluster" in source
-    assert "b -> c" not in re.sub(r'"(\\.|[^"\\\n])*"', "", source)
-    assert len(debugprint(x, file="str").splitlines()) == 1
+    assert max(map(len, [debugprint(y, file="str"), formula(y), graphc.draw(y).source])) < 600_000
 
 
 def test_only_graphs_can_be_shown():

@@ -1,0 +1,217 @@
+"""A function as text: its kernels in order, with their loops and the user's lines that were fused into each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from graphc.codegen.cpu.blocking import choose_blocking
+from graphc.codegen.cpu.matmul import with_batch_as_rows
+from graphc.codegen.cpu.tasks import CHUNK, Address, Task
+from graphc.codegen.cuda.nests import Spread, Strided
+from graphc.codegen.cuda.plan import Launch, Read
+from graphc.codegen.cuda.teams import TEAM
+from graphc.codegen.kernel import AXES, Block, Buffer, Foreign, Invoke, Loop, Product, Store, stores_in
+from graphc.codegen.survey import Part, Region, Unit, by_line, deeds_of, survey, tally, units_in
+from graphc.inspection.recompiling import Shapes, recompiled
+from graphc.inspection.subjects import one_line
+from graphc.ir import sizes
+from graphc.ir.sizes import Atom, Derived, Shape, Size
+from graphc.passes.program import Check, Steps
+from graphc.runtime.function import Function, assembly_of
+
+_FORMULAS = {
+    "floor_divide": "({}) // ({})", "negative": "({} < 0)", "zero": "({} == 0)", "choose": "({1} if {0} else {2})",
+}  # fmt: skip
+# A length may be a formula of any depth.
+_DEEPEST, _MOST_TERMS = 3, 6
+
+
+def _indented(lines: Iterator[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _shapes_in(step: Any) -> list[tuple[Buffer, Shape]]:
+    match step:
+        case Product():
+            return [(step.result, (*step.batch, step.rows, step.columns))]
+        case Invoke():
+            return [(x.view.buffer, x.shape) for x in (*step.results, *step.operands)]
+        case Foreign():
+            return list(step.operands)
+    return [(a.buffer, a.shape) for store in stores_in([step]) for a in (store.access, *store.loads)]
+
+
+class _Listing:
+    def __init__(self, compiled: Function, shapes: Shapes | None, device: str | None) -> None:
+        self._title, self._code = compiled._journal.title, recompiled(compiled, shapes, device)
+        code, interface = self._code, self._code.schedule.interface
+        self._parts = survey(code.schedule)
+        self._units = list(units_in(self._parts))
+        inputs = [x.name or f"input {i}" for i, x in enumerate(assembly_of(compiled).graph.inputs)]
+        self._names = dict.fromkeys(interface.constants, "constant")
+        self._names |= zip(
+            [*interface.inputs, *interface.outputs], [*inputs, *code.output_names], strict=True
+        )
+        self._temporaries: dict[Buffer, int] = {}
+        found = [pair for unit in self._units for step in unit.work for pair in _shapes_in(step)]
+        self._shapes = {b: shape for b, shape in reversed(found) if sizes.product(shape) == b.size}
+        self._shapes |= interface.outputs | dict(zip(interface.inputs, code.shapes, strict=True))
+        self._given = sizes.symbols(*(n for shape in code.shapes for n in shape))
+        self._symbols: dict[Atom, str] = {}
+
+    # Words for lengths and arrays
+
+    def _atom(self, atom: Atom, depth: int) -> str:
+        if isinstance(atom, Derived):
+            if depth == _DEEPEST:
+                return "..."
+            arguments = [self._size(size, depth + 1) for size in atom.arguments]
+            return _FORMULAS.get(atom.kind, atom.kind + "({}, {})").format(*arguments)
+        letter = "n" if atom in self._given else "k"
+        if atom not in self._symbols:
+            self._symbols[atom] = f"{letter}{len(self._symbols) - len(self._given) * (letter == 'k')}"
+        return self._symbols[atom]
+
+    def _size(self, size: Size, depth: int = 0) -> str:
+        terms = []
+        for atoms, scale in sorted(sizes.terms(size), key=lambda term: term[1] < 0 or not term[0])[
+            :_MOST_TERMS
+        ]:
+            factors = [str(scale)] * (scale != 1 or not atoms) + [self._atom(atom, depth) for atom in atoms]
+            terms.append("*".join(factors))
+        terms += ["..."] * (len(sizes.terms(size)) > _MOST_TERMS)
+        return " + ".join(terms).replace("+ -1*", "- ").replace("+ -", "- ") or "0"
+
+    def _shape(self, shape: Shape) -> str:
+        return f"[{', '.join(map(self._size, shape))}]"
+
+    def _array(self, buffer: Buffer) -> str:
+        name = (
+            self._names.get(buffer) or f"t{self._temporaries.setdefault(buffer, len(self._temporaries) + 1)}"
+        )
+        shape = self._shapes.get(buffer, (buffer.size,))
+        return f"{name}: {buffer.dtype}{self._shape(shape) if shape else ''}"
+
+    # How a kernel runs
+
+    def _loop(self, loop: Loop) -> str:
+        # The threads' chunks, the strips of a tiled nest, and a team's rows.
+        if isinstance(loop, Strided):
+            text = f"loop over a part of {self._size(loop.extent)}"
+        elif loop.start != 0:
+            first = sizes.substitute(loop.extent, dict.fromkeys([CHUNK, TEAM, *AXES], 0))
+            text = f"loop over its part{f', of {first}' * isinstance(first, int)}"
+        else:
+            text = f"loop {self._size(loop.extent)}"
+        if isinstance(loop, Spread):
+            text += ", shared by the team"
+        if loop.lanes > 1:
+            text += f", {_count(loop.vectors, 'vector')} of {loop.lanes} at a time"
+        return text
+
+    def _nest(self, body: Sequence[Any]) -> Iterator[str]:
+        for is_store, group in groupby(body, lambda statement: isinstance(statement, Store)):
+            if is_store:
+                yield tally(deeds_of(group))
+                continue
+            for loop in group:
+                if all(isinstance(statement, Store) for statement in loop.body):
+                    yield f"{self._loop(loop)}: {tally(deeds_of(loop.body))}"
+                else:
+                    yield f"{self._loop(loop)}:"
+                    yield from _indented(self._nest(loop.body))
+
+    def _threads(self, step: Any) -> str:
+        chunks = step.chunks if isinstance(step, Task) else 1
+        if not isinstance(chunks, int):
+            return "on the threads, in as many chunks as the lengths are worth"
+        return "on one thread" if chunks == 1 else f"on the threads, in {chunks} chunks"
+
+    def _launch(self, launch: Launch) -> Iterator[str]:
+        form, rows = launch.form, self._shape(tuple([row.extent for row in launch.form.rows]))
+        worker = "a thread" if form.team == 1 else f"a team of {form.team} threads"
+        share = f"for each {f'{form.lanes} ' * (form.lanes > 1)}of {rows}" if form.rows else "for it all"
+        blocks = _count(form.blocks, "block") if isinstance(form.blocks, int) else "blocks"
+        yield f"in {blocks} of {form.threads} threads, {worker} {share}:"
+        yield from _indented(self._nest(form.body))
+
+    def _whole_arrays(self, unit: Unit) -> Iterator[str]:
+        work, tasks = unit.work[0], [step for step in unit.steps if isinstance(step, Task)]
+        calls = sorted({s.name for task in tasks for s in task.symbols if isinstance(s, Address)})
+        words = [self._threads(max(tasks, key=lambda task: sizes.hint(task.chunks)))] if tasks else []
+        if isinstance(work, Product):
+            left, right = (*work.batch, work.rows, work.inner), (work.inner, work.columns)
+            words.insert(0, f"{self._shape(left)} @ {self._shape(right)}")
+            if not tasks:
+                calls = ["cuBLAS"]
+            elif not calls:
+                tile = choose_blocking(with_batch_as_rows(work), self._code.target).tile
+                words.append(
+                    f"by tiles of {_count(tile.height, 'row')} by {_count(tile.vectors, 'vector')} of {tile.lanes}"
+                )
+        if words or calls:
+            yield ", ".join([*words, *(f"by {name}" for name in calls)])
+
+    def _running(self, steps: Sequence[Any]) -> Iterator[str]:
+        if isinstance(steps[0], Block):
+            yield from self._running(steps[0].body)
+            yield "a second version runs if a length turns out to be 1"
+            return
+        for number, step in enumerate(steps):
+            if isinstance(step, Launch):
+                yield from self._launch(step)
+            else:
+                yield f"{'then ' * (number > 0)}{self._threads(step)}:"
+                yield from _indented(self._nest(step.body if isinstance(step, Task) else [step]))
+
+    # The listing
+
+    def _unit(self, unit: Unit) -> Iterator[str]:
+        for verb, buffers in (("reads ", unit.reads), ("writes", unit.writes)):
+            yield from [f"{verb} {', '.join(map(self._array, buffers))}"] if buffers else []
+        if isinstance(unit.steps[0], Launch) or isinstance(unit.work[0], Loop):
+            yield from self._running(unit.steps)
+        else:
+            yield from self._whole_arrays(unit)
+        for line, deeds in by_line(deeds_of(unit.work)).items():
+            yield from (str(line).strip(), f"    {tally(deeds)}")
+
+    def _heading(self, control: Size | Steps) -> str:
+        if not isinstance(control, Steps):
+            return f"if {self._size(control)}:"
+        count = f"{'at most ' * (control.stop != 0)}{self._size(control.count - control.first)} steps"
+        return f"{control.source.op}, {count}{' backwards' * control.backwards}:"
+
+    def _lines(self, parts: Sequence[Part]) -> Iterator[str]:
+        for is_check, group in groupby(parts, lambda part: isinstance(part, Check)):
+            if is_check:
+                yield f"{_count(len(list(group)), 'check')} of lengths, indices or values"
+                continue
+            for part in group:
+                if isinstance(part, Unit):
+                    yield f"kernel {part.number}: {part.kind}"
+                    yield from _indented(self._unit(part))
+                elif isinstance(part, Region):
+                    yield self._heading(part.block.control)
+                    if isinstance(part.block.control, Steps):
+                        yield f"| {str(part.block.control.source.origin).strip()}"
+                    yield from (f"| {line}" for line in self._lines(part.parts))
+                elif isinstance(part, Read):
+                    yield f"the host waits for {self._size(part.symbol.size)}, from {self._array(part.buffer)}"
+
+    def lines(self) -> Iterator[str]:
+        code, title = self._code, self._title
+        place = f"{'the CPU' if 'nvptx' not in code.target.triple else 'a GPU'} ({code.target.cpu})"
+        yield f"{title[0].upper()}{title[1:]} has {_count(len(self._units), 'kernel')} on {place}, for {code.basis}:"
+        yield from _indented(map(self._array, code.schedule.interface.inputs))
+        yield from self._lines(self._parts)
+
+
+def kernel_lines(compiled: Function, shapes: Shapes | None, device: str | None) -> Iterator[str]:
+    return map(one_line, _Listing(compiled, shapes, device).lines())

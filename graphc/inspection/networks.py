@@ -1,0 +1,53 @@
+"""`graphc.to_networkx`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphc.inspection.subjects import as_subject, op_text, root_text
+from graphc.ir.graph import Constant, Variable
+from graphc.ir.origin import Origin
+from graphc.ir.traversal import in_written_order, leaves
+from graphc.runtime.shared import SharedVariable
+
+
+def _place(origin: Origin | None) -> dict[str, Any]:
+    return (
+        {}
+        if origin is None
+        else {"file": origin.file, "line": origin.line, "in_gradient": origin.in_gradient}
+    )
+
+
+def to_networkx(obj: Any) -> Any:
+    """The graph of a variable, a function or a list of them, as a `networkx.MultiDiGraph`.
+
+    Its nodes are the `Variable`s and the `Apply`s themselves, and each edge's key is the variable's position
+    among the op's inputs or outputs. Every node has a `label`, and a `kind`: "input", "shared", "constant",
+    "result" or "op". A loop or an override is one op.
+    """
+    import networkx
+
+    subject, network = as_subject(obj), networkx.MultiDiGraph()
+    outputs = [y for y, _ in subject.outputs]
+    returned = set(outputs)
+
+    def add(x: Variable, kind: str) -> None:
+        network.add_node(
+            x, kind=kind, label=root_text(x), type=str(x.type), is_output=x in returned, **_place(x.origin)
+        )
+
+    for x in leaves(outputs, subject.inputs):
+        add(
+            x,
+            "shared" if isinstance(x, SharedVariable) else "constant" if isinstance(x, Constant) else "input",
+        )
+    for node in in_written_order(outputs, subject.inputs):
+        network.add_node(node, kind="op", label=op_text(node.op), **_place(node.origin))
+        for position, x in enumerate(node.inputs):
+            network.add_edge(x, node, position)
+        for y in node.outputs:
+            if y not in subject.inputs:
+                add(y, "result")
+                network.add_edge(node, y, y.index)
+    return network

@@ -1,0 +1,172 @@
+"""Generates a function's code again, to show it. So functions and the cache keep nothing for inspection."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from graphc.codegen.cpu import pipeline as cpu
+from graphc.codegen.cuda import pipeline as cuda
+from graphc.codegen.cuda.builder import TARGET
+from graphc.codegen.llvm.jit import compile_assembly
+from graphc.codegen.llvm.target import Target, host
+from graphc.codegen.scheduled import Schedule
+from graphc.ir import sizes
+from graphc.ir.origin import current_origin
+from graphc.ir.sizes import MOST_ELEMENTS, Derived, Shape, Size, Symbol
+from graphc.ir.traversal import Graph
+from graphc.passes.pipeline import prepare
+from graphc.passes.probe import Result
+from graphc.passes.program import Check, Program
+from graphc.passes.specialise import specialise
+from graphc.runtime.assemble import Assembly
+from graphc.runtime.function import Function, assembly_of
+from graphc.runtime.journal import by_input
+from graphc.runtime.patterns import exclusively, run_time_lengths
+from graphc.runtime.variants import patched
+from graphc.settings import DEVICES, choose
+
+# A shape for each argument. None stands for a length that is taken at run time.
+Shapes = Sequence[Sequence[int | None]]
+# What is taken to be likely for such a length.
+_GUESS = 100
+
+
+class Recompiled(NamedTuple):
+    target: Target
+    # Of the arguments, and then of the shared variables; and where they come from, in words.
+    shapes: Sequence[Shape]
+    basis: str
+    output_names: Sequence[str]
+    schedule: Schedule
+    source: str
+
+
+def _shape_for(assembly: Assembly, position: int, given: Any) -> Shape:
+    x = assembly.graph.inputs[position]
+    try:
+        lengths = [None if n is None else operator.index(n) for n in given]
+        pairs = list(zip(lengths, x.broadcastable, strict=True))
+    except (TypeError, ValueError):
+        pairs = None
+    if pairs is None or any(n is not None and (n < 0 or (is_one and n != 1)) for n, is_one in pairs):
+        raise ValueError(f"{given!r} is no shape for {x.label}, a {x.type}.\n{current_origin()}")
+    return tuple(
+        [1 if is_one else Symbol(2, MOST_ELEMENTS, _GUESS).size if n is None else n for n, is_one in pairs]
+    )
+
+
+def _given_shapes(assembly: Assembly, shapes: Shapes | None) -> list[Shape]:
+    count = assembly.argument_count
+    if shapes is None:
+        shapes = [[None] * x.ndim for x in assembly.graph.inputs[:count]]
+    if not isinstance(shapes, list | tuple) or len(shapes) != count:
+        raise ValueError(
+            f"`shapes` is a list with a shape for each of the {count} inputs.\n{current_origin()}"
+        )
+    state = [tuple(x.storage.cell[0].shape) for x in assembly.state]
+    return [*(_shape_for(assembly, position, given) for position, given in enumerate(shapes)), *state]
+
+
+def _solved(program: Program, unknown: set[Symbol]) -> dict[Symbol, Size]:
+    """The lengths that a program requires to equal a number, or one another."""
+    values: dict[Symbol, Size] = {}
+    for step in program.steps:
+        test = sizes.as_atom(step.condition) if isinstance(step, Check) else None
+        if isinstance(test, Derived) and test.kind == "zero":
+            gap = sizes.substitute(test.arguments[0], values)
+            for symbol in sorted(sizes.symbols(gap) & unknown, key=lambda symbol: -symbol.number):
+                scale = dict(sizes.terms(gap)).get((symbol,), 0)
+                value = sizes.exact_quotient(symbol.size * scale - gap, scale) if scale else None
+                if value is not None and (
+                    value >= 2 if isinstance(value, int) else sizes.as_atom(value) in unknown
+                ):
+                    values = {s: sizes.substitute(v, {symbol: value}) for s, v in values.items()}
+                    values[symbol] = value
+                    break
+    return values
+
+
+def _program_for_guesses(graph: Graph, shapes: list[Shape]) -> tuple[Program, list[Shape]]:
+    """With each unknown length settled that the graph settles, as it would be by any call that succeeds."""
+    while unknown := sizes.symbols(*(n for shape in shapes for n in shape)):
+        program = specialise(graph, shapes, for_a_call=False)
+        if not (values := _solved(program, unknown)):
+            try:
+                return specialise(graph, shapes), shapes
+            except (ValueError, IndexError, MemoryError):  # the guess does not suit it
+                return program, shapes
+        shapes = [tuple([sizes.substitute(n, values) for n in shape]) for shape in shapes]
+    return specialise(graph, shapes), shapes
+
+
+def _recompile(compiled: Function, given: list[Shape] | None, basis: str, device: str) -> Recompiled:
+    assembly = assembly_of(compiled)
+    graph = prepare(assembly.graph, pipeline=())
+    graph, patches = patched(assembly, graph) if device == "cpu" else (graph, ())
+    if given is not None:
+        program, shapes = _program_for_guesses(prepare(graph), given)
+    else:
+        assert compiled._journal.latest is not None
+        pattern, lengths = compiled._journal.latest
+        varying = [Symbol(2, MOST_ELEMENTS, hint).size for hint in run_time_lengths(pattern, lengths)]
+        shapes = [
+            tuple([n if n >= 0 else varying[~n] for n in part]) for part in by_input(graph.inputs, pattern)
+        ]
+        program = specialise(prepare(graph), shapes)
+    symbols = sorted(sizes.symbols(*(n for shape in shapes for n in shape)), key=lambda symbol: symbol.number)
+    results: dict[str, Any] = {}
+
+    def keep(name: str, result: Result) -> Result:
+        results[name] = result
+        return result
+
+    target = host() if device == "cpu" else TARGET
+    code = (
+        cpu.generate(program, symbols, target, keep)
+        if device == "cpu"
+        else cuda.generate(program, symbols, keep)
+    )
+    names = [f"output {position}" for position in range(assembly.result_count)]
+    names += [f"new {x.name or 'shared value'}" for x in assembly.updated]
+    for patch in patches:
+        names.append(f"positions for {names[patch.output]}")
+        names[patch.output] = f"rows for {names[patch.output]}"
+    return Recompiled(target, shapes, basis, names, results["schedule"], code.source)
+
+
+def recompiled(compiled: Function, shapes: Shapes | None, device: str | None) -> Recompiled:
+    """For `shapes`; or else as the function was last compiled; or else for any lengths."""
+    journal, assembly = compiled._journal, assembly_of(compiled)
+    device = choose("device", device or journal.device, DEVICES)
+    given = None if shapes is None and journal.latest else _given_shapes(assembly, shapes)
+    if given is None:
+        basis = f"the latest of {journal.count} variants" if journal.count > 1 else "the shapes of its call"
+    else:
+        basis = "any lengths, since it has no variant yet" if shapes is None else "the shapes given"
+    return exclusively(journal.origin, lambda: _recompile(compiled, given, basis, device))
+
+
+def generated_code(
+    function: Function,
+    form: Literal["llvm", "assembly", "ptx"] = "llvm",
+    *,
+    shapes: Shapes | None = None,
+    device: str | None = None,
+) -> str:
+    """A function's code as LLVM IR, as assembly for its device, or as PTX, which needs no GPU.
+
+    It is for `shapes`, which has one for each input; or else for those of the latest compilation; or else for
+    any lengths. `device` shows what another would be given.
+    """
+    if not isinstance(function, Function):
+        raise TypeError(
+            f"Only what `graphc.function` returns has code, not a {type(function).__name__}.\n{current_origin()}"
+        )
+    if choose("form", form, ("llvm", "assembly", "ptx")) == "ptx" and device == "cpu":
+        raise ValueError(f'PTX is for a GPU; for device="cpu", ask for "assembly".\n{current_origin()}')
+    code = recompiled(function, shapes, "cuda" if form == "ptx" else device)
+    if form == "llvm":
+        return code.source
+    return exclusively(current_origin(), lambda: compile_assembly(code.source, code.target))
