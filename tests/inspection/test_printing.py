@@ -1,5 +1,6 @@
 """Outlines, formulas and `Print`."""
 
+import pickle
 import re
 
 import numpy as np
@@ -59,3 +60,12 @@ def test_print_shows_each_step_once(mode, capsys):
     f = graphc.function([x], graphc.grad(total.sum(), x))
     assert capsys.readouterr().out == "" and f([[1, 2], [3, 4]]).tolist() == [[2, 4], [6, 8]]
     assert capsys.readouterr().out == "row shape = (2,)\nrow sum = 3.0\nrow shape = (2,)\nrow sum = 7.0\n"
+
+
+def test_print_under_vectorize_and_in_copies(tmp_path, capsys):
+    x, shown = T.matrix(), Print("row")
+    f = graphc.function([x], graphc.vectorize(lambda row: shown(row).sum())(x))
+    graphc.save(f, tmp_path / "f")
+    for twin in (f, pickle.loads(pickle.dumps(f)), graphc.load(tmp_path / "f", ops=[shown])):
+        assert twin([[1, 2], [3, 4]]).tolist() == [3, 7]
+        assert capsys.readouterr().out == "row __str__ = [1. 2.]\nrow __str__ = [3. 4.]\n"
