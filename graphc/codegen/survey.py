@@ -152,6 +152,11 @@ def _note_buffers(units: Sequence[Unit], schedule: Schedule) -> None:
         unit.writes = [buffer for buffer in unit.writes if buffer.size != 1 or buffer in wanted]
 
 
+def _is_work(step: Store | Define) -> bool:
+    """To clear a total, or to take a number as a length, is no kernel."""
+    return bool(deeds_of([step])) if isinstance(step, Define) else step.value.op != "constant"
+
+
 def survey(schedule: Schedule) -> list[Part]:
     units: list[Unit] = []
 
@@ -161,19 +166,13 @@ def survey(schedule: Schedule) -> list[Part]:
     def group_of(step: Any) -> object:
         return "scalars" if isinstance(before(step), Store | Define) else before(step)
 
-    def counts(step: Store | Define) -> bool:
-        """To clear a total, or to take a number as a length, is no kernel."""
-        if isinstance(step, Define):
-            return bool(deeds_of([step]))
-        return step.value.op != "constant" or step.access.buffer in schedule.interface.outputs
-
     def parts(steps: Sequence[Any]) -> Iterator[Part]:
         for key, members in groupby(steps, group_of):
             group = list(members)
             if isinstance(key, Block):
                 yield Region(group[0], list(parts(group[0].body)))
             elif isinstance(key, Loop | Launch | WholeArrays) or (
-                key == "scalars" and any(map(counts, group))
+                key == "scalars" and any(map(_is_work, group))
             ):
                 work = key.form.body if isinstance(key, Launch) else list(dict.fromkeys(map(before, group)))
                 units.append(Unit(len(units) + 1, work, group))

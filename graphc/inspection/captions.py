@@ -45,7 +45,7 @@ def _measured(node: Apply) -> Variable | None:
 
 
 def shown_inputs(node: Apply) -> Sequence[Variable]:
-    """A length that is another tensor's is shown as that tensor; or not at all, in a gradient, which has many."""
+    """Another tensor's length is shown as that tensor; or not at all, in a gradient, which has many."""
     op = node.op
     if type(op) is Identity or only_fits(node):
         return node.inputs[:1]

@@ -30,8 +30,8 @@ def debugprint(
     `stop_on_name` not under named variables. `ids` is "CHAR", "int", "id" or "". With `file="str"` it returns
     the text.
 
-    Kernels are for `shapes`, which has one for each input; or else for those of the latest compilation; or else
-    for any lengths. `device` shows what another would run. `kernels=False` prints a function's graph.
+    Kernels are for `shapes`, which has one for each input; or else for those of the latest compilation;
+    or else for any lengths. `device` shows what another would run. `kernels=False` prints a function's graph.
     """
     if isinstance(file, str):
         choose("file", file, ("str",))
@@ -49,7 +49,7 @@ def debugprint(
         lines = kernel_lines(obj, shapes, device)
     else:
         raise TypeError(
-            f"Only what `graphc.function` returns has kernels, not a {type(obj).__name__}.\n{current_origin()}"
+            f"Only a compiled function has kernels, not a {type(obj).__name__}.\n{current_origin()}"
         )
     text = "".join(f"{line}\n" for line in lines)
     if isinstance(file, str):

@@ -14,8 +14,9 @@ _FORMATS = ("svg", "png", "pdf", "dot")
 # Graphviz may take minutes over a larger graph, which is too long for a notebook to wait unasked.
 _MOST_INLINE_NODES = 1000
 _NO_GRAPHVIZ = (
-    "Drawing needs Graphviz's `dot` program, which is not on the PATH. Install it with `apt install graphviz`, "
-    "`brew install graphviz` or `conda install graphviz`. The drawing's `source`, or a .dot file, does without it."
+    "Drawing needs Graphviz's `dot` program, which is not on the PATH. Install it with "
+    "`apt install graphviz`, `brew install graphviz` or `conda install graphviz`. The drawing's `source`, "
+    "or a .dot file, does without it."
 )
 
 

@@ -1,4 +1,4 @@
-"""A function as text: its kernels in order, with their loops and the user's lines that were fused into each."""
+"""A function's kernels in order, with their loops and the user's lines that were fused into each."""
 
 from __future__ import annotations
 
@@ -22,8 +22,11 @@ from graphc.passes.program import Check, Steps
 from graphc.runtime.function import Function, assembly_of
 
 _FORMULAS = {
-    "floor_divide": "({}) // ({})", "negative": "({} < 0)", "zero": "({} == 0)", "choose": "({1} if {0} else {2})",
-}  # fmt: skip
+    "floor_divide": "({}) // ({})",
+    "negative": "({} < 0)",
+    "zero": "({} == 0)",
+    "choose": "({1} if {0} else {2})",
+}
 # A length may be a formula of any depth.
 _DEEPEST, _MOST_TERMS = 3, 6
 
@@ -152,9 +155,7 @@ class _Listing:
                 calls = ["cuBLAS"]
             elif not calls:
                 tile = choose_blocking(with_batch_as_rows(work), self._code.target).tile
-                words.append(
-                    f"by tiles of {_count(tile.height, 'row')} by {_count(tile.vectors, 'vector')} of {tile.lanes}"
-                )
+                words.append(f"by tiles of {tile.height} x {tile.width}, in vectors of {tile.lanes}")
         if words or calls:
             yield ", ".join([*words, *(f"by {name}" for name in calls)])
 
@@ -203,12 +204,13 @@ class _Listing:
                         yield f"| {str(part.block.control.source.origin).strip()}"
                     yield from (f"| {line}" for line in self._lines(part.parts))
                 elif isinstance(part, Read):
-                    yield f"the host waits for {self._size(part.symbol.size)}, from {self._array(part.buffer)}"
+                    yield f"the host reads {self._size(part.symbol.size)} from {self._array(part.buffer)}"
 
     def lines(self) -> Iterator[str]:
         code, title = self._code, self._title
         place = f"{'the CPU' if 'nvptx' not in code.target.triple else 'a GPU'} ({code.target.cpu})"
-        yield f"{title[0].upper()}{title[1:]} has {_count(len(self._units), 'kernel')} on {place}, for {code.basis}:"
+        kernels = _count(len(self._units), "kernel")
+        yield f"{title[0].upper()}{title[1:]} has {kernels} on {place}, for {code.basis}:"
         yield from _indented(map(self._array, code.schedule.interface.inputs))
         yield from self._lines(self._parts)
 

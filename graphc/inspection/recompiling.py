@@ -162,7 +162,7 @@ def generated_code(
     """
     if not isinstance(function, Function):
         raise TypeError(
-            f"Only what `graphc.function` returns has code, not a {type(function).__name__}.\n{current_origin()}"
+            f"Only a compiled function has code, not a {type(function).__name__}.\n{current_origin()}"
         )
     if choose("form", form, ("llvm", "assembly", "ptx")) == "ptx" and device == "cpu":
         raise ValueError(f'PTX is for a GPU; for device="cpu", ask for "assembly".\n{current_origin()}')

@@ -7,6 +7,7 @@ intermediates that its override wrote out again.
 from collections.abc import Generator, Hashable, Sequence
 
 from graphc.ir.graph import Constant, Variable
+from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, in_written_order
 from graphc.ops.call import Call
 
@@ -41,7 +42,8 @@ class Inliner:
             if key not in self._merged:
                 node = old.with_inputs(inputs)
                 if isinstance(node.op, Call):
-                    expansion = node.op.expand(node)
+                    with inheriting(node.origin):
+                        expansion = node.op.expand(node)
                     yield expansion
                     self._merged[key] = [self._lookup(y) for y in expansion]
                 else:

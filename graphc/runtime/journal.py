@@ -34,7 +34,7 @@ class Journal:
     def __init__(self, name: str | None, inputs: Sequence[Variable], device: str) -> None:
         self._name, self.inputs, self.device, self.origin = name, inputs, device, current_origin()
         self.profile: Profile | None = None
-        # How many variants it has had, and how long they took; the last one's pattern, and its call's lengths.
+        # How many variants it has had, and how long they took; the last one's pattern and lengths.
         self.count, self.seconds = 0, 0.0
         self.latest: tuple[Pattern, Sequence[int]] | None = None
 

@@ -132,7 +132,10 @@ class Halved(graphc.CustomOp):
 def test_in_python_ops():
     y = Halved()(x)
     assert alarm(y, [1, 10]).startswith("Halved made an infinity at [1], and")
-    assert "made a NaN at [0], in a gradient" in alarm(graphc.grad(y.sum(), x), [1, 2])
+    first, line, *_ = alarm(graphc.grad(y.sum(), x), [1, 2]).splitlines()
+    assert first.startswith("Halved.backward made a NaN at [0], in a gradient") and line.endswith(
+        "Halved()(x)"
+    )
     assert alarm(Halved()(T.sqrt(x)), [-1]).startswith("sqrt made a NaN")
 
 
@@ -144,7 +147,7 @@ def test_what_arrives_is_named_as_such():
 
 
 def test_inputs_may_hold_masks_and_missing_values():
-    assert guarded(T.nnet.softmax(x))(MASK).tolist() == [0.5, 0, 0.5]
+    assert guarded(T.nnet.softmax(x))(MASK).tolist() == [[0.5, 0, 0.5]]
     assert guarded(T.switch(T.isnan(x), 0, x).sum())([1, np.nan, 2]) == 3
 
 

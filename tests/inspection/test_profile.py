@@ -112,8 +112,10 @@ def test_the_log_says_why(caplog, tmp_path, monkeypatch):
         g([1, 2], [3, 4])
     assert caplog.messages[::2] == [
         "Compiling 'f' for a[2], input 1[2]: this is its first call",
-        "Recompiling 'f' for a[n0], input 1[n0]: axis 0 of a changed from 2 to 3; axis 0 of input 1 changed from 2 to 3",
-        "Recompiling 'f' for a[n0], input 1[n1]: axis 0 of input 1 is 5 and axis 0 of a is 4, but they have always been equal",
+        "Recompiling 'f' for a[n0], input 1[n0]: axis 0 of a changed from 2 to 3; "
+        "axis 0 of input 1 changed from 2 to 3",
+        "Recompiling 'f' for a[n0], input 1[n1]: axis 0 of input 1 is 5 and axis 0 of a is 4, "
+        "but they have always been equal",
         "Recompiling 'f' for a[1], input 1[n0]: axis 0 of a is 1, which is always compiled in",
         "Compiling 'g' for a[2], input 1[2]: this is its first call",
     ]

@@ -18,6 +18,7 @@ from graphc.ir.traversal import Graph
 from graphc.ops.control import Require
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.loop import Loop
+from graphc.ops.routine import Routine
 from graphc.passes.pipeline import STABLE_REFERENCE_PIPELINE, prepare
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.nan_guard.blame import MILD, NONE, first_of, least, passed_on
@@ -129,7 +130,7 @@ class _Guard(Interpreter):
         except Exception:
             blame = first_of(blames)
             # A factorisation tells of its failure by a NaN, which is then checked for.
-            if blame != NONE and not (isinstance(node.op, Require) and self._is_from_line_of(node, blame)):
+            if blame != NONE and not (isinstance(node.op, Require) and self._is_of_a_routine(blame)):
                 self._check(blame, f"then {node.op} failed")
             raise
         with np.errstate(all="ignore"):
@@ -138,9 +139,9 @@ class _Guard(Interpreter):
                 self._result(node, plain, *parts) for parts in enumerate(zip(results, passed, strict=True))
             ]
 
-    def _is_from_line_of(self, node: Apply, blame: int) -> bool:
+    def _is_of_a_routine(self, blame: int) -> bool:
         maker = self._finding(blame, "").culprit.node
-        return maker is not None and maker.origin == node.origin
+        return maker is not None and isinstance(maker.op, Routine)
 
     def _result(self, node: Apply, operands: Sequence[Array], index: int, made: tuple[Array, Array]) -> Array:
         value, blame = made
@@ -150,7 +151,7 @@ class _Guard(Interpreter):
             given = [self._rules.badness(x) for x in operands]
             if not isinstance(node.op, Elementwise):
                 given = [part.max() for part in given]
-            # An infinity that constants alone give, such as the logarithm of a mask, is as good as one of them.
+            # An infinity that constants alone give, such as the logarithm of a mask, is meant.
             is_fixed = all(isinstance(x, Constant) for x in node.inputs) and isinstance(node.op, Elementwise)
             is_worse = badness > -least([-_INFINITE * is_fixed, *(-part for part in given)])
             culprit = Culprit(node.outputs[index], value, node, operands)

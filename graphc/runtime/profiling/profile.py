@@ -101,8 +101,9 @@ class Profile:
         for k in kernels[:most]:
             numbers = f"{k.numbers[0]}" + (f"-{k.numbers[-1]}" if len(k.numbers) > 1 else "")
             lines.append(
-                f"{k.seconds / total:6.1%} {_duration(k.seconds):>9} {k.runs:7} {_duration(k.seconds / k.runs):>9} "
-                f"{_size(k.bytes_written):>10} {_size(k.bytes_held):>10}  {numbers}"
+                f"{k.seconds / total:6.1%} {_duration(k.seconds):>9} {k.runs:7} "
+                f"{_duration(k.seconds / k.runs):>9} {_size(k.bytes_written):>10} {_size(k.bytes_held):>10}"
+                f"  {numbers}"
                 + (f" of variant {variants.index(k.variant) + 1}" if len(variants) > 1 else "")
                 + f": {k.kind}"
             )
@@ -148,7 +149,7 @@ def start_profiling(compiled: Function, profile: Profile | str | bool, seconds_t
         profile = Profile(compiled._journal.title if profile is True else profile)
     if not isinstance(profile, Profile):
         raise TypeError(
-            f"`profile` is True, a title, or another function's `profile`, not {profile!r}.\n{current_origin()}"
+            f"`profile` is True, a title, or another function's, not {profile!r}.\n{current_origin()}"
         )
     profile.passes["assemble"] += seconds_to_assemble
     compiled.__class__ = ProfiledFunction

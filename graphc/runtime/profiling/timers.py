@@ -1,4 +1,4 @@
-"""Puts a timer after each kernel of a schedule. Fusion and scheduling are over, so the kernels are the real ones.
+"""Puts a timer after each kernel of a schedule. Fusion is over, so the kernels are the real ones.
 
 A timer charges its kernel with the time since the last one, and adds to that kernel's row of a table.
 """
@@ -51,7 +51,7 @@ def _described(units: Sequence[Unit], whole_loop: Steps | None) -> Timed:
 
 
 class _Footprints:
-    """Bytes of the arrays that a call makes: those that some steps write, and all that are alive meanwhile."""
+    """Bytes of the arrays that a call makes: those that some steps write, and all that it holds then."""
 
     def __init__(self, schedule: Schedule, buffers_used: Callable[[Any], Sequence[Buffer]]) -> None:
         interface = schedule.interface
