@@ -20,7 +20,7 @@ import graphc.tensor as T
 from graphc.ir.graph import Constant
 from graphc.ir.traversal import toposort
 from graphc.ops.call import Identity
-from graphc.runtime.reference import _evaluate_node, _ValueFacts
+from graphc.runtime.reference import Interpreter, _ValueFacts
 
 CALLS = 3
 MOST_ELEMENTS = 600_000
@@ -129,7 +129,7 @@ class RandomGraph:
                 (shaped,) = node.op.infer_outputs(_ValueFacts(node, operands), node.inputs)
                 if math.prod(max(length, 1) for length in shaped.shape) > MOST_ELEMENTS:
                     raise MemoryError
-                results.append(_evaluate_node(node, operands)[0])
+                results.append(Interpreter().node(node, operands)[0])
             self.values[node.outputs[0]] = results
         arrays = [x.data] * CALLS if isinstance(x, Constant) else self.values[x]
         return list(zip(*(array.shape for array in arrays), strict=True))

@@ -66,7 +66,7 @@ def test_calls_nested_deeply_and_used_twice():
     op = graphc.OpFromGraph([x], [T.sin(x)])
     for _ in range(1200):
         op = graphc.OpFromGraph([x], [op(x) + op(-x)])
-    assert graphc.draw(op(x)).source.count("  subgraph cluster") == 1201
+    assert graphc.draw(op(x)).source.count("\n  subgraph") == 1201
 
 
 def awkward():

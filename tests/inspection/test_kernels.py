@@ -31,7 +31,9 @@ def test_kernels_come_in_order_with_their_shapes_threads_vectors_and_lines():
     forward, fused, backward, update = kernels(layer(), shapes=[(1000, 300)])
     assert forward.startswith("matrix product") and "[1000, 300] @ [300, 200]" in forward
     assert "reads  x: float64[1000, 300], w: float64[300, 200]" in forward and "product = x @ w\n" in forward
-    assert re.search(rf"on the threads, in \d+ chunks:\n.* of {host().vector_bytes // 8} at a time", fused)
+    assert re.search(
+        rf"on the threads, in \d+ chunks:\n(.*\n)?.* of {host().vector_bytes // 8} at a time", fused
+    )
     lines = dict(
         re.findall(rf"^  (?:(?:in the gradient of )?{re.escape(__file__)}:\d+: (.*))\n +(.*)", fused, re.M)[
             :2
@@ -94,9 +96,8 @@ def test_rows_that_are_patched():
 
 
 def test_for_a_gpu_without_one():
-    forward, fused, *_ = [
-        k for k in kernels(layer(), shapes=[(1000, 300)], device="cuda") if "fill\n" not in k[-9:]
-    ]
+    forward, *rest = kernels(layer(), shapes=[(1000, 300)], device="cuda")
+    (fused,) = [kernel for kernel in rest if "add, tanh" in kernel]
     assert "by cuBLAS" in forward and "product = x @ w" in forward
     assert re.search(r"in \d+ blocks of \d+ threads", fused) and "hidden = T.tanh(product + 1)" in fused
     assert ".entry kernel0(" in graphc.generated_code(layer(), "ptx")
