@@ -1,0 +1,38 @@
+"""The long run: `PYTHONPATH=tests python -m fuzz [FIRST_SEED [COUNT]]`. A failure does not end it."""
+
+import argparse
+import random
+import sys
+from collections import Counter
+from pathlib import Path
+
+from fuzz.sandbox import Fault, Sandbox
+from fuzz.search import program_for, shrunk
+
+parser = argparse.ArgumentParser(prog="fuzz", description=__doc__)
+parser.add_argument("first", type=int, nargs="?", default=random.randrange(10**9), help="by default, any")
+parser.add_argument("count", type=int, nargs="?", default=20_000)
+parser.add_argument("--shrink", type=float, default=60, metavar="SECONDS", help="the time for each failure")
+parser.add_argument(
+    "--replay", type=Path, metavar="FILE", help="check a program that was printed, in this process"
+)
+options = parser.parse_args()
+
+if options.replay:
+    from fuzz.oracles import check
+
+    print(check(options.replay.read_text()))
+    sys.exit()
+
+tally = Counter(failed=0)
+with Sandbox() as sandbox:
+    for done, seed in enumerate(range(options.first, options.first + options.count), 1):
+        try:
+            tally.update(sandbox.check(program_for(seed)))
+        except Fault as fault:
+            tally["failed"] += 1
+            smallest = options.shrink and shrunk(seed, sandbox, options.shrink)
+            print(f"Seed {seed} fails.\n{smallest or fault}", flush=True)
+        if done % 50 == 0 or done == options.count:
+            print(f"Seeds {options.first} to {seed}: {dict(tally)}", flush=True)
+sys.exit(tally["failed"] > 0)

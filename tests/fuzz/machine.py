@@ -1,0 +1,154 @@
+"""The conditions that native code runs under: thresholds, processors, thread counts and fenced memory."""
+
+import mmap
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from unittest.mock import patch
+
+import llvmlite.binding as llvm
+from support import OLDER_PROCESSORS
+
+from graphc.codegen.buffers import ScratchPlan, Slot
+from graphc.codegen.llvm.builder import Builder
+from graphc.codegen.llvm.target import Target, host
+from graphc.runtime import loader
+from graphc.runtime.native import allocator, library
+
+# How many programs in ten have each.
+SETTINGS = {
+    "low thresholds": 5,
+    "separate buffers": 5,
+    "wide vectors": 2,
+    "older processor": 1,
+    "derivatives": 3,
+}
+SETTINGS["hasty LLVM"] = 8
+
+# With these, small tensors take the paths that are meant for large ones.
+LOW_THRESHOLDS = {
+    "graphc.codegen.updates._LEAST_POINTWISE": 1,
+    "graphc.codegen.overwrite._LEAST_BYTES": 0,
+    "graphc.codegen.cpu.rows._MOVE": 1,
+    "graphc.codegen.cpu.rows._FOLD": 1000,
+    "graphc.codegen.cpu.partial_sums._BLOCK_ROWS": 2,
+    "graphc.codegen.cpu.partial_sums._FEWEST_BLOCKS": 1,
+    "graphc.codegen.cpu.prefetch._LEAST_BYTES": 0,
+    "graphc.codegen.cpu.schedule.CHUNK_WORK": 500,
+    "graphc.codegen.cpu.blocking._CHUNK_WORK": 2000,
+    "graphc.codegen.cpu.tiling._STRIP": 2,
+    "graphc.codegen.cpu.widths._LONG_CHAIN": 0,
+    "graphc.codegen.cpu.widths._LEAST_INTERLEAVED_WORK": 0,
+    "graphc.passes.simplify.reductions._FEW_TERMS": 0,
+    "graphc.passes.simplify.reductions._TINY_PRODUCT": 8,
+    "graphc.passes.loops.sums._LEAST_SAVING": 0,
+    "graphc.passes.loops.tables._SMALL": 1,
+    "graphc.runtime.variants._LEAST_PATCHED_BYTES": 0,
+}
+# With these, code is laid out as for AVX-512, and LLVM makes it run on whatever processor this is.
+WIDE_VECTORS = {
+    "graphc.codegen.llvm.target.Target.vector_bytes": 64,
+    "graphc.codegen.llvm.target.Target.has_free_masks": True,
+}
+
+
+def _separate_slots(uses, given):
+    return ScratchPlan({b: Slot(b.bytes) for used in uses for b in used if b not in given}, 0)
+
+
+def _hasty_machine(target):
+    family = llvm.Target.from_triple(target.triple)
+    return family.create_target_machine(target.cpu, target.features, opt=0, reloc="pic", codemodel="small")
+
+
+# The same IR, through LLVM's quickest code generator. Its usual one would take half of the fuzzer's time.
+HASTY = {
+    "graphc.codegen.llvm.jit._new_machine": _hasty_machine,
+    "graphc.codegen.llvm.jit._idle": defaultdict(list),
+}
+
+
+@contextmanager
+def configured(settings):
+    runtimes()  # they outlive these settings
+    values = dict(HASTY) if "hasty LLVM" in settings else {}
+    if "low thresholds" in settings:
+        values |= LOW_THRESHOLDS
+    if "separate buffers" in settings:  # each temporary then has fences of its own
+        values["graphc.codegen.cpu.memory.plan_scratch"] = _separate_slots
+    if "older processor" in settings:
+        name = "haswell" if "wide vectors" in settings else "x86-64"
+        if host().is_x86 and all(host().has(feature[1:]) for feature in OLDER_PROCESSORS[name].split(",")):
+            values["graphc.runtime.variants.host"] = lambda: Target(
+                host().triple, name, OLDER_PROCESSORS[name]
+            )
+    elif "wide vectors" in settings:
+        values |= WIDE_VECTORS
+    with ExitStack() as patches:
+        for each in values.items():
+            patches.enter_context(patch(*each))
+        yield
+
+
+_PAGE = mmap.PAGESIZE
+
+
+def _define_allocate(module, at_end, filling):
+    """A mapping is a page that holds its size, a fence, the block's pages, and another fence."""
+    builder = Builder(module, "ptr", ["int64"])
+    (size,), word = builder.parameters, partial(builder.constant, dtype="int32")
+    room = (size + (_PAGE - 1)) & -_PAGE
+    access, flags = word(mmap.PROT_READ | mmap.PROT_WRITE), word(mmap.MAP_PRIVATE | mmap.MAP_ANON)
+    raw = builder.call(
+        "mmap", "ptr", builder.constant(0, "ptr"), room + 3 * _PAGE, access, flags, word(-1), 0
+    )
+    with builder.when(raw.cast("int64").eq(-1)):
+        builder.ret(builder.constant(0, "ptr"))
+    builder.put(raw, 0, room + 3 * _PAGE)
+    for fence in (_PAGE, room + 2 * _PAGE):
+        builder.call("mprotect", "int32", builder.offset(raw, fence), _PAGE, word(0))
+    builder.call("memset", "ptr", builder.offset(raw, 2 * _PAGE), word(filling), room)
+    builder.ret(builder.offset(raw, room - size + 2 * _PAGE if at_end else 2 * _PAGE))
+    module.define(builder, "allocate")
+
+
+def _define_release(module):
+    builder = Builder(module, "void", ["ptr"])
+    (block,) = builder.parameters
+    with builder.when(block.ne(0)):
+        raw = ((block.cast("int64") & -_PAGE) - 2 * _PAGE).cast("ptr")
+        builder.call("munmap", "int32", raw, builder.get(raw, 0))
+    module.define(builder, "release")
+
+
+def _runtime(threads, at_end, filling):
+    define = partial(_define_allocate, at_end=at_end, filling=filling)
+    with (
+        patch.multiple(allocator, _define_allocate=define, _define_release=_define_release),
+        patch.object(library, "thread_count", lambda: threads),
+        patch.object(library.entries, "is_on", lambda: False),
+    ):
+        return library.Runtime()
+
+
+@cache
+def runtimes():
+    """One thread with fences after blocks, and three with fences before. Fresh memory differs between them."""
+    return [_runtime(1, True, 0xFF), _runtime(3, False, 0x55)]
+
+
+@contextmanager
+def recording_variants():
+    """Yields a list that gets, for each variant that is compiled, its pattern and an entry in each runtime."""
+    variants, entry_point = [], loader.entry_point
+
+    def record(program, assembly, graph, patches, patterns, *rest):
+        entries = []
+        for runtime in runtimes():
+            with patch.object(loader, "runtime", lambda runtime=runtime: runtime):
+                entries.append(entry_point(program, assembly, graph, patches, patterns, *rest))
+        variants.append(([length for pattern in patterns for length in pattern], entries))
+        return entries[0]
+
+    with patch.object(loader, "entry_point", record):
+        yield variants

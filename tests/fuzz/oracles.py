@@ -1,0 +1,239 @@
+"""What must hold for any program. `check` raises if something does not."""
+
+import copy
+import re
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+from codegen.fences import fenced
+from fuzz import machine
+from fuzz.rounding import Expectation
+from fuzz.vocabulary import Program
+from fuzz.written_out import TooLong, WrittenOut
+
+import graphc
+import graphc.tensor as T
+from graphc.passes.pipeline import prepare
+from graphc.passes.stable import stabilise
+from graphc.runtime.function import assembly_of
+from graphc.runtime.variants import matches
+
+_HAS_CONTROL = re.compile(r"scan\(|ifelse\(|vectorize\(|wrapped\(")
+# A body that is written out would draw or assign once for each copy.
+_CANNOT_BE_WRITTEN_OUT = re.compile(r"streams\.|assign\(|truncate_gradient")
+_HAS_FALSE_GRADIENTS = re.compile(r"gradient\.|gain=|truncate_gradient")
+
+
+class Runner:
+    """A function of a program's data. Each run starts from the same state, and returns the new one as well."""
+
+    def __init__(self, program, mode, outputs=None):
+        self.program, self.inputs = program, [x for x in program.data if x not in program.states]
+        updates = program.names["updates"] if outputs is None else {}
+        outputs = program.names["outputs"] if outputs is None else outputs
+        self.function = graphc.function(self.inputs, outputs, mode, updates, on_unused_input="ignore")
+        self.draws = {x: x.get_value() for x in self.function.get_shared() if x not in program.data}
+
+    def values(self, call):
+        return {x: arrays[call] for x, arrays in self.program.data.items()} | self.draws
+
+    def run(self, values, function=None):
+        shared = [*self.program.states, *self.draws]
+        for x in shared:
+            # One that is not borrowed is the variable's alone, so that a patch goes in place.
+            x.set_value(values[x], borrow=values[x].base is not None)
+        try:
+            return [
+                *(function or self.function)(*(values[x] for x in self.inputs)),
+                *(x.get_value() for x in shared),
+            ]
+        finally:
+            for x, value in self.draws.items():
+                x.set_value(value)
+
+    def expectation(self, call):
+        def run_stable():
+            stable = copy.copy(self.function)
+            stable._reference = prepare(stable._reference, [stabilise])
+            return self.run(self.values(call), stable)
+
+        return Expectation(partial(self.run, self.values(call)), run_stable)
+
+
+def _bits(array):
+    """The sign and payload of a NaN depend on which operand an instruction takes it from."""
+    return (np.where(np.isnan(array), np.nan, array) if array.dtype.kind == "f" else array).tobytes()
+
+
+def check_refusal(runner, values, entry):
+    with suppress(ValueError, IndexError):
+        runner.run(values, entry)
+        raise AssertionError("the reference mode refuses a call that native code takes")
+    assert all(_bits(x.get_value()) == _bits(values[x]) for x in runner.program.states), "state has changed"
+
+
+def check_native(runner, variants, call, expected, done):
+    """Every variant that can take this call gives the expected results, with the same bits on 1 and 3 threads."""
+    values = runner.values(call)
+    for x, value in values.items():
+        if x not in runner.inputs:
+            x.set_value(value)
+    # With exact shapes, it may be the compiler that refuses.
+    with suppress(*(ValueError, IndexError) * (expected is None)):
+        runner.function._variants.entry_for([values[x] for x in runner.inputs])
+    arrays = [values[x] for x in [*runner.inputs, *assembly_of(runner.function).state]]
+    for number, (pattern, entries) in enumerate(variants):
+        if (call, number) in done or not matches(pattern, [n for a in arrays for n in a.shape]):
+            continue
+        done.add((call, number))
+        if expected is None:
+            check_refusal(runner, {x: fenced(a) for x, a in values.items()}, entries[0])
+            continue
+        results = []
+        for entry, at_end in zip(entries, (True, False), strict=True):
+            copies = {
+                x: fenced(a, at_end) if at_end or x in runner.inputs else a.copy() for x, a in values.items()
+            }
+            results.append(runner.run(copies, entry))
+            assert all(copies[x].tobytes() == a.tobytes() for x, a in values.items()), (
+                "an argument has changed"
+            )
+        label = (
+            f"call {call}, {'general' if min(pattern, default=0) < 0 else 'exact'} code against the reference"
+        )
+        expected.check(results[0], label)
+        for position, (a, b) in enumerate(zip(*results, strict=True)):
+            assert _bits(a) == _bits(b), f"call {call}: result {position} differs between 1 and 3 threads"
+
+
+def check_written_out(text, call, expected):
+    """Returns whether it could be checked."""
+    try:
+        program = WrittenOut(text, call)
+        runner = Runner(program, "reference")
+        plain = runner.expectation(call)
+    except (TooLong, graphc.NullTypeGradError, ValueError, IndexError):  # a made-up step can fail
+        return False
+    if program.made_up and [y.shape for y in plain.values] != [y.shape for y in expected.values]:
+        return False
+    plain.check(expected.values, f"call {call}, the reference against the steps written out")
+    return True
+
+
+def check_derivatives(program):
+    """The slope of a cost along a direction, by both modes and by differences. Returns whether all three ran."""
+    sources = [x for x in program.data if x.dtype == "float64"]
+    outputs = [y for y in program.names["outputs"] if y.dtype[0] == "f"]
+    if not sources or not outputs:
+        return False
+    rng = np.random.default_rng(0)
+    directions = {x: rng.uniform(-1, 1, program.data[x][0].shape) for x in sources}
+    tangents = [T.unbroadcast(T.constant(d), *range(d.ndim)) for d in directions.values()]
+    cost = sum(T.sin(y.astype("float64") + T.arange(y.size).reshape(y.shape, y.ndim)).sum() for y in outputs)
+    try:
+        gradients = graphc.grad(cost, sources, disconnected_inputs="ignore")
+        derivatives = [sum((g * t).sum() for g, t in zip(gradients, tangents, strict=True))]
+    except graphc.NullTypeGradError:
+        return False
+    with suppress(graphc.NullTypeGradError):
+        derivatives.append(graphc.Rop(cost, sources, tangents, disconnected_outputs="ignore"))
+    both = Runner(program, "reference", derivatives).expectation(0)
+    reverse, forward = both.values[0], both.values[len(derivatives) - 1]
+    runner = Runner(program, "reference", [cost])
+    here = runner.expectation(0)
+    if not np.isfinite([reverse, forward, here.values[0]]).all():
+        return False
+
+    def blur(expectation, *numbers):
+        for _ in range(8):
+            expectation.sample()
+        return (
+            np.inf if expectation.open else expectation.MARGIN * sum(expectation.spreads[n] for n in numbers)
+        )
+
+    if abs(reverse - forward) > 1e-13 * abs(reverse):
+        assert abs(reverse - forward) <= blur(both, 0, 1), (
+            f"reverse mode gives {reverse}, forward mode {forward}"
+        )
+
+    def one_sided(step):
+        values = runner.values(0)
+        moved = values | {x: np.asarray(values[x] + step * d) for x, d in directions.items()}
+        return (runner.run(moved)[0] - here.values[0]) / step
+
+    estimates = []
+    for step in (1e-5, 1e-7, 1e-9):
+        try:
+            right, left = one_sided(step), one_sided(-step)
+        except (ValueError, IndexError):
+            return False
+        # The one-sided slopes bracket the true one. At a kink or a jump they are far apart, and say little.
+        miss = abs((right + left) / 2 - reverse) - 2 * abs(right - left)
+        if not miss > 1e-9 * abs(reverse):
+            return bool(abs(right - left) < 1e-2 * abs(reverse))
+        estimates.append((miss, step, (right + left) / 2))
+    rounding, own = blur(here, 0), blur(both, 0)
+    # Rounding spoils the shortest steps, so they can only confirm; a longer one must rule the slope out.
+    if any(
+        miss <= own + rounding / step and rounding / step < 1e-3 * abs(reverse) for miss, step, _ in estimates
+    ):
+        return True
+    miss, step, _ = estimates[0]
+    steady = abs(estimates[0][2] - estimates[1][2]) <= miss / 10 + rounding / estimates[1][1]
+    assert miss <= own + rounding / step or not steady, (
+        f"the slope is {reverse}, but differences give {estimates}"
+    )
+    return False
+
+
+def _expectations(reference):
+    """For each call, what it gives, or None if it has to raise."""
+    program, found = reference.program, {}
+    for call in range(max(map(len, program.data.values()), default=1)):
+        try:
+            found[call] = reference.expectation(call)
+        except np.linalg.LinAlgError:
+            # Whether a pivot is exactly zero can depend on rounding.
+            continue
+        except (ValueError, IndexError):
+            if "may raise" not in program.names["settings"]:
+                raise
+            found[call] = None
+    return found
+
+
+def check(text):
+    """Runs every oracle that applies, and returns the names of those that did."""
+    program = Program(text)
+    settings, reference = program.names["settings"], Runner(program, "reference")
+    expected = _expectations(reference)
+    with machine.configured(settings), machine.recording_variants() as variants:
+        native, done = Runner(program, "native"), set()
+        # The second round gives the earlier calls to the general code.
+        for call in [*expected, *expected]:
+            check_native(native, variants, call, expected[call], done)
+    valid = [call for call in expected if expected[call]]
+    applied = {
+        "native": bool(done),
+        "exact and general": len(done) > len({call for call, _ in done}),
+        "raised": len(valid) < len(expected),
+        "excused": any(expected[call].excused() for call in valid),
+    }
+    if _HAS_CONTROL.search(text) and not _CANNOT_BE_WRITTEN_OUT.search(text) and valid:
+        applied["written out"] = check_written_out(text, valid[-1], expected[valid[-1]])
+    if "derivatives" in settings and not _HAS_FALSE_GRADIENTS.search(text) and 0 in valid:
+        with suppress(np.linalg.LinAlgError):
+            applied["differences"] = check_derivatives(program)
+    return [name for name, holds in applied.items() if holds]
+
+
+def check_on_device(text):
+    """Only against the reference, on whatever device is configured."""
+    program = Program(text)
+    reference, native = Runner(program, "reference"), Runner(program, "native")
+    for call, expected in _expectations(reference).items():
+        if expected is None:
+            check_refusal(native, native.values(call), None)
+        else:
+            expected.check(native.run(native.values(call)), f"call {call}")

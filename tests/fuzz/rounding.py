@@ -1,0 +1,227 @@
+"""How far rounding alone can move each element of a result.
+
+The reference mode runs again, while each inexact op errs at random by about its own error bound. The spread of
+an element over such runs is its tolerance. So cancellation, a steep function or a comparison that could go
+either way loosens only the elements that it reaches, and whatever is exact must match exactly.
+"""
+
+import math
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import numpy as np
+
+from graphc.ops import gather, reduce, shape, slicing, softmax, windows
+from graphc.ops.contraction import Contraction
+from graphc.ops.convolution import Convolution
+from graphc.ops.elementwise import Cast, ScalarFunction
+from graphc.ops.linalg.stacks import MatrixRoutine
+from graphc.ops.matmul import Matmul
+from graphc.ops.random import Sample
+from graphc.runtime import reference
+
+# In units of the dtype's epsilon. Most routines in docs/maths.md are within it.
+USUAL_ERROR = 8
+# The others' bounds with SciPy's own error, and the floor below which the error is absolute.
+_ERRORS = {
+    **dict.fromkeys(["logaddexp", "j0", "j1", "random_normal"], (USUAL_ERROR, 1)),
+    **dict.fromkeys(["gammaln", "polygamma", "betaln", "random_gamma"], (32, 16)),
+    **dict.fromkeys(["gammainc", "gammaincc", "betainc", "jv"], (400, 1)),
+    **dict.fromkeys(["iv", "ive", "erfc", "ndtr", "log_ndtr", "erfcx"], (200, 0)),
+    **dict.fromkeys(["gamma", "i0", "i1", "i0e", "i1e", "erfinv", "erfcinv"], (32, 0)),
+}
+_EXACT = {
+    "neg",
+    "abs",
+    "sgn",
+    "floor",
+    "ceil",
+    "trunc",
+    "switch",
+    "copysign",
+    "int_div",
+    "mod",
+    "random_uniform",
+}
+_EXACT |= {"round_half_to_even", "round_half_away_from_zero"}
+# Exact, but for which of two zeros they give.
+_CHOICES = {"maximum", "minimum", "clip", "relu"}
+# Sums of products of their operands, in any order. The same op on magnitudes bounds the error.
+_SUMS = (Matmul, Contraction, Convolution, shape.SumTo, reduce.Recurrence, windows.WindowSum, windows.Spread)
+_SUMS += (windows.SumAtMaxima, windows.SpreadToMaxima)
+
+
+def _is_whole(array):
+    return bool((np.trunc(array) == array)[np.isfinite(array)].all())
+
+
+def _largest(array, axes=None):
+    return np.where(np.isfinite(array), abs(array), 0).max(axes, initial=0, keepdims=True)
+
+
+class Jitter:
+    def __init__(self, seed):
+        self.rng, self._evaluate = np.random.default_rng(seed), reference._evaluate_node
+        self.met_infinity = False
+
+    def _coin(self, z):
+        return self.rng.random(z.shape) < 0.5
+
+    def _moved(self, z, error):
+        unit = self.rng.uniform(-0.5, 0.5, z.shape)
+        step = (unit + np.copysign(0.5, unit)) * error * np.finfo(z.dtype).eps
+        return np.where(np.isfinite(z) & np.isfinite(step), z + step, z).astype(z.dtype)
+
+    def _any_zero(self, z):
+        """The sign of a zero or NaN that a sum or a maximum gives depends on the order of its operands."""
+        return np.where(((z == 0) | np.isnan(z)) & self._coin(z), -z, z)
+
+    def _rounded(self, z, error, floor=0):
+        size = np.maximum(abs(z), np.finfo(z.dtype).tiny * (z != 0)) + floor
+        return np.where(np.isnan(z) & self._coin(z), -z, self._moved(z, error * size))
+
+    def _summed(self, z, magnitude, operands, terms):
+        eps = np.finfo(z.dtype).eps
+        if all(map(_is_whole, operands)) and _largest(magnitude).max() * eps < 1:
+            return self._any_zero(z)
+        error = (USUAL_ERROR / 2 + math.sqrt(terms)) * magnitude
+        may_vanish = (abs(z) <= error * eps) & np.isfinite(z) & self._coin(z)
+        return self._any_zero(np.where(may_vanish, 0, self._moved(z, error)))
+
+    def _scalar(self, op, z, values):
+        if op.name in ("add", "sub"):
+            return self._summed(z, abs(values[0]) + abs(values[1]), values, 0)
+        if op.name in _CHOICES:
+            return self._any_zero(z)
+        is_product = op.name in ("mul", "true_div", "pow", "sqrt")
+        if op.name in _EXACT or (
+            is_product and all(map(_is_whole, [z, *values])) and _largest(z).max() < 2**24
+        ):
+            return z
+        return self._rounded(z, *_ERRORS.get(op.name, (USUAL_ERROR, 0)))
+
+    def _result(self, node, z, values):
+        op, combiner = node.op, getattr(node.op, "combiner", None)
+        if isinstance(op, Cast):
+            return self._cast(z, values[0])
+        if z.dtype.kind != "f":
+            if getattr(op, "name", None) in ("eq", "neq") and values[0].dtype.kind == "f":
+                gap = abs(values[0] - values[1])
+                return z ^ ((gap > 0) & (gap < USUAL_ERROR * np.spacing(abs(values[0]))) & self._coin(z))
+            return z
+        terms = max(1, *(n for x in values for n in (*x.shape, x.size // max(z.size, 1)))) if values else 1
+        if isinstance(op, ScalarFunction | Sample):
+            return self._scalar(op, z, values)
+        if isinstance(op, MatrixRoutine):
+            return self._moved(z, USUAL_ERROR * (abs(z) + _largest(z, (-1, -2)[: z.ndim]) * (z != 0)))
+        if isinstance(op, softmax.Normalisation):
+            size = USUAL_ERROR + math.sqrt(terms) + _largest(values[0]).max()
+            return self._rounded(z, size, not isinstance(op, softmax.Softmax))
+        if combiner == "mul":
+            return self._rounded(
+                z, 0 if _is_whole(values[0]) and _largest(z).max() < 2**24 else 4 + math.sqrt(terms)
+            )
+        if isinstance(op, _SUMS) or combiner == "add" or (isinstance(op, slicing.Update) and op.adds):
+            linear = 1 if isinstance(op, windows.Windowed) else len(values)
+            sizes = [abs(x) if x.dtype.kind == "f" and i < linear else x for i, x in enumerate(values)]
+            terms = 1 if isinstance(op, slicing.Update) and not isinstance(op, gather.Scatter) else terms
+            return self._summed(z, op.evaluate(*sizes), values[:linear], terms)
+        return self._any_zero(z) if combiner or isinstance(op, windows.WindowMax) else z
+
+    def _cast(self, z, x):
+        if z.dtype == "float32" and x.dtype == "float64":
+            return np.where(z == x, z, self._rounded(z, 1))
+        if x.dtype.kind == "f" and z.dtype.kind in "iu":
+            # C, and so NumPy, leave the result open where the integer type cannot hold the value.
+            limits = np.iinfo(z.dtype)
+            fits = (x > limits.min - 1.0) & (x < limits.max + 1.0)
+            return np.where(
+                fits, z, self.rng.integers(limits.min, limits.max, z.shape, z.dtype, endpoint=True)
+            )
+        return z
+
+    def evaluate(self, node, values):
+        with np.errstate(all="ignore"):
+            if isinstance(node.op, MatrixRoutine):  # a factorisation is exact for a nearby matrix
+                values = [self._result(node, x, values) for x in values]
+            results = self._evaluate(node, values)
+            self.met_infinity |= any(z.dtype.kind == "f" and not np.isfinite(z).all() for z in results)
+            return [np.asarray(self._result(node, z, values), z.dtype) for z in map(np.asarray, results)]
+
+
+@contextmanager
+def jittered(seed):
+    jitter = Jitter(seed)
+    with patch.object(reference, "_evaluate_node", lambda node, values: jitter.evaluate(node, values)):
+        yield jitter
+
+
+def _distance(a, b):
+    """Infinite between a number, an infinity and NaN."""
+    with np.errstate(all="ignore"):
+        if a.dtype.kind == "f":
+            gap = abs(a.astype(float) - b)
+            return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(gap), np.inf, gap))
+        return (np.maximum(a, b).astype("uint64") - np.minimum(a, b).astype("uint64")).astype(float)
+
+
+class Expectation:
+    """The results of `run`, a call in the reference mode, with tolerances that are worked out on first need."""
+
+    MOST_RUNS, MARGIN = 40, 4
+
+    def __init__(self, run, run_stable=None):
+        self._run, self._run_stable, self._runs = run, run_stable, 0
+        self.values = run()
+        self.spreads = [np.zeros(value.shape) for value in self.values]
+        # Those whose shape depends on rounding, or all of them if a failure does.
+        self.open = set()
+
+    def sample(self):
+        self._runs += 1
+        try:
+            with jittered(self._runs) as jitter:
+                samples = [self._run()]
+                # A stable form may be finite where the formula as written is not.
+                samples += [self._run_stable()] if jitter.met_infinity and self._run_stable else []
+        except (ValueError, IndexError):
+            self.open.update(range(len(self.values)))
+            return
+        for sample in samples:
+            for number, (value, moved) in enumerate(zip(self.values, sample, strict=True)):
+                if moved.shape != value.shape:
+                    self.open.add(number)
+                else:
+                    self.spreads[number] = np.maximum(self.spreads[number], _distance(value, moved))
+
+    def _complaint(self, number, got):
+        value = self.values[number]
+        if number in self.open:
+            return None
+        if (got.dtype, got.shape) != (value.dtype, value.shape):
+            return f"is {got.dtype}{list(got.shape)}, not {value.dtype}{list(value.shape)}"
+        if np.array_equal(got, value):
+            return None
+        allowed = self.MARGIN * self.spreads[number]
+        if value.dtype.kind == "f":
+            limits = np.finfo(value.dtype)
+            allowed = (
+                allowed + USUAL_ERROR * limits.eps * np.where(np.isfinite(value), abs(value), 0) + limits.tiny
+            )
+        if not (wrong := _distance(got, value) > allowed).any():
+            return None
+        at = tuple(map(int, np.argwhere(wrong)[0]))
+        return (
+            f"has {wrong.sum()} wrong of {wrong.size}, in the shape {got.shape}. "
+            f"At {at} it is {got[at]}, not {value[at]} ± {allowed[at]:.2g}"
+        )
+
+    def check(self, results, label):
+        for number, got in zip(range(len(self.values)), results, strict=True):
+            while (complaint := self._complaint(number, got)) and self._runs < self.MOST_RUNS:
+                self.sample()
+            assert complaint is None, f"{label}: result {number} {complaint}"
+
+    def excused(self):
+        """Whether more than half of some result could be anything."""
+        return bool(self.open) or any(np.isinf(spread).sum() * 2 > spread.size for spread in self.spreads)

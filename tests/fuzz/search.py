@@ -1,0 +1,72 @@
+"""Turns a seed into a program, and a failing program into a small one."""
+
+import random
+import tempfile
+import time
+from pathlib import Path
+
+import hypothesis
+from fuzz.programs import recipes, write
+from fuzz.sandbox import Fault
+from hypothesis.configuration import set_hypothesis_home_dir
+from hypothesis.database import InMemoryExampleDatabase
+
+set_hypothesis_home_dir(Path(tempfile.gettempdir()) / "graphc-hypothesis")
+
+
+def _as_test(function, database=None):
+    phases = [hypothesis.Phase.reuse, hypothesis.Phase.shrink]
+    settings = hypothesis.settings(
+        database=database,
+        derandomize=False,
+        deadline=None,
+        phases=phases,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    return settings(hypothesis.given(recipes())(function))
+
+
+def _entropy(seed):
+    """Hypothesis draws from these bytes. Left to itself, it would mostly try variations on earlier programs."""
+    return random.Random(seed).randbytes(2000)
+
+
+_drawn = []
+_draw = _as_test(lambda recipe: _drawn.append(recipe)).hypothesis.fuzz_one_input
+
+
+def recipe_for(seed):
+    _draw(_entropy(seed))
+    return _drawn.pop()
+
+
+def program_for(seed):
+    return write(recipe_for(seed))
+
+
+def shrunk(seed, sandbox, seconds):
+    """The fault of the smallest failing program that Hypothesis reaches from this seed's in the time."""
+    deadline, faults = time.monotonic() + seconds, {}
+
+    def fails(recipe):
+        if (key := repr(recipe)) not in faults and (time.monotonic() < deadline or not faults):
+            if (text := write(recipe)) not in faults:
+                faults[text] = None
+                try:
+                    sandbox.check(text)
+                except Fault as fault:
+                    faults[text] = fault
+            faults[key] = faults[text]
+        if faults.get(key):
+            raise Fault(str(faults[key]))
+
+    test = _as_test(fails, InMemoryExampleDatabase())
+    try:
+        test.hypothesis.fuzz_one_input(_entropy(seed))
+    except Fault:
+        try:
+            test()
+        except Fault as fault:
+            return fault
+    return None

@@ -1,0 +1,45 @@
+"""A quick run of the differential test. `make fuzz` is the long one."""
+
+import pytest
+from fuzz.sandbox import Fault, Sandbox
+from fuzz.search import program_for, shrunk
+from support import some_slow
+
+BATCH = 10
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox() as started:
+        yield started
+
+
+@pytest.mark.parametrize("first", some_slow(range(0, 60, BATCH), range(60, 500, BATCH)))
+def test_random_programs(sandbox, first):
+    for seed in range(first, first + BATCH):
+        try:
+            sandbox.check(program_for(seed))
+        except Fault as fault:
+            pytest.fail(f"Seed {seed}: {shrunk(seed, sandbox, seconds=20) or fault}", pytrace=False)
+
+
+def test_every_oracle_applies(sandbox):
+    text = """
+x1 = given('float64', [(3, 4), (5, 4)], 'real', 0)
+v2 = scan(lambda row, last: [T.tanh(row + last)], [x1], [x1[0]])[0]
+outputs, settings = [v2], ['derivatives']
+"""
+    assert set(sandbox.check(text)) == {"native", "exact and general", "written out", "differences"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "report"),
+    [("import ctypes; ctypes.string_at(8)", "Segmentation fault"), ("while True: pass", "Timeout")],
+)
+def test_a_crash_or_a_hang_is_reported_with_its_program(text, report):
+    with Sandbox(patience=3) as sandbox:
+        with pytest.raises(Fault, match=report) as caught:
+            sandbox.check(text)
+        assert text in str(caught.value)
+        assert sandbox.check("outputs = [-listed('int8', [1])]") == ["native"]
