@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import time
 import weakref
@@ -41,6 +42,13 @@ class ResultForm(NamedTuple):
     keys: list[Any] | None
 
 
+class _PythonSignature:
+    """What `inspect.signature` finds on a function, and so SciPy's `curve_fit`. The class keeps its own."""
+
+    def __get__(self, function: Function | None, kind: type) -> inspect.Signature | None:
+        return None if function is None else function._signature.as_python()
+
+
 class Function(Stored):
     """A compiled graph. Call it with a value for each input, by position or by name.
 
@@ -49,6 +57,7 @@ class Function(Stored):
 
     # What `profile=True` has measured.
     profile: Profile | None = None
+    __signature__ = _PythonSignature()
 
     def __init__(
         self,
@@ -107,7 +116,8 @@ class Function(Stored):
         return results if self._keys is None else dict(zip(self._keys, results, strict=True))
 
     def _run_from_state(self, state: Mapping[SharedVariable, Array], arrays: Sequence[Array]) -> Any:
-        before = {variable: variable.storage.cell[0] for variable in state}
+        # Ctrl-C may come after the updates are stored, so all of them are undone together.
+        before = {variable: variable.storage.cell[0] for variable in [*state, *self._assembly.updated]}
         try:
             for variable, value in state.items():
                 variable.set_value(value.internal(borrow=True) if isinstance(value, Remote) else value)

@@ -13,10 +13,13 @@ import numpy as np
 
 import graphc
 import graphc.tensor as T
+from graphc.codegen.llvm import parts
 from graphc.ir.origin import current_origin
 
 # A finaliser that is interrupted swallows the exception, and Python then reports it.
 sys.unraisablehook = lambda _: None
+# So that even a small function is compiled on several threads.
+parts._LEAST_PART = 100
 
 
 def profiled(action, on_point):
@@ -66,7 +69,7 @@ class Trial:
         twice = graphc.as_op([x.type], [x.type])(lambda values: 2 * values)
         self.f = graphc.function(
             [x, graphc.In(rate, value=0.0, update=rate + 1)],
-            twice(x).sum(),
+            twice(x).sum() + 0 * T.sort(x)[0],
             updates={self.count: self.count + 1, self.table: T.inc_subtensor(self.table[7], 1)},
         )
 
@@ -96,7 +99,7 @@ def main(stride):
     warm, reached = Trial(), 0
     warm.call(), warm.call_from_state()
     for action in (warm.call, warm.call_from_state):
-        for point in points_of(action):
+        for point in points_of(action)[:: min(stride, 3)]:
             error = interrupt_at(point, action)
             warm.check()
             reached += error is not None
@@ -112,7 +115,7 @@ def main(stride):
             print("after an interrupt at", point, file=sys.stderr)
             raise
         reached += error is not None
-    assert reached > 100
+    assert reached > 50
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import array
 import gc
 import itertools
 import pickle
+import tempfile
 
 import numpy as np
 import pytest
@@ -27,6 +28,20 @@ class Wrapper:
         return self.x
 
 
+class Lender:
+    """It has DLPack and nothing else."""
+
+    def __init__(self, x):
+        self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+
+
+def mapped(x):
+    with tempfile.TemporaryFile() as file:
+        x.tofile(file)
+        file.flush()
+        return np.memmap(file, x.dtype, "r", shape=x.shape)
+
+
 def unaligned(x):
     result = np.zeros(x.nbytes + 1, "uint8")[1:].view(x.dtype).reshape(x.shape)
     result[...] = x
@@ -48,6 +63,8 @@ DISGUISES = {
     "subclass": lambda x: x.view(Subclass),
     "memoryview": memoryview,
     "__array__": Wrapper,
+    "matrix": lambda x: x.view(np.matrix),
+    "memory map": mapped,
 }
 
 
@@ -63,6 +80,67 @@ def test_odd_arrays_give_the_same_result_as_clean_ones(dtype):
             assert type(got) is np.ndarray, name
             assert_array_equal(got, expected, name, strict=True)
         assert_array_equal(np.asarray(given), clean, name)
+
+
+def uses_of(value, ndim):
+    """Each place that takes an array, as a function that gives back what it took."""
+    x, w = T.TensorType("float64", [False] * ndim)(), graphc.shared(np.zeros([1] * ndim))
+    returning = graphc.as_op([T.dscalar], [x.type])(lambda _: [value])
+    return [
+        lambda: graphc.function([x], x)(value),
+        lambda: graphc.function([graphc.In(x, value=value)], x)(),
+        lambda: graphc.shared(value).get_value(),
+        lambda: w.set_value(value) or w.get_value(),
+        lambda: T.constant(value).data,
+        lambda: T.as_tensor_variable(value).eval(),
+        lambda: (T.ones(()) * value).eval(),
+        lambda: returning(T.ones((), "float64")).eval(),
+    ]
+
+
+def assert_taken_as(value, expected):
+    for use in uses_of(value, np.ndim(expected)):
+        assert type(result := use()) is np.ndarray
+        assert_array_equal(result, expected)
+
+
+def test_a_tensor_that_only_has_dlpack():
+    values = np.arange(12.0).reshape(3, 4)[::-1, ::2]
+    assert_taken_as(Lender(values), values)
+
+
+def test_series_and_tables():
+    pd = pytest.importorskip("pandas")
+    series = pd.Series([1.5, 2.0], index=["b", "a"])
+    table = pd.DataFrame({"x": series, "flag": [True, False], "n": pd.array([3, 4], "Int64")})
+    assert_taken_as(series, [1.5, 2])
+    assert_taken_as(table, [[1.5, 1, 3], [2, 0, 4]])
+    assert_taken_as(pd.Series([1, None], dtype="Int64"), [1, np.nan])
+    assert_array_equal((series * T.ones(())).eval(), [1.5, 2])
+    for use in uses_of(table.assign(name=["1", "2"]), 2):
+        with pytest.raises(TypeError, match="expected real numbers"):
+            use()
+
+
+MASKED = np.ma.array([1.0, 2.0], mask=[False, True])
+
+
+@pytest.mark.parametrize(
+    ("value", "ndim"),
+    [(MASKED, 1), (np.ma.masked, 0), (Wrapper(MASKED), 1), (list(MASKED), 1), ([([0, 0], MASKED)], 3)],
+    ids=["array", "constant", "wrapped", "elements", "in lists"],
+)
+def test_a_mask_is_refused_everywhere(value, ndim):
+    for use in uses_of(value, ndim):
+        with pytest.raises(TypeError, match="masked array"):
+            use()
+
+
+def test_numpy_scalars_of_every_dtype():
+    numbers = [np.array(-3).astype(dtype)[()] for dtype in "?bhilBHILfd"]
+    variables = [T.scalar(dtype=number.dtype) for number in numbers]
+    f = graphc.function(variables, variables)
+    assert f(*numbers) == f(*numbers) == numbers
 
 
 def test_scalars_in_every_spelling():

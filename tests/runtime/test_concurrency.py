@@ -16,7 +16,7 @@ def run(*arguments, threads=3, script=SCENARIOS):
         env=os.environ | {"GRAPHC_NUM_THREADS": str(threads)},
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=240,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -1,10 +1,12 @@
+import math
+
 import numpy as np
 import pytest
 
 import graphc
 import graphc.tensor as T
 from graphc import config
-from graphc.settings import thread_count
+from graphc.settings import _cores_in_quota, thread_count
 
 
 def test_defaults():
@@ -77,3 +79,22 @@ def test_the_thread_count_comes_from_the_environment(monkeypatch):
     monkeypatch.setenv("GRAPHC_NUM_THREADS", "0")
     with pytest.raises(ValueError, match="GRAPHC_NUM_THREADS"):
         thread_count()
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/", {"cpu.max": "max 100000"}, math.inf),
+        ("0::/a/b", {"a/cpu.max": "300000 100000", "a/b/cpu.max": "max 100000"}, 3),
+        ("2:cpu,cpuacct:/hidden", {"cpu/cpu.cfs_quota_us": "500", "cpu/cpu.cfs_period_us": "1000"}, 1),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "1000"}, math.inf),
+        ("nonsense", {}, math.inf),
+    ],
+)
+def test_a_container_may_have_a_quota(tmp_path, groups, files, cores):
+    texts = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in texts.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert _cores_in_quota(str(tmp_path)) == cores

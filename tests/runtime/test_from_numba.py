@@ -229,7 +229,7 @@ def test_a_warm_call_does_not_wait_for_the_gil():
     @numba.njit
     def holding_the_gil(f, flags, point):
         flags[0] = 1
-        for _ in range(30_000_000):
+        for _ in range(30_000_000):  # noqa: SIM110
             if f(point)[0] and flags[1]:
                 return True
         return False

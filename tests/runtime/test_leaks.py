@@ -1,20 +1,18 @@
 """Reference counts and memory stay flat, over calls that succeed and calls that fail."""
 
 import gc
-import mmap
 import sys
 import weakref
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
+from runtime.memory import resident_megabytes
 
 import graphc
 import graphc.tensor as T
 
 pytestmark = pytest.mark.usefixtures("mode")
-STATM = Path("/proc/self/statm")
 
 
 def make():
@@ -68,7 +66,6 @@ def test_reference_counts_and_python_objects_stay_flat():
     assert later_blocks - blocks < 250
 
 
-@pytest.mark.skipif(not STATM.exists(), reason="reads Linux's count of resident pages")
 def test_resident_memory_stays_flat():
     f, _ = make()
     arguments = arguments_of(1 << 17)
@@ -77,7 +74,7 @@ def test_resident_memory_stays_flat():
         for _ in range(rounds):
             exercise(f, *arguments)
         gc.collect()
-        return int(STATM.read_text().split()[1]) * mmap.PAGESIZE >> 20
+        return resident_megabytes()
 
     before = megabytes_after(10)
     # Each array takes a megabyte, so to lose one in each round is to lose a hundred.

@@ -89,10 +89,13 @@ _idle: defaultdict[Target, list[_Backend]] = defaultdict(list)
 @contextmanager
 def _backend(target: Target) -> Iterator[_Backend]:
     try:
-        backend = _idle[target].pop()
-    except IndexError:
-        backend = _Backend(target)
-    yield backend
+        try:
+            backend = _idle[target].pop()
+        except IndexError:
+            backend = _Backend(target)
+        yield backend
+    finally:
+        release_after_interrupt()  # before this thread waits for those that compile the other parts
     _idle[target].append(backend)
 
 

@@ -47,7 +47,7 @@ _METH_FASTCALL = 0x80
 _NUMPY_ABI = 0x02000000
 _ABI_VERSION_SLOT, _NEW_FROM_DESCR_SLOT = 0, 94
 
-# Byte offsets in PyObject, PyArrayObject_fields, NumPy's scalars and PyArray_Descr, for NumPy's ABI version 2.
+# Byte offsets in PyObject, PyArrayObject_fields, NumPy's scalars and PyArray_Descr, in its ABI version 2.
 _HEAD = object.__basicsize__
 TYPE = _HEAD - 8
 DATA, NDIM, SHAPE, DESCR, FLAGS, WEAKREFS, MEM_HANDLER = (_HEAD + 8 * word for word in (0, 1, 2, 5, 6, 7, 9))
