@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.ir.dtypes import as_dtype, literal_dtype
+from graphc.ir.garbage import make_room
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.refusals import warn_of_identity
@@ -31,6 +32,7 @@ def constant(
             warn_of_identity()
     try:
         array = as_array(value)
+        make_room(array.nbytes)
         data = np.array(array, as_dtype(array.dtype if dtype is None else dtype), order="C", ndmin=ndim or 0)
     except TypeError as error:
         message = f"Cannot make a tensor of this {type(value).__name__}: {error}.\n{current_origin()}"

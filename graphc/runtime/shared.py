@@ -13,6 +13,7 @@ from weakref import WeakSet
 import numpy as np
 
 from graphc.ir.dtypes import Array
+from graphc.ir.garbage import make_room
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.types import TensorType, as_array
@@ -180,6 +181,7 @@ def shared(
         raise TypeError(
             f"Cannot make a shared variable of this value: {error}.\n{current_origin()}"
         ) from None
+    make_room(array.nbytes)
     variable = SharedVariable(kind, Storage(array), name, strict, allow_downcast)
     variable.set_value(value if is_on_device(value) else array, borrow)
     return variable

@@ -85,7 +85,7 @@ def test_odd_arrays_give_the_same_result_as_clean_ones(dtype):
 def uses_of(value, ndim):
     """Each place that takes an array, as a function that gives back what it took."""
     x, w = T.TensorType("float64", [False] * ndim)(), graphc.shared(np.zeros([1] * ndim))
-    returning = graphc.as_op([T.dscalar], [x.type])(lambda _: [value])
+    returning = graphc.as_op([T.dscalar], [x.type])(lambda _: (value,))
     return [
         lambda: graphc.function([x], x)(value),
         lambda: graphc.function([graphc.In(x, value=value)], x)(),
@@ -100,7 +100,8 @@ def uses_of(value, ndim):
 
 def assert_taken_as(value, expected):
     for use in uses_of(value, np.ndim(expected)):
-        assert type(result := use()) is np.ndarray
+        result = use()
+        assert type(result) is np.ndarray
         assert_array_equal(result, expected)
 
 

@@ -83,7 +83,7 @@ def test_dropped_models_with_large_values_do_not_pile_up():
         w = graphc.shared(np.ones(5 << 20))
         graphc.function([x], (w[:2] * x).sum() + T.constant(np.ones(5 << 20))[0])(np.ones(2))
         peak = max(peak, resident_megabytes() - before)
-    assert peak < 900  # of 4,800 in all
+    assert peak < 500  # of 4,800 in all
 
 
 @pytest.mark.slow

@@ -1,0 +1,21 @@
+"""A node and its outputs refer to each other, so only the collector frees a dropped graph and its values.
+
+It counts objects, not bytes, and would let a dozen dropped data sets pile up.
+"""
+
+import gc
+
+_BYTES_BETWEEN_COLLECTIONS = 1 << 28
+_LEAST_COUNTED = 1 << 20
+_uncollected = 0
+
+
+def make_room(size: int) -> None:
+    """Call this before giving a new variable a value of that many bytes."""
+    global _uncollected
+    if size < _LEAST_COUNTED:
+        return
+    if _uncollected >= _BYTES_BETWEEN_COLLECTIONS and gc.isenabled():
+        _uncollected = 0
+        gc.collect()
+    _uncollected += size
