@@ -11,13 +11,18 @@ THEANO_VENV := .venv-theano
 THEANO_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.8.*/bin/python) python3.8)
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint race bench clients clean
+.PHONY: demo test fuzz lint race bench clients clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# ARGS is a first seed and a count of programs; by default, any seed and 20,000, which take an hour or more.
+fuzz: $(VENV)/has-test
+	GRAPHC_CACHE_MB=0 PYTHONPATH=tests $(BIN)/python -m saving.fuzz 0 20000
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -133,13 +133,13 @@ def _runtime(threads, at_end, filling):
 
 @cache
 def runtimes():
-    """One thread with fences after blocks, and three with fences before. Fresh memory differs between them."""
+    """One thread with fences after blocks, and three with fences before. Their fresh memory differs."""
     return [_runtime(1, True, 0xFF), _runtime(3, False, 0x55)]
 
 
 @contextmanager
 def recording_variants():
-    """Yields a list that gets, for each variant that is compiled, its pattern and an entry in each runtime."""
+    """Yields a list that gets, for each variant compiled, its pattern and an entry in each runtime."""
     variants, entry_point = [], loader.entry_point
 
     def record(program, assembly, graph, patches, patterns, *rest):

@@ -14,10 +14,11 @@ from fuzz.written_out import TooLong, WrittenOut
 
 import graphc
 import graphc.tensor as T
-from graphc.passes.pipeline import prepare
+from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
 from graphc.passes.stable import stabilise
 from graphc.runtime.function import assembly_of
-from graphc.runtime.variants import matches
+from graphc.runtime.patterns import matches
+from graphc.runtime.reference import evaluate_graph
 
 _HAS_CONTROL = re.compile(r"scan\(|ifelse\(|vectorize\(|wrapped\(")
 # A body that is written out would draw or assign once for each copy.
@@ -26,7 +27,7 @@ _HAS_FALSE_GRADIENTS = re.compile(r"gradient\.|gain=|truncate_gradient")
 
 
 class Runner:
-    """A function of a program's data. Each run starts from the same state, and returns the new one as well."""
+    """A function of a program's data. Each run starts from the same state, and also returns the new one."""
 
     def __init__(self, program, mode, outputs=None):
         self.program, self.inputs = program, [x for x in program.data if x not in program.states]
@@ -55,7 +56,8 @@ class Runner:
     def expectation(self, call):
         def run_stable():
             stable = copy.copy(self.function)
-            stable._reference = prepare(stable._reference, [stabilise])
+            graph = prepare(assembly_of(stable).graph, [stabilise, *REFERENCE_PIPELINE])
+            stable._reference = partial(evaluate_graph, graph)
             return self.run(self.values(call), stable)
 
         return Expectation(partial(self.run, self.values(call)), run_stable)
@@ -74,7 +76,7 @@ def check_refusal(runner, values, entry):
 
 
 def check_native(runner, variants, call, expected, done):
-    """Every variant that can take this call gives the expected results, with the same bits on 1 and 3 threads."""
+    """Every variant that takes this call gives the expected results, with equal bits on 1 and 3 threads."""
     values = runner.values(call)
     for x, value in values.items():
         if x not in runner.inputs:
@@ -122,7 +124,7 @@ def check_written_out(text, call, expected):
 
 
 def check_derivatives(program):
-    """The slope of a cost along a direction, by both modes and by differences. Returns whether all three ran."""
+    """The slope of a cost along a direction, by both modes and by differences. Says whether all ran."""
     sources = [x for x in program.data if x.dtype == "float64"]
     outputs = [y for y in program.names["outputs"] if y.dtype[0] == "f"]
     if not sources or not outputs:

@@ -1,6 +1,6 @@
 """How far rounding alone can move each element of a result.
 
-The reference mode runs again, while each inexact op errs at random by about its own error bound. The spread of
+The reference mode reruns, while each inexact op errs at random by about its own error bound. The spread of
 an element over such runs is its tolerance. So cancellation, a steep function or a comparison that could go
 either way loosens only the elements that it reaches, and whatever is exact must match exactly.
 """
@@ -18,7 +18,7 @@ from graphc.ops.elementwise import Cast, ScalarFunction
 from graphc.ops.linalg.stacks import MatrixRoutine
 from graphc.ops.matmul import Matmul
 from graphc.ops.random import Sample
-from graphc.runtime import reference
+from graphc.runtime.reference import Interpreter
 
 # In units of the dtype's epsilon. Most routines in docs/maths.md are within it.
 USUAL_ERROR = 8
@@ -61,7 +61,7 @@ def _largest(array, axes=None):
 
 class Jitter:
     def __init__(self, seed):
-        self.rng, self._evaluate = np.random.default_rng(seed), reference._evaluate_node
+        self.rng, self._evaluate = np.random.default_rng(seed), Interpreter().node
         self.met_infinity = False
 
     def _coin(self, z):
@@ -152,7 +152,7 @@ class Jitter:
 @contextmanager
 def jittered(seed):
     jitter = Jitter(seed)
-    with patch.object(reference, "_evaluate_node", lambda node, values: jitter.evaluate(node, values)):
+    with patch.object(Interpreter, "node", lambda _, node, values: jitter.evaluate(node, values)):
         yield jitter
 
 
@@ -166,7 +166,7 @@ def _distance(a, b):
 
 
 class Expectation:
-    """The results of `run`, a call in the reference mode, with tolerances that are worked out on first need."""
+    """The results of `run`, a call in the reference mode, with tolerances worked out on first need."""
 
     MOST_RUNS, MARGIN = 40, 4
 

@@ -28,7 +28,7 @@ def _as_test(function, database=None):
 
 
 def _entropy(seed):
-    """Hypothesis draws from these bytes. Left to itself, it would mostly try variations on earlier programs."""
+    """Hypothesis draws from these bytes. Left to itself, it would mostly vary earlier programs."""
     return random.Random(seed).randbytes(2000)
 
 

@@ -210,7 +210,7 @@ class Writer:
         return y
 
     def attempt(self, name, x=None):
-        """Applies a rule, and says whether it could. Anything but a refusal propagates, with its line kept."""
+        """Applies a rule, and says whether it could. Anything but a refusal propagates, keeping its line."""
         (function, rank), x = RULES[name], x or self.operand()
         if x.ndim < rank:
             x = self.pick(*[y for y in self.pool if y.ndim >= rank] or [x])

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from codegen.random_graphs import check_seed
+from fuzz.oracles import check_on_device
+from fuzz.search import program_for
 from gpu.assembler import ptx_of
 from ops.test_primitives import ALL_CASES, check_values, operands
 from support import assert_all_match, assert_modes_agree, check_derivatives, function_of, run, sample
@@ -177,7 +178,7 @@ def test_random_graphs(emulator, seed, monkeypatch):
         }.items():
             monkeypatch.setattr(mapping, name, value)
         monkeypatch.setattr(teams, "BUSY", 512)
-    check_seed(seed)
+    check_on_device(program_for(seed))
 
 
 def test_arithmetic_is_not_fused_and_accesses_are_wide(emulator):

@@ -42,7 +42,7 @@ class Repeat:
 
 
 def source_of(x: Variable) -> Variable:
-    """A length stands for what it measures. Carried from turn to turn, it would be unknown while compiling."""
+    """A length stands for what it measures. Carried through turns, it would be unknown while compiling."""
     measured = operand_of(x, Length)
     return x if measured is None else measured
 
