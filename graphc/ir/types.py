@@ -156,7 +156,8 @@ def _converted(value: Any) -> Array:
             raise TypeError(f"NumPy cannot read this {type(value).__name__} ({error})") from None
     # A table whose columns differ in kind, or are nullable, would come as objects.
     if hasattr(type(value), "columns") and hasattr(value, "items") and hasattr(value, "dtypes"):
-        if (array := np.asarray(value)).dtype != object or not array.shape[1]:
+        array: Array = np.asarray(value)
+        if array.dtype != object or not array.shape[1]:
             return array
         return np.stack([np.asarray(column) for _, column in value.items()], axis=1)
     return np.asanyarray(value)

@@ -80,7 +80,8 @@ class Function(Stored):
         self._on_device: DeviceVariants | None = None
         self._filter: Filter = TensorType.filter
         # Without a cycle of references, the machine code goes as soon as the function does.
-        self._entry: Callable[..., Any] = partial(Function._call_with_conversion, weakref.proxy(self))
+        proxy: Any = weakref.proxy(self)
+        self._entry: Callable[..., Any] = partial(Function._call_with_conversion, proxy)
         if device == "cuda":
             from graphc.runtime.cuda import function as cuda
 
@@ -88,7 +89,7 @@ class Function(Stored):
             self._filter = self._on_device.filter
         elif mode == "native":
             strict = [p.strict for p in signature.parameters if p.update is None]
-            fallback = self._entry if self._is_plain else partial(Function._run, weakref.proxy(self))
+            fallback = self._entry if self._is_plain else partial(Function._run, proxy)
             self._variants = Variants(assembly, self._single, strict, fallback, self._journal)
         elif mode == "nan_guard":
             from graphc.runtime.nan_guard.guard import guarded

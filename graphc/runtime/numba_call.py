@@ -152,7 +152,7 @@ class Call:
         outcome = cgutils.alloca_once_value(builder, context.get_constant_null(returned))
         finish = builder.append_basic_block("graphc.finish")
 
-        def fail_if(condition: Any, error: type[Exception], *arguments: str) -> None:
+        def fail_if(condition: Any, error: Any, *arguments: str) -> None:
             with cgutils.if_unlikely(builder, condition):
                 self._drop_copies()
                 self._raise(error, *arguments)

@@ -125,7 +125,7 @@ class _Model(models.StructModel):  # type: ignore[misc]
         )
 
 
-@lower_constant(FunctionType)
+@lower_constant(FunctionType)  # type: ignore[untyped-decorator]
 def _constant(context: Any, builder: Any, kind: FunctionType, function: Function) -> Any:
     """Numba never unloads machine code, so a function that the code names is never freed."""
     value = cgutils.create_struct_proxy(kind)(context, builder)
@@ -134,7 +134,7 @@ def _constant(context: Any, builder: Any, kind: FunctionType, function: Function
     return value._getvalue()
 
 
-@unbox(FunctionType)
+@unbox(FunctionType)  # type: ignore[untyped-decorator]
 def _unbox(kind: FunctionType, function: Any, c: Any) -> Any:
     builder, api = c.builder, c.pyapi
     value = cgutils.create_struct_proxy(kind)(c.context, builder)
@@ -149,7 +149,7 @@ def _unbox(kind: FunctionType, function: Any, c: Any) -> Any:
     return NativeValue(value._getvalue(), is_error=failed)
 
 
-@box(FunctionType)
+@box(FunctionType)  # type: ignore[untyped-decorator]
 def _box(kind: FunctionType, value: Any, c: Any) -> Any:
     function = cgutils.create_struct_proxy(kind)(c.context, c.builder, value).object
     c.pyapi.incref(function)
@@ -157,7 +157,7 @@ def _box(kind: FunctionType, value: Any, c: Any) -> Any:
     return function
 
 
-@lower_builtin(FunctionType, FunctionType, types.VarArg(types.Any))
+@lower_builtin(FunctionType, FunctionType, types.VarArg(types.Any))  # type: ignore[untyped-decorator]
 def _call(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
     function, *kinds = signature.args
     gate = cgutils.create_struct_proxy(function)(context, builder, values[0]).gate

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-import graphc
+from graphc import tensor
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import Origin, inheriting
@@ -100,7 +100,7 @@ _FUNCTIONS = {
 
 
 def _find(path: str) -> Any:
-    found: Any = graphc.tensor
+    found: Any = tensor
     for name in path.split("."):
         found = getattr(found, name, None)
     return found if callable(found) else None
@@ -159,19 +159,19 @@ def _split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Var
     if is_integer(count := indices_or_sections):
         if count < 1:
             raise misuse(ValueError, f"Cannot split {x.label} into {count} pieces.")
-        return graphc.tensor.split(x, [lengths(x)[along] // count] * count, axis=along)
+        return tensor.split(x, [lengths(x)[along] // count] * count, axis=along)
     cuts = list(count) if isinstance(count, Variable) else listed(count)
     return [x[(slice(None),) * along + (slice(*ends),)] for ends in pairwise([None, *cuts, None])]
 
 
 def _where(condition: TensorLike, *choices: TensorLike) -> Any:
-    return graphc.tensor.switch(condition, *choices) if choices else graphc.tensor.nonzero(condition)
+    return tensor.switch(condition, *choices) if choices else tensor.nonzero(condition)
 
 
 def _clip(
     a: TensorLike, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Variable:
-    return graphc.tensor.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+    return tensor.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
 
 
 # The functions that need more than other names for their parameters.
@@ -179,8 +179,8 @@ _ADAPTERS: dict[str, Callable[..., Any]] = {
     "clip": _clip,
     "copy": lambda a: a.copy(),
     "einsum": einsum,
-    "kron": lambda a, b: graphc.tensor.linalg.kron(a, b),
-    "linalg.cholesky": lambda a, *, upper=False: graphc.tensor.linalg.cholesky(a, not upper),
+    "kron": lambda a, b: tensor.linalg.kron(a, b),
+    "linalg.cholesky": lambda a, *, upper=False: tensor.linalg.cholesky(a, not upper),
     "meshgrid": meshgrid,
     "ndim": lambda a: a.ndim,
     "result_type": lambda *items: np.result_type(*(x.dtype if isinstance(x, Variable) else x for x in items)),
