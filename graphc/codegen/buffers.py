@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphc.codegen.kernel import Block, Buffer, flattened
+from graphc.codegen.kernel import Block, Buffer
+from graphc.codegen.traversal import flattened
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.passes.program import Steps

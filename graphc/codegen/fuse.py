@@ -33,12 +33,10 @@ from graphc.codegen.kernel import (
     Loop,
     Opaque,
     Product,
-    Rewriter,
     Stage,
     Statement,
-    buffers_of,
-    flattened,
 )
+from graphc.codegen.traversal import Rewriter, buffers_of, flattened
 from graphc.ir import sizes
 
 # LLVM's time grows faster than the size of a loop, and so does the spilling of registers.

@@ -5,16 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from graphc.codegen.kernel import (
-    Access,
-    Loop,
-    Rewriter,
-    Statement,
-    Store,
-    loops_in,
-    stores_in,
-    stride,
-)
+from graphc.codegen.kernel import Access, Loop, Statement, Store, stride
+from graphc.codegen.traversal import Rewriter, loops_in, stores_in
 from graphc.ir.sizes import Size
 
 

@@ -6,19 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from graphc.codegen.cost import likely
-from graphc.codegen.kernel import (
-    Block,
-    Buffer,
-    Foreign,
-    Interface,
-    Loop,
-    Opaque,
-    Statement,
-    Store,
-    buffers_of,
-    flattened,
-    stores_in,
-)
+from graphc.codegen.kernel import Block, Buffer, Foreign, Interface, Loop, Opaque, Statement, Store
+from graphc.codegen.traversal import buffers_of, flattened, stores_in
 
 # A smaller buffer stays in the cache anyway.
 _LEAST_BYTES = 1 << 14

@@ -20,12 +20,10 @@ from graphc.codegen.kernel import (
     Product,
     Store,
     WholeArrays,
-    buffers_of,
-    loops_in,
-    stores_in,
     subexpressions,
 )
 from graphc.codegen.scheduled import Schedule
+from graphc.codegen.traversal import buffers_of, loops_in, stores_in
 from graphc.ir.graph import Apply
 from graphc.ir.origin import Origin
 from graphc.ops.elementwise import Cast, Elementwise

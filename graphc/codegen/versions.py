@@ -5,7 +5,8 @@ A length that may be 1 has a stride of 0 or 1, which is too little to know for l
 
 from dataclasses import replace
 
-from graphc.codegen.kernel import AXES, Block, Loop, Rewriter, Statement, Store, stores_in
+from graphc.codegen.kernel import AXES, Block, Loop, Statement, Store
+from graphc.codegen.traversal import Rewriter, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Atom, Derived
 

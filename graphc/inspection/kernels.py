@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from graphc.codegen.cpu.blocking import choose_blocking
-from graphc.codegen.cpu.matmul import with_batch_as_rows
+from graphc.codegen.cpu.products.blocking import choose_blocking
+from graphc.codegen.cpu.products.matmul import with_batch_as_rows
 from graphc.codegen.cpu.tasks import CHUNK, Address, Task
 from graphc.codegen.cuda.nests import Spread, Strided
 from graphc.codegen.cuda.plan import Launch, Read
 from graphc.codegen.cuda.teams import TEAM
-from graphc.codegen.kernel import AXES, Block, Buffer, Foreign, Invoke, Loop, Product, Store, stores_in
+from graphc.codegen.kernel import AXES, Block, Buffer, Foreign, Invoke, Loop, Product, Store
 from graphc.codegen.survey import Part, Region, Unit, by_line, deeds_of, survey, tally, units_in
+from graphc.codegen.traversal import stores_in
 from graphc.inspection.recompiling import Shapes, recompiled
 from graphc.inspection.subjects import one_line
 from graphc.ir import sizes

@@ -12,10 +12,11 @@ from graphc.codegen.buffers import plan_scratch
 from graphc.codegen.cpu.rows import across_rows
 from graphc.codegen.cpu.tasks import outer_buffers
 from graphc.codegen.fuse import fuse
-from graphc.codegen.kernel import Buffer, Loop, Statement, loops_in
+from graphc.codegen.kernel import Buffer, Loop, Statement
 from graphc.codegen.llvm.target import host
 from graphc.codegen.loops import lengthen
-from graphc.codegen.lower_program import lower
+from graphc.codegen.lowering.program import lower
+from graphc.codegen.traversal import loops_in
 from graphc.ir import sizes
 
 

@@ -8,8 +8,8 @@ from codegen.fences import fenced
 
 import graphc
 import graphc.tensor as T
-from graphc.codegen.cpu.matmul import schedule_product
 from graphc.codegen.cpu.pipeline import generate
+from graphc.codegen.cpu.products.matmul import schedule_product
 from graphc.codegen.cpu.tasks import Address
 from graphc.codegen.kernel import Buffer, Product, View
 from graphc.codegen.llvm.jit import compile_assembly

@@ -5,7 +5,8 @@ import textwrap
 from functools import partial
 from unittest.mock import patch
 
-from graphc.codegen import emit, fuse, overwrite
+from graphc.codegen import fuse, overwrite
+from graphc.codegen.cpu import emit
 from graphc.ops import reduce, scalar
 from graphc.passes.simplify import arithmetic
 

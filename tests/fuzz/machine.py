@@ -27,7 +27,7 @@ SETTINGS["hasty LLVM"] = 8
 
 # With these, small tensors take the paths that are meant for large ones.
 LOW_THRESHOLDS = {
-    "graphc.codegen.updates._LEAST_POINTWISE": 1,
+    "graphc.codegen.lowering.updates._LEAST_POINTWISE": 1,
     "graphc.codegen.overwrite._LEAST_BYTES": 0,
     "graphc.codegen.cpu.rows._MOVE": 1,
     "graphc.codegen.cpu.rows._FOLD": 1000,
@@ -35,7 +35,7 @@ LOW_THRESHOLDS = {
     "graphc.codegen.cpu.partial_sums._FEWEST_BLOCKS": 1,
     "graphc.codegen.cpu.prefetch._LEAST_BYTES": 0,
     "graphc.codegen.cpu.schedule.CHUNK_WORK": 500,
-    "graphc.codegen.cpu.blocking._CHUNK_WORK": 2000,
+    "graphc.codegen.cpu.products.blocking._CHUNK_WORK": 2000,
     "graphc.codegen.cpu.tiling._STRIP": 2,
     "graphc.codegen.cpu.widths._LONG_CHAIN": 0,
     "graphc.codegen.cpu.widths._LEAST_INTERLEAVED_WORK": 0,

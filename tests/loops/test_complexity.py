@@ -8,7 +8,7 @@ import graphc
 import graphc.tensor as T
 from graphc import ifelse
 from graphc.codegen.kernel import Block, Stage
-from graphc.codegen.lower_program import lower
+from graphc.codegen.lowering.program import lower
 from graphc.gradient import grad_clip
 from graphc.passes.program import Steps
 

@@ -7,7 +7,7 @@ from support import assert_modes_agree, program_of, sample
 import graphc
 import graphc.tensor as T
 from graphc.codegen.kernel import Block, Stage
-from graphc.codegen.lower_program import lower
+from graphc.codegen.lowering.program import lower
 from graphc.ir.graph import Apply
 from graphc.ops import scalar
 from graphc.ops.matmul import Matmul

@@ -12,12 +12,12 @@ from nnet.oracles import whole_numbers
 from support import assert_modes_agree, function_of, generate_for, program_of, sample
 
 import graphc
-from graphc.codegen import lower_convolution
 from graphc.codegen.cpu.pipeline import generate
-from graphc.codegen.kernel import buffers_of
 from graphc.codegen.llvm.jit import compile_assembly
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.lower_program import lower
+from graphc.codegen.lowering import convolution as lower_convolution
+from graphc.codegen.lowering.program import lower
+from graphc.codegen.traversal import buffers_of
 from graphc.tensor import nnet
 
 

@@ -15,26 +15,17 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.foreign import Fault, NativeForm, Site, write_frame
 from graphc.codegen.cpu.memory import Memory
 from graphc.codegen.cpu.steps import POLL_WORK, Step, buffers_used, may_fault, outlined, step_work
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Address, Task
-from graphc.codegen.emit import Emitter
-from graphc.codegen.kernel import (
-    FAULT,
-    Block,
-    Buffer,
-    Define,
-    Foreign,
-    Interface,
-    Loop,
-    Store,
-    flattened,
-)
+from graphc.codegen.kernel import FAULT, Block, Buffer, Define, Foreign, Interface, Loop, Store
 from graphc.codegen.llvm.builder import Builder, Module, Register
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value
 from graphc.codegen.scalar import CODE
+from graphc.codegen.traversal import flattened
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Complaint

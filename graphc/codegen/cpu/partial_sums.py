@@ -5,19 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphc.codegen.cost import likely
-from graphc.codegen.kernel import (
-    AXES,
-    Access,
-    Buffer,
-    Loop,
-    Statement,
-    Store,
-    constant,
-    convert,
-    load,
-    loops_in,
-    stores_in,
-)
+from graphc.codegen.kernel import AXES, Access, Buffer, Loop, Statement, Store, constant, convert, load
+from graphc.codegen.traversal import loops_in, stores_in
 from graphc.ir import sizes
 
 _BLOCK_ROWS, _FEWEST_BLOCKS = 32, 8

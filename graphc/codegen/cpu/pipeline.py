@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from graphc.codegen.cpu import convolution, lapack, sorting  # noqa: F401 (they fill the table of routines)
+from graphc.codegen.cpu import lapack, sorting  # noqa: F401 (they fill the table of routines)
 from graphc.codegen.cpu.core import Core, emit_core
-from graphc.codegen.cpu.matmul import schedule_product
-from graphc.codegen.cpu.prepacking import packed_ahead
+from graphc.codegen.cpu.products import convolution  # noqa: F401 (so does this)
+from graphc.codegen.cpu.products.matmul import schedule_product
+from graphc.codegen.cpu.products.prepacking import packed_ahead
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.rows import across_rows
 from graphc.codegen.cpu.schedule import schedule
@@ -16,7 +17,7 @@ from graphc.codegen.fuse import fuse
 from graphc.codegen.kernel import Block, Invoke, Opaque, Product, Statement
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.loops import lengthen
-from graphc.codegen.lower_program import lower
+from graphc.codegen.lowering.program import lower
 from graphc.codegen.overwrite import overwritten
 from graphc.codegen.scheduled import Schedule
 from graphc.codegen.versions import versioned

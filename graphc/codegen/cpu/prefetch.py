@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from graphc.codegen.cost import likely, store_cost
 from graphc.codegen.cpu.widths import parts_of
-from graphc.codegen.kernel import Access, Loop, Statement, Store, loops_in, stores_in, stride
+from graphc.codegen.kernel import Access, Loop, Statement, Store, stride
 from graphc.codegen.llvm.builder import item_bytes
+from graphc.codegen.traversal import loops_in, stores_in
 from graphc.ir import sizes
 
 # A smaller buffer stays in a core's caches. Shorter rows need no help, and longer ones would be evicted.

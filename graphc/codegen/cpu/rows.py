@@ -13,24 +13,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphc.codegen.cost import is_short, likely, store_cost
+from graphc.codegen.cpu.lanes import WIDEST_SHUFFLE
 from graphc.codegen.cpu.widths import natural_lanes, parts_of
-from graphc.codegen.kernel import (
-    AXES,
-    Access,
-    Buffer,
-    Expr,
-    Loop,
-    Rewriter,
-    Statement,
-    Store,
-    constant,
-    load,
-    loops_in,
-    stores_in,
-    stride,
-)
-from graphc.codegen.lanes import WIDEST_SHUFFLE
+from graphc.codegen.kernel import AXES, Access, Buffer, Expr, Loop, Statement, Store, constant, load, stride
 from graphc.codegen.llvm.target import Target
+from graphc.codegen.traversal import Rewriter, loops_in, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity

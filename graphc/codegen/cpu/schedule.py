@@ -16,21 +16,10 @@ from graphc.codegen.cpu.prefetch import prefetching
 from graphc.codegen.cpu.tasks import CHUNK, CHUNK_WORK, MOST_CHUNKS, WORKER, WORKERS, Task, task_of
 from graphc.codegen.cpu.tiling import tiled
 from graphc.codegen.cpu.widths import MOST_LANES, vectorised
-from graphc.codegen.kernel import (
-    AXES,
-    Access,
-    Buffer,
-    Loop,
-    Rewriter,
-    Statement,
-    Store,
-    constant,
-    load,
-    loops_in,
-    stores_in,
-)
+from graphc.codegen.kernel import AXES, Access, Buffer, Loop, Statement, Store, constant, load
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
+from graphc.codegen.traversal import Rewriter, loops_in, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.ops.reduce import identity

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import WORKER, WORKERS, Address, Task, chunks_for, even_share
-from graphc.codegen.emit import Emitter
 from graphc.codegen.kernel import Buffer, Invoke
 from graphc.codegen.llvm.builder import Builder, item_bytes
 from graphc.codegen.llvm.target import Target

@@ -8,19 +8,8 @@ from typing import TypeAlias
 
 from graphc.codegen.cost import SCALAR_PENALTY, likely, store_cost, work
 from graphc.codegen.cpu.tasks import Task, outer_buffers, task_of
-from graphc.codegen.kernel import (
-    FAULT,
-    Block,
-    Buffer,
-    Define,
-    Foreign,
-    Loop,
-    Opaque,
-    Statement,
-    Store,
-    buffers_of,
-    stores_in,
-)
+from graphc.codegen.kernel import FAULT, Block, Buffer, Define, Foreign, Loop, Opaque, Statement, Store
+from graphc.codegen.traversal import buffers_of, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.passes.program import Steps

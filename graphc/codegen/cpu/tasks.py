@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphc.codegen.cost import work
-from graphc.codegen.emit import Emitter
-from graphc.codegen.kernel import Buffer, Statement, buffers_of, loops_in, stores_in
+from graphc.codegen.cpu.emit import Emitter
+from graphc.codegen.kernel import Buffer, Statement
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.values import Value
+from graphc.codegen.traversal import buffers_of, loops_in, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 

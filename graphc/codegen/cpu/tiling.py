@@ -7,8 +7,9 @@ from dataclasses import replace
 from graphc.codegen.buffers import CACHE_LINE
 from graphc.codegen.cost import likely
 from graphc.codegen.cpu.widths import parts_of
-from graphc.codegen.kernel import AXES, Loop, Statement, Store, loops_in, stores_in, stride
+from graphc.codegen.kernel import AXES, Loop, Statement, Store, stride
 from graphc.codegen.llvm.builder import item_bytes
+from graphc.codegen.traversal import loops_in, stores_in
 from graphc.ir import sizes
 
 # This many lines, each on a page of its own, stay in the first cache and in the first table of pages.

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphc.codegen.cost import instructions, is_short, likely, store_cost
-from graphc.codegen.kernel import Buffer, Expr, Loop, Statement, Store, loops_in, stores_in, stride
+from graphc.codegen.kernel import Buffer, Expr, Loop, Statement, Store, stride
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
+from graphc.codegen.traversal import loops_in, stores_in
 from graphc.ir import sizes
 
 MOST_LANES = 64

@@ -7,17 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import reduce
 
 from graphc.codegen.cost import is_short, store_cost
 from graphc.codegen.cuda.builder import KernelBuilder, KernelModule
 from graphc.codegen.cuda.nests import Spread, Strided, locals_in, totals_of, touched
 from graphc.codegen.cuda.plan import Launch
 from graphc.codegen.cuda.teams import MEMBER, TEAM, Kernel, is_aligned, spreads_in
-from graphc.codegen.elements import ElementEmitter
-from graphc.codegen.kernel import Access, Buffer, Expr, Loop, Statement, Store, loops_in, stores_in
+from graphc.codegen.expressions import ExpressionEmitter
+from graphc.codegen.kernel import Access, Buffer, Expr, Loop, Statement, Store
 from graphc.codegen.llvm.builder import Register, item_bytes
-from graphc.codegen.llvm.values import Value
+from graphc.codegen.llvm.values import Value, select
 from graphc.codegen.scalar import CODE
+from graphc.codegen.traversal import loops_in, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity
@@ -43,7 +45,7 @@ def emit_kernel(kernel: Kernel, module: KernelModule) -> Launch:
     return Launch(module.define_kernel(builder), kernel.blocks, kernel.threads, buffers, symbols, kernel)
 
 
-class _Thread(ElementEmitter):
+class _Thread(ExpressionEmitter):
     _builder: KernelBuilder
 
     def __init__(
@@ -213,16 +215,17 @@ class _Thread(ElementEmitter):
             self._vectors[key] = self._builder.read(self._vector_address(x), x.dtype, len(self._copies))
         return self._vectors[key][self._copy]
 
-    @contextmanager
-    def _conditionally(self) -> Iterator[None]:
-        before, self._is_conditional = self._is_conditional, True
-        yield
-        self._is_conditional = before
-
     def _value_when(self, x: Expr, otherwise: Expr, *tests: Expr) -> Value:
-        self.value(otherwise)
-        with self._conditionally():
-            return super()._value_when(x, otherwise, *tests)
+        fallback, conditions = self.value(otherwise), list(map(self.value, tests))
+        if not conditions:
+            return self.value(x)
+        holds, result = reduce(Value.__and__, conditions), self._builder.register(x.dtype, 1, fallback)
+        outside = self._values, self._is_conditional
+        self._values, self._is_conditional = dict(self._values), True
+        with self._builder.when(holds):
+            result.set(select(holds, self.value(x), fallback))
+        self._values, self._is_conditional = outside
+        return result.get()
 
     @contextmanager
     def _as_writer(self, store: Store) -> Iterator[None]:

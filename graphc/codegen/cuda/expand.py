@@ -23,7 +23,7 @@ from graphc.codegen.kernel import (
     constant,
     load,
 )
-from graphc.codegen.order import loop_index
+from graphc.codegen.lowering.layouts import loop_index
 from graphc.codegen.strided_product import Axes, StridedProduct, count
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS

@@ -26,18 +26,9 @@ from graphc.codegen.cuda.nests import (
 )
 from graphc.codegen.cuda.ordered import in_parallel
 from graphc.codegen.cuda.teams import BLOCK, BUSY, Kernel, kernel_of, team_for, with_spreads
-from graphc.codegen.kernel import (
-    Buffer,
-    Loop,
-    Rewriter,
-    Statement,
-    Store,
-    constant,
-    loops_in,
-    stores_in,
-    stride,
-)
+from graphc.codegen.kernel import Buffer, Loop, Statement, Store, constant, stride
 from graphc.codegen.loops import lengthen
+from graphc.codegen.traversal import Rewriter, loops_in, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity

@@ -6,18 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from graphc.codegen.kernel import (
-    Access,
-    Buffer,
-    Expr,
-    Loop,
-    Rewriter,
-    Statement,
-    Store,
-    load,
-    loops_in,
-    stores_in,
-)
+from graphc.codegen.kernel import Access, Buffer, Expr, Loop, Statement, Store, load
+from graphc.codegen.traversal import Rewriter, loops_in, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 

@@ -28,14 +28,11 @@ from graphc.codegen.kernel import (
     Loop,
     Opaque,
     Product,
-    Rewriter,
     Statement,
-    buffers_of,
-    flattened,
-    stores_in,
 )
-from graphc.codegen.lower_program import lower
+from graphc.codegen.lowering.program import lower
 from graphc.codegen.scheduled import Schedule
+from graphc.codegen.traversal import Rewriter, buffers_of, flattened, stores_in
 from graphc.codegen.versions import versioned
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol

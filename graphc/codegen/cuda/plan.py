@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 from graphc.codegen.buffers import ScratchPlan
 from graphc.codegen.cuda.teams import Kernel
-from graphc.codegen.kernel import Block, Buffer, Foreign, Interface, Invoke, Product, buffers_of
+from graphc.codegen.kernel import Block, Buffer, Foreign, Interface, Invoke, Product
+from graphc.codegen.traversal import buffers_of
 from graphc.ir.sizes import Size, Symbol
 from graphc.passes.program import Check
 

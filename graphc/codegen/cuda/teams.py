@@ -19,19 +19,9 @@ from graphc.codegen.cuda.nests import (
     paths,
     totals_of,
 )
-from graphc.codegen.kernel import (
-    Access,
-    Buffer,
-    Expr,
-    Loop,
-    Rewriter,
-    Statement,
-    Store,
-    loops_in,
-    stores_in,
-    stride,
-)
+from graphc.codegen.kernel import Access, Buffer, Expr, Loop, Statement, Store, stride
 from graphc.codegen.llvm.builder import item_bytes
+from graphc.codegen.traversal import Rewriter, loops_in, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 

@@ -16,14 +16,15 @@ import numpy as np
 from graphc.codegen.buffers import timeline
 from graphc.codegen.cost import likely
 from graphc.codegen.cpu import steps as cpu
+from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.cuda import plan as cuda
-from graphc.codegen.emit import Emitter
-from graphc.codegen.kernel import Buffer, Foreign, flattened
+from graphc.codegen.kernel import Buffer, Foreign
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.values import Value
 from graphc.codegen.scheduled import Schedule
 from graphc.codegen.survey import Part, Region, Unit, by_line, deeds_of, survey, tally, units_in
+from graphc.codegen.traversal import flattened
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.origin import Origin

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from graphc.codegen.cpu.lapack import unblocked
 from graphc.codegen.cpu.lapack.matrices import Index, Matrix, copy, copy_rows, each, fill, outlined, smaller
-from graphc.codegen.cpu.tiles import Tile, define_multiply, opaque
+from graphc.codegen.cpu.products.tiles import Tile, define_multiply, opaque
 from graphc.codegen.llvm.builder import Builder, item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import select

@@ -7,10 +7,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from graphc.codegen.buffers import CACHE_LINE
+from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.lapack.fortran import Fortran, address_of
 from graphc.codegen.cpu.lapack.matrices import Index, Matrix
 from graphc.codegen.cpu.tasks import WORKER, WORKERS, Task, chunks_for, even_share
-from graphc.codegen.emit import Emitter
 from graphc.codegen.kernel import Buffer, Invoke, Tensor
 from graphc.codegen.llvm.builder import Builder, item_bytes
 from graphc.codegen.llvm.values import Value

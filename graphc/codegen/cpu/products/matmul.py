@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from graphc.codegen.cpu.blas import blas_task, suits_blas
-from graphc.codegen.cpu.blocking import Blocking, Cut, PackedProduct, choose_blocking
-from graphc.codegen.cpu.blocks import Job, Matrix, define_blocks, multiply_panel
+from graphc.codegen.cpu.emit import Emitter
+from graphc.codegen.cpu.products.blas import blas_task, suits_blas
+from graphc.codegen.cpu.products.blocking import Blocking, Cut, PackedProduct, choose_blocking
+from graphc.codegen.cpu.products.blocks import Job, Matrix, define_blocks, multiply_panel
+from graphc.codegen.cpu.products.tiles import Tile, define_copy, define_multiply, define_transpose, opaque
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task, task_of
-from graphc.codegen.cpu.tiles import Tile, define_copy, define_multiply, define_transpose, opaque
-from graphc.codegen.emit import Emitter
 from graphc.codegen.kernel import AXES, Access, Buffer, Loop, Product, Store, View, load
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target

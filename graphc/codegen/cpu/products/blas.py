@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from functools import partial
 
+from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.tasks import Address, Task
-from graphc.codegen.emit import Emitter
 from graphc.codegen.kernel import Buffer, Product, View
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target

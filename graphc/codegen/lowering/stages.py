@@ -1,11 +1,11 @@
-"""Collects the stages of a program, and reads its tensors at an index, for the rules in `lower.py`."""
+"""Collects the stages of a program, and reads its tensors at an index, for the rules in `primitives.py`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from graphc.codegen.cost import SHORT_LOOP, is_short, likely
 from graphc.codegen.kernel import (
@@ -16,7 +16,6 @@ from graphc.codegen.kernel import (
     Expr,
     Interface,
     Opaque,
-    Rewriter,
     Stage,
     Store,
     View,
@@ -24,15 +23,21 @@ from graphc.codegen.kernel import (
     load,
     stride,
 )
-from graphc.codegen.order import arranged, index_in_order, loop_index, usual_order
-from graphc.codegen.placement import Placement
+from graphc.codegen.lowering.layouts import (
+    Laid,
+    Order,
+    Reader,
+    arranged,
+    index_in_order,
+    loop_index,
+    order_of,
+)
+from graphc.codegen.lowering.placement import Placement
+from graphc.codegen.traversal import Rewriter
 from graphc.ir import sizes
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import Shape, Size
 from graphc.passes.program import Steps, shape_of
-
-# A tensor, as a function from an index to the expression for that element.
-Reader: TypeAlias = Callable[[Shape], Expr]
 
 
 def stretched_index(index: Shape, shape: Shape, operand: Shape) -> Shape:
@@ -91,7 +96,7 @@ class Stages:
 
     def _store(self, x: Variable) -> None:
         shape = shape_of(x)
-        order = usual_order(self.read(x, loop_index(shape)), shape)
+        order = order_of(partial(self.read, x), shape)
         if order == tuple(range(x.ndim)):
             self._put_in_memory(x)
         elif (view := self.view(x)) is not None and view.buffer.size == sizes.product(shape):
@@ -99,12 +104,7 @@ class Stages:
         elif self._placement.demand[x].row_major:
             self._put_in_memory(x)
         else:
-            index, laid = (
-                index_in_order(shape, order),
-                memory_reader(self.new_buffer(x), arranged(shape, order)),
-            )
-            self.add(arranged(shape, order), laid(arranged(index, order)), self.read(x, index))
-            self._readers[x] = lambda index: laid(arranged(index, order))
+            self._readers[x] = self.lay(x.dtype, shape, order, partial(self.read, x)).at
 
     @contextmanager
     def block(self, control: Size | Steps) -> Iterator[None]:
@@ -162,6 +162,39 @@ class Stages:
             self.steps.append(
                 _in_best_order(Stage(extents, Store(target, value, combiner, apart, carried, in_blocks)))
             )
+
+    def add_in_order(
+        self,
+        shape: Shape,
+        order: Sequence[int],
+        target: Reader,
+        value: Reader,
+        combiner: str | None = None,
+        overlapping: Sequence[int] = (),
+    ) -> None:
+        """A store for each element of `shape`. Along the `overlapping` axes, they may meet in the target."""
+        index = index_in_order(shape, order)
+        place = target(index)
+        # Fusion takes a counter that indexes an axis alone to keep apart, so the schedule must agree.
+        meeting = [i for i in arranged(index, overlapping) if i not in place.detail.index]
+        self.add(arranged(shape, order), place, value(index), combiner, meeting)
+
+    def lay(self, dtype: str, shape: Shape, order: Order, reader: Reader) -> Laid:
+        """Computes a tensor into a new buffer."""
+        room = Laid.new(dtype, shape, order)
+        self.add_in_order(shape, order, room.at, reader)
+        return room
+
+    def clear(self, room: Laid, number: float = 0) -> Laid:
+        self.add_in_order(room.shape, room.order, room.at, lambda _: constant(number, room.buffer.dtype))
+        return room
+
+    def pad(self, room: Laid, reader: Reader, shape: Shape, before: Sequence[Size], fill: float = 0) -> Laid:
+        """Copies in a tensor that may be smaller than the room, with padding around its last axes."""
+        if shape != room.shape:
+            self.clear(room, fill)
+        self.add_in_order(shape, room.order, room.inside(before), reader)
+        return room
 
     def fill(self, buffer: Buffer, shape: Shape, reader: Reader) -> Buffer:
         index = loop_index(shape)

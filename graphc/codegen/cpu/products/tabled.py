@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphc.codegen.cpu.blocks import pieces
-from graphc.codegen.cpu.tiles import Tile, lane_masks, once_per_module, opaque
+from graphc.codegen.cpu.products.blocks import pieces
+from graphc.codegen.cpu.products.tiles import Tile, lane_masks, once_per_module, opaque
 from graphc.codegen.llvm.builder import Builder, Module, item_bytes
 from graphc.codegen.llvm.values import Value, intrinsic, multiply_add, select
 

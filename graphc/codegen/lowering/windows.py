@@ -9,17 +9,9 @@ from typing import TypeAlias
 
 from graphc.codegen.cost import instructions
 from graphc.codegen.kernel import Expr, constant, convert, size_expr, subexpressions
-from graphc.codegen.layouts import (
-    Laid,
-    add_in_order,
-    combined,
-    innermost,
-    order_of,
-    padded_shape,
-)
-from graphc.codegen.lower import lowered
-from graphc.codegen.order import Order, loop_index
-from graphc.codegen.stages import Reader, Stages
+from graphc.codegen.lowering.layouts import Laid, Order, Reader, innermost, loop_index, order_of, padded_shape
+from graphc.codegen.lowering.primitives import lowered
+from graphc.codegen.lowering.stages import Stages
 from graphc.ir import sizes
 from graphc.ir.graph import Variable
 from graphc.ir.sizes import Shape, Size
@@ -28,7 +20,7 @@ from graphc.ops.windows import Spread, SpreadToMaxima, SumAtMaxima, Windowed, Wi
 from graphc.passes.program import shape_of, size_of
 
 # A window of at most this many elements is one expression, rather than a loop.
-MOST_UNROLLED = 27
+_MOST_UNROLLED = 27
 
 # A value for an element and a window that covers it, given the index of each.
 Term: TypeAlias = Callable[[Shape, Shape], Expr]
@@ -36,9 +28,19 @@ Term: TypeAlias = Callable[[Shape, Shape], Expr]
 
 def unrolled_taps(widths: Shape) -> list[Shape] | None:
     count = sizes.product(widths)
-    if not isinstance(count, int) or not 0 < count <= MOST_UNROLLED:
+    if not isinstance(count, int) or not 0 < count <= _MOST_UNROLLED:
         return None
     return list(itertools.product(*(range(sizes.hint(width)) for width in widths)))
+
+
+def combined(combiner: str, terms: Sequence[Expr]) -> Expr:
+    """In a balanced tree, so that the steps need not wait for one another."""
+    half = len(terms) // 2
+    if not half:
+        return terms[0]
+    return Expr(
+        combiner, terms[0].dtype, [combined(combiner, terms[:half]), combined(combiner, terms[half:])]
+    )
 
 
 class _Windows:
@@ -68,7 +70,7 @@ class _Windows:
         copies: list[Laid] = self._stages.notes((x, fill, self._whole, *self._before))
         if not copies:
             room = Laid.new(x.dtype, self._whole, self.order(x))
-            copies.append(room.surround(self._stages, reader, self._shape, self._before, fill))
+            copies.append(self._stages.pad(room, reader, self._shape, self._before, fill))
         return copies[0].at
 
     def _margins_at(self, index: Shape) -> list[Size]:
@@ -90,8 +92,8 @@ class _Windows:
 
         taps = [rank + axis - self._kept for axis in order if axis >= self._kept]
         shape = (*self._pooled, *self._widths)
-        add_in_order(
-            self._stages, shape, [*order, *taps], visiting(target), visiting(term), combiner, overlapping
+        self._stages.add_in_order(
+            shape, [*order, *taps], visiting(target), visiting(term), combiner, overlapping
         )
 
     def reduced(self, dtype: str, order: Order, combiner: str, term: Term) -> Reader:
@@ -100,9 +102,9 @@ class _Windows:
             def value(window: Shape) -> Expr:
                 return combined(combiner, [term(self._element(window, tap), window) for tap in taps])
 
-            return Laid.of(self._stages, dtype, self._pooled, order, value).at
+            return self._stages.lay(dtype, self._pooled, order, value).at
         wide = accumulator_dtype(combiner, dtype)
-        totals = Laid.new(wide, self._pooled, order).fill(self._stages, identity(combiner, wide))
+        totals = self._stages.clear(Laid.new(wide, self._pooled, order), identity(combiner, wide))
         taps_axes = range(len(order), len(order) + len(self._axes))
         self._accumulate(
             order, lambda _, i: totals.at(i), lambda *at: convert(term(*at), wide), combiner, taps_axes
@@ -113,8 +115,8 @@ class _Windows:
         tiled = all(axis.width == axis.stride for axis in self._axes) and 0 not in self._pooled
         inner = innermost(order, self._shape)
         if tiled and inner is not None and inner < self._kept and self._has_windows():
-            return Laid.of(self._stages, dtype, self._shape, order, partial(self._from_own_window, term)).at
-        totals = Laid.new(dtype, self._whole, order).fill(self._stages, 0)
+            return self._stages.lay(dtype, self._shape, order, partial(self._from_own_window, term)).at
+        totals = self._stages.clear(Laid.new(dtype, self._whole, order))
         overlapping = range(self._kept, len(order) + len(self._axes)) if self._overlap else range(0)
         self._accumulate(order, lambda i, _: totals.at(i), term, "add", overlapping)
         return totals.inside(self._before)
@@ -145,7 +147,7 @@ def _unless(conditions: Sequence[Size], value: Expr) -> Expr:
 
 def _shares(stages: Stages, g: Variable, order: Order) -> Term:
     """Each element of a window reads its share, which is therefore put in memory first."""
-    shares = Laid.of(stages, g.dtype, shape_of(g), order, partial(stages.read, g))
+    shares = stages.lay(g.dtype, shape_of(g), order, partial(stages.read, g))
     return lambda _, window: shares.at(window)
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from graphc.codegen.buffers import CACHE_LINE
-from graphc.codegen.cpu import tabled
-from graphc.codegen.cpu.blocking import (
+from graphc.codegen.cpu.emit import Emitter
+from graphc.codegen.cpu.products import tabled
+from graphc.codegen.cpu.products.blocking import (
     CHUNK_ROWS,
     FEWEST_ROWS_PER_PACKING,
     Cuts,
@@ -18,12 +19,11 @@ from graphc.codegen.cpu.blocking import (
     tallest_tile,
     usual_tile,
 )
-from graphc.codegen.cpu.matmul import positions, share, sum_tasks
+from graphc.codegen.cpu.products.matmul import positions, share, sum_tasks
+from graphc.codegen.cpu.products.tiles import Tile, opaque
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task
-from graphc.codegen.cpu.tiles import Tile, opaque
-from graphc.codegen.emit import Emitter
 from graphc.codegen.kernel import AXES, Access, Buffer, Invoke, Loop, Statement, Store, View, constant, load
 from graphc.codegen.llvm.builder import Builder, item_bytes
 from graphc.codegen.llvm.target import Target

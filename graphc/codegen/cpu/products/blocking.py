@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from graphc.codegen.buffers import CACHE_LINE
 from graphc.codegen.cost import likely
+from graphc.codegen.cpu.products.tiles import Tile
 from graphc.codegen.cpu.tasks import MOST_CHUNKS
-from graphc.codegen.cpu.tiles import Tile
 from graphc.codegen.kernel import Product
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target

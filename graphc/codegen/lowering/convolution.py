@@ -6,14 +6,13 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from graphc.codegen.convolutions import COPY_COST, TRANSPOSE_COST, Plan, Point, Problem, Source
 from graphc.codegen.cost import likely
 from graphc.codegen.kernel import Expr, Invoke, Tensor, View
-from graphc.codegen.layouts import add_in_order, combined
-from graphc.codegen.lower import lowered
-from graphc.codegen.lower_windows import unrolled_taps
-from graphc.codegen.order import Order
-from graphc.codegen.stages import Reader, Stages
+from graphc.codegen.lowering.contraction import COPY_COST, TRANSPOSE_COST, Plan, Point, Problem, Source
+from graphc.codegen.lowering.layouts import Order, Reader
+from graphc.codegen.lowering.primitives import lowered
+from graphc.codegen.lowering.stages import Stages
+from graphc.codegen.lowering.windows import combined, unrolled_taps
 from graphc.codegen.strided_product import Axes, Axis, Overlap, StridedProduct, count, merged
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
@@ -194,9 +193,9 @@ def _as_loops(problem: Problem, along_groups: bool) -> Plan:
             return combined("add", [product(index + end) for end in ends])
 
         if summed:
-            result.fill(stages, 0)
+            stages.clear(result)
         shape, overlapping = tuple([lengths[name] for name in names]), list(map(names.index, summed))
-        add_in_order(stages, shape, range(len(names)), place, value, "add" if summed else None, overlapping)
+        stages.add_in_order(shape, range(len(names)), place, value, "add" if summed else None, overlapping)
         return problem.reader_of(result)
 
     inner = next((name for name in reversed(names) if likely(lengths[name]) > 1), "n")

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from graphc.codegen.cost import instructions
-from graphc.codegen.updates import (
+from graphc.codegen.lowering.updates import (
     elements,
     is_pointwise,
     loops_of,

@@ -19,10 +19,10 @@ from graphc.codegen.kernel import (
     size_expr,
     stride,
 )
-from graphc.codegen.order import loop_index
-from graphc.codegen.placement import split_axes
-from graphc.codegen.stages import Reader, Stages, memory_reader, stretched_index
-from graphc.codegen.updates import is_pointwise
+from graphc.codegen.lowering.layouts import Reader, loop_index
+from graphc.codegen.lowering.placement import split_axes
+from graphc.codegen.lowering.stages import Stages, memory_reader, stretched_index
+from graphc.codegen.lowering.updates import is_pointwise
 from graphc.ir import sizes
 from graphc.ir.graph import Variable
 from graphc.ir.op import Op

@@ -14,10 +14,9 @@ from typing import NamedTuple, TypeAlias
 
 from graphc.codegen.cost import likely
 from graphc.codegen.kernel import View
-from graphc.codegen.layouts import Laid, innermost, order_of, padded_shape
 from graphc.codegen.llvm.builder import item_bytes
-from graphc.codegen.order import Order
-from graphc.codegen.stages import Reader, Stages
+from graphc.codegen.lowering.layouts import Laid, Order, Reader, innermost, order_of, padded_shape
+from graphc.codegen.lowering.stages import Stages
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size
 from graphc.ops.convolution import LETTERS, Convolution, Role
@@ -153,7 +152,7 @@ class Problem:
         copy = self.room_for(role, wanted or own)
 
         def prepare(stages: Stages) -> None:
-            source.copies.append((copy.surround(stages, source.reader, shape, margins), margins))
+            source.copies.append((stages.pad(copy, source.reader, shape, margins), margins))
 
         # A transposed copy is likely to serve a gradient too.
         each = (TRANSPOSE_COST / 2 if transposes else COPY_COST) + COPY_COST * (whole != shape)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from graphc.codegen.cost import store_cost
-from graphc.codegen.kernel import Loop, Store, loops_in, stores_in
+from graphc.codegen.kernel import Loop, Store
+from graphc.codegen.traversal import loops_in, stores_in
 
 # A row of totals takes at most this many vector registers, and its loop this much code once unrolled.
 _MOST_VECTORS, _LARGEST_UNROLLED = 8, 200

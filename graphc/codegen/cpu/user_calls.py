@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphc.codegen.lanes import Place
+from graphc.codegen.cpu.lanes import Place
 from graphc.codegen.llvm.values import Value, select
 
 

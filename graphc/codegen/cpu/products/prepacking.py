@@ -6,17 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graphc.codegen.cpu.blas import suits_blas
-from graphc.codegen.cpu.blocking import PackedProduct, choose_blocking, gains_from_packing
-from graphc.codegen.cpu.matmul import right_packer, with_batch_as_rows
+from graphc.codegen.cpu.emit import Emitter
+from graphc.codegen.cpu.products.blas import suits_blas
+from graphc.codegen.cpu.products.blocking import PackedProduct, choose_blocking, gains_from_packing
+from graphc.codegen.cpu.products.matmul import right_packer, with_batch_as_rows
+from graphc.codegen.cpu.products.tiles import Tile, opaque
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import Task
-from graphc.codegen.cpu.tiles import Tile, opaque
-from graphc.codegen.emit import Emitter
-from graphc.codegen.kernel import Block, Buffer, Invoke, Product, Tensor, View, buffers_of
+from graphc.codegen.kernel import Block, Buffer, Invoke, Product, Tensor, View
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value, intrinsic
+from graphc.codegen.traversal import buffers_of
 from graphc.ir import sizes
 from graphc.ir.op import Op
 from graphc.passes.program import Steps

@@ -1,4 +1,4 @@
-"""Turns the sizes, expressions and stores of the kernel IR into LLVM instructions."""
+"""Emits the expressions and stores of one iteration, in the lanes of a vector."""
 
 from __future__ import annotations
 
@@ -6,76 +6,53 @@ from collections.abc import Collection, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 
-from graphc.codegen.cost import instructions
+from graphc.codegen.cpu.lanes import Lanes, Place, fold_lanes, on_stack
+from graphc.codegen.cpu.user_calls import call_user
+from graphc.codegen.expressions import ExpressionEmitter
 from graphc.codegen.kernel import Buffer, Expr, Loop, Store, stride
-from graphc.codegen.lanes import Lanes, Place, fold_lanes, on_stack
 from graphc.codegen.llvm.builder import Builder, Register, item_bytes
 from graphc.codegen.llvm.values import Value, select
-from graphc.codegen.scalar import CODE, cast
+from graphc.codegen.scalar import CODE
 from graphc.codegen.sizes import size_value
-from graphc.codegen.user_calls import call_user
 from graphc.ir.sizes import Size, Symbol, hint
 from graphc.ops.reduce import identity
 
 
-class ElementEmitter:
+class ElementEmitter(ExpressionEmitter):
     """It works in whichever lanes the loop around it has set."""
 
     def __init__(
         self, builder: Builder, symbols: MutableMapping[Symbol, Value], pointers: dict[Buffer, Value]
     ) -> None:
-        self._builder, self._symbols, self._pointers = builder, symbols, pointers
+        super().__init__(builder, symbols, pointers)
         self._registers: dict[Buffer, Register] = {}
         # The locals that are arrays of vectors, because each lane has a copy.
         self._arrays: set[Buffer] = set()
         # A register for each total, or for each vector of a row of them. `_piece` is the present one.
         self._totals: dict[Store, list[Register]] = {}
-        self._unrolled: set[Loop] = set()
         self._piece = 0
+        # The loops over such rows.
+        self._unrolled: set[Loop] = set()
+        # The tests that are known to hold.
         self._assumed: Collection[Expr] = ()
-        self._values: dict[Expr, Value] = {}
         # What memory is known to hold, by buffer and offset.
         self._contents: dict[Buffer, dict[Size, Value]] = {}
         self._lanes = Lanes(builder)
         self._vector_counter: Symbol | None = None
 
-    def size(self, size: Size, in_every_lane: bool = False) -> Value:
-        """The value of a size in the first lane, or in all of them."""
+    def _size_in_every_lane(self, size: Size) -> Value:
+        """`size` gives only its value in the first."""
 
         def symbol_value(symbol: Symbol) -> Value:
-            varies = in_every_lane and symbol is self._vector_counter
-            return self._symbols[symbol] + self._lanes.numbers if varies else self._symbols[symbol]
+            first = self._symbols[symbol]
+            return first + self._lanes.numbers if symbol is self._vector_counter else first
 
         return size_value(self._builder, size, symbol_value)
 
-    def value(self, x: Expr) -> Value:
-        if x not in self._values:
-            self._values[x] = self._compute(x)
-        return self._values[x]
-
     def _compute(self, x: Expr) -> Value:
-        if x.op == "constant":
-            return self._builder.constant(x.detail, x.dtype)
         if x.op == "size":
-            return self.size(x.detail, in_every_lane=True)
-        if x.op == "load":
-            return self._load(x)
-        if x.op == "user":
-            return self._user_value(x)
-        if x.op == "when":
-            return self._value_when(*x.arguments)
-        operands = [self.value(argument) for argument in x.arguments]
-        if x.op == "inside":
-            return operands[0].cast("uint64") < operands[1].cast("uint64")
-        if x.op == "cast":
-            return cast(operands[0], x.dtype)
-        lanes = max(operand.lanes for operand in operands)
-        operands = [operand.spread(lanes) for operand in operands]
-        if instructions(x.op) < instructions("exp"):
-            return CODE[x.op](*operands, *x.detail)
-        return self._builder.long_routine(
-            (x.op, *x.detail), lambda *xs: CODE[x.op](*xs, *x.detail), *operands
-        )
+            return self._size_in_every_lane(x.detail)
+        return self._user_value(x) if x.op == "user" else super()._compute(x)
 
     def _value_when(self, x: Expr, otherwise: Expr, *tests: Expr) -> Value:
         doubtful = [self.value(test) for test in tests if test not in self._assumed]
@@ -118,12 +95,14 @@ class ElementEmitter:
         step = 0 if self._vector_counter is None else stride(offset, self._vector_counter)
         indirect = [self.value(argument) for argument in x.arguments]
         if buffer in self._arrays:
-            position = reduce(Value.__add__, indirect, self.size(offset, in_every_lane=True))
+            position = reduce(Value.__add__, indirect, self._size_in_every_lane(offset))
             position = position * self._lanes.count
             position = position + self._lanes.numbers if position.lanes > 1 else position
             return Place(self._builder.offset(self._pointers[buffer], position, x.dtype), x.dtype, 1)
         regular = isinstance(step, int) and all(jump.lanes == 1 for jump in indirect)
-        position = reduce(Value.__add__, indirect, self.size(offset, in_every_lane=not regular))
+        position = reduce(
+            Value.__add__, indirect, self.size(offset) if regular else self._size_in_every_lane(offset)
+        )
         address = self._builder.offset(self._pointers[buffer], position, x.dtype)
         return Place(address, x.dtype, step if isinstance(step, int) else None)
 

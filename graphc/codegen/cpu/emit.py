@@ -7,13 +7,14 @@ from contextlib import contextmanager, nullcontext
 
 from graphc.codegen.buffers import CACHE_LINE
 from graphc.codegen.cost import instructions, is_short, store_cost
-from graphc.codegen.elements import ElementEmitter
-from graphc.codegen.kernel import Buffer, Expr, Loop, Statement, Store, load, loops_in, stores_in, stride
-from graphc.codegen.lanes import fold_lanes
+from graphc.codegen.cpu.elements import ElementEmitter
+from graphc.codegen.cpu.lanes import fold_lanes
+from graphc.codegen.cpu.totals import totals_of
+from graphc.codegen.kernel import Buffer, Expr, Loop, Statement, Store, load, stride
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.values import Value, select
 from graphc.codegen.scalar import CODE
-from graphc.codegen.totals import totals_of
+from graphc.codegen.traversal import loops_in, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Symbol
 from graphc.ops.reduce import identity

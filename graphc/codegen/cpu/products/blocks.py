@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from graphc.codegen.cpu.tiles import once_per_module, opaque
+from graphc.codegen.cpu.products.tiles import once_per_module, opaque
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.values import Value, intrinsic, select
 

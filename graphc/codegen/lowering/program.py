@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from graphc.codegen import lower_convolution, lower_windows  # noqa: F401 (they add to the rules)
 from graphc.codegen.kernel import Access, Define, Foreign, Interface, Invoke, Opaque, Stage, Tensor, load
-from graphc.codegen.lower import lowered
-from graphc.codegen.order import loop_index
-from graphc.codegen.placement import place
-from graphc.codegen.stages import Stages, memory_reader
+from graphc.codegen.lowering import convolution, windows  # noqa: F401 (they add to the rules)
+from graphc.codegen.lowering.layouts import loop_index
+from graphc.codegen.lowering.placement import place
+from graphc.codegen.lowering.primitives import lowered
+from graphc.codegen.lowering.stages import Stages, memory_reader
 from graphc.ir.graph import Apply
 from graphc.ops.external import External
 from graphc.ops.routine import Routine
