@@ -4,6 +4,10 @@ It counts objects, not bytes, and would let a dozen dropped data sets pile up.
 """
 
 import gc
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _BYTES_BETWEEN_COLLECTIONS = 1 << 28
 _LEAST_COUNTED = 1 << 20
@@ -19,3 +23,17 @@ def make_room(size: int) -> None:
         _uncollected = 0
         gc.collect()
     _uncollected += size
+
+
+def without_collection(action: Callable[[], T]) -> T:
+    """For making many objects that stay, which the collector would scan again and again.
+
+    Only a call into C undoes this, so Ctrl-C cannot leave the collector off.
+    """
+    if not gc.isenabled():
+        return action()
+    try:
+        gc.disable()
+        return action()
+    finally:
+        gc.enable()

@@ -37,9 +37,13 @@ def need(condition: object, demand: str) -> None:
         raise ValueError(f"it needs {demand}")
 
 
+def unexpected(expected: str, found: Any) -> ValueError:
+    return ValueError(f"expected {expected}, but found {reprlib.repr(found)}")
+
+
 def expect(condition: object, expected: str, found: Any) -> None:
     if not condition:
-        raise ValueError(f"expected {expected}, but found {reprlib.repr(found)}")
+        raise unexpected(expected, found)
 
 
 def _plain(kind: type, expected: str, admits: Callable[[Any], bool] = lambda value: True) -> Field:
@@ -75,8 +79,9 @@ def one_of(*same: str, **named: Any) -> Field:
         return names[value]
 
     def decode(stored: Any, source: Source) -> Any:
-        expect(type(stored) is str and stored in values, f"one of {reprlib.repr(list(values))}", stored)
-        return values[stored]
+        if type(stored) is str and stored in values:
+            return values[stored]
+        raise unexpected(f"one of {reprlib.repr(list(values))}", stored)
 
     return Field(encode, decode)
 
@@ -110,34 +115,33 @@ def unless(default: Any, field: Field) -> Field:
 
 
 def list_of(field: Field) -> Field:
-    def decode(stored: Any, source: Source) -> tuple[Any, ...]:
-        expect(type(stored) is list, "a list", stored)
-        return tuple([field.decode(item, source) for item in stored])
+    encode_item, decode_item, _ = field
 
-    return Field(lambda values, refer: [field.encode(value, refer) for value in values], decode)
+    def decode(stored: Any, source: Source) -> tuple[Any, ...]:
+        if type(stored) is not list:
+            raise unexpected("a list", stored)
+        return tuple([decode_item(item, source) for item in stored])
+
+    return Field(lambda values, refer: [encode_item(value, refer) for value in values], decode)
 
 
 def group(**fields: Field) -> Field:
     """A tuple of values, stored under these names."""
-    required, described = (
-        {name for name, field in fields.items() if not field.absent},
-        f"the fields {list(fields)}",
-    )
+    rows, names = [(name, *field) for name, field in fields.items()], fields.keys()
+    required = {name for name, field in fields.items() if not field.absent}
 
     def encode(values: Any, refer: Any) -> dict[str, Any]:
-        pairs = zip(fields.items(), values, strict=True)
-        return {
-            name: field.encode(value, refer) for (name, field), value in pairs if value not in field.absent
-        }
+        pairs = zip(rows, values, strict=True)
+        return {name: write(value, refer) for (name, write, _, absent), value in pairs if value not in absent}
 
     def decode(stored: Any, source: Source) -> tuple[Any, ...]:
-        expect(type(stored) is dict and required <= stored.keys(), described, stored)
-        expect(stored.keys() <= fields.keys(), f"only {described} (is it from a newer release?)", stored)
+        if type(stored) is not dict or stored.keys() != names:
+            expect(type(stored) is dict and required <= stored.keys(), f"the fields {[*names]}", stored)
+            expect(
+                stored.keys() <= names, f"only the fields {[*names]} (is it from a newer release?)", stored
+            )
         return tuple(
-            [
-                field.decode(stored[name], source) if name in stored else field.absent[0]
-                for name, field in fields.items()
-            ]
+            [read(stored[name], source) if name in stored else absent[0] for name, _, read, absent in rows]
         )
 
     return Field(encode, decode)
@@ -145,12 +149,13 @@ def group(**fields: Field) -> Field:
 
 def reference(expected: str, admits: Any) -> Field:
     """What an earlier record made: an instance of a class, or whatever a function admits."""
-    test = (lambda thing: isinstance(thing, admits)) if isinstance(admits, type) else admits
+    is_class = isinstance(admits, type)
 
     def decode(stored: Any, source: Source) -> Any:
         thing = source.referred(stored)
-        expect(test(thing), f"a reference to {expected}", stored)
-        return thing
+        if isinstance(thing, admits) if is_class else admits(thing):
+            return thing
+        raise unexpected(f"a reference to {expected}", stored)
 
     return Field(lambda value, refer: refer(value), decode)
 

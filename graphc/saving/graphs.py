@@ -58,8 +58,7 @@ def kind_of(thing: Any) -> Kind:
 
 def same_types(found: Sequence[Any], wanted: Sequence[Any], what: str) -> None:
     """Of variables or types. A pattern is only a hint: lengths are found and checked at the call."""
-    agree = [(x.dtype, x.ndim) for x in found] == [(x.dtype, x.ndim) for x in wanted]
-    if not agree:
+    if [(x.dtype, x.ndim) for x in found] != [(x.dtype, x.ndim) for x in wanted]:
         types = [[getattr(x, "type", x) for x in side] for side in (wanted, found)]
         need(False, f"{what} of the types {types[0]}, not {types[1]}")
 
@@ -159,7 +158,7 @@ def _input(type: Type, name: str | None, origin: Origin | None) -> Variable:
 
 
 def _held(type: TensorType, value: Array) -> Array:
-    need(value.dtype.name == type.dtype, f"a value of {type.dtype}")
+    need(value.dtype.newbyteorder("=") == type.dtype, f"a value of {type.dtype}")
     return type.filter(value)
 
 
@@ -175,15 +174,14 @@ def _shared(type: TensorType, storage: Storage, name: str | None, origin: Origin
 
 
 def _node(op: Op, inputs: Sequence[Variable], outputs: Sequence[tuple[Any, Any]], origin: Origin) -> Apply:
-    results = [Variable(*output) for output in outputs]
-    rule = kind_of(op).rule
+    rule, declared = kind_of(op).rule, [kind for kind, _ in outputs]
     assert rule is not None
     try:
-        types = rule(op, inputs)
-        same_types(results, results if types is None else types, "outputs")
+        if (types := rule(op, inputs)) is not None:
+            same_types(declared, types, "outputs")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{op} cannot take {[x.type for x in inputs]}: {error}") from None
-    return Apply(op, inputs, results, origin)
+    return Apply(op, inputs, [Variable(*output) for output in outputs], origin)
 
 
 kind(

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from graphc.ir.dtypes import DTYPES, FLOATS, INTEGERS
 from graphc.ir.graph import Variable
+from graphc.ir.types import TensorType
 from graphc.ops.control import Require
 from graphc.ops.linalg.triangular import LU
 from graphc.ops.shape import DimShuffle
@@ -26,7 +28,7 @@ def sizes(xs: Sequence[Variable], count: int | None = None) -> None:
     need(all(x.dtype in INTEGERS and not x.ndim for x in xs), "integer scalars for lengths and positions")
 
 
-def _of(dtypes: Sequence[str], *xs: Variable) -> None:
+def _of(dtypes: Sequence[str], *xs: Variable | TensorType) -> None:
     need(len({x.dtype for x in xs}) <= 1, "operands of one dtype")
     need(all(x.dtype in dtypes for x in xs), f"operands of {' or '.join(dtypes)}")
 
@@ -74,9 +76,14 @@ def recurrence(op: Any, a: Variable, b: Variable) -> None:
 
 
 def scalar(op: Any, *xs: Variable) -> None:
-    need(len(xs) == len(op.chains), f"{len(op.chains)} operands")
-    _of(["bool"], *xs[: op.conditions])
-    _of([dtype for dtype in DTYPES if op.promote(dtype) == dtype], *xs[op.conditions :])
+    _scalar(op, *[x.type for x in xs])
+
+
+@lru_cache(256)  # most nodes are scalar functions, and few of them differ in this
+def _scalar(op: Any, *types: TensorType) -> None:
+    need(len(types) == len(op.chains), f"{len(op.chains)} operands")
+    _of(["bool"], *types[: op.conditions])
+    _of([dtype for dtype in DTYPES if op.promote(dtype) == dtype], *types[op.conditions :])
 
 
 # The dtypes of each sampler's result, and those of its parameters.

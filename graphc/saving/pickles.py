@@ -11,7 +11,7 @@ import itertools
 import operator
 import pkgutil
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 from weakref import WeakValueDictionary
@@ -60,19 +60,24 @@ def _stored_class(own: type) -> type | str | None:
     return next((_NAMES[path] for path in paths if path in _NAMES), None)
 
 
-def _notes_of(thing: Any) -> dict[str, Any]:
-    own = next((names for base, names in OWN_ATTRIBUTES.items() if isinstance(thing, base)), None)
-    if own is None:
-        return {}
-    notes = {key: value for key, value in vars(thing).items() if key not in own}
-    if isinstance(thing, Function):
-        notes = {key: value for key, value in notes.items() if not key.startswith("_")}
-    return notes | {"__class__": stored} if (stored := _stored_class(type(thing))) else notes
+def _parts(writer: Writer) -> list[Any]:
+    """What the last `write` wrote, with each node's outputs in its place."""
+    return [y for thing in writer.written for y in (thing.outputs if isinstance(thing, Apply) else [thing])]
 
 
-def _notes(writer: Writer) -> list[tuple[Reference | None, dict[str, Any]]]:
-    things = [y for thing in writer.written for y in (thing.outputs if isinstance(thing, Apply) else [thing])]
-    return [(writer.reference(thing), notes) for thing in things if (notes := _notes_of(thing))]
+def _notes(writer: Writer) -> list[tuple[Reference, dict[str, Any]]]:
+    parts, found = _parts(writer), []
+    classes = {own: _stored_class(own) for own in set(map(type, parts))}
+    for base, names in OWN_ATTRIBUTES.items():
+        for thing in parts:
+            if isinstance(thing, base) and (classes[type(thing)] or not vars(thing).keys() <= names):
+                notes = {key: value for key, value in vars(thing).items() if key not in names}
+                if base is Function:
+                    notes = {key: value for key, value in notes.items() if not key.startswith("_")}
+                if stored := classes[type(thing)]:
+                    notes["__class__"] = stored
+                found += [(writer.reference(thing), notes)] if notes else []
+    return found
 
 
 # What a pickle calls
@@ -206,15 +211,15 @@ class _Copier(Reader):
     def python_op(self, stored: Any) -> Any:
         return deepcopy(stored, self._memo)
 
-    def _given(self) -> Iterator[Any]:
+    def _given(self) -> list[Any]:
         """What the caller has put in the memo, as in `deepcopy(model, {id(w): w})`."""
-        for thing in self.writer.written:
-            parts = thing.outputs if isinstance(thing, Apply) else [thing]
-            yield from (x for x in parts if isinstance(x, Variable | OpFromGraph) and id(x) in self._memo)
+        return [
+            x for x in _parts(self.writer) if id(x) in self._memo and isinstance(x, Variable | OpFromGraph)
+        ]
 
     def copy(self, thing: Any) -> Any:
         writer = self.writer
-        records, given, ops = writer.write(thing), list(self._given()), _python_ops(writer)
+        records, given, ops = writer.write(thing), self._given(), _python_ops(writer)
         if given or ops:
             writer.take_back()
             for x in given:

@@ -5,17 +5,21 @@ Nothing here recurses. A table can grow, so that things which are reached one at
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphc.ir.dtypes import DTYPES, Array
+from graphc.ir.garbage import without_collection
 from graphc.ir.graph import Apply, Variable
+from graphc.ir.origin import Origin
 from graphc.ir.traversal import in_written_order
+from graphc.ir.types import Shaped, TensorType
 from graphc.saving import collectives, functions, primitives  # noqa: F401 (they fill the table of kinds)
 from graphc.saving.bodies import FamilyOf
-from graphc.saving.fields import expect
+from graphc.saving.fields import expect, unexpected
 from graphc.saving.graphs import kind_of
 from graphc.saving.kinds import KINDS, VERSION, Pending
 from graphc.saving.python_ops import PYTHON_CLASSES
@@ -25,46 +29,52 @@ Record: TypeAlias = dict[str, Any]
 # The number of a record, or that of a node and then the position of one of its outputs.
 Reference: TypeAlias = int | list[int]
 
+_DTYPES = frozenset(np.dtype(name).newbyteorder(order) for name in DTYPES for order in "<>")
+# Equal ones of these have one record. Anything else is known by its identity.
+_KNOWN_BY_VALUE = frozenset({FamilyOf, Origin, TensorType, Shaped})
+
 
 def _key(thing: Any) -> Hashable:
-    return thing if type(thing) is FamilyOf else id(thing)
+    return thing if type(thing) in _KNOWN_BY_VALUE else id(thing)
 
 
 class Writer:
     def __init__(self) -> None:
         self._count = 0
-        # Each thing is kept with its number, so that no other takes its id.
-        self._numbers: dict[Hashable, tuple[int, Any]] = {}
+        self._references: dict[Hashable, Reference] = {}
+        # So that no other object takes the id of one that has a reference.
+        self._kept: list[Any] = []
         self._values: dict[str, int] = {}
         self._before = (0, 0, 0)
         # What the last `write` wrote records for.
         self.written: list[Any] = []
 
-    def __contains__(self, x: Any) -> bool:
-        return self.reference(x) is not None
+    def __contains__(self, x: object) -> bool:
+        return _key(x) in self._references
 
-    def reference(self, thing: Any) -> Reference | None:
-        if found := self._numbers.get(_key(thing)):
-            return found[0]
-        if isinstance(thing, Variable) and thing.owner and (found := self._numbers.get(id(thing.owner))):
-            return [found[0], thing.index]
-        return None
+    def reference(self, thing: Any) -> Reference:
+        return self._references[_key(thing)]
 
     def adopt(self, thing: Any) -> None:
         """Gives the next number to something that the reader has already."""
-        self._numbers[_key(thing)] = self._count, thing
+        self._number(thing, self._count)
         self._count += 1
+
+    def _number(self, thing: Any, number: int) -> None:
+        self._kept.append(thing)
+        self._references[_key(thing)] = number
+        if isinstance(thing, Apply):
+            for y in thing.outputs:
+                self._references.setdefault(id(y), [number, y.index])
 
     def write(self, root: Any) -> list[Record]:
         """The records that `root` adds to the table."""
-        self._before, self.written = (self._count, len(self._numbers), len(self._values)), []
+        self._before, self.written = (self._count, len(self._references), len(self._values)), []
         records: list[Record] = []
         try:
             waiting = [root]
             while waiting:
-                start = len(self.written)
-                self._write_all(waiting, records)
-                waiting = [more for thing in self.written[start:] for more in self._additions(thing)]
+                waiting = without_collection(partial(self._write_all, waiting, records))
         except BaseException:
             self.take_back()
             raise
@@ -73,54 +83,50 @@ class Writer:
     def take_back(self) -> None:
         """Forgets the last `write`."""
         self._count, *lengths = self._before
-        tables: list[dict[Any, Any]] = [self._numbers, self._values]
+        tables: list[dict[Any, Any]] = [self._references, self._values]
         for table, length in zip(tables, lengths, strict=True):
             while len(table) > length:
                 table.popitem()
 
-    @staticmethod
-    def _additions(thing: Any) -> Any:
-        return () if type(thing) is Pending else kind_of(thing).additions(thing)
-
-    def _write_all(self, things: list[Any], records: list[Record]) -> None:
-        stack, unfinished = [self._in_order(things)], set()
-        while stack:
-            for thing in stack[-1]:
-                if _key(thing) in unfinished and thing not in self:
-                    raise ValueError(f"Cannot store a {type(thing).__name__} that contains itself.")
-                if thing not in self:
-                    unfinished.add(_key(thing))
-                    stack.append(self._steps(thing, records))
-                    break
-            else:
-                stack.pop()
-
-    def _in_order(self, things: list[Any]) -> Iterator[Any]:
-        """Nodes keep the order in which they were made, since that is the order in which they run."""
-        yield from in_written_order([x for x in things if isinstance(x, Variable)], self)
-        yield from things
-
-    def _steps(self, thing: Any, records: list[Record]) -> Iterator[Any]:
-        """Yields what has to be written before `thing`, and then writes it."""
-        kind = thing.kind if type(thing) is Pending else kind_of(thing)
-        values, missing = kind.describe(thing), []
+    def _write_all(self, things: list[Any], records: list[Record]) -> list[Pending]:
+        """Each comes after what it refers to. It returns the records that complete them."""
+        references, stack = self._references, self._in_order(things)[::-1]
+        # The values of those that have had to wait for others.
+        begun: dict[Hashable, Sequence[Any]] = {}
+        missing: list[Any] = []
+        additions: list[Pending] = []
 
         def refer(other: Any) -> Reference | None:
-            if (found := self.reference(other)) is None:
+            if (found := references.get(_key(other))) is None:
                 missing.append(other)
             return found
 
-        fields = kind.form.encode(values, refer)
-        if missing:
-            yield from self._in_order(missing)
-            fields = kind.form.encode(values, self.reference)
-        record = {"kind": kind.name, **fields}
-        number = self._values.setdefault(repr(record), self._count) if kind.is_value else self._count
-        self._numbers[_key(thing)] = number, thing
-        if number == self._count:
-            self._count += 1
-            self.written.append(thing)
-            records.append(record)
+        while stack:
+            if (key := _key(thing := stack.pop())) in references:
+                continue
+            kind = thing.kind if type(thing) is Pending else kind_of(thing)
+            values = begun.get(key) or kind.describe(thing)
+            record = {"kind": kind.name, **kind.form.encode(values, refer)}
+            if missing:
+                if key in begun:
+                    raise ValueError(f"Cannot store a {type(thing).__name__} that contains itself.")
+                begun[key] = values
+                stack += [thing, *reversed(self._in_order(missing))]
+                missing.clear()
+                continue
+            number = self._values.setdefault(repr(record), self._count) if kind.is_value else self._count
+            self._number(thing, number)
+            if number == self._count:
+                self._count += 1
+                self.written.append(thing)
+                records.append(record)
+                additions += kind.additions(thing)
+        return additions
+
+    def _in_order(self, things: list[Any]) -> list[Any]:
+        """Nodes keep the order in which they were made, since that is the order in which they run."""
+        nodes = in_written_order([x for x in things if isinstance(x, Variable)], self)
+        return [*(part for node in nodes for part in (node.op, *node.inputs, node)), *things]
 
 
 class Reader:
@@ -137,13 +143,17 @@ class Reader:
 
     def read(self, records: Any) -> None:
         expect(type(records) is list, "a list of records", records)
+        without_collection(partial(self._read_all, records))
+
+    def _read_all(self, records: list[Any]) -> None:
         for record in records:
-            expect(type(record) is dict and type(record.get("kind")) is str, "a record", record)
+            if type(record) is not dict or type(record.get("kind")) is not str:
+                raise unexpected("a record", record)
             fields = dict(record)
-            name = fields.pop("kind")
-            expect(name in KINDS, "a kind of record that this release has (is it from a newer one?)", name)
+            if (kind := KINDS.get(name := fields.pop("kind"))) is None:
+                raise unexpected("a kind of record that this release has (is it from a newer one?)", name)
             try:
-                self.things.append(KINDS[name].build(*KINDS[name].form.decode(fields, self)))
+                self.things.append(kind.build(*kind.form.decode(fields, self)))
             except MemoryError:
                 raise
             except Exception as error:  # whatever the same mistake raises in a graph built by hand
@@ -152,19 +162,19 @@ class Reader:
                 ) from error
 
     def referred(self, reference: Any) -> Any:
-        if type(reference) is list and len(reference) == 2 and type(reference[0]) is int:
-            node, index = self.referred(reference[0]), reference[1]
-            is_output = isinstance(node, Apply) and type(index) is int and 0 <= index < len(node.outputs)
-            expect(is_output, "a reference to an output of a node", reference)
+        if type(reference) is int and 0 <= reference < len(self.things):
+            return self.things[reference]
+        if type(reference) is not list or len(reference) != 2 or type(reference[0]) is not int:
+            raise unexpected("a reference to an earlier record", reference)
+        node, index = self.referred(reference[0]), reference[1]
+        if isinstance(node, Apply) and type(index) is int and 0 <= index < len(node.outputs):
             return node.outputs[index]
-        is_earlier = type(reference) is int and 0 <= reference < len(self.things)
-        expect(is_earlier, "a reference to an earlier record", reference)
-        return self.things[reference]
+        raise unexpected("a reference to an output of a node", reference)
 
     def array(self, stored: Any) -> Array:
         if type(stored) is np.memmap:  # which is how joblib sends a large array
             stored = np.asarray(stored)
-        expect(type(stored) is np.ndarray and stored.dtype.name in DTYPES, "an array of real numbers", stored)
+        expect(type(stored) is np.ndarray and stored.dtype in _DTYPES, "an array of real numbers", stored)
         array: Array = stored
         return array
 
