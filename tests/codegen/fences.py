@@ -5,6 +5,8 @@ import mmap
 
 import numpy as np
 
+_LIBC = ctypes.CDLL(None)
+
 
 def fenced(array, at_end=True):
     """A copy that touches a page on which any access faults."""
@@ -12,7 +14,7 @@ def fenced(array, at_end=True):
     size = -(-array.nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
     for offset in (0, page + size):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), page, 0) == 0
+        assert _LIBC.mprotect(ctypes.c_void_p(memory.ctypes.data + offset), page, 0) == 0
     start = page + (size - array.nbytes) * at_end
     copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array

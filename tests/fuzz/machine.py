@@ -22,8 +22,10 @@ SETTINGS = {
     "wide vectors": 2,
     "older processor": 1,
     "derivatives": 3,
+    "hasty LLVM": 8,
+    "general at once": 1,
 }
-SETTINGS["hasty LLVM"] = 8
+BRIEF_SETTINGS = {"derivatives": 1, "hasty LLVM": 10, "general at once": 10}
 
 # With these, small tensors take the paths that are meant for large ones.
 LOW_THRESHOLDS = {

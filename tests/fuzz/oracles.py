@@ -39,6 +39,11 @@ class Runner:
     def values(self, call):
         return {x: arrays[call] for x, arrays in self.program.data.items()} | self.draws
 
+    def pretend_called(self, call):
+        """The lengths that differ in another call are then left to run time."""
+        values, sources = self.values(call), [*self.inputs, *assembly_of(self.function).state]
+        self.function._variants._history.add([n for x in sources for n in values[x].shape])
+
     def run(self, values, function=None):
         shared = [*self.program.states, *self.draws]
         for x in shared:
@@ -123,6 +128,22 @@ def check_written_out(text, call, expected):
     return True
 
 
+def _blur(expectation, *numbers):
+    for _ in range(8):
+        expectation.sample()
+    return np.inf if expectation.open else expectation.MARGIN * sum(expectation.spreads[n] for n in numbers)
+
+
+def _check_modes(both, count):
+    """Returns whether the slopes are finite."""
+    reverse, forward = both.values[0], both.values[count - 1]
+    if not np.isfinite([reverse, forward]).all():
+        return False
+    if (gap := abs(reverse - forward)) > 1e-13 * abs(reverse):
+        assert gap <= _blur(both, 0, 1), f"reverse mode gives {reverse}, forward mode {forward}"
+    return True
+
+
 def check_derivatives(program):
     """The slope of a cost along a direction, by both modes and by differences. Says whether all ran."""
     sources = [x for x in program.data if x.dtype == "float64"]
@@ -140,24 +161,19 @@ def check_derivatives(program):
         return False
     with suppress(graphc.NullTypeGradError):
         derivatives.append(graphc.Rop(cost, sources, tangents, disconnected_outputs="ignore"))
-    both = Runner(program, "reference", derivatives).expectation(0)
-    reverse, forward = both.values[0], both.values[len(derivatives) - 1]
-    runner = Runner(program, "reference", [cost])
-    here = runner.expectation(0)
-    if not np.isfinite([reverse, forward, here.values[0]]).all():
+    slopes, runner = Runner(program, "reference", derivatives), Runner(program, "reference", [cost])
+    _check_modes(slopes.expectation(0), len(derivatives))
+    # Whole numbers sit on kinks, and where several meet, differences say nothing about the slope chosen.
+    for x in sources:
+        array = program.data[x][0]
+        program.data[x][0] = np.asarray(array + rng.uniform(-0.01, 0.01, array.shape))
+    try:
+        both, here = slopes.expectation(0), runner.expectation(0)
+    except (ValueError, IndexError):
         return False
-
-    def blur(expectation, *numbers):
-        for _ in range(8):
-            expectation.sample()
-        return (
-            np.inf if expectation.open else expectation.MARGIN * sum(expectation.spreads[n] for n in numbers)
-        )
-
-    if abs(reverse - forward) > 1e-13 * abs(reverse):
-        assert abs(reverse - forward) <= blur(both, 0, 1), (
-            f"reverse mode gives {reverse}, forward mode {forward}"
-        )
+    if not _check_modes(both, len(derivatives)) or not np.isfinite(here.values[0]):
+        return False
+    reverse = both.values[0]
 
     def one_sided(step):
         values = runner.values(0)
@@ -175,7 +191,7 @@ def check_derivatives(program):
         if not miss > 1e-9 * abs(reverse):
             return bool(abs(right - left) < 1e-2 * abs(reverse))
         estimates.append((miss, step, (right + left) / 2))
-    rounding, own = blur(here, 0), blur(both, 0)
+    rounding, own = _blur(here, 0), _blur(both, 0)
     # Rounding spoils the shortest steps, so they can only confirm; a longer one must rule the slope out.
     if any(
         miss <= own + rounding / step and rounding / step < 1e-3 * abs(reverse) for miss, step, _ in estimates
@@ -211,13 +227,17 @@ def check(text):
     settings, reference = program.names["settings"], Runner(program, "reference")
     expected = _expectations(reference)
     with machine.configured(settings), machine.recording_variants() as variants:
-        native, done = Runner(program, "native"), set()
+        native, done, order = Runner(program, "native"), set(), list(expected)
+        if "general at once" in settings:
+            native.pretend_called(0)
+            order.reverse()
         # The second round gives the earlier calls to the general code.
-        for call in [*expected, *expected]:
+        for call in [*order, *order]:
             check_native(native, variants, call, expected[call], done)
     valid = [call for call in expected if expected[call]]
     applied = {
         "native": bool(done),
+        "general": any(min(pattern, default=0) < 0 for pattern, _ in variants),
         "exact and general": len(done) > len({call for call, _ in done}),
         "raised": len(valid) < len(expected),
         "excused": any(expected[call].excused() for call in valid),

@@ -8,7 +8,7 @@ import random
 from functools import cache
 from typing import NamedTuple
 
-from fuzz.machine import SETTINGS
+from fuzz.machine import BRIEF_SETTINGS, SETTINGS
 from fuzz.rules import control, elements, library, views  # noqa: F401 (they fill the table of rules)
 from fuzz.writer import NAME, NAMES, Writer, needed
 from hypothesis import strategies as st
@@ -37,6 +37,7 @@ class Recipe(NamedTuple):
 _SEEDS = st.integers(0, 2**16 - 1)
 _STEP = st.tuples(st.sampled_from(NAMES), _SEEDS)
 _SOME_STEPS, _MORE_STEPS = st.lists(_STEP, min_size=1, max_size=6), st.lists(_STEP, max_size=14)
+_FEW_STEPS = st.lists(_STEP, min_size=2, max_size=3)
 _LENGTH, _CHANGING_LENGTH = st.sampled_from(_LENGTHS), st.sampled_from([*_LENGTHS, 0, 0, 1])
 
 
@@ -46,10 +47,16 @@ def _rarely(count, out_of):
 
 
 @st.composite
-def recipes(draw):
-    steps = draw(_SOME_STEPS) + (draw(_MORE_STEPS) if draw(_rarely(1, 5)) else [])
-    settings = [name for name, tenths in SETTINGS.items() if draw(_rarely(tenths, 10))]
-    has_gradient, calls = draw(_rarely(2, 5)), draw(st.sampled_from([1, 2, 2, 3]))
+def recipes(draw, brief=False):
+    """A `brief` one has few steps, no large tensor and usually one variant, so it is quicker to check."""
+    steps = draw(_FEW_STEPS if brief else _SOME_STEPS)
+    steps += draw(_MORE_STEPS) if not brief and draw(_rarely(1, 5)) else []
+    shares = SETTINGS | BRIEF_SETTINGS if brief else SETTINGS
+    settings = [name for name, tenths in shares.items() if draw(_rarely(tenths, 10))]
+    has_gradient, calls = (
+        draw(_rarely(2, 7 if brief else 5)),
+        draw(st.sampled_from([1, 2, 2, 2 if brief else 3])),
+    )
     changing = st.tuples(*[_CHANGING_LENGTH] * calls)
     lengths = [draw(changing) if draw(_rarely(2, 5)) else (draw(_LENGTH),) * calls for _ in range(3)]
     return Recipe(
@@ -58,7 +65,7 @@ def recipes(draw):
         has_gradient,
         lengths,
         rank=draw(st.sampled_from([1, 2, 2, 2, 3, 3])),
-        elements=draw(st.sampled_from(_LARGE)),
+        elements=0 if brief else draw(st.sampled_from(_LARGE)),
         dtype=draw(st.sampled_from(["float64"] * 14 + ["float32"] * 6 + sorted(DTYPES))),
         kind=draw(st.sampled_from(["real"] * 4 + ["whole", "wild"])),
         seed=draw(_SEEDS),

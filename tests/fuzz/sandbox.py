@@ -65,6 +65,7 @@ def _serve(bug, patience):
 
     faulthandler.enable()
     gc.freeze()
+    gc.set_threshold(50_000)
     with bugs.BUGS[bug]() if bug else nullcontext():
         for line in sys.stdin:
             faulthandler.dump_traceback_later(patience, exit=True)

@@ -3,6 +3,7 @@
 import random
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import hypothesis
@@ -14,7 +15,7 @@ from hypothesis.database import InMemoryExampleDatabase
 set_hypothesis_home_dir(Path(tempfile.gettempdir()) / "graphc-hypothesis")
 
 
-def _as_test(function, database=None):
+def _as_test(function, brief, database=None):
     phases = [hypothesis.Phase.reuse, hypothesis.Phase.shrink]
     settings = hypothesis.settings(
         database=database,
@@ -24,7 +25,7 @@ def _as_test(function, database=None):
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    return settings(hypothesis.given(recipes())(function))
+    return settings(hypothesis.given(recipes(brief))(function))
 
 
 def _entropy(seed):
@@ -33,19 +34,23 @@ def _entropy(seed):
 
 
 _drawn = []
-_draw = _as_test(lambda recipe: _drawn.append(recipe)).hypothesis.fuzz_one_input
 
 
-def recipe_for(seed):
-    _draw(_entropy(seed))
+@cache
+def _drawer(brief):
+    return _as_test(lambda recipe: _drawn.append(recipe), brief).hypothesis.fuzz_one_input
+
+
+def recipe_for(seed, brief=False):
+    _drawer(brief)(_entropy(seed))
     return _drawn.pop()
 
 
-def program_for(seed):
-    return write(recipe_for(seed))
+def program_for(seed, brief=False):
+    return write(recipe_for(seed, brief))
 
 
-def shrunk(seed, sandbox, seconds):
+def shrunk(seed, sandbox, seconds, brief=False):
     """The fault of the smallest failing program that Hypothesis reaches from this seed's in the time."""
     deadline, faults = time.monotonic() + seconds, {}
 
@@ -61,7 +66,7 @@ def shrunk(seed, sandbox, seconds):
         if faults.get(key):
             raise Fault(str(faults[key]))
 
-    test = _as_test(fails, InMemoryExampleDatabase())
+    test = _as_test(fails, brief, InMemoryExampleDatabase())
     try:
         test.hypothesis.fuzz_one_input(_entropy(seed))
     except Fault:

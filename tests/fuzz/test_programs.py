@@ -29,7 +29,13 @@ x1 = given('float64', [(3, 4), (5, 4)], 'real', 0)
 v2 = scan(lambda row, last: [T.tanh(row + last)], [x1], [x1[0]])[0]
 outputs, settings = [v2], ['derivatives']
 """
-    assert set(sandbox.check(text)) == {"native", "exact and general", "written out", "differences"}
+    assert set(sandbox.check(text)) == {
+        "native",
+        "general",
+        "exact and general",
+        "written out",
+        "differences",
+    }
 
 
 @pytest.mark.slow
