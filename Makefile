@@ -11,7 +11,7 @@ THEANO_VENV := .venv-theano
 THEANO_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.8.*/bin/python) python3.8)
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test fuzz lint race bench clients clean
+.PHONY: demo test fuzz docs lint race bench clients clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
@@ -23,6 +23,10 @@ test: $(VENV)/has-test
 fuzz: $(VENV)/has-test
 	GRAPHC_CACHE_MB=0 PYTHONPATH=tests $(BIN)/python -m saving.fuzz 0 20000
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
+
+# Writes the API reference from the docstrings.
+docs: $(VENV)/has-test
+	PYTHONPATH=tools $(BIN)/python -m reference
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

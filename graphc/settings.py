@@ -41,7 +41,16 @@ def choose(setting: str, value: object, choices: tuple[str, ...]) -> str:
 
 
 class Config:
-    """The defaults of new variables and functions. Changing one does not affect those already made."""
+    """The defaults of new variables and functions. Changing one does not affect those already made.
+
+    The settings are attributes, each here with its default first:
+
+    - `floatX`: "float64" or "float32";
+    - `mode`: "native", "reference" or "nan_guard";
+    - `on_unused_input`: "raise", "warn" or "ignore";
+    - `device`: "cpu" or "cuda";
+    - `cuda_matmul`: "float32" or "tf32".
+    """
 
     floatX: str
     mode: str

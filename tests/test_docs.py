@@ -1,4 +1,4 @@
-"""Every Python block of the README and the manual runs. The blocks of a page share a namespace."""
+"""The manual's code runs, and its links and its reference hold. The blocks of a page share a namespace."""
 
 import re
 import subprocess
@@ -9,13 +9,13 @@ import pytest
 
 import graphc
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def name_of(page):
-    return page.name
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=name_of)
@@ -42,8 +42,42 @@ def test_code_passes_a_type_checker(tmp_path):
     assert done.returncode == 0, done.stdout
 
 
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def links_of(page):
+    """Pairs of a file and an anchor, which may be empty."""
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub("`[^`]*`", "", prose_of(page)))
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in links]
+
+
+def anchors_of(page):
+    titles = re.findall("^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_links_lead_to_files(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in links_of(page):
+        assert file.exists()
+        assert not anchor or anchor in anchors_of(file), file
+
+
+def test_the_readme_lists_every_page_and_example():
+    linked = {file for file, _ in links_of(ROOT / "README.md")}
+    assert {*ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py")} - linked == set()
+
+
+def test_the_reference_is_up_to_date_and_complete(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    from reference.contents import PAGES
+    from reference.pages import FOLDER, reference
+
+    written = {path: path.read_text("utf-8") for path in FOLDER.glob("*.md")}
+    assert [path.name for path, text in reference().items() if written.get(path) != text] == [], (
+        "Run make docs"
+    )
+    for page in PAGES:
+        named = set(re.findall(r"`(\w+)[`(]", written[FOLDER / f"{page.file}.md"]))
+        assert set(page.module.__all__) - named <= {"gradient", "tensor", "nnet", "linalg", "random"}

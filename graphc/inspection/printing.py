@@ -42,11 +42,14 @@ class Print(Op):
         return Apply(self, [x], [Variable(x.type)])
 
     def perform(self, node: Apply, inputs: list[Array], output_storage: list[list[Any]]) -> None:
+        """Passes the array on, and prints it."""
         output_storage[0][0] = inputs[0]
         self.global_fn(self, inputs[0])
 
     def grad(self, inputs: list[Variable], output_grads: list[Variable]) -> list[Variable]:
+        """The gradient, unchanged."""
         return output_grads
 
     def R_op(self, inputs: list[Variable], eval_points: list[Variable]) -> list[Variable]:
+        """The tangent, unchanged."""
         return eval_points

@@ -43,7 +43,8 @@ class Type(Stored):
 class Variable(TensorMethods, Stored):
     """A symbolic value: an input if it has no `owner`, or else output `index` of that node.
 
-    Variables compare by identity, so they serve as dictionary keys; `T.eq` compares their values.
+    It has a `type`, an optional `name`, and NumPy's operators and indexing. Variables compare by identity,
+    so they serve as dictionary keys; `T.eq` compares their values. `T.vector` and its kin make inputs.
     """
 
     owner: Apply | None = None
@@ -126,7 +127,10 @@ def namesake(x: Variable, others: Iterable[Variable]) -> str:
 
 
 class Constant(Variable):
-    """A variable whose value, `data`, is fixed. Nothing else may hold a writable view of it."""
+    """A variable whose value, `data`, is fixed. `T.constant` makes one of a copy.
+
+    Nothing else may hold a writable view of the array.
+    """
 
     def __init__(self, type: Type, data: Array, name: str | None = None) -> None:
         super().__init__(type, name)
@@ -150,7 +154,7 @@ class Constant(Variable):
 
 
 class Apply(Stored):
-    """One use of an op. It takes ownership of `outputs`, which must be new variables."""
+    """One use of `op` on `inputs`. It becomes the `owner` of `outputs`, which must be new variables."""
 
     __slots__ = ("inputs", "number", "op", "origin", "outputs")
 

@@ -206,7 +206,7 @@ class TensorMethods(Operators):
         return graphc.tensor.transpose(self)
 
     def reshape(self, shape: Any, *more: Any, ndim: int | None = None) -> Variable:
-        """Takes the lengths as one tuple or vector, which `ndim` may follow, or else one by one."""
+        """The elements in another shape: a tuple or vector, which `ndim` may follow, or separate lengths."""
         if more and not isinstance(shape, list | tuple) and not getattr(shape, "ndim", 0):
             shape, more = (shape, *more), ()
         return graphc.tensor.reshape(self, shape, *more or [ndim])

@@ -149,7 +149,7 @@ def job() -> Job:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # the second, if mpi4py finds no MPI library
         raise ImportError(
-            "graphc.distributed needs mpi4py and an MPI library. Install them with: pip install 'graphc[mpi]'"
+            "graphc.distributed needs mpi4py and an MPI library. Install them with: pip install mpi4py mpich"
         ) from error
     if not MPI.Is_initialized():
         raise RuntimeError("mpi4py was told not to start MPI. Start it before importing graphc.distributed.")

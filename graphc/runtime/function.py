@@ -52,10 +52,10 @@ class _PythonSignature:
 class Function(Stored):
     """A compiled graph. Call it with a value for each input, by position or by name.
 
-    `f[key]` reads or sets the default value of the input with that name, position or variable.
+    `f[key]` reads or sets the default value of the input with that name, position or variable. `f.profile`
+    has what `profile=True` has measured.
     """
 
-    # What `profile=True` has measured.
     profile: Profile | None = None
     __signature__ = _PythonSignature()
 

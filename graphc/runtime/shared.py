@@ -89,7 +89,10 @@ if hasattr(os, "register_at_fork"):
 
 
 class SharedVariable(Variable):
-    """An input that every function reads from the variable itself. `graphc.shared` makes one."""
+    """A variable with a value, which functions read and may update. `graphc.shared` makes one.
+
+    If `default_update` is set to an expression, every later function that uses the variable stores that.
+    """
 
     # If set, every function whose graph contains this variable stores that expression in it.
     default_update: Variable | None = None

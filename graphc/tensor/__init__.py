@@ -1,8 +1,6 @@
-"""Symbolic tensors with NumPy's functions, by convention `import graphc.tensor as T`.
+"""Symbolic tensors with NumPy's functions, by convention `import graphc.tensor as T`."""
 
-The public names are the ones imported here. The topics' modules are internal.
-"""
-
+# The public names are the ones imported here. The topics' modules are internal.
 # Some editors offer all that a starred module itself imports, so only the tables of names are starred.
 # ruff: noqa: F403
 import types as _types

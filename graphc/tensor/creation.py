@@ -148,7 +148,10 @@ def meshgrid(
 
 
 class _Grid:
-    """Indexed by slices, gives a list of the ranges that they spell, each along an axis of its own."""
+    """Indexed by slices, as in `[0:m, 0:n]`, gives a list of those ranges, each along an axis of its own.
+
+    `mgrid` repeats each along the other axes, and `ogrid` leaves those of length 1.
+    """
 
     def __init__(self, dense: bool) -> None:
         self._dense = dense

@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from inspect import Parameter, Signature
 from typing import Protocol
 
 from graphc.ir.dtypes import FLOATS
@@ -33,7 +34,16 @@ class Lifted(Protocol):
     def __call__(self, *inputs: TensorLike) -> Variable: ...
 
 
-def lifted(op: ScalarFunction, doc: str, variadic: bool = False) -> Lifted:
+def documented(function: Lifted, name: str, doc: str, operands: str) -> Lifted:
+    """Gives `help` and the API reference a function's name, its docstring, and any names of its operands."""
+    parameters = [Parameter(operand, Parameter.POSITIONAL_ONLY) for operand in operands.split()]
+    about = {"__name__": name, "__qualname__": name, "__doc__": doc}
+    for key, value in (about | {"__signature__": Signature(parameters) if parameters else None}).items():
+        setattr(function, key, value)
+    return function
+
+
+def lifted(op: ScalarFunction, doc: str, operands: str = "", variadic: bool = False) -> Lifted:
     """A scalar function that also takes lists of variables, and if `variadic` any number of operands."""
 
     def function(*inputs: TensorLike) -> Variable:
@@ -43,9 +53,8 @@ def lifted(op: ScalarFunction, doc: str, variadic: bool = False) -> Lifted:
             return reduce(op, promoted(inputs))
         return op(*[as_tensor_variable(x) if isinstance(x, list | tuple) else x for x in inputs])
 
-    function.__name__ = function.__qualname__ = op.name
-    function.__doc__ = doc
-    return function
+    usual = "" if variadic else "x" if len(op.chains) == 1 else "x y"
+    return documented(function, op.name, doc, operands or usual)
 
 
 add = lifted(scalar.add, "`x + y + ...`.", variadic=True)
@@ -65,7 +74,7 @@ sgn = lifted(scalar.sgn, "-1, 0 or 1, by the sign of `x`.")
 sqrt = lifted(scalar.sqrt, "The square root of `x`.")
 maximum = lifted(scalar.maximum, "The greater of `x` and `y`, or NaN if either is.")
 minimum = lifted(scalar.minimum, "The lesser of `x` and `y`, or NaN if either is.")
-switch = lifted(scalar.switch, "`switch(condition, x, y)` is `x` where the condition is nonzero, else `y`.")
+switch = lifted(scalar.switch, "`x` where the condition is nonzero, and elsewhere `y`.", "condition x y")
 
 floor = lifted(scalar.floor, "`x` rounded down.")
 ceil = lifted(scalar.ceil, "`x` rounded up.")
@@ -102,7 +111,7 @@ tan = lifted(scalar.tan, "The tangent of `x`, an angle in radians.")
 arcsin = lifted(scalar.arcsin, "The inverse sine of `x`, in radians.")
 arccos = lifted(scalar.arccos, "The inverse cosine of `x`, in radians.")
 arctan = lifted(scalar.arctan, "The inverse tangent of `x`, in radians.")
-arctan2 = lifted(scalar.arctan2, "`arctan2(y, x)` is the angle of the point (x, y), from -pi to pi.")
+arctan2 = lifted(scalar.arctan2, "The angle of the point (x, y), from -pi to pi.", "y x")
 sinh = lifted(scalar.sinh, "The hyperbolic sine of `x`.")
 cosh = lifted(scalar.cosh, "The hyperbolic cosine of `x`.")
 tanh = lifted(scalar.tanh, "The hyperbolic tangent of `x`.")

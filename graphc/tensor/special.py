@@ -7,7 +7,7 @@ from graphc.ops import scalar, special
 from graphc.ops.elementwise import ScalarFunction
 from graphc.ops.undefined import without_derivative
 from graphc.tensor.conversion import as_operand, promoted
-from graphc.tensor.elementwise import Lifted, as_float, lifted
+from graphc.tensor.elementwise import Lifted, as_float, documented, lifted
 
 __all__ = [
     "betainc", "betaln", "chi2sf", "copysign", "expit", "gammainc", "gammaincc", "gammal", "gammau", "hypot",
@@ -16,7 +16,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _with_parameters(op: ScalarFunction, doc: str, what: str) -> Lifted:
+def _with_parameters(op: ScalarFunction, doc: str, what: str, names: str) -> Lifted:
     """A function that is differentiable only in its last operand."""
     reason = f"`{op.name}` has a derivative in x, but none in {what}"
 
@@ -27,9 +27,7 @@ def _with_parameters(op: ScalarFunction, doc: str, what: str) -> Lifted:
         ]
         return op(*parameters, *operands[-1:])
 
-    function.__name__ = function.__qualname__ = op.name
-    function.__doc__ = f"{doc} Its derivative in {what} is undefined."
-    return function
+    return documented(function, op.name, f"{doc} Its derivative in {what} is undefined.", names)
 
 
 hypot = lifted(special.hypot, "`sqrt(x * x + y * y)`, without overflow.")
@@ -40,15 +38,15 @@ xlogy = lifted(special.xlogy, "`x * log(y)`, which is 0 where `x` is.")
 xlog1py = lifted(special.xlog1py, "`x * log1p(y)`, which is 0 where `x` is.")
 ndtr = lifted(special.ndtr, "The chance that a standard normal variable is below `x`.")
 log_ndtr = lifted(special.log_ndtr, "`log(ndtr(x))`, accurate far into the tails.")
-betaln = lifted(special.betaln, "The logarithm of the beta function of `a` and `b`.")
+betaln = lifted(special.betaln, "The logarithm of the beta function of `a` and `b`.", "a b")
 gammainc = _with_parameters(
-    special.gammainc, "`gammainc(a, x)` is the regularised lower incomplete gamma function.", "its shape"
+    special.gammainc, "The regularised lower incomplete gamma function.", "its shape", "a x"
 )
 gammaincc = _with_parameters(
-    special.gammaincc, "`gammaincc(a, x)` is `1 - gammainc(a, x)`, accurate for large `x`.", "its shape"
+    special.gammaincc, "`1 - gammainc(a, x)`, accurate for large `x`.", "its shape", "a x"
 )
 betainc = _with_parameters(
-    special.betainc, "`betainc(a, b, x)` is the regularised incomplete beta function.", "its shapes"
+    special.betainc, "The regularised incomplete beta function.", "its shapes", "a b x"
 )
 
 i0 = lifted(special.i0, "The modified Bessel function of the first kind, of order 0.")
@@ -58,14 +56,10 @@ i1e = lifted(special.i1e, "`i1(x) * exp(-abs(x))`, without overflow.")
 j0 = lifted(special.j0, "The Bessel function of the first kind, of order 0.")
 j1 = lifted(special.j1, "The Bessel function of the first kind, of order 1.")
 iv = _with_parameters(
-    special.iv, "`iv(v, x)` is the modified Bessel function of the first kind, of order `v`.", "its order"
+    special.iv, "The modified Bessel function of the first kind, of order `v`.", "its order", "v x"
 )
-ive = _with_parameters(
-    special.ive, "`ive(v, x)` is `iv(v, x) * exp(-abs(x))`, without overflow.", "its order"
-)
-jv = _with_parameters(
-    special.jv, "`jv(v, x)` is the Bessel function of the first kind, of order `v`.", "its order"
-)
+ive = _with_parameters(special.ive, "`iv(v, x) * exp(-abs(x))`, without overflow.", "its order", "v x")
+jv = _with_parameters(special.jv, "The Bessel function of the first kind, of order `v`.", "its order", "v x")
 
 
 def ndtri(p: TensorLike) -> Variable:

@@ -25,7 +25,7 @@ def test_without_mpiexec_there_is_one_rank(mode, tmp_path):
 
 def test_without_mpi4py_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    with pytest.raises(ImportError, match=r"pip install 'graphc\[mpi\]'"):
+    with pytest.raises(ImportError, match="pip install mpi4py mpich"):
         job.job.__wrapped__()
 
 

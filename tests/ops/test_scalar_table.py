@@ -182,6 +182,19 @@ def test_casts_of_floats_at_the_ends_of_integer_ranges(mode):
     assert [part.tolist() for part in got] == [[-(2**63), -2, 2**62], [0, 2**63, 3 * 2**62]]
 
 
+@pytest.mark.parametrize("source", FLOATS)
+def test_floats_that_no_integer_holds(source):
+    """NumPy's answer depends on the processor, and for uint32 on the position in the array."""
+    dtypes = [dtype for dtype in DTYPES if "int" in dtype]
+    x = np.resize(np.array([np.nan, np.inf, -np.inf, 1e30], source), 67)
+    results = dict(zip(dtypes, run(lambda x: [cast(x, dtype) for dtype in dtypes], x), strict=True))
+    for dtype, got in results.items():
+        assert (got == np.resize(got[:4], 67)).all(), dtype
+    assert set(results["int32"]) == {-(2**31)} and set(results["int64"]) == {-(2**63)}
+    with pytest.raises(IndexError, match="out of range"):
+        run(lambda x: x[cast(x, "int64")], x)
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_polygamma(mode, dtype):
     x = np.linspace(0.1, 30, 37, dtype=dtype)

@@ -71,6 +71,14 @@ def test_hundreds_of_functions_compiled_and_dropped():
 
 
 @pytest.mark.slow
+def test_hundreds_of_lengths_leave_memory_bounded():
+    f, values = graphc.function([x], T.cumsum(x)[::-1] * 2), np.ones(1 << 20)
+    lengths = np.random.default_rng(0).permutation(1 << 20)
+    # A block kept for each length would come to thousands.
+    assert growth(lambda n: f(values[: lengths[n]]), 100, 500) < 100
+
+
+@pytest.mark.slow
 def test_the_linker_forgets_dropped_code():
     code = jit.compile_object("define i64 @one() { ret i64 1 }", host())
     assert growth(lambda _: jit.Library(code, ["one"]), 100, 2000) < 3

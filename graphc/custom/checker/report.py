@@ -44,7 +44,10 @@ class Omission(Entry):
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`checked` has the gradients that were found right, and `unchecked` those that could not be judged."""
+    """What `check_overrides` returns. Print it to read it.
+
+    `findings` has the wrong gradients, `checked` the right ones, and `unchecked` those that it cannot judge.
+    """
 
     findings: list[Finding]
     checked: list[Entry]
@@ -52,6 +55,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether there are no findings. It is also the truth value of the report."""
         return not self.findings
 
     def __bool__(self) -> bool:

@@ -51,7 +51,10 @@ def _size(count: int) -> str:
 
 
 class Profile:
-    """`calls` took `seconds` in all, apart from compiling. `passes` has the seconds of each part of that."""
+    """What `profile=True` measures, as `f.profile`.
+
+    `calls` took `seconds` in all, apart from compiling. `passes` has the seconds of each compiler pass.
+    """
 
     def __init__(self, message: str | None = None) -> None:
         self.message = message
@@ -78,7 +81,7 @@ class Profile:
 
     @property
     def kernels(self) -> list[KernelProfile]:
-        """Those that have run, the slowest first."""
+        """The kernels that have run, the slowest first."""
         measured = [
             kernel._replace(runs=runs, seconds=nanoseconds / 1e9, bytes_written=written, bytes_held=held)
             for kernels, table in self._tables

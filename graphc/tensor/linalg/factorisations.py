@@ -38,7 +38,7 @@ class QRResult(NamedTuple):
 
 
 def cholesky(a: TensorLike, lower: bool = True, on_error: str = "raise") -> Variable:
-    """The triangular L with L @ L.T = a, or the upper U with U.T @ U = a. Only that triangle is read.
+    """The lower `L` with `L @ L.T = a`, or the upper `U` with `U.T @ U = a`. Only that triangle is read.
 
     With `on_error="nan"`, a matrix that is not positive definite gives NaN rather than a LinAlgError.
     """
@@ -64,7 +64,7 @@ def eigh(a: TensorLike, UPLO: str = "L") -> EighResult:
 def eigvalsh(
     a: TensorLike, b: TensorLike | None = None, lower: bool = True, *, UPLO: str | None = None
 ) -> Variable:
-    """The rising w for which a @ v = w * v, or a @ v = w * (b @ v) with a positive definite `b`.
+    """The rising `w` for which `a @ v = w * v`, or `a @ v = w * (b @ v)` with a positive definite `b`.
 
     Both matrices are symmetric, and are given by the triangle that `lower`, or NumPy's `UPLO`, names.
     """
@@ -80,7 +80,7 @@ def eigvalsh(
 
 
 def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> SVDResult | Any:
-    """(U, S, Vh) with a = (U * S) @ Vh and falling singular values S, or S alone."""
+    """`(U, S, Vh)` with `a = (U * S) @ Vh` and falling singular values, or without `compute_uv` only `S`."""
     x = matrices(floats(a)[0], "svd")
     if not flag(compute_uv, "compute_uv"):
         return pseudoinverse.svd(x, "none", x.label)[0]
@@ -89,7 +89,7 @@ def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> S
 
 
 def qr(a: TensorLike, mode: str = "reduced") -> QRResult | Any:
-    """(Q, R) with a = Q @ R. With mode "complete" Q is square, and with "r" only R is returned."""
+    """`(Q, R)` with `a = Q @ R`. With mode "complete" `Q` is square, and with "r" only `R` is returned."""
     x, vectors = matrices(floats(a)[0], "qr"), option(mode, _QR_MODES, "mode")
     r, *q = QR(vectors).apply(x)
     if vectors == "full":

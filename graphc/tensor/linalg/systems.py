@@ -57,7 +57,7 @@ def solve(
     assume_a: str | None = None,
     transposed: bool = False,
 ) -> Variable:
-    """The x with a @ x = b, or with a.T @ x = b.
+    """The `x` with `a @ x = b`, or if `transposed` with `a.T @ x = b`.
 
     `assume_a` is "gen", "sym", "pos", "lower triangular" or "upper triangular". A symmetric or positive
     definite matrix is given by the triangle that `lower` names.
@@ -81,7 +81,7 @@ def _substitute(a: Variable, b: Variable, lower: bool, transposed: bool, unit: b
 def solve_triangular(
     a: TensorLike, b: TensorLike, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
 ) -> Variable:
-    """The x with a @ x = b, or with a.T @ x = b if `trans` is 1 or "T". One triangle of `a` is read."""
+    """The `x` with `a @ x = b`, or `a.T @ x = b` if `trans` is 1 or "T". One triangle of `a` is read."""
     transposed = option(str(int(trans) if isinstance(trans, bool) else trans), _TRANSPOSES, "trans")
     unit = flag(unit_diagonal, "unit_diagonal")
     method = partial(_substitute, lower=flag(lower, "lower"), transposed=transposed, unit=unit)
@@ -89,7 +89,7 @@ def solve_triangular(
 
 
 def cho_solve(c_and_lower: tuple[TensorLike, bool], b: TensorLike) -> Variable:
-    """The x with a @ x = b, given the Cholesky factor of `a` and whether that is the lower one."""
+    """The `x` with `a @ x = b`, given the Cholesky factor of `a` and whether that is the lower one."""
     if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
         raise misuse(TypeError, "`cho_solve` takes a pair first, as in `cho_solve((L, True), b)`.")
     lower = flag(c_and_lower[1], "lower")
@@ -124,7 +124,7 @@ def pinv(a: TensorLike, rcond: TensorLike | None = None) -> Variable:
 def lstsq(
     a: TensorLike, b: TensorLike, rcond: TensorLike | None = None
 ) -> tuple[Variable, Variable, Variable, Variable]:
-    """The shortest x that minimises |a @ x - b|, the squared residuals, and a's rank and singular values.
+    """The shortest `x` with the least `norm(a @ x - b)`, the squared residuals, rank and singular values.
 
     A negative `rcond` stands for the machine precision.
     """
@@ -155,7 +155,7 @@ def tensorinv(a: TensorLike, ind: int = 2) -> Variable:
 
 
 def tensorsolve(a: TensorLike, b: TensorLike, axes: Iterable[int] | None = None) -> Variable:
-    """The x with tensordot(a, x, x.ndim) = b, after `axes` of `a` are moved to its end."""
+    """The `x` with `tensordot(a, x, x.ndim) = b`, after `axes` of `a` are moved to its end."""
     x, right = floats(a, b)
     if right.ndim > x.ndim:
         raise misuse(ValueError, f"In `tensorsolve`, {describe(right)} has more axes than {describe(x)}.")

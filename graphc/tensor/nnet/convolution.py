@@ -125,8 +125,10 @@ def conv2d(
 ) -> Variable:
     """Convolves images with filters that have the axes (output channel, channel of a group, row, column).
 
-    Without `filter_flip` it is a correlation. `subsample` gives the strides. With `unshared`, each position
-    has its own filters: (output channel, output row, output column, channel, row, column).
+    Images have the axes (example, channel, row, column). `border_mode` is "valid", "half", "full", or the
+    number of zeros to put around them. `subsample` gives the strides. Without `filter_flip` it is a
+    correlation. With `unshared`, each position has its own filters: (output channel, output row, output
+    column, channel, row, column). The three shapes are hints, and are not needed.
     """
     _check_hint(input_shape, 4)
     how = _Settings(2, border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared)

@@ -1,0 +1,163 @@
+"""The pages of the API reference, and the order of the names on them.
+
+A public name that is not listed goes under "Others". Another spelling of a listed name needs no listing.
+"""
+
+from dataclasses import dataclass, field
+from types import ModuleType
+
+import graphc
+import graphc.compat
+import graphc.distributed
+import graphc.tensor as T
+
+
+@dataclass
+class Page:
+    file: str
+    module: ModuleType
+    # The pages of the manual that explain these names.
+    guides: str
+    topics: dict[str, str]
+    # A row for each name, rather than a heading.
+    tabular: bool = False
+    # Objects that users are given, by the title of their section.
+    objects: dict[str, object] = field(default_factory=dict)
+
+
+_x = T.scalar()
+
+# Classes have other attributes, for the compiler. A star stands for all methods and properties.
+MEMBERS = {
+    "Variable": "dtype ndim broadcastable tag origin clone",
+    "TensorMethods": "*",
+    "SharedVariable": "get_value set_value zero clone",
+    "TensorType": "make_variable clone filter",
+    "Function": "copy get_shared transfers",
+    "Config": "*",
+    "OpFromGraph": "set_lop_overrides set_grad_overrides set_rop_overrides make_node",
+    "CustomOp": "forward backward output_types",
+    "Op": "make_node",
+    "Profile": "kernels summary reset",
+    "Drawing": "*",
+    "Report": "*",
+    "RandomStreams": "*",
+}
+
+# The makers of inputs are set out as a grid: one of these, or its plural, after a prefix.
+RANKS = {"scalar": "scalars", "vector": "vectors", "row": "rows", "col": "cols", "matrix": "matrices"}
+RANKS |= {f"tensor{rank}": f"tensor{rank}s" for rank in range(3, 8)}
+PREFIXES = "bwilfd"
+
+PAGES = [
+    Page(
+        "graphc",
+        graphc,
+        "functions loops custom-gradients debugging saving",
+        {
+            "Functions": "function In Out shared assign clone config",
+            "Loops and branches": "scan until map reduce foldl foldr ifelse vectorize",
+            "Your own ops": "custom_gradient OpFromGraph CustomOp checkpoint elementwise as_op Op",
+            "Debugging": "check_overrides Print debugprint draw to_networkx generated_code",
+            "Saving": "save load",
+            "Graphs": "Variable Apply",
+            "Errors": "MissingInputError UnusedInputError",
+        },
+        objects={
+            "Shared variables": graphc.shared(0.0),
+            "Compiled functions": graphc.function([], []),
+            "Profiles": graphc.function([], [], profile=True).profile,
+            "Drawings": graphc.draw(_x),
+            "Reports": graphc.check_overrides(_x, {_x: 0.0}),
+        },
+    ),
+    Page(
+        "gradient",
+        graphc.gradient,
+        "gradients custom-gradients batching",
+        {
+            "Derivatives": "grad Lop Rop jacobian hessian hessian_vector_product verify_grad",
+            "Changing a gradient": """disconnected_grad zero_grad undefined_grad grad_clip grad_scale
+                grad_hook straight_through""",
+            "Missing gradients": """grad_undefined grad_not_implemented DisconnectedType disconnected_type
+                NullType""",
+            "Errors": "DisconnectedInputError NullTypeGradError GradientError",
+        },
+    ),
+    Page(
+        "tensor",
+        T,
+        "tensor maths",
+        {
+            "Variables": "scalar scalars tensor constant as_tensor_variable TensorType Constant",
+            "Arithmetic": """add sub mul true_div int_div mod divmod pow neg abs_ sgn inv sqr sqrt hypot
+                copysign""",
+            "Dtypes and rounding": """cast real imag floor ceil trunc round iround round_half_to_even
+                round_half_away_from_zero""",
+            "Comparison": "lt le gt ge eq neq isnan isinf isfinite isclose allclose",
+            "Bits and logic": """and_ or_ xor invert left_shift right_shift logical_and logical_or logical_xor
+                logical_not""",
+            "Choice": "switch clip maximum minimum nan_to_num",
+            "Exponentials": "exp exp2 expm1 log log2 log10 log1p logaddexp expit logit xlogy xlog1py",
+            "Angles": """sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh
+                deg2rad rad2deg""",
+            "Special functions": """erf erfc erfcx erfinv erfcinv ndtr log_ndtr ndtri gamma gammaln psi
+                tri_gamma gammainc gammaincc gammal gammau chi2sf betaln betainc i0 i0e i1 i1e iv ive j0 j1
+                jv""",
+            "Reductions": """sum prod mean var std max min ptp any all argmax argmin max_and_argmax logsumexp
+                cumsum cumprod""",
+            "Statistics": "median quantile percentile cov count_nonzero bincount unique",
+            "Sorting": "sort argsort topk argtopk topk_and_argtopk searchsorted",
+            "Shapes": """shape size specify_shape reshape flatten ravel transpose swapaxes moveaxis flip
+                broadcast_to squeeze expand_dims shape_padleft shape_padright shape_padaxis addbroadcast
+                unbroadcast patternbroadcast""",
+            "Joining": "concatenate join stack hstack vstack stacklists split tile repeat roll pad",
+            "Fills and ranges": """zeros ones full zeros_like ones_like full_like alloc fill arange linspace
+                meshgrid mgrid ogrid""",
+            "Samples": "diff interp bartlett",
+            "Diagonals": """eye identity_like tri tril triu diag diagonal trace fill_diagonal
+                fill_diagonal_offset""",
+            "Selection": """take take_along_axis choose compress nonzero flatnonzero nonzero_values
+                set_subtensor inc_subtensor""",
+            "Positions": """to_one_hot unravel_index ravel_multi_index permute_row_elements
+                inverse_permutation""",
+            "Products": "dot matmul einsum outer cross tensordot batched_dot batched_tensordot",
+        },
+        tabular=True,
+    ),
+    Page(
+        "nnet",
+        T.nnet,
+        "nnet",
+        {
+            "Activations": """relu elu selu sigmoid hard_sigmoid ultra_fast_sigmoid softplus softsign softmax
+                log_softmax h_softmax""",
+            "Losses": """categorical_crossentropy binary_crossentropy sigmoid_binary_crossentropy
+                confusion_matrix""",
+            "Convolution": """conv2d conv3d causal_conv1d separable_conv2d separable_conv3d conv2d_transpose
+                conv2d_grad_wrt_inputs conv2d_grad_wrt_weights conv3d_grad_wrt_inputs
+                conv3d_grad_wrt_weights""",
+            "Pooling and resizing": "pool_2d pool_3d max_pool_2d_same_size bilinear_upsampling",
+            "Normalisation": "batch_normalization_train batch_normalization_test batch_normalization",
+        },
+    ),
+    Page(
+        "linalg",
+        T.linalg,
+        "linalg",
+        {
+            "Systems": "solve solve_triangular cho_solve lstsq inv pinv tensorsolve tensorinv",
+            "Factorisations": "cholesky qr eigh eigvalsh svd",
+            "Measures": "det slogdet matrix_rank norm",
+            "Products and powers": "kron multi_dot matrix_power expm",
+        },
+    ),
+    Page("random", T.random, "random", {"Streams": "RandomStreams"}),
+    Page(
+        "distributed",
+        graphc.distributed,
+        "distributed",
+        {"Ranks": "rank size", "Collectives": "allreduce broadcast average_gradients"},
+    ),
+    Page("compat", graphc.compat, "theano", {"Standing in for Theano": "install"}),
+]
