@@ -20,6 +20,7 @@ from graphc.ir.graph import Variable
 from graphc.runtime import function as core
 from graphc.runtime.arguments import In, Out
 from graphc.runtime.profiling.profile import Profile, ProfiledFunction, start_profiling
+from graphc.runtime.runners import Interpreting
 from graphc.runtime.shared import SharedVariable
 
 __all__ = ["Function", "Param", "ProfileStats", "function", "function_dump"]
@@ -30,7 +31,7 @@ class _Containers:
         self._function = compiled
 
     def __getitem__(self, key: Any) -> Container:
-        return Container(self._function._default(key))
+        return Container(core.definition_of(self._function).signature.default(key))
 
 
 class Function(core.Function):
@@ -41,7 +42,7 @@ class Function(core.Function):
     @cached_property
     def _theano_mode(self) -> Mode:
         """Of a function that was unpickled."""
-        return get_mode(self._mode)
+        return get_mode(self._definition.mode)
 
     def __setstate__(self, notes: dict[str, Any]) -> None:
         vars(self).update(notes)
@@ -50,7 +51,7 @@ class Function(core.Function):
 
     @cached_property
     def maker(self) -> SimpleNamespace:
-        assembly, parameters = core.assembly_of(self), self._signature.parameters
+        assembly, parameters = self._definition.assembly, self._definition.signature.parameters
         graph = FunctionGraph(assembly.graph.inputs, assembly.graph.outputs)
         inputs = [*parameters, *(In(x, x.name, x, implicit=True) for x in assembly.state)]
         outputs = [Out(y) for y in graph.outputs[: assembly.result_count]]
@@ -84,8 +85,11 @@ class Function(core.Function):
         profile: Any = None,
     ) -> Function:
         """As in Theano, the copy returns a list, whatever the original returns."""
-        twin = self._copied(swap, delete_updates, name, core.ResultForm(single=False, keys=None))
-        return _adopted(twin, self._theano_mode, profile)
+        name = name or (self.name and f"{self.name} copy")
+        definition = self._definition.copied(name, swap, delete_updates)._replace(
+            returns_one=False, keys=None
+        )
+        return _adopted(core.Function(name, definition), self._theano_mode, profile)
 
     def __copy__(self) -> Function:
         return _adopted(super().__copy__(), self._theano_mode, None)
@@ -96,18 +100,18 @@ class _Profiled(Function, ProfiledFunction):
 
 
 def _adopted(compiled: Any, mode: Mode, profile: Any, seconds_to_assemble: float = 0.0) -> Function:
-    profile = config.profile if profile is None else profile
+    runner, profile = core.runner_of(compiled), config.profile if profile is None else profile
     if profile:
-        message = profile if isinstance(profile, str) else compiled.name or compiled._journal.title
+        message = profile if isinstance(profile, str) else compiled.name or runner.journal.title
         chosen = profile if isinstance(profile, Profile) else ProfileStats(message=message)
         start_profiling(compiled, chosen, seconds_to_assemble)
         if isinstance(chosen, ProfileStats):
             chosen.compile_time += seconds_to_assemble
     compiled.__class__ = _Profiled if profile else Function
     compiled._theano_mode = mode
-    if (runner := mode.runner(core.assembly_of(compiled))) is not None:
+    if isinstance(runner, Interpreting) and (evaluate := mode.runner(runner.assembly)) is not None:
         compiled.watching_mode = mode  # a pickle holds only the modes that do something
-        compiled._reference = runner
+        runner.evaluate = evaluate
     adopted: Function = compiled
     return adopted
 

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from graphc.inspection.outline import outline_lines
 from graphc.ir.origin import current_origin
-from graphc.runtime.function import Function
+from graphc.runtime.function import Function, definition_of
 from graphc.settings import choose
 
 
@@ -36,9 +36,8 @@ def debugprint(
     if isinstance(file, str):
         choose("file", file, ("str",))
     if kernels is None:
-        kernels = (
-            shapes is not None or device is not None or (isinstance(obj, Function) and obj._mode == "native")
-        )
+        is_compiled = isinstance(obj, Function) and definition_of(obj).mode == "native"
+        kernels = is_compiled or shapes is not None or device is not None
     if not kernels:
         lines = outline_lines(
             obj, depth, print_type, choose("ids", ids, ("CHAR", "int", "id", "")), stop_on_name

@@ -20,7 +20,7 @@ from graphc.inspection.subjects import one_line
 from graphc.ir import sizes
 from graphc.ir.sizes import Atom, Derived, Shape, Size
 from graphc.passes.program import Check, Steps
-from graphc.runtime.function import Function, assembly_of
+from graphc.runtime.function import Function, runner_of
 
 _FORMULAS = {
     "floor_divide": "({}) // ({})",
@@ -53,11 +53,12 @@ def _shapes_in(step: Any) -> list[tuple[Buffer, Shape]]:
 
 class _Listing:
     def __init__(self, compiled: Function, shapes: Shapes | None, device: str | None) -> None:
-        self._title, self._code = compiled._journal.title, recompiled(compiled, shapes, device)
+        journal = runner_of(compiled).journal
+        self._title, self._code = journal.title, recompiled(compiled, shapes, device)
         code, interface = self._code, self._code.schedule.interface
         self._parts = survey(code.schedule)
         self._units = list(units_in(self._parts))
-        inputs = [x.name or f"input {i}" for i, x in enumerate(assembly_of(compiled).graph.inputs)]
+        inputs = [x.name or f"input {i}" for i, x in enumerate(journal.inputs)]
         self._names = dict.fromkeys(interface.constants, "constant")
         self._names |= zip(
             [*interface.inputs, *interface.outputs], [*inputs, *code.output_names], strict=True

@@ -21,9 +21,10 @@ from graphc.passes.probe import Result
 from graphc.passes.program import Check, Program
 from graphc.passes.specialise import specialise
 from graphc.runtime.assemble import Assembly
-from graphc.runtime.function import Function, assembly_of
-from graphc.runtime.journal import by_input
-from graphc.runtime.patterns import exclusively, run_time_lengths
+from graphc.runtime.exclusion import exclusively
+from graphc.runtime.function import Function, runner_of
+from graphc.runtime.patterns import by_input, run_time_lengths, symbolic_shapes
+from graphc.runtime.runners import Runner
 from graphc.runtime.variants import patched
 from graphc.settings import DEVICES, choose
 
@@ -101,19 +102,16 @@ def _program_for_guesses(graph: Graph, shapes: list[Shape]) -> tuple[Program, li
     return specialise(graph, shapes), shapes
 
 
-def _recompile(compiled: Function, given: list[Shape] | None, basis: str, device: str) -> Recompiled:
-    assembly = assembly_of(compiled)
+def _recompile(runner: Runner, given: list[Shape] | None, basis: str, device: str) -> Recompiled:
+    assembly = runner.assembly
     graph = prepare(assembly.graph, pipeline=())
     graph, patches = patched(assembly, graph) if device == "cpu" else (graph, ())
     if given is not None:
         program, shapes = _program_for_guesses(prepare(graph), given)
     else:
-        assert compiled._journal.latest is not None
-        pattern, lengths = compiled._journal.latest
-        varying = [Symbol(2, MOST_ELEMENTS, hint).size for hint in run_time_lengths(pattern, lengths)]
-        shapes = [
-            tuple([n if n >= 0 else varying[~n] for n in part]) for part in by_input(graph.inputs, pattern)
-        ]
+        assert runner.journal.latest is not None
+        pattern, lengths = runner.journal.latest
+        _, shapes = symbolic_shapes(by_input(graph.inputs, pattern), run_time_lengths(pattern, lengths))
         program = specialise(prepare(graph), shapes)
     symbols = sorted(sizes.symbols(*(n for shape in shapes for n in shape)), key=lambda symbol: symbol.number)
     results: dict[str, Any] = {}
@@ -138,14 +136,15 @@ def _recompile(compiled: Function, given: list[Shape] | None, basis: str, device
 
 def recompiled(compiled: Function, shapes: Shapes | None, device: str | None) -> Recompiled:
     """For `shapes`; or else as the function was last compiled; or else for any lengths."""
-    journal, assembly = compiled._journal, assembly_of(compiled)
+    runner = runner_of(compiled)
+    journal, assembly = runner.journal, runner.assembly
     device = choose("device", device or journal.device, DEVICES)
     given = None if shapes is None and journal.latest else _given_shapes(assembly, shapes)
     if given is None:
         basis = f"the latest of {journal.count} variants" if journal.count > 1 else "the shapes of its call"
     else:
         basis = "any lengths, since it has no variant yet" if shapes is None else "the shapes given"
-    return exclusively(journal.origin, lambda: _recompile(compiled, given, basis, device))
+    return exclusively(journal.origin, lambda: _recompile(runner, given, basis, device))
 
 
 def generated_code(

@@ -14,7 +14,7 @@ from graphc.ir.traversal import Graph
 from graphc.ops.loop import Loop
 from graphc.ops.primitive import Primitive
 from graphc.runtime.arguments import In, Out
-from graphc.runtime.function import Function, assembly_of
+from graphc.runtime.function import Function, definition_of
 
 
 class Subject(NamedTuple):
@@ -46,7 +46,7 @@ def as_subject(shown: Any, as_written: bool = False) -> Subject:
         case Graph():
             return Subject([(y, None) for y in shown.outputs], set(shown.inputs))
         case Function():
-            assembly = assembly_of(shown)
+            assembly = definition_of(shown).assembly
             targets = [*[None] * assembly.result_count, *assembly.updated]
             outputs = (as_written and assembly.written) or assembly.graph.outputs
             return Subject(list(zip(outputs, targets, strict=True)), set(assembly.graph.inputs))

@@ -93,6 +93,9 @@ def as_parameters(inputs: Any, allow_downcast: bool | None) -> list[In]:
 class Signature:
     def __init__(self, function_name: str | None, parameters: Sequence[In]) -> None:
         self.parameters = parameters
+        # The positions of the graph's arguments, and of the inputs that it reads as shared variables.
+        self.stateless = [i for i, parameter in enumerate(parameters) if parameter.update is None]
+        self.stateful = set(range(len(parameters))).difference(self.stateless)
         self._subject = f"function {function_name!r}" if function_name else "the function"
 
     def describe(self, position: int) -> str:
@@ -110,6 +113,12 @@ class Signature:
             names = ", ".join(repr(p.name) for p in self.parameters if p.name) or "none"
             raise self._error(f"it has {len(found) or 'no'} inputs called {key!r} (its names: {names})")
         return found[0]
+
+    def default(self, key: str | int | Variable) -> SharedVariable:
+        default: SharedVariable | None = self.parameters[self.position(key)].value
+        if default is None:
+            raise KeyError(f"Input {key!r} has no default value; give it one with `In(..., value=...)`.")
+        return default
 
     def as_python(self) -> inspect.Signature:
         """Inputs whose names could not be keywords, and those before them, are positional."""

@@ -139,4 +139,4 @@ def _report_unused(inputs: Sequence[Variable], used: Collection[Variable], polic
             )
             if policy == "raise":
                 raise UnusedInputError(message)
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=5)

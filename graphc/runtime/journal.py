@@ -5,13 +5,12 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
 from graphc.passes.probe import Result
-from graphc.runtime.patterns import Pattern
+from graphc.runtime.patterns import Pattern, by_input
 
 if TYPE_CHECKING:
     from graphc.runtime.profiling.profile import Profile
@@ -23,11 +22,6 @@ def _logger(level: int) -> Any:
     """Only a program that has imported `logging` can have asked for messages, so graphc never imports it."""
     logging = sys.modules.get("logging")
     return logging and logging.getLogger("graphc").isEnabledFor(level) and logging.getLogger("graphc")
-
-
-def by_input(inputs: Sequence[Variable], lengths: Sequence[int]) -> list[list[int]]:
-    supply = iter(lengths)
-    return [list(islice(supply, x.ndim)) for x in inputs]
 
 
 class Journal:
@@ -91,7 +85,7 @@ class Compilation:
         if journal.profile is not None and name == "schedule":
             result = journal.profile.instrumented(result, journal.shapes(self._pattern), journal.device)  # type: ignore[arg-type, assignment]
         now = time.perf_counter()
-        self._passes[name], self._last = now - self._last, now
+        self._passes[name], self._last = self._passes.get(name, 0) + now - self._last, now
         return result
 
     def end(self) -> None:

@@ -20,13 +20,14 @@ from numba.core.registry import cpu_target
 from numba.extending import NativeValue, box, models, register_model, unbox
 
 from graphc.ir.dtypes import FLOATS
-from graphc.runtime.function import Function
+from graphc.runtime.function import Function, definition_of, runner_of
 from graphc.runtime.native import capi
 from graphc.runtime.native.gate import Gate, call_address
 from graphc.runtime.native.library import runtime
 from graphc.runtime.native.records import Object, packed
 from graphc.runtime.native.tables import Callback, tensors
 from graphc.runtime.numba_call import Call, Parameter, numba_type, raised
+from graphc.runtime.variants import Native
 from graphc.settings import config
 
 _gates: WeakKeyDictionary[Function, tuple[Any, ...]] = WeakKeyDictionary()
@@ -64,7 +65,7 @@ class FunctionType(types.Callable):  # type: ignore[misc]
 
 def type_of(function: Function) -> FunctionType:
     if function not in _types:
-        signature, assembly = function._signature, function._assembly
+        signature, assembly, returns_one, keys, *_ = definition_of(function)
         parameters = []
         for position, p in enumerate(signature.parameters):
             dtype, ndim = p.variable.dtype, p.variable.ndim
@@ -73,22 +74,22 @@ def type_of(function: Function) -> FunctionType:
             parameters.append(Parameter(signature.describe(position), dtype, ndim, *options))
         results = [numba_type(y.dtype, y.ndim) for y in assembly.graph.outputs[: assembly.result_count]]
         refusal = None
-        if function._keys is not None:
+        if keys is not None:
             refusal = "a dictionary of outputs; give it a list"
-        elif function._stateful:
+        elif signature.stateful:
             refusal = "an input with an `update`; keep that state in a shared variable"
-        returned = results[0] if function._single else types.Tuple(results)
+        returned = results[0] if returns_one else types.Tuple(results)
         _types[function] = FunctionType(parameters, returned, refusal)
     return _types[function]
 
 
 def _gate_address(function: Function) -> int:
     if function not in _gates:
-        assembly, variants = function._assembly, function._variants
+        assembly = (runner := runner_of(function)).assembly
         # Storing an update needs the GIL, so a function that has one offers no core to run directly.
         cells: list[Any] = [[()]]
-        if variants is not None and not assembly.updated:
-            cells = [variants.entries, *(x.storage.cell for x in assembly.state)]
+        if isinstance(runner, Native) and not assembly.updated:
+            cells = [runner.entries, *(x.storage.cell for x in assembly.state)]
         taken = tensors((x.dtype, x.ndim) for x in assembly.graph.inputs[: assembly.argument_count])
         given = tensors((y.dtype, y.ndim) for y in assembly.graph.outputs[: assembly.result_count])
         gate = Gate(
@@ -99,7 +100,7 @@ def _gate_address(function: Function) -> int:
             cell_count=len(cells),
             pinned=Object([(None,) * len(cells)]),
             ordinary=Callback(None, taken, len(taken), given, len(given)),
-            first_link=Object([function._entry] if variants is None else variants.first_link),
+            first_link=Object(runner.first_link),
             raised=raised,
         )
         tables = packed(gate)

@@ -6,7 +6,7 @@ import itertools
 import operator
 import os
 import threading
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from weakref import WeakSet
 
@@ -18,7 +18,7 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.types import TensorType, as_array
 from graphc.ops.call import Assign
-from graphc.runtime.substitute import Pairs, as_pairs, standing_for
+from graphc.runtime.substitute import standing_for
 
 _storages: WeakSet[Storage] = WeakSet()
 _storage_numbers = itertools.count()
@@ -101,7 +101,7 @@ class SharedVariable(Variable):
         self, type: TensorType, storage: Storage, name: str | None, strict: bool, allow_downcast: bool | None
     ) -> None:
         super().__init__(type, name)
-        self.storage, self._strict, self._allow_downcast = storage, strict, allow_downcast
+        self.storage, self.strict, self.allow_downcast = storage, strict, allow_downcast
         self.declared_at = current_origin()
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Array:
@@ -115,7 +115,7 @@ class SharedVariable(Variable):
 
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         """Stores a copy of `new_value`, or with `borrow` the array itself if it can. The shape may change."""
-        value = self._converted(new_value, self._strict, self._allow_downcast, copy=not borrow)
+        value = self._converted(new_value, self.strict, self.allow_downcast, copy=not borrow)
         with self.storage.lock:
             self.storage.cell[0] = value
 
@@ -137,9 +137,10 @@ class SharedVariable(Variable):
 
     def checked_value(self) -> Array:
         """The array itself, made usable again if whoever borrowed it has changed its layout."""
-        value = self.storage.on_host()
-        if self._converted(value) is not value:
-            self.set_value(value, borrow=True)
+        value, cell = self.storage.on_host(), self.storage.cell
+        usable = self._converted(value)
+        if cell[0] is value:  # or else another thread has stored a newer one
+            cell[0] = usable
         return self.storage.on_host()
 
     def zero(self, borrow: bool = False) -> None:
@@ -152,7 +153,21 @@ class SharedVariable(Variable):
 
     def clone(self) -> SharedVariable:
         """Another variable on the same storage."""
-        return SharedVariable(self.type, self.storage, self.name, self._strict, self._allow_downcast)
+        return SharedVariable(self.type, self.storage, self.name, self.strict, self.allow_downcast)
+
+
+def values_of(variables: Sequence[SharedVariable]) -> list[Array]:
+    """As they were at one moment: one call into C reads them all, so no update can come half way."""
+    for variable in variables:
+        variable.checked_value()
+    values = list(map(operator.itemgetter(0), [variable.storage.cell for variable in variables]))
+    return [value.copy() if isinstance(value, Remote) else value for value in values]
+
+
+def store_values(variables: Sequence[SharedVariable], values: Sequence[Array | Remote]) -> None:
+    """All or none: one call into C stores them, so no signal handler can run half way."""
+    cells = [variable.storage.cell for variable in variables]
+    list(map(operator.setitem, cells, itertools.repeat(0), values))
 
 
 def _empty_like(value: object) -> Array:
@@ -191,22 +206,6 @@ def shared(
 
 
 shared.__module__ = "graphc"  # the name that the first pickles used
-
-
-def as_swaps(swap: Pairs, present: Container[Variable]) -> dict[SharedVariable, SharedVariable]:
-    """The `swap` of a function's `copy`, which maps some of `present` to others of the same types."""
-    swaps = {}
-    for old, new in as_pairs(swap, "swap"):
-        if not isinstance(old, SharedVariable) or old not in present:
-            raise ValueError(f"{old.label} is not a shared variable of this function.\n{current_origin()}")
-        if not isinstance(new, SharedVariable) or new.type != old.type:
-            given = f"a shared {new.type}" if isinstance(new, SharedVariable) else repr(new)
-            raise TypeError(
-                f"{old.label} can be swapped only for another shared {old.type}, not {given}."
-                f"\n{current_origin()}"
-            )
-        swaps[old] = new
-    return swaps
 
 
 def assign(variable: SharedVariable, value: TensorLike) -> Variable:

@@ -8,7 +8,8 @@ from typing import Any
 from graphc.ir.graph import Variable
 from graphc.ir.traversal import rebuild
 from graphc.runtime.arguments import In
-from graphc.runtime.function import Function, assembly_of, function
+from graphc.runtime.function import Function, definition_of, function, runner_of
+from graphc.runtime.variants import Native
 from graphc.saving.fields import (
     FLAG,
     KEY,
@@ -26,13 +27,13 @@ from graphc.saving.fields import (
 from graphc.saving.graphs import SHARED
 from graphc.saving.kinds import kind
 
-# Keywords of `function`. The value of each is in the function's attribute `_name`. A new one has a default,
-# by `unless`, so that older files still open.
+# Keywords of `function`, and fields of its definition. A new one needs `unless`, so that older files open.
 OPTIONS = {"mode": one_of("native", "reference", "nan_guard"), "device": unless("cpu", one_of("cpu", "cuda"))}
 
 
 def _describe(compiled: Function) -> Sequence[Any]:
-    assembly, parameters = assembly_of(compiled), compiled._signature.parameters
+    definition = definition_of(compiled)
+    assembly, parameters = definition.assembly, definition.signature.parameters
     # What computes an input is no part of the function.
     roots = {p.variable: p.variable.clone() for p in parameters if p.variable.owner is not None}
     outputs = rebuild(assembly.graph.outputs, roots, keep_order=True) if roots else assembly.graph.outputs
@@ -40,9 +41,9 @@ def _describe(compiled: Function) -> Sequence[Any]:
         (roots.get(p.variable, p.variable), p.name, p.value, p.update is not None, p.strict, p.allow_downcast)
         for p in parameters
     ]
-    count, chosen = assembly.result_count, [getattr(compiled, f"_{name}") for name in OPTIONS]
+    count, chosen = assembly.result_count, [getattr(definition, name) for name in OPTIONS]
     updates = list(zip(assembly.updated, outputs[count:], strict=True))
-    return compiled.name, inputs, outputs[:count], updates, compiled._form.single, compiled._form.keys, chosen
+    return compiled.name, inputs, outputs[:count], updates, definition.returns_one, definition.keys, chosen
 
 
 def _function(
@@ -75,8 +76,8 @@ def _function(
         on_unused_input="ignore",
         **dict(zip(OPTIONS, chosen, strict=True)),
     )
-    if made._variants is not None:
-        made._variants.is_copy = True
+    if isinstance(runner := runner_of(made), Native):
+        runner.is_copy = True
     return made
 
 

@@ -212,7 +212,7 @@ kind(
         "strict": FLAG,
         "allow_downcast": optional(FLAG),
     },
-    lambda x: [x.type, x.storage, x.name, x.declared_at, x._strict, x._allow_downcast],
+    lambda x: [x.type, x.storage, x.name, x.declared_at, x.strict, x.allow_downcast],
     _shared,
     additions=_additions,
 )

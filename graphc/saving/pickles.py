@@ -32,8 +32,8 @@ Reduced = tuple[Any, ...]
 # The attributes that are graphc's own. The others are notes that the user has made.
 OWN_ATTRIBUTES: dict[type, set[str]] = {
     Variable: {
-        *("type", "name", "owner", "index", "declared_at", "data", "storage", "default_update", "_strict"),
-        *("_allow_downcast", "_lengths", "_shape", "_spells", "_entry_of", "_source", "_truth", "_compiled"),
+        *("type", "name", "owner", "index", "declared_at", "data", "storage", "default_update", "strict"),
+        *("allow_downcast", "_lengths", "_shape", "_spells", "_entry_of", "_source", "_truth", "_compiled"),
     },
     OpFromGraph: {
         *("name", "body", "assigns", "claims_true_gradient", "_templates", "_order", "_declared", "_pattern"),

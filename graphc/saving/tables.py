@@ -29,7 +29,7 @@ Record: TypeAlias = dict[str, Any]
 # The number of a record, or that of a node and then the position of one of its outputs.
 Reference: TypeAlias = int | list[int]
 
-_DTYPES = frozenset(np.dtype(name).newbyteorder(order) for name in DTYPES for order in "<>")
+_DTYPES = frozenset(dtype for name in DTYPES for dtype in (np.dtype(name), np.dtype(name).newbyteorder()))
 # Equal ones of these have one record. Anything else is known by its identity.
 _KNOWN_BY_VALUE = frozenset({FamilyOf, Origin, TensorType, Shaped})
 

@@ -16,7 +16,7 @@ import graphc
 import graphc.tensor as T
 from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
 from graphc.passes.stable import stabilise
-from graphc.runtime.function import assembly_of
+from graphc.runtime.function import runner_of
 from graphc.runtime.patterns import matches
 from graphc.runtime.reference import evaluate_graph
 
@@ -61,8 +61,8 @@ class Runner:
     def expectation(self, call):
         def run_stable():
             stable = copy.copy(self.function)
-            graph = prepare(assembly_of(stable).graph, [stabilise, *REFERENCE_PIPELINE])
-            stable._reference = partial(evaluate_graph, graph)
+            graph = prepare(runner_of(stable).assembly.graph, [stabilise, *REFERENCE_PIPELINE])
+            runner_of(stable).evaluate = partial(evaluate_graph, graph)
             return self.run(self.values(call), stable)
 
         return Expectation(partial(self.run, self.values(call)), run_stable)
@@ -88,8 +88,8 @@ def check_native(runner, variants, call, expected, done):
             x.set_value(value)
     # With exact shapes, it may be the compiler that refuses.
     with suppress(*(ValueError, IndexError) * (expected is None)):
-        runner.function._variants.entry_for([values[x] for x in runner.inputs])
-    arrays = [values[x] for x in [*runner.inputs, *assembly_of(runner.function).state]]
+        runner_of(runner.function).entry_for([values[x] for x in runner.inputs])
+    arrays = [values[x] for x in [*runner.inputs, *runner_of(runner.function).assembly.state]]
     for number, (pattern, entries) in enumerate(variants):
         if (call, number) in done or not matches(pattern, [n for a in arrays for n in a.shape]):
             continue

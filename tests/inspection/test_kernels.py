@@ -51,7 +51,7 @@ def test_kernels_come_in_order_with_their_shapes_threads_vectors_and_lines():
 def test_it_follows_the_latest_variant_and_compiles_nothing_for_the_function():
     x, y = T.dvector("x"), T.dvector("y")
     f = graphc.function([x, y], T.exp(x) + y)
-    assert "x: float64[n0]\n  y: float64[n0]" in listing(f) and len(f._variants) == 0
+    assert "x: float64[n0]\n  y: float64[n0]" in listing(f) and len(f._runner.variants.kept) == 0
     f(np.ones(3), np.ones(3))
     assert "x: float64[3]" in listing(f)
     f(np.ones(4), np.ones(1))

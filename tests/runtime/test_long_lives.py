@@ -47,7 +47,7 @@ def test_hundreds_of_lengths_need_a_few_variants():
     f, rng = graphc.function([x, y], x.sum() - y.sum()), np.random.default_rng(0)
     for m, n in [(n, n) for n in range(2, 100)] + rng.integers(2, 500, (500, 2)).tolist():
         assert f(np.ones(m), np.ones(n)) == m - n
-    assert len(f._variants) == 3
+    assert len(f._runner.variants.kept) == 3
 
 
 def test_old_variants_make_way_and_come_back(monkeypatch):
@@ -55,7 +55,7 @@ def test_old_variants_make_way_and_come_back(monkeypatch):
     f = graphc.function([x, y], x.sum() - y.sum())
     for m, n in [*itertools.product([0, 1, 5], repeat=2)] * 2:
         assert f(np.ones(m), np.ones(n)) == f(np.ones(m), np.ones(n)) == m - n
-    assert len(f._variants) == 4
+    assert len(f._runner.variants.kept) == 4
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ def test_a_function_goes_on_from_its_state(path, mode):
     loaded = graphc.load(path)
     assert repr(loaded["f"](x=[1, 2])) == repr(f([1, 2]))
     assert loaded["w"].get_value().tolist() == w.get_value().tolist() == [3, 5]
-    assert loaded["f"]._mode == mode
+    assert loaded["f"]._definition.mode == mode
 
 
 def test_values_keep_their_bits(path):

@@ -16,24 +16,22 @@ from graphc.runtime.cache.entries import Entry
 from graphc.runtime.cache.fingerprint import Fingerprint, Uncacheable, fingerprint
 from graphc.runtime.cache.programs import as_entry, from_entry
 from graphc.runtime.native.compiled import Compiled
-from graphc.runtime.patterns import History, Pattern, matching, with_variant
+from graphc.runtime.patterns import Pattern, Variants
 from graphc.settings import config
 
 _MOST_FUNCTIONS, _MOST_BYTES = 64, 64 << 20
-
-
-class _Variants:
-    def __init__(self) -> None:
-        self.history = History()
-        self.entries: dict[Pattern, Entry] = {}
-
-    @property
-    def byte_count(self) -> int:
-        return sum(len(block) for entry in self.entries.values() for block in entry.blocks)
+# It keeps the place of code that cannot be shared, so that the choice of patterns still moves on.
+_UNCACHEABLE = Entry(None, ())
 
 
 # The most recently used come last. It is used only while compiling, so by one thread at a time.
-_kept: OrderedDict[Hashable, _Variants] = OrderedDict()
+_kept: OrderedDict[Hashable, Variants[Entry]] = OrderedDict()
+
+
+def _byte_count() -> int:
+    return sum(
+        len(block) for variants in _kept.values() for _, entry in variants.kept for block in entry.blocks
+    )
 
 
 class Copies:
@@ -41,26 +39,30 @@ class Copies:
 
     def __init__(self, known: Fingerprint, state_lengths: Sequence[int]) -> None:
         self._known, self._key = known, (known.digest, host(), config.floatX, *state_lengths)
-        self._variants = _kept.get(self._key) or _Variants()
+        self._variants = _kept.get(self._key) or Variants()
 
     def pattern_for(self, lengths: Sequence[int]) -> Pattern:
-        found = matching(self._variants.entries, lengths)
-        return found[0] if found else self._variants.history.pattern_for(lengths)
+        found = self._variants.find(lengths)
+        return found[0] if found else self._variants.pattern_for(lengths)
 
-    def find(self, pattern: Pattern) -> Compiled | None:
-        if (entry := self._variants.entries.get(pattern)) is not None:
-            _kept.move_to_end(self._key)
+    def find(self, lengths: Sequence[int]) -> Compiled | None:
+        if (found := self._variants.find(lengths)) and found[1] is not _UNCACHEABLE:
+            self._keep(self._variants)
             with suppress(Uncacheable):
-                return from_entry(entry, self._known)
+                return from_entry(found[1], self._known)
         return None
 
     def add(self, pattern: Pattern, lengths: Sequence[int], compiled: Compiled) -> None:
-        variants = _kept.setdefault(self._key, self._variants)
+        if self._variants.find(lengths) is None:
+            entry = _UNCACHEABLE
+            with suppress(Uncacheable):
+                entry = as_entry(compiled, self._known)
+            self._keep(self._variants.adding(pattern, lengths, entry))
+
+    def _keep(self, variants: Variants[Entry]) -> None:
+        _kept[self._key] = variants
         _kept.move_to_end(self._key)
-        with suppress(Uncacheable):
-            variants.entries = with_variant(variants.entries, pattern, as_entry(compiled, self._known))
-        variants.history.add(lengths)
-        while len(_kept) > _MOST_FUNCTIONS or sum(kept.byte_count for kept in _kept.values()) > _MOST_BYTES:
+        while len(_kept) > _MOST_FUNCTIONS or _byte_count() > _MOST_BYTES:
             _kept.popitem(last=False)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from graphc.codegen.cpu.foreign import NativeForm, Site
@@ -72,6 +71,11 @@ class Runtime:
         return capi.builtin_function(self._library["enter"], (*packed(plan), kept_alive))
 
 
-@cache
+_made: list[Runtime] = []
+
+
 def runtime() -> Runtime:
-    return Runtime()
+    """Threads may race to make it, since Numba's cannot wait for a compilation. All of them get the first."""
+    if not _made:
+        _made.append(Runtime())
+    return _made[0]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from graphc.ir.dtypes import Array
 from graphc.ir.origin import Origin, current_origin
-from graphc.runtime.function import Function
+from graphc.runtime.function import Function, runner_of
 
 if TYPE_CHECKING:
     from graphc.codegen.scheduled import Schedule
@@ -139,21 +139,23 @@ class ProfiledFunction(Function):
     profile: Profile
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        start, compiling = time.perf_counter(), self._journal.seconds
+        journal = self._runner.journal
+        start, compiling = time.perf_counter(), journal.seconds
         try:
             return super().__call__(*args, **kwargs)
         finally:
-            self.profile.add_call(time.perf_counter() - start, self._journal.seconds - compiling)
+            self.profile.add_call(time.perf_counter() - start, journal.seconds - compiling)
 
 
 def start_profiling(compiled: Function, profile: Profile | str | bool, seconds_to_assemble: float) -> None:
     """Of a function that has yet to be called. Several may share a profile, and a string is its title."""
+    journal = runner_of(compiled).journal
     if profile is True or isinstance(profile, str):
-        profile = Profile(compiled._journal.title if profile is True else profile)
+        profile = Profile(journal.title if profile is True else profile)
     if not isinstance(profile, Profile):
         raise TypeError(
             f"`profile` is True, a title, or another function's, not {profile!r}.\n{current_origin()}"
         )
     profile.passes["assemble"] += seconds_to_assemble
     compiled.__class__ = ProfiledFunction
-    compiled.profile = compiled._journal.profile = profile
+    compiled.profile = journal.profile = profile

@@ -1,0 +1,36 @@
+"""One compilation at a time: LLVM's state is safe neither across threads nor across a fork in the middle."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextvars import copy_context
+from typing import TypeVar
+
+from graphc.ir.garbage import without_collection
+from graphc.ir.origin import Origin, inheriting
+
+T = TypeVar("T")
+
+_compiling = threading.RLock()
+_unlock_in_child = _compiling._at_fork_reinit  # type: ignore[attr-defined]
+os.register_at_fork(
+    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_unlock_in_child
+)
+
+
+def exclusively(origin: Origin, compile: Callable[[], T]) -> T:
+    """Runs a compilation. Only calls into C undo what this sets, so Ctrl-C cannot leave any of it behind."""
+
+    def at_origin() -> T:
+        with inheriting(origin):
+            return without_collection(compile)
+
+    with _compiling:
+        try:
+            return copy_context().run(at_origin)
+        except BaseException:
+            jit = sys.modules.get("graphc.codegen.llvm.jit")
+            if release := getattr(jit, "release_after_interrupt", None):  # it may be only partly imported
+                release()
+            raise
