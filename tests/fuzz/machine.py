@@ -24,6 +24,7 @@ SETTINGS = {
     "derivatives": 3,
     "hasty LLVM": 8,
     "general at once": 1,
+    "as if huge": 3,
 }
 BRIEF_SETTINGS = {"derivatives": 1, "hasty LLVM": 10, "general at once": 10}
 
@@ -46,6 +47,14 @@ LOW_THRESHOLDS = {
     "graphc.passes.loops.sums._LEAST_SAVING": 0,
     "graphc.passes.loops.tables._SMALL": 1,
     "graphc.runtime.variants._LEAST_PATCHED_BYTES": 0,
+}
+# With these, a small graph is compiled as a huge one would be.
+AS_IF_HUGE = {
+    "graphc.codegen.llvm.builder._MOST_INLINED_LINES": -1,
+    "graphc.passes.loops.rolling.LEAST_NODES": 0,
+    "graphc.passes.loops.repeats._LEAST_PERIOD": 2,
+    "graphc.passes.loops.repeats._SEARCH_STEP": 4,
+    "graphc.passes.loops.repeats._MATCHED": 4,
 }
 # With these, code is laid out as for AVX-512, and LLVM makes it run on whatever processor this is.
 WIDE_VECTORS = {
@@ -76,6 +85,8 @@ def configured(settings):
     values = dict(HASTY) if "hasty LLVM" in settings else {}
     if "low thresholds" in settings:
         values |= LOW_THRESHOLDS
+    if "as if huge" in settings:
+        values |= AS_IF_HUGE
     if "separate buffers" in settings:  # each temporary then has fences of its own
         values["graphc.codegen.cpu.memory.plan_scratch"] = _separate_slots
     if "older processor" in settings:

@@ -17,7 +17,7 @@ import graphc.tensor as T
 from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
 from graphc.passes.stable import stabilise
 from graphc.runtime.function import runner_of
-from graphc.runtime.patterns import matches
+from graphc.runtime.patterns import Variants, matches
 from graphc.runtime.reference import evaluate_graph
 
 _HAS_CONTROL = re.compile(r"scan\(|ifelse\(|vectorize\(|wrapped\(")
@@ -41,8 +41,11 @@ class Runner:
 
     def pretend_called(self, call):
         """The lengths that differ in another call are then left to run time."""
-        values, sources = self.values(call), [*self.inputs, *assembly_of(self.function).state]
-        self.function._variants._history.add([n for x in sources for n in values[x].shape])
+        runner_of(self.function).variants = Variants(history=self.lengths(self.values(call)))
+
+    def lengths(self, values):
+        sources = [*self.inputs, *runner_of(self.function).assembly.state]
+        return tuple(n for x in sources for n in values[x].shape)
 
     def run(self, values, function=None):
         shared = [*self.program.states, *self.draws]
@@ -89,9 +92,8 @@ def check_native(runner, variants, call, expected, done):
     # With exact shapes, it may be the compiler that refuses.
     with suppress(*(ValueError, IndexError) * (expected is None)):
         runner_of(runner.function).entry_for([values[x] for x in runner.inputs])
-    arrays = [values[x] for x in [*runner.inputs, *runner_of(runner.function).assembly.state]]
     for number, (pattern, entries) in enumerate(variants):
-        if (call, number) in done or not matches(pattern, [n for a in arrays for n in a.shape]):
+        if (call, number) in done or not matches(pattern, runner.lengths(values)):
             continue
         done.add((call, number))
         if expected is None:

@@ -109,7 +109,9 @@ def write(recipe):
     used = NAME.findall(needed(g.inputs + g.lines, ending[0]))
     sources = [x for x in g.sources if x.is_float and x.name in used]
     terms = [g.pick(f"T.sin({y}).sum()", f"{y}.sum()") for y in outputs if y.is_float]
+    rolls = any("repeated(" in line.text for line in g.lines) and "as if huge" not in recipe.settings
+    settings = recipe.settings + ["as if huge"] * rolls
     if recipe.has_gradient and sources and terms:
         # Asking for less lets the compiler drop more.
         ending.append(f"outputs {g.pick('+=', '+=', '=')} slopes({' + '.join(terms)}, {sources[:4]})")
-    return needed(g.inputs + g.lines, "\n".join([*ending, f"settings = {recipe.settings}"]))
+    return needed(g.inputs + g.lines, "\n".join([*ending, f"settings = {settings}"]))

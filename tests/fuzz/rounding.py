@@ -7,13 +7,14 @@ either way loosens only the elements that it reaches, and whatever is exact must
 
 import math
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 
 from graphc.ops import gather, reduce, shape, slicing, softmax, windows
 from graphc.ops.contraction import Contraction
-from graphc.ops.convolution import Convolution
+from graphc.ops.convolution import ROLES, Convolution
 from graphc.ops.elementwise import Cast, ScalarFunction
 from graphc.ops.linalg.stacks import MatrixRoutine
 from graphc.ops.matmul import Matmul
@@ -57,6 +58,25 @@ def _is_whole(array):
 
 def _largest(array, axes=None):
     return np.where(np.isfinite(array), abs(array), 0).max(axes, initial=0, keepdims=True)
+
+
+def _padded_the_other_way(op, z, values):
+    """Without strides, a convolution is also an adjoint, in which other products are with padding."""
+    groups, before, after, _ = op.split([int(value) for value in values[2:]])
+    tensors = dict(zip(op.given, values, strict=False)) | {op.wanted: z}
+    reaches = (np.array(tensors["filters"].shape[2:]) - 1) * op.dilations
+    padding = [*(reaches - before), *(reaches - after)]
+    if set(op.strides) != {1} or min(padding) < 0 or not tensors["filters"].size:
+        return z
+
+    def turned(w):
+        return w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2).reshape(-1, len(w) // groups, *w.shape[2:])
+
+    tensors = {"images": tensors["maps"], "filters": turned(tensors["filters"]), "maps": tensors["images"]}
+    dual = replace(op, wanted=ROLES[~ROLES.index(op.wanted)], flips=not op.flips)
+    lengths = z.shape[2:] * (dual.wanted != "maps")
+    result = dual.evaluate(*(tensors[role] for role in dual.given), groups, *padding, *lengths)
+    return turned(result) if op.wanted == "filters" else result
 
 
 class Jitter:
@@ -121,9 +141,13 @@ class Jitter:
             return self._rounded(
                 z, 0 if _is_whole(values[0]) and _largest(z).max() < 2**24 else 4 + math.sqrt(terms)
             )
+        if isinstance(op, Convolution) and not all(np.isfinite(x).all() for x in values[:2]):
+            z = np.where(self._coin(z), z, _padded_the_other_way(op, z, values))
         if isinstance(op, _SUMS) or combiner == "add" or (isinstance(op, slicing.Update) and op.adds):
             linear = 1 if isinstance(op, windows.Windowed) else len(values)
-            sizes = [abs(x) if x.dtype.kind == "f" and i < linear else x for i, x in enumerate(values)]
+            sizes = [
+                np.asarray(abs(x)) if x.dtype.kind == "f" and i < linear else x for i, x in enumerate(values)
+            ]
             terms = 1 if isinstance(op, slicing.Update) and not isinstance(op, gather.Scatter) else terms
             return self._summed(z, op.evaluate(*sizes), values[:linear], terms)
         return self._any_zero(z) if combiner or isinstance(op, windows.WindowMax) else z

@@ -59,6 +59,14 @@ def tangent(y, source, direction):
     return graphc.Rop(y, source, direction, disconnected_outputs="ignore")
 
 
+def repeated(step, x, turns, kept):
+    """The results of the turns in `kept`. A step is given the last two, and the number of its turn."""
+    path = [x, x]
+    for turn in range(turns):
+        path.append(step(*path[-2:], T.constant(turn, dtype="int64")))
+    return [path[2:][turn] for turn in kept]
+
+
 class Program:
     """Runs a program's text. The methods are the words whose meaning `written_out.py` spells differently."""
 
@@ -67,7 +75,7 @@ class Program:
         self.names = {"np": np, "T": T, "nnet": T.nnet, "linalg": T.linalg, "gradient": gradient}
         self.names |= {"FUNCTIONS": FUNCTIONS, "polygamma": polygamma, "slopes": slopes, "tangent": tangent}
         self.names |= {"assign": graphc.assign, "streams": T.random.RandomStreams(1), **python_ops.OPS}
-        self.names |= {"settings": [], "outputs": [], "updates": {}}
+        self.names |= {"settings": [], "outputs": [], "updates": {}, "repeated": repeated}
         for word in ("given", "listed", "state", "constant", "scan", "ifelse", "vectorize", "wrapped"):
             self.names[word] = getattr(self, word)
         exec(text, self.names)

@@ -116,6 +116,25 @@ def loop(g, x):
     return g.pool.pop()
 
 
+@rule(3)
+def python_loop(g, x):
+    """The same lines many times over, which the compiler may roll into a loop."""
+    if g.enclosing or x.size > 10_000:
+        raise Unfit
+    turns, own = g.pick(10, 11, 12, 17), (x.dtype, x.arrays)
+    turn = "int64", [np.array(0)] * g.calls
+    rows = g.new([g.fixed(turns), *x.shape], x.dtype)
+    with g.body("repeat", [own, own, turn]) as ((older, old, t), define):
+        forms = [old, f"{old} + {older}", f"{old} - {rows}[{t}]", f"{old} + ({t} % 3).astype({x.dtype!r})"]
+        g.pool.append(g.let(g.pick(*forms)))
+        y = g.shaped_like(g.grow(g.pick(1, 1, 2), g.pick(NAMES, _STEADY, _STEADY)), old)
+        step = define(g.let(f"T.sin({y})") if y.is_float else y)
+    kept = g.pick([-1], [-1], [3, -1], [-2, -1], [-1, 0])
+    values = g.let(f"repeated({step}, {x}, {turns}, {kept})")
+    g.pool += values[:-1]
+    return values[-1]
+
+
 @rule(4, rank=1)
 def batched(g, x):
     axes, arguments = [g.pick(0, g.axis(x))], [x]
