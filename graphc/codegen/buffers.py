@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphc.codegen.kernel import Block, Buffer
+from graphc.codegen.llvm.builder import item_bytes
+from graphc.codegen.rounding import round_up
 from graphc.codegen.traversal import flattened
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
@@ -16,6 +18,14 @@ from graphc.passes.program import Steps
 CACHE_LINE = 64
 # Only this many of the most recently freed slots are considered, which keeps planning linear.
 _CANDIDATES = 32
+# A slot may be this many times larger than its buffer. A scalar in a large one would keep others out of it.
+_LOOSEST_FIT = 8
+
+
+def in_whole_lines(elements: Size, dtype: str) -> Size:
+    """Rounded up, so that threads with this many each do not share a cache line."""
+    line = CACHE_LINE // item_bytes(dtype)
+    return sizes.ceil_divide(elements, line) * line
 
 
 @dataclass(eq=False)
@@ -65,7 +75,7 @@ def plan_scratch(uses: Sequence[Sequence[Buffer]], given: Collection[Buffer]) ->
     end = 0
     for slot in dict.fromkeys(slots.values()):
         if isinstance(slot.bytes, int):
-            slot.arena_offset, end = end, end + -(-slot.bytes // CACHE_LINE) * CACHE_LINE
+            slot.arena_offset, end = end, end + round_up(slot.bytes, CACHE_LINE)
     return ScratchPlan(slots, end)
 
 
@@ -74,9 +84,10 @@ def _take(free: list[Slot], need: Size) -> Slot:
     recent = [
         slot for slot in free[-_CANDIDATES:][::-1] if isinstance(slot.bytes, int) == isinstance(need, int)
     ]
-    fitting = [slot for slot in recent if sizes.at_most(need, slot.bytes)]
-    # A scalar that sat in a large slot would keep the next large buffer out of it.
-    fitting = [slot for slot in fitting if sizes.hint(slot.bytes) <= 8 * sizes.hint(need) + CACHE_LINE]
+    largest = _LOOSEST_FIT * sizes.hint(need) + CACHE_LINE
+    fitting = [
+        slot for slot in recent if sizes.at_most(need, slot.bytes) and sizes.hint(slot.bytes) <= largest
+    ]
     growing = [slot for slot in recent if isinstance(need, int) and sizes.at_most(slot.bytes, need)]
     if fitting:
         slot = min(fitting, key=lambda slot: sizes.hint(slot.bytes))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from graphc.codegen.kernel import AXES, Loop, Statement, Store, subexpressions
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.maths import ROUTINES
+from graphc.codegen.traversal import stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 
@@ -37,6 +38,11 @@ def instructions(op: str) -> int:
 
 def store_cost(store: Store) -> int:
     return 2 + sum(instructions(part.op) for part in store.parts)
+
+
+def body_cost(body: Iterable[Statement]) -> int:
+    """The size of its code, however often each part of that runs."""
+    return sum(map(store_cost, stores_in(body)))
 
 
 def _most_steps(loop: Loop) -> Size:

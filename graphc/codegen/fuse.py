@@ -11,8 +11,9 @@ import heapq
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TypeAlias, TypeVar
 
 from graphc.codegen.cost import (
     SCALAR_PENALTY,
@@ -35,9 +36,18 @@ from graphc.codegen.kernel import (
     Product,
     Stage,
     Statement,
+    Store,
 )
-from graphc.codegen.traversal import Rewriter, buffers_of, flattened
+from graphc.codegen.traversal import (
+    Rewriter,
+    accesses_in,
+    buffers_of,
+    buffers_touched,
+    expressions_in,
+    flattened,
+)
 from graphc.ir import sizes
+from graphc.ir.sizes import Shape, Size, Symbol
 
 # LLVM's time grows faster than the size of a loop, and so does the spilling of registers.
 _LARGEST_LOOP = 1500
@@ -45,6 +55,9 @@ _LARGEST_LOOP = 1500
 _LONGEST_SEARCH = 200
 # Below this many iterations, it does not matter that a scatter keeps a loop off the other threads.
 _WORTH_THREADS = 50_000
+_MANY_ROWS = 4 * SHORT_ROW
+
+_Step = TypeVar("_Step", bound=Stage | Opaque)
 
 
 class _Group:
@@ -58,17 +71,13 @@ class _Group:
         # Greater than that of every group before it.
         self.rank = 0
         self.extent: sizes.Size | None = None
+        # Of its code; and the work of an iteration, where this loop is vectorised and where an inner one is.
         self.size = self.flat_cost = self.nested_cost = 0
         if isinstance(step, Stage) and len(step.extents) > depth and not _stands_alone(step, depth):
             self.extent, self.size = step.extents[depth], store_cost(step.store)
             inner = step.extents[depth + 1 :]
             cost = self.size * math.prod(map(likely, inner))
-            is_flat = is_short(sizes.product(inner)) or (
-                likely(self.extent) > 4 * SHORT_ROW
-                and all(sizes.at_most(length, SHORT_ROW) for length in inner)
-                and sizes.at_most(sizes.product(inner), SHORT_ROW**2)
-            )
-            self.flat_cost, self.nested_cost = (cost, 0) if is_flat else (0, cost)
+            self.flat_cost, self.nested_cost = (cost, 0) if _fills_vectors(self.extent, inner) else (0, cost)
 
     def suits(self, other: _Group) -> bool:
         if self.extent is None or self.extent != other.extent or self.size + other.size > _LARGEST_LOOP:
@@ -119,6 +128,13 @@ class _Group:
             group.follow(self, within_iteration)
 
 
+def _fills_vectors(extent: Size, inner: Shape) -> bool:
+    """Whether a loop is likely to be the one that is vectorised, rather than those inside it."""
+    has_short_rows = all(sizes.at_most(length, SHORT_ROW) for length in inner)
+    is_small = has_short_rows and sizes.at_most(sizes.product(inner), SHORT_ROW**2)
+    return is_short(sizes.product(inner)) or (is_small and likely(extent) > _MANY_ROWS)
+
+
 def _stands_alone(stage: Stage, depth: int) -> bool:
     """Whether this loop of the stage would keep others from being vectorised, or spread over threads."""
     store, counter = stage.store, AXES[depth]
@@ -131,61 +147,82 @@ def _stands_alone(stage: Stage, depth: int) -> bool:
     return iterations > _WORTH_THREADS and not has_cheap_partials
 
 
-def _grouped(steps: Sequence[Stage | Opaque], depth: int) -> list[list[Stage | Opaque]]:
-    """The steps in groups that share a loop at this depth, in an order that they can run in."""
-    counter = AXES[depth]
-    group_of: list[_Group] = []
+# The `Access.slab` of a buffer that an iteration keeps to, if there is one.
+_Slab: TypeAlias = tuple[Size, Size] | None
+_Use: TypeAlias = tuple[Buffer, _Slab]
 
-    def merge(i: int, j: int) -> None:
-        a, b = sorted((group_of[i], group_of[j]), key=lambda group: -len(group.members))
+
+def _uses_of(step: Stage | Opaque, counter: Symbol) -> tuple[list[_Use], list[_Use]]:
+    """What it reads, and what it writes."""
+    if isinstance(step, Stage):
+        written, *read = ((access.buffer, access.slab(counter)) for access in step.store.accesses)
+        return read, [written]
+    reads, writes = buffers_of(step)
+    return [(buffer, None) for buffer in reads], [(buffer, None) for buffer in writes]
+
+
+class _Grouper:
+    """Takes steps in the program's order, and merges their groups greedily. A step is known by its number."""
+
+    def __init__(self, depth: int) -> None:
+        self._depth = depth
+        self._group_of: list[_Group] = []
+        # For each buffer, the step and the slab of its last write, and of the reads since.
+        self._last_write: dict[Buffer, tuple[int, _Slab]] = {}
+        self._reads_since: defaultdict[Buffer, list[tuple[int, _Slab]]] = defaultdict(list)
+        self._users: defaultdict[_Use, list[int]] = defaultdict(list)
+        self._last_barrier: _Group | None = None
+
+    def add(self, step: Stage | Opaque) -> None:
+        number = len(self._group_of)
+        self._group_of.append(group := _Group(number, step, self._depth))
+        reads, writes = _uses_of(step, AXES[self._depth])
+
+        def follow(earlier: int, its_slab: _Slab, slab: _Slab) -> None:
+            group.follow(self._group_of[earlier], slab is not None and slab == its_slab)
+
+        producers = set()
+        for buffer, slab in reads + writes:
+            if buffer in self._last_write:
+                follow(*self._last_write[buffer], slab)
+                producers.add(self._last_write[buffer][0])
+            if slab is not None:
+                self._users[buffer, slab].append(number)
+        # A carry is overwritten at the end of a step, once all that needs its old value has run.
+        for buffer, slab in writes:
+            for reader, its_slab in self._reads_since.pop(buffer, ()):
+                follow(reader, its_slab, slab)
+            self._last_write[buffer] = number, slab
+        for buffer, slab in reads:
+            self._reads_since[buffer].append((number, slab))
+        if self._last_barrier is not None:
+            group.follow(self._last_barrier, False)
+        if not isinstance(step, Stage | Product | Invoke):
+            self._last_barrier = group
+        for producer in sorted(producers, reverse=True):
+            self._merge(producer, number)
+
+    def finish(self) -> list[_Group]:
+        # Readers of the same data come second, so that they never stand between a writer and its reader.
+        for siblings in self._users.values():
+            for i, j in itertools.pairwise(siblings):
+                self._merge(i, j)
+        return _in_order(self._group_of)
+
+    def _merge(self, i: int, j: int) -> None:
+        a, b = sorted((self._group_of[i], self._group_of[j]), key=lambda group: -len(group.members))
         if a is not b and a.suits(b):
             a.absorb(b)
             for member in b.members:
-                group_of[member] = a
+                self._group_of[member] = a
 
-    last_write: dict[Buffer, tuple[int, object]] = {}
-    readers: defaultdict[object, list[int]] = defaultdict(list)
-    unfinished_reads: defaultdict[Buffer, list[tuple[int, object]]] = defaultdict(list)
-    last_barrier: _Group | None = None
-    for number, step in enumerate(steps):
-        group = _Group(number, step, depth)
-        group_of.append(group)
-        touched: list[tuple[Buffer, object]]
-        if isinstance(step, Stage):
-            touched = [
-                (access.buffer, access.slab(counter)) for access in [*step.store.loads, step.store.access]
-            ]
-            written = touched[-1:]
-        else:
-            reads, writes = buffers_of(step)
-            written = [(buffer, None) for buffer in writes]
-            touched = [*((buffer, None) for buffer in reads), *written]
-        producers = set()
-        for buffer, slab in touched:
-            if buffer in last_write:
-                producer, written_slab = last_write[buffer]
-                group.follow(group_of[producer], slab is not None and slab == written_slab)
-                producers.add(producer)
-            if slab is not None:
-                readers[buffer, slab].append(number)
-        # A carry is overwritten at the end of a step, once all that needs its old value has run.
-        for buffer, slab in written:
-            for reader, read_slab in unfinished_reads.pop(buffer, ()):
-                group.follow(group_of[reader], slab is not None and slab == read_slab)
-        for buffer, slab in touched[: len(touched) - len(written)]:
-            unfinished_reads[buffer].append((number, slab))
-        last_write.update({buffer: (number, slab) for buffer, slab in written})
-        if last_barrier is not None:
-            group.follow(last_barrier, False)
-        if not isinstance(step, Stage | Product | Invoke):
-            last_barrier = group
-        for producer in sorted(producers, reverse=True):
-            merge(producer, number)
-    # Readers of the same data come second, so that they never stand between a writer and its reader.
-    for siblings in readers.values():
-        for i, j in itertools.pairwise(siblings):
-            merge(i, j)
-    return [[steps[member] for member in sorted(group.members)] for group in _in_order(group_of)]
+
+def _grouped(steps: Sequence[_Step], depth: int) -> list[list[_Step]]:
+    """The steps in groups that share a loop at this depth, in an order that they can run in."""
+    grouper = _Grouper(depth)
+    for step in steps:
+        grouper.add(step)
+    return [[steps[member] for member in sorted(group.members)] for group in grouper.finish()]
 
 
 def _in_order(groups: Sequence[_Group]) -> list[_Group]:
@@ -204,62 +241,50 @@ def _in_order(groups: Sequence[_Group]) -> list[_Group]:
     return order
 
 
-def _accesses(stages: Sequence[Stage]) -> list[Access]:
-    return [access for stage in stages for access in (stage.store.access, *stage.store.loads)]
-
-
 class _Nester:
     def __init__(self, steps: Sequence[Stage | Opaque], interface: Interface) -> None:
         steps = list(flattened(steps))
-        opaque = [buffers_of(step) for step in steps if not isinstance(step, Stage)]
-        self._pinned = {*interface.inputs, *interface.constants, *interface.outputs}
-        self._pinned.update(buffer for reads, writes in opaque for buffer in (*reads, *writes))
-        self._uses = Counter(
-            access.buffer for access in _accesses([s for s in steps if isinstance(s, Stage)])
-        )
+        opaque = [step for step in steps if not isinstance(step, Stage)]
+        self._pinned = interface.given.union(*map(buffers_touched, opaque))
+        self._uses = Counter(b for step in steps if isinstance(step, Stage) for b in buffers_touched(step))
         # For each buffer that stays inside a loop, the depths of the loops whose axes it loses.
         self._depths: defaultdict[Buffer, list[int]] = defaultdict(list)
         self._shrunk: dict[Buffer, Buffer] = {}
         self._rewriter = Rewriter({}, self._shrink)
 
-    def steps(self, steps: Sequence[Stage | Opaque]) -> list[Statement | Opaque]:
-        fused: list[Statement | Opaque] = []
-        for first, *rest in _grouped(steps, 0):
-            if isinstance(first, Stage):
-                fused.append(self.statement([first, *rest], 0))  # type: ignore[list-item]
+    def steps(self, steps: Sequence[Stage | Opaque]) -> Iterator[Statement | Opaque]:
+        for group in _grouped(steps, 0):
+            if isinstance(first := group[0], Stage):
+                yield self._statement([step for step in group if isinstance(step, Stage)], 0)
             else:
-                fused.append(
-                    replace(first, body=self.steps(first.body)) if isinstance(first, Block) else first
-                )
-        return fused
+                yield replace(first, body=list(self.steps(first.body))) if isinstance(first, Block) else first
 
-    def statement(self, stages: Sequence[Stage], depth: int) -> Statement:
+    def _statement(self, stages: Sequence[Stage], depth: int) -> Statement:
         if len(stages[0].extents) == depth:
             return self._rewriter.store(stages[0].store)
-        slabs: defaultdict[Buffer, list[object]] = defaultdict(list)
-        for access in _accesses(stages):
+        inside = self._staying_inside([stage.store for stage in stages], depth)
+        for buffer in inside:
+            self._depths[buffer].append(depth)
+        groups = _grouped(stages, depth + 1) if len(stages) > 1 else [stages]
+        body = [self._statement(group, depth + 1) for group in groups]
+        own = [self._shrunk[buffer] for buffer in inside if self._depths[buffer][-1] == depth]
+        return Loop(AXES[depth], stages[0].extents[depth], body, own)
+
+    def _staying_inside(self, stores: Sequence[Store], depth: int) -> list[Buffer]:
+        """The buffers that only these stores use, and each iteration only in a slab of its own."""
+        slabs: defaultdict[Buffer, list[_Slab]] = defaultdict(list)
+        for access in accesses_in(stores):
             slabs[access.buffer].append(access.slab(AXES[depth]))
         # Nothing writes an empty buffer, though a loop that will not run may read it.
-        written = {stage.store.access.buffer for stage in stages} - self._pinned
-        inside = [
+        written = {store.access.buffer for store in stores} - self._pinned
+        # An indirect offset was computed with the strides of the whole buffer.
+        indirect = [x.detail for x in expressions_in(stores) if x.op == "load" and x.arguments]
+        written -= {access.buffer for access in indirect if not self._leads(access, depth)}
+        return [
             buffer
             for buffer, found in slabs.items()
             if buffer in written and len(found) == self._uses[buffer] and len(set(found)) == 1 and found[0]
         ]
-        # An indirect offset was computed with the strides of the whole buffer.
-        indirect = {
-            part.detail.buffer
-            for stage in stages
-            for part in (stage.store.target, *stage.store.parts)
-            if part.op == "load" and part.arguments and not self._leads(part.detail, depth)
-        }
-        inside = [buffer for buffer in inside if buffer not in indirect]
-        for buffer in inside:
-            self._depths[buffer].append(depth)
-        groups = _grouped(stages, depth + 1) if len(stages) > 1 else [stages]
-        body = [self.statement(group, depth + 1) for group in groups]  # type: ignore[arg-type]
-        own = [self._shrunk[buffer] for buffer in inside if self._depths[buffer][-1] == depth]
-        return Loop(AXES[depth], stages[0].extents[depth], body, own)
 
     def _leads(self, access: Access, depth: int) -> bool:
         """Whether dropping this loop's axis leaves the strides of all the remaining ones as they are."""
@@ -281,4 +306,4 @@ class _Nester:
 
 
 def fuse(steps: Sequence[Stage | Opaque], interface: Interface) -> list[Statement | Opaque]:
-    return _Nester(steps, interface).steps(steps)
+    return list(_Nester(steps, interface).steps(steps))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +19,8 @@ from graphc.passes.program import Check, Steps
 
 # The counter of a loop is named by its depth, so loops fuse without any renaming.
 AXES = tuple(Symbol(0, MOST_ELEMENTS) for _ in range(2 * MOST_AXES))
+# No nest is that deep, so the last few serve the loops that a schedule adds.
+BLOCK_NUMBER, STRIP_NUMBER, COLUMN = AXES[-3:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,7 @@ class Expr:
     "user"             the number of a user's function; its address and FAULT follow its arguments
     "when"             nothing. (a, b, *tests) is b unless all the tests hold, and only there is a evaluated
     "inside"           nothing. Such a test, of two sizes: whether the first is in the range of the second
+    "only_if"          nothing. As a store's value on a GPU, (a, test) is written only where the test holds
     a scalar function  its compile-time parameters
 
     `source` is the node that it gives an element of; or, in the target of a store, the node that the store
@@ -99,6 +102,10 @@ def size_expr(size: Size) -> Expr:
 
 def load(access: Access, *indirect: Expr) -> Expr:
     return Expr("load", access.buffer.dtype, indirect, access)
+
+
+def load_flat(buffer: Buffer, offset: Size) -> Expr:
+    return load(Access.flat(buffer, offset))
 
 
 def convert(x: Expr, dtype: str) -> Expr:
@@ -144,6 +151,14 @@ class Store:
     def loads(self) -> list[Access]:
         return [part.detail for part in self.parts if part.op == "load"]
 
+    @property
+    def accesses(self) -> list[Access]:
+        return [self.access, *self.loads]
+
+    def also_overlapping(self, counter: Symbol, like: Symbol) -> Store:
+        """For a counter that takes over some of the iterations of another."""
+        return replace(self, overlapping=self.overlapping | {counter}) if like in self.overlapping else self
+
     def keeps_order(self, counter: Symbol) -> bool:
         return counter in self.carrying or (counter in self.overlapping and self.combiner is None)
 
@@ -175,6 +190,12 @@ class Loop:
 Statement: TypeAlias = Store | Loop
 
 
+def filling(buffer: Buffer, number: float, counter: Symbol) -> Loop:
+    return Loop(
+        counter, buffer.size, [Store(load_flat(buffer, counter.size), constant(number, buffer.dtype))]
+    )
+
+
 @dataclass(frozen=True)
 class View:
     """A tensor in memory, with any strides."""
@@ -202,6 +223,12 @@ class Product(WholeArrays):
     rows: Size
     inner: Size
     columns: Size
+
+    @property
+    def geometry(self) -> list[Size]:
+        """All its lengths, offsets and strides."""
+        places = [size for view in (self.left, self.right) for size in (view.offset, *view.strides)]
+        return [*self.batch, self.rows, self.inner, self.columns, *places]
 
 
 class Tensor(NamedTuple):
@@ -274,6 +301,11 @@ class Interface:
     hosts: dict[Buffer, Buffer] = field(default_factory=dict)
     # Users' scalar functions, and the symbol for the address of each.
     functions: dict[UserScalar, Symbol] = field(default_factory=dict)
+
+    @property
+    def given(self) -> set[Buffer]:
+        """The buffers that are not the program's own scratch."""
+        return {*self.inputs, *self.constants, *self.outputs}
 
 
 def stride(size: Size, counter: Symbol) -> Size | None:

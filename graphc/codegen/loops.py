@@ -1,4 +1,4 @@
-"""Reshapes loop nests so that the innermost loop is long: it is the one that fills the vectors."""
+"""Reshapes loop nests: it joins loops so that the innermost is long, and cuts a loop into strips."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from graphc.codegen.kernel import Access, Loop, Statement, Store, stride
-from graphc.codegen.traversal import Rewriter, loops_in, stores_in
-from graphc.ir.sizes import Size
+from graphc.codegen.traversal import Rewriter, expressions_in, loops_in, stores_in, with_stores
+from graphc.ir import sizes
+from graphc.ir.sizes import Size, Symbol
 
 
 def lengthen(statement: Statement, across_rows: Callable[[Loop], Loop | None]) -> Statement:
@@ -20,13 +21,9 @@ def lengthen(statement: Statement, across_rows: Callable[[Loop], Loop | None]) -
     return _collapsed(loop) or across_rows(statement) or loop
 
 
-def _sizes_in(stores: Sequence[Store]) -> set[Size]:
-    parts = [part for store in stores for part in (store.target, *store.parts)]
-    return {
-        part.detail.offset if part.op == "load" else part.detail
-        for part in parts
-        if part.op in ("load", "size")
-    }
+def _sizes_in(body: Sequence[Statement]) -> set[Size]:
+    parts = expressions_in(body)
+    return {x.detail.offset if x.op == "load" else x.detail for x in parts if x.op in ("load", "size")}
 
 
 def _collapsed(outer: Loop) -> Loop | None:
@@ -34,21 +31,20 @@ def _collapsed(outer: Loop) -> Loop | None:
     inner = outer.body[0]
     if len(outer.body) > 1 or not isinstance(inner, Loop) or outer.locals or inner.lanes > 1:
         return None
-    stores = stores_in(inner.body)
-    if any(store.carrying & {outer.counter, inner.counter} for store in stores):
+    if any(store.carrying & {outer.counter, inner.counter} for store in stores_in(inner.body)):
         return None
-    for size in _sizes_in(stores):
+    for size in _sizes_in(inner.body):
         step = stride(size, inner.counter)
         if step is None or stride(size, outer.counter) != step * inner.extent:
             return None
     # The inner counter stands for both, also in what the stores say about overlap.
-    merged = [_overlapping_in_both(statement, outer, inner) for statement in inner.body]
+    merged = with_stores(inner.body, lambda store: store.also_overlapping(inner.counter, like=outer.counter))
     body = Rewriter({outer.counter: 0}, lambda access: Access.flat(access.buffer, access.offset)).body(merged)
     return Loop(inner.counter, outer.extent * inner.extent, body, inner.locals)
 
 
-def _overlapping_in_both(statement: Statement, outer: Loop, inner: Loop) -> Statement:
-    if isinstance(statement, Loop):
-        return replace(statement, body=[_overlapping_in_both(part, outer, inner) for part in statement.body])
-    overlaps = outer.counter in statement.overlapping
-    return replace(statement, overlapping=statement.overlapping | {inner.counter}) if overlaps else statement
+def strip_of(loop: Loop, length: Size, number: Symbol) -> tuple[Size, Loop]:
+    """How many strips of this length cover a loop's iterations, and the loop over the one of this number."""
+    count, first = sizes.ceil_divide(loop.extent, length), number.size * length
+    extent = length if count * length == loop.extent else sizes.minimum(length, loop.extent - first)
+    return count, replace(loop, start=loop.start + first, extent=extent)

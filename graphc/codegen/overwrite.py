@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from graphc.codegen.cost import likely
-from graphc.codegen.kernel import Block, Buffer, Foreign, Interface, Loop, Opaque, Statement, Store
-from graphc.codegen.traversal import buffers_of, flattened, stores_in
+from graphc.codegen.kernel import Block, Buffer, Interface, Loop, Opaque, Statement, Store
+from graphc.codegen.traversal import (
+    accesses_in,
+    buffers_of,
+    buffers_touched,
+    foreign_results,
+)
 
 # A smaller buffer stays in the cache anyway.
 _LEAST_BYTES = 1 << 14
@@ -17,7 +22,7 @@ def _may_overwrite(statement: Statement, old: Buffer, new: Buffer) -> bool:
     """Whether each iteration has finished with its part of `old` before it writes that part of `new`."""
     if isinstance(statement, Store):
         return True
-    accesses = [[a for s in stores_in([part]) for a in (s.access, *s.loads)] for part in statement.body]
+    accesses = [accesses_in([part]) for part in statement.body]
     slabs = {a.slab(statement.counter) for made in accesses for a in made if a.buffer in (old, new)}
     if len(slabs) > 1 or None in slabs:
         return False
@@ -29,47 +34,45 @@ def _may_overwrite(statement: Statement, old: Buffer, new: Buffer) -> bool:
     )
 
 
-def _touched(step: Statement | Opaque) -> list[Buffer]:
-    return [buffer for part in buffers_of(step) for buffer in part]
+def _heirs_in(
+    body: Sequence[Statement | Opaque], free: Collection[Buffer], outputs: Collection[Buffer]
+) -> Iterator[tuple[Buffer, Buffer]]:
+    """Pairs of a buffer that dies in a nest, and one that is born there and takes its memory."""
+    touched = list(map(buffers_touched, body))
+    last = {buffer: number for number, buffers in enumerate(touched) for buffer in buffers}
+    first = {buffer: number for number, buffers in reversed([*enumerate(touched)]) for buffer in buffers}
+    for number, nest in enumerate(body):
+        if not isinstance(nest, Loop):
+            continue
+        own = [buffer for buffer in dict.fromkeys(touched[number]) if buffer in free]
+        # A schedule may put off a store until the end of its iteration, and so past those of an heir.
+        kept = {*outputs, *buffers_of(nest)[1]}
+        dying = [b for b in own if first[b] < last[b] == number and b not in kept]
+        born = [b for b in own if first[b] == number and (last[b] > number or b in outputs)]
+        for new in born:
+            for old in dying:
+                if (old.dtype, old.size) == (new.dtype, new.size) and _may_overwrite(nest, old, new):
+                    yield old, new
+                    dying.remove(old)
+                    break
 
 
 def overwritten(steps: Sequence[Statement | Opaque], interface: Interface) -> dict[Buffer, Buffer]:
     """For each buffer that is overwritten, the last one to use its memory."""
-    everywhere = Counter(buffer for step in steps for buffer in _touched(step))
-    foreign = {buffer for step in flattened(steps) if isinstance(step, Foreign) for buffer, _ in step.results}
+
+    def uses(body: Sequence[Statement | Opaque]) -> Counter[Buffer]:
+        return Counter(buffer for step in body for buffer in buffers_touched(step))
+
+    everywhere, fixed = uses(steps), {*interface.inputs, *interface.constants, *foreign_results(steps)}
     heirs: dict[Buffer, Buffer] = {}
     bodies = [steps]
     for body in bodies:
-        touched = list(map(_touched, body))
-        here = Counter(buffer for buffers in touched for buffer in buffers)
-        fixed = {
-            *interface.inputs,
-            *interface.constants,
-            *foreign,
-            *(() if body is steps else interface.outputs),
-        }
-        free = {
-            b for b, count in here.items() if count == everywhere[b] and likely(b.bytes) >= _LEAST_BYTES
-        } - fixed
-        last = {buffer: number for number, buffers in enumerate(touched) for buffer in buffers}
-        first = {buffer: number for number, buffers in reversed([*enumerate(touched)]) for buffer in buffers}
-        for number, step in enumerate(body):
-            if isinstance(step, Block):
-                bodies.append(step.body)
-            elif isinstance(step, Loop):
-                own = [buffer for buffer in dict.fromkeys(touched[number]) if buffer in free]
-                # A schedule may put off a store until the end of its iteration, and so past those of an heir.
-                kept = {*interface.outputs, *buffers_of(step)[1]}
-                dying = [b for b in own if first[b] < last[b] == number and b not in kept]
-                for new in (
-                    b for b in own if first[b] == number and (last[b] > number or b in interface.outputs)
-                ):
-                    alike = (old for old in dying if (old.dtype, old.size) == (new.dtype, new.size))
-                    if (
-                        old := next((old for old in alike if _may_overwrite(step, old, new)), None)
-                    ) is not None:
-                        heirs[old] = new
-                        dying.remove(old)
+        bodies += [step.body for step in body if isinstance(step, Block)]
+        free = {b for b, count in uses(body).items() if count == everywhere[b] and b not in fixed}
+        free = {b for b in free if likely(b.bytes) >= _LEAST_BYTES}
+        if body is not steps:
+            free -= interface.outputs.keys()
+        heirs.update(_heirs_in(body, free, interface.outputs))
     for old in reversed(heirs):
         heirs[old] = heirs.get(heirs[old], heirs[old])
     return heirs

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
+from graphc.codegen.cpu.products.prepacking import Pack
 from graphc.codegen.cuda.plan import Launch
 from graphc.codegen.kernel import (
     Block,
@@ -23,7 +24,7 @@ from graphc.codegen.kernel import (
     subexpressions,
 )
 from graphc.codegen.scheduled import Schedule
-from graphc.codegen.traversal import buffers_of, loops_in, stores_in
+from graphc.codegen.traversal import buffers_of, locals_in, stores_in
 from graphc.ir.graph import Apply
 from graphc.ir.origin import Origin
 from graphc.ops.elementwise import Cast, Elementwise
@@ -105,7 +106,7 @@ class Unit:
                 return "fused loops"
             case Product():
                 return "matrix product"
-            case Invoke(op) if str(op) == "packing":
+            case Invoke(Pack()):
                 return "packing for a loop"
             case Invoke():
                 return "routine"
@@ -135,7 +136,7 @@ def units_in(parts: Iterable[Part]) -> Iterator[Unit]:
 
 def _note_buffers(units: Sequence[Unit], schedule: Schedule) -> None:
     for unit in units:
-        private = {buffer for loop in loops_in(unit.work) for buffer in loop.locals}
+        private = set(locals_in(unit.work))
         private.update(b for step in unit.steps if isinstance(step, Launch) for b in step.form.locals)
         reads: dict[Buffer, None] = {}
         writes: dict[Buffer, None] = {}

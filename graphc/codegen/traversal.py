@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -43,6 +43,48 @@ def loops_in(body: Iterable[Statement]) -> list[Loop]:
     return [statement for statement in statements_in(body) if isinstance(statement, Loop)]
 
 
+def accesses_in(body: Iterable[Statement]) -> list[Access]:
+    return [access for store in stores_in(body) for access in store.accesses]
+
+
+def expressions_in(body: Iterable[Statement]) -> list[Expr]:
+    """Those that are evaluated, and the targets of the stores."""
+    return [part for store in stores_in(body) for part in (store.target, *store.parts)]
+
+
+def locals_in(body: Sequence[Statement]) -> list[Buffer]:
+    return [buffer for loop in loops_in(body) for buffer in loop.locals]
+
+
+def counters_in(body: Iterable[Statement]) -> set[Symbol]:
+    return {loop.counter for loop in loops_in(body)}
+
+
+def symbols_in(body: Sequence[Statement]) -> set[Symbol]:
+    """Those whose values come from outside."""
+    found = sizes.symbols(*(size for loop in loops_in(body) for size in (loop.start, loop.extent)))
+    found.update(*(part.symbols for store in stores_in(body) for part in (store.target, store.value)))
+    return found - counters_in(body)
+
+
+def paths(body: Sequence[Statement], around: Sequence[Loop] = ()) -> Iterator[tuple[Store, Sequence[Loop]]]:
+    """Each store, with the loops around it."""
+    for part in body:
+        yield from [(part, around)] if isinstance(part, Store) else paths(part.body, [*around, part])
+
+
+def spine(loop: Loop) -> list[Loop]:
+    """The loops that enclose the whole nest. Only the last may have locals or lanes."""
+    found = [loop]
+    while len(loop.body) == 1 and isinstance(loop.body[0], Loop) and not loop.locals and loop.lanes == 1:
+        found.append(loop := loop.body[0])
+    return found
+
+
+def is_ordered(loop: Loop) -> bool:
+    return any(store.keeps_order(loop.counter) for store in stores_in(loop.body))
+
+
 def flattened(steps: Iterable[Any]) -> Iterator[Any]:
     for step in steps:
         yield from flattened(step.body) if isinstance(step, Block) else [step]
@@ -67,9 +109,29 @@ def buffers_of(step: Stage | Statement | Opaque) -> tuple[list[Buffer], list[Buf
             parts = [buffers_of(part) for part in step.body]
             return [b for reads, _ in parts for b in reads], [b for _, writes in parts for b in writes]
     stores = stores_in([step.store if isinstance(step, Stage) else step])
-    return [access.buffer for store in stores for access in store.loads], [
-        store.access.buffer for store in stores
-    ]
+    loads = [access.buffer for store in stores for access in store.loads]
+    return loads, [store.access.buffer for store in stores]
+
+
+def buffers_touched(step: Stage | Statement | Opaque) -> list[Buffer]:
+    reads, writes = buffers_of(step)
+    return reads + writes
+
+
+def foreign_results(steps: Iterable[Any]) -> list[Buffer]:
+    """The buffers that users' functions allocate."""
+    return [buffer for step in flattened(steps) if isinstance(step, Foreign) for buffer, _ in step.results]
+
+
+def nested(loops: Sequence[Loop], body: Sequence[Statement], own: Sequence[Buffer] = ()) -> list[Statement]:
+    """`body` inside loops that count as these do. The innermost has the locals `own`."""
+    for loop in reversed(loops):
+        body, own = [replace(loop, body=body, locals=own)], ()
+    return list(body)
+
+
+def with_stores(body: Iterable[Statement], change: Callable[[Store], Store]) -> list[Statement]:
+    return [change(s) if isinstance(s, Store) else replace(s, body=with_stores(s.body, change)) for s in body]
 
 
 class Rewriter:
@@ -108,4 +170,4 @@ class Rewriter:
         return Store(target, value, store.combiner, *counters, store.in_blocks)
 
     def body(self, body: Iterable[Statement]) -> list[Statement]:
-        return [self.store(s) if isinstance(s, Store) else replace(s, body=self.body(s.body)) for s in body]
+        return with_stores(body, self.store)

@@ -6,7 +6,7 @@ A length that may be 1 has a stride of 0 or 1, which is too little to know for l
 from dataclasses import replace
 
 from graphc.codegen.kernel import AXES, Block, Loop, Statement, Store
-from graphc.codegen.traversal import Rewriter, stores_in
+from graphc.codegen.traversal import Rewriter, accesses_in, with_stores
 from graphc.ir import sizes
 from graphc.ir.sizes import Atom, Derived
 
@@ -14,24 +14,21 @@ _COUNTERS = frozenset(AXES)
 
 
 def _stretch_flags(nest: Loop) -> list[Atom]:
-    accesses = [access for store in stores_in([nest]) for access in (store.access, *store.loads)]
-    terms = [atoms for access in accesses for position in access.index for atoms, _ in sizes.terms(position)]
+    positions = [position for access in accesses_in([nest]) for position in access.index]
+    terms = [atoms for position in positions for atoms, _ in sizes.terms(position)]
     moving = [atom for atoms in terms if not _COUNTERS.isdisjoint(atoms) for atom in atoms]
     return list(dict.fromkeys(atom for atom in moving if isinstance(atom, Derived) and atom.kind == "zero"))
 
 
-def _without_false_overlap(statement: Statement) -> Statement:
-    if isinstance(statement, Loop):
-        return replace(statement, body=list(map(_without_false_overlap, statement.body)))
-    assert isinstance(statement, Store)
-    index = statement.access.index
-    return replace(statement, overlapping=frozenset(c for c in statement.overlapping if c.size not in index))
+def _without_false_overlap(store: Store) -> Store:
+    index = store.access.index
+    return replace(store, overlapping=frozenset(c for c in store.overlapping if c.size not in index))
 
 
 def versioned(statement: Statement) -> list[Block] | None:
     flags = _stretch_flags(statement) if isinstance(statement, Loop) else []
     if not flags:
         return None
-    (usual,) = Rewriter(dict.fromkeys(flags, 0)).body([statement])
+    usual = with_stores(Rewriter(dict.fromkeys(flags, 0)).body([statement]), _without_false_overlap)
     none_is_one = sizes.equal(sizes.total(flag.size for flag in flags))
-    return [Block(none_is_one, [_without_false_overlap(usual)]), Block(1 - none_is_one, [statement])]
+    return [Block(none_is_one, usual), Block(1 - none_is_one, [statement])]

@@ -27,8 +27,10 @@ def _slip(function, right, wrong):
 _TAIL = "self._iteration(loop, stop - rest, lanes, rest)"
 
 BUGS = {
-    "a tail that is one short": _slip(emit.Emitter._iterate, _TAIL, _TAIL.replace("rest)", "rest - 1)")),
-    "a tail with no mask": _slip(emit.Emitter._iterate, _TAIL, _TAIL.replace("rest)", "lanes)")),
+    "a tail that is one short": _slip(
+        emit.Emitter._iterate_in_vectors, _TAIL, _TAIL.replace("rest)", "rest - 1)")
+    ),
+    "a tail with no mask": _slip(emit.Emitter._iterate_in_vectors, _TAIL, _TAIL.replace("rest)", "lanes)")),
     "fusion across iterations": _slip(
         fuse._Group.suits, "self.after.get(other, True) and self.before.get(other, True) and ", ""
     ),

@@ -11,14 +11,14 @@ count; or PYTHON_ERROR, with an exception set.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.foreign import Fault, NativeForm, Site, write_frame
 from graphc.codegen.cpu.memory import Memory
-from graphc.codegen.cpu.steps import POLL_WORK, Step, buffers_used, may_fault, outlined, step_work
+from graphc.codegen.cpu.steps import POLL_WORK, STEP_WORK, Step, buffers_used, may_fault, outlined, step_work
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Address, Task
 from graphc.codegen.kernel import FAULT, Block, Buffer, Define, Foreign, Interface, Loop, Store
 from graphc.codegen.llvm.builder import Builder, Module, Register
@@ -37,6 +37,8 @@ OUT_OF_MEMORY, PYTHON_ERROR = -1, -2
 
 # The name of a function or number of the runtime, a constant, or some of the user's code.
 Wanted: TypeAlias = str | Array | Site | NativeForm | UserScalar
+# The same, with a constant known by its buffer.
+_External: TypeAlias = str | Buffer | Site | NativeForm | UserScalar
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class _CoreEmitter:
         self._steps, self._interface, self._module = steps, interface, module
         self._builder = builder = Builder(module, "int64", ["ptr"] * 5)
         self._table, _, self._lengths, _, self._report = builder.parameters
-        self._externals: dict[str | Buffer | Site | NativeForm | UserScalar, int] = {}
+        self._externals: dict[_External, int] = {}
         self._complaints: list[Complaint | Fault] = []
         self._symbols = _Symbols(builder)
         self._pointers: dict[Buffer, Value] = {}
@@ -112,7 +114,7 @@ class _CoreEmitter:
         work = sizes.total(map(step_work, self._steps))
         return Core(self._module.text(), externals, self._complaints, report_length, work)
 
-    def _external(self, key: str | Buffer | Site | NativeForm | UserScalar) -> Value:
+    def _external(self, key: _External) -> Value:
         return self._builder.get(self._table, self._externals.setdefault(key, len(self._externals)), "ptr")
 
     def _write_report(self, values: Sequence[Value]) -> None:
@@ -200,7 +202,9 @@ class _CoreEmitter:
             if steps.stop != 0:
                 with builder.when(size(steps.stop).ne(0), rarely=True):
                     stop()
-            self._poll(size(100 + sizes.total(step_work(step, with_inner_loops=False) for step in body)))
+            self._poll(
+                size(STEP_WORK + sizes.total(step_work(step, with_inner_loops=False) for step in body))
+            )
 
     def _poll(self, work: Value) -> None:
         builder, done = self._builder, self._work_done.get() + work
@@ -217,10 +221,10 @@ class _CoreEmitter:
         frame, results = write_frame(builder, self._emitter, step, self._pointers)
         site = Site(op, [(buffer.dtype, len(shape)) for buffer, shape in step.operands])
         status = builder.register("int64", initial=0)
-        failed = (
-            None if op.native is None else builder.call(self._external(NativeForm(op)), "int64", frame).ne(0)
-        )
-        with nullcontext() if failed is None else builder.when(failed, rarely=True):
+        with ExitStack() as fallback:
+            if op.native is not None:
+                failed = builder.call(self._external(NativeForm(op)), "int64", frame).ne(0)
+                fallback.enter_context(builder.when(failed, rarely=True))
             status.set(builder.call(self._external("call_python"), "int64", self._external(site), frame))
         for result, (buffer, lengths) in zip(results, step.results, strict=True):
             self._memory.adopt(buffer, builder.get(result, 0, "ptr"))
@@ -240,9 +244,7 @@ class _CoreEmitter:
                 for s in symbols
             ),
         ]
-        captured = outer.stack(8 * len(values))
-        for position, value in enumerate(values):
-            outer.put(captured, position, value)
+        captured = outer.record(values)
         inner = Builder(self._module, "void", ["ptr", "int64", "int64"])
         table, chunk, worker = inner.parameters
         copies = [inner.get(table, position, value.dtype) for position, value in enumerate(values)]

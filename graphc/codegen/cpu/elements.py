@@ -11,11 +11,15 @@ from graphc.codegen.cpu.user_calls import call_user
 from graphc.codegen.expressions import ExpressionEmitter
 from graphc.codegen.kernel import Buffer, Expr, Loop, Store, stride
 from graphc.codegen.llvm.builder import Builder, Register, item_bytes
+from graphc.codegen.llvm.target import WIDEST_VECTOR
 from graphc.codegen.llvm.values import Value, select
 from graphc.codegen.scalar import CODE
 from graphc.codegen.sizes import size_value
 from graphc.ir.sizes import Size, Symbol, hint
 from graphc.ops.reduce import identity
+
+# A store forgets all that is known of its buffer if that is this much, which keeps emitting linear.
+_MOST_KNOWN = 16
 
 
 class ElementEmitter(ExpressionEmitter):
@@ -84,7 +88,7 @@ class ElementEmitter(ExpressionEmitter):
             self._lanes.count if len(values) < len(set(arguments)) else max(v.lanes for v in values.values())
         )
         operands = [on_stack(values[a].spread(lanes)) if a in values else self._place(a) for a in arguments]
-        result = Place(builder.stack(item_bytes(x.dtype) * lanes, 64), x.dtype, 1)
+        result = Place(builder.stack(item_bytes(x.dtype) * lanes, WIDEST_VECTOR), x.dtype, 1)
         self._call_user(x, operands, result, self._lanes.active if lanes > 1 else 1)
         return builder.load(result.address, x.dtype, lanes)
 
@@ -158,11 +162,8 @@ class ElementEmitter(ExpressionEmitter):
         self._lanes_for(store.target).store(self._place(store.target), value)
         known = self._contents.pop(buffer, {})
         if not store.target.arguments and self._vector_counter not in store.overlapping:
-            apart = (
-                {at: held for at, held in known.items() if isinstance(at - offset, int)}
-                if len(known) < 16
-                else {}
-            )
+            kept = known.items() if len(known) < _MOST_KNOWN else ()
+            apart = {at: held for at, held in kept if isinstance(at - offset, int)}
             self._contents[buffer] = apart | {offset: value}
 
     @contextmanager
@@ -173,7 +174,7 @@ class ElementEmitter(ExpressionEmitter):
             if buffer.size == 1 and buffer not in addressed:
                 self._registers[buffer] = self._builder.register(buffer.dtype, count)
             else:
-                self._pointers[buffer] = self._builder.stack(count * hint(buffer.bytes), alignment=64)
+                self._pointers[buffer] = self._builder.stack(count * hint(buffer.bytes), WIDEST_VECTOR)
                 self._arrays.update([buffer] * (count > 1))
         yield
         for buffer in buffers:
@@ -189,10 +190,8 @@ class ElementEmitter(ExpressionEmitter):
     @contextmanager
     def _scope(self) -> Iterator[None]:
         values, contents = self._values, self._contents
-        self._values, self._contents = (
-            dict(values),
-            {buffer: dict(known) for buffer, known in contents.items()},
-        )
+        self._values = dict(values)
+        self._contents = {buffer: dict(known) for buffer, known in contents.items()}
         yield
         self._values, self._contents = values, contents
 

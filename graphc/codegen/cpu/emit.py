@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from graphc.codegen.buffers import CACHE_LINE
-from graphc.codegen.cost import instructions, is_short, store_cost
+from graphc.codegen.cost import body_cost, instructions, is_short
 from graphc.codegen.cpu.elements import ElementEmitter
 from graphc.codegen.cpu.lanes import fold_lanes
 from graphc.codegen.cpu.totals import totals_of
 from graphc.codegen.kernel import Buffer, Expr, Loop, Statement, Store, load, stride
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.values import Value, select
+from graphc.codegen.rounding import divide_up
 from graphc.codegen.scalar import CODE
 from graphc.codegen.traversal import loops_in, stores_in
 from graphc.ir import sizes
@@ -21,13 +22,19 @@ from graphc.ops.reduce import identity
 
 # A loop over a few vectors is written out, if its body costs no more than this.
 _LARGEST_UNROLLED = 40
+_MOST_MASKED_VECTORS = 16
 
 
 def _is_short_and_costly(loop: Loop) -> bool:
     """Such a loop masks every vector, to be written only once. Over a long run, masks halve the speed."""
-    costly = sum(map(store_cost, stores_in(loop.body))) > instructions("exp")
+    costly = body_cost(loop.body) > instructions("exp")
     ragged = sizes.exact_quotient(loop.extent, loop.lanes) is None
-    return costly and ragged and loop.vectors == 1 and sizes.at_most(loop.extent, 16 * loop.lanes)
+    return (
+        costly
+        and ragged
+        and loop.vectors == 1
+        and sizes.at_most(loop.extent, _MOST_MASKED_VECTORS * loop.lanes)
+    )
 
 
 def _pieces(loop: Loop) -> list[tuple[int, int]]:
@@ -37,9 +44,13 @@ def _pieces(loop: Loop) -> list[tuple[int, int]]:
 
 
 def _unrolls(loop: Loop) -> bool:
-    if not isinstance(loop.extent, int) or loops_in(loop.body) or not is_short(-(-loop.extent // loop.lanes)):
+    if (
+        not isinstance(loop.extent, int)
+        or loops_in(loop.body)
+        or not is_short(divide_up(loop.extent, loop.lanes))
+    ):
         return False
-    return loop.lanes == 1 or sum(map(store_cost, stores_in(loop.body))) <= _LARGEST_UNROLLED
+    return loop.lanes == 1 or body_cost(loop.body) <= _LARGEST_UNROLLED
 
 
 def _edge_tests(loop: Loop) -> list[Expr]:
@@ -47,6 +58,12 @@ def _edge_tests(loop: Loop) -> list[Expr]:
     parts = [] if loops_in(loop.body) else [part for store in stores_in(loop.body) for part in store.parts]
     tests = dict.fromkeys(part for part in parts if part.op == "inside")
     return [test for test in tests if stride(test.arguments[0].detail, loop.counter) in (0, 1)]
+
+
+def _only_store(loop: Loop, op: str) -> Store | None:
+    """The loop's body, if that is one store of such an expression."""
+    store, *others = loop.body
+    return store if not others and isinstance(store, Store) and store.value.op == op else None
 
 
 def _written_by_lanes(loop: Loop) -> set[Buffer]:
@@ -84,14 +101,7 @@ class Emitter(ElementEmitter):
 
     def _as_one_call(self, loop: Loop, start: Value, extent: Value) -> bool:
         """Emits a loop that only maps a user's function from memory to memory, if this is one."""
-        store, *others = loop.body
-        if (
-            others
-            or not isinstance(store, Store)
-            or store.combiner
-            or store.carrying
-            or store.value.op != "user"
-        ):
+        if (store := _only_store(loop, "user")) is None or store.combiner or store.carrying:
             return False
         runs = [*store.value.arguments[:-2], store.target]
         if loop.locals or not all(self._is_run(x, loop.counter) for x in runs):
@@ -103,26 +113,16 @@ class Emitter(ElementEmitter):
 
     def _as_shuffle(self, loop: Loop) -> bool:
         """Emits a loop that only copies very short rows to or from an array of vectors, if this is one."""
-        store, *others = loop.body
-        if others or not isinstance(store, Store) or store.value.op != "load":
+        if (store := _only_store(loop, "load")) is None or not self._lanes.are_full:
             return False
         inward, counter = store.access.buffer in self._arrays, self._vector_counter
         ours, theirs = (store.target, store.value) if inward else (store.value, store.target)
         array, offset = ours.detail.buffer, theirs.detail.offset
-        if (
-            (inward and store.combiner)
-            or counter is None
-            or array not in self._arrays
-            or ours.arguments
-            or theirs.arguments
-        ):
+        is_copy = not (ours.arguments or theirs.arguments or (inward and store.combiner))
+        if not is_copy or counter is None or array not in self._arrays or not is_short(loop.extent):
             return False
-        whole = (
-            array.size == loop.extent == stride(offset, counter) and ours.detail.offset == loop.counter.size
-        )
-        if not (
-            whole and is_short(loop.extent) and stride(offset, loop.counter) == 1 and self._lanes.are_full
-        ):
+        in_order = ours.detail.offset == loop.counter.size and stride(offset, loop.counter) == 1
+        if not (in_order and array.size == loop.extent == stride(offset, counter)):
             return False
         builder, lanes = self._builder, self._lanes
         self._symbols[loop.counter] = builder.constant(0)
@@ -165,13 +165,12 @@ class Emitter(ElementEmitter):
             for (first, active), value in zip(_pieces(row) if row else [(0, 1)], values, strict=True):
                 if row:
                     self._symbols[row.counter] = self._builder.constant(first)
-                with (
-                    self._in_lanes(row.counter, row.lanes, active) if row and row is inner else self._scope()
-                ):
-                    self._store(
-                        store,
-                        fold_lanes(value, CODE[store.combiner]) if inner and inner is not row else value,
-                    )
+                if row and row is inner:
+                    with self._in_lanes(row.counter, row.lanes, active):
+                        self._store(store, value)
+                else:
+                    with self._scope():
+                        self._store(store, fold_lanes(value, CODE[store.combiner]) if inner else value)
 
     def _iterate(self, loop: Loop, start: Value, extent: Value) -> None:
         builder, lanes, stop = self._builder, loop.lanes, start + extent
@@ -188,18 +187,22 @@ class Emitter(ElementEmitter):
                     loop, counter, lanes, CODE["minimum"](stop - counter, builder.constant(lanes))
                 )
         else:
-            rest: Value | int = loop.extent if isinstance(loop.extent, int) else extent
-            for width in dict.fromkeys([lanes * loop.vectors, lanes]):
-                left = 0 if sizes.exact_quotient(loop.extent, width) is not None else rest & (width - 1)
-                if not isinstance(rest, int) or rest >= width:
-                    with builder.loop(
-                        stop - rest, stop - left, width, isinstance(rest, int) or width == 1
-                    ) as counter:
-                        self._iteration(loop, counter, width, width)
-                rest = left
-            if not isinstance(rest, int) or rest:
-                with nullcontext() if isinstance(rest, int) else builder.when(rest > 0):
-                    self._iteration(loop, stop - rest, lanes, rest)
+            self._iterate_in_vectors(loop, stop, extent)
+
+    def _iterate_in_vectors(self, loop: Loop, stop: Value, extent: Value) -> None:
+        """Several vectors at once, then one at a time, and then a masked one for what is left."""
+        builder, lanes = self._builder, loop.lanes
+        rest: Value | int = loop.extent if isinstance(loop.extent, int) else extent
+        for width in dict.fromkeys([lanes * loop.vectors, lanes]):
+            left = 0 if sizes.exact_quotient(loop.extent, width) is not None else rest & (width - 1)
+            if not isinstance(rest, int) or rest >= width:
+                nonempty = isinstance(rest, int) or width == 1
+                with builder.loop(stop - rest, stop - left, width, nonempty) as counter:
+                    self._iteration(loop, counter, width, width)
+            rest = left
+        if not isinstance(rest, int) or rest:
+            with nullcontext() if isinstance(rest, int) else builder.when(rest > 0):
+                self._iteration(loop, stop - rest, lanes, rest)
 
     def _iterate_with_edges(self, loop: Loop, start: Value, stop: Value, tests: Sequence[Expr]) -> None:
         """Runs the middle, where all the tests hold, without them. One masked copy serves both edges."""

@@ -64,7 +64,5 @@ def write_frame(
     for _, lengths in step.results:
         starts.append(len(words))
         words += [0] * (1 + len(lengths))
-    frame = builder.stack(8 * len(words))
-    for position, word in enumerate(words):
-        builder.put(frame, position, word)
+    frame = builder.record(words)
     return frame, [builder.offset(frame, start, "int64") for start in starts]

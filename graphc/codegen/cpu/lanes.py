@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from graphc.codegen.llvm.builder import Builder, item_bytes
+from graphc.codegen.llvm.target import WIDEST_VECTOR
 from graphc.codegen.llvm.values import Value, literal, select, type_name
 
 # Up to this stride, a wide access and a shuffle beat a gather.
@@ -22,7 +23,7 @@ class Place(NamedTuple):
 
 
 def on_stack(value: Value) -> Place:
-    address = value.builder.stack(item_bytes(value.dtype) * value.lanes, 64)
+    address = value.builder.stack(item_bytes(value.dtype) * value.lanes, WIDEST_VECTOR)
     value.builder.store(address, value)
     return Place(address, value.dtype, 1)
 
@@ -204,7 +205,9 @@ class Lanes:
     def combine_in_turn(self, place: Place, value: Value, combine: Callable[[Value, Value], Value]) -> None:
         """Updates memory one lane after another, since two lanes may have the same address."""
         builder, count = self._builder, self.count
-        addresses, values = builder.stack(8 * count, 64), builder.stack(item_bytes(place.dtype) * count, 64)
+        addresses, values = (
+            builder.stack(item_bytes(d) * count, WIDEST_VECTOR) for d in ("ptr", place.dtype)
+        )
         builder.store(addresses, self._addresses(place))
         builder.store(values, value.spread(count))
         with builder.loop(0, self.active, nonempty=True) as lane:

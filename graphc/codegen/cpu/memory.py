@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from graphc.codegen.buffers import CACHE_LINE, Slot, plan_scratch, timeline
 from graphc.codegen.cpu.steps import Step
-from graphc.codegen.kernel import Buffer, Define, Foreign, Interface, Statement
+from graphc.codegen.kernel import Buffer, Define, Interface, Statement
 from graphc.codegen.llvm.builder import Builder, Register
 from graphc.codegen.llvm.values import Value
 from graphc.codegen.scalar import CODE
+from graphc.codegen.traversal import foreign_results
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 
 _LARGEST_STACK_ARENA = 32768
+
+
+def _private_scalars(used: Mapping[Step, Sequence[Buffer]]) -> list[Buffer]:
+    """The buffers of one element whose addresses go to no other function."""
+    escaping = {
+        b for step, buffers in used.items() if not isinstance(step, Statement | Define) for b in buffers
+    }
+    everything = dict.fromkeys(buffer for buffers in used.values() for buffer in buffers)
+    return [buffer for buffer in everything if buffer.size == 1 and buffer not in escaping]
 
 
 class Memory:
@@ -27,58 +37,33 @@ class Memory:
         self,
         builder: Builder,
         steps: Sequence[Step],
-        used: dict[Step, Sequence[Buffer]],
+        used: Mapping[Step, Sequence[Buffer]],
         interface: Interface,
         external: Callable[[str | Buffer], Value],
         allocate: Callable[[Value, Value], None],
     ) -> None:
-        self._builder, self._interface, self._external, self._allocate = (
-            builder,
-            interface,
-            external,
-            allocate,
-        )
-        self._inputs, self._outputs = builder.parameters[1], builder.parameters[3]
+        self._builder, self._interface = builder, interface
+        self._external, self._allocate = external, allocate
+        _, self._inputs, _, self._outputs, _ = builder.parameters
         self._input_numbers = {buffer: number for number, buffer in enumerate(interface.inputs)}
         self._output_numbers = {buffer: number for number, buffer in enumerate(interface.outputs)}
-        given = {*interface.inputs, *interface.constants, *interface.outputs}
-        self._foreign = {
-            buffer: None for step in used if isinstance(step, Foreign) for buffer, _ in step.results
-        }
-        escaping = {
-            b for step, buffers in used.items() if not isinstance(step, Statement | Define) for b in buffers
-        }
-        scalars = (
-            b
-            for buffers in used.values()
-            for b in buffers
-            if b.size == 1 and b not in escaping and b not in given
-        )
-        self._locals = {buffer: builder.stack(8) for buffer in dict.fromkeys(scalars)}
-        self._plan = plan_scratch(timeline(steps, used), given | self._foreign.keys() | self._locals.keys())
+        given, self._foreign = interface.given, dict.fromkeys(foreign_results(steps))
+        self._locals = {buffer: builder.stack(8) for buffer in _private_scalars(used) if buffer not in given}
+        self._plan = plan_scratch(timeline(steps, used), given.union(self._foreign, self._locals))
 
-        self._arena = Slot(self._plan.arena_bytes)
-        self._stack = (
-            None
-            if self._plan.arena_bytes > _LARGEST_STACK_ARENA
-            else builder.stack(self._plan.arena_bytes, CACHE_LINE)
-        )
+        self._arena, self._stack = Slot(self._plan.arena_bytes), None
         slots = [slot for slot in dict.fromkeys(self._plan.slots.values()) if slot.arena_offset is None]
-        blocks: list[Slot | Buffer] = [
-            *[self._arena] * (self._stack is None),
-            *slots,
-            *(b for b in self._foreign if b not in given),
-        ]
+        blocks: list[Slot | Buffer] = [*slots, *(buffer for buffer in self._foreign if buffer not in given)]
+        if self._plan.arena_bytes <= _LARGEST_STACK_ARENA:
+            self._stack = builder.stack(self._plan.arena_bytes, CACHE_LINE)
+        else:
+            blocks.insert(0, self._arena)
         self._heap_numbers = {block: number for number, block in enumerate(blocks)}
-        self._heap = builder.stack(8 * len(blocks))
-        for number in range(len(blocks)):
-            builder.put(self._heap, number, 0)
+        self._heap = builder.record([0] * len(blocks))
         varying: list[Slot | Buffer] = [*slots, *interface.outputs]
-        self._capacities: dict[Slot | Buffer, Register] = {
-            b: builder.register("int64", initial=-1) for b in varying
-        }
+        self._capacities = {block: builder.register("int64", initial=-1) for block in varying}
         self._reserved: set[Buffer] = set()
-        self._untouched: set[Slot | Buffer] = set(varying)
+        self._untouched = set(varying)
         self._depth = 0
         # What the running loops count, and the histories whose size depends on that. These keep their rows.
         self._counters: set[Symbol] = set()

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphc.codegen.cost import likely, store_cost
-from graphc.codegen.cpu.widths import parts_of
+from graphc.codegen.cost import body_cost, likely
 from graphc.codegen.kernel import Access, Loop, Statement, Store, stride
 from graphc.codegen.llvm.builder import item_bytes
-from graphc.codegen.traversal import loops_in, stores_in
+from graphc.codegen.traversal import expressions_in, loops_in
 from graphc.ir import sizes
 
 # A smaller buffer stays in a core's caches. Shorter rows need no help, and longer ones would be evicted.
@@ -20,17 +19,14 @@ _LEAST_BYTES, _ROW_BYTES = 1 << 20, range(512, 1 << 16)
 
 def _next_rows(outer: Loop, inner: Loop) -> list[Access]:
     found = []
-    for part in parts_of(stores_in(inner.body)):
+    for part in expressions_in(inner.body):
         if part.op != "load" or part.arguments or likely(part.detail.buffer.bytes) < _LEAST_BYTES:
             continue
         offset, row = part.detail.offset, likely(inner.extent) * item_bytes(part.dtype)
         step = stride(offset, outer.counter)
         if stride(offset, inner.counter) == 1 and step not in (None, 0) and row in _ROW_BYTES:
-            found.append(
-                Access.flat(
-                    part.detail.buffer, sizes.substitute(offset, {outer.counter: outer.counter.size + 1})
-                )
-            )
+            following = sizes.substitute(offset, {outer.counter: outer.counter.size + 1})
+            found.append(Access.flat(part.detail.buffer, following))
     return found
 
 
@@ -43,7 +39,7 @@ def prefetching(outer: Statement) -> Statement:
     ]
     if len(passes) < 2:
         return outer
-    busiest = max(passes, key=lambda loop: likely(loop.extent) * sum(map(store_cost, stores_in(loop.body))))
+    busiest = max(passes, key=lambda loop: likely(loop.extent) * body_cost(loop.body))
     alike = [loop for loop in passes if (loop.counter, loop.extent) == (busiest.counter, busiest.extent)]
     ahead = list({access.buffer: access for loop in alike for access in _next_rows(outer, loop)}.values())
     return replace(

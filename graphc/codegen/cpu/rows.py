@@ -8,21 +8,45 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphc.codegen.cost import is_short, likely, store_cost
+from graphc.codegen.cost import body_cost, is_short, likely, store_cost
 from graphc.codegen.cpu.lanes import WIDEST_SHUFFLE
-from graphc.codegen.cpu.widths import natural_lanes, parts_of
-from graphc.codegen.kernel import AXES, Access, Buffer, Expr, Loop, Statement, Store, constant, load, stride
+from graphc.codegen.cpu.widths import natural_lanes
+from graphc.codegen.kernel import (
+    AXES,
+    COLUMN,
+    FAULT,
+    Access,
+    Buffer,
+    Expr,
+    Loop,
+    Statement,
+    Store,
+    constant,
+    load_flat,
+    stride,
+)
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.traversal import Rewriter, loops_in, stores_in
+from graphc.codegen.rounding import divide_up, round_up
+from graphc.codegen.traversal import (
+    Rewriter,
+    counters_in,
+    is_ordered,
+    locals_in,
+    loops_in,
+    paths,
+    stores_in,
+    symbols_in,
+    with_stores,
+)
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity
 
-_LONGEST_ROW, _MOST_LOCAL_BYTES = 64, 16384
+_FEWEST_ROWS, _LONGEST_ROW, _MOST_LOCAL_BYTES = 5, 64, 16384
 # In vector instructions: moving one element between a lane and memory, and combining the lanes of a total.
 _MOVE, _FOLD = 3, 10
 
@@ -34,12 +58,9 @@ class _Visit(NamedTuple):
     store: Store | None
 
 
-def _counted(body: Sequence[Statement], trips: int = 1) -> Iterator[tuple[Store, int]]:
-    for part in body:
-        if isinstance(part, Store):
-            yield part, trips
-        else:
-            yield from _counted(part.body, trips * sizes.hint(part.extent))
+def _counted(body: Sequence[Statement]) -> list[tuple[Store, int]]:
+    """Each store, and how many times it runs."""
+    return [(store, math.prod(sizes.hint(loop.extent) for loop in around)) for store, around in paths(body)]
 
 
 def _cost_along_rows(body: Sequence[Statement], target: Target) -> float:
@@ -55,15 +76,14 @@ def _cost_along_rows(body: Sequence[Statement], target: Target) -> float:
             serial = is_short(extent) or any(part.counter in store.carrying for store in stores)
             lanes = 1 if serial else natural_lanes(stores, target)
             folds = sum(part.counter in store.overlapping for store in stores) * (lanes > 1)
-            total += (-(-extent // lanes) + (extent % lanes > 0) / 2) * sum(
-                map(store_cost, stores)
-            ) + _FOLD * folds
+            vectors = divide_up(extent, lanes) + (extent % lanes > 0) / 2  # a masked one costs more
+            total += vectors * body_cost(stores) + _FOLD * folds
     return total
 
 
 def _row_of(visits: Sequence[_Visit], loop: Loop) -> tuple[Size, int] | None:
     """The start and length of the part of a buffer that an iteration keeps to, if it does."""
-    inner = {part.counter for part in loops_in(loop.body)}
+    inner = counters_in(loop.body)
     # Iterations of these may run on other threads, so each must write back no more than its own part.
     outer = set(AXES) - inner - {loop.counter} if any(visit.store for visit in visits) else set()
     rows = set()
@@ -103,18 +123,18 @@ def _overwrites(visit: _Visit, length: int) -> bool:
 class _Copy(NamedTuple):
     buffer: Buffer
     start: Size
-    before: list[Statement]
-    after: list[Statement]
+    before: list[Loop]
+    after: list[Loop]
     cost: int
 
 
 def _copy_of(buffer: Buffer, visits: Sequence[_Visit], loop: Loop) -> _Copy | None:
     if (row := _row_of(visits, loop)) is None:
         return None
-    (start, length), column = row, AXES[-1]
+    start, length = row
     copy, stores = Buffer(buffer.dtype, length), [visit.store for visit in visits if visit.store]
-    ours, theirs = load(Access.flat(copy, column.size)), load(Access.flat(buffer, start + column.size))
-    inner = {part.counter for part in loops_in(loop.body)}
+    ours, theirs = load_flat(copy, COLUMN.size), load_flat(buffer, start + COLUMN.size)
+    inner = counters_in(loop.body)
     outer = frozenset(counter for store in stores for counter in store.overlapping | store.carrying) - inner
     if not outer:
         first, last = [] if _overwrites(visits[0], length) else [Store(ours, theirs)], [Store(theirs, ours)]
@@ -127,13 +147,8 @@ def _copy_of(buffer: Buffer, visits: Sequence[_Visit], loop: Loop) -> _Copy | No
     moves = sum(store.value.op == "load" for store in first + last) * length
     cost = moves * (_MOVE if length > WIDEST_SHUFFLE else 1)
     cost += sum(2 * _MOVE * visit.trips for visit in visits if visit.place.arguments)
-    return _Copy(
-        copy,
-        start,
-        [Loop(column, length, [s]) for s in first],
-        [Loop(column, length, [s]) for s in last],
-        cost,
-    )
+    before, after = ([Loop(COLUMN, length, [store]) for store in stores] for stores in (first, last))
+    return _Copy(copy, start, before, after, cost)
 
 
 def _lane_cost(place: Expr, loop: Loop, local: set[Buffer]) -> int:
@@ -143,57 +158,73 @@ def _lane_cost(place: Expr, loop: Loop, local: set[Buffer]) -> int:
     return 0 if stride(place.detail.offset, loop.counter) in (0, 1) else _MOVE
 
 
-def across_rows(loop: Loop, target: Target) -> Loop | None:
-    """The loop with lanes, if that is possible and looks faster."""
-    inner, stores = loops_in(loop.body), stores_in(loop.body)
-    if not all(isinstance(part.extent, int) and part.extent <= _LONGEST_ROW for part in inner):
-        return None
-    lanes, local = natural_lanes(stores, target), {b for part in (loop, *inner) for b in part.locals}
-    if likely(loop.extent) < max(lanes, 5) or any(store.keeps_order(loop.counter) for store in stores):
-        return None
-    if any(part.op == "user" for part in parts_of(stores)) or not all(isinstance(b.size, int) for b in local):
-        return None
-    visits: defaultdict[Buffer, list[_Visit]] = defaultdict(list)
-    cost, counters = 0.0, {part.counter for part in inner}
+def _can_have_lanes(loop: Loop) -> bool:
+    has_short_rows = all(isinstance(x.extent, int) and x.extent <= _LONGEST_ROW for x in loops_in(loop.body))
+    return (
+        has_short_rows
+        and all(isinstance(buffer.size, int) for buffer in locals_in([loop]))
+        and not is_ordered(loop)
+        and FAULT not in symbols_in([loop])
+    )
+
+
+def _arithmetic_cost(loop: Loop) -> int:
+    """Of a vector of rows."""
+    inner, cost = counters_in(loop.body), 0
     for store, trips in _counted(loop.body):
-        cost += trips * store_cost(store) / lanes
+        folds = loop.counter in store.overlapping and not inner.isdisjoint(store.target.symbols)
+        cost += trips * (store_cost(store) + _FOLD * folds)
+    return cost
+
+
+def _choose_copies(loop: Loop) -> tuple[dict[Buffer, _Copy], int]:
+    """The buffers whose rows are best copied, and the moves that each row then takes."""
+    visits: defaultdict[Buffer, list[_Visit]] = defaultdict(list)
+    for store, trips in _counted(loop.body):
         for part in store.parts:
             if part.op == "load":
                 visits[part.detail.buffer].append(_Visit(part, trips, None))
         visits[store.access.buffer].append(_Visit(store.target, trips, store))
-        if loop.counter in store.overlapping and store.target.symbols & counters:
-            cost += trips * _FOLD / lanes
-
-    copies: dict[Buffer, _Copy] = {}
-    certain = _in_every_row(stores, counters)
+    local, certain = set(locals_in([loop])), _in_every_row(stores_in(loop.body), counters_in(loop.body))
+    copies, moves = {}, 0
     for buffer, made in visits.items():
-        direct = sum(visit.trips * _lane_cost(visit.place, loop, local) for visit in made)
+        cost = sum(visit.trips * _lane_cost(visit.place, loop, local) for visit in made)
         has_rows = buffer not in local and any(visit.place in certain for visit in made)
-        copy = _copy_of(buffer, made, loop) if direct and has_rows else None
-        if copy is not None and copy.cost < direct:
-            copies[buffer], direct = copy, copy.cost
-        cost += direct
-    own = [copy.buffer for copy in copies.values()]
-    waste = math.ceil(likely(loop.extent) / lanes) * lanes / likely(loop.extent)
-    if cost * waste >= _cost_along_rows(loop.body, target):
-        return None
-    if lanes * sum(sizes.hint(buffer.bytes) for buffer in (*local, *own)) > _MOST_LOCAL_BYTES:
-        return None
+        if cost and has_rows and (copy := _copy_of(buffer, made, loop)) and copy.cost < cost:
+            copies[buffer], cost = copy, copy.cost
+        moves += cost
+    return copies, moves
 
+
+def _through_copies(loop: Loop, copies: Mapping[Buffer, _Copy]) -> Loop:
     def to_copy(access: Access) -> Access:
         copy = copies.get(access.buffer)
         return access if copy is None else Access.flat(copy.buffer, access.offset - copy.start)
 
-    def moved(part: Statement) -> Statement:
-        if isinstance(part, Loop):
-            return replace(part, body=list(map(moved, part.body)))
-        if part.access.buffer in copies:
-            part = replace(part, overlapping=part.overlapping & counters)
-        return rewriter.store(part)
+    inner, rewriter = counters_in(loop.body), Rewriter({}, to_copy)
 
-    rewriter = Rewriter({}, to_copy)
+    def moved(store: Store) -> Store:
+        if store.access.buffer in copies:
+            store = replace(store, overlapping=store.overlapping & inner)
+        return rewriter.store(store)
+
     before = [part for copy in copies.values() for part in copy.before]
     after = [part for copy in copies.values() for part in copy.after]
-    return replace(
-        loop, body=[*before, *map(moved, loop.body), *after], locals=[*loop.locals, *own], lanes=lanes
-    )
+    own = [*loop.locals, *(copy.buffer for copy in copies.values())]
+    return replace(loop, body=[*before, *with_stores(loop.body, moved), *after], locals=own)
+
+
+def across_rows(loop: Loop, target: Target) -> Loop | None:
+    """The loop with lanes, if that is possible and looks faster."""
+    if not _can_have_lanes(loop):
+        return None
+    lanes, rows = natural_lanes(stores_in(loop.body), target), likely(loop.extent)
+    if rows < max(lanes, _FEWEST_ROWS):
+        return None
+    copies, moves = _choose_copies(loop)
+    waste = round_up(rows, lanes) / rows
+    if (_arithmetic_cost(loop) / lanes + moves) * waste >= _cost_along_rows(loop.body, target):
+        return None
+    loop = replace(_through_copies(loop, copies), lanes=lanes)
+    local_bytes = lanes * sum(sizes.hint(buffer.bytes) for buffer in set(locals_in([loop])))
+    return loop if local_bytes <= _MOST_LOCAL_BYTES else None

@@ -6,25 +6,48 @@ bits whatever the number of threads.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from graphc.codegen.buffers import CACHE_LINE
+from graphc.codegen.buffers import in_whole_lines
 from graphc.codegen.cost import likely, work
 from graphc.codegen.cpu.partial_sums import in_blocks
 from graphc.codegen.cpu.prefetch import prefetching
-from graphc.codegen.cpu.tasks import CHUNK, CHUNK_WORK, MOST_CHUNKS, WORKER, WORKERS, Task, task_of
+from graphc.codegen.cpu.tasks import (
+    CHUNK,
+    CHUNK_WORK,
+    ENOUGH_CHUNKS,
+    MOST_CHUNKS,
+    WORKER,
+    WORKERS,
+    Task,
+    for_even_threads,
+    task_of,
+)
 from graphc.codegen.cpu.tiling import tiled
 from graphc.codegen.cpu.widths import MOST_LANES, vectorised
-from graphc.codegen.kernel import AXES, Access, Buffer, Loop, Statement, Store, constant, load
-from graphc.codegen.llvm.builder import item_bytes
+from graphc.codegen.kernel import (
+    AXES,
+    Access,
+    Buffer,
+    Loop,
+    Statement,
+    Store,
+    filling,
+    load_flat,
+)
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.traversal import Rewriter, loops_in, stores_in
+from graphc.codegen.loops import strip_of
+from graphc.codegen.traversal import Rewriter, is_ordered, locals_in, loops_in, nested, spine, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.ops.reduce import identity
 
 _LARGEST_STACK_BUFFER = 8192
+# The work of clearing and combining one byte of a chunk's partial totals, several times over.
+_PARTIAL_WORK = 200
+# The shortest share of a vectorised loop that is worth a chunk.
+_SHORTEST_SHARE = 4 * MOST_LANES
 
 
 def schedule(statement: Statement, target: Target) -> list[Statement | Task]:
@@ -44,9 +67,7 @@ def _for_caches(statement: Statement) -> Statement:
 
 
 def _padded(buffer: Buffer) -> Size:
-    """The size in whole cache lines, so that threads with a copy each do not share one."""
-    line = CACHE_LINE // item_bytes(buffer.dtype)
-    return sizes.ceil_divide(buffer.size, line) * line
+    return in_whole_lines(buffer.size, buffer.dtype)
 
 
 def _copies(buffers: Sequence[Buffer], count: Size, which: Size) -> tuple[dict[Buffer, Buffer], Rewriter]:
@@ -63,7 +84,7 @@ def _copies(buffers: Sequence[Buffer], count: Size, which: Size) -> tuple[dict[B
 
 def _without_large_locals(statement: Statement, per_worker: bool) -> Statement:
     """Moves the rows that do not fit on the stack to scratch memory."""
-    local = [buffer for loop in loops_in([statement]) for buffer in loop.locals]
+    local = locals_in([statement])
     large = [b for b in local if not (isinstance(b.bytes, int) and b.bytes <= _LARGEST_STACK_BUFFER)]
     if not large:
         return statement
@@ -76,20 +97,10 @@ def _without_large_locals(statement: Statement, per_worker: bool) -> Statement:
         kept = [buffer for buffer in part.locals if buffer not in large] + marks
         return replace(part, body=[released(inner) for inner in part.body], locals=kept)
 
-    return (
-        _copies(large, WORKERS.size, WORKER.size)[1].body([released(statement)])[0]
-        if per_worker
-        else released(statement)
-    )
-
-
-def _spine(loop: Loop) -> list[Loop]:
-    """The loops that enclose the whole nest. Any of them can be the one that is split."""
-    spine = [loop]
-    while len(loop.body) == 1 and isinstance(loop.body[0], Loop) and not loop.locals and loop.lanes == 1:
-        loop = loop.body[0]
-        spine.append(loop)
-    return spine
+    if not per_worker:
+        return released(statement)
+    _, to_own_copy = _copies(large, WORKERS.size, WORKER.size)
+    return to_own_copy.body([released(statement)])[0]
 
 
 def _shared_totals(loop: Loop) -> dict[Buffer, str]:
@@ -107,12 +118,12 @@ def _multiple(loop: Loop) -> int:
 
 
 def _chunk_count(loop: Loop, total: Size) -> Size:
-    if any(store.keeps_order(loop.counter) for store in stores_in(loop.body)):
+    if is_ordered(loop):
         return 1
     # Each chunk clears its own partial totals, and they are combined on one thread.
     partials = sizes.total(buffer.bytes for buffer in _shared_totals(loop))
-    affordable = sizes.floor_divide(total, CHUNK_WORK + 200 * partials)
-    pieces = sizes.floor_divide(loop.extent, 1 if _multiple(loop) == 1 else 4 * MOST_LANES)
+    affordable = sizes.floor_divide(total, CHUNK_WORK + _PARTIAL_WORK * partials)
+    pieces = sizes.floor_divide(loop.extent, 1 if _multiple(loop) == 1 else _SHORTEST_SHARE)
     return sizes.maximum(sizes.minimum(sizes.minimum(affordable, MOST_CHUNKS), pieces), 1)
 
 
@@ -121,39 +132,32 @@ def _split(nest: Loop) -> tuple[Size, list[Statement], list[Statement]] | None:
     total = work([nest])
     if sizes.at_most(total, 2 * CHUNK_WORK):
         return None
-    spine = _spine(nest)
-    counts = [_chunk_count(loop, total) for loop in spine]
-    position = max(range(len(spine)), key=lambda i: (counts[i] != 1, min(sizes.hint(counts[i]), 8)))
-    loop, count = spine[position], counts[position]
+    # The outermost loop of the spine that gives enough chunks is split, or else the one that gives most.
+    loops = spine(nest)
+    counts = [_chunk_count(loop, total) for loop in loops]
+    depth = max(range(len(loops)), key=lambda i: (counts[i] != 1, min(sizes.hint(counts[i]), ENOUGH_CHUNKS)))
+    loop, count = loops[depth], for_even_threads(counts[depth])
     if count == 1:
         return None
-    if isinstance(count, int):
-        count = 1 << count.bit_length() - 1  # shares out evenly among 2, 4 or 8 threads
     multiple = _multiple(loop)
     share = sizes.maximum(sizes.ceil_divide(loop.extent, count * multiple), 1) * multiple
-    chunks, start = sizes.ceil_divide(loop.extent, share), CHUNK.size * share
-    even = chunks * share == loop.extent
-    body: Statement = replace(
-        loop, start=start, extent=share if even else sizes.minimum(share, loop.extent - start)
-    )
-    for outer in reversed(spine[:position]):
-        body = replace(outer, body=[body])
+    chunks, strip = strip_of(loop, share, CHUNK)
+    return chunks, *_with_partial_totals(nested(loops[:depth], [strip]), _shared_totals(loop), chunks)
 
-    totals = _shared_totals(loop)
+
+def _with_partial_totals(
+    body: list[Statement], totals: Mapping[Buffer, str], chunks: Size
+) -> tuple[list[Statement], list[Statement]]:
+    """A chunk's body with totals of its own, and the statements that combine those."""
+    if not totals:
+        return body, []
     partials, to_partials = _copies(list(totals), chunks, CHUNK.size)
     chunk, element = AXES[:2]
     clear: list[Statement] = []
     combine: list[Statement] = []
     for buffer, combiner in totals.items():
-        place = load(Access.flat(buffer, element.size))
-        neutral = constant(identity(combiner, buffer.dtype), buffer.dtype)
-        clear.append(Loop(element, buffer.size, [Store(place, neutral)]))
-        partial = load(Access.flat(partials[buffer], chunk.size * _padded(buffer) + element.size))
-        combine.append(
-            Loop(
-                chunk,
-                chunks,
-                [Loop(element, buffer.size, [Store(place, partial, combiner, frozenset([chunk]))])],
-            )
-        )
-    return chunks, to_partials.body([*clear, body]) if totals else [body], combine
+        clear.append(filling(buffer, identity(combiner, buffer.dtype), element))
+        partial = load_flat(partials[buffer], chunk.size * _padded(buffer) + element.size)
+        store = Store(load_flat(buffer, element.size), partial, combiner, frozenset([chunk]))
+        combine.append(Loop(chunk, chunks, [Loop(element, buffer.size, [store])]))
+    return to_partials.body([*clear, *body]), combine

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from graphc.codegen.cost import SCALAR_PENALTY, likely, store_cost, work
+from graphc.codegen.cost import SCALAR_PENALTY, body_cost, likely, work
 from graphc.codegen.cpu.tasks import Task, outer_buffers, task_of
 from graphc.codegen.kernel import FAULT, Block, Buffer, Define, Foreign, Loop, Opaque, Statement, Store
-from graphc.codegen.traversal import buffers_of, stores_in
+from graphc.codegen.traversal import buffers_touched, symbols_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.passes.program import Steps
@@ -21,10 +21,14 @@ Step: TypeAlias = Statement | Task | Opaque
 _FUNCTION_COST = 600
 # A loop's body gets more, because its scalars can stay in registers only within one function.
 _LOOP_COST = 4000
+# A branch may keep this much in place, however much precedes it.
+_BRANCH_COST = 60
 # Beside this much work, a call costs nothing.
 _WORTH_A_CALL = 300_000
 # A loop looks at the clock, to see whether to ask about Ctrl-C, after about this much work.
 POLL_WORK = 100_000_000
+# The work of one step of a loop, beside its body.
+STEP_WORK = 100
 
 
 def outlined(steps: Sequence[Step], inline: int = _FUNCTION_COST) -> list[Step]:
@@ -32,7 +36,7 @@ def outlined(steps: Sequence[Step], inline: int = _FUNCTION_COST) -> list[Step]:
     pending: list[Statement] = []
     room = _FUNCTION_COST
     for step in steps:
-        cost = sum(map(store_cost, stores_in([step]))) if isinstance(step, Statement) else 0
+        cost = body_cost([step]) if isinstance(step, Statement) else 0
         if isinstance(step, Loop) and likely(work([step])) > _WORTH_A_CALL:
             step, cost = task_of([step]), 0
         inline, room = inline - cost, room - cost
@@ -43,7 +47,7 @@ def outlined(steps: Sequence[Step], inline: int = _FUNCTION_COST) -> list[Step]:
         if isinstance(step, Store) and joins:
             pending.append(step)
         elif isinstance(step, Block):
-            budget = _LOOP_COST if isinstance(step.control, Steps) else max(inline, _FUNCTION_COST // 10)
+            budget = _LOOP_COST if isinstance(step.control, Steps) else max(inline, _BRANCH_COST)
             result.append(replace(step, body=outlined(step.body, budget)))
         else:
             result.append(task_of([step]) if isinstance(step, Loop) and inline < 0 else step)
@@ -54,22 +58,19 @@ def buffers_used(step: Step) -> Sequence[Buffer]:
     """Of a step that is not a block."""
     if isinstance(step, Task):
         return step.buffers
-    return (
-        outer_buffers([step])
-        if isinstance(step, Statement)
-        else [b for part in buffers_of(step) for b in part]
-    )
+    return outer_buffers([step]) if isinstance(step, Statement) else buffers_touched(step)
 
 
 def may_fault(step: Step) -> bool:
     """Whether it calls a user's scalar function."""
-    if isinstance(step, Statement):
-        return any(
-            FAULT in part.symbols for store in stores_in([step]) for part in (store.target, store.value)
-        )
-    return FAULT in (
-        step.symbols if isinstance(step, Task) else step.value.symbols if isinstance(step, Define) else ()
-    )
+    match step:
+        case Store() | Loop():
+            return FAULT in symbols_in([step])
+        case Task():
+            return FAULT in step.symbols
+        case Define():
+            return FAULT in step.value.symbols
+    return False
 
 
 def step_work(step: Step, with_inner_loops: bool = True) -> Size:
@@ -79,7 +80,7 @@ def step_work(step: Step, with_inner_loops: bool = True) -> Size:
         case Foreign():
             return 0 if step.op.native is None else POLL_WORK  # Python has the GIL, and sees Ctrl-C itself
         case Block(Steps() as steps, body):
-            return (steps.count if with_inner_loops else 0) * (100 + sizes.total(map(step_work, body)))
+            return (steps.count if with_inner_loops else 0) * (STEP_WORK + sizes.total(map(step_work, body)))
         case Block(_, body):
             return sizes.total(step_work(part, with_inner_loops) for part in body)
         case Store():

@@ -10,10 +10,13 @@ from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.kernel import Buffer, Statement
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.values import Value
-from graphc.codegen.traversal import buffers_of, loops_in, stores_in
+from graphc.codegen.rounding import power_of_two_at_most
+from graphc.codegen.traversal import buffers_touched, locals_in, symbols_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 
+# This many chunks balance the threads well enough, where more would cost something.
+ENOUGH_CHUNKS = 8
 MOST_CHUNKS = 64
 # The least work in a chunk, in the units of `cost.work`: several times what it costs to hand one over.
 CHUNK_WORK = 3_000_000
@@ -52,6 +55,11 @@ def chunks_for(items: Size, total_work: Size) -> Size:
     return sizes.maximum(sizes.minimum(affordable, items), 1)
 
 
+def for_even_threads(chunks: Size) -> Size:
+    """A known number is rounded down, so that it shares out evenly among 2, 4 or 8 threads."""
+    return power_of_two_at_most(chunks) if isinstance(chunks, int) else chunks
+
+
 def even_share(items: Size, chunks: Size) -> tuple[Size, Size]:
     """The start and the stop of the items that CHUNK has."""
     start, stop = (sizes.floor_divide(items * (CHUNK.size + end), chunks) for end in (0, 1))
@@ -59,17 +67,13 @@ def even_share(items: Size, chunks: Size) -> tuple[Size, Size]:
 
 
 def outer_buffers(body: Sequence[Statement]) -> list[Buffer]:
-    local = {buffer for loop in loops_in(body) for buffer in loop.locals}
-    used = (buffer for statement in body for buffers in buffers_of(statement) for buffer in buffers)
+    local, used = set(locals_in(body)), (b for statement in body for b in buffers_touched(statement))
     return [buffer for buffer in dict.fromkeys(used) if buffer not in local]
 
 
 def task_of(body: Sequence[Statement], chunks: Size = 1) -> Task:
-    loops = loops_in(body)
-    symbols = sizes.symbols(*(size for loop in loops for size in (loop.start, loop.extent)))
-    symbols.update(*(part.symbols for store in stores_in(body) for part in (store.target, store.value)))
-    symbols -= {loop.counter for loop in loops}
+    def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
+        emitter.statements(body)
+
     total = work(body) if chunks == 1 else chunks * CHUNK_WORK
-    return Task(
-        chunks, outer_buffers(body), symbols, total, lambda _, emitter, __: emitter.statements(body), body
-    )
+    return Task(chunks, outer_buffers(body), symbols_in(body), total, emit, body)

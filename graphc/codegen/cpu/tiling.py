@@ -6,18 +6,19 @@ from dataclasses import replace
 
 from graphc.codegen.buffers import CACHE_LINE
 from graphc.codegen.cost import likely
-from graphc.codegen.cpu.widths import parts_of
-from graphc.codegen.kernel import AXES, Loop, Statement, Store, stride
+from graphc.codegen.kernel import STRIP_NUMBER, Loop, Statement, Store, stride
 from graphc.codegen.llvm.builder import item_bytes
-from graphc.codegen.traversal import loops_in, stores_in
+from graphc.codegen.loops import strip_of
+from graphc.codegen.traversal import expressions_in, loops_in, stores_in
 from graphc.ir import sizes
 
 # This many lines, each on a page of its own, stay in the first cache and in the first table of pages.
 _STRIP = 32
+_FEWEST_STRIPS = 8
 
 
 def _is_transposed(outer: Loop, inner: Loop) -> bool:
-    for part in parts_of(stores_in(inner.body)):
+    for part in expressions_in(inner.body):
         if part.op == "load" and stride(part.detail.offset, outer.counter) in (1, -1):
             step = stride(part.detail.offset, inner.counter)
             if step is not None and abs(sizes.hint(step)) * item_bytes(part.dtype) >= CACHE_LINE:
@@ -34,11 +35,7 @@ def tiled(outer: Statement) -> Statement:
     ordered = any(
         store.carrying or (store.overlapping and not store.combiner) for store in stores_in(inner.body)
     )
-    if ordered or likely(inner.extent) < 8 * _STRIP or not _is_transposed(outer, inner):
+    if ordered or likely(inner.extent) < _FEWEST_STRIPS * _STRIP or not _is_transposed(outer, inner):
         return outer
-    strip, strips = AXES[-2], sizes.ceil_divide(inner.extent, _STRIP)
-    first = strip.size * _STRIP
-    extent = _STRIP if strips * _STRIP == inner.extent else sizes.minimum(_STRIP, inner.extent - first)
-    return Loop(
-        strip, strips, [replace(outer, body=[replace(inner, start=inner.start + first, extent=extent)])]
-    )
+    strips, strip = strip_of(inner, _STRIP, STRIP_NUMBER)
+    return Loop(STRIP_NUMBER, strips, [replace(outer, body=[strip])])

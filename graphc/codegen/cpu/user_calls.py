@@ -11,9 +11,7 @@ def call_user(
 ) -> None:
     """The places hold consecutive elements. The first call to raise leaves its arguments at `fault`."""
     builder, record = function.builder, fault.cast("ptr")
-    table = builder.stack(8 * (len(operands) + 1))
-    for position, place in enumerate([*operands, result]):
-        builder.put(table, position, place.address)
+    table = builder.record([place.address for place in (*operands, result)])
     # After a fault no element is computed: the arguments may be what the failed call left unwritten.
     failed = builder.call(
         function.cast("ptr"), "int64", table, select(builder.load_acquire(record).eq(0), count, 0)

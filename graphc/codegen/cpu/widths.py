@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from graphc.codegen.cost import instructions, is_short, likely, store_cost
-from graphc.codegen.kernel import Buffer, Expr, Loop, Statement, Store, stride
+from graphc.codegen.cost import body_cost, instructions, is_short, likely
+from graphc.codegen.cpu.lanes import WIDEST_SHUFFLE
+from graphc.codegen.kernel import FAULT, Buffer, Expr, Loop, Statement, Store, stride
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.traversal import loops_in, stores_in
+from graphc.codegen.rounding import power_of_two_at_least
+from graphc.codegen.traversal import expressions_in, loops_in, stores_in, symbols_in
 from graphc.ir import sizes
 
 MOST_LANES = 64
@@ -19,15 +21,15 @@ _LONG_CHAIN = 20
 _LARGEST_INTERLEAVED = 200
 # Nor is it worth more code in a loop that does less work than this in all.
 _LEAST_INTERLEAVED_WORK = 200_000
-
-
-def parts_of(stores: Sequence[Store]) -> list[Expr]:
-    return [part for store in stores for part in (store.target, *store.parts)]
+# Below this cost, an iteration waits for the running total of the one before.
+_CHEAP_TOTAL = 24
+# The arithmetic that it takes to pay for moving one access between lanes and scattered places.
+_INDIRECT_COST, _STRIDED_COST = 16, 4
 
 
 def natural_lanes(stores: Sequence[Store], target: Target) -> int:
     """As many as fill a register with the narrowest float, or else with the widest integer."""
-    parts = parts_of(stores)
+    parts = expressions_in(stores)
     floats = [item_bytes(part.dtype) for part in parts if part.dtype[0] == "f"]
     return target.vector_bytes // (min(floats) if floats else max(item_bytes(part.dtype) for part in parts))
 
@@ -48,27 +50,25 @@ def _scattered(loop: Loop, stores: Sequence[Store]) -> list[Expr]:
     """The accesses that memory serves one element at a time."""
     return [
         part
-        for part in dict.fromkeys(parts_of(stores))
+        for part in dict.fromkeys(expressions_in(stores))
         if part.op == "load" and loop.counter in part.symbols
         if any(loop.counter in x.symbols or not x.reads.isdisjoint(loop.locals) for x in part.arguments)
-        or stride(part.detail.offset, loop.counter) not in range(-4, 5)
+        or stride(part.detail.offset, loop.counter) not in range(-WIDEST_SHUFFLE, WIDEST_SHUFFLE + 1)
     ]
 
 
 def _lanes(loop: Loop, stores: Sequence[Store], target: Target) -> int:
     if any(loop.counter in store.carrying for store in stores) or any(b.size != 1 for b in loop.locals):
         return 1
-    cost = sum(map(store_cost, stores))
+    cost = body_cost(stores)
     # Its neighbours are likely to be scalar, and going between the two costs more than a few lanes save.
     if is_short(loop.extent) and cost < instructions("exp"):
         return 1
-    if cost < sum(16 if part.arguments else 4 for part in _scattered(loop, stores)):
+    if cost < sum(_INDIRECT_COST if part.arguments else _STRIDED_COST for part in _scattered(loop, stores)):
         return 1
     # The cost of calling a user's function is spread over as many lanes as can be.
-    lanes = (
-        MOST_LANES if any(part.op == "user" for part in parts_of(stores)) else natural_lanes(stores, target)
-    )
-    return min(lanes, MOST_LANES, 1 << max(sizes.bounds(loop.extent)[1] - 1, 0).bit_length())
+    lanes = MOST_LANES if FAULT in symbols_in(stores) else natural_lanes(stores, target)
+    return min(lanes, MOST_LANES, power_of_two_at_least(sizes.bounds(loop.extent)[1]))
 
 
 def _longest_chain(stores: Sequence[Store]) -> int:
@@ -88,10 +88,10 @@ def _longest_chain(stores: Sequence[Store]) -> int:
 
 def _vectors(loop: Loop, stores: Sequence[Store], lanes: int, runs: int) -> int:
     """Several vectors at once hide the latency of a long chain, or of a running total."""
-    cost, extent = sum(map(store_cost, stores)), likely(loop.extent)
+    cost, extent = body_cost(stores), likely(loop.extent)
     if lanes == 1 or cost > _LARGEST_INTERLEAVED or _scattered(loop, stores):
         return 1
-    waits = cost < 24 and any(loop.counter in store.overlapping for store in stores)
+    waits = cost < _CHEAP_TOTAL and any(loop.counter in store.overlapping for store in stores)
     if not waits and (
         _longest_chain(stores) < _LONG_CHAIN or runs * extent * cost < _LEAST_INTERLEAVED_WORK * lanes
     ):

@@ -140,7 +140,7 @@ class KernelBuilder(Builder):
         if team > WARP:
             thread, exchange = self.special("tid"), Value(self, "ptr", 1, _EXCHANGE)
             with self.when((thread & (WARP - 1)).eq(0)):
-                self.put(exchange, thread >> 5, value)
+                self.put(exchange, thread >> WARP.bit_length() - 1, value)
             self.barrier(team)
             value = self.get(exchange, 0, value.dtype)
             for warp in range(1, team // WARP):

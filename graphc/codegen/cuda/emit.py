@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 
-from graphc.codegen.cost import is_short, store_cost
+from graphc.codegen.cost import body_cost, is_short
 from graphc.codegen.cuda.builder import KernelBuilder, KernelModule
-from graphc.codegen.cuda.nests import Spread, Strided, locals_in, totals_of, touched
+from graphc.codegen.cuda.nests import Spread, Strided, totals_of, touched
 from graphc.codegen.cuda.plan import Launch
 from graphc.codegen.cuda.teams import MEMBER, TEAM, Kernel, is_aligned, spreads_in
 from graphc.codegen.expressions import ExpressionEmitter
@@ -19,7 +19,7 @@ from graphc.codegen.kernel import Access, Buffer, Expr, Loop, Statement, Store
 from graphc.codegen.llvm.builder import Register, item_bytes
 from graphc.codegen.llvm.values import Value, select
 from graphc.codegen.scalar import CODE
-from graphc.codegen.traversal import loops_in, stores_in
+from graphc.codegen.traversal import accesses_in, locals_in, loops_in, nested, stores_in, symbols_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity
@@ -29,19 +29,16 @@ _LARGEST_UNROLLED = 1000
 
 
 def emit_kernel(kernel: Kernel, module: KernelModule) -> Launch:
-    stores, loops = stores_in(kernel.body), [*kernel.rows, *loops_in(kernel.body)]
     private = {*kernel.locals, *locals_in(kernel.body)}
     buffers = [buffer for buffer in dict.fromkeys(touched(kernel.body)) if buffer not in private]
-    steps = [loop.step for loop in loops if isinstance(loop, Strided)]
-    found = sizes.symbols(*steps, *(size for loop in loops for size in (loop.start, loop.extent)))
-    found.update(*(x.symbols for store in stores for x in (store.target, store.value)))
-    symbols = sorted(found - {TEAM, MEMBER, *(loop.counter for loop in loops)}, key=lambda s: s.number)
-    written = {store.access.buffer for store in stores}
+    steps = [loop.step for loop in loops_in(kernel.body) if isinstance(loop, Strided)]
+    found = symbols_in(nested(kernel.rows, kernel.body)) | sizes.symbols(*steps)
+    symbols = sorted(found - {TEAM, MEMBER}, key=lambda symbol: symbol.number)
+    written = {store.access.buffer for store in stores_in(kernel.body)}
     builder = KernelBuilder(module, [b in written for b in buffers], len(symbols))
     pointers = dict(zip(buffers, builder.parameters, strict=False))
-    _Thread(
-        builder, dict(zip(symbols, builder.parameters[len(buffers) :], strict=True)), pointers, kernel
-    ).run()
+    values = dict(zip(symbols, builder.parameters[len(buffers) :], strict=True))
+    _Thread(builder, values, pointers, kernel).run()
     return Launch(module.define_kernel(builder), kernel.blocks, kernel.threads, buffers, symbols, kernel)
 
 
@@ -162,10 +159,9 @@ class _Thread(ExpressionEmitter):
                 yield counter
 
     def _unrolls(self, loop: Loop, extent: int) -> bool:
-        stores = stores_in(loop.body)
-        accesses = (access for store in stores for access in (store.access, *store.loads))
+        accesses = accesses_in(loop.body)
         indexes = any(a.buffer in self._private and loop.counter in sizes.symbols(a.offset) for a in accesses)
-        code = extent * len(self._copies) * sum(map(store_cost, stores))
+        code = extent * len(self._copies) * body_cost(loop.body)
         return not loops_in(loop.body) and (is_short(extent) or indexes) and code <= _LARGEST_UNROLLED
 
     def _shared_out(self, loop: Loop) -> Iterator[Value]:

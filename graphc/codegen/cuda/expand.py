@@ -22,6 +22,7 @@ from graphc.codegen.kernel import (
     View,
     constant,
     load,
+    load_flat,
 )
 from graphc.codegen.lowering.layouts import loop_index
 from graphc.codegen.strided_product import Axes, StridedProduct, count
@@ -76,7 +77,7 @@ def _whole(buffer: Buffer, shape: Shape) -> Expr:
 
 def _element(view: View, index: Shape) -> Expr:
     offset = view.offset + sizes.total(i * step for i, step in zip(index, view.strides, strict=True))
-    return load(Access.flat(view.buffer, offset))
+    return load_flat(view.buffer, offset)
 
 
 def _cleared(buffer: Buffer) -> list[Stage]:

@@ -16,19 +16,24 @@ from graphc.codegen.cuda.nests import (
     distributed,
     is_free,
     is_multiple,
-    is_ordered,
     is_scatter,
-    nested,
     new_element,
-    paths,
-    spine,
     sums_over,
 )
 from graphc.codegen.cuda.ordered import in_parallel
-from graphc.codegen.cuda.teams import BLOCK, BUSY, Kernel, kernel_of, team_for, with_spreads
+from graphc.codegen.cuda.teams import BLOCK, BUSY, MOST_LANES, Kernel, kernel_of, team_for, with_spreads
 from graphc.codegen.kernel import Buffer, Loop, Statement, Store, constant, stride
 from graphc.codegen.loops import lengthen
-from graphc.codegen.traversal import Rewriter, loops_in, stores_in
+from graphc.codegen.rounding import divide_up
+from graphc.codegen.traversal import (
+    Rewriter,
+    accesses_in,
+    is_ordered,
+    loops_in,
+    nested,
+    paths,
+    spine,
+)
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity
@@ -42,6 +47,12 @@ _LONG, _LEAST_CHUNK = 64, 16
 _TOO_LONG, _FEW_THREADS = 512, BUSY // 16
 # The longest loop that keeps its order by running on one thread.
 _SHORT_ORDER = 16
+# Fewer chunks do not pay for a second kernel. With this many turns each, their totals are little to write.
+_FEWEST_CHUNKS, _FEWEST_TURNS = 4, 4
+# A team is halved, down to this size, if that makes it no more than so many times slower.
+_SMALLEST_TEAM, _TOLERATED_SLOWING = 4, 1.25
+# The lengths that the two sides of a transposition's tile may have, with the best first.
+_TILE_SIDES = (8, 4), (16, 8, 4)
 
 
 def _at_most(length: Size) -> int:
@@ -49,7 +60,7 @@ def _at_most(length: Size) -> int:
 
 
 def _turns(loop: Loop, team: int, guess: Callable[[Size], int]) -> int:
-    return -(-guess(loop.extent) // (team if isinstance(loop, Spread) else 1))
+    return divide_up(guess(loop.extent), team if isinstance(loop, Spread) else 1)
 
 
 def _depth(body: Sequence[Statement], team: int, guess: Callable[[Size], int]) -> int:
@@ -75,9 +86,8 @@ def mapped(statement: Statement) -> Iterator[Kernel | Statement]:
 
 
 def _parts(nest: Loop) -> Sequence[Kernel | Statement]:
-    if any(is_ordered(loop) and _at_most(loop.extent) > _SHORT_ORDER for loop in loops_in([nest])) and (
-        parts := distributed(nest) or in_parallel(nest)
-    ):
+    is_serial = any(is_ordered(loop) and _at_most(loop.extent) > _SHORT_ORDER for loop in loops_in([nest]))
+    if is_serial and (parts := distributed(nest) or in_parallel(nest)):
         return parts
     loops = spine(nest)
     rows, last = [loop for loop in loops if is_free(loop)], loops[-1]
@@ -106,15 +116,15 @@ def _parts(nest: Loop) -> Sequence[Kernel | Statement]:
 
 def _in_tiles(rows: list[Loop], body: list[Statement]) -> tuple[list[Loop], list[Statement]]:
     """For a transposition, gives each warp a tile, so that it uses whole sectors of memory on both sides."""
-    accesses = [access for store in stores_in(body) for access in (store.access, *store.loads)]
     *outer, last = rows
-    crossing = [a.offset for a in accesses if stride(a.offset, last.counter) not in (0, 1, -1)]
+    crossing = [a.offset for a in accesses_in(body) if stride(a.offset, last.counter) not in (0, 1, -1)]
     across = next((row for row in outer if any(stride(at, row.counter) == 1 for at in crossing)), None)
-    if across is None or not all(is_multiple(row.extent, 4) for row in (across, last)):
+    if across is None:
         return rows, body
     tiles, within, positions = {}, [], {}
-    for row, most in ((across, 8), (last, 16)):
-        side = next(side for side in (most, 8, 4) if is_multiple(row.extent, side))
+    for row, sides in zip((across, last), _TILE_SIDES, strict=True):
+        if (side := next((side for side in sides if is_multiple(row.extent, side)), None)) is None:
+            return rows, body
         tiles[row] = replace(row, extent=sizes.floor_divide(row.extent, side))
         within.append(Loop(Symbol(0, side), side, ()))
         positions[row.counter] = row.counter.size * side + within[-1].counter.size
@@ -124,8 +134,8 @@ def _in_tiles(rows: list[Loop], body: list[Statement]) -> tuple[list[Loop], list
 def _team(body: Sequence[Statement], rows: int) -> int:
     """With rows to spare, a team is smaller if most of it would only repeat its first thread."""
     team = team_for(body)
-    while team > 4 and rows * team > 2 * BUSY:
-        if _depth(body, team // 2, likely) > 1.25 * _depth(body, team, likely):
+    while team > _SMALLEST_TEAM and rows * team > 2 * BUSY:
+        if _depth(body, team // 2, likely) > _TOLERATED_SLOWING * _depth(body, team, likely):
             break
         team //= 2
     return team
@@ -135,17 +145,18 @@ def _chunk_count(loop: Loop, body: Sequence[Statement], team: int, threads: int)
     """It depends on lengths alone, so a sum has the same bits on every run."""
     depth = _depth(body, team, _at_most)
     most = min(BUSY // max(threads, 1), depth // _LEAST_CHUNK)
-    if depth <= _LONG or most < 4:
+    if depth <= _LONG or most < _FEWEST_CHUNKS:
         return 1
-    # With four turns to a chunk, partial totals are little to write in comparison.
-    worthwhile = sizes.floor_divide(loop.extent, 4 * (4 * team if isinstance(loop, Spread) else 1))
+    worthwhile = sizes.floor_divide(
+        loop.extent, _FEWEST_TURNS * (MOST_LANES * team if isinstance(loop, Spread) else 1)
+    )
     return sizes.maximum(sizes.minimum(worthwhile, most), 1)
 
 
 def _chunk_of(loop: Loop, chunk: Size, chunks: Size, team: int) -> Loop:
     if not isinstance(loop, Spread):
         return Strided(loop.counter, loop.extent - chunk, loop.body, loop.locals, chunk, step=chunks)
-    share = sizes.ceil_divide(loop.extent, chunks * 4 * team) * (4 * team)
+    share = sizes.ceil_divide(loop.extent, chunks * MOST_LANES * team) * (MOST_LANES * team)
     return replace(loop, start=chunk * share, extent=sizes.minimum(share, loop.extent - chunk * share))
 
 
@@ -161,8 +172,8 @@ def _in_two_stages(
     after: list[Statement] = []
     later: list[Statement] = []
     for store, around in paths(body):
-        if is_scatter(store) and split.counter in store.overlapping:
-            changes[store] = replace(store, overlapping=store.overlapping | {chunk.counter})
+        if is_scatter(store):
+            changes[store] = store.also_overlapping(chunk.counter, like=split.counter)
         if store not in sums:
             continue
         assert store.combiner is not None

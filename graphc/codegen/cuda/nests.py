@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from graphc.codegen.kernel import Access, Buffer, Expr, Loop, Statement, Store, load
-from graphc.codegen.traversal import Rewriter, loops_in, stores_in
+from graphc.codegen.traversal import (
+    Rewriter,
+    accesses_in,
+    counters_in,
+    is_ordered,
+    locals_in,
+    nested,
+    spine,
+    stores_in,
+)
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 
@@ -24,21 +33,6 @@ class Strided(Loop):
     step: Size = 1
 
 
-def spine(loop: Loop) -> list[Loop]:
-    """The loops that enclose the whole nest. Only the last may have locals."""
-    found = [loop]
-    while len(loop.body) == 1 and isinstance(loop.body[0], Loop) and not loop.locals:
-        found.append(loop := loop.body[0])
-    return found
-
-
-def nested(loops: Sequence[Loop], body: Sequence[Statement], own: Sequence[Buffer] = ()) -> list[Statement]:
-    """`body` inside loops that count as these do. The innermost has the locals `own`."""
-    for loop in reversed(loops):
-        body, own = [replace(loop, body=body, locals=own)], ()
-    return list(body)
-
-
 def new_element(dtype: str, loops: Sequence[Loop]) -> Expr:
     """The element of a new buffer which has one for each iteration."""
     shape = tuple([loop.extent for loop in loops])
@@ -46,25 +40,15 @@ def new_element(dtype: str, loops: Sequence[Loop]) -> Expr:
     return load(Access(Buffer(dtype, sizes.product(shape)), index, shape))
 
 
-def paths(body: Sequence[Statement], around: Sequence[Loop] = ()) -> Iterator[tuple[Store, Sequence[Loop]]]:
-    """Each store, with the loops around it."""
-    for part in body:
-        yield from [(part, around)] if isinstance(part, Store) else paths(part.body, [*around, part])
-
-
-def locals_in(body: Sequence[Statement]) -> list[Buffer]:
-    return [buffer for loop in loops_in(body) for buffer in loop.locals]
-
-
 def touched(body: Sequence[Statement]) -> list[Buffer]:
     """Once for each access."""
-    return [access.buffer for store in stores_in(body) for access in (store.access, *store.loads)]
+    return [access.buffer for access in accesses_in(body)]
 
 
 def is_multiple(size: Size, factor: int) -> bool:
     def divides(atom: sizes.Atom) -> bool:
-        picks = isinstance(atom, sizes.Derived) and atom.kind in ("min", "max")
-        return picks and all(is_multiple(part, factor) for part in atom.arguments)  # type: ignore[attr-defined]
+        choices = atom.arguments if isinstance(atom, sizes.Derived) and atom.kind in ("min", "max") else ()
+        return bool(choices) and all(is_multiple(choice, factor) for choice in choices)
 
     return all(scale % factor == 0 or any(map(divides, atoms)) for atoms, scale in sizes.terms(size))
 
@@ -88,14 +72,10 @@ def sums_over(loop: Loop) -> list[Store]:
 
 def totals_of(loop: Loop) -> list[Store]:
     """Those of them that have only one place, which nothing else in the loop looks at."""
-    counters, uses = {inner.counter for inner in loops_in([loop])}, Counter(touched([loop]))
+    counters, uses = counters_in([loop]), Counter(touched([loop]))
     return [
         s for s in sums_over(loop) if counters.isdisjoint(s.target.symbols) and uses[s.access.buffer] == 1
     ]
-
-
-def is_ordered(loop: Loop) -> bool:
-    return any(store.keeps_order(loop.counter) for store in stores_in(loop.body))
 
 
 def is_free(loop: Loop) -> bool:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphc.codegen.cost import likely
-from graphc.codegen.cuda.nests import nested, new_element, spine
+from graphc.codegen.cuda.nests import new_element
 from graphc.codegen.cuda.teams import BUSY, Kernel, kernel_of
 from graphc.codegen.kernel import Buffer, Expr, Loop, Statement, Store, constant, load, size_expr
-from graphc.codegen.traversal import Rewriter
+from graphc.codegen.traversal import Rewriter, nested, spine
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity

@@ -8,13 +8,13 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from graphc.codegen.buffers import plan_scratch, timeline
-from graphc.codegen.cost import store_cost
+from graphc.codegen.buffers import ScratchPlan, plan_scratch, timeline
+from graphc.codegen.cost import body_cost
 from graphc.codegen.cuda.builder import KernelModule
 from graphc.codegen.cuda.emit import emit_kernel
 from graphc.codegen.cuda.expand import expanded
 from graphc.codegen.cuda.mapping import mapped
-from graphc.codegen.cuda.nests import locals_in, touched
+from graphc.codegen.cuda.nests import touched
 from graphc.codegen.cuda.plan import Launch, Plan, Read, Run, Step, buffers_used
 from graphc.codegen.cuda.teams import Kernel, kernel_of, team_for, with_spreads
 from graphc.codegen.fuse import fuse
@@ -23,7 +23,6 @@ from graphc.codegen.kernel import (
     Buffer,
     Define,
     Fence,
-    Foreign,
     Interface,
     Loop,
     Opaque,
@@ -32,7 +31,13 @@ from graphc.codegen.kernel import (
 )
 from graphc.codegen.lowering.program import lower
 from graphc.codegen.scheduled import Schedule
-from graphc.codegen.traversal import Rewriter, buffers_of, flattened, stores_in
+from graphc.codegen.traversal import (
+    Rewriter,
+    buffers_touched,
+    flattened,
+    foreign_results,
+    locals_in,
+)
 from graphc.codegen.versions import versioned
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
@@ -47,25 +52,22 @@ def generate(program: Program, lengths: Sequence[Symbol], probe: Probe = unprobe
     stages, interface = probe("lower", lower(program))
     nests = probe("fuse", fuse(expanded(stages, interface), interface))
     parts = probe("map", list(_mapped(nests)))
-    launcher = _Launcher(
-        Counter([*_given(interface), *(b for part in flattened(parts) for b in _touched(part))])
-    )
+    uses = Counter(buffer for part in flattened(parts) for buffer in _touched(part))
+    launcher = _Launcher(uses + Counter(interface.given))
     steps = probe("schedule", Schedule(list(launcher.steps(parts)), interface, {})).steps
-    used: dict[Any, Sequence[Buffer]] = {step: buffers_used(step) for step in flattened(steps)}
-    given = _given(interface)
-    given += [buffer for step in used if isinstance(step, Foreign) for buffer, _ in step.results]
-    counted = set(_counted(steps))
-    given += [b for buffers in used.values() for b in buffers if counted & sizes.symbols(b.size)]
-    scratch = plan_scratch(timeline(steps, used), set(given))
+    scratch = _scratch_for(steps, interface)
     return probe("emit", Plan(launcher.module.text(), _in_runs(steps), interface, scratch, lengths))
 
 
-def _given(interface: Interface) -> list[Buffer]:
-    return [*interface.inputs, *interface.constants, *interface.outputs]
+def _scratch_for(steps: Sequence[Step], interface: Interface) -> ScratchPlan:
+    used, counted = {step: buffers_used(step) for step in flattened(steps)}, set(_counted(steps))
+    # A history whose size depends on what a loop counts grows, so it shares no slot.
+    growing = [b for buffers in used.values() for b in buffers if counted & sizes.symbols(b.size)]
+    return plan_scratch(timeline(steps, used), interface.given.union(foreign_results(steps), growing))
 
 
 def _counted(steps: Sequence[Step]) -> Iterator[Symbol]:
-    """What loops count as they run. A history whose size depends on that grows, so it shares no slot."""
+    """What loops count as they run."""
     for step in steps:
         if isinstance(step, Block):
             yield from step.control.zeroed if isinstance(step.control, Steps) else ()
@@ -85,13 +87,7 @@ def _mapped(steps: Sequence[Statement | Opaque]) -> Iterator[Kernel | Statement 
 
 
 def _touched(part: Kernel | Statement | Opaque) -> list[Buffer]:
-    if isinstance(part, Kernel | Statement):
-        return touched(part.body if isinstance(part, Kernel) else [part])
-    return [buffer for buffers in buffers_of(part) for buffer in buffers]
-
-
-def _cost(body: Sequence[Statement]) -> int:
-    return sum(map(store_cost, stores_in(body)))
+    return touched(part.body) if isinstance(part, Kernel) else buffers_touched(part)
 
 
 class _Launcher:
@@ -114,7 +110,7 @@ class _Launcher:
                     yield self._whole_loop(part) or replace(part, body=list(self.steps(part.body)))
                 case _ if isinstance(part, Statement):
                     pending.append(part)
-                    cost += _cost([part])
+                    cost += body_cost([part])
                 case _:
                     yield part  # type: ignore[misc]
         if pending:
@@ -122,15 +118,15 @@ class _Launcher:
 
     def _one_block(self, body: Sequence[Statement]) -> Launch:
         """What no other step uses becomes local to it."""
-        nested = set(locals_in(body))
-        own = [b for b, count in Counter(touched(body)).items() if count == self._uses[b] and b not in nested]
+        inner = set(locals_in(body))
+        own = [b for b, count in Counter(touched(body)).items() if count == self._uses[b] and b not in inner]
         return emit_kernel(kernel_of([], body, own, team_for(body)), self.module)
 
     def _whole_loop(self, block: Block) -> Launch | None:
         steps, body = block.control, block.body
         if not isinstance(steps, Steps) or steps.stop != 0 or steps.zeroed:
             return None
-        if not body or not all(isinstance(part, Statement) for part in body) or _cost(body) > _LOOP_COST:
+        if not body or not all(isinstance(part, Statement) for part in body) or body_cost(body) > _LOOP_COST:
             return None
         counter = Symbol(0)
         position = steps.count - 1 - counter.size if steps.backwards else steps.first + counter.size
@@ -151,8 +147,7 @@ def _sizes_in(step: Step) -> Iterator[Size]:
         case Launch():
             yield from (step.blocks, *(symbol.size for symbol in step.symbols))
         case Product():
-            yield from (*step.batch, step.rows, step.inner, step.columns)
-            yield from (size for view in (step.left, step.right) for size in (view.offset, *view.strides))
+            yield from step.geometry
     yield from (buffer.size for buffer in buffers_used(step))
 
 

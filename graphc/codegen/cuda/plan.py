@@ -9,7 +9,7 @@ from typing import TypeAlias
 from graphc.codegen.buffers import ScratchPlan
 from graphc.codegen.cuda.teams import Kernel
 from graphc.codegen.kernel import Block, Buffer, Foreign, Interface, Invoke, Product
-from graphc.codegen.traversal import buffers_of
+from graphc.codegen.traversal import buffers_touched
 from graphc.ir.sizes import Size, Symbol
 from graphc.passes.program import Check
 
@@ -63,4 +63,4 @@ def buffers_used(step: Step) -> Sequence[Buffer]:
     if isinstance(step, Launch | Read):
         return step.buffers if isinstance(step, Launch) else [step.buffer]
     assert not isinstance(step, Run)
-    return [buffer for part in buffers_of(step) for buffer in part]
+    return buffers_touched(step)

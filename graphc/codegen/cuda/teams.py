@@ -6,32 +6,28 @@ Outside those loops every thread of the team computes the same, and only the fir
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from graphc.codegen.cost import SHORT_LOOP, likely, store_cost
+from graphc.codegen.cost import SHORT_LOOP, body_cost, likely
 from graphc.codegen.cuda.builder import ALIGNMENT, WARP
-from graphc.codegen.cuda.nests import (
-    Spread,
-    can_spread,
-    is_multiple,
-    locals_in,
-    paths,
-    totals_of,
-)
+from graphc.codegen.cuda.nests import Spread, can_spread, is_multiple, totals_of
 from graphc.codegen.kernel import Access, Buffer, Expr, Loop, Statement, Store, stride
 from graphc.codegen.llvm.builder import item_bytes
-from graphc.codegen.traversal import Rewriter, loops_in, stores_in
+from graphc.codegen.rounding import divide_up, power_of_two_at_least
+from graphc.codegen.traversal import Rewriter, expressions_in, locals_in, loops_in, paths
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 
 BLOCK = 256
+# The most iterations that a thread takes at once.
+MOST_LANES = 4
 # About as many threads as the largest GPU runs at once.
 BUSY = 1 << 18
 _MOST_BLOCKS = 1 << 22
 # A thread holds a row in registers only if its share is at most this many vectors, and all such rows together
 # at most this many bytes.
-MOST_PIECES, _REGISTER_BYTES = 8, 512
+_MOST_PIECES, _REGISTER_BYTES = 8, 512
 # Costlier code waits for arithmetic rather than memory, so copies for a vector would only slow compiling.
 _COSTLIEST_VECTORISED = 250
 
@@ -56,23 +52,18 @@ class Kernel:
     contested: frozenset[Buffer]
 
 
-def power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()
-
-
 def is_aligned(x: Expr, counter: Symbol, lanes: int) -> bool:
     """Whether this load is one vector for `lanes` iterations, from a multiple of `lanes` on."""
     offset = x.detail.offset
     return not x.arguments and stride(offset, counter) == 1 and is_multiple(offset - counter.size, lanes)
 
 
-def lanes_for(loop: Loop, body: Sequence[Statement]) -> int:
-    stores = stores_in(body)
-    places = [x for store in stores for x in (store.target, *store.parts) if x.op == "load"]
+def _lanes_for(loop: Loop, body: Sequence[Statement]) -> int:
+    places = [x for x in expressions_in(body) if x.op == "load"]
     # The copies of an iteration share the loops inside it.
     ranges = sizes.symbols(*(size for inner in loops_in(body) for size in (inner.start, inner.extent)))
-    if loop.counter not in ranges and sum(map(store_cost, stores)) <= _COSTLIEST_VECTORISED:
-        for lanes in (4, 2):
+    if loop.counter not in ranges and body_cost(body) <= _COSTLIEST_VECTORISED:
+        for lanes in (MOST_LANES, MOST_LANES // 2):
             if is_multiple(loop.extent, lanes) and any(
                 is_aligned(x, loop.counter, lanes) and lanes * item_bytes(x.dtype) <= ALIGNMENT
                 for x in places
@@ -107,16 +98,16 @@ def spreads_in(body: Sequence[Statement]) -> list[Loop]:
 
 def team_for(body: Sequence[Statement]) -> int:
     """Up to a warp, a thread for each vector; and beyond, one for two."""
-    widths = [-(-max(_width(loop), 2) // lanes_for(loop, loop.body)) for loop in spreads_in(body)]
+    widths = [divide_up(max(_width(loop), 2), _lanes_for(loop, loop.body)) for loop in spreads_in(body)]
     vectors = max(widths, default=1)
-    return min(power_of_two(max(min(vectors, WARP), vectors // 2, 2 if widths else 1)), BLOCK)
+    return min(power_of_two_at_least(max(min(vectors, WARP), vectors // 2, 2 if widths else 1)), BLOCK)
 
 
 def _with_lanes(body: Sequence[Statement], most: int) -> list[Statement]:
     """Loops of equal extents get equal lanes, so that a thread meets the same elements in each."""
     found: defaultdict[Size, int] = defaultdict(int)
     for loop in spreads_in(body):
-        found[loop.extent] = max(found[loop.extent], min(lanes_for(loop, loop.body), most))
+        found[loop.extent] = max(found[loop.extent], min(_lanes_for(loop, loop.body), most))
 
     def changed(part: Statement) -> Statement:
         if isinstance(part, Spread):
@@ -141,8 +132,8 @@ class _Share:
         """How many a thread holds, if it can."""
         if not (isinstance(buffer.size, int) and isinstance(self.extent, int)):
             return None
-        pieces = -(-self.extent // (team * self.lanes))
-        fits = self.start == 0 and self.slab[1] == self.extent and pieces <= MOST_PIECES
+        pieces = divide_up(self.extent, team * self.lanes)
+        fits = self.start == 0 and self.slab[1] == self.extent and pieces <= _MOST_PIECES
         return pieces * self.lanes * (buffer.size // self.extent) if fits else None
 
 
@@ -161,19 +152,72 @@ def _visits(body: Sequence[Statement]) -> Iterator[tuple[Buffer, bool, _Share | 
             yield x.detail.buffer, writes, who
 
 
-def _without_locals(body: Sequence[Statement], moved: dict[Buffer, Buffer]) -> list[Statement]:
-    return [
-        part
-        if isinstance(part, Store)
-        else replace(
-            part, body=_without_locals(part.body, moved), locals=[b for b in part.locals if b not in moved]
-        )
-        for part in body
-    ]
+def _without_locals(body: Iterable[Statement], moved: Collection[Buffer]) -> list[Statement]:
+    def released(loop: Loop) -> Loop:
+        kept = [buffer for buffer in loop.locals if buffer not in moved]
+        return replace(loop, body=_without_locals(loop.body, moved), locals=kept)
+
+    return [part if isinstance(part, Store) else released(part) for part in body]
 
 
 def _fits(buffer: Buffer) -> bool:
     return isinstance(buffer.bytes, int) and buffer.bytes <= _REGISTER_BYTES
+
+
+class _Visitors:
+    """Which threads of a team touch each buffer, and which write it."""
+
+    def __init__(self, body: Sequence[Statement]) -> None:
+        self.all: defaultdict[Buffer, set[_Share | str]] = defaultdict(set)
+        self.writers: defaultdict[Buffer, set[_Share | str]] = defaultdict(set)
+        for buffer, writes, who in _visits(body):
+            self.all[buffer].add(who)
+            self.writers[buffer].update([who] * writes)
+
+    def may_pass_values(self, buffer: Buffer) -> bool:
+        # A team's scratch serves one row after another, but a thread's share of it stays the same.
+        return bool(self.writers[buffer]) and (len(self.all[buffer]) > 1 or "any" in self.all[buffer])
+
+
+def _divide(
+    shared: Sequence[Buffer], visitors: _Visitors, team: int
+) -> tuple[dict[Buffer, int], list[Buffer]]:
+    """Of a team's locals, those that are divided among its threads' registers, and those that need memory."""
+    divided, in_memory, room = {}, [], _REGISTER_BYTES
+    for buffer in shared:
+        if _fits(buffer) and visitors.writers[buffer] <= {"first"}:
+            continue  # every thread computes a whole copy
+        share, *others = visitors.all[buffer] or ["any"]
+        count = share.elements(buffer, team) if isinstance(share, _Share) and not others else None
+        if count is not None and count * item_bytes(buffer.dtype) <= room:
+            divided[buffer], room = count, room - count * item_bytes(buffer.dtype)
+        else:
+            in_memory.append(buffer)
+    return divided, in_memory
+
+
+def _grid(turns: Size, team: int, has_scratch: bool) -> tuple[int, Size]:
+    """The threads in a block, and the blocks, for teams that have this many turns among them."""
+    wanted = power_of_two_at_least(min(sizes.bounds(turns)[1], BLOCK) * team)
+    threads = team if team > WARP else min(wanted, BLOCK)
+    # Scratch for fewer teams, each of which takes many rows, stays in the cache.
+    most = BUSY // threads if has_scratch else _MOST_BLOCKS
+    return threads, sizes.minimum(sizes.ceil_divide(turns, threads // team), most)
+
+
+def _in_scratch(
+    body: Sequence[Statement], copies: Mapping[Buffer, tuple[Size, Size]]
+) -> tuple[Sequence[Statement], dict[Buffer, Buffer]]:
+    """Moves locals to new buffers. For each, `copies` says which copy a thread uses, and of how many."""
+    scratch = {buffer: Buffer(buffer.dtype, number * buffer.size) for buffer, (_, number) in copies.items()}
+
+    def moved(access: Access) -> Access:
+        if access.buffer not in scratch:
+            return access
+        which, number = copies[access.buffer]
+        return Access(scratch[access.buffer], (which, *access.index), (number, *access.shape))
+
+    return Rewriter({}, moved).body(_without_locals(body, scratch)) if scratch else body, scratch
 
 
 def kernel_of(rows: Sequence[Loop], body: Sequence[Statement], own: Sequence[Buffer], team: int) -> Kernel:
@@ -181,51 +225,20 @@ def kernel_of(rows: Sequence[Loop], body: Sequence[Statement], own: Sequence[Buf
     everything = [*own, *locals_in(body)]
     single = everything if team == 1 else locals_in(spreads_in(body))
     of_threads = [buffer for buffer in single if not _fits(buffer)]
-    body = _with_lanes(body, 1 if of_threads else 4)
-    lanes = lanes_for(rows[-1], body) if rows and team == 1 and all(b.size == 1 for b in everything) else 1
-
-    visitors: defaultdict[Buffer, set[_Share | str]] = defaultdict(set)
-    writers: defaultdict[Buffer, set[_Share | str]] = defaultdict(set)
-    for buffer, writes, who in _visits(body):
-        visitors[buffer].add(who)
-        writers[buffer].update([who] * writes)
-    divided, of_teams, room = {}, [], _REGISTER_BYTES
-    for buffer in everything:
-        if buffer in single or (_fits(buffer) and writers[buffer] <= {"first"}):
-            continue
-        share, *others = visitors[buffer] or ["any"]
-        count = share.elements(buffer, team) if isinstance(share, _Share) and not others else None
-        if count is not None and count * item_bytes(buffer.dtype) <= room:
-            divided[buffer], room = count, room - count * item_bytes(buffer.dtype)
-        else:
-            of_teams.append(buffer)
+    body = _with_lanes(body, 1 if of_threads else MOST_LANES)
+    lanes = _lanes_for(rows[-1], body) if rows and team == 1 and all(b.size == 1 for b in everything) else 1
+    visitors = _Visitors(body)
+    divided, of_teams = _divide([buffer for buffer in everything if buffer not in single], visitors, team)
 
     turns = sizes.floor_divide(sizes.product(row.extent for row in rows), lanes)
-    wanted = power_of_two(min(sizes.bounds(turns)[1], BLOCK) * team)
-    threads = team if team > WARP else min(wanted, BLOCK)
-    # Scratch for fewer teams, each of which takes many rows, stays in the cache.
-    most = BUSY // threads if of_teams or of_threads else _MOST_BLOCKS
-    blocks = sizes.minimum(sizes.ceil_divide(turns, threads // team), most)
+    threads, blocks = _grid(turns, team, has_scratch=bool(of_teams or of_threads))
     teams = blocks * (threads // team)
     copies: dict[Buffer, tuple[Size, Size]] = dict.fromkeys(of_teams, (TEAM.size, teams))
     copies |= dict.fromkeys(of_threads, (TEAM.size * team + MEMBER.size, teams * team))
-    scratch = {buffer: Buffer(buffer.dtype, number * buffer.size) for buffer, (_, number) in copies.items()}
-
-    def in_scratch(access: Access) -> Access:
-        if access.buffer not in scratch:
-            return access
-        which, number = copies[access.buffer]
-        return Access(scratch[access.buffer], (which, *access.index), (number, *access.shape))
+    body, scratch = _in_scratch(body, copies)
 
     private = set(everything).difference(of_teams)
-    contested = [
-        scratch.get(buffer, buffer)
-        for buffer, who in visitors.items()
-        if team > 1 and buffer not in private and writers[buffer]
-        # A team's scratch serves one row after another, but a thread's share of it stays the same.
-        if len(who) > 1 or "any" in who
-    ]
-    if scratch:
-        body = Rewriter({}, in_scratch).body(_without_locals(body, scratch))
+    shared = [buffer for buffer in visitors.all if team > 1 and buffer not in private]
+    contested = frozenset(scratch.get(b, b) for b in shared if visitors.may_pass_values(b))
     own = [buffer for buffer in own if buffer not in scratch]
-    return Kernel(rows, lanes, body, team, threads, blocks, own, divided, frozenset(contested))
+    return Kernel(rows, lanes, body, team, threads, blocks, own, divided, contested)

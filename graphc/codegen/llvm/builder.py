@@ -9,6 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import wraps
+from typing import Concatenate, ParamSpec
+from weakref import WeakKeyDictionary
 
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import BITS, Operand, Value, literal, type_name, type_suffix
@@ -61,6 +64,25 @@ class Module:
         rarely = '!0 = !{!"branch_weights", i32 1, i32 2000}'
         triple = f'target triple = "{self.target.triple}"'
         return "\n".join([triple, *external, *self._definitions.values(), attributes, rarely])
+
+
+_Arguments = ParamSpec("_Arguments")
+
+
+def once_per_module(
+    define: Callable[Concatenate[Module, _Arguments], str],
+) -> Callable[Concatenate[Module, _Arguments], str]:
+    """A module shares equal functions anyway, but writing one out again takes time."""
+    names: WeakKeyDictionary[Module, dict[Hashable, str]] = WeakKeyDictionary()
+
+    @wraps(define)
+    def remembered(module: Module, /, *arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> str:
+        known, key = names.setdefault(module, {}), (arguments, *keywords.items())
+        if key not in known:
+            known[key] = define(module, *arguments, **keywords)
+        return known[key]
+
+    return remembered
 
 
 @dataclass(frozen=True)
@@ -175,6 +197,13 @@ class Builder:
     def stack(self, size: int, alignment: int = 8) -> Value:
         """`size` bytes that last until the function returns."""
         return self._slot(f"[{size} x i8], align {alignment}")
+
+    def record(self, fields: Sequence[Value | int]) -> Value:
+        """The address of a copy on the stack, of one scalar or of several of 64 bits."""
+        address = self.stack(8 * len(fields))
+        for position, field in enumerate(fields):
+            self.put(address, position, field)
+        return address
 
     def _slot(self, layout: str) -> Value:
         ref = self._name("%s")

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+# In bytes, on any processor. Vectors on the stack are aligned to it.
+WIDEST_VECTOR = 64
+
 
 @dataclass(frozen=True)
 class Target:

@@ -273,3 +273,8 @@ def multiply_add(a: Operand, b: Operand, c: Operand) -> Value:
     """a * b + c, rounded once where the target has the instruction and twice elsewhere."""
     a, b, c = unify(a, b, c)
     return intrinsic("fma", a, b, c) if a.builder.target.has_fma else a * b + c
+
+
+def opaque(counter: Value) -> Value:
+    """Hides a counter from LLVM, which takes long over the strength reduction of outer loops for no gain."""
+    return counter.builder.pure("int64", 1, f"freeze {counter}")

@@ -75,17 +75,12 @@ class Problem:
 
     @cached_property
     def lengths(self) -> Point:
-        (examples, _, *positions), (all_groups, one_group, *taps) = (
-            self.shapes["maps"],
-            self.shapes["filters"],
-        )
+        examples, _, *positions = self.shapes["maps"]
+        all_groups, one_group, *taps = self.shapes["filters"]
         first, second = (name[-1] for name in self.filter_letters)
         leading = {"n": examples, "g": self.groups, first: sizes.floor_divide(all_groups, self.groups)}
-        return (
-            leading
-            | {second: one_group}
-            | dict(zip(self.taps + self.positions, taps + positions, strict=True))
-        )
+        spatial = dict(zip(self.taps + self.positions, taps + positions, strict=True))
+        return {**leading, second: one_group, **spatial}
 
     @property
     def lanes(self) -> int:
@@ -131,12 +126,8 @@ class Problem:
 
     def operand(self, role: Role, wanted: Order | None = None) -> Operand:
         """Its axis with the shortest stride is that of the `wanted` order, if there is one."""
-        source, shape, whole, margins = (
-            self.sources[role],
-            self.shapes[role],
-            self.whole_shape(role),
-            self._margins(role),
-        )
+        source, shape = self.sources[role], self.shapes[role]
+        whole, margins = self.whole_shape(role), self._margins(role)
         own = order_of(source.reader, shape)
         inner = innermost(wanted or own, shape)
         # A copy comes first, since the original may then not have to be kept.

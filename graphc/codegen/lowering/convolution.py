@@ -13,6 +13,7 @@ from graphc.codegen.lowering.layouts import Order, Reader
 from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.stages import Stages
 from graphc.codegen.lowering.windows import combined, unrolled_taps
+from graphc.codegen.rounding import divide_up, round_up
 from graphc.codegen.strided_product import Axes, Axis, Overlap, StridedProduct, count, merged
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
@@ -106,15 +107,11 @@ def _strided_product(problem: Problem, left: Role, right: Role, strides: Sequenc
         ]
 
     wanted = problem.op.wanted
-    rows, inner, columns = (
-        shared(wanted, left, right),
-        shared(right, left, wanted),
-        shared(wanted, right, left),
-    )
+    rows, columns = shared(wanted, left, right), shared(wanted, right, left)
+    inner = shared(right, left, wanted)
     if wanted == "filters":
-        rows.sort(
-            key=lambda name: -abs(sizes.hint(strides[0][name]))
-        )  # so that a tile's rows share cache lines
+        # In the order of memory, so that a tile's rows share cache lines.
+        rows.sort(key=lambda name: -abs(sizes.hint(strides[0][name])))
     if wanted != "images":
         return StridedProduct(axes(["g"]), axes(rows), axes(inner), axes(columns))
     # Neighbouring taps make one run of the result with the channels, unless something lies between them.
@@ -146,8 +143,8 @@ def _cost(op: StridedProduct, lanes: int) -> float:
     matrices, rows, inner, columns = (
         likely(count(axes)) for axes in (op.batch + op.passes, op.rows, op.inner, op.columns)
     )
-    vectors = -(-columns // lanes)
-    arithmetic = (-(-rows // _TILE_HEIGHT) * _TILE_HEIGHT * max(vectors, 1.2) / 2 + _ROW_COST) * inner
+    vectors = divide_up(columns, lanes)
+    arithmetic = (round_up(rows, _TILE_HEIGHT) * max(vectors, 1.2) / 2 + _ROW_COST) * inner
     writing = rows * (_ROW_COST + vectors * (1 if op.overlap is None else 3))
     packing = inner * (vectors if op.has_adjacent_columns else vectors * lanes * _GATHER_COST)
     return matrices * (arithmetic + writing + packing * max(rows / _ROWS_PER_PACKING, 1) + _MATRIX_COST)
@@ -203,7 +200,7 @@ def _as_loops(problem: Problem, along_groups: bool) -> Plan:
     in_step = inner == "g" or (
         inner in positions and op.wanted != "images" and op.strides[positions.index(inner)] == 1
     )
-    share = (-(-run // problem.lanes) + 0.5) / run if in_step else 0.5
+    share = (divide_up(run, problem.lanes) + 0.5) / run if in_step else 0.5
     products = math.prod(map(likely, lengths.values()))
     cost = products * share * (_UNROLLED_COST if unrolled else _ACCUMULATED_COST)
     return Plan(cost + sum(x.cost for x in operands.values()), lower)

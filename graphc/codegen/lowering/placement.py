@@ -7,8 +7,9 @@ to a register. So a value is stored unless computing it again is about as cheap 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphc.codegen.cost import instructions
 from graphc.codegen.lowering.updates import (
@@ -42,8 +43,8 @@ from graphc.passes.program import (
 )
 
 _CHEAP = 8
-# For a value far larger than what it is computed from, such as all pairwise differences.
-_CHEAP_WHEN_EXPANDED = 24
+# For a value this many times larger than what it is computed from, such as all pairwise differences.
+_EXPANSION, _CHEAP_WHEN_EXPANDED = 8, 24
 # These bound the size of one expression, and with it the depth of recursion over it.
 _HEAVIEST, _DEEPEST = 400, 40
 
@@ -157,37 +158,46 @@ def _add_demands(
             add(x, wanted)
 
 
+class _Inlined(NamedTuple):
+    """The expression for an element of a value that is not in memory."""
+
+    cost: int
+    depth: int
+    # The size of the largest array that it reads.
+    source: int
+
+
+def _inlined(node: Apply, wanted: Demand, earlier: Mapping[Variable, _Inlined]) -> _Inlined | None:
+    """None if the node's result is better stored."""
+    op, loaded = node.op, instructions("load")
+    parts = [
+        earlier.get(x) or _Inlined(loaded * (x.ndim > 0), 0, elements(x)) for x in set(tensor_inputs(node))
+    ]
+    own = instructions(op.name) if isinstance(op, Elementwise) else 0 if _is_view(node) else _CHEAP
+    costs, depths, sources = zip(*parts, strict=True)
+    whole = _Inlined(own + sum(costs), 1 + max(depths), max(sources))
+    cheap = _CHEAP_WHEN_EXPANDED if elements(node.outputs[0]) >= _EXPANSION * whole.source else _CHEAP
+    worth_storing = wanted.needs_memory or wanted.repeated or (wanted.reads > 1 and whole.cost > cheap)
+    return None if (own and worth_storing) or whole.cost > _HEAVIEST or whole.depth > _DEEPEST else whole
+
+
 def place(program: Program) -> Placement:
     demand: defaultdict[Variable, Demand] = defaultdict(Demand)
     _add_demands(program.steps, program.outputs, demand, None)
-    stored = {
-        part for loop in loops_of(program.steps) for part in parts_of_carries(loop, lambda x: demand[x].reads)
-    }
-    # For each value that is not in memory: its cost, its depth, and the size of the largest array it reads.
-    inlined: dict[Variable, tuple[int, int, int]] = {}
+    loops = list(loops_of(program.steps))
+    stored = {part for loop in loops for part in parts_of_carries(loop, lambda x: demand[x].reads)}
+    inlined: dict[Variable, _Inlined] = {}
     for node in all_steps(program.steps):
         if not isinstance(node, Apply):
             continue
-        op, result = node.op, node.outputs[0]
-        wanted = demand[result]
-        if isinstance(op, Iota | SizeValue):
-            inlined[result] = (1, 1, 0)
-        elif not (_is_view(node) or isinstance(op, Elementwise | Gather) or is_pointwise(node)):
-            if wanted.repeated or wanted.needs_memory:
+        result = node.outputs[0]
+        if isinstance(node.op, Iota | SizeValue):
+            inlined[result] = _Inlined(cost=1, depth=1, source=0)
+        elif not (_is_view(node) or isinstance(node.op, Elementwise | Gather) or is_pointwise(node)):
+            if demand[result].repeated or demand[result].needs_memory:
                 stored.add(result)
+        elif expression := _inlined(node, demand[result], inlined):
+            inlined[result] = expression
         else:
-            loaded = instructions("load")
-            parts = [
-                inlined.get(x) or (loaded * (x.ndim > 0), 0, elements(x)) for x in set(tensor_inputs(node))
-            ]
-            own = instructions(op.name) if isinstance(op, Elementwise) else 0 if _is_view(node) else _CHEAP
-            cost, depth = own + sum(part[0] for part in parts), 1 + max(part[1] for part in parts)
-            source = max(part[2] for part in parts)
-            cheap = _CHEAP_WHEN_EXPANDED if elements(result) >= 8 * source else _CHEAP
-            worth_storing = wanted.needs_memory or wanted.repeated or (wanted.reads > 1 and cost > cheap)
-            if (own and worth_storing) or cost > _HEAVIEST or depth > _DEEPEST:
-                stored.add(result)
-            else:
-                inlined[result] = (cost, depth, source)
-    overwriting = {node for loop in loops_of(program.steps) for node in overwriting_updates(loop, stored)}
-    return Placement(stored, demand, overwriting)
+            stored.add(result)
+    return Placement(stored, demand, {node for loop in loops for node in overwriting_updates(loop, stored)})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce, singledispatch
 
 from graphc.codegen.kernel import (
@@ -162,15 +163,18 @@ def _indexed(
     if not from_data:
         return element
     access: Access = element.detail
-    jumps = [Expr("mul", "int64", [at, size_expr(stride(access.offset, p))]) for p, at in from_data.items()]  # type: ignore[arg-type]
+    jumps = []
+    for placeholder, position in from_data.items():
+        step = stride(access.offset, placeholder)
+        assert step is not None, "a table is in memory, so its offsets are affine"
+        jumps.append(Expr("mul", "int64", [position, size_expr(step)]))
     # An axis that data indexes must not pass for one that a counter indexes alone.
-    base = tuple([0 if sizes.symbols(i) & from_data.keys() else i for i in access.index])
-    rest = (
-        sizes.substitute(access.offset, dict.fromkeys(from_data, 0))
-        - Access(access.buffer, base, access.shape).offset
+    base = replace(
+        access, index=tuple([0 if sizes.symbols(i) & from_data.keys() else i for i in access.index])
     )
+    rest = sizes.substitute(access.offset, dict.fromkeys(from_data, 0)) - base.offset
     indirect = reduce(lambda a, b: Expr("add", "int64", [a, b]), jumps + [size_expr(rest)] * (rest != 0))
-    return load(Access(access.buffer, base, access.shape), indirect)
+    return load(base, indirect)
 
 
 @lowered.register
@@ -312,11 +316,8 @@ def _running(op: Cumulative | Recurrence, stages: Stages, y: Variable, *inputs: 
     index, earlier = _moved(before, axis, 1), result(before)
     if isinstance(op, Recurrence):
         earlier = Expr("mul", y.dtype, [stages.read(inputs[0], index), earlier])
-    value = Expr(
-        op.combiner if isinstance(op, Cumulative) else "add",
-        y.dtype,
-        [earlier, stages.read(inputs[-1], index)],
-    )
+    combiner = op.combiner if isinstance(op, Cumulative) else "add"
+    value = Expr(combiner, y.dtype, [earlier, stages.read(inputs[-1], index)])
     stages.add(rest, result(index), value, carrying=[before[axis]])
     return buffer
 

@@ -122,15 +122,14 @@ class Stages:
         return self._buffers[x]
 
     def read(self, x: Variable, index: Shape) -> Expr:
-        if x not in self._readers and not isinstance(x, Constant):
-            self.history(x)  # its rows are in a branch that is never taken, so none is read either
         if x not in self._readers:
-            assert isinstance(x, Constant)
-            if not x.ndim:
+            if not isinstance(x, Constant):
+                self.history(x)  # its rows are in a branch that is never taken, so none is read either
+            elif not x.ndim:
                 return constant(x.data.item(), x.dtype)
-            buffer = self.new_buffer(x)
-            self.interface.constants[buffer] = x.data
-            self.define(x, buffer, owned=False)
+            else:
+                self.interface.constants[buffer := self.new_buffer(x)] = x.data
+                self.define(x, buffer, owned=False)
         reader = self._readers[x]
         if (reader, index) not in self._elements:
             self._elements[reader, index] = element = reader(index)
@@ -259,9 +258,7 @@ def _in_best_order(stage: Stage) -> Stage:
         return stage
 
     def jumps(depth: int) -> int:
-        return sum(
-            stride(access.offset, AXES[depth]) not in (0, 1, -1) for access in [store.access, *store.loads]
-        )
+        return sum(stride(access.offset, AXES[depth]) not in (0, 1, -1) for access in store.accesses)
 
     inner = depths[-1]
     if jumps(inner):

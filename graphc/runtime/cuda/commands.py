@@ -4,26 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from graphc.codegen.cuda.plan import Launch, Step, buffers_used
 from graphc.codegen.kernel import Block, Buffer, Product, View
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
-from graphc.ir.sizes import Atom, Size, Symbol
+from graphc.ir.sizes import Size, Symbol
 from graphc.passes.program import Check, Steps
 from graphc.runtime.cuda.device import Call, Gemm, Matrices
-
-_FUNCTIONS: dict[str, Callable[..., int]] = {
-    "min": min,
-    "max": max,
-    "floor_divide": lambda a, b: a // max(b, 1),
-    "negative": lambda a: int(a < 0),
-    "zero": lambda a: int(a == 0),
-    "choose": lambda condition, a, b: a if condition else b,
-    "stretched": lambda *lengths: next((length for length in lengths if length != 1), 1),
-}
 
 
 class Symbols(dict[Symbol, int]):
@@ -33,19 +23,10 @@ class Symbols(dict[Symbol, int]):
         return 0
 
     def value(self, size: Size) -> int:
-        if isinstance(size, int):
-            return size
-        found: dict[Atom, int] = {}
-
-        def atom_value(atom: Atom) -> int:
-            return self[atom] if isinstance(atom, Symbol) else found[atom]
-
-        def polynomial(size: Size) -> int:
-            return sum(scale * math.prod(map(atom_value, atoms)) for atoms, scale in sizes.terms(size))
-
-        for atom in sizes.derived_atoms(size):
-            found[atom] = _FUNCTIONS[atom.kind](*map(polynomial, atom.arguments))
-        return polynomial(size)
+        if not isinstance(size, int):
+            size = sizes.substitute(size, {symbol: self[symbol] for symbol in sizes.symbols(size)})
+            assert isinstance(size, int)
+        return size
 
     def shape(self, shape: Sequence[Size]) -> tuple[int, ...]:
         return tuple(map(self.value, shape))

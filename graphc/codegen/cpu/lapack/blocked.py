@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 
 from graphc.codegen.cpu.lapack import unblocked
 from graphc.codegen.cpu.lapack.matrices import Index, Matrix, copy, copy_rows, each, fill, outlined, smaller
-from graphc.codegen.cpu.products.tiles import Tile, define_multiply, opaque
+from graphc.codegen.cpu.products.tiles import Tile, define_multiply
 from graphc.codegen.llvm.builder import Builder, item_bytes
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.llvm.values import select
+from graphc.codegen.llvm.values import opaque, select
 
 
 def tile_for(dtype: str, target: Target) -> Tile:

@@ -41,9 +41,7 @@ class Fortran:
                 value = builder.constant(ord(argument), "uint8")
             case _:
                 value = builder.constant(argument, self.dtype)
-        cell = builder.stack(8)
-        builder.store(cell, value)
-        return [cell]
+        return [builder.record([value])]
 
     def _call(self, name: str, *arguments: Matrix | Value | str | float) -> None:
         function = self.size(address_of(name, self.dtype).size).cast("ptr")

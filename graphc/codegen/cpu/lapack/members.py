@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from graphc.codegen.buffers import CACHE_LINE
+from graphc.codegen.buffers import in_whole_lines
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.lapack.fortran import Fortran, address_of
 from graphc.codegen.cpu.lapack.matrices import Index, Matrix
 from graphc.codegen.cpu.tasks import WORKER, WORKERS, Task, chunks_for, even_share
 from graphc.codegen.kernel import Buffer, Invoke, Tensor
-from graphc.codegen.llvm.builder import Builder, item_bytes
+from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.values import Value
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size
@@ -102,8 +102,7 @@ def stack_task(step: Invoke, plan: Plan) -> list[Task]:
     if count == 0:
         return []
     chunks = sizes.choose(plan.alone, 1, chunks_for(count, count * plan.work))
-    line = CACHE_LINE // item_bytes(dtype)
-    room = sizes.ceil_divide(plan.scratch, line) * line
+    room = in_whole_lines(plan.scratch, dtype)
     scratch = Buffer(dtype, room * sizes.choose(sizes.less(1, chunks), WORKERS.size, sizes.less(0, count)))
 
     def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from graphc.codegen.buffers import CACHE_LINE
 from graphc.codegen.cost import likely
 from graphc.codegen.cpu.products.tiles import Tile
-from graphc.codegen.cpu.tasks import MOST_CHUNKS
+from graphc.codegen.cpu.tasks import ENOUGH_CHUNKS, MOST_CHUNKS, for_even_threads
 from graphc.codegen.kernel import Product
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
+from graphc.codegen.rounding import divide_up, power_of_two_at_least, round_up
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 
@@ -19,7 +20,7 @@ from graphc.ir.sizes import Size
 _TALLEST_TILE, _MOST_VECTORS = 8, 4
 # Every other tile is one more kernel to compile, so it must cost less than this share of the usual one.
 # A narrow tile waits for the caches more, and gains less.
-_USUAL_HEIGHT, _WORTH_A_KERNEL = 6, {True: 0.93, False: 0.8}
+_USUAL_HEIGHT, _WORTH_A_KERNEL, _WORTH_A_NARROW_KERNEL = 6, 0.93, 0.8
 # This many independent multiply-adds hide their latency.
 _IN_FLIGHT = 8
 
@@ -33,8 +34,8 @@ _FAR_BYTES, _WIDE_TILE_BYTES = 4096, 192
 
 # The least work in a chunk, in multiply-adds times bytes: about 4 microseconds with AVX-512.
 _CHUNK_WORK = 1 << 21
-# Every chunk reads or packs its own operands, so beyond this many, chunks are a block wide and this tall.
-_ENOUGH_CHUNKS, CHUNK_ROWS = 8, 512
+# Every chunk reads or packs its own operands, so once there are enough, they are a block wide and this tall.
+CHUNK_ROWS = 512
 FEWEST_ROWS_PER_PACKING = 64
 # A part of the inner length needs a result of its own, so it is this many times the result's longer side.
 _DEEP_RATIO, _SHALLOWEST_PART = 16, 1024
@@ -79,7 +80,7 @@ class Blocking:
     def scratch_sizes(self) -> tuple[int, int]:
         """The elements of a thread's scratch for each operand, in whole cache lines."""
         line = CACHE_LINE // item_bytes(self.tile.dtype)
-        left, right = (_round_up(self.depth * length, line) for length in (self.height, self.width))
+        left, right = (round_up(self.depth * length, line) for length in (self.height, self.width))
         return left * self.packs_left, right * self.packs_right
 
     @property
@@ -97,17 +98,13 @@ def choose_blocking(step: Product, target: Target) -> Blocking:
     width = min(_BLOCK_ROW_BYTES // item_bytes(tile.dtype), max(sizes.bounds(step.columns)[1], 1))
     cuts = _cuts(step, tile, packs_right)
     height = _BLOCK_TILES * tile.height  # a whole number of vectors, since tiles are of even height
-    return Blocking(tile, packs_left, packs_right, height, depth, _round_up(width, tile.width), cuts)
+    return Blocking(tile, packs_left, packs_right, height, depth, round_up(width, tile.width), cuts)
 
 
 def gains_from_packing(step: Product, target: Target) -> bool:
     """If that were free."""
     far = sizes.hint(step.right.strides[-2]) * item_bytes(step.result.dtype) > _NEAR_BYTES
     return far or choose_blocking(step, target).packs_right
-
-
-def _round_up(length: int, multiple: int) -> int:
-    return -(-length // multiple) * multiple
 
 
 def _spare_registers(target: Target) -> int:
@@ -128,13 +125,13 @@ def usual_tile(dtype: str, target: Target) -> Tile:
 def _choose_tile(step: Product, target: Target) -> Tile:
     dtype, rows, columns = step.result.dtype, likely(step.rows), likely(step.columns)
     widest = max(sizes.bounds(step.columns)[1], 2)
-    lanes = min(target.vector_bytes // item_bytes(dtype), 1 << (widest - 1).bit_length())
+    lanes = min(target.vector_bytes // item_bytes(dtype), power_of_two_at_least(widest))
 
     def cost(tile: Tile) -> float:
         loads, multiplies = tile.height + tile.vectors, tile.height * tile.vectors
         # Loads mostly overlap the arithmetic. Those of the panel come from further away.
         each = max(multiplies, loads, _IN_FLIGHT) + tile.height / 4 + tile.vectors / 2
-        return -(-rows // tile.height) * -(-columns // tile.width) * each
+        return divide_up(rows, tile.height) * divide_up(columns, tile.width) * each
 
     tiles = [
         Tile(dtype, height, vectors, lanes)
@@ -144,18 +141,19 @@ def _choose_tile(step: Product, target: Target) -> Tile:
     ]
     usual = replace(usual_tile(dtype, target), lanes=lanes)
     best = min(tiles, key=cost)
-    return best if cost(best) < _WORTH_A_KERNEL[_is_wide(usual)] * cost(usual) else usual
+    worthwhile = _WORTH_A_KERNEL if _is_wide(usual) else _WORTH_A_NARROW_KERNEL
+    return best if cost(best) < worthwhile * cost(usual) else usual
 
 
 def _block_depth(step: Product, tile: Tile) -> int:
     # A left operand that lies by columns takes a cache line for each step.
     depth = _BLOCK_DEPTH if step.left.strides[-1] == 1 else _BLOCK_DEPTH // 2
-    return _round_up(even_depth(step.inner, depth), tile.lanes)
+    return round_up(even_depth(step.inner, depth), tile.lanes)
 
 
 def even_depth(inner: Size, depth: int) -> int:
     """At most half as much again as `depth`, for blocks of equal depth: the last is then not a sliver."""
-    return max(-(-inner // max(round(inner / depth), 1)), 1) if isinstance(inner, int) else depth
+    return max(divide_up(inner, max(round(inner / depth), 1)), 1) if isinstance(inner, int) else depth
 
 
 def _is_wide(tile: Tile) -> bool:
@@ -180,10 +178,8 @@ def _packs_right(step: Product, tile: Tile, depth: int, target: Target) -> bool:
 
 
 def cut(length: Size, wanted: Size, multiple: Size = 1) -> Cut:
-    if isinstance(wanted, int):
-        wanted = 1 << max(wanted, 1).bit_length() - 1  # shares out evenly among 2, 4 or 8 threads
     units = sizes.ceil_divide(length, multiple)
-    parts = sizes.maximum(sizes.minimum(wanted, units), 1)
+    parts = sizes.maximum(sizes.minimum(for_even_threads(wanted), units), 1)
     if parts == 1:
         return Cut(length, 1, length)
     share = sizes.ceil_divide(units, parts)
@@ -203,7 +199,7 @@ class Splitter:
     @property
     def missing(self) -> Size:
         """How many times more chunks would balance the threads."""
-        return sizes.floor_divide(_ENOUGH_CHUNKS, self._parts)
+        return sizes.floor_divide(ENOUGH_CHUNKS, self._parts)
 
     def parts_for(self, efficient: Size, possible: Size) -> Size:
         for_balance = sizes.minimum(self.missing, possible)
@@ -230,7 +226,7 @@ def _cuts(step: Product, tile: Tile, packs: bool) -> Cuts:
     matrices = splitter.cut(count, splitter.wanted)
     inner = splitter.cut_inner(step.rows, step.inner, step.columns, 1, tile.lanes)
     blocks = sizes.ceil_divide(row_bytes, _BLOCK_ROW_BYTES)
-    columns = splitter.cut(step.columns, blocks, _ENOUGH_CHUNKS, tile.width)
+    columns = splitter.cut(step.columns, blocks, ENOUGH_CHUNKS, tile.width)
     slivers = sizes.floor_divide(step.rows, FEWEST_ROWS_PER_PACKING if packs else tile.height)
     rows = splitter.cut(step.rows, sizes.floor_divide(step.rows, CHUNK_ROWS), slivers, tile.height)
     return Cuts(matrices, inner, columns, rows)

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from graphc.codegen.cpu.products.tiles import once_per_module, opaque
-from graphc.codegen.llvm.builder import Builder, Module
-from graphc.codegen.llvm.values import Value, intrinsic, select
+from graphc.codegen.llvm.builder import Builder, Module, once_per_module
+from graphc.codegen.llvm.values import Value, intrinsic, opaque, select
 
 
 class Matrix(NamedTuple):

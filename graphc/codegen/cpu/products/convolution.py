@@ -20,19 +20,28 @@ from graphc.codegen.cpu.products.blocking import (
     usual_tile,
 )
 from graphc.codegen.cpu.products.matmul import positions, share, sum_tasks
-from graphc.codegen.cpu.products.tiles import Tile, opaque
+from graphc.codegen.cpu.products.tiles import Tile
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task
-from graphc.codegen.kernel import AXES, Access, Buffer, Invoke, Loop, Statement, Store, View, constant, load
+from graphc.codegen.kernel import (
+    AXES,
+    Buffer,
+    Invoke,
+    Statement,
+    View,
+    filling,
+)
 from graphc.codegen.llvm.builder import Builder, item_bytes
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.llvm.values import Value
+from graphc.codegen.llvm.values import Value, opaque
+from graphc.codegen.rounding import divide_up
 from graphc.codegen.strided_product import Axes, Axis, Overlap, StridedProduct, count
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 
-_BLOCK_DEPTH = 256
+# `even_depth` may add half as much again.
+_BLOCK_DEPTH = tabled.DEEPEST_BLOCK * 2 // 3
 
 
 @dataclass(frozen=True)
@@ -50,9 +59,9 @@ def _panels(columns: Size, dtype: str, target: Target) -> _Panels:
     if not isinstance(columns, int):
         return _Panels(tile, sizes.ceil_divide(columns, tile.width), tile, None)
     # A single vector is too narrow to keep the processor busy, so it joins the panel before it.
-    number = max(-(-(columns - tile.lanes) // tile.width), 1)
+    number = max(divide_up(columns - tile.lanes, tile.width), 1)
     rest = columns - (number - 1) * tile.width
-    return _Panels(tile, number, tallest_tile(dtype, -(-rest // tile.lanes), target), rest)
+    return _Panels(tile, number, tallest_tile(dtype, divide_up(rest, tile.lanes), target), rest)
 
 
 def _cuts(op: StridedProduct, panels: _Panels) -> Cuts:
@@ -94,11 +103,7 @@ def _schedule(op: StridedProduct, step: Invoke, target: Target) -> list[Statemen
     takes_turns = count(op.rows) == op.overlap.period and cuts.rows.parts != 1
     if not takes_turns and cuts.matrices.parts == 1:
         return [replace(chunks, clears=op.overlap).task()]
-    element = AXES[0]
-    clear = Loop(
-        element, buffer.size, [Store(load(Access.flat(buffer, element.size)), constant(0, buffer.dtype))]
-    )
-    turns = 1 + takes_turns
+    clear, turns = filling(buffer, 0, AXES[0]), 1 + takes_turns
     return [*schedule(clear, target), *(chunks.task(turn, turns) for turn in range(turns))]
 
 

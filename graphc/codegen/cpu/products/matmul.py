@@ -10,13 +10,14 @@ from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.products.blas import blas_task, suits_blas
 from graphc.codegen.cpu.products.blocking import Blocking, Cut, PackedProduct, choose_blocking
 from graphc.codegen.cpu.products.blocks import Job, Matrix, define_blocks, multiply_panel
-from graphc.codegen.cpu.products.tiles import Tile, define_copy, define_multiply, define_transpose, opaque
+from graphc.codegen.cpu.products.tiles import Tile, define_copy, define_multiply, define_transpose
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task, task_of
-from graphc.codegen.kernel import AXES, Access, Buffer, Loop, Product, Store, View, load
+from graphc.codegen.kernel import AXES, Buffer, Loop, Product, Store, View, load_flat
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.llvm.values import Value, intrinsic
+from graphc.codegen.llvm.values import Value, intrinsic, opaque
+from graphc.codegen.traversal import buffers_touched
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size
 
@@ -55,20 +56,18 @@ def _product_task(step: Product, blocking: Blocking) -> Task:
     chunks = sizes.product(cut.parts for cut in blocking.cuts)
     packed = sum(blocking.scratch_sizes)
     scratch = Buffer(step.result.dtype, packed * (1 if chunks == 1 else WORKERS.size))
-    buffers = dict.fromkeys([step.left.buffer, step.right.buffer, step.result, *[scratch] * (packed > 0)])
-    lengths = (*step.batch, step.rows, step.inner, step.columns)
-    places = [size for view in (step.left, step.right) for size in (view.offset, *view.strides)]
+    buffers = dict.fromkeys([*buffers_touched(step), *[scratch] * (packed > 0)])
     work = step.result.bytes * blocking.cuts.inner.share
     emit = partial(_emit_chunk, step, blocking, scratch)
-    return Task(chunks, list(buffers), sizes.symbols(*lengths, *places), work, emit)
+    return Task(chunks, list(buffers), sizes.symbols(*step.geometry), work, emit)
 
 
 def sum_tasks(partials: Buffer, parts: Size, result: Buffer, target: Target) -> list[Task]:
     """Adds up, in order, the products of the parts of the inner length."""
     part, element = AXES[:2]
-    total = load(Access.flat(result, element.size))
-    first = Store(total, load(Access.flat(partials, element.size)))
-    later = load(Access.flat(partials, (part.size + 1) * result.size + element.size))
+    total = load_flat(result, element.size)
+    first = Store(total, load_flat(partials, element.size))
+    later = load_flat(partials, (part.size + 1) * result.size + element.size)
     add = Loop(element, result.size, [Store(total, later, "add", frozenset([part]))])
     loops = Loop(element, result.size, [first]), Loop(part, parts - 1, [add])
     steps = [step for loop in loops for step in schedule(loop, target)]

@@ -10,13 +10,13 @@ from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.products.blas import suits_blas
 from graphc.codegen.cpu.products.blocking import PackedProduct, choose_blocking, gains_from_packing
 from graphc.codegen.cpu.products.matmul import right_packer, with_batch_as_rows
-from graphc.codegen.cpu.products.tiles import Tile, opaque
+from graphc.codegen.cpu.products.tiles import Tile
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.kernel import Block, Buffer, Invoke, Product, Tensor, View
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.llvm.values import Value, intrinsic
+from graphc.codegen.llvm.values import Value, intrinsic, opaque
 from graphc.codegen.traversal import buffers_of
 from graphc.ir import sizes
 from graphc.ir.op import Op
@@ -24,7 +24,9 @@ from graphc.passes.program import Steps
 
 
 @dataclass(frozen=True)
-class _Pack(Op):
+class Pack(Op):
+    """Copies a matrix into panels for a tile."""
+
     tile: Tile
 
     def __str__(self) -> str:
@@ -67,13 +69,12 @@ def _packed(step: Product, tile: Tile) -> tuple[Invoke, PackedProduct]:
     # Only the first column of a panel is ever addressed.
     view, shape = View(panels, 0, (tile.width, depth)), (step.inner, step.columns)
     product = PackedProduct(step.result, step.left, view, (), step.rows, *shape, tile, source=step.source)
-    return Invoke(
-        _Pack(tile), [Tensor(step.right, shape)], [Tensor(view, shape)], source=step.source
-    ), product
+    packing = Invoke(Pack(tile), [Tensor(step.right, shape)], [Tensor(view, shape)], source=step.source)
+    return packing, product
 
 
 @schedule_routine.register
-def _schedule(op: _Pack, step: Invoke, target: Target) -> list[Task]:
+def _schedule(op: Pack, step: Invoke, target: Target) -> list[Task]:
     ((source, shape),), ((panels, _),), tile = step.operands, step.results, op.tile
 
     def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:

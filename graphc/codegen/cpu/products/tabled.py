@@ -8,13 +8,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from graphc.codegen.cpu.products.blocks import pieces
-from graphc.codegen.cpu.products.tiles import Tile, lane_masks, once_per_module, opaque
-from graphc.codegen.llvm.builder import Builder, Module, item_bytes
-from graphc.codegen.llvm.values import Value, intrinsic, multiply_add, select
+from graphc.codegen.cpu.products.tiles import Tile, lane_masks
+from graphc.codegen.llvm.builder import Builder, Module, item_bytes, once_per_module
+from graphc.codegen.llvm.target import WIDEST_VECTOR
+from graphc.codegen.llvm.values import Value, intrinsic, multiply_add, opaque, select
 
 # The largest block. Its height is a multiple of every tile's.
 BLOCK_HEIGHT, DEEPEST_BLOCK, BLOCK_ROW_BYTES = 48, 384, 1024
-_PAIR_BYTES, _WIDEST_VECTOR = 16, 64
+_PAIR_BYTES = 16
 
 
 def _entry(table: Value, position: Value | int, side: int) -> Value:
@@ -160,12 +161,12 @@ def define_blocks(module: Module, tile: Tile) -> str:
     """The function takes the fields of a `Job`, whose rows and panels are positive."""
     builder = Builder(module, "void", ["ptr"] * 10 + ["int64"] * 11)
     job, dtype, item = Job(*builder.parameters), tile.dtype, item_bytes(tile.dtype)
-    tabulate, widest = builder.symbol(_define_tabulate(module)), BLOCK_ROW_BYTES + _WIDEST_VECTOR
+    tabulate, widest = builder.symbol(_define_tabulate(module)), BLOCK_ROW_BYTES + WIDEST_VECTOR
     row_table, step_table, column_table = (
         builder.stack(_PAIR_BYTES * length) for length in (BLOCK_HEIGHT, DEEPEST_BLOCK, widest // item)
     )
     # Takes the rows of a tile that overhangs.
-    waste = builder.stack(widest, _WIDEST_VECTOR)
+    waste = builder.stack(widest, WIDEST_VECTOR)
 
     def panel(number: Value) -> tuple[Value, Value, Value, Value]:
         """Its first column in the block, its place, its columns, and whether it is the last of all."""

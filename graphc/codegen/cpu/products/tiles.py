@@ -5,15 +5,14 @@ A panel is a strip of the right operand as wide as a tile, with one row for each
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import wraps
-from typing import Concatenate, ParamSpec, TypeAlias
-from weakref import WeakKeyDictionary
+from typing import TypeAlias
 
-from graphc.codegen.llvm.builder import Builder, Module, Register, item_bytes
-from graphc.codegen.llvm.values import Value, intrinsic, multiply_add
+from graphc.codegen.llvm.builder import Builder, Module, Register, item_bytes, once_per_module
+from graphc.codegen.llvm.target import WIDEST_VECTOR
+from graphc.codegen.llvm.values import Value, intrinsic, multiply_add, opaque
 
 # One for each vector of a row. None lets every lane through.
 Masks: TypeAlias = Sequence[Value | None]
@@ -31,30 +30,6 @@ class Tile:
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
-
-
-_Arguments = ParamSpec("_Arguments")
-
-
-def once_per_module(
-    define: Callable[Concatenate[Module, _Arguments], str],
-) -> Callable[Concatenate[Module, _Arguments], str]:
-    """A module shares equal functions anyway, but writing one out again takes time."""
-    names: WeakKeyDictionary[Module, dict[Hashable, str]] = WeakKeyDictionary()
-
-    @wraps(define)
-    def remembered(module: Module, /, *arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> str:
-        known, key = names.setdefault(module, {}), (arguments, *keywords.items())
-        if key not in known:
-            known[key] = define(module, *arguments, **keywords)
-        return known[key]
-
-    return remembered
-
-
-def opaque(counter: Value) -> Value:
-    """Hides a counter from LLVM, which takes long over the strength reduction of outer loops for no gain."""
-    return counter.builder.pure("int64", 1, f"freeze {counter}")
 
 
 def lane_masks(builder: Builder, lanes: int, vectors: int, active: Value) -> Masks:
@@ -107,7 +82,7 @@ def _store_tile(
 ) -> None:
     """The only code that writes a result. Going through the stack makes it one short loop over rows."""
     builder, dtype = result.builder, tile.dtype
-    finished = builder.stack(tile.height * tile.width * item_bytes(dtype), 64)
+    finished = builder.stack(tile.height * tile.width * item_bytes(dtype), WIDEST_VECTOR)
     for number, total in enumerate(totals):
         builder.store(_vector_at(finished, tile, number), total.get())
     for masks in _edge_cases(builder, tile.lanes, tile.vectors, columns):
@@ -183,7 +158,7 @@ def define_transpose(module: Module, tile: Tile) -> str:
     builder = Builder(module, "void", ["ptr"] * 2 + ["int64"] * 4)
     panel, source, _, stride, depth, columns = builder.parameters
     dtype, lanes = tile.dtype, tile.lanes
-    staged = builder.stack(lanes * lanes * item_bytes(dtype), 64)
+    staged = builder.stack(lanes * lanes * item_bytes(dtype), WIDEST_VECTOR)
     with builder.loop(0, tile.width, lanes, nonempty=True) as across, builder.loop(0, depth, lanes) as down:
         first, step = opaque(across), opaque(down)
         for (mask,) in _edge_cases(builder, lanes, 1, intrinsic("smin", depth - step, lanes)):
