@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
+from typing import TypeAlias
 
 from graphc.ir.graph import Apply, Constant, Variable
+
+# What to use in the place of a node's outputs, or None to keep them.
+Rewrite: TypeAlias = Callable[[Apply], Sequence[Variable] | None]
 
 
 def _own_inputs(node: Apply) -> Sequence[Variable]:
@@ -36,7 +40,14 @@ def toposort(
 
 def in_written_order(outputs: Iterable[Variable], stop_at: Container[Variable] = ()) -> list[Apply]:
     """The same nodes in the order they were made. That keeps values short-lived, in a gradient above all."""
-    return sorted(toposort(outputs, stop_at), key=attrgetter("number"))
+    found: dict[Apply, None] = {}
+    pending = [*outputs]
+    while pending:
+        x = pending.pop()
+        if (node := x.owner) is not None and node not in found and x not in stop_at:
+            found[node] = None
+            pending += node.inputs
+    return sorted(found, key=attrgetter("number"))
 
 
 def leaves(outputs: Sequence[Variable], stop_at: Container[Variable] = ()) -> list[Variable]:
@@ -48,7 +59,7 @@ def leaves(outputs: Sequence[Variable], stop_at: Container[Variable] = ()) -> li
 def rebuild(
     outputs: Sequence[Variable],
     replacements: Mapping[Variable, Variable],
-    rewrite: Callable[[Apply], Sequence[Variable] | None] = lambda node: None,
+    rewrite: Rewrite = lambda node: None,
     keep_order: bool = False,
 ) -> list[Variable]:
     """`outputs` with variables replaced, and each node's outputs swapped for what `rewrite` returns.
@@ -56,12 +67,22 @@ def rebuild(
     Nodes that nothing changes are shared with the original graph, and so come first in written order.
     With `keep_order`, they are copied too.
     """
-    new = dict(replacements)
-    for node in in_written_order(outputs, replacements):
+    return _rebuilt(in_written_order(outputs, replacements), outputs, dict(replacements), rewrite, keep_order)
+
+
+def _rebuilt(
+    nodes: Iterable[Apply],
+    outputs: Sequence[Variable],
+    new: dict[Variable, Variable],
+    rewrite: Rewrite,
+    keep_order: bool,
+) -> list[Variable]:
+    for node in nodes:
         inputs = tuple([new.get(x, x) for x in node.inputs])
         current = node if inputs == node.inputs and not keep_order else node.with_inputs(inputs)
-        for old, result in zip(node.outputs, rewrite(current) or current.outputs, strict=True):
-            new.setdefault(old, result)
+        if (results := rewrite(current) or current.outputs) is not node.outputs:
+            for old, result in zip(node.outputs, results, strict=True):
+                new.setdefault(old, result)
     return [new.get(x, x) for x in outputs]
 
 
@@ -75,14 +96,19 @@ class Graph:
     def nodes(self) -> list[Apply]:
         return in_written_order(self.outputs, set(self.inputs))
 
+    @cached_property
+    def roots(self) -> list[Variable]:
+        """The inputs that are used, and the other variables that no node computes, in order of use."""
+        inputs, used = set(self.inputs), [*(x for node in self.nodes for x in node.inputs), *self.outputs]
+        return list(dict.fromkeys(x for x in used if x.owner is None or x in inputs))
+
     def __call__(self, *arguments: Variable) -> list[Variable]:
         """A copy of the outputs, computed from other variables."""
         return rebuild(self.outputs, dict(zip(self.inputs, arguments, strict=True)))
 
-    def rewritten(
-        self, rewrite: Callable[[Apply], Sequence[Variable] | None], keep_order: bool = False
-    ) -> Graph:
-        return Graph(self.inputs, rebuild(self.outputs, {x: x for x in self.inputs}, rewrite, keep_order))
+    def rewritten(self, rewrite: Rewrite, keep_order: bool = False) -> Graph:
+        outputs = _rebuilt(self.nodes, self.outputs, {x: x for x in self.inputs}, rewrite, keep_order)
+        return self if tuple(outputs) == self.outputs else Graph(self.inputs, outputs)
 
     @cached_property
     def influences(self) -> list[int]:

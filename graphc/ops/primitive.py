@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 
 import numpy as np
@@ -10,12 +10,20 @@ import numpy as np
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts, StaticFacts
-from graphc.ir.graph import Apply, TensorLike, Variable
+from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.op import Derivative, Op
 from graphc.ir.types import Shaped, TensorType
 
 _STATIC = StaticFacts()
 static_type = cache(TensorType)
+# A shape rule takes many times longer than all else in making a node, and graphs repeat themselves.
+_result_types: dict[Hashable, TensorType] = {}
+_MOST_REMEMBERED = 1024
+
+
+def _statically_known(x: Variable) -> Hashable:
+    number = x.data.item() if isinstance(x, Constant) and x.data.size == 1 else None
+    return x.type.dtype, x.type.broadcastable, number
 
 
 class Primitive(Op):
@@ -34,8 +42,13 @@ class Primitive(Op):
         raise NotImplementedError
 
     def static_type(self, inputs: Sequence[Variable]) -> TensorType:
-        inferred = self.infer(_STATIC, *inputs)
-        return static_type(inferred.dtype, inferred.broadcastable)
+        key = (self, *map(_statically_known, inputs))
+        if (found := _result_types.get(key)) is None:
+            if len(_result_types) >= _MOST_REMEMBERED:
+                _result_types.clear()
+            inferred = self.infer(_STATIC, *inputs)
+            found = _result_types[key] = static_type(inferred.dtype, inferred.broadcastable)
+        return found
 
     def apply(self, *inputs: Variable) -> Variable:
         """A new node on inputs that are already of the right types."""

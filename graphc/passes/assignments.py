@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from graphc.ir.graph import Variable
 from graphc.ir.origin import Origin, inheriting
+from graphc.ir.traversal import Graph
 from graphc.ops.call import Assign, Call
 from graphc.ops.control import IfElse
 from graphc.ops.loop import Guard
@@ -46,12 +47,11 @@ def assignments(
     return found
 
 
-def assigned_values(
-    outputs: Sequence[Variable], inputs: Collection[Variable], wanted: Callable[[Variable], bool]
-) -> dict[Variable, Assignment]:
+def assigned_values(graph: Graph, wanted: Callable[[Variable], bool]) -> dict[Variable, Assignment]:
     """The next value of each wanted target: its old one, if the branch that assigns it is not taken."""
-    merger = Inliner(list(inputs))
-    found = assignments(outputs, inputs)
+    if not any(isinstance(node.op, Call) and node.op.assigns for node in graph.nodes):
+        return {}
+    merger, found = Inliner(graph.inputs), assignments(graph.outputs, set(graph.inputs))
     return {target: _combined(target, made, merger) for target, made in found.items() if wanted(target)}
 
 

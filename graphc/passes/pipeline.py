@@ -1,9 +1,11 @@
-"""The passes that do not depend on shapes. They run once, and `specialise` then runs for each variant."""
+"""The order of the passes, from a function's graph to a program for some shapes."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from graphc.ir.graph import Apply, Variable
+from graphc.ir.sizes import Shape
 from graphc.ir.traversal import Graph
 from graphc.ops.loop import Loop
 from graphc.passes.factorisations import share_factorisations
@@ -11,24 +13,30 @@ from graphc.passes.inline import inline_calls
 from graphc.passes.loops.history import trim_histories
 from graphc.passes.loops.motion import move_out_of_loops
 from graphc.passes.loops.residuals import runs_python, save_residuals
+from graphc.passes.loops.rolling import keeps_its_lengths, roll_repeats
 from graphc.passes.ordering import order_collectives
 from graphc.passes.probe import Probe, unprobed
+from graphc.passes.program import Program
+from graphc.passes.specialise import specialise
 from graphc.passes.stable import stabilise
 
 Pass = Callable[[Graph], Graph]
 
-PIPELINE: Sequence[Pass] = (
+# These see loops and their derivatives as `grad` left them.
+FIRST_PASSES: Sequence[Pass] = (
     stabilise,  # after inlining, so that a form is found across the edge of a call
     share_factorisations,  # values and their gradient need only one
     save_residuals,  # while a loop and its derivative still spell a step alike
     order_collectives,  # before anything moves, or depends on shapes
-    move_out_of_loops,
-    trim_histories,
 )
+LOOP_PASSES: Sequence[Pass] = (move_out_of_loops, trim_histories)
+PIPELINE: Sequence[Pass] = (*FIRST_PASSES, *LOOP_PASSES)
 # All that the reference mode changes is that users' code does not run again for a gradient.
 REFERENCE_PIPELINE: Sequence[Pass] = (partial(save_residuals, worth_saving=runs_python), order_collectives)
 # For tools that look at the values, and must see no overflow that native code would avoid.
 STABLE_REFERENCE_PIPELINE: Sequence[Pass] = (stabilise, *REFERENCE_PIPELINE)
+# The others run on the body of each loop, from the inside out.
+_SEE_INTO_LOOPS = (order_collectives,)
 
 
 def _on_bodies(step: Pass, graph: Graph) -> Graph:
@@ -49,13 +57,28 @@ def _inline_outside_in(graph: Graph) -> Graph:
 
 
 def _inside_out(step: Pass, graph: Graph) -> Graph:
-    sees_into_loops = step is order_collectives
-    return step(graph if sees_into_loops else _on_bodies(partial(_inside_out, step), graph))
+    return step(graph if step in _SEE_INTO_LOOPS else _on_bodies(partial(_inside_out, step), graph))
+
+
+def _run(pipeline: Sequence[Pass], graph: Graph, probe: Probe) -> Graph:
+    for step in pipeline:
+        graph = probe(getattr(step, "func", step).__name__, _inside_out(step, graph))
+    return graph
 
 
 def prepare(graph: Graph, pipeline: Sequence[Pass] = PIPELINE, probe: Probe = unprobed) -> Graph:
     """`graph` has no calls, except in the bodies of its loops."""
-    graph = _on_bodies(_inline_outside_in, graph)
-    for step in pipeline:
-        graph = probe(getattr(step, "func", step).__name__, _inside_out(step, graph))
-    return graph
+    return _run(pipeline, _on_bodies(_inline_outside_in, graph), probe)
+
+
+def program_for(graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed) -> Program:
+    """The whole pipeline for a CPU. On a GPU, the steps of a rolled loop would each be a launch."""
+    graph = prepare(graph, FIRST_PASSES, probe)
+    if (rolled := probe("roll_repeats", roll_repeats(graph))) is not graph:
+        # If the error is the user's and not the loop's, the graph as written raises it again.
+        with suppress(ValueError, IndexError, MemoryError):
+            program = specialise(_run(LOOP_PASSES, rolled, probe), shapes)
+            if keeps_its_lengths(program):
+                return probe("specialise", program)
+        probe("unroll again, since shapes change", None)
+    return probe("specialise", specialise(_run(LOOP_PASSES, graph, probe), shapes))

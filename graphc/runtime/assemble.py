@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphc.errors import MissingInputError, UnusedInputError
 from graphc.ir.graph import Constant, TensorLike, Variable, namesake
 from graphc.ir.origin import current_origin
-from graphc.ir.traversal import Graph, leaves, rebuild
+from graphc.ir.traversal import Graph, rebuild
 from graphc.passes.absent import without_absent
 from graphc.passes.assignments import assigned_values, conflict
 from graphc.passes.inline import Inliner
@@ -67,63 +67,75 @@ def assemble(
     no_default_updates: bool | Collection[Variable],
     on_unused_input: str,
 ) -> Assembly:
-    arguments = {x: x for x in inputs}
-    for x in arguments.keys() & givens.keys():
+    for x in givens.keys() & inputs:
         raise ValueError(f"{x.label} is both an input and replaced by `givens`.\n{current_origin()}")
+
+    def updates_itself(x: Variable) -> bool:
+        return isinstance(x, SharedVariable) and not _is_off(x, no_default_updates)
+
     updates = _explicit_updates(update_pairs)
-    explicit = set(updates)
-
-    # A default update may bring in other variables that have one, so repeat until none is new.
-    while True:
-        expressions = rebuild([*outputs, *(value for _, value in updates.values())], {**arguments, **givens})
-        roots = leaves(expressions, arguments)
-        defaults = {
-            x.storage: (x, standing_for(x, x.default_update, "default update"))
-            for x in [*roots, *(variable for variable, _ in updates.values())]
-            if isinstance(x, SharedVariable) and x.default_update is not None
-            if x.storage not in updates and not _is_off(x, no_default_updates)
-        }
-        if not defaults:
-            break
-        updates |= defaults
-
-    assigned = assigned_values(
-        expressions, arguments, lambda x: isinstance(x, SharedVariable) and not _is_off(x, no_default_updates)
-    )
-    written = dict(zip([*range(len(outputs)), *updates], expressions, strict=True))
-    written |= {x.storage: assignment.value for x, assignment in assigned.items()}  # type: ignore[attr-defined]
-    inliner = Inliner(inputs)
-    expressions = inliner.inline(expressions)
-    results, values = expressions[: len(outputs)], expressions[len(outputs) :]
-    updates = {key: (x, value) for (key, (x, _)), value in zip(updates.items(), values, strict=True)}
     # An assignment takes the place of a default update. Against anything else, neither can be dropped.
-    made_by: dict[Storage, object] = dict.fromkeys(explicit, "  in the function's `updates`")
-    for x, assignment in assigned.items():
+    made_by: dict[Storage, object] = dict.fromkeys(updates, "  in the function's `updates`")
+    whole = _with_default_updates(inputs, outputs, updates, givens, updates_itself)
+    written = dict(zip([*range(len(outputs)), *updates], whole.outputs, strict=True))
+    inliner = Inliner(inputs)
+    inlined = dict(zip(written, inliner.inline(whole.outputs), strict=True))
+    updated = {storage: x for storage, (x, _) in updates.items()}
+    for x, assignment in assigned_values(whole, updates_itself).items():
         assert isinstance(x, SharedVariable)
         (value,) = inliner.inline([assignment.value])
-        if x.storage in made_by and updates[x.storage][1] is not value:
+        if x.storage in made_by and inlined[x.storage] is not value:
             raise conflict(x, made_by[x.storage], assignment.origin)
-        updates[x.storage], made_by[x.storage] = (x, value), assignment.origin
-    expressions = [*results, *(value for _, value in updates.values())]
-    if absent := _absent(expressions, arguments):
-        expressions = list(without_absent(Graph(inputs, expressions), absent).outputs)
-        for x in _absent(expressions, arguments):
+        updated[x.storage], made_by[x.storage] = x, assignment.origin
+        written[x.storage], inlined[x.storage] = assignment.value, value
+    graph = _closed(Graph(inputs, [*inlined.values()]))
+    _report_unused(inputs, set(whole.roots), on_unused_input)
+    state = [x for x in _others(graph) if isinstance(x, SharedVariable)]
+    return Assembly(Graph([*inputs, *state], graph.outputs), state, [*updated.values()], [*written.values()])
+
+
+def _with_default_updates(
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    updates: Updates,
+    givens: Mapping[Variable, Variable],
+    updates_itself: Callable[[Variable], bool],
+) -> Graph:
+    """Adds them to `updates`. One may bring in other variables that have one, so this repeats."""
+    while True:
+        expressions = [*outputs, *(value for _, value in updates.values())]
+        if givens:
+            expressions = rebuild(expressions, {**{x: x for x in inputs}, **givens})
+        graph = Graph(inputs, expressions)
+        defaults = {
+            x.storage: (x, standing_for(x, x.default_update, "default update"))
+            for x in [*graph.roots, *(variable for variable, _ in updates.values())]
+            if isinstance(x, SharedVariable) and x.default_update is not None
+            if x.storage not in updates and updates_itself(x)
+        }
+        if not defaults:
+            return graph
+        updates |= defaults
+
+
+def _others(graph: Graph) -> list[Variable]:
+    inputs = set(graph.inputs)
+    return [x for x in graph.roots if x not in inputs]
+
+
+def _absent(graph: Graph) -> list[Variable]:
+    return [x for x in _others(graph) if not isinstance(x, Constant | SharedVariable)]
+
+
+def _closed(graph: Graph) -> Graph:
+    if absent := _absent(graph):
+        graph = without_absent(graph, absent)
+        for x in _absent(graph):
             raise MissingInputError(
                 f"The function needs {x.label}, which is not among its inputs. Add it to them, or give it "
-                f"a value with `givens`. It was made here:{x.where}{namesake(x, inputs)}"
+                f"a value with `givens`. It was made here:{x.where}{namesake(x, graph.inputs)}"
             )
-    state = [
-        x for x in leaves(expressions, arguments) if isinstance(x, SharedVariable) and x not in arguments
-    ]
-    _report_unused(inputs, set(roots), on_unused_input)
-    return Assembly(
-        Graph([*inputs, *state], expressions), state, [x for x, _ in updates.values()], [*written.values()]
-    )
-
-
-def _absent(expressions: Sequence[Variable], arguments: Collection[Variable]) -> list[Variable]:
-    roots = leaves(expressions, arguments)
-    return [x for x in roots if x not in arguments and not isinstance(x, Constant | SharedVariable)]
+    return graph
 
 
 def _is_off(variable: Variable, no_default_updates: bool | Collection[Variable]) -> bool:

@@ -12,9 +12,8 @@ from graphc.codegen.llvm.target import Target
 from graphc.ir import sizes
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
 from graphc.ir.traversal import Graph
-from graphc.passes.pipeline import prepare
+from graphc.passes.pipeline import program_for
 from graphc.passes.probe import Probe, unprobed
-from graphc.passes.specialise import specialise
 from graphc.runtime.cache.entries import Entry
 from graphc.runtime.native import allocator, callback, entry, pool
 from graphc.runtime.native.compiled import Compiled
@@ -31,8 +30,7 @@ def compile_graph(
     """In the pattern of an input, ~k stands for a run-time length that is likely to be `hints[k]`."""
     symbols = [Symbol(2, MOST_ELEMENTS, hint) for hint in hints]
     shapes = [tuple([n if n >= 0 else symbols[~n].size for n in pattern]) for pattern in patterns]
-    program = probe("specialise", specialise(prepare(graph, probe=probe), shapes))
-    core = generate(program, symbols, target, probe)
+    core = generate(program_for(graph, shapes, probe), symbols, target, probe)
     return Compiled(
         objects=probe("LLVM", compile_in_parts(core.source, target, thread_count())),
         externals=core.externals,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphc.ir.graph import Variable
-from graphc.ir.traversal import captures, rebuild
+from graphc.ir.traversal import Graph, captures, rebuild
 from graphc.ops.call import Assign, Identity
 from graphc.ops.loop import Carry, Loop, Operands, Record
 from graphc.passes.assignments import assigned_values
@@ -34,7 +34,9 @@ def build_loop(
     """
     outputs, values = draft.body.outputs, bound or {}
     captured = captures(outputs, set(draft.body.inputs), since)
-    assigned = assigned_values(outputs, {*captured, *draft.body.inputs}, lambda x: captured.get(x) is x)
+    assigned = assigned_values(
+        Graph([*captured, *draft.body.inputs], outputs), lambda x: captured.get(x) is x
+    )
     state = [Carry(x, made.value, f"the shared variable {x.label}") for x, made in assigned.items()]
     constants = {x: root for x, root in captured.items() if x not in assigned}
     carries = (*draft.carries, *state)

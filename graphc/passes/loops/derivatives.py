@@ -14,6 +14,7 @@ from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import ZERO, Derivative
+from graphc.ir.traversal import Graph
 from graphc.ops import scalar
 from graphc.ops.control import exactly_like
 from graphc.ops.loop import Carry, Loop, Record
@@ -100,7 +101,7 @@ class Scan(Loop):
         # What the step assigns is an item here, so another value for it would be lost. This raises instead.
         currents = {carry.current for carry in self.carries}
         assigned_values(
-            [*self.body.outputs, *draft.body.outputs], set(self.body.inputs), currents.__contains__
+            Graph(self.body.inputs, [*self.body.outputs, *draft.body.outputs]), currents.__contains__
         )
         sequences = [*pasts, *operands.sequences, *(sequence for _, sequence in items)]
         bound = dict(zip(self.constants, operands.constants, strict=True)) | dict(constants or {})

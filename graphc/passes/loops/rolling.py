@@ -14,7 +14,7 @@ from graphc.ir import sizes
 from graphc.ir.constants import constant
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import Graph
+from graphc.ir.traversal import Graph, communicates
 from graphc.ops.control import IfElse
 from graphc.ops.loop import Carry, Loop, Operands, Record
 from graphc.ops.shape import Length, integer
@@ -35,7 +35,11 @@ def roll_repeats(graph: Graph) -> Graph:
     # A loop would compute its records whether or not the branch that needs them is taken.
     has_branches = any(isinstance(node.op, IfElse) for node in nodes)
     guards = guarded_nodes([(y, ()) for y in graph.outputs], set(graph.inputs)) if has_branches else {}
-    repeats = Repeats(nodes, left_out={node for node, guard in guards.items() if guard})
+    left_out = {node for node, guard in guards.items() if guard}
+    # Whether to roll depends on shapes, and all ranks must run their collectives alike.
+    if communicates(nodes):
+        left_out.update(node for node in nodes if communicates([node]))
+    repeats = Repeats(nodes, left_out)
     return _Roller(graph, nodes, repeats).graph() if repeats.found else graph
 
 
