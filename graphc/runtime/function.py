@@ -51,7 +51,8 @@ class Function(Stored):
     has what `profile=True` has measured.
     """
 
-    profile: Profile | None = None
+    # With `Any`, a type checker lets users read it without testing for None.
+    profile: Profile | Any = None
     __signature__ = _PythonSignature()
 
     def __init__(self, name: str | None, definition: Definition) -> None:
@@ -178,13 +179,18 @@ def function(
 ) -> Function:
     """A function from values of `inputs` to values of `outputs`, compiled at its first call.
 
-    `outputs` is a variable, a list or a dictionary, and results come in the same form. `updates` pairs
-    shared variables with their next values, all computed from the old ones and stored only if the call
-    succeeds. `givens` pairs variables with expressions to use in their place. `no_default_updates` is
-    True, or lists shared variables whose `default_update` to skip. `mode` is "native", "reference" or
-    "nan_guard", which names the op that makes a NaN. With `profile=True`, `f.profile` times each kernel.
-    `on_unused_input` is "raise", "warn" or "ignore". `accept_inplace` and `rebuild_strict` have no effect.
-    `device` is "cpu" or "cuda".
+    - `inputs` is a list of variables or `In`.
+    - `outputs` is a variable, a list or a dictionary, and results come in the same form.
+    - `updates` pairs shared variables with their next values, all computed from the old ones and stored
+      only if the call succeeds.
+    - `givens` pairs variables with expressions to use in their place.
+    - `no_default_updates` is True, or lists shared variables whose `default_update` to skip.
+    - `mode` is "native", "reference" or "nan_guard", which names the op that makes a NaN.
+    - `device` is "cpu" or "cuda".
+    - `allow_input_downcast` allows conversions of arguments that lose precision.
+    - `on_unused_input` is "raise", "warn" or "ignore".
+    - With `profile=True`, `f.profile` times each kernel.
+    - `accept_inplace` and `rebuild_strict` have no effect.
     """
     start, signature = time.perf_counter(), Signature(name, as_parameters(inputs, allow_input_downcast))
     definition = define(
