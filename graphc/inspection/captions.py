@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from graphc.custom.subgraph import Subgraph
 from graphc.inspection.formula import OPERATORS, subscripts
-from graphc.inspection.subjects import op_text, root_text
+from graphc.inspection.subjects import op_text, operands_of, root_text
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ops.call import Call, Identity
+from graphc.ops.control import IfElse
 from graphc.ops.elementwise import ScalarFunction
 from graphc.ops.external import External
 from graphc.ops.loop import Loop
@@ -53,8 +54,8 @@ def shown_inputs(node: Apply) -> Sequence[Variable]:
         return [x]
     if isinstance(op, Loop):
         return [*node.inputs[:-2], *(() if op.items else node.inputs[-1:])]
-    if op.first_size_input is None or isinstance(op, Slice | UpdateSlice):
-        return node.inputs
+    if op.first_size_input is None or isinstance(op, Slice | UpdateSlice | IfElse):
+        return operands_of(node)
     lengths = node.inputs[op.first_size_input :]
     models = [] if node.origin.in_gradient else filter(None, (operand_of(n, Length) for n in lengths))
     others = [n for n in lengths if operand_of(n, Length) is None]

@@ -35,8 +35,9 @@ _DEFAULTS = (
     'edge [fontname="Helvetica", fontsize=8, fontcolor="#7b8794", color="#8794a1", arrowsize=0.6]',
 )
 _COMMUTATIVE = (scalar.add, scalar.mul, scalar.and_, scalar.or_, scalar.eq, scalar.neq)
-# Graphviz reads backslashes and HTML entities even inside quotes.
+# Graphviz reads backslashes and HTML entities even inside quotes, and the backslashes of a tooltip twice.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+_TOOLTIP_ESCAPES = _ESCAPES | {ord("\\"): "\\" * 4}
 _LONGEST_TOOLTIP = 300
 
 # The DOT node that stands for a variable; or a number, which is written where it is used.
@@ -51,9 +52,9 @@ class Dot(NamedTuple):
     node_count: int
 
 
-def _quoted(*lines: str, longest: int) -> str:
+def _quoted(lines: Sequence[str], longest: int, escapes: dict[int, str]) -> str:
     cut = [line if len(line) <= longest else line[: max(longest - 3, 0)] + "..." for line in lines]
-    return '"' + "\\n".join(one_line(line).translate(_ESCAPES) for line in cut if line) + '"'
+    return '"' + "\\n".join(one_line(line).translate(escapes) for line in cut if line) + '"'
 
 
 def _is_number(x: _Source) -> bool:
@@ -89,7 +90,8 @@ class _Drawing:
 
     def _paint(self, role: str, lines: Sequence[str], tooltip: Sequence[str]) -> list[str]:
         fill, border = _COLOURS[role]
-        label, more = _quoted(*lines, longest=self._longest), _quoted(*tooltip, longest=_LONGEST_TOOLTIP)
+        label = _quoted(lines, self._longest, _ESCAPES)
+        more = _quoted(tooltip, _LONGEST_TOOLTIP, _TOOLTIP_ESCAPES)
         return [f"label={label}", f"tooltip={more}", f'fillcolor="{fill}"', f'color="{border}"']
 
     def _node(self, role: str, lines: Sequence[str], x: Variable, *more: str) -> str:

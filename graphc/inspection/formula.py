@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from graphc.inspection.subjects import one_line, op_text, root_text
+from graphc.inspection.subjects import one_line, op_text, operands_of, root_text
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.traversal import in_written_order
 from graphc.ops.call import Identity
@@ -45,7 +45,7 @@ def _applied(node: Apply, operands: Sequence[str]) -> str:
 
 
 def _operands(node: Apply) -> Sequence[Variable]:
-    return node.inputs[:1] if type(node.op) is Identity else node.inputs
+    return node.inputs[:1] if type(node.op) is Identity else operands_of(node)
 
 
 def formula(output: Variable) -> str:

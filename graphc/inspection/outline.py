@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from graphc.inspection.subjects import Subject, as_subject, body_of, one_line, op_text, root_text
+from graphc.inspection.subjects import Subject, as_subject, body_of, one_line, op_text, operands_of, root_text
 from graphc.ir.graph import Apply, Variable
 
 # Beyond this depth the margin stops growing, so that a long chain takes space in proportion to its length.
@@ -49,7 +49,7 @@ class _Outline:
                 is_cut = level + 1 == self._depth or (self._stop_on_name and x.name and level)
                 if node is not None and node not in self._opened and not is_cut:
                     self._opened.add(node)
-                    pending += [(operand, level + 1) for operand in reversed(node.inputs)]
+                    pending += [(operand, level + 1) for operand in reversed(operands_of(node))]
                     if body_of(node.op) is not None:
                         self._with_bodies.setdefault(id(node.op), node)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphc.custom.subgraph import Subgraph
@@ -11,6 +11,7 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import Graph
+from graphc.ops.control import IfElse
 from graphc.ops.loop import Loop
 from graphc.ops.primitive import Primitive
 from graphc.runtime.arguments import In, Out
@@ -59,6 +60,11 @@ def as_subject(shown: Any, as_written: bool = False) -> Subject:
 def body_of(op: Op) -> Graph | None:
     """The graph inside a loop, or inside an op made of a graph."""
     return op.body if isinstance(op, Loop | Subgraph) else None
+
+
+def operands_of(node: Apply) -> Sequence[Variable]:
+    """In the order that the user wrote them: a node has the condition of an `ifelse` last."""
+    return (node.inputs[-1], *node.inputs[:-1]) if isinstance(node.op, IfElse) else node.inputs
 
 
 def op_text(op: Op) -> str:

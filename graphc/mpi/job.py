@@ -15,7 +15,7 @@ import traceback
 import zlib
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ class Intent(NamedTuple):
     """What a rank is about to do. All the ranks must agree on all of it but `line`."""
 
     action: str
-    # How many collectives the call has run, and the position of this one in its function.
+    # How many collectives the call has run, and how far this one is from the end of its function.
     turn: int = -1
     place: int = -1
     line: object = None
@@ -40,7 +40,8 @@ class Intent(NamedTuple):
     def __str__(self) -> str:
         if self.turn < 0:
             return self.action
-        return f"{self.action}, as collective {self.turn + 1} of its call\n  {self.line}"
+        position = f"collective {self.turn + 1} of its call, and {self.place} from the end of its function"
+        return f"{self.action}, as {position}\n  {self.line}"
 
 
 def was_launched() -> bool:
@@ -83,11 +84,18 @@ class Job:
         self._lock, self._process, self._has_left = threading.Lock(), os.getpid(), False
         if self.size > 1:
             self._report, sys.excepthook = sys.excepthook, self._end_with
-            # `python -m mpi4py` aborts on a bad exit status, but only after the handlers have returned.
-            if "mpi4py.run" not in sys.modules:
-                atexit.register(self._leave)
-                # Finalising MPI deletes this attribute first, which serves a program that does so itself.
-                mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._leave()), True)
+            atexit.register(self._leave)
+            # Finalising MPI deletes this attribute first, which serves a program that does so itself.
+            mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._leave()), True)
+            runner: Any = sys.modules.get("mpi4py.run")
+            if runner is not None:
+                runner.set_abort_status = partial(self._note_status, runner.set_abort_status)
+
+    def _note_status(self, set_abort_status: Callable[[object], None], status: object) -> None:
+        """`python -m mpi4py` aborts on a bad status, but only after `_leave`, which then must not wait."""
+        set_abort_status(status)
+        if (status.code if isinstance(status, SystemExit) else status) not in (0, None):
+            atexit.unregister(self._leave)
 
     def together(self, intent: Intent, communicate: Callable[[], object]) -> None:
         """Runs `communicate` once all ranks are here for the same thing. Otherwise it raises, on them all."""

@@ -6,9 +6,9 @@ intermediates that its override wrote out again.
 
 from collections.abc import Generator, Hashable, Sequence
 
-from graphc.ir.graph import Constant, Variable
+from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import Graph, in_written_order
+from graphc.ir.traversal import Graph, communicates, in_written_order
 from graphc.ops.call import Call
 
 # Yields each expansion that it needs inlined first.
@@ -19,6 +19,7 @@ class Inliner:
     def __init__(self, inputs: Sequence[Variable]) -> None:
         self._new = {x: x for x in inputs}
         self._merged: dict[Hashable, Sequence[Variable]] = {}
+        self._communicates = False
 
     def inline(self, outputs: Sequence[Variable]) -> list[Variable]:
         # The walks are generators on a stack of their own, so that nesting costs no recursion.
@@ -35,8 +36,17 @@ class Inliner:
             self._new[x] = self._merged.setdefault((x.dtype, x.data.tobytes()), [x])[0]
         return self._new.get(x, x)
 
+    def _keep_constants_apart(self, nodes: Sequence[Apply]) -> None:
+        """Two of the user's may be equal on one rank only, which would then run fewer collectives."""
+        written = (x for node in nodes if not node.origin.in_gradient for x in node.inputs)
+        self._new.update({x: x for x in written if isinstance(x, Constant) and x not in self._new})
+
     def _walk(self, outputs: Sequence[Variable]) -> _Walk:
-        for old in in_written_order(outputs, self._new):
+        nodes = in_written_order(outputs, self._new)
+        self._communicates = self._communicates or communicates(nodes)
+        if self._communicates:
+            self._keep_constants_apart(nodes)
+        for old in nodes:
             inputs = [self._lookup(x) for x in old.inputs]
             key = (old.op, *inputs)
             if key not in self._merged:

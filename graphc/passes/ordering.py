@@ -41,11 +41,16 @@ def _threaded(graph: Graph, token: Variable, places: Iterator[int]) -> tuple[lis
     return [new.get(y, y) for y in graph.outputs], token
 
 
+def _count(graph: Graph) -> int:
+    return sum(_count(n.op.body) if isinstance(n.op, Loop) else n.op.is_collective for n in graph.nodes)
+
+
 def order_collectives(graph: Graph) -> Graph:
     """For a whole function, the bodies of its loops included."""
     if not communicates(graph.nodes):
         return graph
-    (first, *others), token = _threaded(graph, integer(0), itertools.count())
+    # Places count down, so ranks whose functions have different numbers of collectives differ at the first.
+    (first, *others), token = _threaded(graph, integer(0), itertools.count(_count(graph), -1))
     # It always holds, but a check is never pruned.
     after_all = Require(ValueError, "The count of collectives has overflowed.").apply(first, token >= 0)
     return Graph(graph.inputs, [after_all, *others])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import threading
+import traceback
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -27,7 +29,13 @@ class _Raised(Exception):
     """Numba raises only classes that it knew when it compiled. Making this one raises the real exception."""
 
     def __new__(cls) -> NoReturn:
-        raise raised.pop(threading.get_ident(), None) or MemoryError()
+        error = raised.pop(threading.get_ident(), None) or MemoryError()
+        if sys._getframe().f_back is None:
+            print(
+                "A graphc function failed on one of Numba's threads, which drop exceptions:", file=sys.stderr
+            )
+            traceback.print_exception(error)
+        raise error
 
 
 class Parameter(NamedTuple):

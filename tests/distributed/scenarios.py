@@ -158,6 +158,16 @@ def constants_may_differ(mode, rank, size):
 
 
 @scenario
+def uses_of_one_collective_stay_apart_where_their_constants_are_equal(mode, rank, size):
+    t = T.dscalar()
+    op, total = graphc.OpFromGraph([t], [allreduce(t)]), allreduce(t)
+    outputs = [y for k in (float(rank), 0.0) for y in (op(t + k), graphc.grad(k * total, t))]
+    outputs.append(graphc.scan(lambda h: op(h * float(rank)) + op(h * 0.0), None, t, n_steps=1)[0][0])
+    ranks = sum(range(size))
+    assert graphc.function([t], outputs, mode)(2.0) == [2 * size + ranks, ranks, 2 * size, 0, 2 * ranks]
+
+
+@scenario
 def a_gradient_repeats_no_message(mode, rank, size):
     x, y = T.dvectors(2)
     cost = programs.in_a_loop(x, THIS_RANK).sum() + T.sin(allreduce(x * y)).sum()
@@ -209,6 +219,8 @@ def a_mismatch_raises_on_every_rank(mode, rank, size):
         with pytest.raises(RuntimeError, match=f"(?s)do not agree.*allreduce\\(x\\).*rank 1: [^\n]*{words}"):
             other() if rank == 1 else summed(np.ones((2, 3)))
     assert calls.get_value() == 0
+    with pytest.raises(RuntimeError, match="call the same functions"):
+        graphc.function([x], [allreduce(x) for _ in range(1 + rank)], mode)(np.ones((2, 3)))
     last = graphc.scan(allreduce, None, x, n_steps=steps)[0][-1]
     with pytest.raises(RuntimeError, match="take as many steps"):
         graphc.function([x, steps], allreduce(last), mode)(np.ones((2, 3)), 1 + rank)

@@ -74,6 +74,17 @@ def test_a_rank_that_fails_ends_the_job(failure, otherwise, words):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("failure", "otherwise", "words"),
+    [("sys.exit(0)", CALL, "rank 1: has exited"), ("sys.exit(3)", COMPUTE, "")],
+)
+def test_a_rank_that_exits_under_mpi4pys_runner_ends_the_job(failure, otherwise, words):
+    program = FAILING.format(failure=failure, otherwise=otherwise)
+    status, output = launch(2, "-m", "mpi4py", "-c", program, timeout=30)
+    assert status != 0 and words in output, output
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["-m", "mpi4py"]])
 def test_a_rank_may_have_children_and_finalise_mpi(options, tmp_path):
     (script := tmp_path / "script.py").write_text("""

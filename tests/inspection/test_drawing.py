@@ -92,6 +92,24 @@ def test_a_notebook_gets_svg_with_the_text_as_it_was():
 
 
 @needs_graphviz
+def test_a_tooltip_has_the_line_as_it_was():
+    y = -T.dvector()  # C:\Name\Graph &lt; <b>"
+    titles = [
+        title
+        for item in ElementTree.fromstring(graphc.draw(y).render()).iter()
+        for title in item.attrib.values()
+    ]
+    assert any(title.endswith(r'# C:\Name\Graph &lt; <b>"') for title in titles)
+
+
+def test_the_condition_of_a_branch_comes_first():
+    condition, a = T.scalar("condition", "bool"), T.dscalar("a")
+    y = graphc.ifelse(condition, a, 2.0)
+    assert 'label="ifelse(_, _, 2.0)"' in graphc.draw(y).source
+    assert graphc.debugprint(y, file="str", ids="") == "ifelse\n |condition\n |a\n |2.0\n"
+
+
+@needs_graphviz
 def test_files(tmp_path):
     drawing = graphc.draw(network()[2], tmp_path / "a.png")
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")

@@ -204,6 +204,20 @@ def test_a_function_is_an_ordinary_value_in_numba():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two threads")
+def test_an_error_that_numbas_threads_drop_is_printed(capfd):
+    @numba.njit(parallel=True)
+    def total(f):
+        result = 0.0
+        for i in numba.prange(8):
+            result += f(np.ones(8 - i))
+        return result
+
+    total(graphc.function([x], x[1]))
+    assert "IndexError: Index 1 is out of range" in capfd.readouterr().err
+
+
+@pytest.mark.slow
 def test_code_that_names_a_function_keeps_it():
     names = {"f": graphc.function([x], x + graphc.shared(np.ones(2)))}
     compiled = numba.njit(eval("lambda point: f(point)", names))

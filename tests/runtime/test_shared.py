@@ -211,3 +211,15 @@ def test_a_deep_expression_is_copied_deeply():
     twin_x, twin_y = copy.deepcopy([x, y])
     assert twin_x is not x
     assert function([twin_x], twin_y, mode="reference")(1) == 2001
+
+
+def test_a_call_reads_its_shared_variables_at_one_moment(mode):
+    class Interrupting(type(graphc.shared(0))):
+        def checked_value(self):
+            step()  # as another thread might
+            return super().checked_value()
+
+    a, b = graphc.shared(0), graphc.shared(0)
+    watched = Interrupting(b.type, b.storage, None, False, None)
+    step = graphc.function([], updates={a: a + 1, b: b + 1}, mode="reference")
+    assert graphc.function([], a - watched, mode)() == 0 < a.get_value()
