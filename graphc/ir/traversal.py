@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import TypeAlias
@@ -123,17 +123,21 @@ class Graph:
         return [bits.get(y, 0) for y in self.outputs]
 
 
-def communicates(nodes: Iterable[Apply]) -> bool:
-    """Whether one of these is a collective, or has one somewhere in its body."""
+def bodies(nodes: Iterable[Apply]) -> Iterator[Graph]:
+    """Those of the loops and calls among `nodes`, and of the loops and calls inside them."""
     pending, seen = [nodes], set()
     while pending:
         for node in pending.pop():
-            if node.op.is_collective:
-                return True
             if isinstance(body := getattr(node.op, "body", None), Graph) and body not in seen:
                 seen.add(body)
                 pending.append(body.nodes)
-    return False
+                yield body
+
+
+def communicates(nodes: Collection[Apply]) -> bool:
+    """Whether one of these is a collective, or has one somewhere in its body."""
+    groups = [nodes, *(body.nodes for body in bodies(nodes))]
+    return any(node.op.is_collective for group in groups for node in group)
 
 
 class _Older:

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.traversal import toposort
+from graphc.ir.origin import current_origin
+from graphc.ir.traversal import bodies, toposort
 from graphc.ir.types import NullType
 from graphc.ops import scalar
 from graphc.ops.call import Call
@@ -21,6 +22,15 @@ class Link(NamedTuple):
     varying: list[int]
     # If set, the output is differentiated as this variable: its stable form, or what a call stands for.
     stand_in: Variable | None
+
+
+def _require_in_sight(sources: Collection[Constant], nodes: Sequence[Apply]) -> None:
+    """A body holds its constants itself, so their derivatives would lack its part."""
+    for x in (x for body in bodies(nodes) for x in body.roots if x in sources) if sources else ():
+        raise TypeError(
+            f"Cannot differentiate for {x.label}, because it is fixed inside a loop or an op made from a "
+            f"graph.\n{current_origin()}\nUse `graphc.shared(value)` in place of the constant."
+        )
 
 
 def links(
@@ -41,8 +51,9 @@ def links(
         stand_ins[node] = stand_in
         return [stand_in]
 
-    found = []
-    for node in toposort(outputs, constants, inputs_of):
+    found, nodes = [], toposort(outputs, constants, inputs_of)
+    _require_in_sight({x for x in varying if isinstance(x, Constant)}, nodes)
+    for node in nodes:
         stand_in = stand_ins.get(node)
         positions = [i for i, x in enumerate(node.inputs if stand_in is None else [stand_in]) if x in varying]
         influenced = [

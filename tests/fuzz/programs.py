@@ -107,7 +107,10 @@ def write(recipe):
     outputs = [g.pool[-1], *unread[-3:], *g.random.choices(g.pool, k=g.pick(0, 0, 1, 2))]
     ending = [f"outputs = {outputs}", *[f"updates |= {g.updates}"] * bool(g.updates)]
     used = NAME.findall(needed(g.inputs + g.lines, ending[0]))
-    sources = [x for x in g.sources if x.is_float and x.name in used]
+    # A constant in a body has no gradient.
+    in_bodies = NAME.findall("".join(line.text for line in g.lines if line.name[0] == "f"))
+    fixed = [line.name for line in g.inputs if "constant(" in line.text and line.name in in_bodies]
+    sources = [x for x in g.sources if x.is_float and x.name in used and x.name not in fixed]
     terms = [g.pick(f"T.sin({y}).sum()", f"{y}.sum()") for y in outputs if y.is_float]
     rolls = any("repeated(" in line.text for line in g.lines) and "as if huge" not in recipe.settings
     settings = recipe.settings + ["as if huge"] * rolls

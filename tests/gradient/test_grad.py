@@ -34,6 +34,17 @@ def test_wrt_may_be_shared_intermediate_or_the_cost():
     assert function([x], grad(cost, [x, w, hidden, cost]))(2) == [36, 24, 12, 1]
 
 
+def test_a_constant_inside_a_body_is_refused_rather_than_left_out():
+    x, c = T.vector("x"), T.constant([1.0, 2.0], "c")
+    assert_allclose(grad((x * c).sum(), c).eval({x: [3, 4]}), [3, 4])
+    looped = graphc.scan(lambda last: last * c, outputs_info=[x], n_steps=2)[0]
+    for y in (looped, graphc.OpFromGraph([x], [looped])(x), graphc.checkpoint(lambda a: a * c)(x)):
+        with pytest.raises(TypeError, match="'c', because it is fixed inside a loop"):
+            grad((y + c).sum(), c)
+        with pytest.raises(TypeError, match="'c', because it is fixed inside a loop"):
+            graphc.Rop(y + c, c, x)
+
+
 def test_equal_expressions_are_different_variables():
     x = T.scalar()
     a, b = 2 * x, 2 * x
