@@ -16,7 +16,7 @@ from graphc.ir import sizes
 from graphc.ir.origin import current_origin
 from graphc.ir.sizes import MOST_ELEMENTS, Derived, Shape, Size, Symbol
 from graphc.ir.traversal import Graph
-from graphc.passes.pipeline import prepare
+from graphc.passes.pipeline import prepare, program_for
 from graphc.passes.probe import Result
 from graphc.passes.program import Check, Program
 from graphc.passes.specialise import specialise
@@ -89,17 +89,21 @@ def _solved(program: Program, unknown: set[Symbol]) -> dict[Symbol, Size]:
     return values
 
 
-def _program_for_guesses(graph: Graph, shapes: list[Shape]) -> tuple[Program, list[Shape]]:
+def _program(graph: Graph, shapes: list[Shape], device: str) -> Program:
+    return program_for(graph, shapes) if device == "cpu" else specialise(prepare(graph), shapes)
+
+
+def _program_for_guesses(graph: Graph, shapes: list[Shape], device: str) -> tuple[Program, list[Shape]]:
     """With each unknown length settled that the graph settles, as it would be by any call that succeeds."""
     while unknown := sizes.symbols(*(n for shape in shapes for n in shape)):
-        program = specialise(graph, shapes, for_a_call=False)
-        if not (values := _solved(program, unknown)):
+        unchecked = specialise(prepare(graph), shapes, for_a_call=False)
+        if not (values := _solved(unchecked, unknown)):
             try:
-                return specialise(graph, shapes), shapes
+                return _program(graph, shapes, device), shapes
             except (ValueError, IndexError, MemoryError):  # the guess does not suit it
-                return program, shapes
+                return unchecked, shapes
         shapes = [tuple([sizes.substitute(n, values) for n in shape]) for shape in shapes]
-    return specialise(graph, shapes), shapes
+    return _program(graph, shapes, device), shapes
 
 
 def _recompile(runner: Runner, given: list[Shape] | None, basis: str, device: str) -> Recompiled:
@@ -107,12 +111,12 @@ def _recompile(runner: Runner, given: list[Shape] | None, basis: str, device: st
     graph = prepare(assembly.graph, pipeline=())
     graph, patches = patched(assembly, graph) if device == "cpu" else (graph, ())
     if given is not None:
-        program, shapes = _program_for_guesses(prepare(graph), given)
+        program, shapes = _program_for_guesses(graph, given, device)
     else:
         assert runner.journal.latest is not None
         pattern, lengths = runner.journal.latest
         _, shapes = symbolic_shapes(by_input(graph.inputs, pattern), run_time_lengths(pattern, lengths))
-        program = specialise(prepare(graph), shapes)
+        program = _program(graph, shapes, device)
     symbols = sorted(sizes.symbols(*(n for shape in shapes for n in shape)), key=lambda symbol: symbol.number)
     results: dict[str, Any] = {}
 

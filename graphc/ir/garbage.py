@@ -4,6 +4,7 @@ It counts objects, not bytes, and would let a dozen dropped data sets pile up.
 """
 
 import gc
+import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ T = TypeVar("T")
 _BYTES_BETWEEN_COLLECTIONS = 1 << 28
 _LEAST_COUNTED = 1 << 20
 _uncollected = 0
+_is_paused = False
 
 
 def make_room(size: int) -> None:
@@ -30,10 +32,17 @@ def without_collection(action: Callable[[], T]) -> T:
 
     Only a call into C undoes this, so Ctrl-C cannot leave the collector off.
     """
+    global _is_paused
     if not gc.isenabled():
         return action()
     try:
+        _is_paused = True
         gc.disable()
         return action()
     finally:
+        _is_paused = False
         gc.enable()
+
+
+# The thread that would end the pause may not be in the child.
+os.register_at_fork(after_in_child=lambda: _is_paused and gc.enable())  # type: ignore[func-returns-value]

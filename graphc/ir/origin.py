@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+import warnings
 from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
@@ -34,6 +35,14 @@ def users_frame() -> FrameType:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return frame
+
+
+def warn_user(message: str) -> None:
+    """A warning on the user's line, however deep in graphc it arises."""
+    frame, users, level = sys._getframe(), users_frame(), 1
+    while frame is not users and frame.f_back is not None:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def current_origin() -> Origin:

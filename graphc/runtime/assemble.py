@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphc.errors import MissingInputError, UnusedInputError
 from graphc.ir.graph import Constant, TensorLike, Variable, namesake
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, warn_user
 from graphc.ir.traversal import Graph, rebuild
 from graphc.passes.absent import without_absent
 from graphc.passes.assignments import assigned_values, conflict
@@ -151,4 +150,4 @@ def _report_unused(inputs: Sequence[Variable], used: Collection[Variable], polic
             )
             if policy == "raise":
                 raise UnusedInputError(message)
-            warnings.warn(message, stacklevel=5)
+            warn_user(message)

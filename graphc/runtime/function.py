@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphc.errors import MissingInputError
 from graphc.ir.dtypes import Array
+from graphc.ir.garbage import without_collection
 from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.stored import Stored
@@ -193,10 +194,8 @@ def function(
     - `accept_inplace` and `rebuild_strict` have no effect.
     """
     start, signature = time.perf_counter(), Signature(name, as_parameters(inputs, allow_input_downcast))
-    definition = define(
-        signature, outputs, updates, givens, no_default_updates, on_unused_input, mode, device
-    )
-    compiled = Function(name, definition)
+    options = updates, givens, no_default_updates, on_unused_input, mode, device
+    compiled = without_collection(lambda: Function(name, define(signature, outputs, *options)))
     if profile:
         seconds = time.perf_counter() - start
         from graphc.runtime.profiling.profile import start_profiling

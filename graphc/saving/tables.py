@@ -12,11 +12,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphc.ir.dtypes import DTYPES, Array
-from graphc.ir.garbage import without_collection
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.garbage import make_room, without_collection
+from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import Origin
 from graphc.ir.traversal import in_written_order
 from graphc.ir.types import Shaped, TensorType
+from graphc.runtime.shared import Storage
 from graphc.saving import collectives, functions, primitives  # noqa: F401 (they fill the table of kinds)
 from graphc.saving.bodies import FamilyOf
 from graphc.saving.fields import expect, unexpected
@@ -143,7 +144,11 @@ class Reader:
 
     def read(self, records: Any) -> None:
         expect(type(records) is list, "a list of records", records)
+        start = len(self.things)
         without_collection(partial(self._read_all, records))
+        new = self.things[start:]
+        values = [x.data if type(x) is Constant else x.cell[0] for x in new if type(x) in (Constant, Storage)]
+        make_room(sum(value.nbytes for value in values))
 
     def _read_all(self, records: list[Any]) -> None:
         for record in records:

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose
 
 import graphc
 import graphc.tensor as T
+from graphc.ir.garbage import without_collection
 from graphc.runtime import patterns
 
 # Long enough that a call releases the GIL and uses the pool.
@@ -114,6 +115,13 @@ def a_fork_during_calls_leaves_no_lock_held():
             finished.set()
 
     in_threads(work, 3)
+
+
+def a_fork_during_a_pause_leaves_the_collector_on():
+    def check():
+        assert gc.isenabled()
+
+    without_collection(lambda: in_child(check))
 
 
 def an_interrupt_never_splits_the_updates():

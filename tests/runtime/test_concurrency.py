@@ -41,6 +41,7 @@ def test_scenario(scenario, mode):
     "scenario",
     [
         "a_fork_inside_a_call_that_holds_a_lock",
+        "a_fork_during_a_pause_leaves_the_collector_on",
         "an_exit_while_daemons_call_and_compile",
         *(
             pytest.param(name, marks=pytest.mark.slow)

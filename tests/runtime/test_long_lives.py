@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import pickle
 import time
 import weakref
 
@@ -92,6 +93,16 @@ def test_dropped_models_with_large_values_do_not_pile_up():
         graphc.function([x], (w[:2] * x).sum() + T.constant(np.ones(5 << 20))[0])(np.ones(2))
         peak = max(peak, resident_megabytes() - before)
     assert peak < 500  # of 4,800 in all
+
+
+@pytest.mark.slow
+def test_dropped_copies_of_a_large_model_do_not_pile_up():
+    pickled = pickle.dumps(graphc.function([x], graphc.shared(np.ones(5 << 20)) @ x))
+    before, peak = resident_megabytes(), 0
+    for _ in range(60):
+        pickle.loads(pickled)
+        peak = max(peak, resident_megabytes() - before)
+    assert peak < 500  # of 2,400 in all
 
 
 @pytest.mark.slow

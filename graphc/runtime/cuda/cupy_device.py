@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import gc
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from graphc.ir.dtypes import Array
+from graphc.ir.garbage import without_collection
 from graphc.runtime.cuda.device import Call, DeviceArray, Gemm
 
 # What the kernels' PTX needs: sm_75, and the driver of CUDA 12.1.
@@ -60,17 +60,6 @@ def _cupy() -> Any:
             'device="cuda" needs the NVIDIA driver of CUDA 12.1 or later. Install a newer one.'
         )
     return cupy
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _Cublas:
@@ -192,14 +181,17 @@ class CuPyDevice:
             self._enqueue(commands, self._stream)
 
     def record(self, commands: Sequence[Call | Gemm]) -> Callable[[], None]:
-        # Collecting a dropped function unloads its kernels, which may wait for the GPU and spoil this.
-        with self._lock, _without_collection():
+        def capture() -> Any:
             self._capturing.begin_capture()
             try:
                 self._enqueue(commands, self._capturing)
             finally:
                 graph = self._capturing.end_capture()
-        return partial(graph.launch, self._stream)
+            return graph
+
+        # Collecting a dropped function unloads its kernels, which may wait for the GPU and spoil this.
+        with self._lock:
+            return partial(without_collection(capture).launch, self._stream)
 
     def raising(self) -> AbstractContextManager[None]:
         return import_module("cupyx").errstate(linalg="raise")  # type: ignore[no-any-return]
