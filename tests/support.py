@@ -11,7 +11,7 @@ from graphc.ir.traversal import Graph
 from graphc.passes.inline import inline_calls
 from graphc.passes.pipeline import prepare
 from graphc.passes.specialise import specialise
-from graphc.runtime import variants
+from graphc.runtime.native import runner
 
 # Empty, one element, and either side of each vector width.
 LENGTHS = (0, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 131)
@@ -31,7 +31,7 @@ def generate_for(processor, monkeypatch):
     if not host().is_x86 or not all(host().has(feature[1:]) for feature in features.split(",")):
         pytest.skip(f"this processor cannot run code for {processor}")
     target = Target(host().triple, processor, features)
-    monkeypatch.setattr(variants, "host", lambda: target)
+    monkeypatch.setattr(runner, "host", lambda: target)
 
 
 def variable_for(value, name=None):

@@ -23,9 +23,9 @@ from graphc.passes.specialise import specialise
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.exclusion import exclusively
 from graphc.runtime.function import Function, runner_of
+from graphc.runtime.native.runner import patched
 from graphc.runtime.patterns import by_input, run_time_lengths, symbolic_shapes
 from graphc.runtime.runners import Runner
-from graphc.runtime.variants import patched
 from graphc.settings import DEVICES, choose
 
 # A shape for each argument. None stands for a length that is taken at run time.

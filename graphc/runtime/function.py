@@ -20,10 +20,10 @@ from graphc.ir.traversal import leaves
 from graphc.runtime.arguments import In, Out, Signature, as_parameters
 from graphc.runtime.definition import Definition, define
 from graphc.runtime.journal import Journal
+from graphc.runtime.native.runner import Native
 from graphc.runtime.runners import Entry, Interpreting, Runner
 from graphc.runtime.shared import Remote, SharedVariable, holding_locks, store_values
 from graphc.runtime.substitute import Pairs
-from graphc.runtime.variants import Native
 from graphc.settings import config
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 def _kind_of_runner(definition: Definition) -> type[Runner]:
     if definition.device == "cuda":
-        from graphc.runtime.cuda.function import OnGpu
+        from graphc.runtime.cuda.runner import OnGpu
 
         return OnGpu
     return Native if definition.mode == "native" else Interpreting

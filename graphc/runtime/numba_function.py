@@ -25,9 +25,9 @@ from graphc.runtime.native import capi
 from graphc.runtime.native.gate import Gate, call_address
 from graphc.runtime.native.library import runtime
 from graphc.runtime.native.records import Object, packed
+from graphc.runtime.native.runner import Native
 from graphc.runtime.native.tables import Callback, tensors
 from graphc.runtime.numba_call import Call, Parameter, numba_type, raised
-from graphc.runtime.variants import Native
 from graphc.settings import config
 
 _gates: WeakKeyDictionary[Function, tuple[Any, ...]] = WeakKeyDictionary()

@@ -9,7 +9,7 @@ from graphc.ir.graph import Variable
 from graphc.ir.traversal import rebuild
 from graphc.runtime.arguments import In
 from graphc.runtime.function import Function, definition_of, function, runner_of
-from graphc.runtime.variants import Native
+from graphc.runtime.native.runner import Native
 from graphc.saving.fields import (
     FLAG,
     KEY,

@@ -15,7 +15,8 @@ from graphc.codegen.kernel import Buffer, Product, View
 from graphc.codegen.llvm.jit import compile_assembly
 from graphc.codegen.llvm.target import Target, host
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
-from graphc.runtime import compiler, variants
+from graphc.runtime import compiler
+from graphc.runtime.native import runner
 
 AVX2 = Target(host().triple, "haswell", "+avx,+avx2,+fma")
 BASELINE = Target("x86_64-unknown-linux-gnu", "x86-64")
@@ -26,7 +27,7 @@ LAYOUTS = ["NN", "NT", "TN", "TT"]
 def generate_for(monkeypatch, target):
     if target != host() and not host().has("avx2"):
         pytest.skip("this processor cannot run the code")
-    monkeypatch.setattr(variants, "host", lambda: target)
+    monkeypatch.setattr(runner, "host", lambda: target)
 
 
 @pytest.fixture(params=[host(), AVX2, BASELINE], ids=["host", "avx2", "baseline"])

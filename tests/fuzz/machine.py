@@ -46,7 +46,7 @@ LOW_THRESHOLDS = {
     "graphc.passes.simplify.reductions._TINY_PRODUCT": 8,
     "graphc.passes.loops.sums._LEAST_SAVING": 0,
     "graphc.passes.loops.tables._SMALL": 1,
-    "graphc.runtime.variants._LEAST_PATCHED_BYTES": 0,
+    "graphc.runtime.native.runner._LEAST_PATCHED_BYTES": 0,
 }
 # With these, a small graph is compiled as a huge one would be.
 AS_IF_HUGE = {
@@ -92,7 +92,7 @@ def configured(settings):
     if "older processor" in settings:
         name = "haswell" if "wide vectors" in settings else "x86-64"
         if host().is_x86 and all(host().has(feature[1:]) for feature in OLDER_PROCESSORS[name].split(",")):
-            values["graphc.runtime.variants.host"] = lambda: Target(
+            values["graphc.runtime.native.runner.host"] = lambda: Target(
                 host().triple, name, OLDER_PROCESSORS[name]
             )
     elif "wide vectors" in settings:

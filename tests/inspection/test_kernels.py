@@ -138,7 +138,9 @@ def test_a_long_chain():
     for _ in range(10_000):
         y = T.sin(y) + 1
     f = graphc.function([x], y)
-    assert sum(int(n or 1) for n in re.findall(r"^ +loop .*sin(?: x(\d+))?", listing(f), re.M)) == 10_000
+    text = listing(f)
+    before, each = map(int, re.findall(r"^\|? +loop .*sin x(\d+)", text, re.M))
+    assert before + each * int(re.search(r"written out, (\d+) steps", text)[1]) == 10_000
     assert graphc.draw(f).source.count('label="sin"') == 10_000 and len(graphc.to_networkx(f)) > 40_000
 
 

@@ -34,7 +34,7 @@ def _large_tables(assembly: Assembly) -> dict[int, int]:
 
 
 def patched(assembly: Assembly, graph: Graph) -> tuple[Graph, Sequence[Patch]]:
-    from graphc.runtime.native import capi
+    from graphc.runtime.native import capi  # it loads ctypes
 
     return with_patches(graph, _large_tables(assembly) if capi.COUNTS_REFERENCES else {})
 
