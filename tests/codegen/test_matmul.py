@@ -1,21 +1,23 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 from codegen.fences import fenced
+from support import program_of
 
 import graphc
 import graphc.tensor as T
 from graphc.codegen.cpu.pipeline import generate
+from graphc.codegen.cpu.products import blas
 from graphc.codegen.cpu.products.matmul import schedule_product
 from graphc.codegen.cpu.tasks import Address
 from graphc.codegen.kernel import Buffer, Product, View
 from graphc.codegen.llvm.jit import compile_assembly
 from graphc.codegen.llvm.target import Target, host
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
-from graphc.runtime import compiler
 from graphc.runtime.native import runner
 
 AVX2 = Target(host().triple, "haswell", "+avx,+avx2,+fma")
@@ -206,21 +208,28 @@ for y in graphc.function([a], [T.dot(a, a.T), T.dot(thin.T, thin)])(x):
     assert len(digests) == 1
 
 
-def test_aarch64_uses_vector_multiply_adds(monkeypatch):
-    sources = []
+def test_aarch64_uses_vector_multiply_adds():
+    program = program_of(partial(product("TT"), T), (90, 150), (70, 90), dtype="float32")
+    assert compile_assembly(generate(program, [], AARCH64).source, AARCH64).count("fmla") >= 16
 
-    def generate_both(program, lengths, target):
-        sources.append(generate(program, lengths, AARCH64).source)
-        return generate(program, lengths, target)
 
-    monkeypatch.setattr(compiler, "generate", generate_both)
-    check(product("TT"), *operands("TT", 150, 90, 70))
-    assert compile_assembly(sources[0], AARCH64).count("fmla") >= 16
+def test_products_share_their_kernels():
+    def multiply_adds(build):
+        return generate(program_of(build, (128, 128), (128, 128)), [], AVX2).source.count("@llvm.fma")
+
+    assert multiply_adds(lambda a, b: [a @ b, a.T @ b, (a @ b.T) @ a]) == multiply_adds(T.dot) > 0
 
 
 def test_large_product_without_fma(monkeypatch):
     generate_for(monkeypatch, BASELINE)
     check(product("NT"), *operands("NT", 520, 530, 540))
+
+
+def test_stacks_of_views_through_blas(monkeypatch):
+    generate_for(monkeypatch, BASELINE)
+    monkeypatch.setattr(blas, "_LEAST_WORK", 0)
+    stacks = integers(3, 1, 40, 30, dtype="float64"), integers(4, 41, 50, dtype="float64")
+    check(lambda xp, a, b: xp.matmul(xp.swapaxes(a, 2, 3), b[::-1, 1:, 2:]), *stacks)
 
 
 @pytest.mark.parametrize(

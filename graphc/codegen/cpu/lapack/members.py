@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from graphc.codegen.buffers import in_whole_lines
 from graphc.codegen.cpu.emit import Emitter
-from graphc.codegen.cpu.lapack.fortran import Fortran, address_of
+from graphc.codegen.cpu.fortran import address_of
+from graphc.codegen.cpu.lapack.library import Library
 from graphc.codegen.cpu.lapack.matrices import Index, Matrix
 from graphc.codegen.cpu.tasks import WORKER, WORKERS, Task, chunks_for, even_share
 from graphc.codegen.kernel import Buffer, Invoke, Tensor
@@ -22,16 +23,16 @@ from graphc.ops.linalg.stacks import OnStacks
 class Member:
     """What the code for one member has at hand, beside its matrices."""
 
-    def __init__(self, fortran: Fortran, scratch: Value, piece: Index) -> None:
-        self.fortran, self.builder, self.piece, self._free = fortran, fortran.builder, piece, scratch
+    def __init__(self, library: Library, scratch: Value, piece: Index) -> None:
+        self.library, self.builder, self.piece, self._free = library, library.builder, piece, scratch
 
     def index(self, size: Size) -> Index:
-        return size if isinstance(size, int) else self.fortran.size(size)
+        return size if isinstance(size, int) else self.library.size(size)
 
     def scratch(self, rows: Size, columns: Size = 1) -> Matrix:
         """The next part of what the plan asked for."""
         taken = Matrix(
-            self._free, self.fortran.dtype, self.index(rows), self.index(columns), self.index(columns)
+            self._free, self.library.dtype, self.index(rows), self.index(columns), self.index(columns)
         )
         self._free = taken.address(taken.rows, 0)
         return taken
@@ -43,7 +44,7 @@ class Member:
             if most <= low or (high is not None and least > high):
                 continue
             holds = sizes.less(low, size) * (1 if high is None else sizes.less(size, high + 1))
-            with nullcontext() if holds == 1 else self.builder.when(self.fortran.size(holds).ne(0)):
+            with nullcontext() if holds == 1 else self.builder.when(self.library.size(holds).ne(0)):
                 yield high
 
 
@@ -74,7 +75,7 @@ def _stack_of(step: Invoke) -> tuple[Shape, list[int]]:
     return step.results[0].shape[: max(ranks)], ranks + [max(ranks)] * len(step.results)
 
 
-def _position(fortran: Fortran, own: Shape, stack: Shape, number: Index) -> Index:
+def _position(library: Library, own: Shape, stack: Shape, number: Index) -> Index:
     """Which member of a stack that broadcasts serves this member of the results."""
     own = (1,) * (len(stack) - len(own)) + own
     if own == stack:
@@ -82,8 +83,8 @@ def _position(fortran: Fortran, own: Shape, stack: Shape, number: Index) -> Inde
     position: Index = 0
     for axis, length in enumerate(own):
         if length != 1:
-            outer = fortran.builder.integer(number) / fortran.size(sizes.product(stack[axis + 1 :]))
-            position = position * fortran.size(length) + outer % fortran.size(length)
+            outer = library.builder.integer(number) / library.size(sizes.product(stack[axis + 1 :]))
+            position = position * library.size(length) + outer % library.size(length)
     return position
 
 
@@ -106,28 +107,21 @@ def stack_task(step: Invoke, plan: Plan) -> list[Task]:
     scratch = Buffer(dtype, room * sizes.choose(sizes.less(1, chunks), WORKERS.size, sizes.less(0, count)))
 
     def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
-        fortran, size = Fortran(builder, dtype, emitter.size), emitter.size
+        library, size = Library(builder, dtype, emitter.size), emitter.size
         mine = builder.offset(
             pointers.get(scratch, builder.constant(0, "ptr")), size(WORKER.size * room), dtype
         )
         start, stop = map(size, even_share(count, chunks))
         with nullcontext(0) if count == 1 else builder.loop(start, stop) as item:
-            number, piece = (
-                (item, 0)
-                if plan.pieces == 1
-                else (item / size(plan.pieces), builder.integer(item) % size(plan.pieces))
-            )
-            member = Member(fortran, mine, piece)
-            matrices = [
-                _matrix(
-                    member,
-                    x,
-                    pointers[x.view.buffer],
-                    rank,
-                    _position(fortran, x.shape[:rank], stack, number),
-                )
-                for x, rank in zip(tensors, ranks, strict=True)
-            ]
+            number: Index = item
+            piece: Index = 0
+            if plan.pieces != 1:
+                number, piece = item / size(plan.pieces), builder.integer(item) % size(plan.pieces)
+            member = Member(library, mine, piece)
+            matrices = []
+            for x, rank in zip(tensors, ranks, strict=True):
+                position = _position(library, x.shape[:rank], stack, number)
+                matrices.append(_matrix(member, x, pointers[x.view.buffer], rank, position))
             plan.code(member, *matrices)
 
     buffers = dict.fromkeys([*(x.view.buffer for x in tensors), *[scratch] * (room != 0)])

@@ -69,11 +69,8 @@ def _eigh(op: Eigh, step: Invoke, target: Target) -> list[Task]:
     floats, integers = op.workspace(order, order), 3 + 5 * order
 
     def factorise(member: Member, a: Matrix, values: Matrix, *vectors: Matrix) -> Value:
-        matrix, work, indices = (
-            member.scratch(order, order).T,
-            member.scratch(floats),
-            member.scratch(integers),
-        )
+        matrix = member.scratch(order, order).T
+        work, indices = member.scratch(floats), member.scratch(integers)
         copy(matrix.T, a.T)
         succeeded = member.builder.register("bool", initial=1)
         for limit in member.ranges(order, *[small] * (small > 0)):
@@ -82,7 +79,7 @@ def _eigh(op: Eigh, step: Invoke, target: Target) -> list[Task]:
                 continue
             job = ("V" if vectors else "N", "L" if op.lower else "U")
             spaces = (work.corner, work.rows, indices.corner, indices.rows)
-            succeeded.set(member.fortran.lapack("syevd", *job, a.rows, matrix, values.corner, *spaces))
+            succeeded.set(member.library.lapack("syevd", *job, a.rows, matrix, values.corner, *spaces))
             for result in vectors:
                 copy(result, matrix)
         return succeeded.get()
@@ -103,12 +100,12 @@ def _eigh(op: Eigh, step: Invoke, target: Target) -> list[Task]:
 def _svd(op: SVD, step: Invoke, target: Target) -> list[Task]:
     (rows, columns), count = step.operands[0].shape[-2:], step.results[0].shape[-1]
     job, left_count = {"none": ("N", 0), "full": ("A", rows)}.get(op.vectors, ("S", count))
-    floats, longer = op.workspace(rows, columns), sizes.maximum(rows, columns)
+    floats, integers, longer = op.workspace(rows, columns), 8 * count, sizes.maximum(rows, columns)
     small = _SMALL_JACOBI if op.vectors in ("none", "unsigned") else 0
 
     def factorise(member: Member, a: Matrix, s: Matrix, *vectors: Matrix) -> Value:
         matrix, left = member.scratch(columns, rows).T, member.scratch(left_count, rows).T
-        work, indices = member.scratch(floats), member.scratch(8 * count)
+        work, indices = member.scratch(floats), member.scratch(integers)
         copy(matrix.T, a.T)
         succeeded = member.builder.register("bool", initial=1)
         for limit in member.ranges(longer, *[small] * (small > 0)):
@@ -120,22 +117,20 @@ def _svd(op: SVD, step: Invoke, target: Target) -> list[Task]:
             # LAPACK writes v' by columns, which is v by rows.
             results = (s.corner, left, vectors[1] if vectors else left)
             spaces = (work.corner, work.rows, indices.corner)
-            succeeded.set(member.fortran.lapack("gesdd", job, a.rows, a.columns, matrix, *results, *spaces))
+            succeeded.set(member.library.lapack("gesdd", job, a.rows, a.columns, matrix, *results, *spaces))
             if vectors:
                 copy(vectors[0], left)
         return succeeded.get()
 
-    scratch = rows * (columns + left_count) + floats + 8 * count
+    scratch = rows * (columns + left_count) + floats + integers
     return _task(step, factorise, calls_beyond(small, longer, "gesdd"), scratch)
 
 
 @schedule_routine.register
 def _qr(op: QR, step: Invoke, target: Target) -> list[Task]:
     (rows, columns), count = step.operands[0].shape[-2:], step.results[0].shape[-2]
-    floats, widest = (
-        op.workspace(rows, columns),
-        sizes.maximum(rows, columns) if op.vectors == "full" else columns,
-    )
+    floats = op.workspace(rows, columns)
+    widest = sizes.maximum(rows, columns) if op.vectors == "full" else columns
 
     def factorise(member: Member, a: Matrix, r: Matrix, *vectors: Matrix) -> Value:
         matrix, scales, work = member.scratch(widest, rows).T, member.scratch(count), member.scratch(floats)
@@ -143,12 +138,12 @@ def _qr(op: QR, step: Invoke, target: Target) -> list[Task]:
         for limit in member.ranges(rows * columns, _SMALL_QR):
             spaces = (scales.corner, work.corner, work.rows)
             if limit is None:
-                member.fortran.lapack("geqrf", a.rows, a.columns, matrix, *spaces)
+                member.library.lapack("geqrf", a.rows, a.columns, matrix, *spaces)
             else:
                 householder(matrix.block(0, 0, a.rows, a.columns), scales, *vectors)
             copy(r, matrix.block(0, 0, r.rows, r.columns))
             for q in vectors if limit is None else ():
-                member.fortran.lapack("orgqr", q.rows, q.columns, r.rows, matrix, *spaces)
+                member.library.lapack("orgqr", q.rows, q.columns, r.rows, matrix, *spaces)
                 copy(q, matrix.block(0, 0, q.rows, q.columns))
         clear_above_diagonal(r.T)
         return member.builder.constant(1, "bool")

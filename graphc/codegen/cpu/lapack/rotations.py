@@ -152,10 +152,8 @@ def _length(a: Matrix, j: Index) -> tuple[Value, Value]:
     below = builder.register(a.dtype, initial=0)
     for i in each(builder, j + 1, a.rows):
         below.set(select(abs(a[i, j]) > below.get(), abs(a[i, j]), below.get()))
-    scale, squares = (
-        select(abs(a[j, j]) > below.get(), abs(a[j, j]), below.get()),
-        builder.register(a.dtype, initial=0),
-    )
+    scale = select(abs(a[j, j]) > below.get(), abs(a[j, j]), below.get())
+    squares = builder.register(a.dtype, initial=0)
     for i in each(builder, j, a.rows):
         part = a[i, j] / scale
         squares.set(multiply_add(part, part, squares.get()))

@@ -31,6 +31,8 @@ from graphc.ops.linalg.triangular import LU, SolveLU, SolveTriangular
 SMALL, MEDIUM = 12, 640
 # The width of the blocks that BLAS is given.
 _BLAS_WIDTH = 128
+# Beyond this order, one panel of right-hand sides is enough for a thread. Up to it, a thread takes several.
+_WORTH_A_PIECE, _PANELS_PER_PIECE = 64, 8
 
 
 def _work(multiplies: Size, elements: Size) -> Size:
@@ -60,7 +62,7 @@ def _cholesky(op: Cholesky, step: Invoke, target: Target) -> list[Task]:
                 blocked.cholesky(factor, a, panel)
             else:
                 copy_rows(factor, a)
-                holds.set(member.fortran.lapack("potrf", "U", factor.rows, factor))
+                holds.set(member.library.lapack("potrf", "U", factor.rows, factor))
         clear_above_diagonal(factor)
         # An element that is not finite spoils the pivot of its row.
         for i in each(builder, 0, factor.rows):
@@ -89,8 +91,8 @@ def _cholesky_gradient(op: CholeskyGradient, step: Invoke, target: Target) -> li
             else:
                 blocked.reverse_cholesky_by(
                     *(factor, s, wide_panel, _BLAS_WIDTH),
-                    member.fortran.add_product,
-                    partial(member.fortran.substitute, lower=False),
+                    member.library.add_product,
+                    partial(member.library.substitute, lower=False),
                     lambda pivot, corner: blocked.reverse_cholesky(pivot, corner, panel),
                 )
 
@@ -119,7 +121,7 @@ def _lu(op: LU, step: Invoke, target: Target) -> list[Task]:
                     blocked.lu(factors, swaps, panel)
                 else:
                     transpose(factors)
-                    member.fortran.lapack("getrf", a.rows, a.rows, factors, swaps.corner)
+                    member.library.lapack("getrf", a.rows, a.rows, factors, swaps.corner)
                     transpose(factors)
                     # Clamped, since elimination can overflow, and a search among NaN may find no row.
                     for i in each(builder, 0, a.rows):
@@ -140,9 +142,8 @@ def _solver_task(step: Invoke, target: Target, stages: Callable[..., None]) -> l
     (order, columns), width = step.results[0].shape[-2:], _width(step, target)
     alone = sizes.less(MEDIUM, order)
     # Columns are independent, so threads can share even one system.
-    share = sizes.choose(
-        alone, sizes.maximum(columns, 1), sizes.choose(sizes.less(64, order), width, 8 * width)
-    )
+    among_threads = sizes.choose(sizes.less(_WORTH_A_PIECE, order), width, _PANELS_PER_PIECE * width)
+    share = sizes.choose(alone, sizes.maximum(columns, 1), among_threads)
     pieces = sizes.ceil_divide(columns, share)
 
     def code(member: Member, *matrices: Matrix) -> None:
@@ -157,7 +158,7 @@ def _solver_task(step: Invoke, target: Target, stages: Callable[..., None]) -> l
             t = t.block(0, 0, x.rows, x.rows)
             for limit in member.ranges(order, SMALL, MEDIUM):
                 if limit is None:
-                    member.fortran.substitute(t, x, lower, unit_diagonal)
+                    member.library.substitute(t, x, lower, unit_diagonal)
                     continue
                 system = (t, x) if lower else blocked.as_lower(t, x)
                 if limit == SMALL:

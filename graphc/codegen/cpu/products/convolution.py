@@ -19,7 +19,7 @@ from graphc.codegen.cpu.products.blocking import (
     tallest_tile,
     usual_tile,
 )
-from graphc.codegen.cpu.products.matmul import positions, share, sum_tasks
+from graphc.codegen.cpu.products.chunks import positions, share, sum_tasks
 from graphc.codegen.cpu.products.tiles import Tile
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.schedule import schedule
@@ -163,10 +163,7 @@ class _Chunks:
             fields: list[Size] = [max(len(axes), 1)]
             for axis in reversed(axes or [Axis(1, 0, 0, 0)]):
                 fields += [axis.length, *(getattr(axis, side) * item_bytes(dtype) for side in sides)]
-            record = builder.stack(8 * len(fields))
-            for number, field in enumerate(fields):
-                builder.put(record, number, size(field))
-            return record
+            return builder.record(list(map(size, fields)))
 
         last = tabled.define_multiply(module, panels.last, panels.last_columns)
         kernels = [

@@ -8,18 +8,17 @@ from functools import partial
 
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.products.blas import blas_task, suits_blas
-from graphc.codegen.cpu.products.blocking import Blocking, Cut, PackedProduct, choose_blocking
+from graphc.codegen.cpu.products.blocking import Blocking, PackedProduct, choose_blocking
 from graphc.codegen.cpu.products.blocks import Job, Matrix, define_blocks, multiply_panel
+from graphc.codegen.cpu.products.chunks import corner_of, positions, share, sum_tasks
 from graphc.codegen.cpu.products.tiles import Tile, define_copy, define_multiply, define_transpose
-from graphc.codegen.cpu.schedule import schedule
-from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task, task_of
-from graphc.codegen.kernel import AXES, Buffer, Loop, Product, Store, View, load_flat
+from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task
+from graphc.codegen.kernel import Buffer, Product, View
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.llvm.values import Value, intrinsic, opaque
+from graphc.codegen.llvm.values import Value, opaque
 from graphc.codegen.traversal import buffers_touched
 from graphc.ir import sizes
-from graphc.ir.sizes import Shape, Size
 
 
 def schedule_product(step: Product, target: Target) -> list[Task]:
@@ -62,36 +61,6 @@ def _product_task(step: Product, blocking: Blocking) -> Task:
     return Task(chunks, list(buffers), sizes.symbols(*step.geometry), work, emit)
 
 
-def sum_tasks(partials: Buffer, parts: Size, result: Buffer, target: Target) -> list[Task]:
-    """Adds up, in order, the products of the parts of the inner length."""
-    part, element = AXES[:2]
-    total = load_flat(result, element.size)
-    first = Store(total, load_flat(partials, element.size))
-    later = load_flat(partials, (part.size + 1) * result.size + element.size)
-    add = Loop(element, result.size, [Store(total, later, "add", frozenset([part]))])
-    loops = Loop(element, result.size, [first]), Loop(part, parts - 1, [add])
-    steps = [step for loop in loops for step in schedule(loop, target)]
-    return [step if isinstance(step, Task) else task_of([step]) for step in steps]
-
-
-def positions(emitter: Emitter, number: Value, shape: Shape) -> list[Value]:
-    """The index of element `number` of a row-major array."""
-    positions = []
-    for length in map(emitter.size, shape[:0:-1]):
-        positions.append(number % length)
-        number = number / length
-    return [number, *positions[::-1]] if shape else []
-
-
-def share(emitter: Emitter, cut: Cut, part: Value) -> tuple[Value, Value]:
-    """The start and length of a part. One past the end is empty."""
-    if cut.parts == 1:
-        return emitter.size(0), emitter.size(cut.length)
-    length, most = emitter.size(cut.length), emitter.size(cut.share)
-    start = intrinsic("smin", part * most, length)
-    return start, intrinsic("smin", most, length - start)
-
-
 def right_packer(builder: Builder, view: View, tile: Tile) -> Value:
     return builder.symbol((define_copy if view.strides[-1] == 1 else define_transpose)(builder.module, tile))
 
@@ -120,8 +89,7 @@ def _emit_chunk(
     (first, count), (start, inner), (column, columns), (row, rows) = map(partial(share, emitter), cuts, parts)
 
     def operand(view: View, number: Value) -> Matrix:
-        jumps = zip(positions(emitter, number, step.batch), map(size, view.strides), strict=False)
-        offset = sum((position * stride for position, stride in jumps), size(view.offset))
+        offset = corner_of(emitter, view, step.batch, number)
         return Matrix(builder.offset(pointers[view.buffer], offset, dtype), *map(size, view.strides[-2:]))
 
     def multiply(number: Value) -> None:
