@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from graphc.custom.theano_op import Op
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Variable
+from graphc.ir.origin import current_origin
 from graphc.tensor.conversion import as_tensor_variable
 
 
@@ -29,10 +32,18 @@ class Print(Op):
     def __init__(
         self,
         message: str = "",
-        attrs: Iterable[str] = ("__str__",),
+        attrs: str | Iterable[str] = ("__str__",),
         global_fn: Callable[[Print, Array], object] = _print_attributes,
     ) -> None:
-        self.message, self.attrs, self.global_fn = message, tuple(attrs), global_fn
+        if isinstance(message, Variable):
+            raise TypeError(
+                f'`Print` takes a message, and then the variable: `y = Print("y")(y)`.\n{current_origin()}'
+            )
+        self.message, self.global_fn = message, global_fn
+        self.attrs = (attrs,) if isinstance(attrs, str) else tuple(attrs)
+        for name in self.attrs if global_fn is _print_attributes else ():
+            if not hasattr(np.ndarray, name):
+                raise ValueError(f"An array has no attribute {name!r} to print.\n{current_origin()}")
 
     def __str__(self) -> str:
         return f"Print{{{self.message!r}}}"

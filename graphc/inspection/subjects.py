@@ -26,7 +26,7 @@ class Subject(NamedTuple):
 
 
 def as_subject(shown: Any, as_written: bool = False) -> Subject:
-    """A variable, a node, a graph or a function, or a list or dictionary of them.
+    """A variable, a node, a graph, an op made of one or a function, or a list or dictionary of them.
 
     `as_written`, a function still has its calls, and its equal nodes apart.
     """
@@ -44,6 +44,8 @@ def as_subject(shown: Any, as_written: bool = False) -> Subject:
             return as_subject(shown.variable)
         case Apply():
             return as_subject(shown.outputs)
+        case Subgraph():
+            return as_subject(shown.apply(shown.body.inputs))
         case Graph():
             return Subject([(y, None) for y in shown.outputs], set(shown.inputs))
         case Function():

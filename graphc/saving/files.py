@@ -111,6 +111,10 @@ def save(obj: Any, path: Path, *, ops: Mapping[str, Any] | None = None) -> None:
     The file is replaced at once or not at all, and every later release can load it. Of an op written in
     Python it holds only the name, which `ops`, a dictionary from names to ops, may choose.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(
+            f"`save` takes the object and then a path, not a {type(path).__name__}.\n{current_origin()}"
+        )
     named, writer = _by_name(ops or {}), Writer()
     chosen = {id(op): name for name, op in named.items()}
     arrays: list[Array] = []

@@ -102,6 +102,12 @@ def test_a_tooltip_has_the_line_as_it_was():
     assert any(title.endswith(r'# C:\Name\Graph &lt; <b>"') for title in titles)
 
 
+def test_an_op_is_drawn_on_its_own_inputs():
+    x = T.dvector("x")
+    op = graphc.OpFromGraph([x], [T.exp(x)], name="growth")
+    assert all(f'label="{words}' in graphc.draw(op).source for words in ("x", "growth", "exp"))
+
+
 def test_the_condition_of_a_branch_comes_first():
     condition, a = T.scalar("condition", "bool"), T.dscalar("a")
     y = graphc.ifelse(condition, a, 2.0)

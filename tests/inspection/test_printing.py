@@ -69,3 +69,13 @@ def test_print_under_vectorize_and_in_copies(tmp_path, capsys):
     for twin in (f, pickle.loads(pickle.dumps(f)), graphc.load(tmp_path / "f", ops=[shown])):
         assert twin([[1, 2], [3, 4]]).tolist() == [3, 7]
         assert capsys.readouterr().out == "row __str__ = [1. 2.]\nrow __str__ = [3. 4.]\n"
+
+
+def test_mistakes_are_found_when_the_op_is_made(capsys):
+    x = T.dvector("x")
+    with pytest.raises(TypeError, match="a message, and then the variable"):
+        graphc.Print(x)
+    with pytest.raises(ValueError, match="no attribute 'shap'"):
+        graphc.Print("x", ["shap"])
+    graphc.function([x], graphc.Print("x", "shape")(x), "reference")([1.0])
+    assert capsys.readouterr().out == "x shape = (1,)\n"

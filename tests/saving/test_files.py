@@ -211,3 +211,8 @@ def test_mutated_files_are_refused_or_run_soundly():
     command = [sys.executable, "-m", "saving.fuzz", "0", "300", "15"]
     tally = ast.literal_eval(subprocess.check_output(command, env=environment, text=True).splitlines()[-1])
     assert tally["refused"] > 100 and tally["ran"] > 5
+
+
+def test_the_path_comes_second(tmp_path):
+    with pytest.raises(TypeError, match="the object and then a path"):
+        graphc.save(str(tmp_path / "model"), T.dvector())

@@ -120,8 +120,9 @@ class Profile:
         return lines
 
     def _report(self, most: int) -> str:
-        each = f", {_duration(self.seconds / self.calls)} each" if self.calls else ""
-        lines = [f"Profile of {self.message}", f"{self.calls} calls took {_duration(self.seconds)}{each}"]
+        each = f", {_duration(self.seconds / self.calls)} each" if self.calls > 1 else ""
+        calls = "1 call" if self.calls == 1 else f"{self.calls} calls"
+        lines = [f"Profile of {self.message}", f"{calls} took {_duration(self.seconds)}{each}"]
         lines += self._kernel_lines(most) if self.kernels else []
         lines += ["", f"Compiling took {_duration(sum(self.passes.values()))}"]
         lines += [f"{_duration(seconds):>16}  {name}" for name, seconds in self.passes.items()]
