@@ -11,6 +11,7 @@ from graphc.gradient.arguments import as_seeds, variables
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import FLOATS, gradient_dtype
 from graphc.ir.forms import OneOrMany, as_list, in_form_of
+from graphc.ir.garbage import without_collection
 from graphc.ir.graph import TensorLike, Variable, namesake
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.origin import current_origin
@@ -147,7 +148,7 @@ def grad(
         if cost not in known:
             seeds.append((cost, scalar_constant(1, gradient_dtype(cost.dtype))))
     constants = set(variables(consider_constant, "consider_constant"))
-    derivatives = backpropagate(seeds, targets, constants, settled=known)
+    derivatives = without_collection(lambda: backpropagate(seeds, targets, constants, settled=known))
     anchors = [variable for variable, _ in seeds]
     results = _gradients(
         targets, derivatives, anchors, disconnected_inputs, return_disconnected, null_gradients

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import sys
@@ -10,7 +11,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# The package calls itself through `cached_property` and `singledispatch`.
+_NOT_THE_USERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, functools.__file__)
 
 
 class Origin(NamedTuple):
@@ -32,7 +34,7 @@ _IN_GRADIENT = Origin("", 0, True)
 def users_frame() -> FrameType:
     """The innermost call that is not graphc's own."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame = frame.f_back
     return frame
 

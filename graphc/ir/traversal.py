@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import TypeAlias
 
 from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.limits import once_per_level
 
 # What to use in the place of a node's outputs, or None to keep them.
 Rewrite: TypeAlias = Callable[[Apply], Sequence[Variable] | None]
@@ -111,6 +112,7 @@ class Graph:
         return self if tuple(outputs) == self.outputs else Graph(self.inputs, outputs)
 
     @cached_property
+    @once_per_level
     def influences(self) -> list[int]:
         """For each output, a bit for each input whose values can influence it."""
         bits = {x: 1 << position for position, x in enumerate(self.inputs)}

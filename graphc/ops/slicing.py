@@ -16,7 +16,7 @@ from graphc.ir.op import Derivative
 from graphc.ir.sizes import Shape, Size
 from graphc.ir.types import Shaped, TensorType
 from graphc.ops.primitive import Linear, Primitive, static_type
-from graphc.ops.shape import best_known, filled_like, integer, lengths, sum_like
+from graphc.ops.shape import best_known, filled_like, insert_axes, integer, lengths, sum_like
 
 # For each leading axis: an integer index, or which of a slice's start, stop and step are given.
 # The integers themselves are the node's inputs.
@@ -230,6 +230,8 @@ class Concatenate(Primitive):
         return np.concatenate(values, self.axis)
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        if all(x.broadcastable[self.axis] for x in node.inputs):  # as in a stack
+            return [insert_axes(slice_axis(g, self.axis, i), [self.axis]) for i in range(len(node.inputs))]
         ends = [integer(0)]
         for x in node.inputs:
             ends.append(ends[-1] + lengths(x)[self.axis])

@@ -1,10 +1,12 @@
 """What reverse and forward mode share: the nodes to visit, and sums of derivatives."""
 
+import itertools
 from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.limits import MOST_NODES, too_many_nodes
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import bodies, toposort
@@ -41,7 +43,11 @@ def links(
     see = Matcher(varying | {*outputs, *constants})
     stand_ins: dict[Apply, Variable] = {}
 
+    visits = itertools.count()
+
     def inputs_of(node: Apply) -> Sequence[Variable]:
+        if next(visits) > MOST_NODES:
+            raise too_many_nodes(node.origin)
         if isinstance(node.op, Call) and node.op.is_transparent(node):
             (stand_in,) = see.expansion(node.op, node)
         elif (stable := stable_form(node, see)) is None:

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Variable
+from graphc.ir.limits import once_per_level
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.origin import inheriting
 from graphc.passes.derivatives import add_derivatives, is_undefined, links
 
 
+@once_per_level
 def propagate(seeds: Sequence[tuple[Variable, Derivative]], outputs: Sequence[Variable]) -> list[Derivative]:
     """The tangent of each output, given tangents that are added to some variables from outside."""
     tangents: defaultdict[Variable, Derivative] = defaultdict(lambda: None)

@@ -36,13 +36,17 @@ class Hoisted(Primitive):
 
 def common(guards: Iterable[Guard]) -> Guard:
     first, *others = guards
-    return tuple(literal for literal in first if all(literal in other for other in others))
+    if not others:
+        return first
+    shared = set(first).intersection(*others)
+    return tuple([literal for literal in first if literal in shared])
 
 
 def _fewest(guards: Iterable[Guard]) -> list[Guard]:
     """Guards of which one holds exactly when one of these does."""
     kept: list[Guard] = []
-    pending = list(guards)
+    if len(pending := list(guards)) == 1:
+        return pending
     while pending:
         guard = pending.pop()
         if any(set(other) <= set(guard) for other in kept):

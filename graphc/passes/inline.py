@@ -7,6 +7,7 @@ intermediates that its override wrote out again.
 from collections.abc import Generator, Hashable, Sequence
 
 from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.limits import MOST_NODES, too_many_nodes
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, communicates, in_written_order
 from graphc.ops.call import Call
@@ -50,6 +51,8 @@ class Inliner:
             inputs = [self._lookup(x) for x in old.inputs]
             key = (old.op, *inputs)
             if key not in self._merged:
+                if len(self._merged) > MOST_NODES:
+                    raise too_many_nodes(old.origin)
                 node = old.with_inputs(inputs)
                 if isinstance(node.op, Call):
                     with inheriting(node.origin):

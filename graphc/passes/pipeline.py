@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from graphc.ir.graph import Apply, Variable
+from graphc.ir.limits import once_per_level
 from graphc.ir.sizes import Shape
 from graphc.ir.traversal import Graph
 from graphc.ops.loop import Loop
@@ -39,6 +40,7 @@ STABLE_REFERENCE_PIPELINE: Sequence[Pass] = (stabilise, *REFERENCE_PIPELINE)
 _SEE_INTO_LOOPS = (order_collectives,)
 
 
+@once_per_level
 def _on_bodies(step: Pass, graph: Graph) -> Graph:
     def rewrite(node: Apply) -> Sequence[Variable] | None:
         loop = node.op

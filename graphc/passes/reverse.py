@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from graphc.ir.dtypes import FLOATS, gradient_dtype
 from graphc.ir.graph import Apply, Variable
+from graphc.ir.limits import once_per_level
 from graphc.ir.op import ZERO, Derivative, Op
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import communicates, toposort
@@ -38,6 +39,8 @@ class Term(NamedTuple):
 
 def _widened(x: Variable, term: Term, guard: Guard) -> Term:
     """The term under a weaker guard, where it is zero unless its own holds."""
+    if term.guard == guard:
+        return term
     value, extra = term.value, [literal for literal in term.guard if literal not in guard]
     if not extra or not isinstance(value, Variable) or is_undefined(value):
         return term._replace(guard=guard)
@@ -81,6 +84,7 @@ def _total(x: Variable, terms: Sequence[Term]) -> Term:
     return _sum([_widened(x, term, guard) for term in sums.values()], guard)
 
 
+@once_per_level
 def backpropagate(
     seeds: Sequence[tuple[Variable, Derivative]],
     wrt: Sequence[Variable],

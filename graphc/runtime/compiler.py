@@ -10,13 +10,13 @@ from graphc.codegen.llvm.jit import compile_object
 from graphc.codegen.llvm.parts import compile_in_parts
 from graphc.codegen.llvm.target import Target
 from graphc.ir import sizes
-from graphc.ir.sizes import MOST_ELEMENTS, Symbol
 from graphc.ir.traversal import Graph
 from graphc.passes.pipeline import program_for
 from graphc.passes.probe import Probe, unprobed
 from graphc.runtime.cache.entries import Entry
 from graphc.runtime.native import allocator, callback, entry, pool
 from graphc.runtime.native.compiled import Compiled
+from graphc.runtime.patterns import symbolic_shapes
 from graphc.settings import thread_count
 
 
@@ -28,8 +28,7 @@ def compile_graph(
     probe: Probe = unprobed,
 ) -> Compiled:
     """In the pattern of an input, ~k stands for a run-time length that is likely to be `hints[k]`."""
-    symbols = [Symbol(2, MOST_ELEMENTS, hint) for hint in hints]
-    shapes = [tuple([n if n >= 0 else symbols[~n].size for n in pattern]) for pattern in patterns]
+    symbols, shapes = symbolic_shapes(patterns, hints)
     core = generate(program_for(graph, shapes, probe), symbols, target, probe)
     return Compiled(
         objects=probe("LLVM", compile_in_parts(core.source, target, thread_count())),

@@ -85,11 +85,11 @@ ROLLED = {
     "updates": repeated(lambda y, x, m, turn: T.inc_subtensor(y[turn % 3], T.sin(y[0]))),
     "override": repeated(lambda y, x, m, turn: halving_the_gradient(y) + x),
     "lags": lagged,
+    "read at every turn": read_at_every_turn,
     "read by a later repeat": read_by_a_later_repeat,
 }
 MAYBE_ROLLED = {
     "inner scan": repeated(inner_scan),
-    "read at every turn": read_at_every_turn,
     "growing": repeated(lambda y, x, m, turn: T.concatenate([T.sin(y), y[:1] * 2])),
     "shrinking": lambda x, m: repeated(lambda y, x, m, turn: T.sin(y[1:] + y[:-1]))(T.tile(x, 9), m),
     "longer slices": repeated(lambda y, x, m, turn: T.sin(y) + m.flatten()[: turn + 1].sum()),

@@ -72,11 +72,13 @@ class Repeats:
         )
         self._operands = np.array([code(source_of(x)) for node in nodes for x in node.inputs], np.int64)
         self._first_operands = np.cumsum([0, *(len(node.inputs) for node in nodes)])
-        anchor = 0
+        anchor, step = 0, _SEARCH_STEP
         while anchor + _MATCHED <= len(nodes):
             if (repeat := next(self._around(anchor), None)) is not None:
                 self.found.append(repeat)
-            anchor = max(anchor, repeat.stop if repeat else 0) + _SEARCH_STEP
+            # Each search costs in proportion to the graph, so they thin out where they keep failing.
+            step = _SEARCH_STEP if repeat else step + step // 2
+            anchor = max(anchor, repeat.stop if repeat else 0) + step
 
     def at(self, position: int) -> Repeat | None:
         after = bisect_right(self.found, position, key=lambda repeat: repeat.start)
