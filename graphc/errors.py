@@ -19,3 +19,7 @@ class NullTypeGradError(TypeError):
 
 class GradientError(Exception):
     """A symbolic gradient disagrees with finite differences."""
+
+
+class IndexTypeError(IndexError, TypeError):
+    """An index that is not an integer: an IndexError to NumPy, and a TypeError to Theano."""

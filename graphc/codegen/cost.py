@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from graphc.codegen.formulas import FORMULAS, traced
 from graphc.codegen.kernel import AXES, Loop, Statement, Store, subexpressions
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.maths import ROUTINES
@@ -33,6 +34,8 @@ SCALAR_PENALTY = 8
 
 
 def instructions(op: str) -> int:
+    if op in FORMULAS:
+        return sum(instructions(str(node.op)) for node in traced(op, "float64").nodes)
     return _INSTRUCTIONS.get(op, 20 if op in ROUTINES else 1)
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 
+from graphc.codegen import formulas
 from graphc.codegen.llvm.values import BITS, Value, intrinsic, select
 from graphc.codegen.maths import ROUTINES
 
@@ -141,4 +143,6 @@ CODE: dict[str, Callable[..., Value]] = ROUTINES | {
     "clip": lambda x, low, high: select(x < low, low, select(x > high, high, x)),
     "relu": lambda x: select(x < 0, 0, x),
     "wrap": _wrap,
+    "cast": cast,
 }
+CODE |= {name: partial(formulas.emit, CODE, name) for name in formulas.FORMULAS}

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import graphc.tensor as T
 from graphc.compat.shapes import border_mode_to_pad, per_axis
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.tensor import nnet
 from graphc.tensor.arguments import ShapeLike, as_lengths
-from graphc.tensor.errors import misuse
 
 __all__ = [
     "AbstractConv2d", "AbstractConv2d_gradInputs", "AbstractConv2d_gradWeights", "AbstractConv3d",

@@ -12,10 +12,10 @@ from graphc.compat.unavailable import C_CODE, OLD_PICKLE, out_of_scope
 from graphc.compat.variables import Kind
 from graphc.custom.theano_op import Op
 from graphc.ir.graph import Apply, TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import shape
 from graphc.ops.control import Require
 from graphc.ops.elementwise import Elementwise
-from graphc.tensor.errors import misuse
 
 # The ops of `theano.scalar` stand for the functions of tensors that `Elemwise` would make of them.
 _SCALAR_NAMES = """

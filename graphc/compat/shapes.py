@@ -7,7 +7,7 @@ from typing import Any
 
 import graphc.tensor as T
 from graphc.ir.graph import Variable
-from graphc.tensor.errors import misuse
+from graphc.ir.origin import misuse
 
 __all__ = [
     "border_mode_to_pad", "get_conv_gradinputs_shape", "get_conv_gradweights_shape", "get_conv_output_shape",

@@ -13,13 +13,13 @@ from graphc.compat.unavailable import GPU, out_of_scope
 from graphc.ir import dtypes
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ir.traversal import leaves
 from graphc.ops.call import Identity
 from graphc.ops.shape import Broadcast, DimShuffle
 from graphc.runtime.function import function
 from graphc.settings import config
 from graphc.tensor.arguments import known_length
-from graphc.tensor.errors import misuse
 
 __all__ = [
     "AsTensorError", "NotScalarConstantError", "ShapeError", "all_dtypes", "as_tensor", "ceil_intdiv",

@@ -7,7 +7,8 @@ from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ops.control import IfElse
-from graphc.ops.elementwise import as_operand, cast, common_dtype
+from graphc.ops.elementwise import cast, common_dtype
+from graphc.ops.operands import as_operand
 
 
 def _choice(condition: Variable, a: TensorLike, b: TensorLike, name: str | None) -> Variable:

@@ -18,8 +18,9 @@ from graphc.ir.op import Derivative
 from graphc.ir.origin import current_origin, inheriting
 from graphc.ir.types import Shaped, TensorType
 from graphc.ops.call import Call, undefined
-from graphc.ops.elementwise import as_operand, cast, common_dtype
+from graphc.ops.elementwise import cast, common_dtype
 from graphc.ops.external import UserScalar
+from graphc.ops.operands import as_operand
 from graphc.ops.primitive import Primitive
 
 

@@ -12,10 +12,10 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ops.call import Call, Identity
 from graphc.ops.control import IfElse
-from graphc.ops.elementwise import ScalarFunction
 from graphc.ops.external import External
 from graphc.ops.loop import Loop
 from graphc.ops.primitive import Primitive, operand_of
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Length, SumTo
 from graphc.ops.slicing import Concatenate, Slice, UpdateSlice
 from graphc.runtime.shared import SharedVariable

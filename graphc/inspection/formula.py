@@ -9,7 +9,7 @@ from graphc.inspection.subjects import one_line, op_text, operands_of, root_text
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.traversal import in_written_order
 from graphc.ops.call import Identity
-from graphc.ops.elementwise import ScalarFunction
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Length
 from graphc.ops.slicing import Layout, Slice, join_key
 

@@ -55,6 +55,11 @@ def current_origin() -> Origin:
     return Origin(frame.f_code.co_filename, frame.f_lineno, inherited is not None)
 
 
+def misuse(error: type[Exception], message: str) -> Exception:
+    """An exception whose message ends with the user's line."""
+    return error(f"{message}\n{current_origin()}")
+
+
 class inheriting:
     """Nodes made in this context come from `origin`. With None, they come from the caller's line again."""
 

@@ -160,7 +160,8 @@ def _converted(value: Any) -> Array:
         if array.dtype != object or not array.shape[1]:
             return array
         return np.stack([np.asarray(column) for _, column in value.items()], axis=1)
-    return np.asanyarray(value)
+    array = np.asanyarray(value)
+    return array
 
 
 def _refuse_masks(value: object) -> None:

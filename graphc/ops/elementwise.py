@@ -1,12 +1,12 @@
-"""The elementwise op, and how its operands' dtypes are reconciled. The table is in `scalar.py`."""
+"""What all elementwise ops share, casts, and how operands' dtypes are reconciled."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,17 +16,10 @@ from graphc.ir.dtypes import FLOATS, Array, as_dtype, literal_dtype, upcast
 from graphc.ir.facts import Detail, Facts
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.origin import current_origin
 from graphc.ir.refusals import warn_of_identity
-from graphc.ir.types import Shaped, TensorType
+from graphc.ir.types import NullType, Shaped, TensorType
 from graphc.ops.primitive import Primitive, static_type
 from graphc.ops.shape import broadcast_like
-
-# (d, result, *operands) -> d times the slope for one operand. None stands for a slope of zero.
-# A diagonal Jacobian is its own transpose, so the same rule serves reverse and forward mode.
-Chain: TypeAlias = "Callable[..., Variable] | None"
-# The common dtype of the operands -> the dtype to compute in, or None if the op refuses it.
-Promotion: TypeAlias = Callable[[str], "str | None"]
 
 
 def common_dtype(operands: Sequence[TensorLike]) -> str:
@@ -40,11 +33,6 @@ def common_dtype(operands: Sequence[TensorLike]) -> str:
     if common == "uint64" and all(isinstance(x, int) and 0 <= x < 2**64 for x in numbers):
         return common
     return upcast(common, *map(literal_dtype, numbers))
-
-
-def as_operand(value: TensorLike) -> TensorLike:
-    """A variable, or a Python number that has yet to be given a dtype."""
-    return value if is_python_number(value) else as_variable(value)
 
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
@@ -105,6 +93,8 @@ class Elementwise(Primitive):
         terms = [term for term in chained if term is not None]
         if not terms:
             return ZERO
+        if undefined := [term for term in terms if isinstance(term.type, NullType)]:
+            return undefined[0]
         total = functools.reduce(lambda a, b: a + b, terms)
         return total if len(node.inputs) == 1 else broadcast_like(total, node.outputs[0])
 
@@ -127,48 +117,3 @@ class Cast(Elementwise):
 
     def chain(self, node: Apply, position: int, d: Variable) -> Variable | None:
         return cast(d, self.dtype)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ScalarFunction(Elementwise):
-    """A row of the table of scalar functions. Calling it converts the operands and applies it."""
-
-    name: str
-    promote: Promotion
-    reference: Callable[..., Any]
-    chains: tuple[Chain, ...]
-    gives_bool: bool = field(default=False, kw_only=True)
-    # How many leading operands are conditions, which take no part in promotion.
-    conditions: int = field(default=0, kw_only=True)
-    parameters: tuple[Any, ...] = field(default=(), kw_only=True)
-
-    def __call__(self, *inputs: TensorLike) -> Variable:
-        if len(inputs) != len(self.chains):
-            raise TypeError(
-                f"{self.name} takes {len(self.chains)} operands, not {len(inputs)}.\n{current_origin()}"
-            )
-        operands = [as_operand(x) for x in inputs[self.conditions :]]
-        common = common_dtype(operands)
-        dtype = self.promote(common)
-        if dtype is None:
-            raise TypeError(
-                f"{self.name} is not defined for {common} operands; convert them with `.astype(...)`, "
-                "or use the operators & | ^ ~ on booleans, as in `(x > 0) & (y > 0)`. A power is `**`."
-                f"\n{current_origin()}"
-            )
-        conditions = [cast(x, "bool") for x in inputs[: self.conditions]]
-        converted = [x if isinstance(x, Variable) and x.dtype == dtype else cast(x, dtype) for x in operands]
-        return self.apply(*conditions, *converted)
-
-    def result_dtype(self, inputs: Sequence[Variable]) -> str:
-        return "bool" if self.gives_bool else inputs[-1].dtype
-
-    def evaluate(self, *values: Array) -> Array:
-        return np.asarray(self.reference(*values), "bool" if self.gives_bool else values[-1].dtype)
-
-    def chain(self, node: Apply, position: int, d: Variable) -> Variable | None:
-        rule = self.chains[position]
-        return None if rule is None else rule(d, node.outputs[0], *node.inputs)
-
-    def __repr__(self) -> str:
-        return f"<elementwise {self.name}>"

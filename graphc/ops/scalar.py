@@ -1,7 +1,6 @@
-"""The table of scalar functions: dtype rule, reference value and slopes.
+"""The scalar functions that the compiler itself relies on. `special.py` has the others.
 
 In a slope, `d` is the derivative that arrives, `z` the function's result, and `x`, `y` its operands.
-Each name here has its machine code under the same name in `codegen/scalar.py`. `special.py` has more rows.
 """
 
 from __future__ import annotations
@@ -17,8 +16,18 @@ import numpy as np
 from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import FLOATS, Array, upcast
 from graphc.ir.graph import Variable
-from graphc.ops.elementwise import Chain, Promotion, ScalarFunction
+from graphc.ops.scalar_function import Chain, Promotion, ScalarFunction
 from graphc.settings import config
+
+# The rows that `graphc.tensor` exports as they are.
+__all__ = [
+    "abs_", "add", "and_", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "ceil",
+    "cos", "cosh", "eq", "erf", "erfc", "erfcinv", "erfcx", "erfinv", "exp", "exp2", "expm1", "floor",
+    "gamma", "gammaln", "ge", "gt", "int_div", "invert", "isinf", "isnan", "le", "left_shift", "log", "log1p",
+    "log2", "log10", "logaddexp", "lt", "maximum", "minimum", "mod", "mul", "neg", "neq", "or_", "psi",
+    "right_shift", "round_half_away_from_zero", "round_half_to_even", "sgn", "sin", "sinh", "sqrt", "sub",
+    "switch", "tan", "tanh", "tri_gamma", "true_div", "trunc", "xor",
+]  # fmt: skip
 
 FUNCTIONS: dict[str, ScalarFunction] = {}
 
@@ -32,9 +41,9 @@ cosh: ScalarFunction
 
 
 def row(
-    name: str, promote: Promotion, value: Callable[..., Any], *chains: Chain, **options: Any
+    name: str, doc: str, promote: Promotion, value: Callable[..., Any], *chains: Chain, **options: Any
 ) -> ScalarFunction:
-    FUNCTIONS[name] = ScalarFunction(name, promote, value, chains, **options)
+    FUNCTIONS[name] = ScalarFunction(name, doc, promote, value, chains, **options)
     return FUNCTIONS[name]
 
 
@@ -101,19 +110,46 @@ def _power_base_chain(d: Variable, z: Variable, x: Variable, y: Variable) -> Var
     return d * (y * x ** switch(eq(y, 0) & eq(x, 0), 0, y - 1))
 
 
-add = row("add", _anything, np.add, passes_through, passes_through)
-sub = row("sub", _numbers, np.subtract, passes_through, negates)
-mul = row("mul", _anything, np.multiply, lambda d, z, x, y: d * y, lambda d, z, x, y: d * x)
-true_div = row("true_div", _quotient, np.divide, lambda d, z, x, y: d / y, lambda d, z, x, y: -(d / y * z))
-int_div = row("int_div", _bools_as_int8, np.floor_divide, None, None)
-mod = row("mod", _bools_as_int8, np.mod, passes_through, lambda d, z, x, y: -d * (x // y))
-pow_ = row(
-    "pow", _bools_as_int8, _power, _power_base_chain, lambda d, z, x, y: d * z * log(switch(eq(x, 0), 1, x))
+add = row("add", "`x + y + ...`.", _anything, np.add, passes_through, passes_through, variadic=True)
+sub = row("sub", "`x - y`.", _numbers, np.subtract, passes_through, negates)
+mul = row(
+    "mul",
+    "`x * y * ...`.",
+    _anything,
+    np.multiply,
+    lambda d, z, x, y: d * y,
+    lambda d, z, x, y: d * x,
+    variadic=True,
 )
-neg = row("neg", _numbers, np.negative, negates)
-abs_ = row("abs", _anything, np.abs, lambda d, z, x: d * sgn(x))
-sgn = row("sgn", _bools_as_int8, np.sign, None)
-sqrt = row("sqrt", floating, np.sqrt, lambda d, z, x: d / (2 * z))
+true_div = row(
+    "true_div",
+    "`x / y`, which is a float even for integers.",
+    _quotient,
+    np.divide,
+    lambda d, z, x, y: d / y,
+    lambda d, z, x, y: -(d / y * z),
+)
+int_div = row("int_div", "`x // y`, which rounds down.", _bools_as_int8, np.floor_divide, None, None)
+mod = row(
+    "mod",
+    "`x % y`, which has the sign of `y`.",
+    _bools_as_int8,
+    np.mod,
+    passes_through,
+    lambda d, z, x, y: -d * (x // y),
+)
+pow_ = row(
+    "pow",
+    "`x ** y`.",
+    _bools_as_int8,
+    _power,
+    _power_base_chain,
+    lambda d, z, x, y: d * z * log(switch(eq(x, 0), 1, x)),
+)
+neg = row("neg", "`-x`.", _numbers, np.negative, negates)
+abs_ = row("abs", "The magnitude of `x`.", _anything, np.abs, lambda d, z, x: d * sgn(x))
+sgn = row("sgn", "-1, 0 or 1, by the sign of `x`.", _bools_as_int8, np.sign, None)
+sqrt = row("sqrt", "The square root of `x`.", floating, np.sqrt, lambda d, z, x: d / (2 * z))
 
 # Rounding
 
@@ -126,42 +162,73 @@ def _round_away(x: Array) -> Array:
     return np.where(abs(x - np.trunc(x)) == 0.5, np.trunc(x) + np.sign(x), np.rint(x))
 
 
-floor = row("floor", _anything, _keeping_integers(np.floor), None)
-ceil = row("ceil", _anything, _keeping_integers(np.ceil), None)
-trunc = row("trunc", _anything, _keeping_integers(np.trunc), None)
-round_half_to_even = row("round_half_to_even", _anything, _keeping_integers(np.rint), None)
-round_half_away_from_zero = row("round_half_away_from_zero", _anything, _keeping_integers(_round_away), None)
+floor = row("floor", "`x` rounded down.", _anything, _keeping_integers(np.floor), None)
+ceil = row("ceil", "`x` rounded up.", _anything, _keeping_integers(np.ceil), None)
+trunc = row("trunc", "`x` rounded towards 0.", _anything, _keeping_integers(np.trunc), None)
+round_half_to_even = row(
+    "round_half_to_even",
+    "The nearest whole number, or at a tie the even one.",
+    _anything,
+    _keeping_integers(np.rint),
+    None,
+)
+round_half_away_from_zero = row(
+    "round_half_away_from_zero",
+    "The nearest whole number, or at a tie the farther from 0.",
+    _anything,
+    _keeping_integers(_round_away),
+    None,
+)
 
 # Comparisons and bits
 
-lt = row("lt", _anything, np.less, None, None, gives_bool=True)
-le = row("le", _anything, np.less_equal, None, None, gives_bool=True)
-gt = row("gt", _anything, np.greater, None, None, gives_bool=True)
-ge = row("ge", _anything, np.greater_equal, None, None, gives_bool=True)
-eq = row("eq", _anything, np.equal, None, None, gives_bool=True)
-neq = row("neq", _anything, np.not_equal, None, None, gives_bool=True)
-isnan = row("isnan", _anything, np.isnan, None, gives_bool=True)
-isinf = row("isinf", _anything, np.isinf, None, gives_bool=True)
-and_ = row("and", _bits, np.bitwise_and, None, None)
-or_ = row("or", _bits, np.bitwise_or, None, None)
-xor = row("xor", _bits, np.bitwise_xor, None, None)
-invert = row("invert", _bits, np.invert, None)
-left_shift = row("left_shift", _integers, np.left_shift, None, None)
-right_shift = row("right_shift", _integers, np.right_shift, None, None)
+lt = row("lt", "`x < y`.", _anything, np.less, None, None, gives_bool=True)
+le = row("le", "`x <= y`.", _anything, np.less_equal, None, None, gives_bool=True)
+gt = row("gt", "`x > y`.", _anything, np.greater, None, None, gives_bool=True)
+ge = row("ge", "`x >= y`.", _anything, np.greater_equal, None, None, gives_bool=True)
+eq = row(
+    "eq",
+    "True where `x` equals `y`. The operator `==` compares variables by identity.",
+    _anything,
+    np.equal,
+    None,
+    None,
+    gives_bool=True,
+)
+neq = row(
+    "neq",
+    "True where `x` differs from `y`. The operator `!=` compares variables by identity.",
+    _anything,
+    np.not_equal,
+    None,
+    None,
+    gives_bool=True,
+)
+isnan = row("isnan", "True where `x` is NaN.", _anything, np.isnan, None, gives_bool=True)
+isinf = row("isinf", "True where `x` is infinite.", _anything, np.isinf, None, gives_bool=True)
+and_ = row("and", "`x & y & ...`, of booleans or integers.", _bits, np.bitwise_and, None, None, variadic=True)
+or_ = row("or", "`x | y | ...`, of booleans or integers.", _bits, np.bitwise_or, None, None, variadic=True)
+xor = row("xor", "`x ^ y ^ ...`, of booleans or integers.", _bits, np.bitwise_xor, None, None, variadic=True)
+invert = row("invert", "`~x`, of booleans or integers.", _bits, np.invert, None)
+left_shift = row("left_shift", "`x << y`.", _integers, np.left_shift, None, None)
+right_shift = row("right_shift", "`x >> y`.", _integers, np.right_shift, None, None)
 
 # Choices. At a tie, `maximum` and `minimum` follow their first operand.
 
 switch = row(
     "switch",
+    "`x` where the condition is nonzero, and elsewhere `y`.",
     _anything,
     np.where,
     None,
     lambda d, z, c, x, y: switch(c, d, 0),
     lambda d, z, c, x, y: switch(c, 0, d),
     conditions=1,
+    operands="condition x y",
 )
 maximum = row(
     "maximum",
+    "The greater of `x` and `y`, or NaN if either is.",
     _anything,
     np.maximum,
     lambda d, z, x, y: switch(x < y, 0, d),
@@ -169,6 +236,7 @@ maximum = row(
 )
 minimum = row(
     "minimum",
+    "The lesser of `x` and `y`, or NaN if either is.",
     _anything,
     np.minimum,
     lambda d, z, x, y: switch(x > y, 0, d),
@@ -176,13 +244,21 @@ minimum = row(
 )
 clip = row(
     "clip",
+    "`x` limited to a range.",
     _anything,
     lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     lambda d, z, x, low, high: switch((x < low) | (x > high), 0, d),
     lambda d, z, x, low, high: switch(x < low, d, 0),
     lambda d, z, x, low, high: switch(~(x < low) & (x > high), d, 0),
+    operands="x low high",
 )
-relu = row("relu", floating, lambda x: np.maximum(x, 0), lambda d, z, x: d * (0.5 + 0.5 * sgn(x)))
+relu = row(
+    "relu",
+    "`maximum(x, 0)`, with a slope of 1/2 at 0.",
+    floating,
+    lambda x: np.maximum(x, 0),
+    lambda d, z, x: d * (0.5 + 0.5 * sgn(x)),
+)
 
 # Exponentials and logarithms
 
@@ -192,17 +268,34 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(np.where(x < 0, small, 1) / (1 + small))
 
 
-exp = row("exp", floating, np.exp, lambda d, z, x: d * z)
-exp2 = row("exp2", floating, np.exp2, lambda d, z, x: d * z * math.log(2))
-expm1 = row("expm1", floating, np.expm1, lambda d, z, x: d * exp(x))
-log = row("log", floating, np.log, lambda d, z, x: d / x)
-log2 = row("log2", floating, np.log2, lambda d, z, x: d / (x * math.log(2)))
-log10 = row("log10", floating, np.log10, lambda d, z, x: d / (x * math.log(10)))
-log1p = row("log1p", floating, np.log1p, lambda d, z, x: d / (1 + x))
-sigmoid = row("sigmoid", floating, _sigmoid, lambda d, z, x: d * (z * (1 - z)))
-softplus = row("softplus", floating, lambda x: np.logaddexp(0, x), lambda d, z, x: d * sigmoid(x))
+exp = row("exp", "e to the power `x`.", floating, np.exp, lambda d, z, x: d * z)
+exp2 = row("exp2", "2 to the power `x`.", floating, np.exp2, lambda d, z, x: d * z * math.log(2))
+expm1 = row("expm1", "`exp(x) - 1`, accurate near 0.", floating, np.expm1, lambda d, z, x: d * exp(x))
+log = row("log", "The natural logarithm of `x`.", floating, np.log, lambda d, z, x: d / x)
+log2 = row(
+    "log2", "The logarithm of `x` to base 2.", floating, np.log2, lambda d, z, x: d / (x * math.log(2))
+)
+log10 = row(
+    "log10", "The logarithm of `x` to base 10.", floating, np.log10, lambda d, z, x: d / (x * math.log(10))
+)
+log1p = row("log1p", "`log(1 + x)`, accurate near 0.", floating, np.log1p, lambda d, z, x: d / (1 + x))
+sigmoid = row(
+    "sigmoid",
+    "The logistic function, `1 / (1 + exp(-x))`.",
+    floating,
+    _sigmoid,
+    lambda d, z, x: d * (z * (1 - z)),
+)
+softplus = row(
+    "softplus",
+    "`log(1 + exp(x))`, without overflow.",
+    floating,
+    lambda x: np.logaddexp(0, x),
+    lambda d, z, x: d * sigmoid(x),
+)
 logaddexp = row(
     "logaddexp",
+    "`log(exp(x) + exp(y))`, without overflow.",
     floating,
     np.logaddexp,
     lambda d, z, x, y: d * sigmoid(x - y),
@@ -211,25 +304,47 @@ logaddexp = row(
 
 # Circular and hyperbolic functions
 
-sin = row("sin", floating, np.sin, lambda d, z, x: d * cos(x))
-cos = row("cos", floating, np.cos, lambda d, z, x: -d * sin(x))
-tan = row("tan", floating, np.tan, lambda d, z, x: d * (1 + z * z))
-arcsin = row("arcsin", floating, np.arcsin, lambda d, z, x: d / sqrt((1 - x) * (1 + x)))
-arccos = row("arccos", floating, np.arccos, lambda d, z, x: -d / sqrt((1 - x) * (1 + x)))
-arctan = row("arctan", floating, np.arctan, lambda d, z, x: d / (1 + x * x))
+sin = row("sin", "The sine of `x`, an angle in radians.", floating, np.sin, lambda d, z, x: d * cos(x))
+cos = row("cos", "The cosine of `x`, an angle in radians.", floating, np.cos, lambda d, z, x: -d * sin(x))
+tan = row(
+    "tan", "The tangent of `x`, an angle in radians.", floating, np.tan, lambda d, z, x: d * (1 + z * z)
+)
+arcsin = row(
+    "arcsin",
+    "The inverse sine of `x`, in radians.",
+    floating,
+    np.arcsin,
+    lambda d, z, x: d / sqrt((1 - x) * (1 + x)),
+)
+arccos = row(
+    "arccos",
+    "The inverse cosine of `x`, in radians.",
+    floating,
+    np.arccos,
+    lambda d, z, x: -d / sqrt((1 - x) * (1 + x)),
+)
+arctan = row(
+    "arctan", "The inverse tangent of `x`, in radians.", floating, np.arctan, lambda d, z, x: d / (1 + x * x)
+)
 arctan2 = row(
     "arctan2",
+    "The angle of the point (x, y), from -pi to pi.",
     floating,
     np.arctan2,
     lambda d, z, y, x: d * x / (x * x + y * y),
     lambda d, z, y, x: -d * y / (x * x + y * y),
+    operands="y x",
 )
-sinh = row("sinh", floating, np.sinh, lambda d, z, x: d * cosh(x))
-cosh = row("cosh", floating, np.cosh, lambda d, z, x: d * sinh(x))
-tanh = row("tanh", floating, np.tanh, lambda d, z, x: d * (1 - z * z))
-arcsinh = row("arcsinh", floating, np.arcsinh, lambda d, z, x: d / sqrt(x * x + 1))
-arccosh = row("arccosh", floating, np.arccosh, lambda d, z, x: d / sqrt((x - 1) * (x + 1)))
-arctanh = row("arctanh", floating, np.arctanh, lambda d, z, x: d / ((1 - x) * (1 + x)))
+sinh = row("sinh", "The hyperbolic sine of `x`.", floating, np.sinh, lambda d, z, x: d * cosh(x))
+cosh = row("cosh", "The hyperbolic cosine of `x`.", floating, np.cosh, lambda d, z, x: d * sinh(x))
+tanh = row("tanh", "The hyperbolic tangent of `x`.", floating, np.tanh, lambda d, z, x: d * (1 - z * z))
+arcsinh = row("arcsinh", "The inverse of `sinh`.", floating, np.arcsinh, lambda d, z, x: d / sqrt(x * x + 1))
+arccosh = row(
+    "arccosh", "The inverse of `cosh`.", floating, np.arccosh, lambda d, z, x: d / sqrt((x - 1) * (x + 1))
+)
+arctanh = row(
+    "arctanh", "The inverse of `tanh`.", floating, np.arctanh, lambda d, z, x: d / ((1 - x) * (1 + x))
+)
 
 # Special functions
 
@@ -240,13 +355,59 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)
 def polygamma(order: int) -> ScalarFunction:
     """The derivative of `gammaln` of order `order + 1`."""
     chains = (lambda d, z, x: d * polygamma(order + 1)(x),)
-    return ScalarFunction("polygamma", floating, from_scipy("polygamma", order), chains, parameters=(order,))
+    doc = (
+        f"The derivative of `psi` of order {order}."
+        if order
+        else "The digamma function: the derivative of `gammaln`."
+    )
+    return ScalarFunction(
+        "polygamma", doc, floating, from_scipy("polygamma", order), chains, parameters=(order,)
+    )
 
 
-erf = row("erf", floating, from_scipy("erf"), lambda d, z, x: d * _ERF_SLOPE * exp(-(x * x)))
-erfc = row("erfc", floating, from_scipy("erfc"), lambda d, z, x: d * -_ERF_SLOPE * exp(-(x * x)))
-erfcx = row("erfcx", floating, from_scipy("erfcx"), lambda d, z, x: d * (2 * x * z - _ERF_SLOPE))
-erfinv = row("erfinv", floating, from_scipy("erfinv"), lambda d, z, x: d * exp(z * z) / _ERF_SLOPE)
-erfcinv = row("erfcinv", floating, from_scipy("erfcinv"), lambda d, z, x: d * exp(z * z) / -_ERF_SLOPE)
-gamma = row("gamma", floating, from_scipy("gamma"), lambda d, z, x: d * z * polygamma(0)(x))
-gammaln = row("gammaln", floating, from_scipy("gammaln"), lambda d, z, x: d * polygamma(0)(x))
+psi, tri_gamma = polygamma(0), polygamma(1)
+erf = row(
+    "erf",
+    "The error function of `x`.",
+    floating,
+    from_scipy("erf"),
+    lambda d, z, x: d * _ERF_SLOPE * exp(-(x * x)),
+)
+erfc = row(
+    "erfc",
+    "`1 - erf(x)`, accurate for large `x`.",
+    floating,
+    from_scipy("erfc"),
+    lambda d, z, x: d * -_ERF_SLOPE * exp(-(x * x)),
+)
+erfcx = row(
+    "erfcx",
+    "`exp(x * x) * erfc(x)`, without overflow for large `x`.",
+    floating,
+    from_scipy("erfcx"),
+    lambda d, z, x: d * (2 * x * z - _ERF_SLOPE),
+)
+erfinv = row(
+    "erfinv",
+    "The inverse of `erf`.",
+    floating,
+    from_scipy("erfinv"),
+    lambda d, z, x: d * exp(z * z) / _ERF_SLOPE,
+)
+erfcinv = row(
+    "erfcinv",
+    "The inverse of `erfc`.",
+    floating,
+    from_scipy("erfcinv"),
+    lambda d, z, x: d * exp(z * z) / -_ERF_SLOPE,
+)
+gamma = row(
+    "gamma", "The gamma function of `x`.", floating, from_scipy("gamma"), lambda d, z, x: d * z * psi(x)
+)
+gammaln = row(
+    "gammaln",
+    "`log(abs(gamma(x)))`, without overflow.",
+    floating,
+    from_scipy("gammaln"),
+    lambda d, z, x: d * psi(x),
+)

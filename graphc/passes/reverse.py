@@ -193,8 +193,8 @@ def _through_elementwise(
     op: Elementwise, node: Apply, position: int, g: Variable, mask: Variable | None
 ) -> Term:
     x, value = node.inputs[position], op.chain(node, position, g)
-    if value is None:
-        return Term(ZERO)
+    if value is None or is_undefined(value):
+        return Term(ZERO if value is None else value)
     if mask is not None and op not in _HARMLESS and not isinstance(op, Cast):
         value = scalar.switch(mask, value, 0)
     if not _wants_mask(x):

@@ -14,8 +14,9 @@ from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, communicates
 from graphc.ops import scalar
 from graphc.ops.call import Call
-from graphc.ops.elementwise import Cast, ScalarFunction, cast
+from graphc.ops.elementwise import Cast, cast
 from graphc.ops.reduce import Reduce
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import DimShuffle, insert_axes
 from graphc.ops.softmax import LogSoftmax, LogSumExp, Softmax
 

@@ -17,12 +17,13 @@ from graphc.ir.types import MOST_AXES
 from graphc.ops import call, control, gather, reduce, shape, slicing, softmax, sorting, windows
 from graphc.ops.contraction import MOST_LABELS, Contraction
 from graphc.ops.convolution import Convolution
-from graphc.ops.elementwise import Cast, ScalarFunction
+from graphc.ops.elementwise import Cast
 from graphc.ops.linalg import determinant, orthogonal, pseudoinverse, solve, triangular
 from graphc.ops.matmul import Matmul
 from graphc.ops.primitive import Primitive
 from graphc.ops.random import Sample
 from graphc.ops.scalar import FUNCTIONS, polygamma
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.undefined import NoDerivative
 from graphc.saving import operands as takes
 from graphc.saving.fields import (
@@ -45,15 +46,7 @@ from graphc.saving.fields import (
 )
 from graphc.saving.kinds import Rule, kind
 
-SCALAR_FUNCTIONS = """
-    add sub mul true_div int_div mod pow neg abs sgn sqrt floor ceil trunc round_half_to_even
-    round_half_away_from_zero lt le gt ge eq neq isnan isinf and or xor invert left_shift right_shift switch
-    maximum minimum clip relu exp exp2 expm1 log log2 log10 log1p sigmoid softplus logaddexp sin cos tan
-    arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh erf erfc erfcx erfinv erfcinv gamma
-    gammaln polygamma hypot copysign logit xlogy xlog1py ndtr log_ndtr betaln gammainc gammaincc betainc
-    i0 i1 i0e i1e j0 j1 iv ive jv
-""".split()  # noqa: SIM905
-
+SCALAR_FUNCTIONS = [*FUNCTIONS, "polygamma"]
 _STATIC = StaticFacts()
 
 

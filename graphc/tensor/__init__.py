@@ -19,6 +19,8 @@ from graphc.ir.graph import Variable as Variable
 from graphc.ir.types import DisconnectedType as DisconnectedType
 from graphc.ir.types import NullType as NullType
 from graphc.ir.types import TensorType as TensorType
+from graphc.ops.scalar import *
+from graphc.ops.special import *
 from graphc.tensor import linalg as linalg
 from graphc.tensor import nnet as nnet
 from graphc.tensor import random as random

@@ -10,15 +10,16 @@ from graphc.ir.dtypes import INTEGERS
 from graphc.ir.facts import StaticFacts, saturate
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.methods import Axes as Axes
+from graphc.ir.origin import misuse
 from graphc.ir.sizes import Shape
 from graphc.ir.types import MOST_AXES
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
+from graphc.ops.operands import describe
 from graphc.ops.primitive import Primitive
 from graphc.ops.shape import CheckLengths, Length, integer
 from graphc.ops.slicing import slice_axis
-from graphc.tensor.conversion import as_tensor_variable, describe
-from graphc.tensor.errors import misuse
+from graphc.tensor.conversion import as_tensor_variable
 
 # A length, a sequence of lengths or an integer vector. Each may be symbolic.
 ShapeLike: TypeAlias = Any

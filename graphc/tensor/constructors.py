@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Variable
+from graphc.ir.origin import misuse
 from graphc.ir.types import TensorType
 from graphc.tensor.conversion import dtype_or
-from graphc.tensor.errors import misuse
 
 __all__ = [  # noqa: RUF022
     "tensor",

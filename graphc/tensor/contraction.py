@@ -10,12 +10,13 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from graphc.ir.graph import Variable
+from graphc.ir.origin import misuse
 from graphc.ops.contraction import MOST_LABELS, Factor, Labels, contract
 from graphc.ops.gather import Gather
+from graphc.ops.operands import describe, promoted
 from graphc.ops.shape import Broadcast, CheckLengths, Iota, dimshuffle, drop_axes, lengths
 from graphc.tensor.arguments import is_integer, require_few_axes
-from graphc.tensor.conversion import cast, describe, promoted
-from graphc.tensor.errors import misuse
+from graphc.tensor.conversion import cast
 
 _LETTERS = ascii_uppercase + ascii_lowercase
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")

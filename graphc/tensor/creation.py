@@ -7,13 +7,14 @@ from graphc.ir.dtypes import FLOATS
 from graphc.ir.facts import saturate
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
 from graphc.ops.elementwise import common_dtype
+from graphc.ops.operands import as_operand, describe
 from graphc.ops.shape import Broadcast, Iota, broadcast_like, insert_axes, integer, lengths
 from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value, one_of
-from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, copy, describe, dtype_or
-from graphc.tensor.errors import misuse
+from graphc.tensor.conversion import as_tensor_variable, cast, copy, dtype_or
 from graphc.tensor.shapes import anchored, flatten
 
 _NUMBER_DTYPES = {bool: "bool", int: "int64", float: "floatX"}

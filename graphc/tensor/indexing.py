@@ -7,10 +7,13 @@ remembers where its chain began, and an update walks the chain back.
 from collections.abc import Iterator
 from typing import Any
 
+from graphc.errors import IndexTypeError
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.gather import Gather, Scatter
+from graphc.ops.operands import describe
 from graphc.ops.shape import CheckLengths, DimShuffle, dimshuffle, insert_axes, lengths, pad_rank
 from graphc.ops.slicing import Slice, UpdateSlice, slice_axis, split_key
 from graphc.tensor.arguments import (
@@ -22,8 +25,7 @@ from graphc.tensor.arguments import (
     require_few_axes,
     spelled_lengths,
 )
-from graphc.tensor.conversion import as_tensor_variable, cast, describe
-from graphc.tensor.errors import IndexTypeError, misuse
+from graphc.tensor.conversion import as_tensor_variable, cast
 from graphc.tensor.selection import nonzero
 
 _ALL = slice(None)

@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.control import Require
 from graphc.ops.gather import Scatter
@@ -22,7 +23,6 @@ from graphc.tensor.arguments import (
 )
 from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or
 from graphc.tensor.creation import positions
-from graphc.tensor.errors import misuse
 from graphc.tensor.selection import take_along_axis, within
 from graphc.tensor.shapes import product_of
 

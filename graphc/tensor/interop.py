@@ -13,14 +13,13 @@ import numpy as np
 from graphc import tensor
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import TensorLike, Variable
-from graphc.ir.origin import Origin, inheriting
+from graphc.ir.origin import Origin, inheriting, misuse
 from graphc.ir.refusals import no_value
 from graphc.ops.shape import lengths
 from graphc.tensor.arguments import is_integer, listed, one_axis
 from graphc.tensor.contraction import einsum
 from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.creation import meshgrid
-from graphc.tensor.errors import misuse
 from graphc.tensor.ufuncs import UFUNCS
 
 _LIBRARIES = ("numpy.", "scipy.")

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 
 from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.gather import Gather, Scatter
+from graphc.ops.operands import describe, promoted, require_one_rank, stacked
 from graphc.ops.shape import Broadcast, CheckLengths, Reshape, insert_axes, integer, lengths, pad_rank
 from graphc.ops.slicing import Concatenate, slice_axis
 from graphc.tensor.arguments import (
@@ -21,9 +23,8 @@ from graphc.tensor.arguments import (
     one_axis,
     require_few_axes,
 )
-from graphc.tensor.conversion import as_tensor_variable, cast, describe, promoted, require_one_rank, stacked
+from graphc.tensor.conversion import as_tensor_variable, cast
 from graphc.tensor.creation import ones, zeros
-from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import axis_or_flat, flatten, product_of
 
 

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.contraction import merged
 from graphc.ops.matmul import Matmul
+from graphc.ops.operands import describe, promoted, stacked
 from graphc.ops.shape import CheckLengths, Reshape, insert_axes, integer, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.tensor.arguments import (
@@ -17,8 +19,6 @@ from graphc.tensor.arguments import (
     require_few_axes,
     require_rank,
 )
-from graphc.tensor.conversion import describe, promoted, stacked
-from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import flatten
 
 

@@ -8,16 +8,17 @@ from numpy.typing import DTypeLike
 
 from graphc.ir.dtypes import FLOATS, sum_dtype, upcast
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
+from graphc.ops.operands import describe
 from graphc.ops.reduce import Combiner, Cumulative, Reduce
 from graphc.ops.shape import filled_like, insert_axes, lengths
 from graphc.ops.softmax import LogSumExp
 from graphc.tensor.arguments import Axes, sorted_axes
-from graphc.tensor.conversion import as_tensor_variable, cast, describe, dtype_or, floating
+from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, floating
 from graphc.tensor.creation import positions
 from graphc.tensor.elementwise import as_float
-from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import anchored, axis_or_flat, product_of
 
 

@@ -4,14 +4,15 @@ from numpy.typing import DTypeLike
 
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.control import Require
 from graphc.ops.elementwise import common_dtype
+from graphc.ops.operands import as_operand, promoted
 from graphc.ops.shape import CheckLengths, Iota, insert_axes, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.tensor.arguments import as_lengths, fixed_integer, integer_scalar, one_axis, require_vector
-from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, dtype_or, floating, promoted
-from graphc.tensor.errors import misuse
+from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, floating
 from graphc.tensor.shapes import moveaxis
 from graphc.tensor.sorting import searchsorted
 

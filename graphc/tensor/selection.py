@@ -4,18 +4,20 @@ from functools import reduce
 
 import numpy as np
 
+from graphc.errors import IndexTypeError
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.gather import Gather, Scatter
+from graphc.ops.operands import describe, promoted, stacked
 from graphc.ops.shape import broadcast_like, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.ops.sorting import along_axis
 from graphc.tensor.arguments import integer_tensor, one_of, require_rank
-from graphc.tensor.conversion import as_tensor_variable, cast, describe, promoted, stacked
+from graphc.tensor.conversion import as_tensor_variable, cast
 from graphc.tensor.creation import positions, zeros
-from graphc.tensor.errors import IndexTypeError, misuse
 from graphc.tensor.shapes import axis_or_flat, flatten
 
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from graphc.ir.constants import constant
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar, slicing
 from graphc.ops import shape as primitives
 from graphc.ops.call import Identity
+from graphc.ops.operands import describe, stacked
 from graphc.ops.shape import (
     CheckLengths,
     Length,
@@ -34,8 +36,7 @@ from graphc.tensor.arguments import (
     one_axis,
     require_few_axes,
 )
-from graphc.tensor.conversion import as_tensor_variable, describe, stacked
-from graphc.tensor.errors import misuse
+from graphc.tensor.conversion import as_tensor_variable
 
 
 def anchored(value: Variable, model: Variable) -> Variable:

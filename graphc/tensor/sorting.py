@@ -4,8 +4,10 @@ from numpy.typing import DTypeLike
 
 from graphc.ir.dtypes import INTEGERS
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.gather import Gather
+from graphc.ops.operands import promoted
 from graphc.ops.shape import CheckLengths, integer, lengths
 from graphc.ops.slicing import Concatenate
 from graphc.ops.sorting import ArgSort, SearchSorted, Sort, along_axis
@@ -16,8 +18,7 @@ from graphc.tensor.arguments import (
     one_of,
     require_vector,
 )
-from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, promoted
-from graphc.tensor.errors import misuse
+from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or
 from graphc.tensor.shapes import axis_or_flat, moveaxis
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")

@@ -3,13 +3,14 @@
 from graphc.ir.constants import is_python_number
 from graphc.ir.dtypes import FLOATS, upcast
 from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.contraction import merged
 from graphc.ops.control import Require
+from graphc.ops.operands import describe
 from graphc.ops.shape import CheckLengths, insert_axes, lengths, pad_rank
 from graphc.tensor.arguments import Axes, fixed_integer, integer_tensor, one_of, require_vector, sorted_axes
-from graphc.tensor.conversion import as_tensor_variable, cast, describe, floating
-from graphc.tensor.errors import misuse
+from graphc.tensor.conversion import as_tensor_variable, cast, floating
 from graphc.tensor.joining import concatenate
 from graphc.tensor.shapes import moveaxis, squeeze
 from graphc.tensor.sorting import sort

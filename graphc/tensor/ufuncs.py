@@ -4,22 +4,24 @@ import math
 from collections.abc import Callable
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
+from graphc.ops.operands import promoted
 from graphc.tensor import elementwise as each
 from graphc.tensor.contraction import einsum
-from graphc.tensor.conversion import as_tensor_variable, cast, promoted
+from graphc.tensor.conversion import as_tensor_variable, cast
 
 
 def _fmod(x: Variable, y: Variable) -> Variable:
     """`%` takes the sign of the divisor, so that is given the sign of `x`."""
-    return x % each.switch(each.eq(x < 0, y < 0), y, 0 - y)
+    return x % scalar.switch(scalar.eq(x < 0, y < 0), y, 0 - y)
 
 
 def _heaviside(x: Variable, at_zero: Variable) -> Variable:
-    return each.switch(each.eq(x, 0), at_zero, each.maximum(each.sgn(x), 0))
+    return scalar.switch(scalar.eq(x, 0), at_zero, scalar.maximum(scalar.sgn(x), 0))
 
 
 def _logaddexp2(x: Variable, y: Variable) -> Variable:
-    return each.logaddexp(x * math.log(2), y * math.log(2)) / math.log(2)
+    return scalar.logaddexp(x * math.log(2), y * math.log(2)) / math.log(2)
 
 
 def _alike(
@@ -33,20 +35,20 @@ def _on_floats(function: Callable[[Variable, Variable], Variable]) -> Callable[.
 
 
 UFUNCS: dict[str, Callable[..., Variable]] = {
-    "absolute": each.abs_,
+    "absolute": scalar.abs_,
     "conjugate": as_tensor_variable,
     "degrees": each.rad2deg,
     "fabs": lambda x: abs(each.as_float(x)),
     "float_power": lambda x, y: cast(x, "float64") ** cast(y, "float64"),
-    "fmax": _alike(lambda x, y: each.switch(each.isnan(y) | (x >= y), x, y)),
-    "fmin": _alike(lambda x, y: each.switch(each.isnan(y) | (x <= y), x, y)),
+    "fmax": _alike(lambda x, y: scalar.switch(scalar.isnan(y) | (x >= y), x, y)),
+    "fmin": _alike(lambda x, y: scalar.switch(scalar.isnan(y) | (x <= y), x, y)),
     "fmod": _alike(_fmod),
     "heaviside": _on_floats(_heaviside),
     "logaddexp2": _on_floats(_logaddexp2),
     "matvec": lambda a, b: einsum("...ij,...j", a, b),
     "positive": as_tensor_variable,
     "radians": each.deg2rad,
-    "remainder": each.mod,
+    "remainder": scalar.mod,
     "rint": lambda x: each.round(each.as_float(x)),
     "vecdot": lambda a, b: einsum("...i,...i", a, b),
     "vecmat": lambda a, b: einsum("...i,...ij", a, b),

@@ -15,10 +15,11 @@ import numpy as np
 from graphc.ops import gather, reduce, shape, slicing, softmax, windows
 from graphc.ops.contraction import Contraction
 from graphc.ops.convolution import ROLES, Convolution
-from graphc.ops.elementwise import Cast, ScalarFunction
+from graphc.ops.elementwise import Cast
 from graphc.ops.linalg.stacks import MatrixRoutine
 from graphc.ops.matmul import Matmul
 from graphc.ops.random import Sample
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.runtime.reference import Interpreter
 
 # In units of the dtype's epsilon. Most routines in docs/maths.md are within it.

@@ -317,6 +317,7 @@ CASES = {
     "polygamma 10": polygamma_case(10, 30),
     "hypot": Case(np.hypot, mp.hypot, PLANE, 2),
     "copysign": Case(np.copysign, lambda x, y: abs(x) * mp.sign(y), PLANE, 0),
+    "cbrt": Case(np.cbrt, lambda x: mp.sign(x) * mp.cbrt(abs(x)), [anything, uniform(-30, 30)], 2),
     "logit": Case(
         special.logit, lambda p: mp.log(p / (1 - p)), [uniform(0, 1), near(0, 0.5, 1), positive], 5
     ),

@@ -9,7 +9,7 @@ import numpy as np
 from graphc.codegen.llvm import jit
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.target import Target, host
-from graphc.codegen.maths import ROUTINES
+from graphc.codegen.scalar import CODE
 
 _BINARY = "pow arctan2 logaddexp hypot copysign xlogy xlog1py betaln gammainc gammaincc iv ive jv"
 OPERANDS = defaultdict(lambda: 1, dict.fromkeys(_BINARY.split(), 2), betainc=3)
@@ -30,7 +30,7 @@ def source(name, dtype, target, lanes):
     del arrays[OPERANDS[name] :]
     with builder.loop(0, count, lanes) as i:
         operands = [builder.load(builder.offset(array, i, dtype), dtype, lanes) for array in arrays]
-        value = ROUTINES[name](*operands, *map(int, order))
+        value = CODE[name](*operands, *map(int, order))
         assert (value.dtype, value.lanes) == (dtype, lanes)
         builder.store(builder.offset(result, i, dtype), value)
     module.define(builder, "run")

@@ -7,6 +7,7 @@ import pytest
 from maths.cases import CASES, DTYPES, LOOPING, ROUTINES_AND_DTYPES, errors_in_ulps, exact_polygamma
 from maths.kernels import OPERANDS, TARGETS, kernel
 
+from graphc.codegen.formulas import FORMULAS
 from graphc.codegen.maths import ROUTINES
 from graphc.ops.samplers import SAMPLERS
 
@@ -30,7 +31,7 @@ def special_values(dtype):
 
 
 def test_every_routine_has_a_case():
-    assert {name.split()[0] for name in CASES} == ROUTINES.keys() - SAMPLERS
+    assert {name.split()[0] for name in CASES} == (ROUTINES | FORMULAS).keys() - SAMPLERS
 
 
 def test_the_docs_give_the_tested_bounds():

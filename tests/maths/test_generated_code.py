@@ -8,8 +8,8 @@ from maths.kernels import OPERANDS, TARGETS, kernel, source
 from graphc.codegen.llvm import jit
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.target import Target, host
-from graphc.codegen.maths import ROUTINES
 from graphc.codegen.maths.coefficients import EXPM1
+from graphc.codegen.scalar import CODE
 
 # These differ from another routine only in constants or a last step.
 SIMILAR = ["polygamma 1", "polygamma 3", "polygamma 10", "i0", "i1e", "j0", "gammainc", "iv", "ndtr", "xlogy"]
@@ -72,7 +72,7 @@ def test_compiles_without_library_calls(name, dtype, target, lanes):
 def test_sigmoid_and_softplus_share_their_exponential():
     builder = Builder(Module(host()), "void", ["float32"])
     for name in ("sigmoid", "softplus"):
-        ROUTINES[name](*builder.parameters)
+        CODE[name](*builder.parameters)
     # The polynomial's last coefficient marks each copy.
     marker = builder.constant(EXPM1["float32"][0][-1], "float32").ref
     assert builder.text().count(marker) == 1

@@ -14,15 +14,15 @@ from support import (
     sample,
 )
 
-import graphc.tensor as T
 from graphc.codegen.scalar import CODE
 from graphc.ir.dtypes import DTYPES, FLOATS
 from graphc.ops import scalar
+from graphc.ops import special as special_rows
 from graphc.ops.elementwise import cast
 from graphc.ops.scalar import polygamma
 
 # The rows of `ops/special.py` are slow to compile, and have tests of their own.
-FUNCTIONS = {name: row for name, row in scalar.FUNCTIONS.items() if name not in T.special.__all__}
+FUNCTIONS = {name: row for name, row in scalar.FUNCTIONS.items() if name not in special_rows.__all__}
 
 
 def power(x, y):

@@ -20,7 +20,7 @@ ORACLES = {
 # The arguments of each, where capitals are those in which it has no derivative.
 SIGNATURES = {
     "hypot copysign xlogy xlog1py betaln": "xy",
-    "i0 i1 i0e i1e j0 j1 ndtr log_ndtr expit": "y",
+    "i0 i1 i0e i1e j0 j1 ndtr log_ndtr expit cbrt": "y",
     "logit ndtri": "x",
     "gammainc gammaincc gammau gammal iv ive jv": "Yx",
     "chi2sf": "xY",
@@ -35,7 +35,7 @@ def operands_of(name, **values):
 
 
 def test_every_function_is_listed():
-    assert sorted(ARGUMENTS) == sorted(T.special.__all__)
+    assert sorted(ARGUMENTS) == sorted([*T.special.__all__, *graphc.ops.special.__all__])
 
 
 def test_values_in_float32(mode):
@@ -60,11 +60,20 @@ def test_derivatives(mode, name):
 def test_no_derivative_in_a_shape_or_an_order(name):
     x, y = T.dscalars("x", "y")
     value = getattr(T, name)(*operands_of(name, x=x, Y=y))
-    for cost in (value, graphc.grad(value, x)):
-        with pytest.raises(NullTypeGradError, match=r"'y' is undefined: .* none in its"):
+    is_bessel = name in ("iv", "ive", "jv")
+    for cost in (value, graphc.grad(value, x))[: 1 + is_bessel]:
+        with pytest.raises(NullTypeGradError, match=r"'y' is undefined: .* in x, but none in [av]"):
             graphc.grad(cost, y)
-    with pytest.raises(NullTypeGradError):
-        graphc.Rop(value, y, x)
+        with pytest.raises(NullTypeGradError):
+            graphc.Rop(cost, y, x)
+
+
+@pytest.mark.parametrize("name", ["gammainc", "betainc"])
+def test_a_density_has_a_derivative_in_its_shape(mode, name):
+    def density(x, y):
+        return graphc.grad(getattr(T, name)(*operands_of(name, x=x, Y=y)).sum(), [x])
+
+    check_derivatives(density, X, X + 1)
 
 
 def test_slopes_where_the_plain_formula_is_zero_over_zero(mode):

@@ -90,8 +90,8 @@ PAGES = [
         "tensor maths",
         {
             "Variables": "scalar scalars tensor constant as_tensor_variable TensorType Constant",
-            "Arithmetic": """add sub mul true_div int_div mod divmod pow neg abs_ sgn inv sqr sqrt hypot
-                copysign""",
+            "Arithmetic": """add sub mul true_div int_div mod divmod pow neg abs_ sgn inv sqr sqrt cbrt
+                hypot copysign""",
             "Dtypes and rounding": """cast real imag floor ceil trunc round iround round_half_to_even
                 round_half_away_from_zero""",
             "Comparison": "lt le gt ge eq neq isnan isinf isfinite isclose allclose",

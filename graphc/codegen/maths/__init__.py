@@ -62,8 +62,6 @@ ROUTINES: dict[str, Callable[..., Value]] = {
     "hypot": elementary.hypot,
     "copysign": floats.copysign,
     "logit": elementary.logit,
-    "xlogy": elementary.xlogy,
-    "xlog1py": elementary.xlog1py,
     "ndtr": error_function.ndtr,
     "log_ndtr": error_function.log_ndtr,
     "betaln": gamma.betaln,

@@ -4,7 +4,7 @@ import math
 
 from graphc.codegen.llvm.values import Value, multiply_add, select
 from graphc.codegen.maths.floats import copysign, format_of, sqrt
-from graphc.codegen.maths.logarithm import log, log1p
+from graphc.codegen.maths.logarithm import log1p
 
 
 def hypot(x: Value, y: Value) -> Value:
@@ -26,11 +26,3 @@ def logit(p: Value) -> Value:
     is_tiny = abs(nearer) < layout.smallest_normal
     size = log1p(multiply_add(nearer, -2, 1) / select(is_tiny, nearer * 2.0**layout.width, nearer))
     return copysign(select(is_tiny, size + layout.width * math.log(2), size), p - 0.5)
-
-
-def xlogy(x: Value, y: Value) -> Value:
-    return select(x.eq(0) & y.eq(y), 0, x * log(y))
-
-
-def xlog1py(x: Value, y: Value) -> Value:
-    return select(x.eq(0) & y.eq(y), 0, x * log1p(y))

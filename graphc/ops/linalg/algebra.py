@@ -9,9 +9,10 @@ from graphc.ir.graph import Variable
 from graphc.ir.op import Derivative
 from graphc.ops import scalar
 from graphc.ops.control import Require
-from graphc.ops.elementwise import ScalarFunction, cast
+from graphc.ops.elementwise import cast
 from graphc.ops.gather import Gather
 from graphc.ops.matmul import Matmul, swap_last_axes
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Iota, filled_like, insert_axes, lengths
 
 transposed = swap_last_axes

@@ -13,10 +13,11 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, leaves, rebuild, toposort
 from graphc.ops import scalar
-from graphc.ops.elementwise import Cast, ScalarFunction
+from graphc.ops.elementwise import Cast
 from graphc.ops.loop import Loop, Operands, Record
 from graphc.ops.matmul import Matmul, swap_last_axes
 from graphc.ops.primitive import operand_of
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Broadcast, DimShuffle, Length, Reshape, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes

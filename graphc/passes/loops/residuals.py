@@ -17,11 +17,11 @@ from graphc.ir.traversal import Graph, rebuild
 from graphc.ops import scalar
 from graphc.ops.contraction import Contraction
 from graphc.ops.control import Barrier
-from graphc.ops.elementwise import ScalarFunction
 from graphc.ops.external import External, UserScalar, kept, recalled
 from graphc.ops.gather import Gather
 from graphc.ops.loop import Loop, Record
 from graphc.ops.reduce import Cumulative, Reduce
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.slicing import Slice, Update
 from graphc.ops.softmax import Normalisation
 from graphc.ops.windows import Windowed

@@ -18,8 +18,9 @@ from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, in_written_order, leaves, rebuild, toposort
 from graphc.ops import scalar
 from graphc.ops.control import IfElse
-from graphc.ops.elementwise import Cast, ScalarFunction
+from graphc.ops.elementwise import Cast
 from graphc.ops.loop import Loop, Operands, Record
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Broadcast, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import AnySteps, guarded_nodes

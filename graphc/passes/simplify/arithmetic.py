@@ -9,8 +9,9 @@ from graphc.ir.dtypes import FLOATS, upcast
 from graphc.ir.graph import Variable
 from graphc.ir.sizes import Shape
 from graphc.ops import scalar
-from graphc.ops.elementwise import Cast, Elementwise, ScalarFunction, cast
+from graphc.ops.elementwise import Cast, Elementwise, cast
 from graphc.ops.primitive import operand_of
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Broadcast
 from graphc.passes.simplify.table import rewrites, stretched_to
 

@@ -9,8 +9,8 @@ from typing import Any
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ir.sizes import Shape
-from graphc.ops.elementwise import ScalarFunction
 from graphc.ops.primitive import operand_of
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Broadcast
 from graphc.passes.program import shape_of, size_variables
 

@@ -8,9 +8,9 @@ from graphc.ir.op import Op
 from graphc.ir.sizes import Shape
 from graphc.ops import scalar
 from graphc.ops.control import IfElse, Require
-from graphc.ops.elementwise import ScalarFunction
 from graphc.ops.gather import Gather
 from graphc.ops.primitive import Primitive, operand_of
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import (
     Broadcast,
     CheckLengths,

@@ -22,9 +22,9 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import Origin
 from graphc.ir.traversal import Graph, toposort
 from graphc.ir.types import Shaped, TensorType
-from graphc.ops.elementwise import ScalarFunction
 from graphc.ops.external import External, UserScalar
 from graphc.ops.scalar import FUNCTIONS
+from graphc.ops.scalar_function import ScalarFunction
 
 _PLAIN = frozenset({NoneType, EllipsisType, bool, int, str, bytes})
 # Hashing more constants than this would take about as long as compiling does.

@@ -7,11 +7,12 @@ from numpy.linalg import LinAlgError
 
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops.elementwise import cast
+from graphc.ops.operands import describe
 from graphc.ops.shape import CheckLengths, lengths
 from graphc.tensor.arguments import one_of
-from graphc.tensor.conversion import as_tensor_variable, describe
-from graphc.tensor.errors import misuse
+from graphc.tensor.conversion import as_tensor_variable
 
 _Meaning = TypeVar("_Meaning")
 

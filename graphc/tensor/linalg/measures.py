@@ -5,17 +5,17 @@ import numbers
 from typing import NamedTuple
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.linalg.algebra import as_column
 from graphc.ops.linalg.determinant import Determinant, LogDeterminant
 from graphc.ops.linalg.pseudoinverse import significant, svd
+from graphc.ops.operands import as_operand, describe
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import dimshuffle, insert_axes
 from graphc.tensor import reductions
 from graphc.tensor.arguments import Axes, distinct_axes
-from graphc.tensor.conversion import as_operand, describe
-from graphc.tensor.errors import misuse
 from graphc.tensor.linalg.arguments import floats, squares
 from graphc.tensor.linalg.systems import usual_tolerance
 

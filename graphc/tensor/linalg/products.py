@@ -6,14 +6,15 @@ from functools import reduce
 from numpy.linalg import LinAlgError
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.control import IfElse
 from graphc.ops.elementwise import cast
 from graphc.ops.linalg.algebra import identity_like, product
+from graphc.ops.operands import describe, promoted
 from graphc.ops.shape import Reshape, broadcast_like, insert_axes, integer, lengths, pad_rank
 from graphc.tensor.arguments import fixed_integer, require_few_axes
-from graphc.tensor.conversion import as_tensor_variable, describe, promoted
-from graphc.tensor.errors import misuse
+from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.linalg.arguments import squares
 from graphc.tensor.linalg.systems import inv
 from graphc.tensor.products import dot

@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.linalg.algebra import as_column, mirrored, product
 from graphc.ops.linalg.pseudoinverse import PseudoInverse, significant, svd
 from graphc.ops.linalg.solve import Solve, inverse
+from graphc.ops.operands import as_operand, describe
 from graphc.ops.shape import CheckLengths, Reshape, dimshuffle, drop_axes, lengths
 from graphc.tensor.arguments import distinct_axes, fixed_integer, require_rank
-from graphc.tensor.conversion import as_operand, describe
-from graphc.tensor.errors import misuse
 from graphc.tensor.linalg.arguments import flag, floats, matrices, option, squares
 from graphc.tensor.shapes import product_of
 

@@ -10,15 +10,16 @@ from types import EllipsisType
 
 from graphc.ir.dtypes import INTEGERS
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.gather import Gather
+from graphc.ops.operands import as_operand, describe
 from graphc.ops.shape import CheckLengths, insert_axes, lengths
 from graphc.ops.softmax import LogSoftmax, Normalisation, Softmax
 from graphc.tensor.arguments import Axes, require_rank, sorted_axes
-from graphc.tensor.conversion import as_operand, as_tensor_variable, describe
+from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.creation import arange
 from graphc.tensor.elementwise import as_float
-from graphc.tensor.errors import misuse
 
 
 def sigmoid(x: TensorLike) -> Variable:

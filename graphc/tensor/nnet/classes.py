@@ -1,12 +1,13 @@
 """For classifiers: a softmax over very many classes, and the tally of mistakes."""
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops.gather import Gather
+from graphc.ops.operands import describe
 from graphc.ops.shape import CheckLengths, Iota, insert_axes, lengths
 from graphc.tensor.arguments import integer_scalar, integer_tensor
-from graphc.tensor.conversion import as_tensor_variable, describe
+from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.counting import bincount, unique
-from graphc.tensor.errors import misuse
 from graphc.tensor.joining import concatenate
 from graphc.tensor.nnet.activations import softmax
 from graphc.tensor.products import dot, tensordot

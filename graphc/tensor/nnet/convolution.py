@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.convolution import Convolution, Role
+from graphc.ops.operands import describe, promoted
 from graphc.ops.shape import integer, lengths
 from graphc.tensor.arguments import ShapeLike, as_lengths, fixed_integer, is_integer, listed
-from graphc.tensor.conversion import describe, promoted
-from graphc.tensor.errors import misuse
 from graphc.tensor.nnet.unshared import convolve_unshared
 
 # "valid", "full", "half", one padding for every side, or for each axis one padding or a pair.

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
+from graphc.ops.operands import as_operand, describe
 from graphc.ops.shape import drop_axes, insert_axes, lengths
 from graphc.tensor.arguments import one_of, require_rank, sorted_axes
-from graphc.tensor.conversion import as_operand, as_tensor_variable, describe
+from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.elementwise import as_float
-from graphc.tensor.errors import misuse
 from graphc.tensor.shapes import addbroadcast, product_of
 
 

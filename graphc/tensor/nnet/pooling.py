@@ -4,6 +4,7 @@ from functools import reduce
 from typing import Any
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import Iota, filled_like, insert_axes, integer, lengths
@@ -11,7 +12,6 @@ from graphc.ops.windows import SpreadToMaxima, WindowMax, WindowSum
 from graphc.tensor.arguments import ShapeLike, as_lengths, fixed_value, is_integer, one_of, require_rank
 from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.elementwise import as_float
-from graphc.tensor.errors import misuse
 
 _MODES = ("max", "sum", "average_inc_pad", "average_exc_pad", "max_deterministic")
 

@@ -4,14 +4,14 @@ import math
 from typing import Any
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.gather import Gather
+from graphc.ops.operands import describe
 from graphc.ops.shape import Iota, insert_axes, lengths
 from graphc.tensor.arguments import as_lengths, fixed_integer, fixed_value, listed
-from graphc.tensor.conversion import describe
 from graphc.tensor.elementwise import as_float
-from graphc.tensor.errors import misuse
 
 
 def _resized(x: Variable, axis: int, up: Variable, down: Variable) -> Variable:

@@ -11,11 +11,11 @@ from graphc.control.scan import scan
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.shape import Broadcast, Iota, Reshape, dimshuffle, insert_axes, integer, lengths
 from graphc.tensor.arguments import fixed_value, integer_tensor, is_integer, require_rank
 from graphc.tensor.conversion import as_tensor_variable, cast
-from graphc.tensor.errors import misuse
 from graphc.tensor.random.source import Source
 from graphc.tensor.sorting import argsort, argtopk, searchsorted
 

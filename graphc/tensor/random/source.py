@@ -10,6 +10,7 @@ import numpy as np
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.origin import misuse
 from graphc.ir.types import TensorType
 from graphc.ops import scalar
 from graphc.ops.control import Require
@@ -19,7 +20,6 @@ from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Broadcast, Iota, Reshape, integer, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.runtime.shared import SharedVariable, Storage
-from graphc.tensor.errors import misuse
 
 # The fractional parts of the square roots of 2, 3 and 5, made odd. Multiples of them scatter each seed and
 # call over the generator's 96 bits of input.

@@ -13,7 +13,9 @@ from numpy.typing import DTypeLike
 from graphc.ir.constants import is_python_number, scalar_value
 from graphc.ir.dtypes import FLOATS, Array, upcast
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
+from graphc.ops.operands import as_operand, describe
 from graphc.ops.shape import Broadcast, CheckLengths, lengths
 from graphc.ops.undefined import without_derivative
 from graphc.runtime.shared import SharedVariable
@@ -27,9 +29,8 @@ from graphc.tensor.arguments import (
     require_few_axes,
     require_rank,
 )
-from graphc.tensor.conversion import as_operand, as_tensor_variable, cast, describe, dtype_or
+from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or
 from graphc.tensor.creation import positions
-from graphc.tensor.errors import misuse
 from graphc.tensor.random import discrete
 from graphc.tensor.random.source import Source, StreamState
 

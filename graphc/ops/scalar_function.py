@@ -1,0 +1,94 @@
+"""The op of a row in the table of scalar functions, which is also the function that users call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import reduce
+from inspect import Parameter, Signature
+from typing import Any, Final, Literal, TypeAlias
+
+import numpy as np
+
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply, TensorLike, Variable
+from graphc.ir.origin import misuse
+from graphc.ops.call import undefined
+from graphc.ops.elementwise import Elementwise, cast, common_dtype
+from graphc.ops.operands import as_operand, promoted
+
+# (d, result, *operands) -> d times the slope for one operand. None stands for a slope of zero.
+# A diagonal Jacobian is its own transpose, so the same rule serves reverse and forward mode.
+Chain: TypeAlias = "Callable[..., Variable] | Literal['undefined'] | None"
+UNDEFINED: Final = "undefined"
+# The common dtype of the operands -> the dtype to compute in, or None if the op refuses it.
+Promotion: TypeAlias = Callable[[str], "str | None"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ScalarFunction(Elementwise):
+    """A function of each element. Its operands are tensors or numbers, and broadcast together."""
+
+    name: str
+    doc: str
+    promote: Promotion
+    reference: Callable[..., Any]
+    chains: tuple[Chain, ...]
+    _: KW_ONLY
+    # Its machine code, in terms of other rows. Without one, `codegen` has code under its name.
+    formula: Callable[..., Variable] | None = None
+    # Their names, if not `x` and `y`.
+    operands: str = ""
+    # Whether any number of operands are combined in turn.
+    variadic: bool = False
+    gives_bool: bool = False
+    # How many leading operands are conditions, which take no part in promotion.
+    conditions: int = 0
+    parameters: tuple[Any, ...] = ()
+
+    def __post_init__(self) -> None:
+        """For `help`, the API reference, and programs that take it for a function."""
+        named = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in self._operand_names()]
+        signature = Signature([Parameter("inputs", Parameter.VAR_POSITIONAL)] if self.variadic else named)
+        vars(self).update(
+            __name__=self.name, __qualname__=self.name, __doc__=self.doc, __signature__=signature
+        )
+
+    def _operand_names(self) -> list[str]:
+        return (self.operands or "x y").split()[: len(self.chains)]
+
+    def __call__(self, *inputs: TensorLike) -> Variable:
+        if len(inputs) != len(self.chains):
+            if self.variadic and inputs:
+                return reduce(self, promoted(inputs))
+            needed = "needs at least one operand" if self.variadic else f"takes {len(self.chains)} operands"
+            raise misuse(TypeError, f"{self.name} {needed}, not {len(inputs)}.")
+        operands = [as_operand(x) for x in inputs[self.conditions :]]
+        common = common_dtype(operands)
+        dtype = self.promote(common)
+        if dtype is None:
+            raise misuse(
+                TypeError,
+                f"{self.name} is not defined for {common} operands; convert them with `.astype(...)`, "
+                "or use the operators & | ^ ~ on booleans, as in `(x > 0) & (y > 0)`. A power is `**`.",
+            )
+        conditions = [cast(as_operand(x), "bool") for x in inputs[: self.conditions]]
+        converted = [x if isinstance(x, Variable) and x.dtype == dtype else cast(x, dtype) for x in operands]
+        return self.apply(*conditions, *converted)
+
+    def result_dtype(self, inputs: Sequence[Variable]) -> str:
+        return "bool" if self.gives_bool else inputs[-1].dtype
+
+    def evaluate(self, *values: Array) -> Array:
+        return np.asarray(self.reference(*values), "bool" if self.gives_bool else values[-1].dtype)
+
+    def chain(self, node: Apply, position: int, d: Variable) -> Variable | None:
+        rule = self.chains[position]
+        if rule == UNDEFINED:
+            names = self._operand_names()
+            reason = f"`{self.name}` has a derivative in {names[-1]}, but none in {names[position]}"
+            return undefined(reason, node.origin)
+        return None if rule is None else rule(d, node.outputs[0], *node.inputs)
+
+    def __repr__(self) -> str:
+        return f"<elementwise {self.name}>"
