@@ -15,7 +15,7 @@ from graphc.compat.ops import op_class
 from graphc.gradient.verify import STEPS, central_differences
 from graphc.ir.forms import as_list
 from graphc.ir.graph import Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 from graphc.ops.call import DisconnectedGrad, GradClip, UndefinedGrad, ZeroGrad
 
 __all__ = [
@@ -52,7 +52,7 @@ def subgraph_grad(
 ) -> tuple[Any, ...]:
     """The gradients for `wrt` and for `end`, from a cost and the known gradients in `start`, up to `end`."""
     if cost is None and start is None:
-        raise ValueError(f"`subgraph_grad` needs a cost, or `start`.\n{current_origin()}")
+        raise misuse(ValueError, "`subgraph_grad` needs a cost, or `start`.")
     targets = [*wrt, *end]
     grad = functools.partial(gradient.grad, wrt=targets, consider_constant=end, disconnected_inputs="ignore")
     parts: list[Any] = [start and grad(None, known_grads=start), cost and grad(cost)]

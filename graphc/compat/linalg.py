@@ -9,8 +9,8 @@ from typing import Any
 import graphc.tensor as T
 from graphc.compat.ops import op_class
 from graphc.ir.graph import TensorLike, Variable
-from graphc.settings import choose
 from graphc.tensor import linalg
+from graphc.tensor.arguments import one_of
 
 MATRIX_STRUCTURES = (
     "general", "symmetric", "lower_triangular", "upper_triangular", "hermitian", "banded", "diagonal",
@@ -37,7 +37,7 @@ class Solve:
     overwrite_b: bool = False
 
     def __post_init__(self) -> None:
-        choose("A_structure", self.A_structure, MATRIX_STRUCTURES)
+        one_of(self.A_structure, MATRIX_STRUCTURES, "`A_structure`")
 
     def __call__(self, A: TensorLike, b: TensorLike) -> Variable:
         if self.A_structure.endswith("triangular"):

@@ -15,7 +15,7 @@ from graphc.compat import test_values
 from graphc.compat.flags import config
 from graphc.control.arguments import as_sequences, as_states, listed, until
 from graphc.ir.graph import TensorLike, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 from graphc.ops.call import Identity
 from graphc.runtime.shared import SharedVariable
 
@@ -27,7 +27,7 @@ class OrderedUpdates(OrderedDict[Variable, Any]):
 
     def __setitem__(self, key: Variable, value: Any) -> None:
         if not isinstance(key, SharedVariable):
-            raise TypeError(f"Only a shared variable can be updated, not {key!r}.\n{current_origin()}")
+            raise misuse(TypeError, f"Only a shared variable can be updated, not {key!r}.")
         super().__setitem__(key, value)
 
     def update(self, other: Any = None) -> None:
@@ -126,9 +126,9 @@ def scan_checkpoints(
     """
     states, rows = as_states(outputs_info), as_sequences(sequences)
     if any(x.taps != [0] for x in rows) or any(x.taps != [-1] for x in states if x is not None):
-        raise ValueError(f"`scan_checkpoints` does not take taps.\n{current_origin()}")
+        raise misuse(ValueError, "`scan_checkpoints` does not take taps.")
     if n_steps is None and not rows:
-        raise ValueError(f"A loop needs `n_steps`, or a sequence to step through.\n{current_origin()}")
+        raise misuse(ValueError, "A loop needs `n_steps`, or a sequence to step through.")
     count = functools.reduce(T.minimum, [x.value.shape[0] for x in rows]) if n_steps is None else n_steps
 
     def stretch(start: Variable, *carried: Variable) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,6 +11,7 @@ from graphc.compat.flags import config
 from graphc.inspection.watching import watched
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply
+from graphc.ir.origin import warn_user
 from graphc.runtime.assemble import Assembly
 from graphc.settings import MODES, choose
 from graphc.settings import config as settings
@@ -122,7 +122,7 @@ def _alarm(finding: Finding) -> None:
     message = f"{word} detected by NanGuardMode: {finding}"
     if config.NanGuardMode.action != "warn":
         raise AssertionError(message)
-    warnings.warn(message, stacklevel=2)
+    warn_user(message)
 
 
 def detect_nan(i: int, node: Apply, fn: _Thunk) -> None:

@@ -6,8 +6,7 @@ import graphc.tensor as T
 from graphc.compat.ops import op_class
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops.control import Require
-from graphc.settings import choose
-from graphc.tensor.arguments import ShapeLike, as_lengths
+from graphc.tensor.arguments import ShapeLike, as_lengths, one_of
 
 __all__ = ["Images2Neibs", "images2neibs", "neibs2images"]
 
@@ -28,7 +27,7 @@ def images2neibs(
     ten4: TensorLike, neib_shape: ShapeLike, neib_step: ShapeLike = None, mode: str = "valid"
 ) -> Variable:
     """A row for each patch of each channel of each image. "half" and "full" pad the images with zeros."""
-    choose("mode", mode, ("valid", "ignore_borders", "half", "full", "wrap_centered"))
+    one_of(mode, ("valid", "ignore_borders", "half", "full", "wrap_centered"), "`mode`")
     x, widths = T.as_tensor_variable(ten4, ndim=4), as_lengths(neib_shape, "neib_shape", 2, least=1)
     steps = widths if neib_step is None else as_lengths(neib_step, "neib_step", 2, least=1)
     rows, columns = (_places(x.shape[2 + i], widths[i], steps[i], mode) for i in (0, 1))
@@ -47,7 +46,7 @@ def neibs2images(
     neibs: TensorLike, neib_shape: ShapeLike, original_shape: ShapeLike, mode: str = "valid"
 ) -> Variable:
     """The inverse of `images2neibs`, for patches that do not overlap. Borders that it ignored are zero."""
-    choose("mode", mode, ("valid", "ignore_borders"))
+    one_of(mode, ("valid", "ignore_borders"), "`mode`")
     high, wide = as_lengths(neib_shape, "neib_shape", 2, least=1)
     count, channels, height, width = shape = as_lengths(original_shape, "original_shape", 4)
     grid = T.reshape(neibs, (count, channels, height // high, width // wide, high, wide)).swapaxes(3, 4)

@@ -8,13 +8,12 @@ from __future__ import annotations
 import os
 import sys
 import traceback
-import warnings
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse, warn_user
 from graphc.ir.traversal import in_written_order, leaves
 from graphc.ir.types import TensorType
 from graphc.passes.loops import build
@@ -41,7 +40,7 @@ def _value(x: Variable) -> Array:
     try:
         value: Array = x.type.filter(x.tag.test_value)
     except TypeError as error:
-        raise TypeError(f"Bad test value for {x.label} ({x.type}): {error}.\n{current_origin()}") from None
+        raise misuse(TypeError, f"Bad test value for {x.label} ({x.type}): {error}.") from None
     return value
 
 
@@ -65,7 +64,7 @@ def get_test_value(v: TensorLike) -> Array:
     fill([x])
     if x not in _Valued():
         missing = next(root for root in leaves([x], _Valued()) if root not in _Valued())
-        raise AttributeError(f"{missing.label} has no test value.\n{current_origin()}")
+        raise misuse(AttributeError, f"{missing.label} has no test value.")
     return _value(x)
 
 
@@ -94,7 +93,7 @@ def _report_missing(node: Apply, policy: str, callers: Container[tuple[str, int]
             )
             if policy != "warn":
                 raise ValueError(message)
-            warnings.warn(message, stacklevel=2)
+            warn_user(message)
 
 
 def set_policy(policy: str, flags: Any) -> None:

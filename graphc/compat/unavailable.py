@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 
 SPARSE = (
     "graphc has no sparse tensors. Use a dense one, index rows with `W[indices]`, or call `scipy.sparse` "
@@ -69,7 +69,7 @@ def reason_for(path: str) -> str | None:
 
 
 def out_of_scope(subject: str, reason: str) -> NotImplementedError:
-    return NotImplementedError(f"{subject} is out of scope: {reason}\n{current_origin()}")
+    return misuse(NotImplementedError, f"{subject} is out of scope: {reason}")
 
 
 class _Unavailable(type):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ import numpy as np
 from graphc.ir.constants import as_variable, is_python_number
 from graphc.ir.forms import as_list
 from graphc.ir.graph import TensorLike, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse, warn_user
 from graphc.ops.elementwise import cast
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.substitute import as_pairs
@@ -23,16 +22,16 @@ class until:
 
     def __init__(self, condition: TensorLike) -> None:
         if isinstance(condition, bool):
-            warnings.warn(
+            warn_user(
                 f"The condition of `until` is always {condition}. `==` and `!=` compare variables by "
-                "identity; `T.eq` and `T.neq` compare their values.",
-                stacklevel=2,
+                "identity; `T.eq` and `T.neq` compare their values."
             )
         test = as_variable(np.bool_(condition) if isinstance(condition, bool) else condition)
         if test.ndim:
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"The condition of `until` is a scalar, but {test.label} is {test.type}. Reduce it with "
-                f"`.any()` or `.all()`.\n{current_origin()}"
+                "`.any()` or `.all()`.",
             )
         self.condition = cast(test, "bool")
 
@@ -58,12 +57,16 @@ def _tapped(spec: Any, key: str, default: int, role: str) -> Tapped:
     if isinstance(spec, Mapping) and (
         value is None or spec.keys() - {key, "taps", "inplace", "return_steps"}
     ):
-        raise ValueError(
-            f"A dictionary for {role} has the keys {key!r} and 'taps', not {list(spec)}.\n{current_origin()}"
+        raise misuse(
+            ValueError, f"A dictionary for {role} has the keys {key!r} and 'taps', not {list(spec)}."
         )
-    offsets = [default] if taps is None else listed(list(taps) if isinstance(taps, range) else taps)
+    offsets = (
+        [default]
+        if taps is None
+        else listed(np.array(taps).tolist() if isinstance(taps, range | np.ndarray) else taps)
+    )
     if not offsets or not all(map(is_count, offsets)):
-        raise TypeError(f"The taps of {role} are a list of integers, not {taps!r}.\n{current_origin()}")
+        raise misuse(TypeError, f"The taps of {role} are a list of integers, not {taps!r}.")
     # A state that starts as a Python number should not be held to the narrowest dtype that fits it.
     wide = is_python_number(value) and not isinstance(value, bool)
     x = cast(value, "floatX" if isinstance(value, float) else "int64") if wide else as_variable(value)
@@ -74,10 +77,11 @@ def as_sequences(sequences: Any) -> list[Tapped]:
     found = [_tapped(spec, "input", 0, f"sequence {i}") for i, spec in enumerate(listed(sequences))]
     for sequence in found:
         if not sequence.value.ndim:
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"A loop cannot step through {sequence.label}, which is a scalar. Each entry of `sequences` "
                 "is a whole sequence; an initial state goes in `outputs_info`, and a value for all steps in "
-                f"`non_sequences`.\n{current_origin()}"
+                "`non_sequences`.",
             )
     return found
 
@@ -93,14 +97,14 @@ def as_states(outputs_info: Any) -> list[Tapped | None]:
             continue
         state = _tapped(spec, "initial", -1, f"output {i}")
         if max(state.taps) >= 0:
-            raise ValueError(
-                f"A step can see only the past of {state.label}, but its taps are {state.taps}."
-                f"\n{current_origin()}"
+            raise misuse(
+                ValueError, f"A step can see only the past of {state.label}, but its taps are {state.taps}."
             )
         if state.taps != [-1] and not state.value.ndim:
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"With taps {state.taps}, the initial value of {state.label} needs a leading axis of "
-                f"{-min(state.taps)} past states, but it is a scalar.\n{current_origin()}"
+                f"{-min(state.taps)} past states, but it is a scalar.",
             )
         states.append(state)
     return states
@@ -128,9 +132,7 @@ def as_returned(result: Any) -> Returned:
     for item in [result] if _is_updates(result) else listed(result):
         if isinstance(item, until):
             if returned.stop is not None:
-                raise ValueError(
-                    f"A step can return only one `until`. Join the conditions with `|`.\n{current_origin()}"
-                )
+                raise misuse(ValueError, "A step can return only one `until`. Join the conditions with `|`.")
             returned.stop = item.condition
         elif _is_updates(item):
             returned.updates += as_pairs(item, "updates")
@@ -138,7 +140,5 @@ def as_returned(result: Any) -> Returned:
             returned.outputs += [None] if item is None else listed(item)
     for i, output in enumerate(returned.outputs):
         if output is None or isinstance(output, until | Mapping):
-            raise TypeError(
-                f"The step returns {output!r} for output {i}, which must be a tensor.\n{current_origin()}"
-            )
+            raise misuse(TypeError, f"The step returns {output!r} for output {i}, which must be a tensor.")
     return returned

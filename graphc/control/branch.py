@@ -5,7 +5,7 @@ from typing import Any
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import TensorLike, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 from graphc.ops.control import IfElse
 from graphc.ops.elementwise import cast, common_dtype
 from graphc.ops.operands import as_operand
@@ -15,9 +15,10 @@ def _choice(condition: Variable, a: TensorLike, b: TensorLike, name: str | None)
     operands = [as_operand(a), as_operand(b)]
     a, b = (cast(x, common_dtype(operands)) for x in operands)
     if a.ndim != b.ndim:
-        raise TypeError(
+        raise misuse(
+            TypeError,
             f"The branches of `ifelse` must have the same rank, but {a.label} is {a.type} and {b.label} is "
-            f"{b.type}.\n{current_origin()}"
+            f"{b.type}.",
         )
     result = IfElse().apply(a, b, condition)
     result.name = name
@@ -32,9 +33,10 @@ def ifelse(condition: TensorLike, then_branch: Any, else_branch: Any, name: str 
     """
     test = as_variable(condition)
     if test.ndim:
-        raise TypeError(
+        raise misuse(
+            TypeError,
             f"The condition of `ifelse` is a scalar, but {test.label} is {test.type}. To choose element by "
-            f"element, use `T.switch`.\n{current_origin()}"
+            "element, use `T.switch`.",
         )
     test = cast(test, "bool")
     counts = [
@@ -44,8 +46,6 @@ def ifelse(condition: TensorLike, then_branch: Any, else_branch: Any, name: str 
         return _choice(test, then_branch, else_branch, name)
     if counts[0] != counts[1]:
         given = " and ".join("one tensor" if count is None else f"a list of {count}" for count in counts)
-        raise ValueError(
-            f"The branches of `ifelse` must have as many results, not {given}.\n{current_origin()}"
-        )
+        raise misuse(ValueError, f"The branches of `ifelse` must have as many results, not {given}.")
     results = [_choice(test, a, b, name) for a, b in zip(then_branch, else_branch, strict=True)]
     return in_form_of(then_branch, results)

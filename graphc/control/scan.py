@@ -15,7 +15,7 @@ from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Constant, TensorLike, Variable, next_node_number
-from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.origin import inheriting, misuse
 from graphc.ir.traversal import leaves
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
@@ -57,16 +57,14 @@ def _past_states(state: Tapped) -> list[Variable]:
 def _step_count(n_steps: TensorLike, sequences: Sequence[Variable]) -> Variable:
     if n_steps is None:
         if not sequences:
-            raise ValueError(f"A loop needs `n_steps`, or a sequence to step through.\n{current_origin()}")
+            raise misuse(ValueError, "A loop needs `n_steps`, or a sequence to step through.")
         return functools.reduce(scalar.minimum, [lengths(sequence)[0] for sequence in sequences])
     count = as_variable(n_steps)
     if count.ndim or count.dtype in FLOATS:
         given = count.type if isinstance(n_steps, Variable) else repr(n_steps)
-        raise ValueError(f"`n_steps` is an integer scalar, not {given}.\n{current_origin()}")
+        raise misuse(ValueError, f"`n_steps` is an integer scalar, not {given}.")
     if isinstance(count, Constant) and count.data < 0:
-        raise ValueError(
-            f"`n_steps` is {count.data}, but cannot be negative; see `go_backwards`.\n{current_origin()}"
-        )
+        raise misuse(ValueError, f"`n_steps` is {count.data}, but cannot be negative; see `go_backwards`.")
     return cast(count, "int64")
 
 
@@ -91,18 +89,16 @@ def _next_state(state: Tapped, current: Variable, value: TensorLike) -> Variable
             if given.ndim == current.ndim
             else "A state must keep its rank, so start it in the step's shape, as with `T.zeros_like(x[0])`."
         )
-        raise TypeError(
-            f"The step returns {given.type} for {state.label}, which starts as {current.type}. "
-            f"{remedy}\n{current_origin()}"
+        raise misuse(
+            TypeError,
+            f"The step returns {given.type} for {state.label}, which starts as {current.type}. {remedy}",
         ) from None
 
 
 def _require_passed(outputs: list[Variable], allowed: set[Variable]) -> None:
     for x in leaves(outputs, allowed):
         if x not in allowed and not isinstance(x, Constant):
-            raise MissingInputError(
-                f"With strict=True, {x.label} must be passed in `non_sequences`.\n{current_origin()}"
-            )
+            raise misuse(MissingInputError, f"With strict=True, {x.label} must be passed in `non_sequences`.")
 
 
 def _traced(
@@ -111,10 +107,11 @@ def _traced(
     try:
         inspect.signature(fn, follow_wrapped=False).bind(*items, *taps, *fixed)
     except TypeError as error:
-        raise TypeError(
+        raise misuse(
+            TypeError,
             f"The step cannot take its {len(items) + len(taps) + len(fixed)} arguments ({error}): "
             f"{len(items)} from `sequences`, {len(taps)} from `outputs_info` and {len(fixed)} from "
-            f"`non_sequences`. Give it a parameter for each, in that order.\n{current_origin()}"
+            "`non_sequences`. Give it a parameter for each, in that order.",
         ) from None
     except ValueError:  # some built-in callables have no signature
         pass
@@ -134,13 +131,10 @@ def _run(
     strict: bool = False,
 ) -> _Outcome:
     if not callable(fn):
-        raise TypeError(
-            f"A loop's first argument is the function for one step, not {fn!r}.\n{current_origin()}"
-        )
+        raise misuse(TypeError, f"A loop's first argument is the function for one step, not {fn!r}.")
     if not is_count(truncate_gradient) or truncate_gradient < -1:
-        raise ValueError(
-            f"`truncate_gradient` is a number of steps, or -1 for all, not {truncate_gradient}."
-            f"\n{current_origin()}"
+        raise misuse(
+            ValueError, f"`truncate_gradient` is a number of steps, or -1 for all, not {truncate_gradient}."
         )
     states = as_states(outputs_info)
     rows = [
@@ -156,9 +150,10 @@ def _run(
     since = next_node_number()
     returned = as_returned(_traced(fn, items, taps, fixed))
     if states and len(returned.outputs) != len(states):
-        raise ValueError(
+        raise misuse(
+            ValueError,
             f"The step returns {len(returned.outputs)} outputs, but `outputs_info` has {len(states)} entries."
-            f" Give it one for each output, with None for those that are not fed back.\n{current_origin()}"
+            " Give it one for each output, with None for those that are not fed back.",
         )
     carries, outputs = [], []
     for i, value in enumerate(returned.outputs):

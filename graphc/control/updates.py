@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from graphc.ir.graph import Apply, TensorLike, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, misuse
 from graphc.ir.traversal import leaves, rebuild
 from graphc.passes.assignments import assignments, conflict
 from graphc.runtime.shared import SharedVariable
@@ -19,9 +19,10 @@ class OrderedUpdates(dict[Variable, Variable]):
         joined = OrderedUpdates(self)
         for x, value in as_pairs(other, "updates"):
             if joined.setdefault(x, value) is not value:
-                raise ValueError(
+                raise misuse(
+                    ValueError,
                     f"Both sides of `+` have an update for {x.label}. A loop advances all that its step "
-                    f"uses, except through `non_sequences`.\n{current_origin()}"
+                    "uses, except through `non_sequences`.",
                 )
         return joined
 
@@ -36,9 +37,9 @@ def step_updates(
     updates: dict[Variable, Variable] = {}
     for x, value in pairs:
         if not isinstance(x, SharedVariable) or x in updates:
-            raise TypeError(
-                f"A step can update each shared variable once, and nothing else; it cannot update "
-                f"{x.label}.\n{current_origin()}"
+            raise misuse(
+                TypeError,
+                f"A step can update each shared variable once, and nothing else; it cannot update {x.label}.",
             )
         updates[x] = standing_for(x, value, "update")
     # As in a function, an assignment takes the place of a default update, and clashes with any other.

@@ -12,7 +12,7 @@ from graphc.custom.tracing import as_outputs, name_of
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import Variable, next_node_number
-from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.traversal import Graph, captures
 from graphc.ops.shape import CheckLengths, Length, lengths
 from graphc.passes.batching import Operand, batch, example_of, move_axis
@@ -27,17 +27,18 @@ def _mapped_axes(name: str, in_axes: Any, args: Sequence[Any]) -> dict[int, tupl
     """Each mapped argument and its axis, by position."""
     axes = in_axes if isinstance(in_axes, list | tuple) else [in_axes] * len(args)
     if len(axes) != len(args):
-        raise ValueError(
-            f"`in_axes` has {len(axes)} entries, but {name!r} got {len(args)} positional arguments.\n"
-            f"{current_origin()}"
+        raise misuse(
+            ValueError,
+            f"`in_axes` has {len(axes)} entries, but {name!r} got {len(args)} positional arguments.",
         )
     mapped = {}
     for position, (argument, axis) in enumerate(zip(args, axes, strict=True)):
         if axis is not None:
             if isinstance(argument, list | tuple) and any(isinstance(x, Variable) for x in argument):
-                raise TypeError(
+                raise misuse(
+                    TypeError,
                     f"Cannot map {name!r} over argument {position}, which is a {type(argument).__name__} of "
-                    f"tensors. Pass them as separate arguments.\n{current_origin()}"
+                    "tensors. Pass them as separate arguments.",
                 )
             x = as_variable(argument)
             if not -x.ndim <= axis < x.ndim:
@@ -48,7 +49,7 @@ def _mapped_axes(name: str, in_axes: Any, args: Sequence[Any]) -> dict[int, tupl
                 )
             mapped[position] = x, int(axis) % x.ndim
     if not mapped:
-        raise ValueError(f"`vectorize` needs an argument of {name!r} to map over.\n{current_origin()}")
+        raise misuse(ValueError, f"`vectorize` needs an argument of {name!r} to map over.")
     return mapped
 
 
@@ -73,11 +74,9 @@ def vectorize(
     `fn` is called once, on placeholders for one example. It returns a tensor, or a list or tuple of them.
     """
     if not callable(fn):
-        raise TypeError(f"`vectorize` takes a function of tensors, not {fn!r}.\n{current_origin()}")
+        raise misuse(TypeError, f"`vectorize` takes a function of tensors, not {fn!r}.")
     if not all(map(_is_axis, in_axes if isinstance(in_axes, list | tuple) else [in_axes])):
-        raise TypeError(
-            f"`in_axes` is an integer, None, or a list of those, not {in_axes!r}.\n{current_origin()}"
-        )
+        raise misuse(TypeError, f"`in_axes` is an integer, None, or a list of those, not {in_axes!r}.")
     name = name_of(fn)
 
     # An op is callable too, and its attributes are not the wrapper's.

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply
-from graphc.ir.origin import Origin
+from graphc.ir.origin import Origin, misuse
 from graphc.ir.types import TensorType, as_array
 
 
@@ -123,5 +123,7 @@ def as_tensor_types(declared: Any, author: str) -> tuple[TensorType, ...]:
         for item in items
     ]
     if not all(isinstance(kind, TensorType) for kind in kinds):
-        raise TypeError(f"{author} must be tensor types, such as `T.dvector` or `x.type`, not {declared!r}.")
+        raise misuse(
+            TypeError, f"{author} must be tensor types, such as `T.dvector` or `x.type`, not {declared!r}."
+        )
     return tuple(kinds)

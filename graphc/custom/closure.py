@@ -13,7 +13,7 @@ from graphc.custom.tracing import Trace, as_outputs, name_of
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import Apply, TensorLike, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, misuse
 from graphc.ir.traversal import rebuild
 
 _Parameters = ParamSpec("_Parameters")
@@ -51,9 +51,10 @@ class Closure(Subgraph):
 def _applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> tuple[Apply, Any]:
     trace = Trace(function, args, kwargs)
     if not (isinstance(trace.result, tuple | list) and len(trace.result) >= 2 and callable(trace.result[-1])):
-        raise TypeError(
+        raise misuse(
+            TypeError,
             f"{trace.name!r} has a custom gradient, so it must return `outputs, backward`, where `backward` "
-            f"is a function of the outputs' gradients.\n{current_origin()}"
+            "is a function of the outputs' gradients.",
         )
     if trace.has_nested_tensors:
         raise TypeError(
@@ -94,7 +95,7 @@ def _hooked(hook: Callable[[Variable], TensorLike], g: Variable) -> TensorLike:
 def grad_hook(x: TensorLike, hook: Callable[[Variable], TensorLike]) -> Variable:
     """`x`, with the gradient `hook(g)` in place of the `g` that reaches it. None leaves it as it is."""
     if not callable(hook):
-        raise TypeError(f"The hook is a function of the gradient, not {hook!r}.\n{current_origin()}")
+        raise misuse(TypeError, f"The hook is a function of the gradient, not {hook!r}.")
     backward = functools.partial(_hooked, hook)
     node, _ = _applied(lambda x: (x, backward), [as_variable(x)], {})
     assert isinstance(node.op, Closure)

@@ -15,7 +15,7 @@ from graphc.ir.dtypes import FLOATS, SIGNED, literal_dtype
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import Derivative
-from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.types import Shaped, TensorType
 from graphc.ops.call import Call, undefined
 from graphc.ops.elementwise import cast, common_dtype
@@ -34,17 +34,19 @@ class ElementwiseFunction:
 
         source = getattr(function, "py_func", function)
         if not inspect.isfunction(source):
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"`elementwise` takes a Python or `njit` function, not {function!r}. Wrap it in a `def` or "
-                f"a lambda.\n{current_origin()}"
+                "a lambda.",
             )
         functools.update_wrapper(self, source, updated=())
         self._signature = inspect.signature(source, follow_wrapped=False)
         kinds = {parameter.kind for parameter in self._signature.parameters.values()}
         if not kinds or kinds & {inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.VAR_KEYWORD}:
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"The elementwise function {self.__name__!r} needs one or more parameters, all of which can "
-                f"be given by position.\n{current_origin()}"
+                "be given by position.",
             )
         self._function, self._dispatcher = function, as_dispatcher(function)
         self._scalars: dict[tuple[str, ...], UserScalar] = {}
@@ -53,10 +55,10 @@ class ElementwiseFunction:
         try:
             bound = self._signature.bind(*inputs, **named)
         except TypeError as error:
-            raise TypeError(f"{self.__name__}{self._signature}: {error}.\n{current_origin()}") from None
+            raise misuse(TypeError, f"{self.__name__}{self._signature}: {error}.") from None
         bound.apply_defaults()
         if not bound.args:
-            raise TypeError(f"{self.__name__} needs at least one operand.\n{current_origin()}")
+            raise misuse(TypeError, f"{self.__name__} needs at least one operand.")
         return Application(self).apply(*_typed([as_operand(x) for x in bound.args]))
 
     def scalar_for(self, operands: Sequence[Variable]) -> UserScalar:

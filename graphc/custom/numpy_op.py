@@ -16,7 +16,7 @@ from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 from graphc.ir.types import TensorType
 from graphc.ops.call import Call, undefined
 from graphc.ops.elementwise import cast
@@ -59,7 +59,7 @@ class CustomOp:
         """The op's output for these inputs, or a list if it has several."""
         name = type(self).__name__
         if not _defines(self, "forward"):
-            raise TypeError(f"{name} needs a method `forward(self, ctx, *arrays)`.\n{current_origin()}")
+            raise misuse(TypeError, f"{name} needs a method `forward(self, ctx, *arrays)`.")
         operands = [
             cast(x, "floatX") if is_python_number(x) and isinstance(x, float) else as_variable(x)
             for x in inputs
@@ -68,9 +68,7 @@ class CustomOp:
             self.output_types(*(x.type for x in operands)), f"What {name}.output_types returns"
         )
         if not types:
-            raise TypeError(
-                f"{name} has no output: give it an input, or define `output_types`.\n{current_origin()}"
-            )
+            raise misuse(TypeError, f"{name} has no output: give it an input, or define `output_types`.")
         *outputs, _ = Apply(Forward(self), operands, [Variable(kind) for kind in (*types, HANDLE)]).outputs
         return outputs[0] if len(outputs) == 1 else outputs
 

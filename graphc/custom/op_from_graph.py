@@ -11,7 +11,7 @@ from graphc.errors import MissingInputError
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
-from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.traversal import Graph, leaves, rebuild
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.runtime.shared import SharedVariable
@@ -111,7 +111,7 @@ class OpFromGraph(Subgraph):
         self._templates["tangent"] = self._forward = template
 
     def _error(self, kind: type[Exception], problem: str) -> Exception:
-        return kind(f"The op {self.name!r} {problem}.\n{current_origin()}")
+        return misuse(kind, f"The op {self.name!r} {problem}.")
 
     @property
     def _input_counts(self) -> list[int]:

@@ -10,7 +10,7 @@ from graphc.ir.constants import as_variable, is_python_number
 from graphc.ir.dtypes import gradient_dtype
 from graphc.ir.graph import Variable
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import Broadcast, SumTo, filled_like, lengths
@@ -20,7 +20,7 @@ from graphc.passes.derivatives import is_undefined
 def call_rule(rule: Callable[..., Any], arguments: Sequence[Any], author: str, expected: str) -> Any:
     """Runs a user's derivative code, whose nodes then come from its own lines."""
     try:
-        inspect.signature(rule).bind(*arguments)
+        inspect.signature(rule, follow_wrapped=False).bind(*arguments)
     except TypeError as error:
         raise TypeError(
             f"{author} has the wrong parameters ({error}).\n{current_origin()}\nIt is called with {expected}."
@@ -42,8 +42,8 @@ def as_derivative(result: Any, author: str) -> Derivative:
     try:
         return result if is_undefined(result) else as_variable(result)
     except TypeError:
-        message = f"{author} returned a {type(result).__name__} where a tensor belongs.\n{current_origin()}"
-        raise TypeError(message) from None
+        message = f"{author} returned a {type(result).__name__} where a tensor belongs."
+        raise misuse(TypeError, message) from None
 
 
 def as_derivatives(results: Any, counts: Sequence[int], author: str, noun: str) -> list[Derivative]:

@@ -25,7 +25,7 @@ from graphc.ir.dtypes import Array
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import Derivative
-from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.stored import Later, Ordinary
 from graphc.ops.call import Call, undefined
 from graphc.ops.elementwise import cast
@@ -73,12 +73,10 @@ class Op(Ordinary, Call):
     def make_node(self, /, *inputs: Any, **options: Any) -> Apply:
         """The node that applies this op. By default its types are `itypes` and `otypes`."""
         if self.itypes is None or self.otypes is None:
-            raise NotImplementedError(
-                f"{self} needs `make_node`, or `itypes` and `otypes`.\n{current_origin()}"
-            )
+            raise misuse(NotImplementedError, f"{self} needs `make_node`, or `itypes` and `otypes`.")
         itypes = as_tensor_types(self.itypes, f"The itypes of {self}")
         if len(inputs) != len(itypes):
-            raise TypeError(f"{self} takes {len(itypes)} inputs, but got {len(inputs)}.\n{current_origin()}")
+            raise misuse(TypeError, f"{self} takes {len(itypes)} inputs, but got {len(inputs)}.")
         formal = [kind(f"input {position}") for position, kind in enumerate(itypes)]
         operands = [
             standing_for(x, given, f"argument to {self}") for x, given in zip(formal, inputs, strict=True)
@@ -91,9 +89,10 @@ class Op(Ordinary, Call):
         """The op's output for these inputs, or a list if it has several."""
         node = self.make_node(*inputs, **options)
         if not isinstance(node, Apply) or not all(isinstance(x, Variable) for x in node.inputs):
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"{self}.make_node must return an Apply whose inputs are variables; convert them with "
-                f"`T.as_tensor_variable`.\n{current_origin()}"
+                "`T.as_tensor_variable`.",
             )
         node.origin = current_origin()
         outputs = [as_variable(y) for y in node.outputs]

@@ -11,7 +11,7 @@ import numpy as np
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import as_list
 from graphc.ir.graph import Variable, next_node_number
-from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.origin import inheriting, misuse
 from graphc.ir.traversal import Graph, captures, rebuild
 from graphc.ir.types import remedy_for
 from graphc.runtime.shared import SharedVariable
@@ -32,7 +32,7 @@ class Trace:
         try:
             bound = inspect.signature(function).bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"Bad arguments for {self.name!r}: {error}.\n{current_origin()}") from None
+            raise misuse(TypeError, f"Bad arguments for {self.name!r}: {error}.") from None
         self._given = len(args) + len(kwargs)
         bound.apply_defaults()
         parameters = bound.signature.parameters.values()
@@ -90,9 +90,10 @@ def as_outputs(name: str, returned: Any) -> list[Variable]:
             or isinstance(y, dict)
             or (isinstance(y, list | tuple) and _holds_tensors(y))
         ):
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"{name!r} must return a tensor, or a list or tuple of them, not {returned!r}"
-                f"{remedy_for(returned)}.\n{current_origin()}"
+                f"{remedy_for(returned)}.",
             )
     return [as_variable(y) for y in listed]
 

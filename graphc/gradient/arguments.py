@@ -9,7 +9,7 @@ from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import gradient_dtype
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.op import Derivative
-from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.types import DisconnectedType, NullType, remedy_for
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import broadcast_like
@@ -26,12 +26,18 @@ def variables(items: Iterable[Any] | None, argument: str) -> list[Variable]:
     found = []
     for item in () if items is None else items:
         if not isinstance(item, Variable):
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"`{argument}` takes symbolic variables, not {type(item).__name__}"
-                f"{remedy_for(item) or _remedy(item)}.\n{current_origin()}"
+                f"{remedy_for(item) or _remedy(item)}.",
             )
         found.append(as_variable(item))
     return found
+
+
+def held_constant(given: Iterable[Variable] | None) -> set[Variable]:
+    """One variable counts as a list of one. Iterating over it would give its rows, which hold nothing."""
+    return set(variables([given] if isinstance(given, Variable) else given, "consider_constant"))
 
 
 def as_seeds(
@@ -39,9 +45,7 @@ def as_seeds(
 ) -> list[tuple[Variable, Derivative]]:
     """Derivatives that the user supplies, with the dtype and shape of their variables."""
     if len(variables) != len(values):
-        raise ValueError(
-            f"{len(variables)} variables need as many {role}s, not {len(values)}.\n{current_origin()}"
-        )
+        raise misuse(ValueError, f"{len(variables)} variables need as many {role}s, not {len(values)}.")
     seeds: list[tuple[Variable, Derivative]] = []
     for x, value in zip(variables, values, strict=True):
         if isinstance(value, Variable) and isinstance(value.type, DisconnectedType | NullType):
@@ -49,9 +53,7 @@ def as_seeds(
             continue
         seed = cast(value, gradient_dtype(x.dtype))
         if seed.ndim != x.ndim:
-            raise TypeError(
-                f"The {role} for {x.label} is {seed.type}, but that is {x.type}.\n{current_origin()}"
-            )
+            raise misuse(TypeError, f"The {role} for {x.label} is {seed.type}, but that is {x.type}.")
         with inheriting(current_origin()._replace(in_gradient=True)):
             seeds.append((x, broadcast_like(seed, x)))
     return seeds

@@ -3,7 +3,7 @@
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 from graphc.ir.types import DisconnectedType
 from graphc.ops.call import (
     DisconnectedGrad,
@@ -42,9 +42,9 @@ def grad_clip(x: TensorLike, lower_bound: float, upper_bound: float) -> Variable
         or isinstance(upper_bound, Variable)
         or not lower_bound <= upper_bound
     ):
-        raise ValueError(
-            f"The bounds of `grad_clip` are two numbers in order, not {lower_bound!r} and {upper_bound!r}."
-            f"\n{current_origin()}"
+        raise misuse(
+            ValueError,
+            f"The bounds of `grad_clip` are two numbers in order, not {lower_bound!r} and {upper_bound!r}.",
         )
     return GradClip(float(lower_bound), float(upper_bound))(x)
 
@@ -53,7 +53,7 @@ def grad_scale(x: TensorLike, multiplier: TensorLike) -> Variable:
     """`x`, with its gradient multiplied by a scalar."""
     factor = cast(multiplier, "float64")
     if factor.ndim:
-        raise TypeError(f"The multiplier of `grad_scale` is a scalar, not {factor.type}.\n{current_origin()}")
+        raise misuse(TypeError, f"The multiplier of `grad_scale` is a scalar, not {factor.type}.")
     return GradScale()(as_variable(x), factor)
 
 
@@ -64,9 +64,10 @@ def straight_through(value: TensorLike, surrogate: TensorLike) -> Variable:
     """
     value, surrogate = as_variable(value), as_variable(surrogate)
     if surrogate.dtype not in FLOATS or surrogate.ndim > value.ndim:
-        raise TypeError(
+        raise misuse(
+            TypeError,
             f"The surrogate of `straight_through` is a float tensor of at most the value's rank, but "
-            f"{surrogate.label} is {surrogate.type} and the value is {value.type}.\n{current_origin()}"
+            f"{surrogate.label} is {surrogate.type} and the value is {value.type}.",
         )
     dtype = value.dtype if value.dtype in FLOATS else surrogate.dtype
     return StraightThrough()(cast(value, dtype), broadcast_like(cast(surrogate, dtype), value))

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, overload
 
 from graphc.errors import DisconnectedInputError, NullTypeGradError
-from graphc.gradient.arguments import as_seeds, variables
+from graphc.gradient.arguments import as_seeds, held_constant, variables
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import FLOATS, gradient_dtype
 from graphc.ir.forms import OneOrMany, as_list, in_form_of
 from graphc.ir.garbage import without_collection
 from graphc.ir.graph import TensorLike, Variable, namesake
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, misuse, warn_user
 from graphc.ir.traversal import leaves
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.call import Identity
@@ -47,7 +46,7 @@ def _report_disconnected(message: str, policy: str, argument: str) -> None:
     if policy == "raise":
         raise DisconnectedInputError(message)
     if policy == "warn":
-        warnings.warn(message, stacklevel=4)
+        warn_user(message)
 
 
 def _gradients(
@@ -128,26 +127,28 @@ def grad(
     returned as a NullType variable.
     """
     if wrt is None:
-        raise TypeError(
+        raise misuse(
+            TypeError,
             "`grad` takes an expression and the variables to differentiate it for, as in `grad(f(x), x)` "
-            f"with `x = T.vector()`.\n{current_origin()}"
+            "with `x = T.vector()`.",
         )
     targets = variables(as_list(wrt), "wrt")
     known = dict(known_grads or {})
     seeds = as_seeds(variables(known, "known_grads"), list(known.values()), "known gradient")
     if cost is None and not known:
-        raise ValueError(f"`grad` needs a cost, or `known_grads`.\n{current_origin()}")
+        raise misuse(ValueError, "`grad` needs a cost, or `known_grads`.")
     if cost is not None:
         if is_undefined(cost):
             raise _undefined("The cost is itself an undefined gradient", cost)
         if variables([cost], "cost")[0].ndim:
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"The cost must be a scalar, but {cost.label} is {cost.type}. Reduce it with `.sum()` or "
-                f"`.mean()`.\n{current_origin()}"
+                "`.mean()`.",
             )
         if cost not in known:
             seeds.append((cost, scalar_constant(1, gradient_dtype(cost.dtype))))
-    constants = set(variables(consider_constant, "consider_constant"))
+    constants = held_constant(consider_constant)
     derivatives = without_collection(lambda: backpropagate(seeds, targets, constants, settled=known))
     anchors = [variable for variable, _ in seeds]
     results = _gradients(
@@ -169,7 +170,7 @@ def Lop(
 ) -> OneOrMany:
     """`eval_points` times the Jacobian of `f`: a result for each of `wrt`, in the same form."""
     outputs, targets = variables(as_list(f), "f"), variables(as_list(wrt), "wrt")
-    constants = set(variables(consider_constant, "consider_constant"))
+    constants = held_constant(consider_constant)
     derivatives = backpropagate(
         as_seeds(outputs, as_list(eval_points), "evaluation point"), targets, constants
     )
@@ -188,7 +189,7 @@ def Rop(
     It follows `rop_overrides`, and takes no notice of overrides of the reverse gradient.
     """
     choose("disconnected_outputs", disconnected_outputs, ("raise", "warn", "ignore"))
-    form = choose("return_disconnected", return_disconnected.lower(), ("zero", "none", "disconnected"))
+    form = choose("return_disconnected", str(return_disconnected).lower(), ("zero", "none", "disconnected"))
     outputs, sources = variables(as_list(f), "f"), variables(as_list(wrt), "wrt")
     seeds = as_seeds(sources, as_list(eval_points), "evaluation point")
     anchors = [*outputs, *(seed for _, seed in seeds if isinstance(seed, Variable) and seed.dtype in FLOATS)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-from graphc.gradient.arguments import as_seeds, variables
+from graphc.gradient.arguments import as_seeds, held_constant, variables
 from graphc.gradient.differentiate import Lop, grad
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import gradient_dtype
@@ -117,7 +117,7 @@ def hessian(
     For a list or tuple of variables, each gets its own Hessian, with no terms that mix them.
     """
     targets = as_list(wrt)
-    constants = None if consider_constant is None else list(consider_constant)
+    constants = held_constant(consider_constant)
     gradients = grad(cost, targets, constants, disconnected_inputs)
     # A cost that is linear in a variable has a gradient that does not depend on it.
     return in_form_of(

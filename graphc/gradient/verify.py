@@ -10,6 +10,7 @@ from graphc.gradient.differentiate import grad
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.graph import Variable
+from graphc.ir.origin import misuse
 from graphc.ir.types import TensorType
 from graphc.ops.reduce import Reduce
 from graphc.runtime.function import function
@@ -52,15 +53,15 @@ def verify_grad(
     held fixed. `out_type`, `cast_to_output_type` and `no_debug_ref` have no effect.
     """
     if not isinstance(pt, list | tuple):
-        raise TypeError(f"`pt` is a list with an array for each input, not {type(pt).__name__}.")
+        raise misuse(TypeError, f"`pt` is a list with an array for each input, not {type(pt).__name__}.")
     point = [np.array(value) for value in pt]
     inputs = [TensorType(x.dtype, [n == 1 for n in x.shape])(f"input {i}") for i, x in enumerate(point)]
     output = fun(*inputs)
     if not isinstance(output, Variable):
-        raise TypeError(f"`fun` must return one variable, not {type(output).__name__}.")
+        raise misuse(TypeError, f"`fun` must return one variable, not {type(output).__name__}.")
     varied = [i for i, x in enumerate(inputs) if x.dtype in FLOATS]
     if not varied:
-        raise TypeError("`pt` has no float array to differentiate for.")
+        raise misuse(TypeError, "`pt` has no float array to differentiate for.")
     precision = "float32" if any(x.dtype == "float32" for x in [*inputs, output]) else "float64"
     step, tolerance = STEPS[precision], _TOLERANCES[precision]
 

@@ -16,7 +16,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 from graphc.ir.dtypes import Array
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, misuse
 from graphc.saving.fields import COUNT, DTYPE, TEXT, expect, group, list_of
 from graphc.saving.kinds import VERSION
 from graphc.saving.python_ops import PYTHON_CLASSES, name_of
@@ -37,9 +37,10 @@ def _by_name(ops: Ops) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for name, op in pairs:
         if not isinstance(name, str) or not isinstance(op, PYTHON_CLASSES):
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 "`ops` is a list of ops written in Python, or a dictionary from names to them, but it has "
-                f"{op!r}.\n{current_origin()}"
+                f"{op!r}.",
             )
         _claim(named, name, op)
     return named
@@ -54,9 +55,10 @@ def _are_alike(a: Any, b: Any) -> bool:
 
 def _claim(named: dict[str, Any], name: str, op: Any) -> None:
     if not _are_alike(named.setdefault(name, op), op):
-        raise ValueError(
+        raise misuse(
+            ValueError,
             f"Two different Python ops are called {name!r}. Give each a name of its own, with "
-            f"`ops={{name: op, ...}}` in both `save` and `load`.\n{current_origin()}"
+            f"`ops={{name: op, ...}}` in both `save` and `load`.",
         )
 
 
@@ -69,9 +71,7 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is whole and on the disk."""
     target = os.path.realpath(path)
     if os.path.exists(target) and not os.path.isfile(target):
-        raise ValueError(
-            f"Cannot save to {os.fspath(path)!r}, which is not a regular file.\n{current_origin()}"
-        )
+        raise misuse(ValueError, f"Cannot save to {os.fspath(path)!r}, which is not a regular file.")
     temporary = os.path.join(os.path.dirname(target), f".graphc-{secrets.token_hex(8)}.tmp")
     try:
         with open(temporary, "xb") as file:
@@ -112,9 +112,7 @@ def save(obj: Any, path: Path, *, ops: Mapping[str, Any] | None = None) -> None:
     Python it holds only the name, which `ops`, a dictionary from names to ops, may choose.
     """
     if not isinstance(path, str | os.PathLike):
-        raise TypeError(
-            f"`save` takes the object and then a path, not a {type(path).__name__}.\n{current_origin()}"
-        )
+        raise misuse(TypeError, f"`save` takes the object and then a path, not a {type(path).__name__}.")
     named, writer = _by_name(ops or {}), Writer()
     chosen = {id(op): name for name, op in named.items()}
     arrays: list[Array] = []
@@ -140,7 +138,7 @@ def save(obj: Any, path: Path, *, ops: Mapping[str, Any] | None = None) -> None:
     content = {"records": records, "root": writer.reference(obj)}
     table = json.dumps(content, default=stored, separators=(",", ":"), allow_nan=False).encode()
     if len(table) > LONGEST_TABLE:
-        raise ValueError(f"The graph is too large to save: {len(records)} records.\n{current_origin()}")
+        raise misuse(ValueError, f"The graph is too large to save: {len(records)} records.")
     write_file(path, table, arrays)
 
 

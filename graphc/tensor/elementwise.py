@@ -4,10 +4,9 @@ import math
 
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
-from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.operands import as_operand, promoted
-from graphc.settings import choose
+from graphc.tensor.arguments import one_of
 from graphc.tensor.conversion import as_tensor_variable, cast
 
 __all__ = [
@@ -56,10 +55,8 @@ def clip(x: TensorLike, min: TensorLike | None, max: TensorLike | None) -> Varia
 
 def round(a: TensorLike, mode: str | None = None) -> Variable:
     """The nearest whole number, in the dtype of `a`. `mode` is "half_to_even" or "half_away_from_zero"."""
-    try:
-        rounding = choose("The mode of rounding", "half_to_even" if mode is None else mode, tuple(_ROUNDINGS))
-    except ValueError as error:
-        raise misuse(ValueError, str(error)) from None
+    rounding = "half_to_even" if mode is None else mode
+    one_of(rounding, tuple(_ROUNDINGS), "The mode of rounding")
     return _ROUNDINGS[rounding](a)
 
 

@@ -51,7 +51,6 @@ _FUNCTIONS = {
     "flip": "m axis",
     "broadcast_to": "array shape",
     "concatenate": "arrays=tensor_list axis",
-    "stack": "arrays=tensors axis",
     "hstack vstack": "tup",
     "tile": "A=x reps",
     "repeat": "a=x repeats axis",
@@ -184,6 +183,8 @@ _ADAPTERS: dict[str, Callable[..., Any]] = {
     "ndim": lambda a: a.ndim,
     "result_type": lambda *items: np.result_type(*(x.dtype if isinstance(x, Variable) else x for x in items)),
     "split": _split,
+    # Given one variable, NumPy's stacks its rows, and ours the variable itself.
+    "stack": lambda arrays, axis=0: tensor.stack(list(arrays), axis),
     "where": _where,
 }
 

@@ -222,3 +222,23 @@ def test_rop_of_a_constant_gradient_is_zero():
     products = graphc.Rop(graphc.grad((x * x).sum() + y.sum(), [x, y]), [x, y], [v, v])
     found = graphc.function([x, y, v], products, mode="reference")([1, 2], [3, 4], [5, 6])
     np.testing.assert_array_equal(found, [[10, 12], [0, 0]])
+
+
+@pytest.mark.parametrize(
+    "derivative",
+    [grad, lambda y, x, held: Lop(y, x, 1, held), T.jacobian, lambda *given: T.hessian(*given)[0]],
+)
+def test_one_variable_is_held_constant_as_a_list_of_it_is(derivative):
+    x = T.dvector("x")
+    row = T.nnet.softmax(x)
+    cost = (row * x**2).sum()
+    alone, listed, free = function([x], [derivative(cost, x, held) for held in (row, [row], None)])([1, 2])
+    assert alone.tolist() == listed.tolist() != free.tolist()
+
+
+@pytest.mark.parametrize("derivative", [T.jacobian, T.hessian])
+def test_a_warning_is_on_the_users_line_however_deep_it_arises(derivative):
+    x, y = T.dvectors("xy")
+    with pytest.warns(UserWarning, match="does not depend on 'y'") as caught:
+        derivative(x.sum(), y, disconnected_inputs="warn")
+    assert [warning.filename for warning in caught] == [__file__]

@@ -362,3 +362,8 @@ def test_steps_large_enough_for_threads_and_tiled_products():
     shapes = [(3, 300, 130), (4, 70, 97)]
     calls = [(sample(s), *(sample((s[2], s[2]), seed=i) / 20 for i in (1, 2))) for s in shapes]
     assert_modes_agree(build, *calls)
+
+
+def test_taps_may_be_an_array():
+    past = {"initial": np.array([0, 1]), "taps": np.array([-2, -1])}
+    assert graphc.scan(T.add, outputs_info=past, n_steps=4)[0].eval().tolist() == [1, 2, 3, 5]

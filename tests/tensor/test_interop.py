@@ -124,3 +124,8 @@ def test_complex_and_sparse_tensors_are_refused():
     with pytest.raises(AttributeError, match=r"no sparse tensors.*dense"):
         T.csr_matrix  # noqa: B018
     refused(TypeError, "real and imaginary", lambda: T.vector(dtype="complex64"))
+
+
+def test_numpy_stacks_the_rows_of_one_variable():
+    x = T.drow("x")
+    assert np.stack(x, axis=1).eval({x: [[1, 2]]}).tolist() == np.stack(np.array([[1, 2]]), axis=1).tolist()

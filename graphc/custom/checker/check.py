@@ -11,24 +11,24 @@ from graphc.custom.checker.uses import Value, Walk
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 from graphc.ir.traversal import Graph, leaves
 from graphc.ops.external import with_contexts
 
 
 def _given(values: Mapping[Any, Any], outputs: Sequence[Variable]) -> dict[Variable, Array]:
     if not isinstance(values, Mapping):
-        raise TypeError(f"`values` is a dictionary from inputs to their values.\n{current_origin()}")
+        raise misuse(TypeError, "`values` is a dictionary from inputs to their values.")
     given = {}
     for key, value in values.items():
         found = [key] if isinstance(key, Variable) else [x for x in leaves(outputs) if x.name == str(key)]
         if len(found) != 1:
-            raise ValueError(f"The cost has {len(found) or 'no'} inputs called {key!r}.\n{current_origin()}")
+            raise misuse(ValueError, f"The cost has {len(found) or 'no'} inputs called {key!r}.")
         x = found[0]
         try:
             given[x] = x.type.filter(value)
         except TypeError as error:
-            raise TypeError(f"Bad value for {x.label} ({x.type}): {error}.\n{current_origin()}") from None
+            raise misuse(TypeError, f"Bad value for {x.label} ({x.type}): {error}.") from None
     return given
 
 
