@@ -61,7 +61,7 @@ def _shape_for(assembly: Assembly, position: int, given: Any) -> Shape:
 def _given_shapes(assembly: Assembly, shapes: Shapes | None) -> list[Shape]:
     count = assembly.argument_count
     if shapes is None:
-        shapes = [[None] * x.ndim for x in assembly.graph.inputs[:count]]
+        shapes = [[None] * x.ndim for x in assembly.arguments]
     if not isinstance(shapes, list | tuple) or len(shapes) != count:
         raise ValueError(
             f"`shapes` is a list with a shape for each of the {count} inputs.\n{current_origin()}"

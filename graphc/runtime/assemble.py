@@ -33,6 +33,10 @@ class Assembly:
         return len(self.graph.inputs) - len(self.state)
 
     @property
+    def arguments(self) -> Sequence[Variable]:
+        return self.graph.inputs[: self.argument_count]
+
+    @property
     def result_count(self) -> int:
         return len(self.graph.outputs) - len(self.updated)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from graphc.ir.constants import as_variable
 from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.traversal import Graph, leaves
+from graphc.ops.elementwise import cast
+from graphc.ops.shape import with_pattern
 from graphc.runtime.arguments import Out, Signature
 from graphc.runtime.assemble import Assembly, assemble
 from graphc.runtime.shared import SharedVariable, shared
@@ -30,11 +32,31 @@ class Definition(NamedTuple):
     def shared_variables(self) -> list[SharedVariable]:
         return list(dict.fromkeys([*self.assembly.state, *self.assembly.updated]))
 
+    @property
+    def updates_a_default(self) -> bool:
+        updated = {x.storage for x in self.assembly.updated}
+        return any(p.value is not None and p.value.storage in updated for p in self.signature.parameters)
+
     def copied(self, name: str | None, swap: Pairs, delete_updates: bool) -> Definition:
-        parameters = self.signature.parameters
+        source = self._without_updates() if delete_updates else self
+        parameters = source.signature.parameters
         swaps = _as_swaps(swap, {*self.shared_variables, *(p.value for p in parameters)})
         signature = Signature(name, [replace(p, value=swaps.get(p.value, p.value)) for p in parameters])
-        return self._replace(signature=signature, assembly=_reassembled(self.assembly, swaps, delete_updates))
+        return self._replace(signature=signature, assembly=_swapped(source.assembly, swaps))
+
+    def _without_updates(self) -> Definition:
+        """An input that was state becomes an argument with a default, so a value given for it is not kept."""
+        assembly, parameters = self.assembly, self.signature.parameters
+        given = {p.value.storage: p.variable for p in parameters if p.update is not None}
+        state = [
+            with_pattern(cast(given[x.storage], x.dtype), x.broadcastable) if x.storage in given else x
+            for x in assembly.state
+        ]
+        results = assembly.graph(*assembly.arguments, *state)[: assembly.result_count]
+        return self._replace(
+            signature=Signature(None, [replace(p, update=None) for p in parameters]),
+            assembly=_closed([p.variable for p in parameters], results, []),
+        )
 
 
 def define(
@@ -60,7 +82,12 @@ def define(
         x = parameter.variable
         if parameter.value is not None and not isinstance(parameter.value, SharedVariable):
             value = signature.convert(position, parameter.value)
-            parameter.value = shared(value, parameter.name, broadcastable=x.broadcastable)
+            parameter.value = shared(
+                value,
+                parameter.name,
+                allow_downcast=parameter.allow_downcast or None,
+                broadcastable=x.broadcastable,
+            )
         if parameter.update is not None:
             if parameter.value is None:
                 raise ValueError(
@@ -93,16 +120,18 @@ def _as_swaps(swap: Pairs, present: Container[Variable]) -> dict[SharedVariable,
     return swaps
 
 
-def _reassembled(
-    assembly: Assembly, swaps: Mapping[SharedVariable, SharedVariable], delete_updates: bool
-) -> Assembly:
-    updated = [] if delete_updates else [swaps.get(x, x) for x in assembly.updated]
+def _swapped(assembly: Assembly, swaps: Mapping[SharedVariable, SharedVariable]) -> Assembly:
+    updated = [swaps.get(x, x) for x in assembly.updated]
     owners = {x.storage: position for position, x in enumerate(updated)}
     for position, x in enumerate(updated):
         if owners[x.storage] != position:
             raise ValueError(f"After `swap`, {x.label} would have two updates.\n{current_origin()}")
-    arguments = assembly.graph.inputs[: assembly.argument_count]
-    outputs = assembly.graph(*arguments, *(swaps.get(x, x) for x in assembly.state))
-    outputs = outputs[: assembly.result_count + len(updated)]
+    outputs = assembly.graph(*assembly.arguments, *(swaps.get(x, x) for x in assembly.state))
+    return _closed(assembly.arguments, outputs, updated)
+
+
+def _closed(
+    arguments: Sequence[Variable], outputs: Sequence[Variable], updated: Sequence[SharedVariable]
+) -> Assembly:
     state = [x for x in leaves(outputs, set(arguments)) if isinstance(x, SharedVariable)]
     return Assembly(Graph([*arguments, *state], outputs), state, updated)

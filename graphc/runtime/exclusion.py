@@ -1,5 +1,6 @@
 """One compilation at a time: LLVM's state is safe neither across threads nor across a fork in the middle."""
 
+import logging  # noqa: F401 (see below)
 import os
 import sys
 import threading
@@ -14,6 +15,8 @@ T = TypeVar("T")
 
 _compiling = threading.RLock()
 _unlock_in_child = _compiling._at_fork_reinit  # type: ignore[attr-defined]
+# A fork takes `logging`'s lock too, which a compilation may need. The hook registered last runs first, so
+# this one must come after `logging`'s, or the fork would hold that lock while it waits here.
 os.register_at_fork(
     before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_unlock_in_child
 )

@@ -22,7 +22,7 @@ from graphc.runtime.definition import Definition, define
 from graphc.runtime.journal import Journal
 from graphc.runtime.native.runner import Native
 from graphc.runtime.runners import Entry, Interpreting, Runner
-from graphc.runtime.shared import Remote, SharedVariable, holding_locks, store_values
+from graphc.runtime.shared import Remote, SharedVariable, holding_locks, snapshot, store_values
 from graphc.runtime.substitute import Pairs
 from graphc.settings import config
 
@@ -60,6 +60,8 @@ class Function(Stored):
         self.name, self._definition = name, definition
         # Whether the runner's arguments and results are the caller's own.
         self._is_plain = definition.keys is None and not definition.signature.stateful
+        # A default that the call updates is read or set outside the runner, so the locks must come first.
+        self._early_locks = definition.assembly.locked if definition.updates_a_default else []
         # Without a cycle of references, the machine code goes as soon as the function does.
         proxy: Any = weakref.proxy(self)
         self._entry: Entry = partial(Function._call_with_conversion, proxy)
@@ -75,23 +77,26 @@ class Function(Stored):
     def _call_with_conversion(self, /, *args: Any, **kwargs: Any) -> Any:
         """Where a call goes when native code cannot take its arguments as they are."""
         signature, keys = self._definition.signature, self._definition.keys
-        given, parameters = signature.match(args, kwargs, self._runner.filter), signature.parameters
+        given = signature.match(args, kwargs, self._runner.filter)
+        if self._early_locks:
+            results = holding_locks(self._early_locks, partial(self._run_with_defaults, given))
+        else:
+            results = self._run_with_defaults(given)
+        return results if keys is None else dict(zip(keys, results, strict=True))
+
+    def _run_with_defaults(self, given: Mapping[int, Array]) -> Any:
+        signature, parameters = self._definition.signature, self._definition.signature.parameters
         arrays = [
             given[i] if i in given else signature.convert(i, parameters[i].value.get_value(borrow=True))
             for i in signature.stateless
         ]
-        if state := {parameters[i].value: given[i] for i in signature.stateful & given.keys()}:
-            results = holding_locks(
-                self._runner.assembly.locked, partial(self._run_from_state, state, arrays)
-            )
-        else:
-            results = self._run(*arrays)
-        return results if keys is None else dict(zip(keys, results, strict=True))
+        state = {parameters[i].value: given[i] for i in signature.stateful & given.keys()}
+        return self._run_from_state(state, arrays) if state else self._run(*arrays)
 
     def _run_from_state(self, state: Mapping[SharedVariable, Array], arrays: Sequence[Array]) -> Any:
         # Ctrl-C may come after the updates are stored, so all of them are undone together.
         variables = [*state, *self._runner.assembly.updated]
-        before = [variable.storage.cell[0] for variable in variables]
+        before = snapshot(variables)
         try:
             for variable, value in state.items():
                 variable.set_value(value.internal(borrow=True) if isinstance(value, Remote) else value)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
+import logging
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
@@ -15,13 +15,7 @@ from graphc.runtime.patterns import Pattern, by_input
 if TYPE_CHECKING:
     from graphc.runtime.profiling.profile import Profile
 
-_DEBUG, _INFO = 10, 20
-
-
-def _logger(level: int) -> Any:
-    """Only a program that has imported `logging` can have asked for messages, so graphc never imports it."""
-    logging = sys.modules.get("logging")
-    return logging and logging.getLogger("graphc").isEnabledFor(level) and logging.getLogger("graphc")
+_log = logging.getLogger("graphc")
 
 
 class Journal:
@@ -63,10 +57,10 @@ class Journal:
                 yield f"{axis} is {n} and {other[0]} is {other[1]}, but they have always been equal"
 
     def begin(self, pattern: Pattern, lengths: Sequence[int]) -> Compilation:
-        if log := _logger(_INFO):
+        if _log.isEnabledFor(logging.INFO):
             why = "this is its first call" if self.latest is None else "; ".join(self._changes(lengths))
             verb = "Recompiling" if self.count else "Compiling"
-            log.info("%s %s for %s: %s", verb, self.title, self.shapes(pattern), why)
+            _log.info("%s %s for %s: %s", verb, self.title, self.shapes(pattern), why)
         return Compilation(self, pattern, lengths)
 
 
@@ -96,8 +90,10 @@ class Compilation:
         if journal.profile is not None:
             for name, spent in self._passes.items():
                 journal.profile.passes[name] += spent
-        if log := _logger(_INFO):
+        if _log.isEnabledFor(logging.INFO):
             how = "Loaded %s from the cache" if "cache hit" in self._passes else "Compiled %s"
-            log.info(f"{how} in %.0f ms", journal.title, seconds * 1e3)
-        if log := _logger(_DEBUG):
-            log.debug("Passes: %s", ", ".join(f"{name} {s * 1e3:.1f} ms" for name, s in self._passes.items()))
+            _log.info(f"{how} in %.0f ms", journal.title, seconds * 1e3)
+        if _log.isEnabledFor(logging.DEBUG):
+            _log.debug(
+                "Passes: %s", ", ".join(f"{name} {s * 1e3:.1f} ms" for name, s in self._passes.items())
+            )

@@ -90,7 +90,7 @@ def _gate_address(function: Function) -> int:
         cells: list[Any] = [[()]]
         if isinstance(runner, Native) and not assembly.updated:
             cells = [runner.entries, *(x.storage.cell for x in assembly.state)]
-        taken = tensors((x.dtype, x.ndim) for x in assembly.graph.inputs[: assembly.argument_count])
+        taken = tensors((x.dtype, x.ndim) for x in assembly.arguments)
         given = tensors((y.dtype, y.ndim) for y in assembly.graph.outputs[: assembly.result_count])
         gate = Gate(
             readers=0,

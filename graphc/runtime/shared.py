@@ -59,13 +59,20 @@ class Storage:
         self.number = next(_storage_numbers)
         _storages.add(self)
 
+    def move(self, value: Array | Remote, moved: Array | Remote) -> None:
+        """Keeps the same value in another place or layout, unless a newer one has been stored.
+
+        It takes no lock, since its caller may hold those of other variables, out of order.
+        """
+        if self.cell[0] is value:
+            self.cell[0] = moved
+
     def on_host(self) -> Array:
         """A value is in one place only, so that whoever borrows it can change it."""
-        if isinstance(value := self.cell[0], Remote):
-            with self.lock:
-                if isinstance(value := self.cell[0], Remote):
-                    value = self.cell[0] = value.copy()
-        return value
+        if not isinstance(value := self.cell[0], Remote):
+            return value
+        self.move(value, copy := value.copy())
+        return copy if isinstance(newest := self.cell[0], Remote) else newest
 
 
 def holding_locks(storages: Sequence[Storage], action: Callable[[], Any]) -> Any:
@@ -84,8 +91,7 @@ def _reset_locks() -> None:
         storage.lock._at_fork_reinit()  # type: ignore[attr-defined]
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_locks)
+os.register_at_fork(after_in_child=_reset_locks)
 
 
 class SharedVariable(Variable):
@@ -94,7 +100,6 @@ class SharedVariable(Variable):
     If `default_update` is set to an expression, every later function that uses the variable stores that.
     """
 
-    # If set, every function whose graph contains this variable stores that expression in it.
     default_update: Variable | None = None
 
     def __init__(
@@ -137,10 +142,8 @@ class SharedVariable(Variable):
 
     def checked_value(self) -> Array:
         """The array itself, made usable again if whoever borrowed it has changed its layout."""
-        value, cell = self.storage.on_host(), self.storage.cell
-        usable = self._converted(value)
-        if cell[0] is value:  # or else another thread has stored a newer one
-            cell[0] = usable
+        value = self.storage.on_host()
+        self.storage.move(value, self._converted(value))
         return self.storage.on_host()
 
     def zero(self, borrow: bool = False) -> None:
@@ -156,12 +159,16 @@ class SharedVariable(Variable):
         return SharedVariable(self.type, self.storage, self.name, self.strict, self.allow_downcast)
 
 
+def snapshot(variables: Sequence[SharedVariable]) -> list[Array | Remote]:
+    """Their values at one moment: one call into C reads them all, so no update can come half way."""
+    return list(map(operator.itemgetter(0), [variable.storage.cell for variable in variables]))
+
+
 def values_of(variables: Sequence[SharedVariable]) -> list[Array]:
-    """As they were at one moment: one call into C reads them all, so no update can come half way."""
+    """The same, on the host."""
     for variable in variables:
         variable.checked_value()
-    values = list(map(operator.itemgetter(0), [variable.storage.cell for variable in variables]))
-    return [value.copy() if isinstance(value, Remote) else value for value in values]
+    return [value.copy() if isinstance(value, Remote) else value for value in snapshot(variables)]
 
 
 def store_values(variables: Sequence[SharedVariable], values: Sequence[Array | Remote]) -> None:

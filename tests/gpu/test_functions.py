@@ -3,6 +3,7 @@
 import copy
 import pickle
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -67,6 +68,14 @@ def test_a_shared_variable_serves_both_devices(gpu):
     w.set_value([1, 2])
     double()
     assert w.get_value().tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("reader", ["cpu", "cuda"])
+def test_a_value_moves_to_a_reader_while_another_call_holds_its_lock(gpu, reader):
+    w = graphc.shared(np.ones(3) if reader == "cuda" else put(gpu, np.ones(3)))
+    read = graphc.function([], w.sum(), device=reader)
+    with ThreadPoolExecutor(1) as pool, w.storage.lock:
+        assert pool.submit(read).result(timeout=60) == 3
 
 
 def test_copies_of_a_function_keep_its_device(gpu):

@@ -127,8 +127,4 @@ def test_the_log_says_why(caplog, tmp_path, monkeypatch):
 def test_nothing_is_imported_for_it_unasked():
     program = "import sys, graphc; x = graphc.tensor.dvector(); graphc.function([x], -x); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not [
-        name
-        for name in loaded
-        if name == "logging" or name.endswith(("profiling", "nan_guard", "inspection"))
-    ]
+    assert not [name for name in loaded if name.endswith(("profiling", "nan_guard", "inspection"))]

@@ -1,5 +1,7 @@
 """`Function.copy`."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -20,6 +22,16 @@ def test_a_swap_reaches_defaults_and_may_exchange_or_merge(mode):
     x, (a, b, c) = T.scalar(), [graphc.shared(value) for value in (1.0, 10.0, 100.0)]
     f = graphc.function([graphc.In(x, value=c)], x + a - b)
     assert [f.copy(swap=swap)() for swap in ({a: b, b: a}, {a: b}, {c: a})] == [109, 100, -8]
+
+
+def test_a_copy_without_updates_does_not_store_a_value_given_for_state(mode):
+    x, y, other = T.scalar("x"), T.scalar("y"), graphc.shared(7.0)
+    state = graphc.shared(np.float32(1))
+    f = graphc.function([graphc.In(x, value=state, update=state + 1), graphc.In(y, value=other)], x * y)
+    frozen = f.copy(delete_updates=True)
+    assert [frozen(10, 2), frozen(y=2), state.get_value()] == [20, 2, 1]
+    assert [f(), frozen(), pickle.loads(pickle.dumps(frozen))(3)] == [7, 14, 21]
+    assert f.copy(swap={state: graphc.shared(np.float32(5))}, delete_updates=True)() == 35
 
 
 def test_bad_swaps():

@@ -125,6 +125,13 @@ def test_downcasts_need_permission():
         function([In(x, allow_downcast=False), i], [x, i], allow_input_downcast=True)(*wide)
 
 
+def test_a_new_default_is_converted_as_an_argument_is():
+    x = T.fvector("x")
+    f = graphc.function([graphc.In(x, value=np.zeros(1))], x, allow_input_downcast=True)
+    f["x"] = np.array([0.1])
+    assert f() == np.float32(0.1)
+
+
 def test_python_floats_are_rounded_only_to_floatx():
     x = T.fscalar("x")
     assert function([x], x)(0.5) == 0.5

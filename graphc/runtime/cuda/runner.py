@@ -20,7 +20,7 @@ from graphc.runtime.definition import Definition
 from graphc.runtime.journal import Journal
 from graphc.runtime.patterns import Pattern, by_input, run_time_lengths, symbolic_shapes
 from graphc.runtime.runners import Compiling, Entry
-from graphc.runtime.shared import SharedVariable, holding_locks, is_on_device, store_values
+from graphc.runtime.shared import SharedVariable, holding_locks, is_on_device, snapshot, store_values
 from graphc.settings import config
 
 
@@ -53,15 +53,13 @@ class OnGpu(Compiling[Executor]):
 
     def _move_in(self, variable: SharedVariable) -> None:
         if not isinstance(variable.storage.cell[0], OnDevice):
-            with variable.storage.lock:
-                variable.storage.cell[0] = OnDevice(
-                    self._device, self._device.upload(variable.checked_value())
-                )
+            value = variable.checked_value()
+            variable.storage.move(value, OnDevice(self._device, self._device.upload(value)))
 
     def _run(self, arguments: Sequence[DeviceArray], stays_on_device: bool) -> Any:
         assembly, device = self.assembly, self._device
         # Another thread may have brought a value back to the host meanwhile.
-        state = [variable.storage.cell[0] for variable in assembly.state]
+        state = snapshot(assembly.state)
         inputs = [*arguments, *(x.array if isinstance(x, OnDevice) else x for x in state)]
         lengths = [length for array in inputs for length in array.shape]
         pattern, executor = self.variant_for(lengths)

@@ -87,7 +87,7 @@ class Native(Compiling[_Variant]):
             return None
         from graphc.runtime.cache.copies import copies_of
 
-        return copies_of(graph, lengths[sum(x.ndim for x in graph.inputs[: self.assembly.argument_count]) :])
+        return copies_of(graph, lengths[sum(x.ndim for x in self.assembly.arguments) :])
 
     def _keep(self, variants: Variants[_Variant]) -> None:
         """The chain works after each step, and after Ctrl-C the next compilation completes it."""
