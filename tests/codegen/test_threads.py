@@ -1,6 +1,7 @@
 """Threads change neither the values nor their bits."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from codegen import threaded
 from support import assert_modes_agree, program_of
 
+import graphc.tensor as T
 from graphc.codegen.cpu.pipeline import generate
 from graphc.codegen.llvm.target import host
 
@@ -21,6 +23,16 @@ def test_only_large_work_is_shared():
     for build in [lambda x: x.sum(), lambda x: x.sum(0), lambda x: x * 2, lambda x: x.cumsum(1)]:
         assert uses_threads(build, (1501, 301))
         assert not uses_threads(build, (30, 30))
+
+
+def test_a_long_kernel_of_few_chunks_looks_for_ctrl_c_between_them():
+    def polls(shape):
+        program = program_of(lambda x: T.sin(x).cumsum(1), shape)
+        (call,) = re.findall(r"call i64 %\w+\(ptr @kernel.*", generate(program, [], host()).source)
+        return not call.endswith("ptr null)")
+
+    assert polls((16, 10**8))
+    assert not polls((16, 10**4))
 
 
 def test_values():

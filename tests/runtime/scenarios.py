@@ -69,6 +69,13 @@ def threads_lose_no_update():
     assert sorted(seen) == [[n, n] for n in range(160)]
 
 
+def threads_lose_no_update_of_a_default():
+    x, totals = T.vector(), graphc.shared(np.zeros(LONG))
+    step = graphc.function([graphc.In(x, value=totals)], updates={totals: x + 1})
+    in_threads(lambda _: [step() for _ in range(20)])
+    assert (totals.get_value() == 80).all()
+
+
 def a_failure_releases_its_locks():
     w, i = graphc.shared(np.zeros(3)), T.lscalar()
     f = graphc.function([i], updates={w: T.inc_subtensor(w[i], 1)})
@@ -289,6 +296,19 @@ def small_stacks():
     f, results = graphc.function([x, images], [cost, *graphc.grad(cost, [x, images])]), []
     in_threads(lambda _: results.append(f(*given)[0]), 2)
     assert_allclose(results, graphc.function([x, images], cost, mode="reference")(*given))
+
+
+def many_rows_on_a_small_stack():
+    threading.stack_size(128 << 10)
+    x = y = T.matrix()
+    for step in range(24):
+        y = y * (step + 1) - y.max(axis=1, keepdims=True)
+        y = y / (y**2).sum(axis=1, keepdims=True) + (x if step % 3 else 0)
+    outputs, given = graphc.grad((y**2).sum(), x), np.random.default_rng(0).random((40, 1000))
+    f, results = graphc.function([x], outputs), []
+    f(given)
+    in_threads(lambda _: results.append(f(given)), 1)
+    assert_allclose(results[0], graphc.function([x], outputs, mode="reference")(given), atol=1e-9)
 
 
 def print_digest():

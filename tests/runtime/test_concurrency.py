@@ -27,6 +27,7 @@ def run(*arguments, threads=3, script=SCENARIOS):
     [
         "threads_share_a_function",
         "threads_lose_no_update",
+        "threads_lose_no_update_of_a_default",
         "a_failure_releases_its_locks",
         "a_child_inherits_functions",
         "a_fork_during_calls_leaves_no_lock_held",
@@ -53,6 +54,7 @@ def test_scenario(scenario, mode):
                 "an_idle_process_uses_no_processor",
                 "many_threads_on_one_core",
                 "small_stacks",
+                "many_rows_on_a_small_stack",
             ]
         ),
     ],
@@ -67,6 +69,38 @@ def test_native_scenario(scenario):
 @pytest.mark.parametrize("mode", ["native", "reference"])
 def test_an_interrupt_at_any_point_leaves_all_whole(mode, stride):
     assert run(mode, stride, script=SCENARIOS.with_name("interrupts.py")) == "passed\n"
+
+
+FORK_DURING_A_LOGGED_COMPILATION = """
+import faulthandler, os, threading
+import graphc
+
+x = graphc.tensor.vector()
+f = graphc.function([x], -x)
+import logging
+
+compiling, forking = threading.Event(), threading.Event()
+
+def pause(record):
+    compiling.set()
+    forking.wait()
+    threading.Event().wait(0.2)
+    logging.getLogger("another")
+
+logging.getLogger("graphc").setLevel(logging.INFO)
+logging.getLogger("graphc").addFilter(pause)
+os.register_at_fork(before=forking.set)
+faulthandler.dump_traceback_later(60, exit=True)
+threading.Thread(target=f, args=[[1.0]]).start()
+compiling.wait()
+if not os.fork():
+    os._exit(int(f([2.0])[0] != -2))
+print(os.wait()[1])
+"""
+
+
+def test_a_fork_lets_a_compilation_use_logging_that_was_imported_later():
+    assert run(FORK_DURING_A_LOGGED_COMPILATION, script="-c") == "0\n"
 
 
 def test_the_thread_count_changes_no_bit():

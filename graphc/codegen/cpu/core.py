@@ -244,7 +244,7 @@ class _CoreEmitter:
                 for s in symbols
             ),
         ]
-        captured = outer.record(values)
+        captured = outer.passing(values)
         inner = Builder(self._module, "void", ["ptr", "int64", "int64"])
         table, chunk, worker = inner.parameters
         copies = [inner.get(table, position, value.dtype) for position, value in enumerate(values)]

@@ -64,5 +64,5 @@ def write_frame(
     for _, lengths in step.results:
         starts.append(len(words))
         words += [0] * (1 + len(lengths))
-    frame = builder.record(words)
+    frame = builder.passing(words)
     return frame, [builder.offset(frame, start, "int64") for start in starts]

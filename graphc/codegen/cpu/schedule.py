@@ -43,7 +43,8 @@ from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.ops.reduce import identity
 
-_LARGEST_STACK_BUFFER = 8192
+# The bytes of one row on the stack, and of all a nest's. A thread's stack may be as small as 128 KiB.
+_LARGEST_STACK_BUFFER, _MOST_STACK_BYTES = 8192, 65536
 # The work of clearing and combining one byte of a chunk's partial totals, several times over.
 _PARTIAL_WORK = 200
 # The shortest share of a vectorised loop that is worth a chunk.
@@ -54,12 +55,13 @@ def schedule(statement: Statement, target: Target) -> list[Statement | Task]:
     if isinstance(statement, Store):
         return [statement]
     statement = in_blocks(statement)
-    split = _split(statement)
+    split = _split(statement, total := work([statement]))
     if split is None:
         return [_for_caches(vectorised(_without_large_locals(statement, per_worker=False), target))]
     chunks, body, combine = split
     body = [vectorised(_without_large_locals(part, per_worker=True), target, likely(chunks)) for part in body]
-    return [task_of(list(map(_for_caches, body)), chunks), *(vectorised(part, target) for part in combine)]
+    task = task_of(list(map(_for_caches, body)), chunks, total)
+    return [task, *(vectorised(part, target) for part in combine)]
 
 
 def _for_caches(statement: Statement) -> Statement:
@@ -82,11 +84,23 @@ def _copies(buffers: Sequence[Buffer], count: Size, which: Size) -> tuple[dict[B
     return copies, Rewriter({}, redirect)
 
 
+def _too_large_for_the_stack(statement: Statement) -> list[Buffer]:
+    """Scalars stay, and so do the locals that each lane has a copy of."""
+    in_lanes = set(locals_in([loop for loop in loops_in([statement]) if loop.lanes > 1]))
+    large, room = [], _MOST_STACK_BYTES
+    for buffer in locals_in([statement]):
+        if buffer.size == 1 or buffer in in_lanes:
+            continue
+        if isinstance(buffer.bytes, int) and buffer.bytes <= min(room, _LARGEST_STACK_BUFFER):
+            room -= buffer.bytes
+        else:
+            large.append(buffer)
+    return large
+
+
 def _without_large_locals(statement: Statement, per_worker: bool) -> Statement:
     """Moves the rows that do not fit on the stack to scratch memory."""
-    local = locals_in([statement])
-    large = [b for b in local if not (isinstance(b.bytes, int) and b.bytes <= _LARGEST_STACK_BUFFER)]
-    if not large:
+    if not (large := _too_large_for_the_stack(statement)):
         return statement
 
     def released(part: Statement) -> Statement:
@@ -127,9 +141,8 @@ def _chunk_count(loop: Loop, total: Size) -> Size:
     return sizes.maximum(sizes.minimum(sizes.minimum(affordable, MOST_CHUNKS), pieces), 1)
 
 
-def _split(nest: Loop) -> tuple[Size, list[Statement], list[Statement]] | None:
+def _split(nest: Loop, total: Size) -> tuple[Size, list[Statement], list[Statement]] | None:
     """The number of chunks, the statements of one, and the statements that then combine their totals."""
-    total = work([nest])
     if sizes.at_most(total, 2 * CHUNK_WORK):
         return None
     # The outermost loop of the spine that gives enough chunks is split, or else the one that gives most.

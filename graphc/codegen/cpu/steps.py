@@ -9,7 +9,7 @@ from typing import TypeAlias
 from graphc.codegen.cost import SCALAR_PENALTY, body_cost, likely, work
 from graphc.codegen.cpu.tasks import Task, outer_buffers, task_of
 from graphc.codegen.kernel import FAULT, Block, Buffer, Define, Foreign, Loop, Opaque, Statement, Store
-from graphc.codegen.traversal import buffers_touched, symbols_in
+from graphc.codegen.traversal import buffers_touched, locals_in, symbols_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.passes.program import Steps
@@ -25,10 +25,17 @@ _LOOP_COST = 4000
 _BRANCH_COST = 60
 # Beside this much work, a call costs nothing.
 _WORTH_A_CALL = 300_000
+# The locals of the nests that stay in place add up in one frame of the stack.
+_MOST_INLINE_STACK_BYTES = 4096
 # A loop looks at the clock, to see whether to ask about Ctrl-C, after about this much work.
 POLL_WORK = 100_000_000
 # The work of one step of a loop, beside its body.
 STEP_WORK = 100
+
+
+def _needs_own_function(nest: Loop) -> bool:
+    stack_bytes = sum(sizes.hint(buffer.bytes) for buffer in locals_in([nest]))
+    return stack_bytes > _MOST_INLINE_STACK_BYTES or likely(work([nest])) > _WORTH_A_CALL
 
 
 def outlined(steps: Sequence[Step], inline: int = _FUNCTION_COST) -> list[Step]:
@@ -37,7 +44,7 @@ def outlined(steps: Sequence[Step], inline: int = _FUNCTION_COST) -> list[Step]:
     room = _FUNCTION_COST
     for step in steps:
         cost = body_cost([step]) if isinstance(step, Statement) else 0
-        if isinstance(step, Loop) and likely(work([step])) > _WORTH_A_CALL:
+        if isinstance(step, Loop) and _needs_own_function(step):
             step, cost = task_of([step]), 0
         inline, room = inline - cost, room - cost
         joins = isinstance(step, Store) and inline < 0

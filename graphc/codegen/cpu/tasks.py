@@ -71,9 +71,11 @@ def outer_buffers(body: Sequence[Statement]) -> list[Buffer]:
     return [buffer for buffer in dict.fromkeys(used) if buffer not in local]
 
 
-def task_of(body: Sequence[Statement], chunks: Size = 1) -> Task:
+def task_of(body: Sequence[Statement], chunks: Size = 1, total_work: Size | None = None) -> Task:
+    """The work of a body that depends on CHUNK has to be given."""
+
     def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
         emitter.statements(body)
 
-    total = work(body) if chunks == 1 else chunks * CHUNK_WORK
+    total = work(body) if total_work is None else total_work
     return Task(chunks, outer_buffers(body), symbols_in(body), total, emit, body)

@@ -113,6 +113,7 @@ class Builder:
         self._lines: list[str] = []
         self._count = 0
         self._known: dict[str, str] = {}
+        self._passing: dict[int, Value] = {}
 
     def text(self) -> str:
         end = "ret void" if self.result_type == "void" else "unreachable"
@@ -200,7 +201,15 @@ class Builder:
 
     def record(self, fields: Sequence[Value | int]) -> Value:
         """The address of a copy on the stack, of one scalar or of several of 64 bits."""
-        address = self.stack(8 * len(fields))
+        return self._filled(self.stack(8 * len(fields)), fields)
+
+    def passing(self, fields: Sequence[Value | int]) -> Value:
+        """A record that lasts only until the next such one, so that many calls need little stack."""
+        if len(fields) not in self._passing:
+            self._passing[len(fields)] = self.stack(8 * len(fields))
+        return self._filled(self._passing[len(fields)], fields)
+
+    def _filled(self, address: Value, fields: Sequence[Value | int]) -> Value:
         for position, field in enumerate(fields):
             self.put(address, position, field)
         return address
