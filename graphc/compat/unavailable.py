@@ -68,7 +68,7 @@ def reason_for(path: str) -> str | None:
     return PATHS.get(path)
 
 
-def out_of_scope(subject: str, reason: str) -> NotImplementedError:
+def out_of_scope(subject: str, reason: str) -> Exception:
     return misuse(NotImplementedError, f"{subject} is out of scope: {reason}")
 
 

@@ -163,7 +163,7 @@ def _run(
             carries += [Carry(old, new, state.label, is_delay=True) for old, new in pairwise(pasts[i])]
             carries.append(Carry(pasts[i][-1], outputs[-1], state.label))
     own, roots = {*items, *(carry.current for carry in carries)}, [*outputs, *listed(returned.stop)]
-    updates = step_updates(returned.updates, roots, set(fixed))
+    updates = step_updates(returned.updates, roots, fixed)
     if strict:
         _require_passed([*roots, *updates.values()], {*own, *fixed, *updates})
     carries += [Carry(x, value, f"the shared variable {x.label}") for x, value in updates.items()]

@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
-from graphc.ir.traversal import leaves, rebuild
+from graphc.ir.traversal import rebuild
 from graphc.passes.assignments import assignments, conflict
+from graphc.runtime.assemble import Updates, with_default_updates
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.substitute import Pairs, as_pairs, standing_for
 
@@ -31,30 +32,22 @@ class OrderedUpdates(dict[Variable, Variable]):
 
 
 def step_updates(
-    pairs: Sequence[tuple[Variable, TensorLike]], outputs: Sequence[Variable], fixed: Collection[Variable]
+    pairs: Sequence[tuple[Variable, TensorLike]], outputs: Sequence[Variable], fixed: Sequence[Variable]
 ) -> dict[Variable, Variable]:
     """The step's own updates, and the default updates of the shared variables that it uses."""
-    updates: dict[Variable, Variable] = {}
+    updates: Updates = {}
     for x, value in pairs:
-        if not isinstance(x, SharedVariable) or x in updates:
-            raise misuse(
-                TypeError,
-                f"A step can update each shared variable once, and nothing else; it cannot update {x.label}.",
-            )
-        updates[x] = standing_for(x, value, "update")
+        if not isinstance(x, SharedVariable) or x.storage in updates:
+            message = "A step can update each shared variable once, and nothing else"
+            raise misuse(TypeError, f"{message}; it cannot update {x.label}.")
+        updates[x.storage] = x, standing_for(x, value, "update")
     # As in a function, an assignment takes the place of a default update, and clashes with any other.
-    assigned = assignments([*outputs, *updates.values()], fixed)
-    for x in updates:
+    assigned = assignments([*outputs, *(value for _, value in updates.values())], set(fixed))
+    for x, _ in updates.values():
         if x in assigned:
             raise conflict(x, current_origin(), assigned[x][0].origin)
-    while defaults := {
-        x: standing_for(x, x.default_update, "default update")
-        for x in leaves([*outputs, *updates.values()], fixed)
-        if isinstance(x, SharedVariable) and x.default_update is not None
-        if x not in updates and x not in assigned
-    }:
-        updates.update(defaults.items())
-    return updates
+    with_default_updates(fixed, outputs, updates, {}, lambda x: x not in assigned)
+    return dict(updates.values())
 
 
 def following(

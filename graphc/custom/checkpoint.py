@@ -44,7 +44,8 @@ def checkpoint(function: Callable[_Parameters, Any]) -> Callable[_Parameters, On
 
     @functools.wraps(function)
     def apply(*args: Any, **kwargs: Any) -> Any:
-        trace = Trace(function, args, kwargs)
+        # A stand-in for a shared variable would lack its default update, which a loop inside has to see.
+        trace = Trace(function, args, kwargs, keeps_shared=True)
         body, captured = trace.closed(as_outputs(trace.name, trace.result))
         return in_form_of(trace.result, Checkpoint(body, trace.name).apply([*trace.operands, *captured]))
 

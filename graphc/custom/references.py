@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, NoneType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,9 @@ def _inside(item: Any, names: Sequence[str]) -> tuple[Iterable[Any], Sequence[st
         return (item.func, item.args, item.keywords), names
     if isinstance(item, dict | list | tuple | set):
         return item.values() if isinstance(item, dict) else item, names
-    values = [inspect.getattr_static(item, name, None) for name in (*names, "__call__")]
+    # `getattr_static` is slow, and a module needs none of its care.
+    find = vars(item).get if type(item) is ModuleType else functools.partial(inspect.getattr_static, item)
+    values = [find(name, None) for name in (*names, "__call__")]
     if inspect.ismodule(item) or inspect.isclass(item):  # whose functions would lead through whole libraries
         return (value for value in values if isinstance(value, Variable)), names
     return (_bound(value, item) for value in values), names

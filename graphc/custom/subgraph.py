@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
 from graphc.custom.results import gradient_for, tangent_for, with_real_zeros
@@ -22,7 +23,16 @@ Direction: TypeAlias = Literal["gradient", "tangent"]
 
 # An override may make new ops with overrides, without end. Saving follows them for this many derivatives.
 MOST_STORED_ORDERS = 4
-_order_of_new_ops: ContextVar[int] = ContextVar("order", default=0)
+# In a nest each new op makes many more, so after the first derivative it stops at this many from one op.
+MOST_STORED_KIN = 250
+_being_saved: ContextVar[Subgraph | None] = ContextVar("being_saved", default=None)
+
+
+@dataclass
+class _Kin:
+    """An op of the user's, and all that expanding overrides ahead of need has made from it."""
+
+    count: int = 0
 
 
 class Template:
@@ -56,8 +66,11 @@ class Subgraph(Call):
         self.body, self.name = body, name
         self.assigns = any(isinstance(node.op, Call) and node.op.assigns for node in body.nodes)
         self._templates: dict[Hashable, Template] = {}
+        parent = _being_saved.get()
         # How many overrides had to be expanded ahead of need, to make this op.
-        self._order = _order_of_new_ops.get()
+        self._order: int = 0 if parent is None else parent._order + 1
+        self._kin: _Kin = _Kin() if parent is None else parent._kin
+        self._kin.count += 1
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -131,15 +144,17 @@ class Subgraph(Call):
 
     def expanded_now(self, direction: Direction) -> Template:
         """An override as a graph, for saving. One that has none gives derivatives that say why."""
-        reason = f"overrides that keep making new ops are stored for only {MOST_STORED_ORDERS} derivatives"
-        if direction in self._templates or self._order < MOST_STORED_ORDERS:
-            token = _order_of_new_ops.set(self._order + 1)
+        orders = "1 derivative" if self._order == 1 else f"{self._order} derivatives"
+        reason = f"overrides that keep making new ops are stored for only {orders}"
+        has_room = self._order < MOST_STORED_ORDERS and self._kin.count <= MOST_STORED_KIN
+        if direction in self._templates or not self._order or has_room:
+            token = _being_saved.set(self)
             try:
                 return self._override(direction)
             except Exception as error:  # the graph is still good for its values, as the original is
                 reason = f"its override raised {type(error).__name__}: {error}"
             finally:
-                _order_of_new_ops.reset(token)
+                _being_saved.reset(token)
         inputs, outputs = range(len(self.body.inputs)), range(len(self.body.outputs))
         positions = outputs if direction == "tangent" else filter(self.overrides_gradient, inputs)
         missing = undefined(f"the op {self.name!r} was saved or copied, and {reason}")

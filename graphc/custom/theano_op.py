@@ -8,9 +8,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from graphc.custom.arrays import Author, Run, as_tensor_types, take_shape
+from graphc.custom.equality import are_equal
 from graphc.custom.pickling import by_name
 from graphc.custom.results import (
     as_derivatives,
@@ -60,8 +59,7 @@ class Op(Ordinary, Call):
     def __eq__(self, other: object) -> bool:
         if self is other or type(other) is not type(self) or (own := self._properties()) is None:
             return self is other
-        pairs = zip(own, other._properties() or (), strict=True)
-        return all(np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b for a, b in pairs)
+        return are_equal(own, other._properties())
 
     def __hash__(self) -> int:
         return hash(type(self))

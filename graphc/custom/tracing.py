@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Sequence
+from inspect import Parameter, Signature, signature
 from typing import Any
 
 import numpy as np
@@ -21,32 +21,58 @@ def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
+def _signature(function: Callable[..., Any]) -> Signature:
+    try:
+        return signature(function)
+    except ValueError:  # some built-in callables have none
+        return signature(lambda *args, **kwargs: None)
+
+
 class Trace:
     """One call of a function. Variables and arrays among its arguments are replaced; the rest are not."""
 
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self.name = name_of(function)
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        keeps_shared: bool = False,
+    ) -> None:
+        self.name, self._keeps_shared = name_of(function), keeps_shared
         self.operands: list[Variable] = []
         self.placeholders: list[Variable] = []
         # Keywords are put in the order of the signature, which is the order of the gradients.
         try:
-            bound = inspect.signature(function).bind(*args, **kwargs)
+            bound = _signature(function).bind(*args, **kwargs)
         except TypeError as error:
             raise misuse(TypeError, f"Bad arguments for {self.name!r}: {error}.") from None
-        self._given = len(args) + len(kwargs)
+        self._given, passed = len(args) + len(kwargs), set(bound.arguments)
         bound.apply_defaults()
-        parameters = bound.signature.parameters.values()
-        names = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL] + [""] * len(bound.args)
-        positional = [self._stand_in(value, name) for value, name in zip(bound.args, names, strict=False)]
-        named = {name: self._stand_in(value, name) for name, value in bound.kwargs.items()}
-        self._arguments = [*positional, *named.values()]
-        self._is_method = names[:1] in (["self"], ["cls"])
+        parameters, values = bound.signature.parameters, bound.arguments
+        for name, value in values.items():
+            if parameters[name].kind is Parameter.VAR_POSITIONAL:
+                values[name] = tuple(self._stand_in(item, "") for item in value)
+            elif parameters[name].kind is Parameter.VAR_KEYWORD:
+                values[name] = {key: self._stand_in(item, key) for key, item in value.items()}
+            else:
+                values[name] = self._stand_in(value, name)
+        self._arguments = [*bound.args, *bound.kwargs.values()]
+        self._is_method = next(iter(parameters), None) in ("self", "cls")
+        # The other defaults are left to the function, since a decorator on it may have its own.
+        for name in parameters.keys() - passed:
+            if (
+                not isinstance(values[name], Variable)
+                and parameters[name].kind is not Parameter.POSITIONAL_ONLY
+            ):
+                del values[name]
         self._since = next_node_number()
         with inheriting(None):
-            self.result = function(*positional, **named)
+            self.result = function(*bound.args, **bound.kwargs)
 
     def _stand_in(self, value: Any, name: str) -> Any:
         if not isinstance(value, Variable | np.ndarray):
+            return value
+        if self._keeps_shared and isinstance(value, SharedVariable):
             return value
         operand = as_variable(value)
         # A shared variable's stand-in is shared too, so that the function can `assign` to it.

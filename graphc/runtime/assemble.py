@@ -79,7 +79,7 @@ def assemble(
     updates = _explicit_updates(update_pairs)
     # An assignment takes the place of a default update. Against anything else, neither can be dropped.
     made_by: dict[Storage, object] = dict.fromkeys(updates, "  in the function's `updates`")
-    whole = _with_default_updates(inputs, outputs, updates, givens, updates_itself)
+    whole = with_default_updates(inputs, outputs, updates, givens, updates_itself)
     written = dict(zip([*range(len(outputs)), *updates], whole.outputs, strict=True))
     inliner = Inliner(inputs)
     inlined = dict(zip(written, inliner.inline(whole.outputs), strict=True))
@@ -97,7 +97,7 @@ def assemble(
     return Assembly(Graph([*inputs, *state], graph.outputs), state, [*updated.values()], [*written.values()])
 
 
-def _with_default_updates(
+def with_default_updates(
     inputs: Sequence[Variable],
     outputs: Sequence[Variable],
     updates: Updates,

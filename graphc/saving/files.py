@@ -10,20 +10,20 @@ import secrets
 import stat
 import struct
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 
 from graphc.ir.dtypes import Array
-from graphc.ir.origin import current_origin, misuse
+from graphc.ir.origin import misuse
 from graphc.saving.fields import COUNT, DTYPE, TEXT, expect, group, list_of
 from graphc.saving.kinds import VERSION
-from graphc.saving.python_ops import PYTHON_CLASSES, name_of
+from graphc.saving.op_names import Ops, by_name, names_for
+from graphc.saving.python_ops import python_ops
 from graphc.saving.tables import Reader, Writer
 
 Path: TypeAlias = "str | os.PathLike[str]"
-Ops: TypeAlias = "Mapping[str, Any] | Iterable[Any]"
 
 MAGIC = b"\x89graphc\n"
 # The magic, the version, a CRC-32 of the rest of the file, and the lengths of the table and of the arrays.
@@ -32,46 +32,16 @@ LONGEST_TABLE = 2**30
 _ARRAY = group(dtype=DTYPE, shape=list_of(COUNT), offset=COUNT)
 
 
-def _by_name(ops: Ops) -> dict[str, Any]:
-    pairs = ops.items() if isinstance(ops, Mapping) else [(name_of(op), op) for op in ops]
-    named: dict[str, Any] = {}
-    for name, op in pairs:
-        if not isinstance(name, str) or not isinstance(op, PYTHON_CLASSES):
-            raise misuse(
-                TypeError,
-                "`ops` is a list of ops written in Python, or a dictionary from names to them, but it has "
-                f"{op!r}.",
-            )
-        _claim(named, name, op)
-    return named
-
-
-def _are_alike(a: Any, b: Any) -> bool:
-    try:
-        return a is b or (type(a) is type(b) and bool(a == b or vars(a) == vars(b)))
-    except (TypeError, ValueError):  # their attributes are arrays
-        return False
-
-
-def _claim(named: dict[str, Any], name: str, op: Any) -> None:
-    if not _are_alike(named.setdefault(name, op), op):
-        raise misuse(
-            ValueError,
-            f"Two different Python ops are called {name!r}. Give each a name of its own, with "
-            f"`ops={{name: op, ...}}` in both `save` and `load`.",
-        )
-
-
 def _bytes_of(array: Array) -> memoryview:
+    if array.dtype == bool:  # NumPy takes any byte but 0 for true, and the format only 1
+        array = array.view(np.uint8) != 0
     return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
 
 
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is whole and on the disk."""
-    target = os.path.realpath(path)
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise misuse(ValueError, f"Cannot save to {os.fspath(path)!r}, which is not a regular file.")
+    target = os.path.realpath(os.fsdecode(path))
     temporary = os.path.join(os.path.dirname(target), f".graphc-{secrets.token_hex(8)}.tmp")
     try:
         with open(temporary, "xb") as file:
@@ -105,16 +75,32 @@ def write_file(path: Path, table: bytes, arrays: Sequence[Array]) -> None:
         file.write(HEADER.pack(MAGIC, VERSION, checksum, len(table), sum(a.nbytes for a in arrays)))
 
 
+def _require_path(path: object, usage: str) -> None:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise misuse(TypeError, f"{usage}, not a {type(path).__name__}.")
+
+
+def _failure(action: str, path: Path, error: Exception) -> Exception:
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return misuse(kind, f"Cannot {action} {os.fspath(path)!r}: {str(error).rstrip('.')}.")
+
+
 def save(obj: Any, path: Path, *, ops: Mapping[str, Any] | None = None) -> None:
     """Stores functions, variables and ops, or lists, tuples and dictionaries of them, in a file.
 
     The file is replaced at once or not at all, and every later release can load it. Of an op written in
     Python it holds only the name, which `ops`, a dictionary from names to ops, may choose.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise misuse(TypeError, f"`save` takes the object and then a path, not a {type(path).__name__}.")
-    named, writer = _by_name(ops or {}), Writer()
-    chosen = {id(op): name for name, op in named.items()}
+    _require_path(path, "`save` takes the object and then a path")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise misuse(ValueError, f"Cannot save to {os.fspath(path)!r}, which is not a regular file.")
+    named, writer = by_name(ops or {}), Writer()
+    try:
+        records = writer.write(obj)
+        Reader().read(records)  # so that what cannot be loaded is found out now
+    except (TypeError, ValueError) as error:
+        raise _failure("save to", path, error) from error.__cause__
+    names = names_for(python_ops(writer.written), named)
     arrays: list[Array] = []
     offset = 0
 
@@ -124,17 +110,8 @@ def save(obj: Any, path: Path, *, ops: Mapping[str, Any] | None = None) -> None:
             arrays.append(thing)
             offset += thing.nbytes
             return _ARRAY.encode([thing.dtype.name, thing.shape, offset - thing.nbytes], writer.reference)
-        alike = (name for name, op in named.items() if _are_alike(op, thing))
-        name = chosen.get(id(thing)) or next(alike, None) or name_of(thing)
-        _claim(named, name, thing)
-        return name
+        return names[id(thing)]
 
-    try:
-        records = writer.write(obj)
-        Reader().read(records)  # so that what cannot be loaded is found out now
-    except (TypeError, ValueError) as error:
-        message = f"Cannot save to {os.fspath(path)!r}: {str(error).rstrip('.')}.\n{current_origin()}"
-        raise (TypeError if isinstance(error, TypeError) else ValueError)(message) from error.__cause__
     content = {"records": records, "root": writer.reference(obj)}
     table = json.dumps(content, default=stored, separators=(",", ":"), allow_nan=False).encode()
     if len(table) > LONGEST_TABLE:
@@ -215,10 +192,10 @@ def load(path: Path, *, ops: Ops = ()) -> Any:
 
     `ops` supplies the ops written in Python that the file names: a list of them, or a dictionary by name.
     """
-    named = _by_name(ops)
+    _require_path(path, "`load` takes a path")
+    named = by_name(ops)
     with open(path, "rb") as file:
         try:
             return _FileReader(file, named).content()
         except ValueError as error:
-            message = f"Cannot load {os.fspath(path)!r}: {str(error).rstrip('.')}.\n{current_origin()}"
-            raise ValueError(message) from error.__cause__
+            raise _failure("load", path, error) from error.__cause__

@@ -24,7 +24,7 @@ from graphc.ir.stored import Later
 from graphc.runtime.function import Function
 from graphc.runtime.shared import SharedVariable
 from graphc.saving.kinds import VERSION
-from graphc.saving.python_ops import PYTHON_CLASSES
+from graphc.saving.python_ops import python_ops
 from graphc.saving.tables import Reader, Record, Reference, Writer
 
 Reduced = tuple[Any, ...]
@@ -36,7 +36,17 @@ OWN_ATTRIBUTES: dict[type, set[str]] = {
         *("allow_downcast", "_lengths", "_shape", "_spells", "_entry_of", "_source", "_truth", "_compiled"),
     },
     OpFromGraph: {
-        *("name", "body", "assigns", "claims_true_gradient", "_templates", "_order", "_declared", "_pattern"),
+        *(
+            "name",
+            "body",
+            "assigns",
+            "claims_true_gradient",
+            "_templates",
+            "_order",
+            "_kin",
+            "_declared",
+            "_pattern",
+        ),
         *("_reverse", "_sees_outputs", "_forward"),
     },
     Function: {"name", "maker", "profile"},
@@ -162,10 +172,6 @@ def _last(*things: Any) -> Reduced:
     return operator.getitem, (things, -1)
 
 
-def _python_ops(writer: Writer) -> list[Any]:
-    return [thing for thing in writer.written if isinstance(thing, PYTHON_CLASSES)]
-
-
 class _Records(Later):
     def __init__(self, dump: _Dump, records: list[Record], thing: Any) -> None:
         super().__init__(read_records, dump.reader, records, dump.writer.reference(thing))
@@ -179,7 +185,7 @@ class _Addition:
     def __reduce__(self) -> Reduced:
         writer, reader = self._dump.writer, self._dump.reader
         records = writer.write(self._thing)
-        if not self._has_ops and (ops := _python_ops(writer)):
+        if not self._has_ops and (ops := python_ops(writer.written)):
             # An op may hold variables, whose records cannot come in the middle of these.
             writer.take_back()
             return _last(ops, _Addition(self._dump, self._thing, has_ops=True))
@@ -219,7 +225,7 @@ class _Copier(Reader):
 
     def copy(self, thing: Any) -> Any:
         writer = self.writer
-        records, given, ops = writer.write(thing), self._given(), _python_ops(writer)
+        records, given, ops = writer.write(thing), self._given(), python_ops(writer.written)
         if given or ops:
             writer.take_back()
             for x in given:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphc.custom.arrays import Run, as_tensor_types
@@ -22,10 +22,8 @@ from graphc.saving.operands import sizes
 PYTHON_CLASSES = (Op, CustomOp, ElementwiseFunction)
 
 
-def name_of(op: Any) -> str:
-    if isinstance(op, ElementwiseFunction):
-        return op.__name__
-    return type(op).__name__ if isinstance(op, CustomOp) else str(op)
+def python_ops(things: Iterable[Any]) -> list[Any]:
+    return [thing for thing in things if isinstance(thing, PYTHON_CLASSES)]
 
 
 def _theano_rule(op: Op, inputs: Sequence[Variable]) -> Sequence[Any] | None:

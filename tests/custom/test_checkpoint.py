@@ -1,5 +1,7 @@
 """`checkpoint`: the same derivatives, from intermediates that are computed again."""
 
+import functools
+
 import numpy as np
 import pytest
 from custom.specimens import Square, V
@@ -59,3 +61,22 @@ def test_tensors_in_a_list_get_their_gradients():
 def test_a_function_that_returns_no_tensor_is_named():
     with raises(TypeError, "'<lambda>' must return a tensor"):
         checkpoint(lambda a: None)(T.scalar())
+
+
+def test_a_loop_inside_advances_a_shared_argument():
+    count = graphc.shared(0.0)
+    count.default_update = count + 1
+    counted = checkpoint(lambda state: graphc.scan(lambda: state * 2, n_steps=3)[0])(count)
+    assert function([], counted)().tolist() == [0, 2, 4]
+
+
+def test_defaults_are_left_to_a_decorated_function():
+    def scaled(v, *, factor=1):
+        return factor * v
+
+    @functools.wraps(scaled)
+    def doubled(*args, **options):
+        return scaled(*args, **{"factor": 2} | options)
+
+    x = T.dscalar("x")
+    assert function([x], [checkpoint(doubled)(x), checkpoint(np.square)(x)])(3) == [6, 9]

@@ -137,3 +137,14 @@ def test_an_exception_in_perform_arrives_as_itself():
     with pytest.raises(ZeroDivisionError) as caught:
         variant(Scale, 2, perform=lambda *arguments: 1 / 0)(x).eval({x: V})
     assert "Faulty{factor=2}.perform" in caught.value.__notes__[0]
+
+
+def test_properties_may_hold_arrays_at_any_depth():
+    class Weighted(graphc.Op):
+        __props__ = ("weights",)
+
+        def __init__(self, weights):
+            self.weights = weights
+
+    assert Weighted([np.ones(2)]) == Weighted([np.ones(2)]) != Weighted([np.zeros(2)])
+    assert Weighted(1.0) != Weighted(np.ones(2)) != Weighted(1.0)

@@ -216,3 +216,36 @@ def test_mutated_files_are_refused_or_run_soundly():
 def test_the_path_comes_second(tmp_path):
     with pytest.raises(TypeError, match="the object and then a path"):
         graphc.save(str(tmp_path / "model"), T.dvector())
+
+
+class Slotted(graphc.CustomOp):
+    __slots__ = ("factor",)
+
+    def __init__(self, factor):
+        self.factor = factor
+
+    def forward(self, ctx, x):
+        return x * self.factor
+
+
+@pytest.mark.parametrize("held", [float, lambda n: np.full(2, n)])
+def test_python_ops_share_a_name_only_if_all_their_state_is_equal(path, held):
+    x = T.dvector("x")
+    with pytest.raises(ValueError, match=r"(?s)Two different Python ops.*test_files\.py"):
+        graphc.save([Slotted(held(2))(x), Slotted(held(3))(x)], path)
+    graphc.save(graphc.function([x], Slotted(held(2))(x) + Slotted(held(2))(x)), path)
+    assert graphc.load(path, ops=Slotted(held(2)))([1, 2]).tolist() == [4, 8]
+
+
+def test_any_true_byte_is_saved_as_true(path):
+    mask = np.array([255, 0, 1], np.uint8).view(bool)
+    graphc.save([mask, graphc.shared(mask), mask[0, ...]], path)
+    array, shared, single = graphc.load(path)
+    assert array.tolist() == shared.get_value().tolist() == [True, False, True] and single
+
+
+def test_what_is_no_path_to_a_file_is_refused_on_the_users_line(tmp_path):
+    with pytest.raises(ValueError, match=r"(?s)not a regular file.*test_files\.py"):
+        graphc.save(1, tmp_path)
+    with open(tmp_path / "other", "wb") as file, pytest.raises(TypeError, match="`load` takes a path"):
+        graphc.load(file.fileno())

@@ -210,3 +210,31 @@ def test_a_spawned_process_runs_a_pickled_function():
     f = graphc.function([x], Scale(3)(x) * w, "native")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert pool.submit(operator.call, f, [1, 1]).result().tolist() == [3, 6]
+
+
+def test_a_nest_of_endless_overrides_is_stored_to_fewer_orders(monkeypatch):
+    monkeypatch.setattr("graphc.custom.subgraph.MOST_STORED_KIN", 3)
+
+    def around(inner):
+        return graphc.custom_gradient(lambda v: (inner(v), lambda g: g * inner(v)))
+
+    x, nest = T.dscalar(), T.exp
+    for _ in range(8):
+        nest = around(nest)
+    x, y = pickle.loads(pickle.dumps((x, nest(x))))
+    slope = graphc.grad(y, x)
+    assert slope.eval({x: 1}) == pytest.approx(np.e)
+    with pytest.raises(graphc.NullTypeGradError, match="only 1 derivative"):
+        graphc.grad(slope, x)
+
+
+def test_streams_keep_updates_that_were_taken_from_their_states(duplicate):
+    streams = T.random.RandomStreams(1)
+    streams.uniform().rng.default_update = None
+    ((state, update),) = duplicate(streams).updates()
+    graphc.function([], [], updates={state: update})()
+    assert state.default_update is None and state.get_value()[1] == 1
+
+
+def test_an_elementwise_function_stays_itself(duplicate):
+    assert duplicate([T.exp, T.add, T.where]) == [T.exp, T.add, T.where]

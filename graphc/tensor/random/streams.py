@@ -115,12 +115,12 @@ class RandomStreams:
     def __setitem__(self, state: SharedVariable, value: Array) -> None:
         state.set_value(value)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the states alone, since each knows its own update."""
-        return vars(self) | {"state_updates": [state for state, _ in self.state_updates]}
-
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        vars(self).update(stored, state_updates=[(x, x.default_update) for x in stored["state_updates"]])
+        """An older pickle holds the states without their updates."""
+        pairs = [
+            (x, x.default_update) if isinstance(x, SharedVariable) else x for x in stored["state_updates"]
+        ]
+        vars(self).update(stored, state_updates=pairs)
 
     def _first_state(self, number: int) -> Array:
         (word,) = np.random.SeedSequence(self._entropy, spawn_key=[number]).generate_state(1, np.uint64)
