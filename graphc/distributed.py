@@ -13,7 +13,7 @@ from graphc.ir.constants import as_variable, is_python_number
 from graphc.ir.dtypes import FLOATS, sum_dtype, upcast
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin
-from graphc.mpi.job import job, was_launched
+from graphc.mpi.job import claims_a_rank, job
 from graphc.mpi.messages import require_rank
 from graphc.ops import scalar
 from graphc.ops.collective import Exchange
@@ -26,7 +26,7 @@ from graphc.tensor.arguments import fixed_integer, one_of
 __all__ = ["allreduce", "average_gradients", "broadcast", "rank", "size"]
 
 # If a rank fails before it has started MPI, the others wait for it for ever.
-if was_launched():
+if claims_a_rank():
     job()
 
 

@@ -90,7 +90,7 @@ def _solved(program: Program, unknown: set[Symbol]) -> dict[Symbol, Size]:
 
 
 def _program(graph: Graph, shapes: list[Shape], device: str) -> Program:
-    return program_for(graph, shapes) if device == "cpu" else specialise(prepare(graph), shapes)
+    return program_for(graph, shapes) if device == "cpu" else cuda.program_for(graph, shapes)
 
 
 def _program_for_guesses(graph: Graph, shapes: list[Shape], device: str) -> tuple[Program, list[Shape]]:

@@ -22,6 +22,7 @@ import numpy as np
 
 # What MPICH's, Open MPI's and Slurm's launchers give to each rank.
 _RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+_PROCESS_VARIABLE = "GRAPHC_RANK_PROCESS"
 _SPIN_SECONDS, _LONGEST_SLEEP = 0.002, 0.001
 # A launcher that is told to abort may drop the output that it has not yet passed on.
 _SECONDS_FOR_OUTPUT = 0.1
@@ -44,10 +45,13 @@ class Intent(NamedTuple):
         return f"{self.action}, as {position}\n  {self.line}"
 
 
-def was_launched() -> bool:
-    """A process that a rank has spawned inherits its environment, and imports its main module again."""
+def claims_a_rank() -> bool:
+    """Whether a launcher started this process. It marks the environment, which its children inherit."""
+    # `multiprocessing` may have started a child before the mark was made.
     is_spawned = any("from multiprocessing." in argument for argument in sys.orig_argv)
-    return not is_spawned and any(name in os.environ for name in _RANK_VARIABLES)
+    if is_spawned or not any(name in os.environ for name in _RANK_VARIABLES):
+        return False
+    return os.environ.setdefault(_PROCESS_VARIABLE, str(os.getpid())) == str(os.getpid())
 
 
 def _wait(request: Any) -> None:

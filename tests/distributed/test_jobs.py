@@ -88,7 +88,7 @@ def test_a_rank_that_exits_under_mpi4pys_runner_ends_the_job(failure, otherwise,
 @pytest.mark.parametrize("options", [[], ["-m", "mpi4py"]])
 def test_a_rank_may_have_children_and_finalise_mpi(options, tmp_path):
     (script := tmp_path / "script.py").write_text("""
-import multiprocessing, os, sys
+import multiprocessing, subprocess, sys
 from graphc import distributed
 
 if __name__ == "__main__":
@@ -96,6 +96,8 @@ if __name__ == "__main__":
         child = multiprocessing.get_context("spawn").Process(target=int)
         child.start(), child.join()
         assert child.exitcode == 0
+        other = "import sys, graphc.distributed; assert 'mpi4py' not in sys.modules"
+        subprocess.run([sys.executable, "-c", other], check=True)
     assert distributed.allreduce(1).eval() == 2
     if distributed.rank() == 0:
         from mpi4py import MPI

@@ -8,6 +8,7 @@ from support import function_of, run
 
 import graphc
 import graphc.tensor as T
+from graphc.ops.linalg.triangular import SolveLU
 from graphc.tensor import linalg
 
 a, b = T.dmatrix("a"), T.dvector("b")
@@ -130,3 +131,10 @@ def test_eig_says_why_it_is_missing():
 def test_a_branch_that_is_not_taken_does_not_raise(mode):
     cost = graphc.ifelse(T.eq(linalg.det(a), 0), b.sum(), linalg.solve(a, b).sum())
     assert_close(graphc.function([a, b], graphc.grad(cost, b))(np.zeros((2, 2)), np.ones(2)), np.ones(2))
+
+
+def test_pivots_that_are_given_as_an_input_stay_inside_the_matrix():
+    swaps, right = T.ivector(), T.dmatrix()
+    f = graphc.function([a, swaps, right], SolveLU().apply(a, swaps, right)[0], mode="native")
+    for pivot in (2**30, -(2**30), 3):
+        assert (f(np.eye(3), [pivot] * 3, np.ones((3, 2))) == 1).all()

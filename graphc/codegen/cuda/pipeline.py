@@ -1,4 +1,4 @@
-"""From a specialised program to the plan that runs it on a GPU."""
+"""From a graph to the plan that runs it on a GPU."""
 
 from __future__ import annotations
 
@@ -40,12 +40,20 @@ from graphc.codegen.traversal import (
 )
 from graphc.codegen.versions import versioned
 from graphc.ir import sizes
-from graphc.ir.sizes import Size, Symbol
+from graphc.ir.sizes import Shape, Size, Symbol
+from graphc.ir.traversal import Graph
+from graphc.passes.pipeline import prepare
 from graphc.passes.probe import Probe, unprobed
 from graphc.passes.program import Check, Program, Steps
+from graphc.passes.specialise import specialise
 
 # Small statements share a kernel up to this cost; and up to the second, a whole loop of them is one kernel.
 _KERNEL_COST, _LOOP_COST = 600, 4000
+
+
+def program_for(graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed) -> Program:
+    """As for a CPU, except that repeats are not rolled into loops, whose steps would each be a launch."""
+    return probe("specialise", specialise(prepare(graph, probe=probe), shapes))
 
 
 def generate(program: Program, lengths: Sequence[Symbol], probe: Probe = unprobed) -> Plan:

@@ -6,6 +6,7 @@ mostly such overhead. This one makes a string, and merges repeated pure instruct
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -193,6 +194,12 @@ class Builder:
         """Of floats, exactly. It calls the C library, which not every target has."""
         return self.pure(a.dtype, a.lanes, f"frem {a}, {b.ref}")
 
+    def nanoseconds(self) -> Value:
+        """By the C library's monotonic clock."""
+        clock = self.stack(16)
+        self.call("clock_gettime", "int32", self.constant(time.CLOCK_MONOTONIC, "int32"), clock)
+        return self.get(clock, 0) * 10**9 + self.get(clock, 1)
+
     # Memory
 
     def stack(self, size: int, alignment: int = 8) -> Value:
@@ -278,7 +285,7 @@ class Builder:
         self.store(self.offset(table, index, value.dtype), value)
 
     def atomic(self, operation: str, address: Value, value: Value | int) -> Value:
-        """Applies `add`, `sub` or `xchg` to an int64 in memory, and returns what it held."""
+        """Applies `add`, `sub`, `max` or `xchg` to an int64 in memory, and returns what it held."""
         return self.effect("int64", 1, f"atomicrmw {operation} {address}, {self.integer(value)} seq_cst")
 
     def load_acquire(self, address: Value) -> Value:

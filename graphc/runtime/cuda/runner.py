@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from graphc.codegen.cuda.pipeline import generate
+from graphc.codegen.cuda.pipeline import generate, program_for
 from graphc.ir.dtypes import Array
 from graphc.ir.types import TensorType
 from graphc.ops.external import with_contexts
-from graphc.passes.pipeline import prepare
-from graphc.passes.specialise import specialise
 from graphc.runtime.cuda import device as devices
 from graphc.runtime.cuda.arrays import OnDevice, filtered
 from graphc.runtime.cuda.device import DeviceArray
@@ -76,7 +74,7 @@ class OnGpu(Compiling[Executor]):
         symbols, shapes = symbolic_shapes(
             by_input(self.graph.inputs, pattern), run_time_lengths(pattern, lengths)
         )
-        program = probe("specialise", specialise(prepare(self.graph, probe=probe), shapes))
+        program = program_for(self.graph, shapes, probe)
         executor = Executor(generate(program, symbols, probe), self._device, self._tf32)
         self.variants = self.variants.adding(pattern, lengths, executor)
         probe.end()

@@ -23,8 +23,7 @@ def library_address(name: str) -> int:
 
 
 def _numpy_sort(dtype: str) -> int:
-    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
-    interface = ctypes.cast(capi.capsule_address(capsule), _Table)
+    interface = capi.numpy_interface()
     functions = ctypes.PYFUNCTYPE(_Table, ctypes.py_object)(interface[_GET_ARR_FUNCS_SLOT])(np.dtype(dtype))
     if not functions[_SORT_SLOT]:
         raise RuntimeError(f"NumPy {np.__version__} offers no C function that sorts {dtype}.")

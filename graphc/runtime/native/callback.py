@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -127,11 +126,10 @@ def _define_set_main_thread(module: Module) -> None:
 def _define_interrupted(module: Module) -> None:
     """Runs Python's signal handlers, if it has not lately. Its argument keeps the time when it last did."""
     builder = Builder(module, "int64", ["ptr"])
-    (last,), clock = builder.parameters, builder.stack(16)
+    (last,) = builder.parameters
     with builder.when(_this_thread(builder).ne(builder.load(builder.symbol("main_thread"), "int64"))):
         builder.ret(builder.constant(0))
-    builder.call("clock_gettime", "int32", builder.constant(time.CLOCK_MONOTONIC, "int32"), clock)
-    now = builder.get(clock, 0) * 10**9 + builder.get(clock, 1)
+    now = builder.nanoseconds()
     with builder.when(builder.get(last, 0).eq(0)):
         builder.put(last, 0, now)
     with builder.when(now - builder.get(last, 0) < _NANOSECONDS_BETWEEN_CHECKS):

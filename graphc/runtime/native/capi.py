@@ -97,7 +97,8 @@ def python_functions(names: Sequence[str]) -> dict[str, int]:
     return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names}
 
 
-def imports() -> dict[str, int]:
+def numpy_interface() -> Any:
+    """NumPy's table of C functions."""
     capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
     table = ctypes.cast(capsule_address(capsule), ctypes.POINTER(ctypes.c_void_p))
     if (
@@ -105,6 +106,11 @@ def imports() -> dict[str, int]:
         or ctypes.CFUNCTYPE(ctypes.c_uint)(table[_ABI_VERSION_SLOT])() != _NUMPY_ABI
     ):
         raise RuntimeError(f"graphc's native code needs 64-bit NumPy 2, and this is NumPy {np.__version__}.")
+    return table
+
+
+def imports() -> dict[str, int]:
+    table = numpy_interface()
     types = {"PyArray_Type": id(np.ndarray), "PyFloat_Type": id(float)}
     return python_functions(PYTHON_FUNCTIONS) | types | {"PyArray_NewFromDescr": table[_NEW_FROM_DESCR_SLOT]}
 

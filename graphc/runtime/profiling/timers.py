@@ -90,16 +90,14 @@ def _native_timer(schedule: Schedule, table: Array) -> _Timer:
 
     def timer(row: int | None, written: Size, held: Size) -> Task:
         def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
-            clock = builder.stack(16)
-            builder.call("clock_gettime", "int32", builder.constant(time.CLOCK_MONOTONIC, "int32"), clock)
-            now = builder.get(clock, 0) * 10**9 + builder.get(clock, 1)
+            now = builder.nanoseconds()
             if row is not None:
                 amounts = [now - builder.get(pointers[last], 0), *map(emitter.size, (1, written, held))]
                 for column, amount in enumerate(amounts):
                     cell = builder.offset(pointers[counters], row * len(amounts) + column, "int64")
                     operation = "add" if column in (NANOSECONDS, RUNS) else "max"
                     # Several threads may be calling the function.
-                    builder.effect("int64", 1, f"atomicrmw {operation} {cell}, {amount} monotonic")
+                    builder.atomic(operation, cell, amount)
             builder.put(pointers[last], 0, now)
 
         return Task(1, [counters, last], sizes.symbols(written, held), 0, emit)

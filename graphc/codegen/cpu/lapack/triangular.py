@@ -22,6 +22,7 @@ from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.kernel import Invoke
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import intrinsic
+from graphc.codegen.scalar import CODE
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.ops.linalg.solve import Cholesky, CholeskyGradient
@@ -186,7 +187,9 @@ def _solve_triangular(op: SolveTriangular, step: Invoke, target: Target) -> list
 def _apply_swaps(x: Matrix, swaps: Matrix, backwards: bool) -> None:
     for step in each(x.builder, 0, x.rows):
         row = x.rows - 1 - step if backwards else step
-        unblocked.swap_rows(x, row, swaps[row, 0].cast("int64"))
+        # An intermediate variable can be made an input, so these need not come from a factorisation.
+        other = CODE["wrap"](swaps[row, 0].cast("int64"), x.builder.integer(x.rows))
+        unblocked.swap_rows(x, row, other)
 
 
 @schedule_routine.register
