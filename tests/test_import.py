@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import some_slow
 
 import graphc
 
@@ -49,3 +50,11 @@ def test_type_checkers_see_the_same_names():
 def test_an_unknown_name():
     with pytest.raises(AttributeError, match="'graphc' has no attribute 'fucntion'"):
         _ = graphc.fucntion
+
+
+_FIRST_USES = [f"from graphc import {names.split()[0]}" for names in graphc._MODULES.values()]
+
+
+@pytest.mark.parametrize("program", some_slow(["from graphc import Out"], _FIRST_USES))
+def test_any_name_may_be_the_first_to_be_used(program):
+    assert "graphc.settings" in loaded_by(program)

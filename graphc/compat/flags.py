@@ -175,7 +175,7 @@ class Flags(_Section):
     def change_flags(self, args: Mapping[str, Any] | Any = (), **flags: Any) -> Iterator[None]:
         """Changes flags for the length of a `with` block or a decorated function."""
         wanted = dict(args) | flags
-        before = {name: self._read(name) for name in wanted}
+        before, graphc_mode = {name: self._read(name) for name in wanted}, settings.config.mode
         try:
             for name, value in wanted.items():
                 setattr(self, name, value)
@@ -183,6 +183,8 @@ class Flags(_Section):
         finally:
             for name, value in before.items():
                 setattr(self, name, value)
+            if "mode" in wanted:  # graphc's may have been set by itself
+                settings.config.mode = graphc_mode
 
     def __str__(self) -> str:
         return "\n".join(f"{name} = {self._read(name)!r}" for name in (*_SHARED, *self._values))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -75,8 +76,9 @@ class numeric_grad:
 
 @functools.wraps(gradient.verify_grad, assigned=("__doc__",))
 def verify_grad(fun: Callable[..., Any], pt: Sequence[Any], *arguments: Any, **options: Any) -> None:
-    options["mode"] = get_mode(options.get("mode")).graphc_mode
-    gradient.verify_grad(fun, pt, *arguments, **options)
+    given = inspect.signature(gradient.verify_grad).bind(fun, pt, *arguments, **options).arguments
+    given["mode"] = get_mode(given.get("mode")).graphc_mode
+    gradient.verify_grad(**given)
 
 
 verify_grad.E_grad = gradient.GradientError  # type: ignore[attr-defined]

@@ -13,6 +13,7 @@ import graphc
 import graphc.tensor as T
 from graphc.compat import test_values
 from graphc.compat.flags import config
+from graphc.control import updates as control_updates
 from graphc.control.arguments import as_sequences, as_states, listed, until
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
@@ -22,7 +23,7 @@ from graphc.runtime.shared import SharedVariable
 __all__ = ["clone", "foldl", "foldr", "map", "reduce", "scan", "scan_checkpoints", "until"]
 
 
-class OrderedUpdates(OrderedDict[Variable, Any]):
+class OrderedUpdates(control_updates.OrderedUpdates, OrderedDict[Variable, Any]):
     """Shared variables and their next values. `update` and `+` refuse to replace an entry."""
 
     def __setitem__(self, key: Variable, value: Any) -> None:

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
+import graphc.tensor as T
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.origin import misuse, warn_user
@@ -19,7 +20,6 @@ from graphc.ir.types import TensorType
 from graphc.passes.loops import build
 from graphc.runtime.function import function
 from graphc.runtime.shared import SharedVariable
-from graphc.tensor.conversion import as_tensor_variable
 
 POLICIES = ("off", "ignore", "warn", "raise", "pdb")
 
@@ -60,7 +60,7 @@ def _evaluate(node: Apply) -> None:
 
 def get_test_value(v: TensorLike) -> Array:
     """The value of a constant or a shared variable, or else the one computed from test values."""
-    x = as_tensor_variable(v)
+    x = T.as_tensor_variable(v)
     fill([x])
     if x not in _Valued():
         missing = next(root for root in leaves([x], _Valued()) if root not in _Valued())

@@ -37,7 +37,7 @@ from graphc.saving.fields import (
 )
 from graphc.saving.kinds import BY_CLASS, Kind, Pending, addition, kind
 
-_OPEN_TO_SUBCLASSES = ("python", "elementwise", "op_from_graph", "function")
+_OPEN_TO_SUBCLASSES = ("python", "elementwise", "op_from_graph", "function", "updates")
 
 
 def kind_of(thing: Any) -> Kind:

@@ -7,6 +7,8 @@ import scipy.signal
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
+import graphc
+
 pytestmark = pytest.mark.usefixtures("reference")
 
 
@@ -188,3 +190,26 @@ def test_pool_knows_its_shape(T, ignore_border, ws, stride, pad):
     shape = list(Pool(ignore_border)(x, ws, stride, pad).eval({x: a}).shape)
     assert Pool.out_shape(a.shape, ws, ignore_border, stride, pad) == shape
     assert T.stack(Pool.out_shape(x.shape, ws, ignore_border, stride, pad)).eval({x: a}).tolist() == shape
+
+
+def test_changing_the_mode_for_a_while_puts_back_graphcs_own(theano):
+    graphc.config.mode = "reference"
+    with theano.config.change_flags(mode="FAST_RUN"):
+        assert graphc.config.mode == "native"
+    assert graphc.config.mode == "reference"
+
+
+def test_verify_grad_takes_its_mode_by_position(theano, T):
+    settings = 2, np.random, None, None, None, None, theano.compile.DebugMode()
+    with pytest.raises(graphc.GradientError):
+        theano.gradient.verify_grad(theano.gradient.zero_grad, [np.ones(2)], *settings)
+
+
+def test_the_updates_of_a_loop_can_be_saved(theano, tmp_path):
+    count = theano.shared(0)
+    _, updates = theano.scan(lambda: {count: count + 1}, n_steps=3)
+    assert isinstance(updates, theano.compat.OrderedDict)
+    graphc.save([count, updates], tmp_path / "loop.graphc")
+    count, updates = graphc.load(tmp_path / "loop.graphc")
+    theano.function([], [], updates=updates + {})()
+    assert count.get_value() == 3
