@@ -75,8 +75,6 @@ else:
             return _importlib.import_module(f"graphc.{name}")
         if name not in _HOMES:
             raise _importlib.import_module("graphc.advice").absent(__name__, name)
-        # `ops.call` and `ops.scalar` import each other, which works only from this side.
-        _importlib.import_module("graphc.ops.scalar")
         value = globals()[name] = getattr(_importlib.import_module(f"graphc.{_HOMES[name]}"), name)
         return value
 

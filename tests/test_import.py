@@ -9,7 +9,7 @@ from support import some_slow
 
 import graphc
 
-HEAVY = ("llvmlite", "scipy", "numba", "networkx", "graphc.codegen.kernel", "graphc.runtime.native")
+HEAVY = ("llvmlite", "scipy", "numba", "networkx", "graphc.codegen.kernel", "graphc.runtime.native.capi")
 
 
 def loaded_by(program):
@@ -58,3 +58,15 @@ _FIRST_USES = [f"from graphc import {names.split()[0]}" for names in graphc._MOD
 @pytest.mark.parametrize("program", some_slow(["from graphc import Out"], _FIRST_USES))
 def test_any_name_may_be_the_first_to_be_used(program):
     assert "graphc.settings" in loaded_by(program)
+
+
+@pytest.mark.parametrize("layer", some_slow(["ops"], ["ir", "passes", "runtime", "custom", "saving"]))
+def test_any_module_may_be_the_first_to_be_imported(layer):
+    program = f"""
+import importlib, pkgutil, sys, graphc.{layer} as layer
+for module in list(pkgutil.iter_modules(layer.__path__, "graphc.{layer}.")):
+    for name in [name for name in sys.modules if name.startswith("graphc")]:
+        del sys.modules[name]
+    importlib.import_module(module.name)
+"""
+    assert f"graphc.{layer}" in loaded_by(program)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from graphc.ir.arrays import as_array
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply
 from graphc.ir.origin import Origin, misuse
-from graphc.ir.types import TensorType, as_array
+from graphc.ir.types import TensorType
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,10 +14,10 @@ from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import FLOATS, SIGNED, literal_dtype
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, TensorLike, Variable
-from graphc.ir.op import Derivative
+from graphc.ir.op import Derivative, undefined
 from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.types import Shaped, TensorType
-from graphc.ops.call import Call, undefined
+from graphc.ops.call import Call
 from graphc.ops.elementwise import cast, common_dtype
 from graphc.ops.external import UserScalar
 from graphc.ops.operands import as_operand

@@ -15,10 +15,10 @@ from graphc.ir.constants import as_variable, is_python_number
 from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, TensorLike, Variable
-from graphc.ir.op import ZERO, Derivative
+from graphc.ir.op import ZERO, Derivative, undefined
 from graphc.ir.origin import misuse
 from graphc.ir.types import TensorType
-from graphc.ops.call import Call, undefined
+from graphc.ops.call import Call
 from graphc.ops.elementwise import cast
 from graphc.ops.external import HANDLE, External, context_at, handle_to
 from graphc.ops.shape import lengths

@@ -10,9 +10,9 @@ from typing import Literal, Self, TypeAlias
 from graphc.custom.results import gradient_for, tangent_for, with_real_zeros
 from graphc.ir.dtypes import gradient_dtype
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import Derivative
+from graphc.ir.op import Derivative, undefined
 from graphc.ir.traversal import Graph, rebuild
-from graphc.ops.call import Call, undefined
+from graphc.ops.call import Call
 from graphc.ops.elementwise import cast
 from graphc.passes.forward import propagate
 from graphc.passes.reverse import backpropagate

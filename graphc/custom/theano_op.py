@@ -23,10 +23,10 @@ from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, TensorLike, Variable
-from graphc.ir.op import Derivative
+from graphc.ir.op import Derivative, undefined
 from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.stored import Later, Ordinary
-from graphc.ops.call import Call, undefined
+from graphc.ops.call import Call
 from graphc.ops.elementwise import cast
 from graphc.ops.external import External
 from graphc.ops.shape import CheckLengths, lengths

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from graphc.ir.arrays import remedy_for
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import as_list
 from graphc.ir.graph import Variable, next_node_number
 from graphc.ir.origin import inheriting, misuse
 from graphc.ir.traversal import Graph, captures, rebuild
-from graphc.ir.types import remedy_for
 from graphc.runtime.shared import SharedVariable
 
 

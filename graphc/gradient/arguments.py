@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from graphc.ir.arrays import remedy_for
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import gradient_dtype
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.origin import current_origin, inheriting, misuse
-from graphc.ir.types import DisconnectedType, NullType, remedy_for
+from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import broadcast_like
 from graphc.passes.derivatives import is_undefined

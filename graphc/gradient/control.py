@@ -3,17 +3,10 @@
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.op import undefined
 from graphc.ir.origin import misuse
 from graphc.ir.types import DisconnectedType
-from graphc.ops.call import (
-    DisconnectedGrad,
-    GradClip,
-    GradScale,
-    StraightThrough,
-    UndefinedGrad,
-    ZeroGrad,
-    undefined,
-)
+from graphc.ops.call import DisconnectedGrad, GradClip, GradScale, StraightThrough, UndefinedGrad, ZeroGrad
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import broadcast_like
 

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphc.ir.arrays import as_array
 from graphc.ir.dtypes import as_dtype, literal_dtype
 from graphc.ir.garbage import make_room
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin
 from graphc.ir.refusals import warn_of_identity
-from graphc.ir.types import Shaped, TensorType, as_array
+from graphc.ir.types import Shaped, TensorType
 
 
 def is_python_number(value: object) -> bool:
@@ -31,7 +32,7 @@ def constant(
         if dtype == "bool":
             warn_of_identity()
     try:
-        array = as_array(value)
+        array = as_array(value, None if dtype is None else as_dtype(dtype))
         make_room(array.nbytes)
         data = np.array(array, as_dtype(array.dtype if dtype is None else dtype), order="C", ndmin=ndim or 0)
     except TypeError as error:

@@ -17,6 +17,7 @@ from graphc.ir.origin import Origin
 from graphc.ir.sizes import LARGEST, MOST_ELEMENTS, Shape, Size, Symbol
 
 Detail: TypeAlias = str | Size | Shape
+_SATURATED: dict[object, str] = {LARGEST: "2^60 or more", -LARGEST: "-2^60 or less"}
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,11 @@ class Complaint:
 
     def exception(self, values: Sequence[object]) -> Exception:
         """The error, given the value of each of `sizes`."""
-        supply = iter(values)
+        supply = (_SATURATED.get(value, str(value)) for value in values)
 
         def fill(detail: Detail) -> object:
             if isinstance(detail, tuple):
-                return tuple(next(supply) for _ in detail)
+                return f"({', '.join(next(supply) for _ in detail)}{',' * (len(detail) == 1)})"
             return detail if isinstance(detail, str) else next(supply)
 
         return self.error(f"{self.template.format(*map(fill, self.details))}\n{self.origin}")

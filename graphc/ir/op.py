@@ -9,8 +9,9 @@ from typing import Literal, TypeAlias
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, Variable
+from graphc.ir.origin import Origin, current_origin
 from graphc.ir.stored import Stored
-from graphc.ir.types import Shaped
+from graphc.ir.types import NullType, Shaped
 
 
 class Zero(Enum):
@@ -21,6 +22,11 @@ ZERO: Literal[Zero.ZERO] = Zero.ZERO
 
 # A derivative is a tensor, a NullType variable (undefined), ZERO, or None (disconnected).
 Derivative: TypeAlias = Variable | Zero | None
+
+
+def undefined(reason: str, origin: Origin | None = None) -> Variable:
+    """The derivative of a variable that has influence, but no derivative."""
+    return NullType(f"{reason}.\n{origin or current_origin()}")()
 
 
 class Op(Stored):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import linecache
 import os
@@ -11,8 +12,12 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
 
-# The package calls itself through `cached_property` and `singledispatch`.
-_NOT_THE_USERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, functools.__file__)
+# The package calls itself through `cached_property`, `singledispatch` and `contextmanager`.
+_NOT_THE_USERS = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    functools.__file__,
+    contextlib.__file__,
+)
 
 
 class Origin(NamedTuple):

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphc.ir.arrays import as_array
 from graphc.ir.dtypes import FLOATS, Array, as_dtype
-from graphc.ir.graph import Type, Variable
-from graphc.ir.refusals import NoValueError
+from graphc.ir.graph import Type
 from graphc.ir.sizes import Shape
 from graphc.settings import config
 
@@ -83,7 +81,7 @@ class TensorType(Type):
         An array is converted only to a dtype that holds all the values of its own; numbers and lists
         need only fit, and their floats may be rounded to floatX.
         """
-        array = as_array(value)
+        array = as_array(value, self.dtype)
         if array.dtype != self.dtype:
             typed = hasattr(value, "dtype") and not isinstance(value, np.generic)
             if strict and array.dtype.name != self.dtype:
@@ -125,77 +123,3 @@ class Shaped(TensorType):
     def __init__(self, dtype: str, shape: Shape) -> None:
         self.dtype, self.shape, self.ndim, self.name = dtype, shape, len(shape), None
         self.broadcastable = tuple([length == 1 for length in shape])
-
-
-def remedy_for(value: object) -> str:
-    """A clause for the end of an error message, if `value` is a common mistake for a tensor."""
-    last = value[-1] if isinstance(value, tuple) and value else value
-    if type(last).__name__ == "OrderedUpdates":
-        return "; a loop returns a pair, so write `outputs, updates = scan(...)`"
-    if isinstance(value, Type):
-        return "; that is a type, so call it to make a variable, as in `T.dvector('x')`"
-    if callable(value):
-        return "; call the function on variables, such as `x = T.vector()`, and pass what it returns"
-    if hasattr(value, "toarray"):
-        return "; there are no sparse tensors, so convert it with `.toarray()`"
-    return "; a function without `return` gives None" if value is None else ""
-
-
-def _remedy_for_symbolic(value: object) -> str:
-    if not isinstance(value, Variable):
-        return remedy_for(value) or "; lists of variables do not nest, so join them with `+` or `T.stack`"
-    return "; pass an array, such as the result of its `eval` or `get_value`"
-
-
-def _converted(value: Any) -> Array:
-    """The result may be of a subclass."""
-    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-        try:
-            return np.from_dlpack(value)
-        except (BufferError, RuntimeError) as error:
-            raise TypeError(f"NumPy cannot read this {type(value).__name__} ({error})") from None
-    # A table whose columns differ in kind, or are nullable, would come as objects.
-    if hasattr(type(value), "columns") and hasattr(value, "items") and hasattr(value, "dtypes"):
-        array: Array = np.asarray(value)
-        if array.dtype != object or not array.shape[1]:
-            return array
-        return np.stack([np.asarray(column) for _, column in value.items()], axis=1)
-    array = np.asanyarray(value)
-    return array
-
-
-def _refuse_masks(value: object) -> None:
-    """NumPy would drop the masks of arrays in a list."""
-    masked, level = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None), [value]
-    for _ in range(MOST_AXES + 1 if masked else 0):
-        kinds = set(map(type, level))
-        if any(issubclass(kind, masked) for kind in kinds):  # type: ignore[arg-type]
-            raise TypeError("a masked array would lose its mask; fill it first, with `.filled(value)`")
-        if not any(issubclass(kind, list | tuple) for kind in kinds):
-            return
-        rows = {id(row): row for row in level if isinstance(row, list | tuple)}
-        level = [*itertools.chain.from_iterable(rows.values())]
-
-
-def as_array(value: Any) -> Array:
-    """Any array-like of real numbers as an ndarray."""
-    array: Array = value
-    if type(value) is not np.ndarray:
-        if isinstance(value, list | tuple):
-            _refuse_masks(value)
-        try:
-            array = _converted(value)
-        except ValueError as error:
-            raise TypeError(f"expected an array of numbers ({error})") from None
-        except NoValueError as error:
-            problem = f"expected numbers, but {error.label} is symbolic and has no value"
-            raise TypeError(problem + _remedy_for_symbolic(value)) from None
-        if type(array) is not np.ndarray:
-            _refuse_masks(array)
-            array = np.asarray(array)
-    if array.dtype.kind not in "biuf":
-        remedy = remedy_for(value)
-        if array.dtype.kind == "c":
-            remedy = "; there are no complex tensors, so keep the real and imaginary parts as two"
-        raise TypeError(f"expected real numbers, but got values of dtype {array.dtype}{remedy}")
-    return array

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import ZERO, Derivative, Op
-from graphc.ir.origin import Origin, current_origin
-from graphc.ir.types import NullType, Shaped
+from graphc.ir.op import ZERO, Derivative, Op, undefined
+from graphc.ir.types import Shaped
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.primitive import Linear
@@ -107,8 +106,3 @@ class Assign(Identity):
     """(value, variable): the value, which a function stores in the variable if that is a shared one."""
 
     assigns = True
-
-
-def undefined(reason: str, origin: Origin | None = None) -> Variable:
-    """The derivative of a variable that has influence, but no derivative."""
-    return NullType(f"{reason}.\n{origin or current_origin()}")()

@@ -12,8 +12,8 @@ import numpy as np
 
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, TensorLike, Variable
+from graphc.ir.op import undefined
 from graphc.ir.origin import misuse
-from graphc.ops.call import undefined
 from graphc.ops.elementwise import Elementwise, cast, common_dtype
 from graphc.ops.operands import as_operand, promoted
 
@@ -25,7 +25,8 @@ UNDEFINED: Final = "undefined"
 Promotion: TypeAlias = Callable[[str], "str | None"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+# Not frozen, since programs put notes on functions.
+@dataclass(eq=False, repr=False)
 class ScalarFunction(Elementwise):
     """A function of each element. Its operands are tensors or numbers, and broadcast together."""
 

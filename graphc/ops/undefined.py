@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphc.ir.graph import Apply, Constant, Variable
-from graphc.ir.op import ZERO, Derivative
-from graphc.ops.call import Identity, undefined
+from graphc.ir.op import ZERO, Derivative, undefined
+from graphc.ops.call import Identity
 
 
 @dataclass(frozen=True)

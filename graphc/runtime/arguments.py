@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from keyword import iskeyword
 from typing import Any, TypeAlias
 
+from graphc.ir.arrays import remedy_for
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin
-from graphc.ir.types import TensorType, remedy_for
+from graphc.ir.types import TensorType
 from graphc.runtime.shared import SharedVariable
 
 # Converts an argument, as `TensorType.filter` does.

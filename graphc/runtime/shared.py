@@ -12,11 +12,12 @@ from weakref import WeakSet
 
 import numpy as np
 
+from graphc.ir.arrays import as_array
 from graphc.ir.dtypes import Array
 from graphc.ir.garbage import make_room
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin
-from graphc.ir.types import TensorType, as_array
+from graphc.ir.types import TensorType
 from graphc.ops.call import Assign
 from graphc.runtime.substitute import standing_for
 

@@ -235,7 +235,7 @@ def _unstacked(x: Variable, rank: int) -> Variable:
 
 
 def solve_lu(op: Any, factors: Variable, swaps: Variable, b: Variable) -> None:
-    """The swaps are used as positions, unchecked."""
+    """Swaps mean something only beside the factors that they came with."""
     _of(FLOATS, factors, b)
     made = _unstacked(factors, 2), _unstacked(swaps, 1)
     node = made[0].owner

@@ -21,8 +21,9 @@ from graphc.runtime.patterns import Variants, matches
 from graphc.runtime.reference import evaluate_graph
 
 _HAS_CONTROL = re.compile(r"scan\(|ifelse\(|vectorize\(|wrapped\(")
-# A body that is written out would draw or assign once for each copy.
-_CANNOT_BE_WRITTEN_OUT = re.compile(r"streams\.|assign\(|truncate_gradient")
+# A body that is written out would draw or assign once for each copy. And a tangent goes round an override,
+# so that its gradient has no gain.
+_CANNOT_BE_WRITTEN_OUT = re.compile(r"(?s)streams\.|assign\(|truncate_gradient|gain=.*tangent\(.*slopes\(")
 _HAS_FALSE_GRADIENTS = re.compile(r"gradient\.|gain=|truncate_gradient")
 
 
@@ -116,13 +117,15 @@ def check_native(runner, variants, call, expected, done):
             assert _bits(a) == _bits(b), f"call {call}: result {position} differs between 1 and 3 threads"
 
 
-def check_written_out(text, call, expected):
+def check_written_out(text, call, expected, undefined):
     """Returns whether it could be checked."""
     try:
         program = WrittenOut(text, call)
         runner = Runner(program, "reference")
         plain = runner.expectation(call)
     except (TooLong, graphc.NullTypeGradError, ValueError, IndexError):  # a made-up step can fail
+        return False
+    if program.undefined != undefined:  # by a branch that is not taken
         return False
     if program.made_up and [y.shape for y in plain.values] != [y.shape for y in expected.values]:
         return False
@@ -200,7 +203,10 @@ def check_derivatives(program):
     ):
         return True
     miss, step, _ = estimates[0]
-    steady = abs(estimates[0][2] - estimates[1][2]) <= miss / 10 + rounding / estimates[1][1]
+    steady = (
+        abs(estimates[0][2] - estimates[1][2])
+        <= min(miss, abs(estimates[1][2])) / 10 + rounding / estimates[1][1]
+    )
     assert miss <= own + rounding / step or not steady, (
         f"the slope is {reverse}, but differences give {estimates}"
     )
@@ -245,7 +251,7 @@ def check(text):
         "excused": any(expected[call].excused() for call in valid),
     }
     if _HAS_CONTROL.search(text) and not _CANNOT_BE_WRITTEN_OUT.search(text) and valid:
-        applied["written out"] = check_written_out(text, valid[-1], expected[valid[-1]])
+        applied["written out"] = check_written_out(text, valid[-1], expected[valid[-1]], program.undefined)
     if "derivatives" in settings and not _HAS_FALSE_GRADIENTS.search(text) and 0 in valid:
         with suppress(np.linalg.LinAlgError):
             applied["differences"] = check_derivatives(program)

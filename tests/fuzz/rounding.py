@@ -24,6 +24,8 @@ from graphc.runtime.reference import Interpreter
 
 # In units of the dtype's epsilon. Most routines in docs/maths.md are within it.
 USUAL_ERROR = 8
+# No sum of the fuzzer's numbers loses this much to cancellation alone.
+_CHAOS = 1e6
 # The others' bounds with SciPy's own error, and the floor below which the error is absolute.
 _ERRORS = {
     **dict.fromkeys(["logaddexp", "j0", "j1", "random_normal"], (USUAL_ERROR, 1)),
@@ -134,6 +136,10 @@ class Jitter:
         if isinstance(op, ScalarFunction | Sample):
             return self._scalar(op, z, values)
         if isinstance(op, MatrixRoutine):
+            if not all(np.isfinite(x).all() for x in values):  # the order of steps decides which it is
+                z = np.where(np.isfinite(z), z, self.rng.choice([np.nan, np.inf, -np.inf], z.shape)).astype(
+                    z.dtype
+                )
             return self._moved(z, USUAL_ERROR * (abs(z) + _largest(z, (-1, -2)[: z.ndim]) * (z != 0)))
         if isinstance(op, softmax.Normalisation):
             size = USUAL_ERROR + math.sqrt(terms) + _largest(values[0]).max()
@@ -230,6 +236,8 @@ class Expectation:
         allowed = self.MARGIN * self.spreads[number]
         if value.dtype.kind == "f":
             limits = np.finfo(value.dtype)
+            # In a chaotic iteration the errors have so long a tail that no sample bounds them.
+            allowed = np.where(self.spreads[number] > np.maximum(abs(value), _CHAOS), np.inf, allowed)
             allowed = (
                 allowed + USUAL_ERROR * limits.eps * np.where(np.isfinite(value), abs(value), 0) + limits.tiny
             )

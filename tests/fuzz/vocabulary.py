@@ -49,12 +49,6 @@ def _is_undefined(gradient):
     return isinstance(gradient.type, NullType)
 
 
-def slopes(cost, sources):
-    """The gradients, with zeros for any that is undefined."""
-    found = graphc.grad(cost, sources, disconnected_inputs="ignore", null_gradients="return")
-    return [T.zeros_like(x) if _is_undefined(g) else g for x, g in zip(sources, found, strict=True)]
-
-
 def tangent(y, source, direction):
     return graphc.Rop(y, source, direction, disconnected_outputs="ignore")
 
@@ -71,13 +65,13 @@ class Program:
     """Runs a program's text. The methods are the words whose meaning `written_out.py` spells differently."""
 
     def __init__(self, text=""):
-        self.data, self.states, self._depth = {}, [], 0
+        self.data, self.states, self.undefined, self._depth = {}, [], [], 0
         self.names = {"np": np, "T": T, "nnet": T.nnet, "linalg": T.linalg, "gradient": gradient}
-        self.names |= {"FUNCTIONS": FUNCTIONS, "polygamma": polygamma, "slopes": slopes, "tangent": tangent}
+        self.names |= {"FUNCTIONS": FUNCTIONS, "polygamma": polygamma, "tangent": tangent}
         self.names |= {"assign": graphc.assign, "streams": T.random.RandomStreams(1), **python_ops.OPS}
         self.names |= {"settings": [], "outputs": [], "updates": {}, "repeated": repeated}
-        for word in ("given", "listed", "state", "constant", "scan", "ifelse", "vectorize", "wrapped"):
-            self.names[word] = getattr(self, word)
+        words = "given listed state constant scan ifelse vectorize wrapped slopes"
+        self.names |= {word: getattr(self, word) for word in words.split()}
         exec(text, self.names)
 
     def _arrays(self, dtype, shapes, kind, seed):
@@ -118,6 +112,12 @@ class Program:
         if not self._depth and options.get("name") == "updating":
             self.names["updates"].update(updates)
         return histories
+
+    def slopes(self, cost, sources):
+        """The gradients, with zeros for any that is undefined."""
+        found = graphc.grad(cost, sources, disconnected_inputs="ignore", null_gradients="return")
+        self.undefined += map(_is_undefined, found)
+        return [T.zeros_like(x) if _is_undefined(g) else g for x, g in zip(sources, found, strict=True)]
 
     def ifelse(self, condition, a, b):
         return graphc.ifelse(condition, a, b)

@@ -1,6 +1,7 @@
 """Which arrays a function accepts, and who owns the ones that it returns."""
 
 import array
+import collections
 import gc
 import itertools
 import pickle
@@ -135,6 +136,41 @@ def test_a_mask_is_refused_everywhere(value, ndim):
     for use in uses_of(value, ndim):
         with pytest.raises(TypeError, match="masked array"):
             use()
+
+
+def test_a_mask_is_refused_in_any_sequence():
+    row, x = np.ma.array([1.0, 2], mask=[0, 1]), T.dmatrix()
+    with pytest.raises(TypeError, match="lose its mask"):
+        graphc.function([x], x, "reference")(collections.deque([row, row]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "numbers"),
+    [
+        ("uint64", [2**63 + 1, 1]),
+        ("uint64", [2**64 - 1, 2**53 + 1]),
+        ("uint64", [np.uint64(2**63 + 1), np.int64(3)]),
+        ("int64", [-(2**62) - 1, 1.0]),
+    ],
+)
+def test_large_integers_beside_other_numbers_keep_every_bit(dtype, numbers):
+    pandas, expected = pytest.importorskip("pandas"), [[*map(int, numbers)]]
+    x, state = T.matrix(dtype=dtype), graphc.shared(np.zeros((1, 1), dtype))
+    for value in ([numbers], pandas.DataFrame(dict(enumerate([n] for n in numbers)))):
+        state.set_value(value)
+        assert state.get_value().tolist() == graphc.function([x], x, "reference")(value).tolist() == expected
+        assert T.constant(value, dtype=dtype).data.tolist() == expected
+
+
+@pytest.mark.parametrize("numbers", [[2**63 + 1, -1], [2**63 + 1, 0.5], [2**63, np.nan], [2.0**64, 1]])
+def test_large_integers_do_not_let_other_numbers_in(numbers):
+    with pytest.raises(TypeError, match="uint64 cannot hold"):
+        graphc.shared(np.zeros(1, "uint64")).set_value(numbers)
+
+
+def test_a_missing_boolean_is_nan():
+    pandas, x = pytest.importorskip("pandas"), T.dvector()
+    assert_array_equal(x.eval({x: pandas.Series([True, None], dtype="boolean")}), [1, np.nan])
 
 
 def test_numpy_scalars_of_every_dtype():

@@ -213,3 +213,9 @@ def test_a_failed_call_keeps_the_state_of_an_input():
     with pytest.raises(IndexError):
         f(5, [7, 8])
     assert f["state"].tolist() == [1, 2]
+
+
+def test_a_huge_index_is_not_misquoted(mode):
+    x, i = T.dvector(), T.lscalar()
+    with pytest.raises(IndexError, match=r"Index 2\^60 or more is out of range"):
+        graphc.function([x, i], x[i])([1.0], 2**62 + 5)

@@ -1,0 +1,119 @@
+"""Whatever users give in the place of an array, as an array, or an error that says why not."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Type, Variable
+from graphc.ir.refusals import NoValueError
+
+# NumPy makes no array of more deeply nested lists.
+_DEEPEST_LIST = 64
+# From here on, float64 lacks some of the integers.
+_LEAST_ROUNDED = 2**53
+
+
+def remedy_for(value: object) -> str:
+    """A clause for the end of an error message, if `value` is a common mistake for a tensor."""
+    last = value[-1] if isinstance(value, tuple) and value else value
+    if type(last).__name__ == "OrderedUpdates":
+        return "; a loop returns a pair, so write `outputs, updates = scan(...)`"
+    if isinstance(value, Type):
+        return "; that is a type, so call it to make a variable, as in `T.dvector('x')`"
+    if callable(value):
+        return "; call the function on variables, such as `x = T.vector()`, and pass what it returns"
+    if hasattr(value, "toarray"):
+        return "; there are no sparse tensors, so convert it with `.toarray()`"
+    return "; a function without `return` gives None" if value is None else ""
+
+
+def _remedy_for_symbolic(value: object) -> str:
+    if not isinstance(value, Variable):
+        return remedy_for(value) or "; lists of variables do not nest, so join them with `+` or `T.stack`"
+    return "; pass an array, such as the result of its `eval` or `get_value`"
+
+
+def _is_table(value: object) -> bool:
+    return hasattr(type(value), "columns") and hasattr(value, "items") and hasattr(value, "dtypes")
+
+
+def _is_list(kind: type) -> bool:
+    return issubclass(kind, Sequence) and not issubclass(kind, str | bytes | memoryview | range)
+
+
+def _converted(value: Any) -> Array:
+    """The result may be of a subclass."""
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(f"NumPy cannot read this {type(value).__name__} ({error})") from None
+    array: Array = np.asanyarray(value)
+    # A table whose columns differ in kind, or are nullable, comes as objects. So do nullable booleans.
+    if array.dtype == object and _is_table(value) and array.shape[1]:
+        array = np.stack([_converted(column) for _, column in value.items()], axis=1)
+    elif array.dtype == object and str(getattr(value, "dtype", "")) == "boolean":
+        array = value.to_numpy("float64", na_value=np.nan)
+    return array
+
+
+def _unrounded(value: Any, rounded: Array, dtype: str) -> Array:
+    """NumPy makes floats of a list or table that mixes uint64, int64 or floats, and loses low bits."""
+    if _is_table(value):
+        numbers = np.stack([np.array(column.tolist(), object) for _, column in value.items()], axis=1)
+    else:
+        numbers = np.array(value, object)
+    # A list may hold NumPy's scalars, which would compare as floats.
+    numbers = np.frompyfunc(lambda n: n.item() if hasattr(n, "item") else n, 1, 1)(numbers)
+    with suppress(OverflowError, ValueError):
+        exact: Array = numbers.astype(dtype)
+        if (exact.astype(object) == numbers).all():
+            return exact
+    return rounded
+
+
+def _refuse_masks(value: object) -> None:
+    """NumPy would drop the masks of arrays in a list."""
+    masked, level = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None), [value]
+    for _ in range(_DEEPEST_LIST if masked else 0):
+        kinds = set(map(type, level))
+        if any(issubclass(kind, masked) for kind in kinds):  # type: ignore[arg-type]
+            raise TypeError("a masked array would lose its mask; fill it first, with `.filled(value)`")
+        if not any(map(_is_list, kinds)):
+            return
+        rows = {id(row): row for row in level if _is_list(type(row))}
+        level = [*itertools.chain.from_iterable(rows.values())]
+
+
+def as_array(value: Any, wanted: str | None = None) -> Array:
+    """Any array-like of real numbers as an ndarray. If it is to become `wanted`, no integer is rounded."""
+    array: Array = value
+    if type(value) is not np.ndarray:
+        if is_list := _is_list(type(value)):
+            _refuse_masks(value)
+        try:
+            array = _converted(value)
+        except ValueError as error:
+            raise TypeError(f"expected an array of numbers ({error})") from None
+        except NoValueError as error:
+            problem = f"expected numbers, but {error.label} is symbolic and has no value"
+            raise TypeError(problem + _remedy_for_symbolic(value)) from None
+        if type(array) is not np.ndarray:
+            _refuse_masks(array)
+            array = np.asarray(array)
+        may_be_mixed = wanted in ("int64", "uint64") and array.dtype == "float64"
+        if may_be_mixed and (is_list or _is_table(value)) and (abs(array) >= _LEAST_ROUNDED).any():
+            array = _unrounded(value, array, str(wanted))
+    if array.dtype.kind not in "biuf":
+        remedy = remedy_for(value)
+        if array.dtype.kind == "c":
+            remedy = "; there are no complex tensors, so keep the real and imaginary parts as two"
+        raise TypeError(f"expected real numbers, but got values of dtype {array.dtype}{remedy}")
+    return array
