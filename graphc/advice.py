@@ -28,6 +28,11 @@ ATTRIBUTES = {
     "abs pow square matmul logsumexp": "Use `T.{name}(x, ...)`.",
     "relu sigmoid softmax log_softmax": "Use `T.nnet.{name}(x)`.",
 }
+# Other libraries' keywords, and the parameters that they mean in a variable's methods.
+KEYWORDS = {
+    "dim": "axis", "dims": "axis", "axes": "axis", "keepdim": "keepdims", "keep_dims": "keepdims",
+    "correction": "ddof", "unbiased": "ddof", "min": "a_min", "max": "a_max", "p": "L", "ord": "L",
+}  # fmt: skip
 # The names that none of graphc's modules has.
 _FUNCTIONS = {
     "jit compile": "Build `y` from variables such as `x = T.vector()`, and use `graphc.function([x], y)`.",

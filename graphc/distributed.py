@@ -6,24 +6,29 @@ with respect to that rank's `x`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Literal, overload
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from typing import Any, Literal, TypeVar, overload
+
+import numpy as np
 
 from graphc.ir.constants import as_variable, is_python_number
 from graphc.ir.dtypes import FLOATS, sum_dtype, upcast
 from graphc.ir.graph import TensorLike, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, misuse
 from graphc.mpi.job import claims_a_rank, job
 from graphc.mpi.messages import require_rank
 from graphc.ops import scalar
 from graphc.ops.collective import Exchange
 from graphc.ops.control import Require
 from graphc.ops.elementwise import cast
+from graphc.ops.operands import holds_variables
 from graphc.ops.shape import Reshape, integer, lengths, with_pattern
 from graphc.ops.slicing import Concatenate, slice_axis
 from graphc.tensor.arguments import fixed_integer, one_of
 
 __all__ = ["allreduce", "average_gradients", "broadcast", "rank", "size"]
+
+_Key = TypeVar("_Key")
 
 # If a rank fails before it has started MPI, the others wait for it for ever.
 if claims_a_rank():
@@ -40,11 +45,17 @@ def size() -> int:
     return job().size
 
 
-def _as_tensor(x: TensorLike) -> Variable:
-    """A literal's dtype would depend on its value, which may differ between the ranks."""
+def _as_tensor(x: TensorLike, remedy: str) -> Variable:
+    if isinstance(x, Mapping | Iterator | set) or (isinstance(x, list | tuple) and holds_variables(x)):
+        raise misuse(TypeError, f"A {type(x).__name__} is not one tensor. {remedy}")
+    # A literal's dtype would depend on its value, which may differ between the ranks.
     if is_python_number(x) and not isinstance(x, bool):
         return cast(x, "int64" if isinstance(x, int) else "floatX")
     return as_variable(x)
+
+
+def _one_at_a_time(name: str) -> str:
+    return f"Call `{name}` on each, as in `[{name}(x) for x in tensors]`, or join them with `T.stack`."
 
 
 def _exchanged(x: Variable, operation: str, root: int = 0) -> Variable:
@@ -59,7 +70,7 @@ def allreduce(x: TensorLike, op: Literal["sum", "mean", "max", "min"] = "sum") -
     is a float64, and NaN wins a maximum or minimum. Ranks that tie for one share its gradient equally.
     """
     one_of(op, ("sum", "mean", "max", "min"), "The `op` of allreduce")
-    x = _as_tensor(x)
+    x = _as_tensor(x, _one_at_a_time("allreduce"))
     if x.dtype not in FLOATS and op in ("sum", "mean"):
         x = cast(x, "float64" if op == "mean" else sum_dtype(x.dtype))
     return _exchanged(x, op)
@@ -70,7 +81,8 @@ def broadcast(x: TensorLike, root: int = 0) -> Variable:
 
     The root's gradient is the sum of all the ranks' gradients for the result, and the others' is zero.
     """
-    return _exchanged(_as_tensor(x), "broadcast", fixed_integer(root, "the root of a broadcast"))
+    x = _as_tensor(x, _one_at_a_time("broadcast"))
+    return _exchanged(x, "broadcast", fixed_integer(root, "the root of a broadcast"))
 
 
 def _as_weight(weight: TensorLike, dtype: str) -> Variable:
@@ -87,19 +99,36 @@ def _as_weight(weight: TensorLike, dtype: str) -> Variable:
 @overload
 def average_gradients(gradients: Variable, weight: TensorLike = 1) -> Variable: ...
 @overload
-def average_gradients(gradients: Sequence[TensorLike], weight: TensorLike = 1) -> list[Variable]: ...
 def average_gradients(
-    gradients: Variable | Sequence[TensorLike], weight: TensorLike = 1
-) -> Variable | list[Variable]:
+    gradients: Mapping[_Key, TensorLike], weight: TensorLike = 1
+) -> dict[_Key, Variable]: ...
+@overload
+def average_gradients(
+    gradients: Sequence[TensorLike] | Iterator[TensorLike] | ValuesView[TensorLike], weight: TensorLike = 1
+) -> list[Variable]: ...
+def average_gradients(
+    gradients: Variable | Mapping[Any, TensorLike] | Iterable[TensorLike], weight: TensorLike = 1
+) -> Variable | dict[Any, Variable] | list[Variable]:
     """The weighted mean of each float tensor over the ranks, all in one message.
 
+    One tensor gives one, a dictionary gives a dictionary with the same keys, and a list, tuple or generator
+    gives a list. All ranks need the same order.
+
     If each rank's cost is a mean over its own rows, let `weight` be their number: the result is then the
-    gradient of the mean over all rows. A rank of weight 0 adds nothing, even if its gradients are NaN.
-    Each result has its gradient's shape and dtype. The message has the widest of the dtypes.
+    gradient of the mean over all rows. A rank of weight 0 adds nothing, even if its gradients are NaN, but if
+    all have weight 0 the result is NaN. Each result has its gradient's shape and dtype. The message has the
+    widest of the dtypes.
     """
-    if isinstance(gradients, Variable):
+    if isinstance(gradients, Variable | np.ndarray) or not isinstance(gradients, Iterable):
         return average_gradients([gradients], weight)[0]
-    tensors = [_as_tensor(g) for g in gradients]
+    if isinstance(gradients, Mapping):
+        return dict(zip(gradients, average_gradients(gradients.values(), weight), strict=True))
+    if isinstance(gradients, set | frozenset):
+        raise misuse(TypeError, "A set's order differs between the ranks. Give the gradients as a list.")
+    remedy = (
+        "Give `average_gradients` one flat list, or a dictionary such as `dict(zip(weights, gradients))`."
+    )
+    tensors = [_as_tensor(g, remedy) for g in gradients]
     for g in tensors:
         if g.dtype not in FLOATS:
             raise TypeError(

@@ -56,7 +56,7 @@ def subgraph_grad(
         raise misuse(ValueError, "`subgraph_grad` needs a cost, or `start`.")
     targets = [*wrt, *end]
     grad = functools.partial(gradient.grad, wrt=targets, consider_constant=end, disconnected_inputs="ignore")
-    parts: list[Any] = [start and grad(None, known_grads=start), cost and grad(cost)]
+    parts: list[Any] = [start and grad(None, known_grads=start), None if cost is None else grad(cost)]
     totals = [functools.reduce(T.add, terms) for terms in zip(*filter(None, parts), strict=True)]
     return (totals[: len(wrt)], totals[len(wrt) :], *(parts if details else ()))
 

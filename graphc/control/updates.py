@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
+from graphc.ir.arrays import remedy_for
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
 from graphc.ir.traversal import rebuild
@@ -29,6 +31,13 @@ class OrderedUpdates(dict[Variable, Variable]):
 
     def __radd__(self, other: Pairs) -> OrderedUpdates:
         return OrderedUpdates() + other + self
+
+    # Type checkers should go on refusing other attributes.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            message = f"These are a loop's updates, which have no attribute {name!r}{remedy_for(self)}."
+            raise misuse(AttributeError, message)
 
 
 def step_updates(

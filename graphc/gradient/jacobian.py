@@ -97,7 +97,7 @@ def jacobian(
     seed = y.type.clone(gradient_dtype(y.dtype))()
     gradients = Lop(y, targets, seed, consider_constant, disconnected_inputs)
     # The dependence on `y` in name is restored outside the loop, where it costs nothing.
-    stacks = _rows(y, seed, [operand_of(g, Identity) or g for g in gradients])
+    stacks = _rows(y, seed, [g if (inner := operand_of(g, Identity)) is None else inner for g in gradients])
     results = []
     for x, rows in zip(targets, stacks, strict=True):
         used = slice_axis(rows, 0, slice(reduce(scalar.mul, lengths(y))))

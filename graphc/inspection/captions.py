@@ -36,13 +36,8 @@ def _measured(node: Apply) -> Variable | None:
     if not isinstance(node.op, Concatenate):
         return None
     lengths = [operand_of(part, DimShuffle) for part in node.inputs]
-    x = lengths[0] and operand_of(lengths[0], Length)
-    is_whole = x is not None and x.ndim == len(lengths)
-    return (
-        x
-        if is_whole and all(n and operand_of(n, Length(axis)) is x for axis, n in enumerate(lengths))
-        else None
-    )
+    x, *others = [None if n is None else operand_of(n, Length(axis)) for axis, n in enumerate(lengths)]
+    return x if x is not None and x.ndim == len(lengths) and all(y is x for y in others) else None
 
 
 def shown_inputs(node: Apply) -> Sequence[Variable]:
@@ -57,9 +52,9 @@ def shown_inputs(node: Apply) -> Sequence[Variable]:
     if op.first_size_input is None or isinstance(op, Slice | UpdateSlice | IfElse):
         return operands_of(node)
     lengths = node.inputs[op.first_size_input :]
-    models = [] if node.origin.in_gradient else filter(None, (operand_of(n, Length) for n in lengths))
+    models = [] if node.origin.in_gradient else [operand_of(n, Length) for n in lengths]
     others = [n for n in lengths if operand_of(n, Length) is None]
-    return [*node.inputs[: op.first_size_input], *dict.fromkeys(models), *others]
+    return [*node.inputs[: op.first_size_input], *dict.fromkeys(x for x in models if x is not None), *others]
 
 
 def role_of(op: Op) -> str:

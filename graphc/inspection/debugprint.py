@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TextIO
 
 from graphc.inspection.outline import outline_lines
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, misuse
 from graphc.runtime.function import Function, definition_of
 from graphc.settings import choose
 
@@ -33,8 +33,11 @@ def debugprint(
     Kernels are for `shapes`, which has one for each input; or else for those of the latest compilation;
     or else for any lengths. `device` shows what another would run. `kernels=False` prints a function's graph.
     """
-    if isinstance(file, str):
-        choose("file", file, ("str",))
+    if file is not None and file != "str" and not hasattr(file, "write"):
+        raise misuse(
+            ValueError,
+            f'`file` is a stream, such as `open(path, "w")`, or "str" to return the text, not {file!r}.',
+        )
     if kernels is None:
         is_compiled = isinstance(obj, Function) and definition_of(obj).mode == "native"
         kernels = is_compiled or shapes is not None or device is not None

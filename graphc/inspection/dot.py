@@ -177,9 +177,8 @@ class _Drawing:
                 lines = [x.name or "", words if isinstance(start, str) else f"{words}, from {start}"]
                 inner[x] = self._arrow(start, self._node("step", lines, x))
         results = _loop_results(node, loop, needed)
-        yield self._walk(
-            [*(c.next for c in carries), *filter(None, results.values())], inner, set(loop.body.inputs)
-        )
+        roots = [*(c.next for c in carries), *(x for x in results.values() if x is not None)]
+        yield self._walk(roots, inner, set(loop.body.inputs))
         for carry in carries:
             ends = self._id(carry.current, inner), self._id(carry.next, inner)
             self._arrow(*ends, "dir=back", "style=dashed", f'color="{_COLOURS["step"][1]}"')
@@ -218,9 +217,9 @@ class _Drawing:
 
     def whole(self, subject: Subject) -> _Walk:
         sources: _Sources = {}
-        yield self._walk([y for y, _ in subject.outputs], sources, subject.inputs)
-        for position, (y, target) in enumerate(subject.outputs):
-            role, lines = "output", [f"output {position}", str(y.type)]
+        yield self._walk(subject.variables, sources, subject.inputs)
+        for position, (y, target, key) in enumerate(subject.outputs):
+            role, lines = "output", [f"output {key or position}", str(y.type)]
             if target is not None:
                 role, lines = "shared", [f"new {root_caption(target)[0]}"]
             self._arrow(self._id(y, sources), self._node(role, lines, y, 'style="filled,bold"'))

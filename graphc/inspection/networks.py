@@ -29,7 +29,7 @@ def to_networkx(obj: Any) -> Any:
     import networkx
 
     subject, network = as_subject(obj), networkx.MultiDiGraph()
-    outputs = [y for y, _ in subject.outputs]
+    outputs = subject.variables
     returned = set(outputs)
 
     def add(x: Variable, kind: str) -> None:

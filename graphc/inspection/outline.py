@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
+from graphc.inspection.loop_parts import input_roles, operand_roles, output_roles, root_roles
 from graphc.inspection.subjects import Subject, as_subject, body_of, one_line, op_text, operands_of, root_text
 from graphc.ir.graph import Apply, Variable
+from graphc.ops.loop import Loop
 
 # Beyond this depth the margin stops growing, so that a long chain takes space in proportion to its length.
 _WIDEST_MARGIN = 40
@@ -17,6 +20,12 @@ def _letters(number: int) -> str:
     return ("" if number < 26 else _letters(number // 26 - 1)) + chr(ord("A") + number % 26)
 
 
+def _operands(node: Apply) -> list[tuple[Variable, str]]:
+    if isinstance(node.op, Loop):
+        return operand_roles(node.op, node)
+    return [(x, "") for x in operands_of(node)]
+
+
 class _Outline:
     def __init__(self, depth: int, print_type: bool, ids: str, stop_on_name: bool) -> None:
         self._depth, self._print_type, self._ids, self._stop_on_name = depth, print_type, ids, stop_on_name
@@ -24,6 +33,7 @@ class _Outline:
         self._opened: set[Apply] = set()
         # The first node of each op that has a graph inside it.
         self._with_bodies: dict[int, Apply] = {}
+        self._output_roles = cache(output_roles)
 
     def _id(self, item: Variable | Apply) -> str:
         number = self._numbers.setdefault(item, len(self._numbers))
@@ -34,22 +44,28 @@ class _Outline:
         kind = f" <{x.type}>" if self._print_type else ""
         if node is None:
             return f"{root_text(x)}{self._id(x)}{kind}"
-        index = f".{x.index}" if len(node.outputs) > 1 else ""
-        return f"{one_line(op_text(node.op))}{index}{self._id(node)}{kind}{f' {x.name!r}' if x.name else ''}"
+        which = f".{x.index}" if len(node.outputs) > 1 else ""
+        if isinstance(node.op, Loop):
+            which = f", {self._output_roles(node.op)[x.index]}"
+        return f"{one_line(op_text(node.op))}{which}{self._id(node)}{kind}{f' {x.name!r}' if x.name else ''}"
 
-    def _tree(self, subject: Subject) -> Iterator[str]:
-        for output, target in subject.outputs:
-            pending = [(output, 0)]
+    def _tree(self, subject: Subject, loop: Loop | None = None) -> Iterator[str]:
+        """With `loop`, the subject is its body."""
+        ends = [key if target is None else root_text(target) for _, target, key in subject.outputs]
+        roles, ends = ({}, ends) if loop is None else (input_roles(loop), root_roles(loop))
+        for output, end in zip(subject.variables, ends, strict=True):
+            pending = [(output, "", 0)]
             while pending:
-                x, level = pending.pop()
+                x, role, level = pending.pop()
                 node = None if x in subject.inputs else x.owner
                 margin = " |" * level if level <= _WIDEST_MARGIN else f"{' |' * _WIDEST_MARGIN}({level}) "
-                note = f" -> {root_text(target)}" if target is not None and not level else ""
-                yield margin + self._line(x, node) + note
+                note = ", as ".join(words for words in (roles.get(x), role) if words)
+                tail = f" ({note})" * bool(note) + f" -> {end}" * bool(end and not level)
+                yield margin + self._line(x, node) + tail
                 is_cut = level + 1 == self._depth or (self._stop_on_name and x.name and level)
                 if node is not None and node not in self._opened and not is_cut:
                     self._opened.add(node)
-                    pending += [(operand, level + 1) for operand in reversed(operands_of(node))]
+                    pending += [(*operand, level + 1) for operand in reversed(_operands(node))]
                     if body_of(node.op) is not None:
                         self._with_bodies.setdefault(id(node.op), node)
 
@@ -59,8 +75,10 @@ class _Outline:
         while more := list(self._with_bodies.values())[done:]:
             done += len(more)
             for node in more:
-                yield f"\nInside {one_line(op_text(node.op))}{self._id(node)}:"
-                yield from (f" >{line}" for line in self._tree(as_subject(body_of(node.op))))
+                loop = node.op if isinstance(node.op, Loop) else None
+                direction = ", backwards" * (loop is not None and loop.backwards)
+                yield f"\nInside {one_line(op_text(node.op))}{self._id(node)}{direction}:"
+                yield from (f" >{line}" for line in self._tree(as_subject(body_of(node.op)), loop))
 
 
 def outline_lines(obj: Any, depth: int, print_type: bool, ids: str, stop_on_name: bool) -> Iterable[str]:

@@ -10,8 +10,11 @@ import numpy as np
 from graphc.custom.theano_op import Op
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
+from graphc.ops.operands import holds_variables
 from graphc.tensor.conversion import as_tensor_variable
+
+_USAGE = '`Print` takes a message, and then the variable in a call of its own: `y = Print("y")(y)`.'
 
 
 def _print_attributes(op: Print, value: Array) -> None:
@@ -35,21 +38,21 @@ class Print(Op):
         attrs: str | Iterable[str] = ("__str__",),
         global_fn: Callable[[Print, Array], object] = _print_attributes,
     ) -> None:
-        if isinstance(message, Variable):
-            raise TypeError(
-                f'`Print` takes a message, and then the variable: `y = Print("y")(y)`.\n{current_origin()}'
-            )
+        if holds_variables([message, attrs, global_fn]):
+            raise misuse(TypeError, _USAGE)
         self.message, self.global_fn = message, global_fn
         self.attrs = (attrs,) if isinstance(attrs, str) else tuple(attrs)
         for name in self.attrs if global_fn is _print_attributes else ():
-            if not hasattr(np.ndarray, name):
-                raise ValueError(f"An array has no attribute {name!r} to print.\n{current_origin()}")
+            if not isinstance(name, str) or not hasattr(np.ndarray, name):
+                raise misuse(ValueError, f"An array has no attribute {name!r} to print.")
 
     def __str__(self) -> str:
         return f"Print{{{self.message!r}}}"
 
     def make_node(self, /, *inputs: Any, **options: Any) -> Apply:
-        (x,) = map(as_tensor_variable, inputs)
+        if len(inputs) != 1:
+            raise misuse(TypeError, f"{_USAGE} It got {len(inputs)} variables; use a `Print` for each.")
+        x = as_tensor_variable(inputs[0])
         return Apply(self, [x], [Variable(x.type)])
 
     def perform(self, node: Apply, inputs: list[Array], output_storage: list[list[Any]]) -> None:

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from graphc.codegen.cpu import pipeline as cpu
 from graphc.codegen.cuda import pipeline as cuda
 from graphc.codegen.cuda.builder import TARGET
@@ -22,10 +24,9 @@ from graphc.passes.program import Check, Program
 from graphc.passes.specialise import specialise
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.exclusion import exclusively
-from graphc.runtime.function import Function, runner_of
+from graphc.runtime.function import Function, definition_of, runner_of
 from graphc.runtime.native.runner import patched
 from graphc.runtime.patterns import by_input, run_time_lengths, symbolic_shapes
-from graphc.runtime.runners import Runner
 from graphc.settings import DEVICES, choose
 
 # A shape for each argument. None stands for a length that is taken at run time.
@@ -62,9 +63,12 @@ def _given_shapes(assembly: Assembly, shapes: Shapes | None) -> list[Shape]:
     count = assembly.argument_count
     if shapes is None:
         shapes = [[None] * x.ndim for x in assembly.arguments]
-    if not isinstance(shapes, list | tuple) or len(shapes) != count:
+    if not isinstance(shapes, list | tuple) or len(shapes) != count or not all(map(np.iterable, shapes)):
+        labels = ", ".join(x.label for x in assembly.arguments) or "there are none"
+        example = [tuple([1 if is_one else 3 for is_one in x.broadcastable]) for x in assembly.arguments]
         raise ValueError(
-            f"`shapes` is a list with a shape for each of the {count} inputs.\n{current_origin()}"
+            f"`shapes` is a list with a shape for each input ({labels}), such as {example}, not {shapes!r}."
+            f"\n{current_origin()}"
         )
     state = [tuple(x.storage.cell[0].shape) for x in assembly.state]
     return [*(_shape_for(assembly, position, given) for position, given in enumerate(shapes)), *state]
@@ -106,7 +110,8 @@ def _program_for_guesses(graph: Graph, shapes: list[Shape], device: str) -> tupl
     return _program(graph, shapes, device), shapes
 
 
-def _recompile(runner: Runner, given: list[Shape] | None, basis: str, device: str) -> Recompiled:
+def _recompile(compiled: Function, given: list[Shape] | None, basis: str, device: str) -> Recompiled:
+    runner, keys = runner_of(compiled), definition_of(compiled).keys
     assembly = runner.assembly
     graph = prepare(assembly.graph, pipeline=())
     graph, patches = patched(assembly, graph) if device == "cpu" else (graph, ())
@@ -130,7 +135,7 @@ def _recompile(runner: Runner, given: list[Shape] | None, basis: str, device: st
         if device == "cpu"
         else cuda.generate(program, symbols, keep)
     )
-    names = [f"output {position}" for position in range(assembly.result_count)]
+    names = [f"output {key!r}" for key in keys or range(assembly.result_count)]
     names += [f"new {x.name or 'shared value'}" for x in assembly.updated]
     for patch in patches:
         names.append(f"positions for {names[patch.output]}")
@@ -148,7 +153,7 @@ def recompiled(compiled: Function, shapes: Shapes | None, device: str | None) ->
         basis = f"the latest of {journal.count} variants" if journal.count > 1 else "the shapes of its call"
     else:
         basis = "any lengths, since it has no variant yet" if shapes is None else "the shapes given"
-    return exclusively(journal.origin, lambda: _recompile(runner, given, basis, device))
+    return exclusively(journal.origin, lambda: _recompile(compiled, given, basis, device))
 
 
 def generated_code(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from graphc.custom.subgraph import Subgraph
@@ -18,11 +19,21 @@ from graphc.runtime.arguments import In, Out
 from graphc.runtime.function import Function, definition_of
 
 
+class Output(NamedTuple):
+    variable: Variable
+    # The shared variable that it is the update of, or the `repr` of its key in a dictionary.
+    target: Variable | None = None
+    key: str = ""
+
+
 class Subject(NamedTuple):
-    # Each variable, and the shared variable that it is the update of, if any.
-    outputs: list[tuple[Variable, Variable | None]]
+    outputs: list[Output]
     # Variables to treat as roots, whatever computes them.
     inputs: Collection[Variable]
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [output.variable for output in self.outputs]
 
 
 def as_subject(shown: Any, as_written: bool = False) -> Subject:
@@ -31,15 +42,19 @@ def as_subject(shown: Any, as_written: bool = False) -> Subject:
     `as_written`, a function still has its calls, and its equal nodes apart.
     """
     if isinstance(shown, list | tuple | Mapping):
+        items = shown.items() if isinstance(shown, Mapping) else [(None, item) for item in shown]
         parts = [
-            as_subject(item, as_written) for item in (shown.values() if isinstance(shown, Mapping) else shown)
+            Subject([Output(item, key=repr(key))], ())
+            if isinstance(key, str) and isinstance(item, Variable)
+            else as_subject(item, as_written)
+            for key, item in items
         ]
         return Subject(
             [output for part in parts for output in part.outputs], {x for part in parts for x in part.inputs}
         )
     match shown:
         case Variable():
-            return Subject([(shown, None)], ())
+            return Subject([Output(shown)], ())
         case In() | Out():
             return as_subject(shown.variable)
         case Apply():
@@ -47,12 +62,13 @@ def as_subject(shown: Any, as_written: bool = False) -> Subject:
         case Subgraph():
             return as_subject(shown.apply(shown.body.inputs))
         case Graph():
-            return Subject([(y, None) for y in shown.outputs], set(shown.inputs))
+            return Subject([Output(y) for y in shown.outputs], set(shown.inputs))
         case Function():
             assembly = definition_of(shown).assembly
             targets = [*[None] * assembly.result_count, *assembly.updated]
             outputs = (as_written and assembly.written) or assembly.graph.outputs
-            return Subject(list(zip(outputs, targets, strict=True)), set(assembly.graph.inputs))
+            keys = chain(map(repr, definition_of(shown).keys or ()), repeat(""))
+            return Subject(list(map(Output, outputs, targets, keys)), set(assembly.graph.inputs))
     raise TypeError(
         f"Only variables, nodes and functions have a graph to show, not {type(shown).__name__}."
         f"\n{current_origin()}"

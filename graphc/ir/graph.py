@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from graphc.ir.dtypes import Array
 from graphc.ir.methods import TensorMethods
 from graphc.ir.origin import Origin, current_origin
+from graphc.ir.refusals import shape_label
 from graphc.ir.stored import Stored
 
 if TYPE_CHECKING:
@@ -100,7 +101,11 @@ class Variable(TensorMethods, Stored):
             return x.label
         if self.name:
             return repr(self.name)
-        return f"the result of {self.owner.op}" if self.owner else f"an unnamed {self.type}"
+        return (
+            (shape_label(self) or f"the result of {self.owner.op}")
+            if self.owner
+            else f"an unnamed {self.type}"
+        )
 
     @property
     def where(self) -> str:

@@ -7,10 +7,12 @@ called.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import graphc
 from graphc.ir.operators import Operators
+from graphc.ir.refusals import with_keyword_advice
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -364,3 +366,8 @@ class TensorMethods(Operators):
     def cumprod(self, axis: int | None = None) -> Variable:
         """The running product along an axis, or in flattened order."""
         return graphc.tensor.cumprod(self, axis)
+
+
+for _name, _method in list(vars(TensorMethods).items()):
+    if isinstance(_method, FunctionType):
+        setattr(TensorMethods, _name, with_keyword_advice(_method))

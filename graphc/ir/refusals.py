@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import re
 import sys
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from graphc.advice import ATTRIBUTES
-from graphc.ir.origin import current_origin, users_frame
+from graphc.advice import ATTRIBUTES, KEYWORDS
+from graphc.ir.origin import current_origin, misuse, users_frame
 
 _INSTEAD_OF_IF = "Use `T.switch` or `graphc.ifelse` for `if`, `&` and `|` for `and` and `or`"
 # A bare or indexed name on either side of `==` or `!=`.
 _COMPARED = r"(?<![\w.])(\w+)(?:\[[^\]]*\])?\s*[=!]=|[=!]=\s*(\w+)(?![\w.(])"
+# The nodes between a variable and an entry of its shape: a length, a new axis, a join and a slice.
+_DEEPEST_SHAPE = 4
 
 
 class NoValueError(TypeError):
@@ -114,6 +118,36 @@ class Refusals:
 for _names, _advice in ATTRIBUTES.items():
     for _name in _names.split():
         setattr(Refusals, _name, _Absent(_name, _advice))
+
+
+def with_keyword_advice(method: Callable[..., Any]) -> Callable[..., Any]:
+    """The method, which answers another library's keyword with its own."""
+    own = method.__code__.co_varnames[: method.__code__.co_argcount]
+    meant = {theirs: ours for theirs, ours in KEYWORDS.items() if ours in own}
+
+    @functools.wraps(method)
+    def advising(*arguments: Any, **options: Any) -> Any:
+        for name in options:
+            if name in meant:
+                raise misuse(TypeError, f"`.{method.__name__}` has no `{name}`. Use `{meant[name]}`.")
+        return method(*arguments, **options)
+
+    return advising if meant else method
+
+
+def shape_label(x: Any) -> str:
+    """For `y.shape` or an entry of it, whose ops the user never wrote, words in terms of `y`."""
+    y = x
+    for _ in range(_DEEPEST_SHAPE if getattr(x.type, "dtype", None) == "int64" else 0):
+        if y.owner is None or not y.owner.inputs:
+            break
+        y = y.owner.inputs[0]
+        if (shape := getattr(y, "_shape", None)) is x:
+            return f"the shape of {y.label}"
+        for entries in (getattr(shape, "_spells", ()), getattr(y, "_lengths", ())):
+            if x in entries:
+                return f"the length of axis {entries.index(x)} of {y.label}"
+    return ""
 
 
 def _is_flag(kind: Any) -> bool:

@@ -98,6 +98,7 @@ class Signature:
         self.stateless = [i for i, parameter in enumerate(parameters) if parameter.update is None]
         self.stateful = set(range(len(parameters))).difference(self.stateless)
         self._subject = f"function {function_name!r}" if function_name else "the function"
+        self._origin = current_origin()
 
     def describe(self, position: int) -> str:
         parameter = self.parameters[position]
@@ -105,7 +106,10 @@ class Signature:
         return f"input {position} ({f'{name!r}, ' if name else ''}{parameter.variable.type})"
 
     def _error(self, problem: str) -> TypeError:
-        return TypeError(f"Bad call to {self._subject}: {problem}.\n{current_origin()}")
+        # The call may be a solver's, whose line does not say which function it was given.
+        call = current_origin()
+        made = f"\nThe function was made here:\n{self._origin}" * (call != self._origin)
+        return TypeError(f"Bad call to {self._subject}: {problem}.\n{call}{made}")
 
     def position(self, key: str | int | Variable) -> int:
         """Which parameter a name, a position or a variable refers to."""
@@ -147,9 +151,12 @@ class Signature:
 
     def match(self, args: Sequence[Any], kwargs: Mapping[str, Any], filter: Filter) -> dict[int, Array]:
         """The converted arguments by position. Only parameters with a default are absent."""
-        if len(args) > len(self.parameters):
-            expected = ", ".join(map(self.describe, range(len(self.parameters)))) or "it has no inputs"
-            raise self._error(f"it takes {len(self.parameters)} arguments, but got {len(args)}: {expected}")
+        if len(args) > (count := len(self.parameters)):
+            expected = ", ".join(map(self.describe, range(count))) or "it has no inputs"
+            raise self._error(
+                f"it takes {count} argument{'s' * (count != 1)}, but got {len(args)}: {expected}. To ignore "
+                "an argument, such as a solver's time, list an input for it and pass on_unused_input='ignore'"
+            )
         given = dict(enumerate(args))
         for name, value in kwargs.items():
             if (position := self.position(name)) in given:

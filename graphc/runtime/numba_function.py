@@ -50,7 +50,8 @@ class FunctionType(types.Callable):  # type: ignore[misc]
         kinds, count = [types.unliteral(kind) for kind in arguments], len(self.parameters)
         if keywords or len(kinds) != count:
             labels = ", ".join(parameter.label for parameter in self.parameters) or "it has no inputs"
-            raise TypingError(f"Bad call to a graphc function: pass {count} arguments by position: {labels}.")
+            wanted = f"{count} argument{'s' * (count != 1)}"
+            raise TypingError(f"Bad call to a graphc function: pass {wanted} by position: {labels}.")
         for parameter, kind in zip(self.parameters, kinds, strict=True):
             if objection := parameter.objection(kind):
                 raise TypingError(f"Bad call to a graphc function: for {parameter.label}, {objection}.")
@@ -90,6 +91,8 @@ def _gate_address(function: Function) -> int:
         cells: list[Any] = [[()]]
         if isinstance(runner, Native) and not assembly.updated:
             cells = [runner.entries, *(x.storage.cell for x in assembly.state)]
+        if function.profile is not None:
+            function.profile.note_numba()
         taken = tensors((x.dtype, x.ndim) for x in assembly.arguments)
         given = tensors((y.dtype, y.ndim) for y in assembly.graph.outputs[: assembly.result_count])
         gate = Gate(

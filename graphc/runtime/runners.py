@@ -50,7 +50,7 @@ class Interpreting(Runner):
         if definition.mode == "nan_guard":
             from graphc.runtime.nan_guard.guard import guarded
 
-            self.evaluate = guarded(self.assembly)
+            self.evaluate = guarded(self.assembly, keys=definition.keys)
         else:
             self.evaluate = partial(evaluate_graph, prepare(self.assembly.graph, REFERENCE_PIPELINE))
 

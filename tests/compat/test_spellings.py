@@ -59,6 +59,12 @@ def test_scan_checkpoints(theano, T):
     assert_allclose(slopes, value.prod() / value)
 
 
+def test_subgraph_grad_of_a_comparison(theano, T):
+    x, w = T.dscalar("x"), T.dscalar("w")
+    (to_w,), _ = theano.subgraph_grad([w], [x], cost=w > x)
+    assert theano.function([x, w], to_w, on_unused_input="ignore")(1, 2) == 0
+
+
 def test_subgraph_grad(theano, T):
     x, w, v = T.scalars(3)
     hidden = x * w

@@ -158,3 +158,36 @@ def test_networkx():
         "".join(networkx.generate_graphml(networkx.convert_node_labels_to_integers(graph))).count("<node ")
         == 10
     )
+
+
+@pytest.mark.parametrize(
+    ("build", "arrow"),
+    [
+        (lambda x: graphc.map(lambda a: a > 0, x)[0], ("_ > 0", "all steps")),
+        (lambda x: graphc.map(lambda a: (a, graphc.until(a > 0)), x)[0], ("_ > 0", "until")),
+        (lambda x: graphc.reduce(lambda a, _: a > 0, x, x[0] < 1)[0], ("_ > 0", "last")),
+        (lambda x: T.zeros_like(x > 0), ("x", "_ > 0")),
+        (lambda x: T.zeros_like(np.equal(x, 0)), ("x", "eq(_, 0)")),
+        (lambda x: T.stack([x[0] > 0, x[1] > 0]), ("[0]", "_ > 0")),
+        (lambda x: (x > 0).shape, ("_ > 0", "shape")),
+    ],
+)
+def test_a_comparison_is_drawn_without_asking_for_its_truth(build, arrow):
+    arrows = parsed(graphc.draw(build(T.dvector("x"))))[1]
+    assert arrow in {tuple(label.replace("0.0", "0") for label in ends) for ends in arrows}
+
+
+def test_outputs_go_by_their_keys():
+    x, w = T.dvector("x"), graphc.shared(0.0, "w")
+    f = graphc.function([x], {"loss": x.sum(), "signs": -x}, updates={w: w + 1})
+    for shown in (f, {"signs": -x}):
+        assert ("neg", "output 'signs'") in parsed(graphc.draw(shown))[1]
+        assert "neg -> 'signs'" in graphc.debugprint(shown, file="str", ids="", kernels=False)
+    assert "output 'loss': float64" in graphc.debugprint(f, file="str")
+
+
+def test_numbered_nodes_stay_apart_in_a_file(tmp_path):
+    graph = graphc.to_networkx((T.dvector("x") * 2 + 1) * 2 + 1)
+    networkx.write_graphml(networkx.convert_node_labels_to_integers(graph), tmp_path / "graph.xml")
+    read = networkx.read_graphml(tmp_path / "graph.xml")
+    assert networkx.is_isomorphic(graph, read, node_match=lambda a, b: a["label"] == b["label"])

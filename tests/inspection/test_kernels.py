@@ -147,7 +147,9 @@ def test_a_long_chain():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda f: listing(f, shapes=[]), ValueError, "a shape for each of the 1 inputs"),
+        (lambda f: listing(f, shapes=[]), ValueError, r"a shape for each input \('x'\)"),
+        (lambda f: listing(f, shapes=(3,)), ValueError, r"such as \[\(3, 3\)\], not \(3,\)"),
+        (lambda f: listing(f, shapes=(3, 4)), ValueError, r"such as \[\(3, 3\)\]"),
         (lambda f: listing(f, shapes=[(3,)]), ValueError, r"\(3,\) is no shape for 'x'"),
         (lambda f: listing(f, shapes=[(3, -1)]), ValueError, "is no shape"),
         (lambda f: listing(f, shapes=[(3, 4)]), ValueError, "product = x @ w"),

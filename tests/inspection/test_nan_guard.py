@@ -174,3 +174,27 @@ def test_the_mode_is_a_setting_and_is_kept_by_copies(tmp_path):
             twin([0])
     with pytest.raises(ValueError, match='mode="nan_guard" runs with NumPy'):
         guarded(x, device="cuda")
+
+
+def test_the_inputs_of_a_step_are_told_by_their_parts():
+    quotients, _ = graphc.scan(lambda a, h: h / a, x - 1, 2.0)
+    report = alarm(quotients, [2, 1])
+    assert "input 0, the carried value of output 0:" in report
+    assert "input 1, this step's row of sequence 0:" in report
+    total = x.sum()
+    assert "input 1, the result of sum:" in alarm(graphc.map(lambda a: a / total, x)[0], [1, -1])
+
+
+def test_steps_count_from_0_in_the_order_taken():
+    assert "in step 0 of" in alarm(graphc.map(T.sqrt, x, go_backwards=True)[0], [1, 1, -1])
+
+
+def test_an_output_goes_by_its_key():
+    assert "it affects output 'loss'." in alarm({"sum": x.sum(), "loss": T.log(x)}, [-1])
+
+
+@pytest.mark.parametrize("y", [T.maximum(T.log(x), -100), T.log(x)[x > 0]])
+def test_a_harmless_infinity_may_still_spoil_the_gradient(y):
+    slope = graphc.grad(y.sum(), x)
+    assert np.isfinite(guarded(y)([0, 1])).all() and np.isnan(graphc.function([x], slope)([0, 1])[0])
+    assert "at [0]" in alarm(slope, [0, 1])

@@ -35,6 +35,36 @@ def test_an_outline_shows_updates_and_the_bodies_of_loops():
     assert text.splitlines()[0].endswith("-> total") and re.search(r"Inside .*:\n >tanh", text)
 
 
+def test_an_outline_labels_the_parts_of_a_loop():
+    x, rate = T.vector("x"), T.scalar("rate")
+    states, _ = graphc.scan(lambda a, h: (h * a, graphc.until(h > rate)), x, 2.0)
+    assert debugprint(states, file="str", ids="").splitlines() == [
+        "the loop, all steps of output 0",
+        " |rate (non-sequence 0)",
+        " |2.0 (start of carried 0)",
+        " |x (sequence 0)",
+        " |Length{axis=0} (most steps)",
+        " | |x",
+        "",
+        "Inside the loop:",
+        " >mul -> next of carried 0",
+        " > |<float64 scalar> (carried 0)",
+        " > |x[t] (each row of sequence 0)",
+        " >mul -> all steps of output 0",
+        " ><float64 scalar> (carried 0) -> all steps of carried 0, if a gradient needs them",
+        " >gt -> until",
+        " > |<float64 scalar> (carried 0)",
+        " > |rate (non-sequence 0)",
+    ]
+
+
+def test_an_outline_labels_a_truncated_gradient():
+    x = T.vector("x")
+    states, _ = graphc.scan(lambda a, h: h * a, x, 2.0, truncate_gradient=2)
+    text = debugprint(graphc.grad(states[-1], x), file="str", ids="")
+    assert "(first step)" in text and "Inside the derivative of the loop, backwards:" in text
+
+
 def test_formulas():
     x, i = T.vector("x"), T.lscalar("i")
     assert formula(-T.exp(x[i:] / 2) + x[i]) == "((-exp((x[i:] / 2.0))) + x[i])"

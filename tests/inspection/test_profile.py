@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 import graphc
 import graphc.tensor as T
+from graphc.runtime.native import runner
 
 x = T.dmatrix("x")
 
@@ -54,6 +55,28 @@ def test_time_and_memory_go_to_the_kernel_and_the_line_that_took_them():
     assert "Profile of 'f'\n3 calls" in report.getvalue() and "rested = nap(T.exp(x))" in report.getvalue()
     profile.reset()
     assert (profile.calls, profile.kernels) == (0, [])
+
+
+def test_what_comes_before_the_passes_counts_as_compiling(monkeypatch):
+    clock = [0.0]
+
+    def slowly(*arguments, patched=runner.patched):
+        clock[0] += 7
+        return patched(*arguments)
+
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(runner, "patched", slowly)
+    f = graphc.function([x], x.sum(), profile=True)
+    f(np.ones((2, 2)))
+    assert (f.profile.calls, f.profile.seconds, sum(f.profile.passes.values())) == (1, 0, 7)
+
+
+def test_the_summary_says_that_numba_called():
+    numba = pytest.importorskip("numba")
+    f = graphc.function([x], T.exp(x), profile=True)
+    numba.njit(lambda f, value: (f(value), f(value)))(f, np.ones((2, 2)))
+    assert [kernel.runs for kernel in f.profile.kernels] == [2]
+    assert "\n0 calls from Python\nCalls from Numba are not counted" in repr(f.profile)
 
 
 def test_the_program_is_the_real_one():

@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.linalg
 import scipy.special
 
@@ -41,6 +42,9 @@ MISTAKES = [
     (lambda: f"{s:.3f}", "'s'", ".eval"),
     (lambda: round(s, 2), "'s'", "T.round"),
     (lambda: range(n), "'n'", "graphc.scan"),
+    (lambda: range(m.shape[1]), "the length of axis 1 of 'm'", "graphc.scan"),
+    (lambda: range(v.size), "the length of axis 0 of 'v'", "graphc.scan"),
+    (lambda: len(m.shape), "the shape of 'm'", ".ndim"),
     (lambda: [1, 2][n], "'n'", "as_tensor_variable"),
     (lambda: list(m), "'m'", "graphc.scan"),
     (lambda: sum(v), "'v'", "T.sum"),
@@ -63,6 +67,9 @@ MISTAKES = [
     (lambda: s.item(), "'s'", ".eval"),
     (lambda: v.detach(), "'v'", "disconnected_grad"),
     (lambda: v.relu(), "'v'", "T.nnet.relu"),
+    (lambda: v.sum(dim=0), "`dim`", "`axis`"),
+    (lambda: m.max(1, keepdim=True), "`keepdim`", "`keepdims`"),
+    (lambda: v.clip(min=0, max=1), "`min`", "`a_min`"),
     (lambda: T.tensor([1, 2]), "T.tensor", "T.constant"),
     (lambda: T.max(v, s), "not s", "T.maximum"),
     # JAX
@@ -89,6 +96,12 @@ MISTAKES = [
     (lambda: w.set_value(w - 1), "'w'", "eval"),
     (lambda: function([v], scan(T.exp, v)), "OrderedUpdates", "outputs, updates = scan"),
     (lambda: grad(scan(T.exp, v), v), "`cost`", "outputs, updates = scan"),
+    (lambda: scan(T.exp, v)[-1].sum(), "updates", "outputs, updates = scan"),
+    (lambda: graphc.Print("v", v), "`Print`", 'Print("y")(y)'),
+    (lambda: graphc.Print("v", [v, s]), "`Print`", 'Print("y")(y)'),
+    (lambda: graphc.Print("v")(v, s), "2 variables", "for each"),
+    (lambda: graphc.debugprint(v, file="out.txt"), "out.txt", "open("),
+    (lambda: scipy.integrate.solve_ivp(function([v], -v), (0, 1), [1]), "1 argument,", "on_unused_input"),
     (lambda: scan(lambda x: x, v, s), "2 arguments", "in that order"),
     (lambda: scan(operator.add, m, 0.0), "output 0", "T.zeros_like"),
     (lambda: nnet.conv2d(images, images, border_mode="same"), "'same'", '"half" keeps the size'),

@@ -69,7 +69,8 @@ def _blame_of(value: Array) -> Array:
 class _Guard(Interpreter):
     """Of one call."""
 
-    def __init__(self, assembly: Assembly, rules: Rules) -> None:
+    def __init__(self, assembly: Assembly, rules: Rules, keys: Sequence[object] | None) -> None:
+        self._keys = keys or range(assembly.result_count)
         self._assembly, self._rules, self._has_alarmed = assembly, rules, False
         self._steps: list[tuple[Apply, int]] = []
         # The blames of a culprit's elements count up from its start.
@@ -106,7 +107,7 @@ class _Guard(Interpreter):
         return super().__call__(graph, given)
 
     def outputs(self, values: Sequence[Array]) -> list[Array]:
-        names = [f"output {position}" for position in range(self._assembly.result_count)]
+        names = [f"output {key!r}" for key in self._keys]
         names += [f"the update of {x.label}" for x in self._assembly.updated]
         firsts = [first_of([value.blame]) if isinstance(value, _Blamed) else NONE for value in values]
         if firsts:
@@ -181,7 +182,9 @@ class _Guard(Interpreter):
         return _with_blame(whole, super().history(np.full(zeros.shape, NONE), blames)) if blames else whole
 
 
-def guarded(assembly: Assembly, rules: Rules | None = None) -> Callable[[Sequence[Array]], list[Array]]:
-    """The assembly's graph as a function of arrays."""
+def guarded(
+    assembly: Assembly, rules: Rules | None = None, keys: Sequence[object] | None = None
+) -> Callable[[Sequence[Array]], list[Array]]:
+    """The assembly's graph as a function of arrays. `keys` are those of a dictionary of outputs."""
     graph = prepare(assembly.graph, STABLE_REFERENCE_PIPELINE)
-    return lambda arguments: _Guard(assembly, rules or Rules())(graph, arguments)
+    return lambda arguments: _Guard(assembly, rules or Rules(), keys)(graph, arguments)

@@ -10,6 +10,7 @@ import numpy as np
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ops.elementwise import Elementwise
+from graphc.ops.loop import Loop
 from graphc.runtime.shared import SharedVariable
 
 
@@ -37,6 +38,24 @@ def _range(value: Array) -> str:
     parts = [f"from {_number(finite.min())} to {_number(finite.max())}"] if finite.size else []
     parts += [f"{found.sum()} {word}" for word, found in counts.items() if found.any()]
     return ", ".join([f"{value.dtype}{list(value.shape)}", *parts])
+
+
+def _label(x: Variable, loops: Sequence[Apply]) -> str:
+    """A body's inputs may have no names, but each has a part in the innermost of `loops`."""
+    root = x
+    while not root.name and root.owner is not None and root.owner.op.keeps_label:
+        root = root.owner.inputs[0]
+    if not loops or not isinstance(loop := loops[-1].op, Loop) or root not in loop.body.inputs:
+        return x.label
+    position = loop.body.inputs.index(root)
+    if (k := position - len(loop.constants)) < 0:
+        return _label(loops[-1].inputs[position], loops[:-1])
+    if k < len(loop.carries):
+        return f"the carried value of {loop.carries[k].label}"
+    if root.name:
+        return x.label
+    labels = loop.item_labels[k - len(loop.carries) :]
+    return f"this step's row of {labels[0] if labels else 'a sequence'}"
 
 
 class Finding(NamedTuple):
@@ -69,7 +88,8 @@ class Finding(NamedTuple):
             there = [_number(np.broadcast_to(v, value.shape)[tuple(index)]) for v in operands]
             yield f"  {node.op}({', '.join(there)}) = {self.number:.6g}"
         for position, operand in enumerate(operands[: node.op.first_size_input]):
-            yield f"  input {position}, {node.inputs[position].label}: {_range(operand)}"
+            label = _label(node.inputs[position], [loop for loop, _ in steps])
+            yield f"  input {position}, {label}: {_range(operand)}"
         yield from [f"  result: {_range(value)}"] if x.owner is node else []
         yield from (f"That is inside {loop.op}:\n{loop.origin}" for loop, _ in reversed(steps))
 

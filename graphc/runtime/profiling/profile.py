@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import sys
 import time
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from graphc.ir.dtypes import Array
 from graphc.ir.origin import Origin, current_origin
 from graphc.runtime.function import Function, runner_of
+from graphc.runtime.runners import Compiling
 
 if TYPE_CHECKING:
     from graphc.codegen.scheduled import Schedule
@@ -54,12 +57,14 @@ class Profile:
     """What `profile=True` measures, as `f.profile`.
 
     `calls` took `seconds` in all, apart from compiling. `passes` has the seconds of each compiler pass.
+    Calls from Numba's code count only in `kernels`.
     """
 
     def __init__(self, message: str | None = None) -> None:
         self.message = message
         self.passes: defaultdict[str, float] = defaultdict(float)
         self._tables: list[tuple[list[KernelProfile], Array]] = []
+        self._serves_numba = False
         self.reset()
 
     def reset(self) -> None:
@@ -71,6 +76,9 @@ class Profile:
     def add_call(self, seconds: float, compiling: float) -> None:
         self.calls += 1
         self.seconds += max(seconds - compiling, 0)
+
+    def note_numba(self) -> None:
+        self._serves_numba = True
 
     def instrumented(self, schedule: Schedule, variant: str, device: str) -> Schedule:
         from graphc.runtime.profiling.timers import with_timers  # it loads the code generator
@@ -122,7 +130,12 @@ class Profile:
     def _report(self, most: int) -> str:
         each = f", {_duration(self.seconds / self.calls)} each" if self.calls > 1 else ""
         calls = "1 call" if self.calls == 1 else f"{self.calls} calls"
-        lines = [f"Profile of {self.message}", f"{calls} took {_duration(self.seconds)}{each}"]
+        calls += " from Python" * self._serves_numba
+        lines = [
+            f"Profile of {self.message}",
+            calls + f" took {_duration(self.seconds)}{each}" * bool(self.calls),
+        ]
+        lines += ["Calls from Numba are not counted here, but the kernels include them"] * self._serves_numba
         lines += self._kernel_lines(most) if self.kernels else []
         lines += ["", f"Compiling took {_duration(sum(self.passes.values()))}"]
         lines += [f"{_duration(seconds):>16}  {name}" for name, seconds in self.passes.items()]
@@ -148,6 +161,20 @@ class ProfiledFunction(Function):
             self.profile.add_call(time.perf_counter() - start, journal.seconds - compiling)
 
 
+def _variant_for(reference: weakref.ref[Compiling[Any]], profile: Profile, lengths: Sequence[int]) -> Any:
+    """The passes are not all of compiling: modules load before them, and the collector catches up after."""
+    runner = reference()
+    assert runner is not None
+    journal = runner.journal
+    start, count, seconds = time.perf_counter(), journal.count, journal.seconds
+    variant = Compiling.variant_for(runner, lengths)
+    if journal.count != count:
+        rest = max(time.perf_counter() - start - (journal.seconds - seconds), 0)
+        journal.seconds += rest
+        profile.passes["start up and tidy up"] += rest
+    return variant
+
+
 def start_profiling(compiled: Function, profile: Profile | str | bool, seconds_to_assemble: float) -> None:
     """Of a function that has yet to be called. Several may share a profile, and a string is its title."""
     journal = runner_of(compiled).journal
@@ -158,5 +185,7 @@ def start_profiling(compiled: Function, profile: Profile | str | bool, seconds_t
             f"`profile` is True, a title, or another function's, not {profile!r}.\n{current_origin()}"
         )
     profile.passes["assemble"] += seconds_to_assemble
+    if isinstance(runner := runner_of(compiled), Compiling):
+        vars(runner)["variant_for"] = partial(_variant_for, weakref.ref(runner), profile)
     compiled.__class__ = ProfiledFunction
     compiled.profile = journal.profile = profile
