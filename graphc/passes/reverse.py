@@ -68,19 +68,26 @@ def _accumulate(terms: list[Term], term: Term) -> None:
     terms.append(term)
 
 
+def _out_of_branches(x: Variable, sides: Sequence[Term], guard: Guard) -> Term:
+    """The two sides of one condition need no zeros, nor a sum: just one of them exists."""
+    tensors = [value for value in _tensors(sides) if not is_undefined(value)]
+    if len(tensors) == 2 and tensors[0].dtype == tensors[1].dtype:
+        return Term(exactly_like(IfElse().apply(*tensors, sides[0].guard[-1][0]), x), None, guard)
+    return _sum([_widened(x, side, guard) for side in sides], guard)
+
+
 def _total(x: Variable, terms: Sequence[Term]) -> Term:
     by_guard: defaultdict[Guard, list[Term]] = defaultdict(list)
     for term in terms:
         by_guard[term.guard].append(term)
     guard, sums = _shared_guard(terms), {own: _sum(group, own) for own, group in by_guard.items()}
-    # The two sides of one condition need no zeros, nor a sum: just one of them exists.
-    for own in [own for own in sums if own and own[-1][1] and own[-1] not in guard]:
-        condition, other = own[-1][0], (*own[:-1], (own[-1][0], False))
-        sides = [sums[side].value for side in (own, other) if side in sums]
-        tensors = [value for value in sides if isinstance(value, Variable) and not is_undefined(value)]
-        if len(tensors) == 2 and tensors[0].dtype == tensors[1].dtype:
-            sums[own] = Term(exactly_like(IfElse().apply(*tensors, condition), x), None, own[:-1])
-            del sums[other]
+    # From the innermost branches out, so that each condition is tested once and not once for each term.
+    for depth in range(max(map(len, sums), default=0), 0, -1):
+        for *outer, (condition, _) in [own for own in sums if len(own) == depth and own[-1] not in guard]:
+            sides = [(*outer, (condition, wanted)) for wanted in (True, False)]
+            if found := [sums.pop(side) for side in sides if side in sums and side[-1] not in guard]:
+                term = _out_of_branches(x, found, tuple(outer))
+                sums[term.guard] = _sum([sums[term.guard], term], term.guard) if term.guard in sums else term
     return _sum([_widened(x, term, guard) for term in sums.values()], guard)
 
 

@@ -12,8 +12,8 @@ from graphc.runtime import compiler
 @pytest.fixture
 def compilations(monkeypatch):
     """A list that grows by one for each variant that is compiled."""
-    made, specialise = [], compiler.specialise
-    monkeypatch.setattr(compiler, "specialise", lambda *a, **k: made.append(a) or specialise(*a, **k))
+    made, program_for = [], compiler.program_for
+    monkeypatch.setattr(compiler, "program_for", lambda *a: made.append(a) or program_for(*a))
     return made
 
 

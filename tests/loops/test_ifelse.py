@@ -8,6 +8,7 @@ from support import check_derivatives, function_of, sample
 import graphc
 import graphc.tensor as T
 from graphc import ifelse
+from graphc.ir.traversal import toposort
 
 pytestmark = pytest.mark.usefixtures("mode")
 
@@ -167,6 +168,19 @@ def test_a_long_chain_of_branches():
         return [y, graphc.grad(y, x)]
 
     close(function_of(build, 0.0)(2.5), [21.25, 16])
+
+
+def test_the_gradient_of_nested_branches_grows_in_proportion():
+    def build(x, depth):
+        y = x
+        for limit in range(depth):
+            y = ifelse(x > limit, x * x, y + x)
+        return [graphc.grad(y, x)]
+
+    small, large = (len(toposort(build(T.dscalar(), depth))) for depth in (20, 40))
+    assert large < 2.1 * small
+    f = function_of(lambda x: build(x, 12), 0.0)
+    close([f(x)[0] for x in (-1.0, 0.5, 11.5)], [13, 12, 23])
 
 
 def test_the_gradient_through_a_condition_is_zero(mode):

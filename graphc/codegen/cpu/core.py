@@ -144,9 +144,9 @@ class _CoreEmitter:
                 self._block(step)
             else:
                 self._memory.reserve(self._used[step], self._emitter.size)
-                self._pointers.update(
-                    zip(self._named[step], map(self._memory.address, self._used[step]), strict=True)
-                )
+                if not isinstance(step, Task):
+                    addresses = map(self._memory.address, self._used[step])
+                    self._pointers.update(zip(self._named[step], addresses, strict=True))
                 self._step(step)
                 if self._interface.functions and may_fault(step):
                     self._fail_when(self._builder.get(self._report, 0).ne(0), status=1)
@@ -235,10 +235,10 @@ class _CoreEmitter:
 
     def _closure(self, task: Task) -> tuple[Value, Value]:
         """The task as a function of (captured, chunk, worker), and what it has captured."""
-        outer, buffers = self._builder, task.buffers
+        outer, (bases, places) = self._builder, self._memory.addresses(self._used[task])
         symbols = sorted(task.symbols - {CHUNK, WORKER}, key=lambda symbol: symbol.number)
         values = [
-            *(self._pointers[buffer] for buffer in buffers),
+            *bases,
             *(
                 self._external(s.name).cast("int64") if isinstance(s, Address) else self._symbols[s]
                 for s in symbols
@@ -248,8 +248,11 @@ class _CoreEmitter:
         inner = Builder(self._module, "void", ["ptr", "int64", "int64"])
         table, chunk, worker = inner.parameters
         copies = [inner.get(table, position, value.dtype) for position, value in enumerate(values)]
-        known = dict(zip(symbols, copies[len(buffers) :], strict=True)) | {CHUNK: chunk, WORKER: worker}
-        pointers = dict(zip(buffers, copies, strict=False))
+        known = dict(zip(symbols, copies[len(bases) :], strict=True)) | {CHUNK: chunk, WORKER: worker}
+        pointers = {
+            buffer: inner.offset(copies[base], offset) if offset else copies[base]
+            for buffer, (base, offset) in zip(task.buffers, places, strict=True)
+        }
         task.emit(inner, Emitter(inner, known, pointers), pointers)
         return outer.symbol(self._module.define(inner)), captured
 

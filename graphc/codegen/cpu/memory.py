@@ -16,6 +16,8 @@ from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 
 _LARGEST_STACK_ARENA = 32768
+# About as many pointers as there are registers for.
+_FEW_POINTERS = 16
 
 
 def _private_scalars(used: Mapping[Step, Sequence[Buffer]]) -> list[Buffer]:
@@ -148,3 +150,17 @@ class Memory:
             return builder.load(self._cell(block), "ptr")
         arena = builder.load(self._cell(self._arena), "ptr") if self._stack is None else self._stack
         return builder.offset(arena, block.arena_offset)
+
+    def addresses(self, buffers: Sequence[Buffer]) -> tuple[list[Value], list[tuple[int, int]]]:
+        """Some addresses, and for each buffer the number of one and an offset from it.
+
+        Many buffers in the arena share one address. A few do not, so that more tasks have equal code.
+        """
+        slots = {buffer: self._plan.slots.get(buffer) for buffer in buffers}
+        offsets = {b: s.arena_offset for b, s in slots.items() if s and s.arena_offset is not None}
+        if len(offsets) <= _FEW_POINTERS:
+            return [self.address(b) for b in buffers], [(number, 0) for number in range(len(buffers))]
+        first = min(offsets, key=offsets.__getitem__)
+        numbers = {b: n for n, b in enumerate([first, *(b for b in slots if b not in offsets)])}
+        places = [(0, offsets[b] - offsets[first]) if b in offsets else (numbers[b], 0) for b in buffers]
+        return [self.address(b) for b in numbers], places

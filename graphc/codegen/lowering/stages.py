@@ -114,7 +114,9 @@ class Stages:
         yield
         block = Block(control, self.steps)
         self.steps, self._local, self._copies = outer
-        self.steps.append(block)
+        # A branch is empty if its values are all computed where they are read.
+        if block.body or isinstance(control, Steps):
+            self.steps.append(block)
 
     def history(self, x: Variable) -> Buffer:
         if x not in self._buffers:
