@@ -88,7 +88,7 @@ def _refuse_masks(value: object) -> None:
             raise TypeError("a masked array would lose its mask; fill it first, with `.filled(value)`")
         if not any(map(_is_list, kinds)):
             return
-        rows = {id(row): row for row in level if _is_list(type(row))}
+        rows: dict[int, Any] = {id(row): row for row in level if _is_list(type(row))}
         level = [*itertools.chain.from_iterable(rows.values())]
 
 

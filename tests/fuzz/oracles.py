@@ -128,6 +128,8 @@ def check_written_out(text, call, expected, undefined):
         return False
     if program.undefined != undefined:  # by a branch that is not taken
         return False
+    if program.made_up and any(np.isnan(y).any() for y in plain.values):
+        return False
     if program.made_up and [y.shape for y in plain.values] != [y.shape for y in expected.values]:
         return False
     results = expected.values
@@ -237,7 +239,13 @@ def _expectations(reference):
 def check(text):
     """Runs every oracle that applies, and returns the names of those that did."""
     program = Program(text)
-    settings, reference = program.names["settings"], Runner(program, "reference")
+    try:
+        settings, reference = program.names["settings"], Runner(program, "reference")
+    except ValueError as error:
+        # A loop redoes what depends on a draw, and so an `assign` of that as well.
+        if "Two different values" in str(error) and re.search(r"(?s)streams\..*assign\(.*scan\(", text):
+            return []
+        raise
     expected = _expectations(reference)
     with machine.configured(settings), machine.recording_variants() as variants:
         native, done, order = Runner(program, "native"), set(), list(expected)

@@ -24,6 +24,7 @@ def names_of(op):
 def test_every_op_has_a_rule(monkeypatch):
     """The ops are those that a file can hold, which another test shows to be all of them."""
     missing = {name for name, kind in KINDS.items() if kind.rule} | {*FUNCTIONS, *SAMPLERS, "polygamma"}
+    missing.remove("collective")  # it takes several processes, as in tests/distributed
     ops, make_node = [], Apply.__init__
     monkeypatch.setattr(
         Apply, "__init__", lambda node, op, *a, **k: ops.append(op) or make_node(node, op, *a, **k)

@@ -61,4 +61,4 @@ def test_inputs_make_a_python_signature():
     a, b, c, d = T.scalars("input1", "not a name", "c", "d")
     f = graphc.function([a, b, c, graphc.In(d, value=1.0)], a + b + c + d)
     assert str(inspect.signature(f)) == "(input1, input1_, /, c, d=Ellipsis)"
-    assert "mode" in inspect.signature(type(f)).parameters
+    assert "name" in inspect.signature(type(f)).parameters

@@ -148,7 +148,7 @@ def test_a_deep_graph_is_not_recursed_over():
 
 
 def test_the_manual_lists_every_public_name():
-    pages = "\n".join(page.read_text() for page in DOCS.glob("*.md"))
+    pages = "\n".join(page.read_text() for page in DOCS.rglob("*.md"))
     mentioned = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", pages))))
     made_by_rule = re.compile(r"[bwilfd]?(scalar|vector|row|col|matrix|matrice|tensor[3-7])s?")
     assert [

@@ -43,7 +43,7 @@ def _time_first(sequence: Variable, original: Variable) -> Variable:
     """A derivative's loop must read a history itself, not a view of it, to reuse that loop's values."""
     is_history = original.owner is not None and isinstance(original.owner.op, Loop)
     source = operand_of(sequence, DimShuffle((1, 0, *range(2, sequence.ndim)))) if is_history else None
-    return source or move_axis(sequence, 0, 1)
+    return move_axis(sequence, 0, 1) if source is None else source
 
 
 @batches(Loop)

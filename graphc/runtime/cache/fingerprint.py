@@ -23,7 +23,6 @@ from graphc.ir.origin import Origin
 from graphc.ir.traversal import Graph, toposort
 from graphc.ir.types import Shaped, TensorType
 from graphc.ops.external import External, UserScalar
-from graphc.ops.scalar import FUNCTIONS
 from graphc.ops.scalar_function import ScalarFunction
 
 _PLAIN = frozenset({NoneType, EllipsisType, bool, int, str, bytes})
@@ -161,8 +160,8 @@ class _Describer:
     def _describe(self, thing: Any, kind: Any) -> Hashable:
         if kind is TensorType or kind is Shaped:
             return (thing.dtype, thing.broadcastable, self._value(thing.shape) if kind is Shaped else None)
-        if kind is ScalarFunction and thing == FUNCTIONS.get(thing.name):
-            return ("row", thing.name)
+        if kind is ScalarFunction:
+            return ("row", thing.name, *thing.parameters)
         if isinstance(thing, External | UserScalar):
             return self._user_op(thing)
         parts: object
