@@ -88,9 +88,9 @@ def broadcast(x: TensorLike, root: int = 0) -> Variable:
 def _as_weight(weight: TensorLike, dtype: str) -> Variable:
     weight = cast(weight, dtype) if is_python_number(weight) else as_variable(weight)
     if weight.ndim:
-        raise TypeError(
-            f"The weight of a rank is a scalar, such as `x.shape[0]`, but {weight.label} is {weight.type}.\n"
-            f"{current_origin()}"
+        raise misuse(
+            TypeError,
+            f"The weight of a rank is a scalar, such as `x.shape[0]`, but {weight.label} is {weight.type}.",
         )
     weight = cast(weight, dtype)
     return Require(ValueError, "The weight of a rank cannot be negative or NaN.").apply(weight, weight >= 0)
@@ -131,9 +131,7 @@ def average_gradients(
     tensors = [_as_tensor(g, remedy) for g in gradients]
     for g in tensors:
         if g.dtype not in FLOATS:
-            raise TypeError(
-                f"Only floats can be averaged, but {g.label} is {g.type}. Cast it first.\n{current_origin()}"
-            )
+            raise misuse(TypeError, f"Only floats can be averaged, but {g.label} is {g.type}. Cast it first.")
     if not tensors:
         return []
     dtype = upcast(*(g.dtype for g in tensors))

@@ -12,7 +12,7 @@ from graphc.custom.tracing import as_outputs, name_of
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import Variable, next_node_number
-from graphc.ir.origin import current_origin, inheriting, misuse
+from graphc.ir.origin import inheriting, misuse
 from graphc.ir.traversal import Graph, captures
 from graphc.ops.shape import CheckLengths, Length, lengths
 from graphc.passes.batching import Operand, batch, example_of, move_axis
@@ -42,10 +42,11 @@ def _mapped_axes(name: str, in_axes: Any, args: Sequence[Any]) -> dict[int, tupl
                 )
             x = as_variable(argument)
             if not -x.ndim <= axis < x.ndim:
-                raise ValueError(
+                raise misuse(
+                    ValueError,
                     f"Cannot map {name!r} over axis {axis} of argument {position}, {x.label}, which is "
-                    f"{x.type}.\n{current_origin()}\n"
-                    "For an argument that all examples share, put None in `in_axes`."
+                    f"{x.type}.",
+                    "For an argument that all examples share, put None in `in_axes`.",
                 )
             mapped[position] = x, int(axis) % x.ndim
     if not mapped:

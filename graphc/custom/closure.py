@@ -13,7 +13,7 @@ from graphc.custom.tracing import Trace, as_outputs, name_of
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import Apply, TensorLike, Variable
-from graphc.ir.origin import current_origin, misuse
+from graphc.ir.origin import misuse
 from graphc.ir.traversal import rebuild
 
 _Parameters = ParamSpec("_Parameters")
@@ -57,9 +57,11 @@ def _applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
             "is a function of the outputs' gradients.",
         )
     if trace.has_nested_tensors:
-        raise TypeError(
+        raise misuse(
+            TypeError,
             f"{trace.name!r} got tensors inside a list, tuple or dictionary, where its custom gradient would "
-            f"not reach them.\n{current_origin()}\nPass each as an argument of its own, as in `f(*tensors)`."
+            f"not reach them.",
+            "Pass each as an argument of its own, as in `f(*tensors)`.",
         )
     *returned, backward = trace.result
     form = returned[0] if len(returned) == 1 else tuple(returned)

@@ -11,7 +11,7 @@ from graphc.errors import MissingInputError
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
-from graphc.ir.origin import current_origin, inheriting, misuse
+from graphc.ir.origin import inheriting, misuse
 from graphc.ir.traversal import Graph, leaves, rebuild
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.runtime.shared import SharedVariable
@@ -210,9 +210,10 @@ class OpFromGraph(Subgraph):
             if not isinstance(item, OpFromGraph):
                 return call_rule(item, [inputs, *map(list, lists.values())], author, f"the lists ({names})")
             if item._declared - len(rest) not in self._input_counts:
-                raise TypeError(
-                    f"{author} is an op of {item._declared} inputs.\n{current_origin()}\n"
-                    f"It needs {self._declared + len(rest)}: the {names}, one after another."
+                raise misuse(
+                    TypeError,
+                    f"{author} is an op of {item._declared} inputs.",
+                    f"It needs {self._declared + len(rest)}: the {names}, one after another.",
                 )
             with inheriting(None):
                 return item(*inputs[: item._declared - len(rest)], *rest)

@@ -10,7 +10,7 @@ from graphc.ir.constants import as_variable, is_python_number
 from graphc.ir.dtypes import gradient_dtype
 from graphc.ir.graph import Variable
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.origin import current_origin, inheriting, misuse
+from graphc.ir.origin import inheriting, misuse
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import Broadcast, SumTo, filled_like, lengths
@@ -22,8 +22,8 @@ def call_rule(rule: Callable[..., Any], arguments: Sequence[Any], author: str, e
     try:
         inspect.signature(rule, follow_wrapped=False).bind(*arguments)
     except TypeError as error:
-        raise TypeError(
-            f"{author} has the wrong parameters ({error}).\n{current_origin()}\nIt is called with {expected}."
+        raise misuse(
+            TypeError, f"{author} has the wrong parameters ({error}).", f"It is called with {expected}."
         ) from None
     except ValueError:  # some built-in callables have no signature
         pass
@@ -50,9 +50,10 @@ def as_derivatives(results: Any, counts: Sequence[int], author: str, noun: str) 
     """A list of one of the allowed lengths. A single result need not be in a list."""
     listed = list(results) if isinstance(results, list | tuple) else [results]
     if len(listed) not in counts:
-        raise ValueError(
-            f"{author} returned {len(listed)} results, but the op has {counts[0]} {noun}s.\n"
-            f"{current_origin()}\nReturn one for each {noun}, with None for those that have no derivative."
+        raise misuse(
+            ValueError,
+            f"{author} returned {len(listed)} results, but the op has {counts[0]} {noun}s.",
+            f"Return one for each {noun}, with None for those that have no derivative.",
         )
     return [as_derivative(result, author) for result in listed]
 
@@ -73,9 +74,8 @@ def with_real_zeros(derivatives: Sequence[Derivative], variables: Sequence[Varia
 
 def _of_right_type(derivative: Variable, x: Variable, author: str, subject: str, remedy: str) -> Variable:
     if derivative.ndim != x.ndim:
-        raise TypeError(
-            f"{author} returned {derivative.type} for {subject}, which is {x.type}.\n"
-            f"{current_origin()}\n{remedy}"
+        raise misuse(
+            TypeError, f"{author} returned {derivative.type} for {subject}, which is {x.type}.", remedy
         )
     return cast(derivative, gradient_dtype(x.dtype))
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TextIO
 
 from graphc.inspection.outline import outline_lines
-from graphc.ir.origin import current_origin, misuse
+from graphc.ir.origin import misuse
 from graphc.runtime.function import Function, definition_of
 from graphc.settings import choose
 
@@ -50,9 +50,7 @@ def debugprint(
 
         lines = kernel_lines(obj, shapes, device)
     else:
-        raise TypeError(
-            f"Only a compiled function has kernels, not a {type(obj).__name__}.\n{current_origin()}"
-        )
+        raise misuse(TypeError, f"Only a compiled function has kernels, not a {type(obj).__name__}.")
     text = "".join(f"{line}\n" for line in lines)
     if isinstance(file, str):
         return text

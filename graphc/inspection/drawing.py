@@ -8,7 +8,7 @@ import subprocess
 from typing import Any
 
 from graphc.inspection.dot import Dot, to_dot
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 
 _FORMATS = ("svg", "png", "pdf", "dot")
 # Graphviz may take minutes over a larger graph, which is too long for a notebook to wait unasked.
@@ -31,22 +31,22 @@ class Drawing:
         if format in ("dot", "gv"):
             return self.source.encode()
         if (program := shutil.which("dot")) is None:
-            raise RuntimeError(f"{_NO_GRAPHVIZ}\n{current_origin()}")
+            raise misuse(RuntimeError, f"{_NO_GRAPHVIZ}")
         done = subprocess.run(
             [program, f"-T{format}"], input=self.source.encode(), capture_output=True, check=False
         )
         if done.returncode:
             complaint = done.stderr.decode(errors="replace").strip()
-            raise RuntimeError(f"Graphviz could not draw the graph: {complaint}\n{current_origin()}")
+            raise misuse(RuntimeError, f"Graphviz could not draw the graph: {complaint}")
         return done.stdout
 
     def save(self, file: str | os.PathLike[str]) -> None:
         """Writes a file, in the format that its name ends with."""
         format = os.path.splitext(file)[1][1:].lower()
         if not format.isalnum():
-            raise ValueError(
-                f"The name {os.fspath(file)!r} must end with a format, such as .{', .'.join(_FORMATS)}."
-                f"\n{current_origin()}"
+            raise misuse(
+                ValueError,
+                f"The name {os.fspath(file)!r} must end with a format, such as .{', .'.join(_FORMATS)}.",
             )
         picture = self.render(format)
         with open(file, "wb") as stream:

@@ -15,7 +15,7 @@ from graphc.codegen.llvm.jit import compile_assembly
 from graphc.codegen.llvm.target import Target, host
 from graphc.codegen.scheduled import Schedule
 from graphc.ir import sizes
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, misuse
 from graphc.ir.sizes import MOST_ELEMENTS, Derived, Shape, Size, Symbol
 from graphc.ir.traversal import Graph
 from graphc.passes.pipeline import prepare, program_for
@@ -53,7 +53,7 @@ def _shape_for(assembly: Assembly, position: int, given: Any) -> Shape:
     except (TypeError, ValueError):
         pairs = None
     if pairs is None or any(n is not None and (n < 0 or (is_one and n != 1)) for n, is_one in pairs):
-        raise ValueError(f"{given!r} is no shape for {x.label}, a {x.type}.\n{current_origin()}")
+        raise misuse(ValueError, f"{given!r} is no shape for {x.label}, a {x.type}.")
     return tuple(
         [1 if is_one else Symbol(2, MOST_ELEMENTS, _GUESS).size if n is None else n for n, is_one in pairs]
     )
@@ -66,9 +66,9 @@ def _given_shapes(assembly: Assembly, shapes: Shapes | None) -> list[Shape]:
     if not isinstance(shapes, list | tuple) or len(shapes) != count or not all(map(np.iterable, shapes)):
         labels = ", ".join(x.label for x in assembly.arguments) or "there are none"
         example = [tuple([1 if is_one else 3 for is_one in x.broadcastable]) for x in assembly.arguments]
-        raise ValueError(
-            f"`shapes` is a list with a shape for each input ({labels}), such as {example}, not {shapes!r}."
-            f"\n{current_origin()}"
+        raise misuse(
+            ValueError,
+            f"`shapes` is a list with a shape for each input ({labels}), such as {example}, not {shapes!r}.",
         )
     state = [tuple(x.storage.cell[0].shape) for x in assembly.state]
     return [*(_shape_for(assembly, position, given) for position, given in enumerate(shapes)), *state]
@@ -169,11 +169,9 @@ def generated_code(
     any lengths. `device` shows what another would be given.
     """
     if not isinstance(function, Function):
-        raise TypeError(
-            f"Only a compiled function has code, not a {type(function).__name__}.\n{current_origin()}"
-        )
+        raise misuse(TypeError, f"Only a compiled function has code, not a {type(function).__name__}.")
     if choose("form", form, ("llvm", "assembly", "ptx")) == "ptx" and device == "cpu":
-        raise ValueError(f'PTX is for a GPU; for device="cpu", ask for "assembly".\n{current_origin()}')
+        raise misuse(ValueError, 'PTX is for a GPU; for device="cpu", ask for "assembly".", f"')
     code = recompiled(function, shapes, "cuda" if form == "ptx" else device)
     if form == "llvm":
         return code.source

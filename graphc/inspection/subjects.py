@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from graphc.custom.subgraph import Subgraph
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 from graphc.ir.traversal import Graph
 from graphc.ops.control import IfElse
 from graphc.ops.loop import Loop
@@ -69,9 +69,8 @@ def as_subject(shown: Any, as_written: bool = False) -> Subject:
             outputs = (as_written and assembly.written) or assembly.graph.outputs
             keys = chain(map(repr, definition_of(shown).keys or ()), repeat(""))
             return Subject(list(map(Output, outputs, targets, keys)), set(assembly.graph.inputs))
-    raise TypeError(
-        f"Only variables, nodes and functions have a graph to show, not {type(shown).__name__}."
-        f"\n{current_origin()}"
+    raise misuse(
+        TypeError, f"Only variables, nodes and functions have a graph to show, not {type(shown).__name__}."
     )
 
 

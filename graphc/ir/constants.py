@@ -9,7 +9,7 @@ from graphc.ir.arrays import as_array
 from graphc.ir.dtypes import as_dtype, literal_dtype
 from graphc.ir.garbage import make_room
 from graphc.ir.graph import Constant, TensorLike, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, misuse
 from graphc.ir.refusals import warn_of_identity
 from graphc.ir.types import Shaped, TensorType
 
@@ -39,7 +39,7 @@ def constant(
         message = f"Cannot make a tensor of this {type(value).__name__}: {error}.\n{current_origin()}"
         raise TypeError(message) from None
     if ndim is not None and data.ndim > ndim:
-        raise ValueError(f"A value of shape {data.shape} has more than {ndim} axes.\n{current_origin()}")
+        raise misuse(ValueError, f"A value of shape {data.shape} has more than {ndim} axes.")
     return Constant(TensorType(data.dtype, [length == 1 for length in data.shape]), data, name)
 
 
@@ -48,9 +48,10 @@ def as_variable(value: TensorLike) -> Variable:
     if not isinstance(value, Variable):
         return constant(value)
     if not isinstance(value.type, TensorType):
-        raise TypeError(
+        raise misuse(
+            TypeError,
             f"{value.label} is a {value.type}, which marks a missing gradient and has no value to "
-            f"compute with.\n{current_origin()}"
+            f"compute with.",
         )
     return value
 

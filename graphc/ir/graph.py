@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphc.ir.dtypes import Array
 from graphc.ir.methods import TensorMethods
-from graphc.ir.origin import Origin, current_origin
+from graphc.ir.origin import Origin, current_origin, misuse
 from graphc.ir.refusals import shape_label
 from graphc.ir.stored import Stored
 
@@ -54,9 +54,10 @@ class Variable(TensorMethods, Stored):
 
     def __init__(self, type: Type, name: str | None = None) -> None:
         if name is not None and not isinstance(name, str):
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"A variable's name is a string, not {name!r}. An input gets its lengths and values at the "
-                f"call; for given values, use `T.constant` or `graphc.shared`.\n{current_origin()}"
+                f"call; for given values, use `T.constant` or `graphc.shared`.",
             )
         # Nearly all variables are tensors, and `as_tensor_variable` turns the others away.
         self.type: TensorType | Any = type

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-from graphc.ir.origin import Origin, current_origin
+from graphc.ir.origin import Origin, misuse
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,10 +31,10 @@ def once_per_level(visit: Callable[P, T]) -> Callable[P, T]:
     @wraps(visit)
     def counted(*arguments: P.args, **keywords: P.kwargs) -> T:
         if (depth := _depth.get()) > MOST_DEPTH:
-            raise ValueError(
+            raise misuse(
+                ValueError,
                 f"Loops and ops with their own gradients nest more than {MOST_DEPTH} deep here, or an "
-                "override asks for its own gradient. Apply them one after another instead.\n"
-                f"{current_origin()}"
+                "override asks for its own gradient. Apply them one after another instead.",
             )
         # It is never lowered again, since another thread may have come to rely on it.
         if depth > _SHALLOW and sys.getrecursionlimit() < (

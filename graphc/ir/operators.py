@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import graphc
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 from graphc.ir.refusals import Refusals
 
 if TYPE_CHECKING:
@@ -74,9 +74,10 @@ class Operators(Refusals):
 
     def __round__(self, ndigits: None = None) -> Variable:
         if ndigits is not None:
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"{self.label} rounds only to whole numbers. For two places, use `T.round(x * 100) / 100`; "
-                f"to print it, round what `.eval` returns.\n{current_origin()}"
+                f"to print it, round what `.eval` returns.",
             )
         return graphc.tensor.round(self)
 

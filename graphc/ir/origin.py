@@ -60,9 +60,9 @@ def current_origin() -> Origin:
     return Origin(frame.f_code.co_filename, frame.f_lineno, inherited is not None)
 
 
-def misuse(error: type[Exception], message: str) -> Exception:
-    """An exception whose message ends with the user's line."""
-    return error(f"{message}\n{current_origin()}")
+def misuse(error: type[Exception], message: str, remedy: str = "") -> Exception:
+    """An exception whose message is followed by the user's line, and then by any remedy."""
+    return error("\n".join(filter(None, [message, str(current_origin()), remedy])))
 
 
 class inheriting:

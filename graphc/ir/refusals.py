@@ -47,9 +47,7 @@ class _Absent:
         if hasattr(later := super(Refusals, x), self._name):  # a subclass may have another base
             return getattr(later, self._name)
         advice = self._advice.format(name=self._name)
-        raise AttributeError(
-            f"There is no attribute {self._name!r} on {x.label}. {advice}\n{current_origin()}"
-        )
+        raise misuse(AttributeError, f"There is no attribute {self._name!r} on {x.label}. {advice}")
 
 
 class Refusals:
@@ -63,9 +61,10 @@ class Refusals:
         truth: bool | None = vars(self).get("_truth", True)
         if truth is None:
             compared = " with ".join(x.label for x in self.owner.inputs) if self.owner else self.label
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"The comparison of {compared} has no truth value while the graph is being built. "
-                f"{_INSTEAD_OF_IF}, and `T.maximum` for `max`.\n{current_origin()}"
+                f"{_INSTEAD_OF_IF}, and `T.maximum` for `max`.",
             )
         is_test = self.owner is not None and "_truth" not in vars(self) and _is_flag(self.type)
         if is_test and users_frame() is sys._getframe(1):
@@ -105,9 +104,10 @@ class Refusals:
                 raise no_value(self, "format a number", remedy) from None
 
         def __setitem__(self, key, value):
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"A variable never changes, so {self.label} cannot be assigned to. For an updated copy, use "
-                f"`T.set_subtensor(x[key], value)` or `T.inc_subtensor(x[key], value)`.\n{current_origin()}"
+                f"`T.set_subtensor(x[key], value)` or `T.inc_subtensor(x[key], value)`.",
             )
 
         def __dir__(self):

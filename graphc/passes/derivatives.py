@@ -8,7 +8,7 @@ from typing import NamedTuple
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.limits import MOST_NODES, too_many_nodes
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 from graphc.ir.traversal import bodies, toposort
 from graphc.ir.types import NullType
 from graphc.ops import scalar
@@ -29,9 +29,11 @@ class Link(NamedTuple):
 def _require_in_sight(sources: Collection[Constant], nodes: Sequence[Apply]) -> None:
     """A body holds its constants itself, so their derivatives would lack its part."""
     for x in (x for body in bodies(nodes) for x in body.roots if x in sources) if sources else ():
-        raise TypeError(
+        raise misuse(
+            TypeError,
             f"Cannot differentiate for {x.label}, because it is fixed inside a loop or an op made from a "
-            f"graph.\n{current_origin()}\nUse `graphc.shared(value)` in place of the constant."
+            f"graph.",
+            "Use `graphc.shared(value)` in place of the constant.",
         )
 
 

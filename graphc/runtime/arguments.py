@@ -12,7 +12,7 @@ from graphc.ir.arrays import remedy_for
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Constant, TensorLike, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, misuse
 from graphc.ir.types import TensorType
 from graphc.runtime.shared import SharedVariable
 
@@ -57,9 +57,9 @@ def _is_with_default(item: Any) -> bool:
 
 def as_parameters(inputs: Any, allow_downcast: bool | None) -> list[In]:
     if not isinstance(inputs, list | tuple):
-        raise TypeError(
-            f"The inputs of a function are a list, even if there is one, not {inputs!r}"
-            f"{remedy_for(inputs)}.\n{current_origin()}"
+        raise misuse(
+            TypeError,
+            f"The inputs of a function are a list, even if there is one, not {inputs!r}{remedy_for(inputs)}.",
         )
     parameters: dict[Variable, In] = {}
     for position, item in enumerate(inputs):
@@ -73,16 +73,15 @@ def as_parameters(inputs: Any, allow_downcast: bool | None) -> list[In]:
         x, subject = parameter.variable, f"Input {position} of the function"
         if not isinstance(x, Variable) or isinstance(x, Constant):
             remedy = remedy_for(x) or "; list variables such as `T.vector()`, and pass arrays at the call"
-            raise TypeError(
-                f"{subject} is {x!r}, but must be a symbolic variable{remedy}.\n{current_origin()}"
-            )
+            raise misuse(TypeError, f"{subject} is {x!r}, but must be a symbolic variable{remedy}.")
         if isinstance(x, SharedVariable):
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"{subject}, {x.label}, is a shared variable. A function reads those by itself; to supply "
-                f"another value, replace it with `givens`.\n{current_origin()}"
+                f"another value, replace it with `givens`.",
             )
         if as_variable(x) in parameters:
-            raise ValueError(f"{subject}, {x.label}, is listed twice.\n{current_origin()}")
+            raise misuse(ValueError, f"{subject}, {x.label}, is listed twice.")
         if parameter.name is None and parameter.autoname:
             parameter.name = x.name
         if parameter.allow_downcast is None:

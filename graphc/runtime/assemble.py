@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from graphc.errors import MissingInputError, UnusedInputError
 from graphc.ir.graph import Constant, TensorLike, Variable, namesake
-from graphc.ir.origin import current_origin, warn_user
+from graphc.ir.origin import current_origin, misuse, warn_user
 from graphc.ir.traversal import Graph, rebuild
 from graphc.passes.absent import without_absent
 from graphc.passes.assignments import assigned_values, conflict
@@ -52,12 +52,13 @@ def _explicit_updates(
     updates: Updates = {}
     for variable, value in pairs:
         if not isinstance(variable, SharedVariable):
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"Only a shared variable can be updated, and {variable.label} is not one. Make it with "
-                f"`graphc.shared(value)`.\n{current_origin()}"
+                f"`graphc.shared(value)`.",
             )
         if variable.storage in updates:
-            raise ValueError(f"`updates` has two entries for {variable.label}.\n{current_origin()}")
+            raise misuse(ValueError, f"`updates` has two entries for {variable.label}.")
         updates[variable.storage] = variable, standing_for(variable, value, "update")
     return updates
 
@@ -71,7 +72,7 @@ def assemble(
     on_unused_input: str,
 ) -> Assembly:
     for x in givens.keys() & inputs:
-        raise ValueError(f"{x.label} is both an input and replaced by `givens`.\n{current_origin()}")
+        raise misuse(ValueError, f"{x.label} is both an input and replaced by `givens`.")
 
     def updates_itself(x: Variable) -> bool:
         return isinstance(x, SharedVariable) and not _is_off(x, no_default_updates)

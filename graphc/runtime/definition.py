@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from graphc.ir.constants import as_variable
 from graphc.ir.graph import Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 from graphc.ir.traversal import Graph, leaves
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import with_pattern
@@ -72,9 +72,7 @@ def define(
     """From the arguments of `function`. Each default value in `signature` becomes a shared variable."""
     mode = MODES[choose("mode", mode or config.mode, tuple(MODES))]
     if mode != "native" and device == "cuda":
-        raise ValueError(
-            f'mode="{mode}" runs with NumPy, so it cannot have device="cuda".\n{current_origin()}'
-        )
+        raise misuse(ValueError, f'mode="{mode}" runs with NumPy, so it cannot have device="cuda".", f"')
     device = choose("device", device or (config.device if mode == "native" else "cpu"), DEVICES)
     unused = choose("on_unused_input", on_unused_input or config.on_unused_input, ("raise", "warn", "ignore"))
     replacements, update_pairs = as_replacements(givens, "givens"), as_pairs(updates, "updates")
@@ -90,9 +88,7 @@ def define(
             )
         if parameter.update is not None:
             if parameter.value is None:
-                raise ValueError(
-                    f"Input {x.label} has an update, so it needs a first `value`.\n{current_origin()}"
-                )
+                raise misuse(ValueError, f"Input {x.label} has an update, so it needs a first `value`.")
             replacements |= as_replacements({x: parameter.value}, "In")
             update_pairs.append((parameter.value, parameter.update))
     keys = list(outputs) if isinstance(outputs, Mapping) else None
@@ -109,12 +105,11 @@ def _as_swaps(swap: Pairs, present: Container[Variable]) -> dict[SharedVariable,
     swaps = {}
     for old, new in as_pairs(swap, "swap"):
         if not isinstance(old, SharedVariable) or old not in present:
-            raise ValueError(f"{old.label} is not a shared variable of this function.\n{current_origin()}")
+            raise misuse(ValueError, f"{old.label} is not a shared variable of this function.")
         if not isinstance(new, SharedVariable) or new.type != old.type:
             given = f"a shared {new.type}" if isinstance(new, SharedVariable) else repr(new)
-            raise TypeError(
-                f"{old.label} can be swapped only for another shared {old.type}, not {given}."
-                f"\n{current_origin()}"
+            raise misuse(
+                TypeError, f"{old.label} can be swapped only for another shared {old.type}, not {given}."
             )
         swaps[old] = new
     return swaps
@@ -125,7 +120,7 @@ def _swapped(assembly: Assembly, swaps: Mapping[SharedVariable, SharedVariable])
     owners = {x.storage: position for position, x in enumerate(updated)}
     for position, x in enumerate(updated):
         if owners[x.storage] != position:
-            raise ValueError(f"After `swap`, {x.label} would have two updates.\n{current_origin()}")
+            raise misuse(ValueError, f"After `swap`, {x.label} would have two updates.")
     outputs = assembly.graph(*assembly.arguments, *(swaps.get(x, x) for x in assembly.state))
     return _closed(assembly.arguments, outputs, updated)
 

@@ -14,7 +14,7 @@ from graphc.errors import MissingInputError
 from graphc.ir.dtypes import Array
 from graphc.ir.garbage import without_collection
 from graphc.ir.graph import Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import misuse
 from graphc.ir.stored import Stored
 from graphc.ir.traversal import leaves
 from graphc.runtime.arguments import In, Out, Signature, as_parameters
@@ -213,14 +213,14 @@ def evaluate(output: Any, values: Mapping[Any, Any]) -> Array:
     """`Variable.eval`. A key is an input or its name."""
     usage = "`eval` takes a dictionary with a value for each input, as in `y.eval({x: array})`."
     if not isinstance(values, Mapping):
-        raise TypeError(f"{usage} That of {output.label} got a {type(values).__name__}.\n{current_origin()}")
+        raise misuse(TypeError, f"{usage} That of {output.label} got a {type(values).__name__}.")
     inputs = tuple(_named(output, key) if isinstance(key, str) else key for key in values)
     compiled: dict[object, Function] = vars(output).setdefault("_compiled", {})
     if (key := (inputs, config.mode, config.device)) not in compiled:
         try:
             compiled[key] = function(inputs, output)
         except MissingInputError as error:
-            raise MissingInputError(f"{error}\n{usage}\n{current_origin()}") from None
+            raise misuse(MissingInputError, f"{error}\n{usage}") from None
     result: Array = compiled[key](*values.values())
     return result
 
@@ -228,7 +228,5 @@ def evaluate(output: Any, values: Mapping[Any, Any]) -> Array:
 def _named(output: Variable, name: str) -> Variable:
     found = [x for x in leaves([output]) if x.name == name]
     if len(found) != 1:
-        raise ValueError(
-            f"{output.label} has {len(found) or 'no'} inputs called {name!r}.\n{current_origin()}"
-        )
+        raise misuse(ValueError, f"{output.label} has {len(found) or 'no'} inputs called {name!r}.")
     return found[0]

@@ -16,7 +16,7 @@ from graphc.ir.arrays import as_array
 from graphc.ir.dtypes import Array
 from graphc.ir.garbage import make_room
 from graphc.ir.graph import TensorLike, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, misuse
 from graphc.ir.types import TensorType
 from graphc.ops.call import Assign
 from graphc.runtime.substitute import standing_for
@@ -204,9 +204,7 @@ def shared(
         array = _empty_like(value) if is_on_device(value) else as_array(value)
         kind = TensorType(array.dtype, [False] * array.ndim if broadcastable is None else broadcastable)
     except TypeError as error:
-        raise TypeError(
-            f"Cannot make a shared variable of this value: {error}.\n{current_origin()}"
-        ) from None
+        raise misuse(TypeError, f"Cannot make a shared variable of this value: {error}.") from None
     make_room(array.nbytes)
     variable = SharedVariable(kind, Storage(array), name, strict, allow_downcast)
     variable.set_value(value if is_on_device(value) else array, borrow)
@@ -223,7 +221,5 @@ def assign(variable: SharedVariable, value: TensorLike) -> Variable:
     keeps its old value. Inside `scan`, each step sees what the step before it assigned.
     """
     if not isinstance(variable, SharedVariable):
-        raise TypeError(
-            f"`assign` needs a shared variable to store in, not {variable!r}.\n{current_origin()}"
-        )
+        raise misuse(TypeError, f"`assign` needs a shared variable to store in, not {variable!r}.")
     return Assign().apply(standing_for(variable, value, "assigned value"), variable)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, overload
 from graphc.ir.constants import as_variable, is_python_number
 from graphc.ir.dtypes import FLOATS, upcast
 from graphc.ir.graph import Constant, TensorLike, Variable
-from graphc.ir.origin import current_origin
+from graphc.ir.origin import current_origin, misuse
 from graphc.ir.traversal import leaves, rebuild
 from graphc.ops.elementwise import cast, common_dtype
 from graphc.ops.shape import with_pattern
@@ -21,9 +21,10 @@ def as_pairs(pairs: Pairs, argument: str) -> list[tuple[Variable, TensorLike]]:
     items = list(pairs.items() if isinstance(pairs, Mapping) else () if pairs is None else pairs)
     for item in items:
         if not isinstance(item, tuple | list) or len(item) != 2 or not isinstance(item[0], Variable):
-            raise TypeError(
+            raise misuse(
+                TypeError,
                 f"`{argument}` is a dictionary or a list of (variable, expression) pairs, but it has "
-                f"the entry {item!r}. Write `{{w: new}}` or `[(w, new)]`.\n{current_origin()}"
+                f"the entry {item!r}. Write `{{w: new}}` or `[(w, new)]`.",
             )
     return [(item[0], item[1]) for item in items]
 
@@ -47,9 +48,10 @@ def standing_for(old: Variable, new: TensorLike, role: str) -> Variable:
             if result.origin not in (None, current_origin())
             else ""
         )
-        raise TypeError(
-            f"The {role} for {old.label} is {result.type}, but the variable is {old.type}. {remedy}"
-            f"\n{current_origin()}{made_at}"
+        raise misuse(
+            TypeError,
+            f"The {role} for {old.label} is {result.type}, but the variable is {old.type}. {remedy}",
+            f"{made_at}",
         )
     return with_pattern(cast(result, old.dtype), old.broadcastable)
 
@@ -58,7 +60,7 @@ def as_replacements(pairs: Pairs, argument: str) -> dict[Variable, Variable]:
     replacements: dict[Variable, Variable] = {}
     for old, new in as_pairs(pairs, argument):
         if old in replacements:
-            raise ValueError(f"`{argument}` replaces {old.label} twice.\n{current_origin()}")
+            raise misuse(ValueError, f"`{argument}` replaces {old.label} twice.")
         replacements[old] = standing_for(old, new, "replacement")
     return replacements
 

@@ -1,7 +1,7 @@
 import pytest
 
-from graphc.runtime import compiler
 from graphc.runtime.cache import entries
+from graphc.runtime.native import compiler
 from graphc.runtime.native.library import runtime
 
 

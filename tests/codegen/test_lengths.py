@@ -6,7 +6,7 @@ from support import assert_matches, assert_modes_agree, function_of, sample
 
 import graphc
 import graphc.tensor as T
-from graphc.runtime import compiler
+from graphc.runtime.native import compiler
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from graphc import distributed
 from graphc.distributed import allreduce, average_gradients, broadcast
 from graphc.ir.dtypes import DTYPES
 from graphc.mpi import messages
-from graphc.runtime import compiler
+from graphc.runtime.native import compiler
 from tests.distributed import programs
 
 SCENARIOS = {}

@@ -13,8 +13,8 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.runtime import compiler
 from graphc.runtime.cache import copies
+from graphc.runtime.native import compiler
 from tests.distributed.launching import ROOT
 
 

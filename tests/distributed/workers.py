@@ -61,7 +61,7 @@ def expected(number, x):
 
 def compilations():
     """How often the compiler has run in this process, since the first time that this was called there."""
-    from graphc.runtime import compiler
+    from graphc.runtime.native import compiler
 
     if not hasattr(compiler, "runs"):
         compiler.runs, original = [], compiler.compile_graph

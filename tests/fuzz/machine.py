@@ -12,8 +12,7 @@ from support import OLDER_PROCESSORS
 from graphc.codegen.buffers import ScratchPlan, Slot
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target, host
-from graphc.runtime import loader
-from graphc.runtime.native import allocator, library
+from graphc.runtime.native import allocator, library, loader
 
 # How many programs in ten have each.
 SETTINGS = {

@@ -237,7 +237,7 @@ class Expectation:
         if value.dtype.kind == "f":
             limits = np.finfo(value.dtype)
             # In a chaotic iteration the errors have so long a tail that no sample bounds them.
-            allowed = np.where(self.spreads[number] > np.maximum(abs(value), _CHAOS), np.inf, allowed)
+            allowed = np.where(self.spreads[number] > np.maximum(abs(value) / 100, _CHAOS), np.inf, allowed)
             allowed = (
                 allowed + USUAL_ERROR * limits.eps * np.where(np.isfinite(value), abs(value), 0) + limits.tiny
             )

@@ -8,7 +8,7 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc.codegen.llvm.target import host
-from graphc.runtime import compiler
+from graphc.runtime.native import compiler
 
 
 def listing(f, **options):

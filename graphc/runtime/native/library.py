@@ -26,7 +26,7 @@ def _shared_code() -> entries.Entry:
     threads = thread_count()
     key = entries.key_of("runtime", threads, host()) if entries.is_on() else None
     if key is None or (entry := entries.load(key)) is None:
-        from graphc.runtime.compiler import compile_runtime
+        from graphc.runtime.native.compiler import compile_runtime
 
         entry = compile_runtime(threads, host())
         if key is not None:

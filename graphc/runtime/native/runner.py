@@ -64,7 +64,7 @@ class Native(Compiling[_Variant]):
         copies = self._copies(graph, lengths)
         pattern = (copies or self.variants).pattern_for(lengths)
         probe = self.journal.begin(pattern, lengths)
-        from graphc.runtime import loader  # LLVM takes longer to import than all the rest
+        from graphc.runtime.native import loader
 
         probe("import LLVM", None)
         patterns = by_input(graph.inputs, pattern)

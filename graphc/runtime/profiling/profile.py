@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from graphc.ir.dtypes import Array
-from graphc.ir.origin import Origin, current_origin
+from graphc.ir.origin import Origin, misuse
 from graphc.runtime.function import Function, runner_of
 from graphc.runtime.runners import Compiling
 
@@ -181,9 +181,7 @@ def start_profiling(compiled: Function, profile: Profile | str | bool, seconds_t
     if profile is True or isinstance(profile, str):
         profile = Profile(journal.title if profile is True else profile)
     if not isinstance(profile, Profile):
-        raise TypeError(
-            f"`profile` is True, a title, or another function's, not {profile!r}.\n{current_origin()}"
-        )
+        raise misuse(TypeError, f"`profile` is True, a title, or another function's, not {profile!r}.")
     profile.passes["assemble"] += seconds_to_assemble
     if isinstance(runner := runner_of(compiled), Compiling):
         vars(runner)["variant_for"] = partial(_variant_for, weakref.ref(runner), profile)

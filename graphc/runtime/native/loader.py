@@ -38,7 +38,7 @@ def compiled(
                 return probe("cache hit", from_entry(entry, known))
         probe("cache miss", None)
 
-    from graphc.runtime.compiler import compile_graph
+    from graphc.runtime.native.compiler import compile_graph
 
     probe("import the code generator", None)
     result = compile_graph(graph, patterns, hints, target, probe)
