@@ -81,3 +81,9 @@ def test_the_reference_is_up_to_date_and_complete(monkeypatch):
     for page in PAGES:
         named = set(re.findall(r"`(\w+)[`(]", written[FOLDER / f"{page.file}.md"]))
         assert set(page.module.__all__) - named <= {"gradient", "tensor", "nnet", "linalg", "random"}
+
+
+def test_the_architecture_names_files_that_exist():
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text("utf-8"))
+    homes = [ROOT, *(ROOT / "graphc" / layer for layer in ("", "codegen", "passes"))]
+    assert len(paths) > 40 and [p for p in paths if not any((home / p).exists() for home in homes)] == []

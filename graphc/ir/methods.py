@@ -35,10 +35,9 @@ class TensorMethods(Operators):
 
     def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> Array:
         """The value of this variable, given a dictionary of its inputs' values. It compiles only once."""
-        value: Array = graphc.runtime.function.evaluate(
-            self, {} if inputs_to_values is None else inputs_to_values
-        )
-        return value
+        from graphc.runtime.function import evaluate
+
+        return evaluate(self, {} if inputs_to_values is None else inputs_to_values)
 
     def astype(self, dtype: DTypeLike) -> Variable:
         """This variable converted to a dtype."""
