@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 from codegen.fences import fenced
-from support import function_of, sample
+from support import assert_all_match, function_of, run, sample
+
+import graphc.tensor as T
 
 STEPS = (2, 3, 4, -1, -2, -3)
 
@@ -27,3 +29,13 @@ def test_neighbouring_strided_loads_stay_inside_their_array(dtype):
     f = function_of(build, *[np.zeros(0, dtype)] * len(steps))
     check(f, 0)
     check(f, 8)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int8"])
+def test_short_rows_that_llvm_finds_to_be_constant(dtype):
+    def build(*empties):
+        totals = [x.sum(1, dtype=dtype) for x in empties]
+        return [*totals, *(y * T.arange(y.shape[1], dtype=dtype) for y in totals)]
+
+    results = run(build, *(np.ones((5000, 0, width), dtype) for width in (2, 3, 4)))
+    assert_all_match(results, [np.zeros((5000, width), dtype) for width in (2, 3, 4)] * 2)

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from fuzz.machine import BRIEF_SETTINGS, SETTINGS
 from fuzz.sandbox import Fault, Sandbox
 from fuzz.search import program_for, shrunk
 
@@ -13,11 +14,16 @@ parser = argparse.ArgumentParser(prog="fuzz", description=__doc__)
 parser.add_argument("first", type=int, nargs="?", default=random.randrange(10**9), help="by default, any")
 parser.add_argument("count", type=int, nargs="?", default=20_000)
 parser.add_argument("--brief", action="store_true", help="smaller programs, at three times the rate")
+parser.add_argument(
+    "--usual", action="store_true", help="never LLVM's quickest code generator: half the rate"
+)
 parser.add_argument("--shrink", type=float, default=60, metavar="SECONDS", help="the time for each failure")
 parser.add_argument(
     "--replay", type=Path, metavar="FILE", help="check a program that was printed, in this process"
 )
 options = parser.parse_args()
+if options.usual:
+    SETTINGS["hasty LLVM"] = BRIEF_SETTINGS["hasty LLVM"] = 0
 
 if options.replay:
     from fuzz.oracles import check

@@ -24,7 +24,10 @@ _HAS_CONTROL = re.compile(r"scan\(|ifelse\(|vectorize\(|wrapped\(")
 # A body that is written out would draw or assign once for each copy. And a tangent goes round an override,
 # so that its gradient has no gain.
 _CANNOT_BE_WRITTEN_OUT = re.compile(r"(?s)streams\.|assign\(|truncate_gradient|gain=.*tangent\(.*slopes\(")
-_HAS_OVERRIDE_AND_NAN = re.compile(r"(?s)'wild'.*wrapped\('(custom_gradient|\w+_overrides)'")
+# An override's zeros are real numbers, and the mask of a `switch` ends at the edge of a loop.
+_MAY_MULTIPLY_ZERO_BY_NAN = re.compile(
+    r"(?s)'wild'.*wrapped\('(custom_gradient|\w+_overrides)'|switch\(.*scan\(.*slopes\("
+)
 _HAS_FALSE_GRADIENTS = re.compile(r"gradient\.|gain=|truncate_gradient")
 
 
@@ -133,7 +136,7 @@ def check_written_out(text, call, expected, undefined):
     if program.made_up and [y.shape for y in plain.values] != [y.shape for y in expected.values]:
         return False
     results = expected.values
-    if _HAS_OVERRIDE_AND_NAN.search(text):  # its zeros are real numbers, so a NaN slope makes them NaN
+    if _MAY_MULTIPLY_ZERO_BY_NAN.search(text):
         pairs = zip(results, plain.values, strict=True)
         results = [np.where(np.isnan(y), own, y) if y.shape == own.shape else y for y, own in pairs]
     plain.check(results, f"call {call}, the reference against the steps written out")

@@ -79,7 +79,7 @@ def _first_shape(recipe, rng):
     if not recipe.elements:
         return shape
     shape = shape[:2]
-    rows = recipe.elements // max(1, *map(math.prod, zip(*shape, strict=True)))
+    rows = recipe.elements // max(math.prod(max(n, 1) for n in call) for call in zip(*shape, strict=True))
     shape.insert(rng.randint(0, len(shape)), (rows, rows + 5, rows // 2 + 1)[: len(shape[0])])
     return shape
 

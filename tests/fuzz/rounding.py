@@ -149,7 +149,8 @@ class Jitter:
                 z, 0 if _is_whole(values[0]) and _largest(z).max() < 2**24 else 4 + math.sqrt(terms)
             )
         if isinstance(op, Convolution) and not all(np.isfinite(x).all() for x in values[:2]):
-            z = np.where(self._coin(z), z, _padded_the_other_way(op, z, values))
+            share = self.rng.choice([0, 0.5, 1])
+            z = np.where(self.rng.random(z.shape) < share, z, _padded_the_other_way(op, z, values))
         if isinstance(op, _SUMS) or combiner == "add" or (isinstance(op, slicing.Update) and op.adds):
             linear = 1 if isinstance(op, windows.Windowed) else len(values)
             sizes = [

@@ -156,7 +156,8 @@ class Lanes:
     ) -> None:
         """The converse, given one column after another."""
         order = [at for lane in range(self.count) for at in range(lane, columns.lanes, self.count)]
-        rows = columns.shuffle(order)
+        # LLVM aborts on a store that interleaves constants.
+        rows = self._builder.pure(columns.dtype, columns.lanes, f"freeze {columns}").shuffle(order)
         if combine is not None:
             rows = combine(self._builder.load(place.address, place.dtype, rows.lanes), rows)
         self._builder.store(place.address, rows)

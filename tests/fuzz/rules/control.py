@@ -161,7 +161,7 @@ def override(g, x):
     tool = g.pick(
         "OpFromGraph", "checkpoint", "custom_gradient", "lop_overrides", "grad_overrides", "rop_overrides"
     )
-    if tool.endswith("overrides") and "streams." in g.lines[-1].text:
+    if tool.endswith(("overrides", "gradient")) and "streams." in g.lines[-1].text:
         raise Unfit  # the override would draw again
     gain = ", gain=2" if tool in ("custom_gradient", "lop_overrides", "grad_overrides") and g.chance() else ""
     return f"wrapped({tool!r}, {function}, {arguments}{gain})"
