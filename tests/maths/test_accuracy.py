@@ -4,8 +4,10 @@ from pathlib import Path
 import mpmath as mp
 import numpy as np
 import pytest
+import scipy
 from maths.cases import CASES, DTYPES, LOOPING, ROUTINES_AND_DTYPES, errors_in_ulps, exact_polygamma
 from maths.kernels import OPERANDS, TARGETS, kernel
+from numpy.lib import NumpyVersion
 
 from graphc.codegen.formulas import FORMULAS
 from graphc.codegen.maths import ROUTINES
@@ -21,6 +23,8 @@ SCIPY_HOLDS_AT = (
     | {"i0": [*_MODERATE, 1000], "i1": [*_MODERATE[2:], 0, -1000], "iv": _MODERATE, "jv": _MODERATE}
     | {"ive": _MODERATE[2:], "betaln": [0, 0.5, -0.5, 2, 3], "gammaincc": [0, -1, 2, 3, np.inf, np.nan]}
 )
+if NumpyVersion(scipy.__version__) < "1.17.0":  # it takes other limits, or none, at a shape of 0 or infinity
+    SCIPY_HOLDS_AT |= dict.fromkeys(["gammainc", "gammaincc", "betainc"], (0.5, -0.5, 2, 3, np.nan))
 
 
 def special_values(dtype):

@@ -65,7 +65,8 @@ def test_any_lane_count_gives_the_same_bits(name, dtype, lanes):
 @pytest.mark.parametrize(("name", "dtype"), CHECKED)
 def test_compiles_without_library_calls(name, dtype, target, lanes):
     assembly = jit.compile_assembly(source(name, dtype, target, lanes), target)
-    callees = re.findall(r"^\s+(?:call|bl\s)[^;\n]*", assembly, re.MULTILINE)
+    # In PTX, LLVM 20 puts the callee on the line after the result.
+    callees = re.findall(r"^\s+(?:call|bl\s)(?:[^;\n]*\),\s*\n)?[^;\n]*", assembly, re.MULTILINE)
     assert all("kernel" in callee for callee in callees), "it may call only the module's own subroutines"
 
 
