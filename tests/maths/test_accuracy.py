@@ -24,7 +24,8 @@ SCIPY_HOLDS_AT = (
     | {"ive": _MODERATE[2:], "betaln": [0, 0.5, -0.5, 2, 3], "gammaincc": [0, -1, 2, 3, np.inf, np.nan]}
 )
 if NumpyVersion(scipy.__version__) < "1.17.0":  # it takes other limits, or none, at a shape of 0 or infinity
-    SCIPY_HOLDS_AT |= dict.fromkeys(["gammainc", "gammaincc", "betainc"], (0.5, -0.5, 2, 3, np.nan))
+    for _name in ("gammainc", "gammaincc", "betainc"):
+        SCIPY_HOLDS_AT[_name] = [x for x in SCIPY_HOLDS_AT[_name] if abs(x) not in (0, np.inf)]
 
 
 def special_values(dtype):
