@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 MPIEXEC = os.environ.get("MPIEXEC") or Path(sys.executable).with_name("mpiexec.gforker")
 
 
-def launch(ranks, *arguments, timeout=240):
+def launch(ranks, *arguments, timeout=240, retries=2):
     """The status and the output of `mpiexec -n ranks python arguments`. A job that hangs is an error."""
     with subprocess.Popen(
         [MPIEXEC, "-n", str(ranks), sys.executable, *arguments],
@@ -27,4 +27,7 @@ def launch(ranks, *arguments, timeout=240):
         except subprocess.TimeoutExpired:
             os.killpg(job.pid, signal.SIGTERM)
             raise AssertionError(f"The job hangs:\n{job.communicate(timeout=30)[0]}") from None
+    # On a busy machine, MPICH 5.0 over UCX now and then fails inside its own `MPI_Init_thread`.
+    if retries and "Fatal error in internal_Init_thread" in output:
+        return launch(ranks, *arguments, timeout=timeout, retries=retries - 1)
     return job.returncode, output
