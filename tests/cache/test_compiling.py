@@ -1,7 +1,8 @@
 """What shortens a compilation: several object files at once, and no garbage collection."""
 
 import gc
-import threading
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -44,12 +45,12 @@ def test_an_error_on_another_thread_reaches_the_caller():
 
 
 def test_with_no_thread_to_be_had(monkeypatch):
-    def refuse(thread):
+    def refuse(*_):
         raise RuntimeError("can't start new thread")
 
     source = TWO_FUNCTIONS % "ret void"
     expected = parts.compile_in_parts(source, host(), 2)
-    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(parts._thread, "start_new_thread", refuse)
     assert parts.compile_in_parts(source, host(), 2) == expected
 
 
@@ -63,3 +64,25 @@ def test_a_failed_compilation_leaves_the_collector_as_it_was(switch):
         assert gc.isenabled() == (switch is gc.enable)
     finally:
         gc.enable()
+
+
+def test_the_exit_waits_for_a_helper_that_ctrl_c_left_at_work():
+    script = f"""
+import os, signal, threading, time
+from graphc.codegen.llvm import parts
+main, begun = threading.get_ident(), threading.Event()
+def compile_object(source, target):
+    if threading.get_ident() == main:
+        begun.wait()
+        raise ValueError
+    begun.set()
+    time.sleep(0.3)
+    signal.pthread_kill(main, signal.SIGINT)
+    time.sleep(0.3)
+    os.write(1, b"finished")
+    return b"code"
+parts.compile_object, parts._LEAST_PART = compile_object, 1
+parts.compile_in_parts({TWO_FUNCTIONS % "ret void"!r}, None, 2)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert done.stdout == "finished" and "KeyboardInterrupt" in done.stderr

@@ -272,7 +272,8 @@ def test_memory_is_flat():
         gc.collect()
         return resident_megabytes(), sys.getallocatedblocks()
 
-    before, later = after(10), after(2000)
+    # The first rounds fill Python's cache of attribute names.
+    before, later = after(2000), after(2000)
     assert later[0] - before[0] < 5 and later[1] - before[1] < 500
 
 

@@ -1,7 +1,9 @@
 """Compiles a large module as several object files, on several threads. The machine code is the same."""
 
+import _thread
+import atexit
+import os
 import re
-import threading
 from contextlib import ExitStack, suppress
 
 from graphc.codegen.llvm.jit import compile_object
@@ -36,18 +38,49 @@ def split(source: str, most: int) -> list[str]:
     return [part(number) for number in range(count)]
 
 
+class _Part:
+    """Compiled once, by the first thread that comes to it."""
+
+    def __init__(self, source: str, target: Target) -> None:
+        self._source, self._target = source, target
+        self._lock, self._object = _thread.allocate_lock(), b""
+        self._is_wanted = True
+
+    def compiled(self) -> bytes:
+        with self._lock:
+            if self._is_wanted and not self._object:
+                self._object = compile_object(self._source, self._target)
+            return self._object
+
+    def compile_aside(self) -> None:
+        _aside.add(self)
+        with suppress(Exception):  # the caller then compiles it again, and meets the error
+            self.compiled()
+        _aside.discard(self)
+
+    def end(self) -> None:
+        """When this returns, no thread is in LLVM for this part, or will be."""
+        self._is_wanted = False
+        self.compiled()
+
+
+_aside: set[_Part] = set()
+os.register_at_fork(after_in_child=_aside.clear)
+
+
+@atexit.register
+def _end_all() -> None:
+    """Ctrl-C may have cut the wait for a helper short, and LLVM must not be torn down under it."""
+    for part in list(_aside):
+        part.end()
+
+
 def compile_in_parts(source: str, target: Target, threads: int) -> list[bytes]:
-    parts, objects = split(source, min(threads, _MOST_THREADS)), dict[str, bytes]()
-
-    def compile_aside(part: str) -> None:
-        with suppress(Exception):  # it is then compiled again below, where the error reaches the caller
-            objects[part] = compile_object(part, target)
-
+    parts = [_Part(text, target) for text in split(source, min(threads, _MOST_THREADS))]
     with ExitStack() as helpers:
         for part in parts[1:]:
+            helpers.callback(part.end)
             with suppress(RuntimeError):  # the system may have no more threads to give
-                helper = threading.Thread(target=compile_aside, args=[part], name="graphc compiler")
-                helper.start()
-                helpers.callback(helper.join)
-        objects[parts[0]] = compile_object(parts[0], target)
-    return [objects.get(part) or compile_object(part, target) for part in parts]
+                # Ctrl-C inside `threading.Thread.start` can leave a thread that blocks the exit for ever.
+                _thread.start_new_thread(part.compile_aside, ())
+        return [part.compiled() for part in parts]
