@@ -179,7 +179,20 @@ def _layers(xp, steps, x, w):
     return xp.sum(x)
 
 
-GRAPHS = {"elementwise chain": _chain, "sum of terms": _terms, "unrolled layers": _layers}
+def _irregular(xp, steps, x, w):
+    """The others repeat themselves, so they are rolled into loops."""
+    moves = [xp.tanh, lambda x: xp.exp(-x * x), lambda x: x * w[0], lambda x: x + w[1], lambda x: 1 - x]
+    for move in np.random.default_rng(0).integers(len(moves), size=steps):
+        x = moves[move](x)
+    return xp.sum(x)
+
+
+GRAPHS = {
+    "elementwise chain": _chain,
+    "sum of terms": _terms,
+    "unrolled layers": _layers,
+    "chain in random order": _irregular,
+}
 
 
 def many_nodes(contender, graph, nodes):
