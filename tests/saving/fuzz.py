@@ -5,6 +5,7 @@
 
 import copy
 import random
+import resource
 import sys
 import tempfile
 import warnings
@@ -24,6 +25,7 @@ from graphc.saving.kinds import KINDS
 ODD_VALUES = [None, True, -1, 0, 2**31, 2**63, 1.5, "", "x", "index", [], [0], [[]], {}, *DTYPES]
 # What a call may raise for lengths or values that do not fit.
 COMPLAINTS = (ValueError, IndexError, TypeError, MemoryError, graphc.MissingInputError)
+MOST_BYTES = 4 << 30
 
 
 def originals(folder):
@@ -134,4 +136,6 @@ def fuzz(first, count, most_runs=sys.maxsize):
 
 
 if __name__ == "__main__":
+    # A mutant may be a valid graph with huge tensors, which should raise and not exhaust the machine.
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     print(dict(fuzz(*map(int, sys.argv[1:]))))
