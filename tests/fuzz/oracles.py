@@ -109,7 +109,12 @@ def check_native(runner, variants, call, expected, done):
             copies = {
                 x: fenced(a, at_end) if at_end or x in runner.inputs else a.copy() for x, a in values.items()
             }
-            results.append(runner.run(copies, entry))
+            try:
+                results.append(runner.run(copies, entry))
+            except (ValueError, IndexError):
+                if expected.may_fail():
+                    return
+                raise
             assert all(copies[x].tobytes() == a.tobytes() for x, a in values.items()), (
                 "an argument has changed"
             )

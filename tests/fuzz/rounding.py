@@ -207,7 +207,7 @@ class Expectation:
         self.values = run()
         self.spreads = [np.zeros(value.shape) for value in self.values]
         # Those whose shape depends on rounding, or all of them if a failure does.
-        self.open = set()
+        self.open, self._has_failed = set(), False
 
     def sample(self):
         self._runs += 1
@@ -218,6 +218,7 @@ class Expectation:
                 samples += [self._run_stable()] if jitter.met_infinity and self._run_stable else []
         except (ValueError, IndexError):
             self.open.update(range(len(self.values)))
+            self._has_failed = True
             return
         for sample in samples:
             for number, (value, moved) in enumerate(zip(self.values, sample, strict=True)):
@@ -255,6 +256,12 @@ class Expectation:
             while (complaint := self._complaint(number, got)) and self._runs < self.MOST_RUNS:
                 self.sample()
             assert complaint is None, f"{label}: result {number} {complaint}"
+
+    def may_fail(self):
+        """Whether rounding alone can make the reference mode refuse the call."""
+        while not self._has_failed and self._runs < self.MOST_RUNS:
+            self.sample()
+        return self._has_failed
 
     def excused(self):
         """Whether more than half of some result could be anything."""

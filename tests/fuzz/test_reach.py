@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 from fuzz.oracles import Runner
 from fuzz.programs import Recipe, write
+from fuzz.rounding import Expectation
 from fuzz.rules import elements
 from fuzz.vocabulary import Program
 from fuzz.writer import RULES
 
+import graphc
+import graphc.tensor as T
 from graphc.ir.graph import Apply
 from graphc.ops.samplers import SAMPLERS
 from graphc.ops.scalar import FUNCTIONS
@@ -67,3 +70,10 @@ def test_only_rounding_is_excused(expression, values, excused, wrong):
     expected.check([expected.values[0] + excused], "near")
     with pytest.raises(AssertionError, match="wrong of"):
         expected.check([expected.values[0] + wrong], "far")
+
+
+@pytest.mark.parametrize(("threshold", "may_fail"), [(np.sin(1.0), True), (0.5, False)])
+def test_a_failure_is_excused_only_if_rounding_can_cause_it(threshold, may_fail):
+    x = T.dvector()
+    f = graphc.function([x], [x[T.sin(x) >= threshold][0]], mode="reference")
+    assert Expectation(lambda: f([1.0])).may_fail() == may_fail
