@@ -257,7 +257,7 @@ relu = row(
     "`maximum(x, 0)`, with a slope of 1/2 at 0.",
     floating,
     lambda x: np.maximum(x, 0),
-    lambda d, z, x: d * (0.5 + 0.5 * sgn(x)),
+    lambda d, z, x: switch(x < 0, 0, d * (0.5 + 0.5 * sgn(x))),
 )
 
 # Exponentials and logarithms
