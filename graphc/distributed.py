@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar, overload
 import numpy as np
 
 from graphc.ir.constants import as_variable, is_python_number
-from graphc.ir.dtypes import FLOATS, sum_dtype, upcast
+from graphc.ir.dtypes import DIFFERENTIABLE, FLOATS, sum_dtype, upcast
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
 from graphc.mpi.job import claims_a_rank, job
@@ -130,7 +130,7 @@ def average_gradients(
     )
     tensors = [_as_tensor(g, remedy) for g in gradients]
     for g in tensors:
-        if g.dtype not in FLOATS:
+        if g.dtype not in DIFFERENTIABLE:
             raise misuse(TypeError, f"Only floats can be averaged, but {g.label} is {g.type}. Cast it first.")
     if not tensors:
         return []

@@ -9,11 +9,12 @@ from functools import partial
 from graphc.codegen import formulas
 from graphc.codegen.llvm.values import BITS, Value, intrinsic, select
 from graphc.codegen.maths import ROUTINES
+from graphc.ir.dtypes import INTEGERS
 
 
 def cast(x: Value, dtype: str) -> Value:
     """A float outside an integer's range gives what x86 gives NumPy, on every processor."""
-    if not x.is_float or dtype[0] in "fb":
+    if not x.is_float or dtype not in INTEGERS:
         return x.cast(dtype)
     if dtype == "uint64":
         high = x >= 2.0**63

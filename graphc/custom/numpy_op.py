@@ -12,7 +12,7 @@ import numpy as np
 from graphc.custom.arrays import Author, Run, as_tensor_types, take_shape
 from graphc.custom.results import with_real_zeros
 from graphc.ir.constants import as_variable, is_python_number
-from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.dtypes import DIFFERENTIABLE, Array
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import ZERO, Derivative, undefined
@@ -144,9 +144,9 @@ class Forward(_Pass):
             return [undefined(reason, node.origin)] * len(node.inputs)
         *outputs, handle = node.outputs
         operands = [handle, *with_real_zeros(gradients[:-1], outputs), *node.inputs]
-        floats = [Variable(x.type) for x in node.inputs if x.dtype in FLOATS]
+        floats = [Variable(x.type) for x in node.inputs if x.dtype in DIFFERENTIABLE]
         results = iter(Apply(Backward(self.user, len(outputs)), operands, floats).outputs)
-        return [next(results) if x.dtype in FLOATS else ZERO for x in node.inputs]
+        return [next(results) if x.dtype in DIFFERENTIABLE else ZERO for x in node.inputs]
 
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
         reason = f"{self} has no forward derivative. Wrap it in an OpFromGraph with `rop_overrides`"
@@ -166,7 +166,7 @@ class Backward(_Pass):
     def expand(self, node: Apply) -> Sequence[Variable]:
         user, author, count = self.user, Author(f"{self}.backward", node.origin), self.gradient_count
         inputs = node.inputs[1 + count :]
-        floats = {i: x.type for i, x in enumerate(inputs) if x.dtype in FLOATS}
+        floats = {i: x.type for i, x in enumerate(inputs) if x.dtype in DIFFERENTIABLE}
 
         def run(handle: Array, *arrays: Array) -> list[Array]:
             returned = author.call(user.backward, context_at(handle), *arrays[:count])

@@ -1,7 +1,7 @@
 """Identities that change only the gradient, and the markers of a gradient that is missing."""
 
 from graphc.ir.constants import as_variable
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import DIFFERENTIABLE
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.op import undefined
 from graphc.ir.origin import misuse
@@ -56,13 +56,13 @@ def straight_through(value: TensorLike, surrogate: TensorLike) -> Variable:
     An integer or boolean value takes the surrogate's dtype, since it could carry no gradient.
     """
     value, surrogate = as_variable(value), as_variable(surrogate)
-    if surrogate.dtype not in FLOATS or surrogate.ndim > value.ndim:
+    if surrogate.dtype not in DIFFERENTIABLE or surrogate.ndim > value.ndim:
         raise misuse(
             TypeError,
             f"The surrogate of `straight_through` is a float tensor of at most the value's rank, but "
             f"{surrogate.label} is {surrogate.type} and the value is {value.type}.",
         )
-    dtype = value.dtype if value.dtype in FLOATS else surrogate.dtype
+    dtype = value.dtype if value.dtype in DIFFERENTIABLE else surrogate.dtype
     return StraightThrough()(cast(value, dtype), broadcast_like(cast(surrogate, dtype), value))
 
 

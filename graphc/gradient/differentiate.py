@@ -8,7 +8,7 @@ from typing import Any, overload
 from graphc.errors import DisconnectedInputError, NullTypeGradError
 from graphc.gradient.arguments import as_seeds, held_constant, variables
 from graphc.ir.constants import scalar_constant
-from graphc.ir.dtypes import FLOATS, gradient_dtype
+from graphc.ir.dtypes import DIFFERENTIABLE, gradient_dtype
 from graphc.ir.forms import OneOrMany, as_list, in_form_of
 from graphc.ir.garbage import without_collection
 from graphc.ir.graph import TensorLike, Variable, namesake
@@ -192,7 +192,10 @@ def Rop(
     form = choose("return_disconnected", str(return_disconnected).lower(), ("zero", "none", "disconnected"))
     outputs, sources = variables(as_list(f), "f"), variables(as_list(wrt), "wrt")
     seeds = as_seeds(sources, as_list(eval_points), "evaluation point")
-    anchors = [*outputs, *(seed for _, seed in seeds if isinstance(seed, Variable) and seed.dtype in FLOATS)]
+    anchors = [
+        *outputs,
+        *(seed for _, seed in seeds if isinstance(seed, Variable) and seed.dtype in DIFFERENTIABLE),
+    ]
     results: list[Variable | None] = []
     for y, tangent in zip(outputs, propagate(seeds, outputs), strict=True):
         if isinstance(tangent, Variable) and is_undefined(tangent):

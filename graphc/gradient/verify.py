@@ -8,7 +8,7 @@ import numpy as np
 from graphc.errors import GradientError
 from graphc.gradient.differentiate import grad
 from graphc.ir.constants import as_variable
-from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.dtypes import DIFFERENTIABLE, Array
 from graphc.ir.graph import Variable
 from graphc.ir.origin import misuse
 from graphc.ir.types import TensorType
@@ -59,7 +59,7 @@ def verify_grad(
     output = fun(*inputs)
     if not isinstance(output, Variable):
         raise misuse(TypeError, f"`fun` must return one variable, not {type(output).__name__}.")
-    varied = [i for i, x in enumerate(inputs) if x.dtype in FLOATS]
+    varied = [i for i, x in enumerate(inputs) if x.dtype in DIFFERENTIABLE]
     if not varied:
         raise misuse(TypeError, "`pt` has no float array to differentiate for.")
     precision = "float32" if any(x.dtype == "float32" for x in [*inputs, output]) else "float64"

@@ -1,7 +1,7 @@
 """The element types, and how they combine."""
 
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -10,11 +10,51 @@ from graphc.settings import config
 
 Array: TypeAlias = NDArray[Any]
 
-SIGNED = ("int8", "int16", "int32", "int64")
-UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+Kind: TypeAlias = Literal["bool", "signed", "unsigned", "float"]
+
+
+class DType(NamedTuple):
+    """What there is to know about an element type. Variables and files refer to one by its name."""
+
+    name: str
+    kind: Kind
+    bits: int
+    # The dtype in which functions such as `exp` compute.
+    computes_in: str
+    # The dtype of a running sum or product.
+    accumulates_in: str
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether its values vary smoothly, so that they can carry a derivative."""
+        return self.kind == "float"
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in [
+        DType("bool", "bool", 1, "float32", "int64"),
+        DType("int8", "signed", 8, "float32", "int64"),
+        DType("int16", "signed", 16, "float32", "int64"),
+        DType("int32", "signed", 32, "float64", "int64"),
+        DType("int64", "signed", 64, "float64", "int64"),
+        DType("uint8", "unsigned", 8, "float32", "uint64"),
+        DType("uint16", "unsigned", 16, "float32", "uint64"),
+        DType("uint32", "unsigned", 32, "float64", "uint64"),
+        DType("uint64", "unsigned", 64, "float64", "uint64"),
+        DType("float32", "float", 32, "float32", "float64"),
+        DType("float64", "float", 64, "float64", "float64"),
+    ]
+}
+SIGNED = tuple(name for name, dtype in DTYPES.items() if dtype.kind == "signed")
+UNSIGNED = tuple(name for name, dtype in DTYPES.items() if dtype.kind == "unsigned")
 INTEGERS = (*SIGNED, *UNSIGNED)
-FLOATS = ("float32", "float64")
-DTYPES = ("bool", *INTEGERS, *FLOATS)
+FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float)
+DIFFERENTIABLE = tuple(name for name, dtype in DTYPES.items() if dtype.is_differentiable)
 _NAMES = {np.dtype(name): name for name in DTYPES}
 
 
@@ -52,8 +92,8 @@ def literal_dtype(number: float) -> str:
 
 def sum_dtype(dtype: str) -> str:
     """The dtype of a sum or product of many values."""
-    return dtype if dtype in FLOATS else "uint64" if dtype in UNSIGNED else "int64"
+    return dtype if dtype in FLOATS else DTYPES[dtype].accumulates_in
 
 
 def gradient_dtype(dtype: str) -> str:
-    return dtype if dtype in FLOATS else config.floatX
+    return dtype if dtype in DIFFERENTIABLE else config.floatX

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.dtypes import DTYPES, FLOATS, Array
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
@@ -44,7 +44,7 @@ def identity(combiner: str, dtype: str) -> float:
 
 
 def accumulator_dtype(combiner: str, dtype: str) -> str:
-    return "float64" if dtype in FLOATS and combiner in ("add", "mul") else dtype
+    return DTYPES[dtype].accumulates_in if dtype in FLOATS and combiner in ("add", "mul") else dtype
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from graphc.ir.constants import scalar_value
-from graphc.ir.dtypes import FLOATS, Array, upcast
+from graphc.ir.dtypes import DTYPES, FLOATS, Array
 from graphc.ir.graph import Variable
 from graphc.ops.scalar_function import Chain, Promotion, ScalarFunction
 from graphc.settings import config
@@ -68,7 +68,7 @@ def _integers(dtype: str) -> str | None:
 
 
 def floating(dtype: str) -> str:
-    return upcast(dtype, "float32")
+    return DTYPES[dtype].computes_in
 
 
 def _quotient(dtype: str) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import DIFFERENTIABLE
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.limits import once_per_level
 from graphc.ir.op import ZERO, Derivative
@@ -35,7 +35,9 @@ def _push_forward(node: Apply, arriving: list[Derivative]) -> list[Derivative]:
     active = []
     for j, output in enumerate(node.outputs):
         reaching = [t for i, t in enumerate(arriving) if t is not None and op.connects(node, i, j)]
-        still = output.dtype not in FLOATS or (op.has_linear_derivatives and all(t is ZERO for t in reaching))
+        still = output.dtype not in DIFFERENTIABLE or (
+            op.has_linear_derivatives and all(t is ZERO for t in reaching)
+        )
         results.append(
             None if not reaching else ZERO if still else next(filter(is_undefined, reaching), None)
         )

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from graphc.ir.dtypes import FLOATS, gradient_dtype
+from graphc.ir.dtypes import DIFFERENTIABLE, gradient_dtype
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.limits import once_per_level
 from graphc.ir.op import ZERO, Derivative, Op
@@ -144,7 +144,7 @@ def _pulled_under(guard: Guard, link: Link, given: Sequence[Term]) -> tuple[Guar
 
 def _leaving(output: Variable, term: Term) -> Term:
     """An integer result is a step function of whatever it was computed from."""
-    return term if term.value is None or output.dtype in FLOATS else Term(ZERO, None, term.guard)
+    return term if term.value is None or output.dtype in DIFFERENTIABLE else Term(ZERO, None, term.guard)
 
 
 def _pull_back(node: Apply, varying: list[int], arriving: list[Term]) -> Iterator[tuple[int, Term]]:

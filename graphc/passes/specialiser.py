@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import Array, as_dtype
+from graphc.ir.dtypes import UNSIGNED, Array, as_dtype
 from graphc.ir.facts import Complaint, Detail, Facts, saturate
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Op
@@ -194,7 +194,7 @@ class Specialiser(Facts):
             size = size_of(x)
             self._require_no_overflow(size)
         else:
-            symbol = Symbol(0, 1) if x.dtype == "bool" else Symbol(0 if x.dtype[0] == "u" else -LARGEST)
+            symbol = Symbol(0, 1) if x.dtype == "bool" else Symbol(0 if x.dtype in UNSIGNED else -LARGEST)
             self.emit(Bind(symbol, x))
             size = symbol.size
         self._remember(("size", x), size)

@@ -11,7 +11,7 @@ from graphc.custom.closure import Closure
 from graphc.custom.op_from_graph import OpFromGraph
 from graphc.custom.subgraph import Expanded, Subgraph, Template
 from graphc.ir.constants import scalar_value
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import DIFFERENTIABLE, FLOATS
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import ZERO
 from graphc.ir.traversal import Graph, leaves
@@ -150,7 +150,7 @@ def _template(op: Subgraph, placeholders: Sequence[Variable], results: Any, coun
 def _derivatives_of(placeholders: Sequence[Variable], models: Sequence[Variable]) -> None:
     need(len(placeholders) == len(models), f"{len(models)} placeholders for derivatives")
     for d, x in zip(placeholders, models, strict=True):
-        fits = d.ndim == x.ndim and d.dtype in ([x.dtype] if x.dtype in FLOATS else FLOATS)
+        fits = d.ndim == x.ndim and d.dtype in ([x.dtype] if x.dtype in DIFFERENTIABLE else FLOATS)
         need(fits, f"a derivative of {x.type}, not {d.type}")
 
 

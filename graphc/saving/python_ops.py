@@ -9,7 +9,7 @@ from graphc.custom.arrays import Run, as_tensor_types
 from graphc.custom.numba_elementwise import Application, ElementwiseFunction
 from graphc.custom.numpy_op import Backward, CustomOp, Forward
 from graphc.custom.theano_op import NumbaOp, Op
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import DIFFERENTIABLE
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.traversal import toposort
 from graphc.ops.external import HANDLE, External, UserScalar
@@ -43,7 +43,7 @@ def _forward_rule(op: Forward, inputs: Sequence[Variable]) -> Sequence[Any]:
 def _backward_rule(op: Backward, inputs: Sequence[Variable]) -> Sequence[Any]:
     same_types(inputs[:1], [HANDLE], "a handle")
     need(len(inputs) > op.gradient_count, f"{op.gradient_count} gradients")
-    return [x for x in inputs[1 + op.gradient_count :] if x.dtype in FLOATS]
+    return [x for x in inputs[1 + op.gradient_count :] if x.dtype in DIFFERENTIABLE]
 
 
 def _model(op: External) -> Apply:

@@ -13,6 +13,7 @@ from graphc.codegen.llvm.target import Target
 from graphc.codegen.rounding import power_of_two_at_least
 from graphc.codegen.traversal import expressions_in, loops_in, stores_in, symbols_in
 from graphc.ir import sizes
+from graphc.ir.dtypes import FLOATS
 
 MOST_LANES = 64
 # A processor overlaps iterations by itself, unless each is a chain of more dependent instructions than this.
@@ -30,7 +31,7 @@ _INDIRECT_COST, _STRIDED_COST = 16, 4
 def natural_lanes(stores: Sequence[Store], target: Target) -> int:
     """As many as fill a register with the narrowest float, or else with the widest integer."""
     parts = expressions_in(stores)
-    floats = [item_bytes(part.dtype) for part in parts if part.dtype[0] == "f"]
+    floats = [item_bytes(part.dtype) for part in parts if part.dtype in FLOATS]
     return target.vector_bytes // (min(floats) if floats else max(item_bytes(part.dtype) for part in parts))
 
 

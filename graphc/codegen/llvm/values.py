@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from graphc.ir.dtypes import DTYPES, FLOATS, SIGNED
+
 if TYPE_CHECKING:
     from graphc.codegen.llvm.builder import Builder
 
-BITS = {"bool": 1, "float32": 32, "float64": 64, "ptr": 64} | {
-    f"{sign}int{bits}": bits for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
+BITS = {name: dtype.bits for name, dtype in DTYPES.items()} | {"ptr": 64}
 _SCALAR_TYPES = {dtype: f"i{bits}" for dtype, bits in BITS.items()} | {
     "float32": "float",
     "float64": "double",
@@ -30,7 +30,7 @@ def type_name(dtype: str, lanes: int = 1) -> str:
 
 def type_suffix(dtype: str, lanes: int = 1) -> str:
     """The type as the name of an overloaded intrinsic spells it."""
-    scalar = "p0" if dtype == "ptr" else f"{'f' if dtype[0] == 'f' else 'i'}{BITS[dtype]}"
+    scalar = "p0" if dtype == "ptr" else f"{'f' if dtype in FLOATS else 'i'}{BITS[dtype]}"
     return scalar if lanes == 1 else f"v{lanes}{scalar}"
 
 
@@ -39,7 +39,7 @@ def literal(number: float, dtype: str) -> str:
         return "null"
     if dtype == "bool":
         return "true" if number else "false"
-    if dtype[0] == "f":
+    if dtype in FLOATS:
         # LLVM spells both widths as the bits of a double, which for a float must be exact.
         exact = float(np.float32(number)) if dtype == "float32" else float(number)
         return "0x" + struct.pack(">d", exact).hex()
@@ -64,11 +64,11 @@ class Value:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype[0] == "f"
+        return self.dtype in FLOATS
 
     @property
     def is_signed(self) -> bool:
-        return self.dtype[0] == "i"
+        return self.dtype in SIGNED
 
     def __str__(self) -> str:
         return f"{self.type} {self.ref}"
@@ -139,8 +139,9 @@ class Value:
         if "ptr" in (dtype, self.dtype):
             opcode = "inttoptr" if dtype == "ptr" else "ptrtoint"
         elif self.is_float:
-            opcode = {"f": "fpext" if wider else "fptrunc", "i": "fptosi", "u": "fptoui"}[dtype[0]]
-        elif dtype[0] == "f":
+            resize = "fpext" if wider else "fptrunc"
+            opcode = {"float": resize, "signed": "fptosi", "unsigned": "fptoui"}[DTYPES[dtype].kind]
+        elif dtype in FLOATS:
             opcode = "sitofp" if self.is_signed else "uitofp"
         elif BITS[dtype] == BITS[self.dtype]:
             return Value(self.builder, dtype, self.lanes, self.ref)

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphc.custom.checker.evaluate import Piece
 from graphc.custom.subgraph import Subgraph, derivative_placeholder
-from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.dtypes import DIFFERENTIABLE, Array
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.origin import inheriting
@@ -18,10 +18,12 @@ from graphc.passes.reverse import backpropagate
 class Subject:
     def __init__(self, node: Apply, given: Mapping[Variable, Array]) -> None:
         # An op's methods may look at the value of a constant axis or flag.
-        inputs = [x if isinstance(x, Constant) and x.dtype not in FLOATS else x.type() for x in node.inputs]
+        inputs = [
+            x if isinstance(x, Constant) and x.dtype not in DIFFERENTIABLE else x.type() for x in node.inputs
+        ]
         node = node.with_inputs(inputs)
-        arriving = {y: derivative_placeholder(y) for y in node.outputs if y.dtype in FLOATS}
-        positions = [i for i, x in enumerate(inputs) if x.dtype in FLOATS and arriving]
+        arriving = {y: derivative_placeholder(y) for y in node.outputs if y.dtype in DIFFERENTIABLE}
+        positions = [i for i, x in enumerate(inputs) if x.dtype in DIFFERENTIABLE and arriving]
         if positions and isinstance(node.op, Subgraph):
             # The other inputs get the body's own gradient, whose faults belong to the ops in the body.
             with inheriting(node.origin):

@@ -11,7 +11,7 @@ from functools import reduce
 from typing import TypeGuard
 
 from graphc.ir.constants import scalar_value
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import DIFFERENTIABLE
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.traversal import Graph
@@ -130,7 +130,7 @@ class Scan(Loop):
             None
             if not reaching >> len(self.constants) + k & 1
             else c.current.type()
-            if c.current.dtype in FLOATS
+            if c.current.dtype in DIFFERENTIABLE
             else ZERO
             for k, c in enumerate(self.carries)
         ]
@@ -163,13 +163,13 @@ class Scan(Loop):
             else:
                 carries[x] = Carry(g, _tensor_like(x, found[x]), "a gradient"), start
         for x in self.constants:
-            if _is_tensor(found[x]) and x.dtype in FLOATS:
+            if _is_tensor(found[x]) and x.dtype in DIFFERENTIABLE:
                 total = x.type()
                 carries[x] = (
                     Carry(total, total + _tensor_like(x, found[x]), "a gradient", is_sum=True),
                     filled_like(outer[x], 0),
                 )
-        items = [x for x in self.items if _is_tensor(found[x]) and x.dtype in FLOATS]
+        items = [x for x in self.items if _is_tensor(found[x]) and x.dtype in DIFFERENTIABLE]
         steps, first = self.steps(node), operands.first
         if self.truncate is not None:
             first = scalar.maximum(first, steps - self.truncate)
@@ -217,7 +217,11 @@ class Scan(Loop):
         outer = dict(zip(self.body.inputs, node.inputs, strict=False))
         varying = sum(1 << i for i, tangent in enumerate(tangents) if tangent is not None)
         carried: list[Derivative] = [
-            None if not bits & varying else carry.current.type() if carry.current.dtype in FLOATS else ZERO
+            None
+            if not bits & varying
+            else carry.current.type()
+            if carry.current.dtype in DIFFERENTIABLE
+            else ZERO
             for carry, bits in zip(self.carries, self.influences, strict=False)
         ]
         fixed = {x: _placeholder(x, given[x]) for x in (*self.constants, *self.items)}

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from graphc.ir import sizes
+from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Size
 from graphc.ir.traversal import toposort
@@ -52,7 +53,7 @@ def _linear_in(node: Apply) -> list[Sequence[int]]:
         or (isinstance(op, Reduce | Cumulative) and op.combiner == "add")
         or (isinstance(op, Cast) and node.inputs[0].dtype == "float64")
     )
-    return [(0,)] if in_first and node.inputs[0].dtype.startswith("float") else []
+    return [(0,)] if in_first and node.inputs[0].dtype in FLOATS else []
 
 
 def _made_by(steps: Sequence[Step]) -> set[Variable]:

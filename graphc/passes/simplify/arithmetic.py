@@ -122,4 +122,4 @@ def cast_of_exact_cast(op: Cast, shape: Shape, x: Variable) -> Variable | None:
     source = operand_of(x, Cast)
     if source is None or upcast(source.dtype, x.dtype) != x.dtype:
         return None
-    return None if source.dtype[1:].endswith("nt64") else cast(source, op.dtype)
+    return None if source.dtype in ("int64", "uint64") else cast(source, op.dtype)
