@@ -3,49 +3,124 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeGuard
 
-from graphc.custom.references import referenced_tensors
-from graphc.custom.results import as_derivatives, call_rule
-from graphc.custom.subgraph import Overridden, Subgraph
+from graphc.custom.results import as_derivatives, call_rule, code_of
+from graphc.custom.subgraph import Overridden, Subgraph, derivative_placeholder
 from graphc.custom.tracing import Trace, as_outputs, name_of
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import Apply, TensorLike, Variable
-from graphc.ir.origin import misuse
+from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.traversal import rebuild
+from graphc.ops.elementwise import cast
+from graphc.passes.derivatives import is_undefined
 
 _Parameters = ParamSpec("_Parameters")
+# The closures whose backward functions are running, from the outermost.
+_running: ContextVar[tuple[Closure, ...]] = ContextVar("running", default=())
 
 
 class Closure(Subgraph):
-    """One call of a function that returned its own backward pass."""
+    """One call of a function that returned its own backward pass.
+
+    `backward` is traced at once, while Python's variables have the values that the forward pass saw. What
+    only it reads becomes an input too, so that `clone`, `givens` and loops reach it.
+
+    Tracing a backward function that leads back to itself would never end. A call that repeats an enclosing
+    one, or one in its forward pass, takes that one's gradient. Any other is traced when it is needed.
+    """
 
     def __init__(self, trace: Trace, outputs: list[Variable], backward: Callable[..., Any]) -> None:
-        # What only `backward` refers to is an input too, so that `clone`, `givens` and loops reach it.
-        body, self.captured = trace.closed(outputs, referenced_tensors(backward))
-        super().__init__(body, trace.name)
-        self._outputs, self._backward = outputs, backward
-        self._argument_count, self._layouts = len(trace.placeholders), trace.layouts()
+        self._trace, self._outputs, self._backward = trace, outputs, backward
+        self._gradients = list(map(derivative_placeholder, outputs))
+        self._results: Overridden | Exception | None = None
+        self._recurs = False
+        self._close([])
+        super().__init__(self.body, trace.name)
+        running = _running.get()
+        is_endless = any(code_of(outer._backward) is code_of(backward) for outer in running)
+        earlier = [*running, *(node.op for node in running[-1].body.nodes)] if is_endless else running
+        self._original: Closure | None = next(
+            (op._original or op for op in earlier if self._repeats(op)), None
+        )
+        if self._original is not None:
+            self._original._recurs = True
+            self._close(list(self._original.captured))
+        elif is_endless:
+            for outer in running:
+                outer._recurs = True
+            self._close([x for outer in running for x in outer._in_scope])
+        else:
+            with self.ahead_of_need():
+                self._trace_at_once()
+
+    @property
+    def _in_scope(self) -> list[Variable]:
+        """All that the tensors of the backward function are computed from."""
+        return [*self._trace.placeholders, *self.captured, *self._gradients]
+
+    def _repeats(self, other: object) -> TypeGuard[Closure]:
+        return (
+            isinstance(other, Closure)
+            and [y.type for y in self._outputs] == [y.type for y in other._outputs]
+            and self._trace.repeats(other._trace)
+        )
+
+    def _close(self, also: Sequence[Variable]) -> None:
+        self.body, self.captured = self._trace.closed(self._outputs, also)
+
+    def _trace_at_once(self) -> None:
+        # The calls inside `backward` need what it captures, which is known only when it has run.
+        for _ in range(2):
+            known, self._results = len(self.captured), self._traced()
+            results = () if isinstance(self._results, Exception) else self._results.values()
+            read = self._trace.captures([g for g in results if _is_tensor(g)], self._gradients)
+            if not read.keys() <= self.captured.keys():
+                self._close([*self.captured, *read])
+            if not self._recurs or len(self.captured) == known:
+                break
+
+    def _traced(self) -> Overridden | Exception:
+        """An error is kept for the gradient to raise, since the values may be all that is wanted."""
+        author, layouts = f"The backward function of {self._trace.name!r}", self._trace.layouts()
+        expected = f"a gradient for each output, so with {len(self._gradients)}"
+        token = _running.set((*_running.get(), self))
+        try:
+            with inheriting(current_origin()._replace(in_gradient=True)):
+                returned = call_rule(self._backward, self._gradients, author, expected)
+                listed = as_derivatives(returned, list(layouts), author, "tensor argument")
+        except Exception as error:
+            if isinstance(error, NameError | AttributeError):
+                error.add_note(f"{author} runs when the op is applied, so what it reads must exist by then.")
+            return error
+        finally:
+            _running.reset(token)
+        return dict(enumerate(listed[position] for position in layouts[len(listed)]))
 
     def overrides_gradient(self, position: int) -> bool:
-        return position < self._argument_count
+        return position < len(self._trace.placeholders)
 
     def gradient_override(self, outputs: list[Variable], gradients: list[Variable]) -> Overridden:
-        author = f"The backward function of {self.name!r}"
-        expected = f"a gradient for each output, so with {len(gradients)}"
-        returned = call_rule(self._backward, gradients, author, expected)
-        listed = as_derivatives(returned, list(self._layouts), author, "tensor argument")
-        results = dict(enumerate(listed[position] for position in self._layouts[len(listed)]))
+        source = self._original or self
+        if source in _running.get():
+            raise misuse(ValueError, f"The backward function of {self.name!r} asks for its own gradient.")
+        if source._results is None:
+            source._results = source._traced()
+        if isinstance(results := source._results, Exception):
+            raise results
+        given = self.captured | dict(zip(source._trace.placeholders, self._trace.placeholders, strict=True))
+        given |= {old: cast(g, old.dtype) for old, g in zip(source._gradients, gradients, strict=True)}
         # A second derivative through a captured output must use this override again, not the body.
-        own = {
-            y: placeholder
-            for y, placeholder in zip(self._outputs, outputs, strict=True)
-            if y.owner is not None
-        }
+        own = {y: new for y, new in zip(source._outputs, outputs, strict=True) if y.owner is not None}
         tensors = {i: g for i, g in results.items() if isinstance(g, Variable)}
-        return results | dict(zip(tensors, rebuild(list(tensors.values()), own | self.captured), strict=True))
+        return results | dict(zip(tensors, rebuild(list(tensors.values()), own | given), strict=True))
+
+
+def _is_tensor(result: object) -> TypeGuard[Variable]:
+    return isinstance(result, Variable) and not is_undefined(result)
 
 
 def _applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> tuple[Apply, Any]:
@@ -77,7 +152,8 @@ def custom_gradient(function: Callable[_Parameters, Any]) -> Callable[_Parameter
     `backward` takes a gradient for each output and returns one for each tensor argument, or None for no
     gradient; it may also list the other arguments, with None. What it captures from the function is
     reused, and can be differentiated again. Variables that the function captures, shared ones included,
-    get the ordinary gradient of its outputs.
+    get the ordinary gradient of its outputs. `backward` runs as soon as the function returns, and an error
+    in it is raised when its gradient is needed.
     """
 
     @functools.wraps(function)
@@ -90,15 +166,15 @@ def custom_gradient(function: Callable[_Parameters, Any]) -> Callable[_Parameter
     return apply
 
 
-def _hooked(hook: Callable[[Variable], TensorLike], g: Variable) -> TensorLike:
-    return g if (changed := hook(g)) is None else changed
-
-
 def grad_hook(x: TensorLike, hook: Callable[[Variable], TensorLike]) -> Variable:
     """`x`, with the gradient `hook(g)` in place of the `g` that reaches it. None leaves it as it is."""
     if not callable(hook):
         raise misuse(TypeError, f"The hook is a function of the gradient, not {hook!r}.")
-    backward = functools.partial(_hooked, hook)
+
+    def backward(g: Variable) -> TensorLike:
+        return g if (changed := hook(g)) is None else changed
+
+    backward.__wrapped__ = hook  # type: ignore[attr-defined]
     node, _ = _applied(lambda x: (x, backward), [as_variable(x)], {})
     assert isinstance(node.op, Closure)
     node.op.name, node.op.claims_true_gradient = f"grad_hook({name_of(hook)})", False

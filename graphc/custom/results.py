@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,6 +30,13 @@ def call_rule(rule: Callable[..., Any], arguments: Sequence[Any], author: str, e
         pass
     with inheriting(None):
         return rule(*arguments)
+
+
+def code_of(rule: Callable[..., Any]) -> object:
+    """What the closures that come from one definition have in common."""
+    while isinstance(rule := inspect.unwrap(rule), functools.partial):
+        rule = rule.func
+    return getattr(rule, "__code__", type(rule))
 
 
 def as_derivative(result: Any, author: str) -> Derivative:

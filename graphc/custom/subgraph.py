@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
@@ -25,7 +26,7 @@ Direction: TypeAlias = Literal["gradient", "tangent"]
 MOST_STORED_ORDERS = 4
 # In a nest each new op makes many more, so after the first derivative it stops at this many from one op.
 MOST_STORED_KIN = 250
-_being_saved: ContextVar[Subgraph | None] = ContextVar("being_saved", default=None)
+_expanding: ContextVar[Subgraph | None] = ContextVar("expanding", default=None)
 
 
 @dataclass
@@ -66,7 +67,7 @@ class Subgraph(Call):
         self.body, self.name = body, name
         self.assigns = any(isinstance(node.op, Call) and node.op.assigns for node in body.nodes)
         self._templates: dict[Hashable, Template] = {}
-        parent = _being_saved.get()
+        parent = _expanding.get()
         # How many overrides had to be expanded ahead of need, to make this op.
         self._order: int = 0 if parent is None else parent._order + 1
         self._kin: _Kin = _Kin() if parent is None else parent._kin
@@ -142,19 +143,26 @@ class Subgraph(Call):
 
         return self._template(direction, self._models(direction), build)
 
+    @contextmanager
+    def ahead_of_need(self) -> Iterator[None]:
+        """Ops made in this context count as one order above this one."""
+        token = _expanding.set(self)
+        try:
+            yield
+        finally:
+            _expanding.reset(token)
+
     def expanded_now(self, direction: Direction) -> Template:
         """An override as a graph, for saving. One that has none gives derivatives that say why."""
         orders = "1 derivative" if self._order == 1 else f"{self._order} derivatives"
         reason = f"overrides that keep making new ops are stored for only {orders}"
         has_room = self._order < MOST_STORED_ORDERS and self._kin.count <= MOST_STORED_KIN
         if direction in self._templates or not self._order or has_room:
-            token = _being_saved.set(self)
             try:
-                return self._override(direction)
+                with self.ahead_of_need():
+                    return self._override(direction)
             except Exception as error:  # the graph is still good for its values, as the original is
                 reason = f"its override raised {type(error).__name__}: {error}"
-            finally:
-                _being_saved.reset(token)
         inputs, outputs = range(len(self.body.inputs)), range(len(self.body.outputs))
         positions = outputs if direction == "tangent" else filter(self.overrides_gradient, inputs)
         missing = undefined(f"the op {self.name!r} was saved or copied, and {reason}")

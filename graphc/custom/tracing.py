@@ -38,7 +38,7 @@ class Trace:
         kwargs: dict[str, Any],
         keeps_shared: bool = False,
     ) -> None:
-        self.name, self._keeps_shared = name_of(function), keeps_shared
+        self.name, self._function, self._keeps_shared = name_of(function), function, keeps_shared
         self.operands: list[Variable] = []
         self.placeholders: list[Variable] = []
         # Keywords are put in the order of the signature, which is the order of the gradients.
@@ -57,6 +57,7 @@ class Trace:
             else:
                 values[name] = self._stand_in(value, name)
         self._arguments = [*bound.args, *bound.kwargs.values()]
+        self._keywords = list(bound.kwargs)
         self._is_method = next(iter(parameters), None) in ("self", "cls")
         # The other defaults are left to the function, since a decorator on it may have its own.
         for name in parameters.keys() - passed:
@@ -98,12 +99,34 @@ class Trace:
                     found.setdefault(count - skipped, [position - skipped for position in positions])
         return found
 
+    def repeats(self, other: Trace) -> bool:
+        """Whether it called the same function, on tensors of the same types and equal other arguments."""
+        return (
+            (self._function, self._keywords) == (other._function, other._keywords)
+            and len(self._arguments) == len(other._arguments)
+            and all(map(_alike, self._arguments, other._arguments))
+        )
+
+    def captures(self, outputs: Sequence[Variable], own: Sequence[Variable] = ()) -> dict[Variable, Variable]:
+        """What `outputs` take from around the function, apart from `own`, and a root for each."""
+        return captures(outputs, {*self.placeholders, *own}, self._since)
+
     def closed(
         self, outputs: Sequence[Variable], also: Sequence[Variable] = ()
     ) -> tuple[Graph, dict[Variable, Variable]]:
         """The graph, whose inputs are the placeholders and then a root for each variable that it captured."""
-        captured = captures([*outputs, *also], set(self.placeholders), self._since)
+        captured = self.captures([*outputs, *also])
         return Graph([*self.placeholders, *captured.values()], rebuild(outputs, captured)), captured
+
+
+def _alike(a: Any, b: Any) -> bool:
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, Variable):
+        return bool(a.type == b.type)
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(map(_alike, a, b))
+    return a is b or (isinstance(a, int | float | str | np.generic) and bool(a == b))
 
 
 def as_outputs(name: str, returned: Any) -> list[Variable]:

@@ -108,14 +108,25 @@ def test_overrides_differentiate_as_before(duplicate):
     assert_all_match(specimens.results(twin), specimens.results(case), ulps=64)
 
 
-def test_an_endless_override_is_stored_to_the_fourth_order(duplicate):
+def test_an_override_that_applies_its_own_op_is_stored_to_every_order(duplicate):
+    scale = graphc.custom_gradient(lambda a: (a, lambda g: 2 * scale(g)))
     x = T.dscalar()
-    y = specimens.sine(x)
+    x, y = duplicate((x, T.exp(scale(x))))
+    original = T.exp(scale(x))
+    for _ in range(6):
+        y, original = graphc.grad(y, x), graphc.grad(original, x)
+    assert y.eval({x: 0}) == original.eval({x: 0}) > 2**6
+
+
+def test_an_endless_override_is_stored_to_the_fourth_order(duplicate):
+    power = graphc.custom_gradient(lambda a, n: (a**n, lambda g: g * n * power(a, n - 1)))
+    x = T.dscalar()
+    y = power(x, 7)
     assert len(pickle.dumps(y)) == len(pickle.dumps(y))
     x, y = duplicate((x, y))
     for _ in range(4):
         y = graphc.grad(y, x)
-    assert y.eval({x: 1}) == pytest.approx(36 * np.sin(1))
+    assert y.eval({x: 1}) == 7 * 6 * 5 * 4
     with pytest.raises(graphc.NullTypeGradError, match="only 4 derivatives"):
         graphc.grad(y, x)
 
@@ -216,12 +227,12 @@ def test_a_nest_of_endless_overrides_is_stored_to_fewer_orders(monkeypatch):
     monkeypatch.setattr("graphc.custom.subgraph.MOST_STORED_KIN", 3)
 
     def around(inner):
-        return graphc.custom_gradient(lambda v: (inner(v), lambda g: g * inner(v)))
+        return graphc.custom_gradient(lambda v, n: (inner(v, n), lambda g: g * inner(v, n + 1)))
 
-    x, nest = T.dscalar(), T.exp
+    x, nest = T.dscalar(), lambda v, _: T.exp(v)
     for _ in range(8):
         nest = around(nest)
-    x, y = pickle.loads(pickle.dumps((x, nest(x))))
+    x, y = pickle.loads(pickle.dumps((x, nest(x, 0))))
     slope = graphc.grad(y, x)
     assert slope.eval({x: 1}) == pytest.approx(np.e)
     with pytest.raises(graphc.NullTypeGradError, match="only 1 derivative"):
