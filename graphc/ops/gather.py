@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -9,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import DTYPES, Array
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
@@ -19,6 +20,15 @@ from graphc.ops import scalar
 from graphc.ops.primitive import Linear, Primitive
 from graphc.ops.shape import Iota, Reshape, filled_like, integer, lengths
 from graphc.ops.slicing import Update, require_fits_region, require_in_range
+
+# The error of a float32 total grows with its terms. From these numbers on, it is worth keeping in float64:
+# for single elements, where that costs little, and for rows, where it halves the speed.
+_MANY_ELEMENTS, _MANY_ROWS = 1 << 10, 1 << 18
+
+
+def total_dtype(dtype: str, terms: int, row: int) -> str:
+    """That in which a scatter sums up to this many terms for a place, each of `row` elements."""
+    return DTYPES[dtype].accumulates_in if terms > (_MANY_ELEMENTS if row == 1 else _MANY_ROWS) else dtype
 
 
 def _selected_shape(facts: Facts, axes: tuple[int, ...], x: Variable, indices: Sequence[Variable]) -> Shape:
@@ -57,7 +67,10 @@ class Gather(Linear):
 
 @dataclass(frozen=True)
 class Scatter(Update):
-    """Where an index repeats, the additions all count, or the last replacement does."""
+    """Where an index repeats, the last replacement counts, or all the additions.
+
+    Those are summed first, so that small terms do not round away one by one against a large element.
+    """
 
     axis: int
     adds: bool
@@ -72,10 +85,16 @@ class Scatter(Update):
 
     def evaluate(self, *values: Array) -> Array:
         result, key = values[0].copy(), (slice(None),) * self.axis + values[2:]
-        if self.adds:
-            np.add.at(result, key, np.broadcast_to(values[1], np.shape(result[key])))  # type: ignore[arg-type]
-        else:
+        if not self.adds:
             result[key] = values[1]
+            return result
+        terms = np.broadcast_to(values[1], np.shape(result[key]))
+        count = math.prod(np.broadcast_shapes(*(index.shape for index in values[2:])))
+        totals = np.full(
+            result.shape, -0.0, total_dtype(result.dtype.name, count, terms.size // max(count, 1))
+        )
+        np.add.at(totals, key, terms)  # type: ignore[arg-type]
+        result[key] += totals[key].astype(result.dtype)
         return result
 
     def _surviving(self, node: Apply, selected: Variable) -> Variable:

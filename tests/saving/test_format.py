@@ -25,7 +25,7 @@ from graphc.saving.primitives import SCALAR_FUNCTIONS
 
 FILES, PICKLES = (sorted(specimens.DATA.glob(f"*.{suffix}")) for suffix in ("graphc", "pickle"))
 # These appear only inside a compilation, after the stage at which a function is stored.
-NEVER_STORED = {"SizeValue", "AnySteps", "Hoisted", "StridedProduct", "Pack"}
+NEVER_STORED = {"SizeValue", "AnySteps", "Hoisted", "StridedProduct", "Pack", "LastOccurrences", "FindLast"}
 
 
 def ops_of_graphc():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from graphc.codegen.cpu import lapack, sorting  # noqa: F401 (they fill the table of routines)
+from graphc.codegen.cpu import lapack, occurrences, sorting  # noqa: F401 (they fill the table of routines)
 from graphc.codegen.cpu.core import Core, emit_core
 from graphc.codegen.cpu.products import convolution  # noqa: F401 (so does this)
 from graphc.codegen.cpu.products.matmul import schedule_product

@@ -23,8 +23,10 @@ from graphc.codegen.kernel import (
     constant,
     load,
     load_flat,
+    size_expr,
 )
 from graphc.codegen.lowering.layouts import loop_index
+from graphc.codegen.occurrences import FindLast
 from graphc.codegen.strided_product import Axes, StridedProduct, count
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
@@ -43,6 +45,8 @@ def expanded(steps: Sequence[Stage | Opaque], interface: Interface) -> list[Stag
                 result += _serving(step.source, _product(step))
             case Invoke(StridedProduct() as op):
                 result += _serving(step.source, _strided_product(op, step))
+            case Invoke(FindLast() as op):
+                result += _serving(step.source, _find_last(op, step))
             case Stage(extents, store) if FAULT in store.target.symbols | store.value.symbols:
                 calls = _HostCalls(extents, list(interface.functions))
                 store = replace(store, target=calls.without(store.target), value=calls.without(store.value))
@@ -116,6 +120,16 @@ class _HostCalls:
             self._done[x] = Expr(x.op, x.dtype, list(map(self.without, x.arguments)), x.detail)
             self._done[x].source = x.source
         return self._done[x]
+
+
+def _find_last(op: FindLast, step: Invoke) -> Iterator[Stage | Opaque]:
+    """Each position claims its entry of a table. The other entries are never read, so nothing clears them."""
+    (positions,), (found,) = step.operands, step.results
+    shape, (turn,) = positions.shape, loop_index(positions.shape)
+    claim = load(Access.flat(Buffer("int64", op.bound), 0), _whole(positions.view.buffer, shape))
+    for stage in _stage(shape, claim, size_expr(turn)):
+        yield replace(stage, store=replace(stage.store, overlapping=frozenset(sizes.symbols(turn))))
+    yield from _stage(shape, _whole(found.view.buffer, shape), claim)
 
 
 def _product(step: Product) -> Iterator[Stage | Opaque]:

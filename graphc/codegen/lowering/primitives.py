@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial, reduce, singledispatch
+from functools import partial, singledispatch
 
 from graphc.codegen.kernel import (
     FAULT,
@@ -18,7 +17,6 @@ from graphc.codegen.kernel import (
     convert,
     load,
     size_expr,
-    stride,
 )
 from graphc.codegen.lowering.layouts import Reader, loop_index
 from graphc.codegen.lowering.placement import split_axes
@@ -31,7 +29,6 @@ from graphc.ir.sizes import Shape, Size, Symbol
 from graphc.ops.control import Barrier, IfElse
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.external import UserScalar
-from graphc.ops.gather import Gather, Scatter
 from graphc.ops.matmul import Matmul
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce, accumulator_dtype, identity
 from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape, SumTo
@@ -129,83 +126,6 @@ def _selected_index(selection: Sequence[Span], index: Shape) -> Shape:
 def _slice(op: Slice, stages: Stages, y: Variable, x: Variable, *parts: Variable) -> Reader:
     selection = _selection(op.layout, x, parts)
     return lambda index: stages.read(x, _selected_index(selection, index))
-
-
-# Indexing by tensors
-
-
-def _indexed(
-    stages: Stages,
-    reader: Reader,
-    x: Variable,
-    axis: int,
-    indices: Sequence[Variable],
-    index: Shape,
-    shape: Shape,
-) -> Expr:
-    """The load of the element of `x` that lands at `index` in the result, of `shape`, of indexing it."""
-    picked = slice(axis, axis + max(positions.ndim for positions in indices))
-    middle: list[Size] = []
-    from_data: dict[Symbol, Expr] = {}
-    for positions, length in zip(indices, shape_of(x)[axis:], strict=False):
-        position = stages.read_stretched(positions, index[picked], shape[picked])
-        if length == 1:
-            middle.append(0)
-        elif position.op in ("size", "constant"):
-            middle.append(
-                sizes.choose(sizes.less(position.detail), position.detail + length, position.detail)
-            )
-        else:
-            placeholder = Symbol(0)
-            from_data[placeholder] = Expr("wrap", "int64", [convert(position, "int64"), size_expr(length)])
-            middle.append(placeholder.size)
-    element = reader((*index[:axis], *middle, *index[picked.stop :]))
-    if not from_data:
-        return element
-    access: Access = element.detail
-    jumps = []
-    for placeholder, position in from_data.items():
-        step = stride(access.offset, placeholder)
-        assert step is not None, "a table is in memory, so its offsets are affine"
-        jumps.append(Expr("mul", "int64", [position, size_expr(step)]))
-    # An axis that data indexes must not pass for one that a counter indexes alone.
-    base = replace(
-        access, index=tuple([0 if sizes.symbols(i) & from_data.keys() else i for i in access.index])
-    )
-    rest = sizes.substitute(access.offset, dict.fromkeys(from_data, 0)) - base.offset
-    indirect = reduce(lambda a, b: Expr("add", "int64", [a, b]), jumps + [size_expr(rest)] * (rest != 0))
-    return load(base, indirect)
-
-
-@lowered.register
-def _gather(op: Gather, stages: Stages, y: Variable, x: Variable, *indices: Variable) -> Reader:
-    if stages.view(x) is None:
-        stages.buffer(x)
-    table = stages.reader(x)
-    return lambda index: _indexed(stages, table, x, op.axis, indices, index, shape_of(y))
-
-
-@lowered.register
-def _scatter(
-    op: Scatter, stages: Stages, y: Variable, x: Variable, values: Variable, *indices: Variable
-) -> Buffer:
-    buffer, whole = stages.writable_copy(x), shape_of(y)
-    rank = max(positions.ndim for positions in indices)
-    columns = zip(
-        *((1,) * (rank - positions.ndim) + shape_of(positions) for positions in indices), strict=True
-    )
-    shape = (
-        *whole[: op.axis],
-        *(sizes.stretched(*column) for column in columns),
-        *whole[op.axis + len(indices) :],
-    )
-    index = loop_index(shape)
-    target = _indexed(stages, memory_reader(buffer, whole), y, op.axis, indices, index, shape)
-    overlapping = [i for i in index if i not in target.detail.index]
-    stages.add(
-        shape, target, stages.read_stretched(values, index, shape), "add" if op.adds else None, overlapping
-    )
-    return buffer
 
 
 # Values that are assembled in memory

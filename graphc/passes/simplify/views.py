@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphc.ir.constants import scalar_value
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Variable
 from graphc.ir.op import Op
 from graphc.ir.sizes import Shape
 from graphc.ops import scalar
@@ -20,7 +20,7 @@ from graphc.ops.shape import (
     dimshuffle,
     pad_rank,
 )
-from graphc.ops.slicing import Concatenate, Slice, Update, UpdateSlice, spans
+from graphc.ops.slicing import Concatenate, Slice, UpdateSlice, spans
 from graphc.passes.program import shape_of, size_of, size_variables
 from graphc.passes.simplify.table import rewrites, stretched_to, uniform_element
 
@@ -115,31 +115,3 @@ def shuffle_of_view(op: DimShuffle, shape: Shape, x: Variable) -> Variable | Non
         return stretched_to(op.apply(pad_rank(source, x.ndim)), shape)
     kept = ["x" if x.broadcastable[axis] else axis for axis in range(x.ndim)]
     return x if [axis if axis == "x" else kept[axis] for axis in op.order] == kept else None
-
-
-def _additions_to_zeros(x: Variable) -> list[Apply]:
-    """The updates that make `x`, first to last, if it is nothing but additions to parts of zeros."""
-    updates = []
-    while x.owner is not None and isinstance(x.owner.op, Update) and x.owner.op.adds:
-        updates.append(x.owner)
-        x = x.owner.inputs[0]
-    element = uniform_element(x)
-    return updates[::-1] if element is not None and scalar_value(element) == 0 else []
-
-
-@rewrites(scalar.add)
-def add_into_update(op: ScalarFunction, shape: Shape, *terms: Variable) -> Variable | None:
-    """x + zeros.at[key].add(y) -> x.at[key].add(y): the gradient of indexing needs no array of zeros."""
-    ways = [
-        (updates, dense)
-        for sparse, dense in (terms[::-1], terms)
-        if shape_of(sparse) == shape and (updates := _additions_to_zeros(sparse))
-    ]
-    if not ways:
-        return None
-    updates, dense = min(ways, key=lambda way: len(way[0]))
-    total = stretched_to(dense, shape)
-    for node in updates:
-        assert isinstance(node.op, Update)
-        total = node.op.apply(total, *node.inputs[1:])
-    return total

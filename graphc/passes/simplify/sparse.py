@@ -1,0 +1,93 @@
+"""Adds the gradient of indexing to a tensor without an array of zeros, and with the same roundings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import combinations
+
+from graphc.ir import sizes
+from graphc.ir.constants import scalar_constant, scalar_value
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.sizes import Shape, Size
+from graphc.ops import scalar
+from graphc.ops.gather import Scatter
+from graphc.ops.scalar_function import ScalarFunction
+from graphc.ops.slicing import Span, Update, UpdateSlice, spans
+from graphc.passes.coalescing import Rows, is_mostly_touched, keyed_axes
+from graphc.passes.program import shape_of, size_of
+from graphc.passes.simplify.table import rewrites, stretched_to, uniform_element
+
+# More updates than this take longer to compare and to compile than a pass over the tensor is likely to save.
+_MOST_UPDATES = 64
+
+
+def _additions_to_zeros(x: Variable) -> list[Apply]:
+    """The updates that make `x`, first to last, if it is nothing but additions to parts of zeros."""
+    updates = []
+    while x.owner is not None and isinstance(x.owner.op, Update) and x.owner.op.adds:
+        updates.append(x.owner)
+        x = x.owner.inputs[0]
+    element = uniform_element(x)
+    return updates[::-1] if element is not None and scalar_value(element) == 0 else []
+
+
+def _selection(update: Apply) -> list[Span] | None:
+    op, shape = update.op, shape_of(update.outputs[0])
+    return spans(op.layout, map(size_of, update.inputs[2:]), shape) if isinstance(op, UpdateSlice) else None
+
+
+def _precedes(a: Span, b: Span) -> bool:
+    if not all(span.length is None or sizes.at_most(1, span.step) for span in (a, b)):
+        return False
+    return sizes.at_most(a.start + (1 if a.length is None else (a.length - 1) * a.step + 1), b.start)
+
+
+def _are_disjoint(updates: Sequence[Apply]) -> bool:
+    return all(
+        a and b and any(_precedes(x, y) or _precedes(y, x) for x, y in zip(a, b, strict=True))
+        for a, b in combinations(map(_selection, updates), 2)
+    )
+
+
+def _touched(update: Apply) -> Size:
+    """About how many elements it writes."""
+    if (selection := _selection(update)) is not None:
+        return sizes.product(span.length for span in selection if span.length is not None)
+    assert isinstance(update.op, Scatter)
+    shape, axis, indices = shape_of(update.outputs[0]), update.op.axis, update.inputs[2:]
+    picked = max((sizes.product(shape_of(index)) for index in indices), key=sizes.hint)
+    return picked * sizes.product((*shape[:axis], *shape[axis + len(indices) :]))
+
+
+def _terms(updates: Sequence[Apply], table: Variable) -> Sequence[Variable] | None:
+    """What each update is to add, such that no element gets more than one term. None if that costs more."""
+    if table.dtype not in FLOATS or (len(updates) <= _MOST_UPDATES and _are_disjoint(updates)):
+        return [update.inputs[1] for update in updates]
+    touched = sizes.total(map(_touched, updates[:_MOST_UPDATES]))
+    if len(updates) > _MOST_UPDATES or is_mostly_touched(sizes.product(shape_of(table)), touched):
+        return None
+    rows = Rows(updates, table, max(map(keyed_axes, updates)))
+    totals = reduce(rows.add, updates, rows.zeros(scalar_constant(0, table.dtype)))
+    return [rows.share(totals, update) for update in updates]
+
+
+@rewrites(scalar.add)
+def add_into_update(op: ScalarFunction, shape: Shape, *terms: Variable) -> Variable | None:
+    """x + zeros.at[key].add(y) -> x.at[key].add(y). Several updates that may meet are summed first."""
+    ways = [
+        (updates, dense)
+        for sparse, dense in (terms[::-1], terms)
+        if shape_of(sparse) == shape and (updates := _additions_to_zeros(sparse))
+    ]
+    if not ways:
+        return None
+    updates, dense = min(ways, key=lambda way: len(way[0]))
+    if (values := _terms(updates, updates[0].outputs[0])) is None:
+        return None
+    total = stretched_to(dense, shape)
+    for node, value in zip(updates, values, strict=True):
+        assert isinstance(node.op, Update)
+        total = node.op.apply(total, value, *node.inputs[2:])
+    return total
