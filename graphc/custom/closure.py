@@ -8,8 +8,9 @@ from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeGuard
 
 from graphc.custom.results import as_derivatives, call_rule, code_of
-from graphc.custom.subgraph import Overridden, Subgraph, derivative_placeholder
+from graphc.custom.subgraph import Overridden, derivative_placeholder
 from graphc.custom.tracing import Trace, as_outputs, name_of
+from graphc.custom.transposition import HOOK, CustomGradient
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import Apply, TensorLike, Variable
@@ -23,7 +24,7 @@ _Parameters = ParamSpec("_Parameters")
 _running: ContextVar[tuple[Closure, ...]] = ContextVar("running", default=())
 
 
-class Closure(Subgraph):
+class Closure(CustomGradient):
     """One call of a function that returned its own backward pass.
 
     `backward` is traced at once, while Python's variables have the values that the forward pass saw. What
@@ -153,7 +154,7 @@ def custom_gradient(function: Callable[_Parameters, Any]) -> Callable[_Parameter
     gradient; it may also list the other arguments, with None. What it captures from the function is
     reused, and can be differentiated again. Variables that the function captures, shared ones included,
     get the ordinary gradient of its outputs. `backward` runs as soon as the function returns, and an error
-    in it is raised when its gradient is needed.
+    in it is raised when its gradient is needed. Forward mode is its transpose, if it is linear.
     """
 
     @functools.wraps(function)
@@ -177,5 +178,5 @@ def grad_hook(x: TensorLike, hook: Callable[[Variable], TensorLike]) -> Variable
     backward.__wrapped__ = hook  # type: ignore[attr-defined]
     node, _ = _applied(lambda x: (x, backward), [as_variable(x)], {})
     assert isinstance(node.op, Closure)
-    node.op.name, node.op.claims_true_gradient = f"grad_hook({name_of(hook)})", False
+    node.op.name, node.op.claims_true_gradient = f"{HOOK}{name_of(hook)})", False
     return node.outputs[0]

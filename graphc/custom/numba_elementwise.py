@@ -127,8 +127,7 @@ class Application(Primitive, Call):
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
         reason = (
             f"the elementwise function {self.function.__name__!r} has no derivative. To give it one, call it "
-            "inside a function decorated with `graphc.custom_gradient`, on that function's arguments. For "
-            "forward mode, use an OpFromGraph with `rop_overrides`"
+            "inside a function decorated with `graphc.custom_gradient`, on that function's arguments"
         )
         return undefined(reason, node.origin)
 

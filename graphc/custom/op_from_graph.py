@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
-from graphc.custom.results import as_derivative, as_derivatives, call_rule, is_pattern
-from graphc.custom.subgraph import Overridden, Subgraph, Template
+from graphc.custom.results import as_derivative, as_derivatives, as_tangents, call_rule, code_of, is_pattern
+from graphc.custom.subgraph import Direction, Overridden, Subgraph, Template
 from graphc.errors import MissingInputError
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import OneOrMany
-from graphc.ir.graph import Apply, Constant, TensorLike, Variable
-from graphc.ir.origin import inheriting, misuse
+from graphc.ir.graph import Apply, Constant, TensorLike, Variable, next_node_number
+from graphc.ir.op import Derivative
+from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.traversal import Graph, leaves, rebuild
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.runtime.shared import SharedVariable
@@ -26,6 +28,18 @@ _FUNCTION_OPTIONS = {
     "rebuild_strict",
     "profile",
 }
+
+
+class _Trace(NamedTuple):
+    """An override that is running ahead of need."""
+
+    codes: frozenset[object]
+    # Whether its op is still being made, so that no name refers to that op yet.
+    is_first: bool
+    applied: set[OpFromGraph]
+
+
+_running: ContextVar[tuple[_Trace, ...]] = ContextVar("running", default=())
 
 
 def _is_default(override: Any) -> bool:
@@ -53,6 +67,9 @@ class OpFromGraph(Subgraph):
     `rop_overrides` gets `(inputs, input_tangents)` and gives a tangent for each output, in the same forms.
     `connection_pattern[i][j]` says whether input i influences output j. The graph is always compiled into
     its caller, so `inline` changes nothing.
+
+    A function runs when it is given, so it sees Python's variables as they are then. One that fails or
+    applies other ops runs again when this op is first applied, so it may name ops that are made later.
     """
 
     def __init__(
@@ -71,7 +88,9 @@ class OpFromGraph(Subgraph):
         if unknown := sorted(options.keys() - _FUNCTION_OPTIONS):
             raise self._error(TypeError, f"does not take the argument {unknown[0]!r}")
         super().__init__(self._closed_graph(inputs, outputs), self.name)
-        self._declared = len(inputs)
+        self._declared, self._number = len(inputs), next_node_number()
+        # The overrides to trace again, each with the ops that it applied, or None if it failed.
+        self._unsettled: dict[Direction, set[OpFromGraph] | None] = {}
         pattern = connection_pattern
         if pattern is not None and not is_pattern(pattern, self._input_counts, len(outputs)):
             example = [[True] * len(outputs)] * len(inputs)
@@ -88,18 +107,58 @@ class OpFromGraph(Subgraph):
 
     def set_lop_overrides(self, lop_overrides: Any) -> None:
         """Replaces the reverse override. Gradients that are already built stay as they are."""
-        self._reverse, self._sees_outputs = self._checked(lop_overrides, self._input_counts, "input"), True
-        self._templates.pop("gradient", None)
+        self._set_reverse(lop_overrides, sees_outputs=True)
 
     def set_grad_overrides(self, grad_overrides: Any) -> None:
         """`set_lop_overrides`, for an override that does not get the outputs."""
-        self.set_lop_overrides(grad_overrides)
-        self._sees_outputs = False
+        self._set_reverse(grad_overrides, sees_outputs=False)
+
+    def _set_reverse(self, override: Any, sees_outputs: bool) -> None:
+        self._reverse, self._sees_outputs = self._checked(override, self._input_counts, "input"), sees_outputs
+        self._bind("gradient")
 
     def set_rop_overrides(self, rop_overrides: Any) -> None:
         """Replaces the forward override. Derivatives that are already built stay as they are."""
         self._forward = self._checked(rop_overrides, [len(self.body.outputs)], "output")
-        self._templates.pop("tangent", None)
+        self._bind("tangent")
+
+    def _codes(self, direction: Direction) -> frozenset[object]:
+        override = self._reverse if direction == "gradient" else self._forward
+        items = override if isinstance(override, list) else [override]
+        return frozenset(
+            code_of(f) for f in items if callable(f) and not (_is_marker(f) or isinstance(f, Subgraph))
+        )
+
+    def _bind(self, direction: Direction) -> None:
+        """Traces a new override's functions, unless one of them is making this op and so would never end."""
+        self._templates.pop(direction, None)
+        self._unsettled = {key: ops for key, ops in self._unsettled.items() if key != direction}
+        codes = self._codes(direction)
+        if codes and all(codes.isdisjoint(trace.codes) for trace in _running.get()):
+            applied = self._traced(direction, is_first=True)
+            if applied is None or applied:
+                self._unsettled[direction] = applied
+
+    def _traced(self, direction: Direction, is_first: bool) -> set[OpFromGraph] | None:
+        """Makes the template, and returns the other ops that it names. A failure waits for the derivative."""
+        trace, since = _Trace(self._codes(direction), is_first, set()), next_node_number()
+        token = _running.set((*_running.get(), trace))
+        try:
+            with self.ahead_of_need(), inheriting(current_origin()._replace(in_gradient=True)):
+                self._override(direction)
+        except Exception:
+            return None
+        finally:
+            _running.reset(token)
+        return {op for op in trace.applied if op._number < since and op is not self}
+
+    def _settle(self) -> None:
+        """In `op = OpFromGraph(..., lambda: op(...))`, the name was at first unbound, or an older op."""
+        unsettled, self._unsettled = self._unsettled, {}
+        for direction, applied in unsettled.items():
+            first = self._templates.pop(direction, None)
+            if self._traced(direction, is_first=False) in (applied, None) and first is not None:
+                self._templates[direction] = first
 
     def restore_gradient(self, template: Template, replaced: Sequence[bool]) -> None:
         """Takes the expansion of an override that was saved."""
@@ -152,6 +211,10 @@ class OpFromGraph(Subgraph):
         """The node that applies this op to these inputs. Calling the op gives its outputs instead."""
         if len(inputs) != self._declared:
             raise self._error(TypeError, f"takes {self._declared} inputs, but got {len(inputs)}")
+        for trace in _running.get():
+            trace.applied.add(self)
+        if not any(trace.is_first for trace in _running.get()):
+            self._settle()
         role = f"argument to {self.name!r}"
         given = [standing_for(formal, x, role) for formal, x in zip(self.body.inputs, inputs, strict=False)]
         return Apply(
@@ -218,15 +281,17 @@ class OpFromGraph(Subgraph):
             with inheriting(None):
                 return item(*inputs[: item._declared - len(rest)], *rest)
 
+        def checked(result: Any, counts: Sequence[int], subject: str) -> list[Derivative]:
+            if noun == "output":
+                return as_tangents(result, counts[0], author, subject)
+            return as_derivatives(result, counts, author, subject)
+
         if isinstance(override, list):
             found = {i: result_of(item) for i, item in enumerate(override) if not _is_default(item)}
-            return {
-                i: as_derivatives(result, [1], author, f"{noun} in this position")[0]
-                for i, result in found.items()
-            }
+            return {i: checked(result, [1], f"{noun} in this position")[0] for i, result in found.items()}
         if _is_marker(override):
             return dict.fromkeys(range(counts[-1]), as_derivative(result_of(override), author))
-        return dict(enumerate(as_derivatives(result_of(override), counts, author, noun)))
+        return dict(enumerate(checked(result_of(override), counts, noun)))
 
     def _marker(self, marker: Any) -> Any:
         kind = marker.type if isinstance(marker, Variable) else marker

@@ -10,7 +10,7 @@ from typing import Any
 from graphc.ir.constants import as_variable, is_python_number
 from graphc.ir.dtypes import gradient_dtype
 from graphc.ir.graph import Variable
-from graphc.ir.op import ZERO, Derivative
+from graphc.ir.op import ZERO, Derivative, undefined
 from graphc.ir.origin import inheriting, misuse
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.elementwise import cast
@@ -64,6 +64,13 @@ def as_derivatives(results: Any, counts: Sequence[int], author: str, noun: str) 
             f"Return one for each {noun}, with None for those that have no derivative.",
         )
     return [as_derivative(result, author) for result in listed]
+
+
+def as_tangents(results: Any, count: int, author: str, noun: str) -> list[Derivative]:
+    """As in Theano, None means that a forward rule is missing, and not that there is no influence."""
+    listed = results if isinstance(results, list | tuple) else [results] * (count if results is None else 1)
+    reason = f"{author} returned None. For an output that does not vary, return 0"
+    return as_derivatives([undefined(reason) if t is None else t for t in listed], [count], author, noun)
 
 
 def is_pattern(pattern: Any, row_counts: Sequence[int], width: int) -> bool:

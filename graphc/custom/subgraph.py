@@ -217,21 +217,3 @@ class Subgraph(Call):
     def _describe_input(self, position: int) -> str:
         name = self.body.inputs[position].name
         return f"input {position} ({name!r})" if name else f"input {position}"
-
-
-class Expanded(Subgraph):
-    """A subgraph whose overrides are graphs already, as when it has been loaded."""
-
-    _replaced: Sequence[bool] = ()
-
-    def restore_gradient(self, template: Template, replaced: Sequence[bool]) -> None:
-        self._templates["gradient"], self._replaced = template, replaced
-
-    def restore_tangent(self, template: Template) -> None:
-        self._templates["tangent"] = template
-
-    def overrides_gradient(self, position: int) -> bool:
-        return bool(self._replaced) and self._replaced[position]
-
-    def overrides_tangents(self) -> bool:
-        return "tangent" in self._templates

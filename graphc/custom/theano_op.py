@@ -6,6 +6,7 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from graphc.custom.arrays import Author, Run, as_tensor_types, take_shape
@@ -13,6 +14,7 @@ from graphc.custom.equality import are_equal
 from graphc.custom.pickling import by_name
 from graphc.custom.results import (
     as_derivatives,
+    as_tangents,
     call_rule,
     gradient_for,
     is_pattern,
@@ -140,7 +142,7 @@ class Op(Ordinary, Call):
             return [undefined(f"{self} has no `R_op` method", node.origin)] * len(node.outputs)
         arguments = [list(node.inputs), with_real_zeros(tangents, node.inputs)]
         returned = call_rule(self.R_op, arguments, f"{self}.R_op", "the lists (inputs, eval_points)")
-        results = as_derivatives(returned, [len(node.outputs)], f"{self}.R_op", "output")
+        results = as_tangents(returned, len(node.outputs), f"{self}.R_op", "output")
         return [tangent_for(y, results[j], f"{self}.R_op", f"output {j}") for j, y in enumerate(node.outputs)]
 
     def _declared_shapes(self, node: Apply) -> list[list[Variable] | None]:
@@ -245,11 +247,21 @@ class NumbaOp(FunctionOp):
     def _arguments(self, inputs: list[Array]) -> list[Any]:
         return [x if x.ndim else x[()] for x in inputs]
 
-    def expand(self, node: Apply) -> Sequence[Variable]:
+    def make_node(self, /, *inputs: Any, **options: Any) -> Apply:
+        node = super().make_node(*inputs, **options)
+        # Numba fixes the values of the function's free variables when it compiles, so that happens now.
+        with suppress(Exception):  # which `function` raises again
+            self._native(node)
+        return node
+
+    def _native(self, node: Apply) -> Callable[[int], int] | None:
         from graphc.custom.numba_arrays import native_form
 
         itypes, otypes = [[x.type for x in variables] for variables in (node.inputs, node.outputs)]
-        native = native_form(self._function, itypes, otypes, Author(self._runner_name, node.origin))
+        return native_form(self._function, itypes, otypes, Author(self._runner_name, node.origin))
+
+    def expand(self, node: Apply) -> Sequence[Variable]:
+        native = self._native(node)
         with inheriting(node.origin):
             outputs = self._external(node, [None] * len(node.outputs), native).apply(node.inputs, [])
             return [

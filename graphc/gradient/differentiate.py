@@ -186,7 +186,7 @@ def Rop(
 ) -> OneOrMany:
     """The Jacobian of `f` times `eval_points`, by forward mode: a result for each of `f`, in the same form.
 
-    It follows `rop_overrides`, and takes no notice of overrides of the reverse gradient.
+    It follows `rop_overrides`, `R_op`, and the transpose of a `custom_gradient`, which must be linear.
     """
     choose("disconnected_outputs", disconnected_outputs, ("raise", "warn", "ignore"))
     form = choose("return_disconnected", str(return_disconnected).lower(), ("zero", "none", "disconnected"))

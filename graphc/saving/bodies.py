@@ -9,7 +9,8 @@ from typing import Any
 from graphc.custom.checkpoint import Checkpoint
 from graphc.custom.closure import Closure
 from graphc.custom.op_from_graph import OpFromGraph
-from graphc.custom.subgraph import Expanded, Subgraph, Template
+from graphc.custom.subgraph import Subgraph, Template
+from graphc.custom.transposition import Expanded
 from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import DIFFERENTIABLE, FLOATS
 from graphc.ir.graph import Apply, Constant, Variable

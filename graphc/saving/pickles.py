@@ -47,7 +47,7 @@ OWN_ATTRIBUTES: dict[type, set[str]] = {
             "_declared",
             "_pattern",
         ),
-        *("_reverse", "_sees_outputs", "_forward"),
+        *("_reverse", "_sees_outputs", "_forward", "_number", "_unsettled"),
     },
     Function: {"name", "maker", "profile"},
 }

@@ -8,7 +8,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc import custom_gradient, function, grad
+from graphc import OpFromGraph, custom_gradient, function, grad
 from graphc.gradient import Lop, grad_hook
 
 # ruff: noqa: B023
@@ -148,3 +148,57 @@ def test_a_rule_that_asks_for_its_own_gradient():
     y = circular(x)
     with pytest.raises(ValueError, match="'circular' asks for its own gradient"):
         grad(y, x)
+
+
+def test_overrides_of_ops_that_are_applied_after_the_loop_that_made_them():
+    x = y = T.dscalar()
+    helper = OpFromGraph([x], [x])
+    ops = [
+        op
+        for k in (2.0, 3.0)
+        for op in (
+            OpFromGraph(
+                [x], [x], grad_overrides=lambda xs, gs: [gs[0] * k], rop_overrides=[lambda xs, ts: ts[0] * k]
+            ),
+            OpFromGraph([x], [x], lop_overrides=lambda xs, ys, gs: [helper(gs[0]) * k]),
+        )
+    ]
+    for op in ops:
+        y = op(y)
+    assert at(x, 1, [grad(y, x), graphc.Rop(y, x, 1.0)]) == [36, 6]
+
+
+def test_an_override_that_names_its_own_op_does_not_get_that_of_the_turn_before():
+    x = y = T.dscalar()
+    for k in (2.0, 3.0, 5.0):
+        op = OpFromGraph([x], [k * x], grad_overrides=lambda xs, gs: [op(gs[0])])
+        y = op(y)
+    assert at(x, 0, derivatives(T.exp(y), x, 3)) == [30, 30**2, 30**3]
+
+
+def test_overrides_that_name_each_other_keep_their_turn():
+    x = y = T.dscalar()
+    for k in (2.0, 3.0):
+        first = OpFromGraph([x], [k * x], grad_overrides=lambda xs, gs: [second(gs[0])])
+        second = OpFromGraph([x], [k * x], grad_overrides=lambda xs, gs: [first(gs[0])])
+        y = second(y)
+    assert at(x, 0, derivatives(T.exp(y), x, 4)) == [6, 6**2, 6**3, 6**4]
+
+
+def test_an_override_that_makes_another_op_of_its_kind():
+    x = T.dscalar()
+
+    def power(n):
+        return OpFromGraph([x], [x**n], grad_overrides=lambda xs, gs: [gs[0] * n * power(n - 1)(xs[0])])
+
+    assert at(x, 1, derivatives(power(5)(x), x, 3)) == [5, 20, 60]
+
+
+@pytest.mark.slow
+def test_numba_kernels_keep_their_turn():
+    numba = pytest.importorskip("numba")
+    x = y = z = T.dscalar()
+    for k in (2.0, 3.0):
+        y = graphc.as_op([T.dscalar], [T.dscalar])(numba.njit(lambda a: a * k))(y)
+        z = graphc.elementwise(lambda a: a * k)(z)
+    assert function([x], [y, z])(1) == at(x, 1, [y, z]) == [6, 6]

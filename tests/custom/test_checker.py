@@ -139,7 +139,7 @@ def test_true_gradients_raise_no_alarm(name, dtype):
     points = [V, 1e-9 * V, 20 * V, np.zeros(3), rng.normal(size=500), rng.integers(-2, 3, 200)]
     for point in points + [1e6 * V] * (name not in ("narrowed", "floor")):
         report = report_on(op, point, dtype)
-        assert report.ok, (point[:4], report)
+        assert not report.findings, (point[:4], report)
     assert report_on(op, V, dtype).checked or name == "offset"
 
 
@@ -182,7 +182,8 @@ def test_what_cannot_be_checked_is_listed():
         (op_of(lambda x: x > 0, lambda x, g: g), V, "floats"),
     ]:
         report = report_on(op, value)
-        assert report.ok and not report.checked
+        assert not report.checked and not report.findings
+        assert report.ok == (reason == "no gradient") == ("The check fails" not in str(report))
         assert reason in report.unchecked[0].reason
 
 
@@ -295,8 +296,8 @@ def test_a_sawtooth_far_from_zero_is_no_finding_but_a_wrong_logarithm_is(size):
     x, values = T.fvector(), np.float32(size + np.random.default_rng(1).uniform(0, 50, 16))
     sawtooth = graphc.custom_gradient(lambda v: (v - T.floor(v), lambda g: g))
     logarithm = graphc.custom_gradient(lambda v: (T.log(v), lambda g: 2 * g / v))
-    assert graphc.check_overrides(sawtooth(x).sum(), {x: values}).ok
-    assert not graphc.check_overrides(logarithm(x).sum(), {x: values}).ok
+    assert not graphc.check_overrides(sawtooth(x).sum(), {x: values}).findings
+    assert graphc.check_overrides(logarithm(x).sum(), {x: values}).findings
 
 
 def test_it_looks_inside_vectorize():

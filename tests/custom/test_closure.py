@@ -195,12 +195,6 @@ def test_straight_through_takes_a_boolean_value_and_a_surrogate_that_broadcasts(
         straight_through(s, x)
 
 
-def test_forward_mode_follows_the_function_and_not_its_backward():
-    x = T.vector()
-    y = grad_hook(custom_gradient(lambda a: (a * a, lambda g: -g))(x), T.neg)
-    assert_allclose(Rop(y, x, x).eval({x: V}), 2 * V * V)
-
-
 def test_an_attribute_is_not_taken_for_a_global_of_its_name():
     state, x = graphc.shared(0.0), T.dvector()
     scope = {"mean": graphc.assign(state, state + 1)}

@@ -21,9 +21,11 @@ from graphc.runtime.patterns import Variants, matches
 from graphc.runtime.reference import evaluate_graph
 
 _HAS_CONTROL = re.compile(r"scan\(|ifelse\(|vectorize\(|wrapped\(")
-# A body that is written out would draw or assign once for each copy. And a tangent goes round an override,
-# so that its gradient has no gain.
-_CANNOT_BE_WRITTEN_OUT = re.compile(r"(?s)streams\.|assign\(|truncate_gradient|gain=.*tangent\(.*slopes\(")
+# A body that is written out would draw or assign once for each copy. And a tangent goes round the override
+# of an OpFromGraph, so that its gradient has no gain, but takes the gain of a `custom_gradient`.
+_CANNOT_BE_WRITTEN_OUT = re.compile(
+    r"(?s)streams\.|assign\(|truncate_gradient|gain=.*tangent\(.*slopes\(|'custom_gradient'.*gain=.*tangent\("
+)
 # An override's zeros are real numbers, and the mask of a `switch` ends at the edge of a loop.
 _MAY_MULTIPLY_ZERO_BY_NAN = re.compile(
     r"(?s)'wild'.*wrapped\('(custom_gradient|\w+_overrides)'|switch\(.*scan\(.*slopes\("

@@ -18,7 +18,13 @@ from graphc.passes.derivatives import is_undefined
 
 
 def omitted(node: Apply, reason: str) -> Omission:
-    return Omission(str(node.op), node.origin, None, None, reason)
+    op = node.op
+    assert isinstance(op, Subgraph | Forward | Op)
+    return Omission(str(op), node.origin, None, None, reason, op.has_reverse_rule or _has_forward_rule(op))
+
+
+def _has_forward_rule(op: Subgraph | Forward | Op) -> bool:
+    return op.overrides_tangents() if isinstance(op, Subgraph) else hasattr(op, "R_op")
 
 
 def _place(index: Index, use: Use) -> str:
@@ -37,7 +43,7 @@ class Judge:
         if not op.claims_true_gradient:
             yield omitted(node, "it does not claim to give the true gradient")
             return
-        if op.overrides_tangents() if isinstance(op, Subgraph) else hasattr(op, "R_op"):
+        if _has_forward_rule(op):
             yield omitted(node, "its forward-mode rule is outside this check")
         if not op.has_reverse_rule:
             if not isinstance(op, Subgraph):

@@ -37,6 +37,8 @@ class Finding(Entry):
 @dataclass(frozen=True)
 class Omission(Entry):
     reason: str
+    # False for an op written in Python that has no derivative.
+    has_override: bool = True
 
     def __str__(self) -> str:
         return f"{self.title}: {self.reason}.\n{self.origin}"
@@ -55,8 +57,8 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether there are no findings. It is also the truth value of the report."""
-        return not self.findings
+        """Whether no override is wrong and, if there are any, one is right. Also the truth value."""
+        return not self.findings and (bool(self.checked) or not any(x.has_override for x in self.unchecked))
 
     def __bool__(self) -> bool:
         """So that `assert check_overrides(...)` is a real test."""
@@ -69,6 +71,8 @@ class Report:
         parts = [f"Custom gradients: {wrong} wrong, {right} right, {len(self.unchecked)} not checked."]
         parts += [f"Wrong: {finding}" for finding in self.findings]
         parts += [f"Not checked: {omission}" for omission in self.unchecked]
+        if not self.ok and not self.findings:
+            parts.append("The check fails, because no gradient could be judged.")
         if self.checked:
             parts.append("Right: " + "; ".join(dict.fromkeys(map(str, self.checked))) + ".")
         return "\n\n".join(parts)
