@@ -79,10 +79,11 @@ _DEFAULTS: dict[str, Any] = _ACTIVE | _FIXED | _INERT
 def _from_files() -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
     parser.optionxform = str  # type: ignore[assignment]
-    parser.read(map(os.path.expanduser, os.environ.get("THEANORC", "~/.theanorc").split(os.pathsep)))
+    paths = os.environ.get("THEANORC", "~/.theanorc").split(os.pathsep)
+    parser.read(map(os.path.expanduser, paths), encoding="utf-8-sig")
     spellings = {name.lower(): name for name in (*_SHARED, *_DEFAULTS)}
     found = {
-        option if section == "global" else f"{section}.{option}": value
+        option if section.lower() == "global" else f"{section}.{option}": value
         for section in parser.sections()
         for option, value in parser.items(section)
     }

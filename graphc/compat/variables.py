@@ -13,7 +13,8 @@ from graphc.ir import graph, types
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.runtime import shared as core
-from graphc.runtime.shared import SharedVariable, Storage
+from graphc.runtime.shared import SharedVariable
+from graphc.runtime.storage import Storage
 
 
 class Kind(type):

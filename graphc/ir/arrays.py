@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.graph import Type, Variable
 from graphc.ir.refusals import NoValueError
 
@@ -55,13 +55,40 @@ def _converted(value: Any) -> Array:
             return np.from_dlpack(value)
         except (BufferError, RuntimeError) as error:
             raise TypeError(f"NumPy cannot read this {type(value).__name__} ({error})") from None
+    # pandas makes objects of many tables, and the least integer of a missing category.
+    if _is_table(value) and len(value.columns) and not all(map(_is_numeric, value.dtypes)):
+        return np.stack([_converted(column) for _, column in value.items()], axis=1)
+    if hasattr(type(value), "isna") and hasattr(type(value), "dtype") and not _is_numeric(value.dtype):
+        return _from_column(value)
     array: Array = np.asanyarray(value)
-    # A table whose columns differ in kind, or are nullable, comes as objects. So do nullable booleans.
-    if array.dtype == object and _is_table(value) and array.shape[1]:
-        array = np.stack([_converted(column) for _, column in value.items()], axis=1)
-    elif array.dtype == object and str(getattr(value, "dtype", "")) == "boolean":
-        array = value.to_numpy("float64", na_value=np.nan)
     return array
+
+
+def _is_numeric(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _from_column(column: Any) -> Array:
+    """A pandas column of categories, nullable numbers or objects, with NaN for what is missing."""
+    missing = np.asarray(column.isna())
+    present = np.asarray(column[~missing])
+    if present.dtype == object:
+        present = np.array(present.tolist())
+    if present.dtype.kind not in "biuf" or present.ndim > 1 or not missing.any():
+        return present
+    array = np.full(missing.shape, np.nan, present.dtype if present.dtype.kind == "f" else "float64")
+    array[~missing] = present
+    return array
+
+
+def _with_huge_integers(objects: Array, wanted: str | None) -> Array:
+    """NumPy makes objects of all the numbers in a list if one integer needs more than 64 bits."""
+    if not all(isinstance(item, int | float | np.integer | np.floating | np.bool_) for item in objects.flat):
+        return objects
+    if wanted in (None, *FLOATS):
+        with suppress(OverflowError):
+            return objects.astype("float64")
+    raise TypeError(f"an integer is too large for {wanted or 'float64'}")
 
 
 def _unrounded(value: Any, rounded: Array, dtype: str) -> Array:
@@ -108,6 +135,8 @@ def as_array(value: Any, wanted: str | None = None) -> Array:
         if type(array) is not np.ndarray:
             _refuse_masks(array)
             array = np.asarray(array)
+        if array.dtype == object and (is_list or isinstance(value, int) or hasattr(type(value), "isna")):
+            array = _with_huge_integers(array, wanted)
         may_be_mixed = wanted in ("int64", "uint64") and array.dtype == "float64"
         if may_be_mixed and (is_list or _is_table(value)) and (abs(array) >= _LEAST_ROUNDED).any():
             array = _unrounded(value, array, str(wanted))

@@ -12,7 +12,6 @@ from graphc.ir.arrays import as_array
 from graphc.ir.dtypes import FLOATS, Array, as_dtype
 from graphc.ir.graph import Type
 from graphc.ir.sizes import Shape
-from graphc.settings import config
 
 MOST_AXES = 32
 
@@ -79,7 +78,7 @@ class TensorType(Type):
         """`value` as a plain, contiguous array of this type, copied only if it has to be.
 
         An array is converted only to a dtype that holds all the values of its own; numbers and lists
-        need only fit, and their floats may be rounded to floatX.
+        need only fit, and their floats may be rounded, but not to infinity.
         """
         array = as_array(value, self.dtype)
         if array.dtype != self.dtype:
@@ -105,7 +104,11 @@ class TensorType(Type):
         if allow_downcast or np.can_cast(array.dtype, self.dtype):
             return converted
         if not typed:
-            rounds = allow_downcast is None and self.dtype in FLOATS and self.dtype == config.floatX
+            rounds = allow_downcast is None and self.dtype in FLOATS
+            if rounds and (beyond := array[np.isinf(converted) & np.isfinite(array)]).size:
+                raise TypeError(
+                    f"{beyond[0]} is beyond the range of {self.dtype}; for infinity, write `np.inf`"
+                )
             if rounds or np.array_equal(array, converted, equal_nan=True):
                 return converted
         raise TypeError(

@@ -10,10 +10,12 @@ from graphc.errors import MissingInputError, UnusedInputError
 from graphc.ir.graph import Constant, TensorLike, Variable, namesake
 from graphc.ir.origin import current_origin, misuse, warn_user
 from graphc.ir.traversal import Graph, rebuild
+from graphc.ops.call import Call
 from graphc.passes.absent import without_absent
-from graphc.passes.assignments import assigned_values, conflict
+from graphc.passes.assignments import assigned_values, assignments, conflict
 from graphc.passes.inline import Inliner
-from graphc.runtime.shared import SharedVariable, Storage
+from graphc.runtime.shared import SharedVariable
+from graphc.runtime.storage import Storage
 from graphc.runtime.substitute import standing_for
 
 Updates: TypeAlias = dict[Storage, tuple[SharedVariable, Variable]]
@@ -105,17 +107,20 @@ def with_default_updates(
     givens: Mapping[Variable, Variable],
     updates_itself: Callable[[Variable], bool],
 ) -> Graph:
-    """Adds them to `updates`. One may bring in other variables that have one, so this repeats."""
+    """Adds them to `updates`, but for assigned variables. One may bring in others, so this repeats."""
     while True:
         expressions = [*outputs, *(value for _, value in updates.values())]
         if givens:
             expressions = rebuild(expressions, {**{x: x for x in inputs}, **givens})
         graph = Graph(inputs, expressions)
+        assigns = any(isinstance(node.op, Call) and node.op.assigns for node in graph.nodes)
+        targets = assignments(expressions, set(inputs)) if assigns else ()
+        taken = {*updates, *(x.storage for x in targets if isinstance(x, SharedVariable))}
         defaults = {
             x.storage: (x, standing_for(x, x.default_update, "default update"))
             for x in [*graph.roots, *(variable for variable, _ in updates.values())]
             if isinstance(x, SharedVariable) and x.default_update is not None
-            if x.storage not in updates and updates_itself(x)
+            if x.storage not in taken and updates_itself(x)
         }
         if not defaults:
             return graph

@@ -22,7 +22,8 @@ from graphc.runtime.definition import Definition, define
 from graphc.runtime.journal import Journal
 from graphc.runtime.native.runner import Native
 from graphc.runtime.runners import Entry, Interpreting, Runner
-from graphc.runtime.shared import Remote, SharedVariable, holding_locks, snapshot, store_values
+from graphc.runtime.shared import SharedVariable, require_idle, snapshot, store_values
+from graphc.runtime.storage import Remote, holding_locks
 from graphc.runtime.substitute import Pairs
 from graphc.settings import config
 
@@ -96,10 +97,12 @@ class Function(Stored):
     def _run_from_state(self, state: Mapping[SharedVariable, Array], arrays: Sequence[Array]) -> Any:
         # Ctrl-C may come after the updates are stored, so all of them are undone together.
         variables = [*state, *self._runner.assembly.updated]
+        require_idle(variables)
         before = snapshot(variables)
         try:
             for variable, value in state.items():
-                variable.set_value(value.internal(borrow=True) if isinstance(value, Remote) else value)
+                given = value.internal(borrow=True) if isinstance(value, Remote) else value
+                variable.storage.put(variable.admitted(given))
             return self._run(*arrays)
         except BaseException:
             store_values(variables, before)

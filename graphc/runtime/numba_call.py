@@ -96,8 +96,9 @@ class Call:
     def _number_words(self, parameter: Parameter, kind: Any, value: Any) -> list[Any]:
         context, builder, element = self._context, self._builder, numba_type(parameter.dtype, 0)
         converted = context.cast(builder, value, kind, element)
-        if not parameter.takes_all(str(kind)) and not parameter.rounds:
-            fits = context.compile_internal(builder, _is_same, types.bool_(kind, element), [value, converted])
+        if not parameter.takes_all(str(kind)):
+            test = _is_in_range if parameter.rounds else _is_same
+            fits = context.compile_internal(builder, test, types.bool_(kind, element), [value, converted])
             problem = f"for {parameter.label}, {parameter.dtype} cannot hold this {kind} value"
             self._misfits.append((builder.not_(fits), f"Bad call to a graphc function: {problem}."))
         place = cgutils.alloca_once(builder, context.get_data_type(element))
@@ -188,3 +189,7 @@ class Call:
 
 def _is_same(a: Any, b: Any) -> Any:
     return a == b or (a != a and b != b)
+
+
+def _is_in_range(value: Any, rounded: Any) -> Any:
+    return value == rounded or not np.isinf(rounded)

@@ -28,7 +28,6 @@ from graphc.runtime.native.records import Object, packed
 from graphc.runtime.native.runner import Native
 from graphc.runtime.native.tables import Callback, tensors
 from graphc.runtime.numba_call import Call, Parameter, numba_type, raised
-from graphc.settings import config
 
 _gates: WeakKeyDictionary[Function, tuple[Any, ...]] = WeakKeyDictionary()
 _types: WeakKeyDictionary[Function, FunctionType] = WeakKeyDictionary()
@@ -70,7 +69,7 @@ def type_of(function: Function) -> FunctionType:
         parameters = []
         for position, p in enumerate(signature.parameters):
             dtype, ndim = p.variable.dtype, p.variable.ndim
-            rounds = p.allow_downcast is None and dtype in FLOATS and dtype == config.floatX
+            rounds = p.allow_downcast is None and dtype in FLOATS
             options = p.strict, bool(p.allow_downcast), rounds
             parameters.append(Parameter(signature.describe(position), dtype, ndim, *options))
         results = [numba_type(y.dtype, y.ndim) for y in assembly.graph.outputs[: assembly.result_count]]

@@ -15,7 +15,7 @@ from graphc.runtime.exclusion import exclusively
 from graphc.runtime.journal import Journal
 from graphc.runtime.patterns import Pattern, Variants
 from graphc.runtime.reference import evaluate_graph
-from graphc.runtime.shared import holding_locks, store_values, values_of
+from graphc.runtime.shared import store_values, values_of, while_updating
 
 T = TypeVar("T")
 # Takes the arguments, stores the updates, and returns the result or a list of them.
@@ -55,7 +55,7 @@ class Interpreting(Runner):
             self.evaluate = partial(evaluate_graph, prepare(self.assembly.graph, REFERENCE_PIPELINE))
 
     def entry_for(self, arguments: Sequence[Array]) -> Entry:
-        return lambda *given: holding_locks(self.assembly.locked, partial(self._run, given))
+        return lambda *given: while_updating(self.assembly.updated, partial(self._run, given))
 
     def _run(self, arguments: Sequence[Array]) -> Any:
         assembly = self.assembly

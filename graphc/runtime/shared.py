@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
-import os
-import threading
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
 
@@ -19,27 +15,11 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
 from graphc.ir.types import TensorType
 from graphc.ops.call import Assign
+from graphc.runtime.storage import Remote, Storage, store, stored_values, updating
 from graphc.runtime.substitute import standing_for
 
-_storages: WeakSet[Storage] = WeakSet()
-_storage_numbers = itertools.count()
 # kDLCUDA and kDLCUDAManaged.
 _DLPACK_GPUS = (2, 13)
-
-
-class Remote:
-    """A value that is on a GPU. Native code refuses it, and so has it brought back."""
-
-    shape: tuple[int, ...]
-    nbytes: int
-
-    def copy(self) -> Array:
-        """On the host."""
-        raise NotImplementedError
-
-    def internal(self, borrow: bool) -> Any:
-        """The device's array, or a copy of it there."""
-        raise NotImplementedError
 
 
 def is_on_device(value: Any) -> bool:
@@ -48,51 +28,6 @@ def is_on_device(value: Any) -> bool:
     if hasattr(value, "__dlpack_device__"):
         return value.__dlpack_device__()[0] in _DLPACK_GPUS
     return hasattr(value, "__cuda_array_interface__")
-
-
-class Storage:
-    """Holds a value. An update puts a new array in `cell`, a list of one item that native code can read."""
-
-    def __init__(self, value: Array | Remote) -> None:
-        self.cell = [value]
-        self.lock = threading.RLock()
-        # Calls take their locks in this order, so they cannot deadlock.
-        self.number = next(_storage_numbers)
-        _storages.add(self)
-
-    def move(self, value: Array | Remote, moved: Array | Remote) -> None:
-        """Keeps the same value in another place or layout, unless a newer one has been stored.
-
-        It takes no lock, since its caller may hold those of other variables, out of order.
-        """
-        if self.cell[0] is value:
-            self.cell[0] = moved
-
-    def on_host(self) -> Array:
-        """A value is in one place only, so that whoever borrows it can change it."""
-        if not isinstance(value := self.cell[0], Remote):
-            return value
-        self.move(value, copy := value.copy())
-        return copy if isinstance(newest := self.cell[0], Remote) else newest
-
-
-def holding_locks(storages: Sequence[Storage], action: Callable[[], Any]) -> Any:
-    """Each step here is one call into C, so Ctrl-C cannot come between a lock and the note of it."""
-    held: list[bool] = []
-    releasing = map(operator.call, itertools.compress([storage.lock.release for storage in storages], held))
-    try:
-        held.extend(map(operator.call, [storage.lock.acquire for storage in storages]))
-        return action()
-    finally:
-        _ = [*releasing]
-
-
-def _reset_locks() -> None:
-    for storage in _storages:
-        storage.lock._at_fork_reinit()  # type: ignore[attr-defined]
-
-
-os.register_at_fork(after_in_child=_reset_locks)
 
 
 class SharedVariable(Variable):
@@ -117,13 +52,27 @@ class SharedVariable(Variable):
         """
         if return_internal_type and isinstance(value := self.storage.cell[0], Remote):
             return value.internal(borrow)  # type: ignore[no-any-return]
-        return self.storage.on_host() if borrow else self.storage.cell[0].copy()
+        if not borrow:
+            return self.storage.cell[0].copy()
+        array = self.storage.on_host()
+        if self.storage.is_held:  # the update would discard a write
+            array = array.view()
+            array.flags.writeable = False
+        return array
 
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
-        """Stores a copy of `new_value`, or with `borrow` the array itself if it can. The shape may change."""
-        value = self._converted(new_value, self.strict, self.allow_downcast, copy=not borrow)
-        with self.storage.lock:
-            self.storage.cell[0] = value
+        """Stores a copy of `new_value`, or with `borrow` the array itself if it can. The shape may change.
+
+        It waits for another thread's call that updates the variable. Inside such a call, it raises.
+        """
+        value = self.admitted(new_value, borrow)
+        if self.storage.is_held:
+            raise _written_during_update(self)
+        self.storage.put(value)
+
+    def admitted(self, value: Any, borrow: bool = False) -> Array | Remote:
+        """What `set_value` would store."""
+        return self._converted(value, self.strict, self.allow_downcast, copy=not borrow)
 
     def _converted(
         self, value: Any, strict: bool = False, allow_downcast: bool | None = None, copy: bool = False
@@ -160,9 +109,25 @@ class SharedVariable(Variable):
         return SharedVariable(self.type, self.storage, self.name, self.strict, self.allow_downcast)
 
 
+def _written_during_update(variable: SharedVariable) -> Exception:
+    return misuse(
+        RuntimeError,
+        f"Cannot change {variable.label} inside a call that updates it, as from an op written in Python or a "
+        "signal handler: the update would replace the new value.",
+        "Let an op return the value, and `assign` it. Let a handler set a flag, and act on it between calls.",
+    )
+
+
+def require_idle(variables: Iterable[SharedVariable]) -> None:
+    """For a thread that holds their locks, so that only a call of its own can be computing their updates."""
+    for variable in variables:
+        if variable.storage.is_busy:
+            raise _written_during_update(variable)
+
+
 def snapshot(variables: Sequence[SharedVariable]) -> list[Array | Remote]:
-    """Their values at one moment: one call into C reads them all, so no update can come half way."""
-    return list(map(operator.itemgetter(0), [variable.storage.cell for variable in variables]))
+    """Their values at one moment."""
+    return stored_values([variable.storage for variable in variables])
 
 
 def values_of(variables: Sequence[SharedVariable]) -> list[Array]:
@@ -173,9 +138,12 @@ def values_of(variables: Sequence[SharedVariable]) -> list[Array]:
 
 
 def store_values(variables: Sequence[SharedVariable], values: Sequence[Array | Remote]) -> None:
-    """All or none: one call into C stores them, so no signal handler can run half way."""
-    cells = [variable.storage.cell for variable in variables]
-    list(map(operator.setitem, cells, itertools.repeat(0), values))
+    store([variable.storage for variable in variables], values)
+
+
+def while_updating(variables: Sequence[SharedVariable], action: Callable[[], Any]) -> Any:
+    """Runs the call that computes and stores their next values, with all other writers kept out."""
+    return updating([variable.storage for variable in variables], partial(require_idle, variables), action)
 
 
 def _empty_like(value: object) -> Array:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import os
-import secrets
-import stat
 import struct
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
 
 import numpy as np
 
@@ -21,9 +18,8 @@ from graphc.saving.fields import COUNT, DTYPE, TEXT, expect, group, list_of
 from graphc.saving.kinds import VERSION
 from graphc.saving.op_names import Ops, by_name, names_for
 from graphc.saving.python_ops import python_ops
+from graphc.saving.replacing import Path, replacing
 from graphc.saving.tables import Reader, Writer
-
-Path: TypeAlias = "str | os.PathLike[str]"
 
 MAGIC = b"\x89graphc\n"
 # The magic, the version, a CRC-32 of the rest of the file, and the lengths of the table and of the arrays.
@@ -38,34 +34,13 @@ def _bytes_of(array: Array) -> memoryview:
     return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
 
 
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole and on the disk."""
-    target = os.path.realpath(os.fsdecode(path))
-    temporary = os.path.join(os.path.dirname(target), f".graphc-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except BaseException as error:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        if isinstance(error, OSError) and error.filename == temporary:
-            error.filename = os.fspath(path)
-        raise
-
-
 def write_file(path: Path, table: bytes, arrays: Sequence[Array]) -> None:
-    with _replacing(path) as file:
+    with replacing(path) as file:
         file.seek(HEADER.size)
         checksum = zlib.crc32(table)
         file.write(table)
         for array in arrays:
-            # A copy, or a call in another thread could change it between the checksum and the write.
+            # A copy, or another thread could change a borrowed array between the checksum and the write.
             data = _bytes_of(array)
             for start in range(0, len(data), 1 << 24):
                 piece = bytes(data[start : start + (1 << 24)])

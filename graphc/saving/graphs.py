@@ -14,7 +14,8 @@ from graphc.ir.graph import Apply, Constant, Type, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import Origin
 from graphc.ir.types import DisconnectedType, NullType, TensorType
-from graphc.runtime.shared import SharedVariable, Storage
+from graphc.runtime.shared import SharedVariable
+from graphc.runtime.storage import Storage
 from graphc.saving.fields import (
     ANYTHING,
     ARRAY,
@@ -200,7 +201,8 @@ kind(
     lambda type, value, name: Constant(type, _held(type, value), name),
     additions=_additions,
 )
-kind("storage", [Storage], {"value": ARRAY}, lambda storage: [storage.on_host()], _storage)
+# The writer describes the value that it has chosen for a storage.
+kind("storage", [Storage], {"value": ARRAY}, lambda value: [value], _storage)
 kind(
     "shared",
     [SharedVariable],

@@ -175,7 +175,7 @@ def _last(*things: Any) -> Reduced:
 class _Records(Later):
     def __init__(self, dump: _Dump, records: list[Record], thing: Any) -> None:
         super().__init__(read_records, dump.reader, records, dump.writer.reference(thing))
-        self.written = dump.writer.written
+        self.written, self.moment = dump.writer.written, dump.writer.moment
 
 
 class _Addition:
@@ -200,16 +200,21 @@ def reduced(thing: Any) -> Reduced:
 def names_of_arrays(item: Any) -> dict[int, str]:
     """For a pickler that is about to reduce `item`: the ids of shared variables' values, and their names."""
     written = item.written if isinstance(item, _Records) else []
-    return {id(x.storage.cell[0]): x.name for x in written if isinstance(x, SharedVariable) and x.name}
+    return {
+        id(item.moment.value_of(x.storage)): x.name
+        for x in written
+        if isinstance(x, SharedVariable) and x.name
+    }
 
 
 # Deep copies
 
 
 class _Copier(Reader):
-    def __init__(self, memo: dict[int, Any]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.writer, self._memo = Writer(), memo
+        self.writer = Writer()
+        self._memo: dict[int, Any] = {}
 
     def array(self, stored: Any) -> Any:
         return stored if not stored.flags.writeable else np.array(stored)
@@ -223,7 +228,15 @@ class _Copier(Reader):
             x for x in _parts(self.writer) if id(x) in self._memo and isinstance(x, Variable | OpFromGraph)
         ]
 
-    def copy(self, thing: Any) -> Any:
+    def copy(self, thing: Any, memo: dict[int, Any]) -> Any:
+        # The memo holds the copier, and a lasting cycle would keep old values until the next collection.
+        outer, self._memo = self._memo, memo
+        try:
+            return self._copy(thing)
+        finally:
+            self._memo = outer
+
+    def _copy(self, thing: Any) -> Any:
         writer = self.writer
         records, given, ops = writer.write(thing), self._given(), python_ops(writer.written)
         if given or ops:
@@ -240,5 +253,5 @@ class _Copier(Reader):
 
 def copied(thing: Any, memo: dict[int, Any]) -> Any:
     if id(_Copier) not in memo:
-        memo[id(_Copier)] = _Copier(memo)
-    return memo[id(_Copier)].copy(thing)
+        memo[id(_Copier)] = _Copier()
+    return memo[id(_Copier)].copy(thing, memo)

@@ -17,7 +17,7 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import Origin
 from graphc.ir.traversal import in_written_order
 from graphc.ir.types import Shaped, TensorType
-from graphc.runtime.shared import Storage
+from graphc.runtime.storage import Moment, Storage
 from graphc.saving import collectives, functions, primitives  # noqa: F401 (they fill the table of kinds)
 from graphc.saving.bodies import FamilyOf
 from graphc.saving.fields import expect, unexpected
@@ -49,6 +49,7 @@ class Writer:
         self._before = (0, 0, 0)
         # What the last `write` wrote records for.
         self.written: list[Any] = []
+        self.moment = Moment()
 
     def __contains__(self, x: object) -> bool:
         return _key(x) in self._references
@@ -106,7 +107,9 @@ class Writer:
             if (key := _key(thing := stack.pop())) in references:
                 continue
             kind = thing.kind if type(thing) is Pending else kind_of(thing)
-            values = begun.get(key) or kind.describe(thing)
+            values = begun.get(key) or kind.describe(
+                self.moment.value_of(thing) if type(thing) is Storage else thing
+            )
             record = {"kind": kind.name, **kind.form.encode(values, refer)}
             if missing:
                 if key in begun:

@@ -132,6 +132,14 @@ def test_flags_come_from_files_and_then_the_environment(installed, monkeypatch, 
     assert (config.blas.ldflags, config.nvcc.flags, config.traceback.limit) == ("-L/a,b -lblas", "-O%3", 3)
 
 
+def test_a_file_of_flags_as_windows_saves_it(installed, monkeypatch, tmp_path):
+    (tmp_path / "rc").write_bytes("[Global]\r\n# café\r\nfloatX = float32\r\n".encode("utf-8-sig"))
+    monkeypatch.setenv("THEANORC", str(tmp_path / "rc"))
+    from theano import config
+
+    assert config.floatX == "float32"
+
+
 def test_gpu_flags_warn_unless_they_insist(installed, monkeypatch):
     monkeypatch.setenv("THEANO_FLAGS", "device=cuda0,flaotX=float32")
     with pytest.warns(UserWarning) as warnings:

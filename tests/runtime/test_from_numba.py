@@ -149,7 +149,8 @@ def test_arguments_are_converted_as_they_are_from_python():
             assert_array_equal(result, given * 0.5 - 3, strict=True)
             assert numbers == [-3, False]
     assert call(f, clean, np.array(2, "int8"), 1, 0)[1:] == (2, True)
-    for n_value, scale_value, name in [(300, 0.5, "'n'"), (3, 0.1, "'scale'")]:
+    assert call(f, clean, 0, 0.1, True)[0][0, 1] == np.float32(0.1)
+    for n_value, scale_value, name in [(300, 0.5, "'n'"), (3, 1e300, "'scale'")]:
         with pytest.raises(TypeError, match=f"{name}.*cannot hold this"):
             call(f, clean, n_value, scale_value, True)
 

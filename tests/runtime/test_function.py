@@ -132,15 +132,12 @@ def test_a_new_default_is_converted_as_an_argument_is():
     assert f() == np.float32(0.1)
 
 
-def test_python_floats_are_rounded_only_to_floatx():
+def test_python_floats_are_rounded_unless_that_is_forbidden():
     x = T.fscalar("x")
-    assert function([x], x)(0.5) == 0.5
+    assert function([x], x)(0.1) == np.float32(0.1)
+    assert function([x], x, allow_input_downcast=False)(0.5) == 0.5
     with raises(TypeError, "'x'"):
-        function([x], x)(0.1)
-    with graphc.config.change_flags(floatX="float32"):
-        assert function([x], x)(0.1) == np.float32(0.1)
-        with raises(TypeError, "'x'"):
-            function([x], x, allow_input_downcast=False)(0.1)
+        function([x], x, allow_input_downcast=False)(0.1)
 
 
 def test_unused_inputs():

@@ -13,7 +13,7 @@ from graphc.ir.dtypes import Array
 from graphc.ir.types import TensorType
 from graphc.runtime.cuda import device as devices
 from graphc.runtime.cuda.device import Device, DeviceArray
-from graphc.runtime.shared import Remote
+from graphc.runtime.storage import Remote
 
 
 def _copied(device: Device, array: DeviceArray, dtype: str) -> DeviceArray:

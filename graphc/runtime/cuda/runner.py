@@ -18,7 +18,7 @@ from graphc.runtime.definition import Definition
 from graphc.runtime.journal import Journal
 from graphc.runtime.patterns import Pattern, by_input, run_time_lengths, symbolic_shapes
 from graphc.runtime.runners import Compiling, Entry
-from graphc.runtime.shared import SharedVariable, holding_locks, is_on_device, snapshot, store_values
+from graphc.runtime.shared import SharedVariable, is_on_device, snapshot, store_values, while_updating
 from graphc.settings import config
 
 
@@ -26,7 +26,6 @@ class OnGpu(Compiling[Executor]):
     def __init__(self, definition: Definition, journal: Journal, fallback: Entry) -> None:
         self._device, self._tf32 = devices.current_device(), config.cuda_matmul == "tf32"
         super().__init__(definition, journal, fallback)
-        self._locked = self.assembly.locked
 
     @staticmethod
     def filter(kind: TensorType, value: Any, strict: bool, allow_downcast: bool | None) -> Any:
@@ -47,7 +46,7 @@ class OnGpu(Compiling[Executor]):
                 self._move_in(variable)
             arrays = [x.array if isinstance(x, OnDevice) else x for x in arguments]
             run: Callable[[], Any] = partial(with_contexts(self._run), arrays, bool(lent))
-            return holding_locks(self._locked, run)
+            return while_updating(self.assembly.updated, run)
 
     def _move_in(self, variable: SharedVariable) -> None:
         if not isinstance(variable.storage.cell[0], OnDevice):

@@ -17,6 +17,7 @@ from graphc.runtime.native import capi
 from graphc.runtime.native.patching import claim_tables, define_write_rows, write_patches
 from graphc.runtime.native.records import Record, field
 from graphc.runtime.native.tables import Input, Output, Plan
+from graphc.runtime.storage import BUSY, WRITER
 
 EXPORTS = ("enter",)
 
@@ -127,6 +128,16 @@ class _Enter:
                 builder.call("unlock", "void", self.words, i)
                 builder.ret(self.null)
             builder.call("Py_DecRef", "void", acquired)
+        # The locks let in a call that an op or a signal handler makes on the thread that holds them.
+        with builder.loop(0, self.lock_count) as i:  # noqa: SIM117
+            with builder.when(builder.get(self.plan.item("statuses", i), BUSY).ne(0)):
+                builder.call("PyObject_CallNoArgs", "ptr", self.plan.pointer("refuse"))
+                builder.call("unlock", "void", self.words, self.lock_count)
+                builder.ret(self.null)
+
+    def _mark(self, word: int, value: Value | int) -> None:
+        with self.builder.loop(0, self.lock_count) as i:
+            self.builder.put(self.plan.item("statuses", i), word, value)
 
     def _match(self) -> None:
         builder, plan = self.builder, self.plan
@@ -207,6 +218,8 @@ class _Enter:
             builder.call("Py_IncRef", "void", old)
             builder.call("PyList_SetItem", "int32", cell, 0, self._take_array(position))
             builder.put(self.arrays, position, old)
+        with builder.when(self.lock_count > 0):
+            self._mark(WRITER, builder.call("PyThread_get_thread_ident", "int64"))
 
     def emit(self) -> Builder:
         builder, plan = self.builder, self.plan
@@ -215,6 +228,7 @@ class _Enter:
         self._lock()
         self._match()
         self._on_state("Py_IncRef")
+        self._mark(BUSY, 1)
         status, result = self._run(), builder.register("ptr", initial=0)
         with builder.block() as fail:
             with builder.when(status.ne(0)):
@@ -240,6 +254,7 @@ class _Enter:
                     builder.call("PyList_SetItem", "int32", result.get(), i, array)
                 result.set(select(several, result.get(), array))
             self._commit()
+        self._mark(BUSY, 0)
         builder.call("unlock", "void", self.words, self.lock_count)
         self._on_state("Py_DecRef")
         with builder.loop(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from graphc.runtime.native.compiled import Compiled
 from graphc.runtime.native.library import runtime
 from graphc.runtime.native.records import Object
 from graphc.runtime.native.tables import Input, Output, Plan, Rows
+from graphc.runtime.shared import require_idle
 from graphc.settings import config
 
 
@@ -88,6 +90,8 @@ def entry_point(
         releases_gil=program.releases_gil,
         acquires=[storage.lock.acquire for storage in assembly.locked],
         releases=[storage.lock.release for storage in assembly.locked],
+        statuses=[storage.status.buffer_info()[0] for storage in assembly.locked],
+        refuse=partial(require_idle, assembly.updated),
         otherwise=Object(otherwise),
         explain=explain,
         memory_handler=shared.memory_handler,

@@ -61,6 +61,9 @@ class Plan(NamedTuple):
     # The bound methods of a lock for each target.
     acquires: Sequence[object]
     releases: Sequence[object]
+    # The address of each target's `Storage.status`, and a callable that raises if one of them is busy.
+    statuses: Sequence[int]
+    refuse: object
     # A list whose one item is the callable for arguments that do not match.
     otherwise: Object
     # Takes the status and the report, as bytes, and raises.
