@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import graphc.ops.special  # noqa: F401 (it adds to FUNCTIONS)
+import graphc.ops.norms
+import graphc.ops.special  # noqa: F401 (both add to FUNCTIONS)
 from graphc.ir.facts import StaticFacts
 from graphc.ir.graph import Variable
 from graphc.ir.types import MOST_AXES

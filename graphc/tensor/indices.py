@@ -27,11 +27,20 @@ from graphc.tensor.selection import take_along_axis, within
 from graphc.tensor.shapes import product_of
 
 
+def class_labels(labels: Variable) -> Variable:
+    """Integers that name classes. Unlike indices, they do not count from the end."""
+    message = (
+        f"A class label in {labels.label} is negative. To leave out padding, pass `T.maximum(labels, 0)` "
+        "and multiply the result by `labels >= 0`. To turn -1 and 1 into 0 and 1, pass `(labels + 1) // 2`."
+    )
+    return Require(IndexError, message).apply(labels, labels >= 0)
+
+
 def to_one_hot(y: TensorLike, nb_class: TensorLike, dtype: DTypeLike | None = None) -> Variable:
-    """Adds a last axis of `nb_class` zeros, with a one at each index in `y`. The default dtype is floatX."""
+    """Adds a last axis of `nb_class` zeros, with a one at each label in `y`. The default dtype is floatX."""
     classes = Iota().apply(*as_lengths([nb_class], "`nb_class`"))
     classes.name = "classes"
-    chosen = classes[integer_tensor(y, "the classes of `to_one_hot`")]  # which checks their range
+    chosen = classes[class_labels(integer_tensor(y, "the classes of `to_one_hot`"))]  # which checks the range
     return cast(scalar.eq(chosen[..., None], classes), dtype_or(dtype))
 
 

@@ -11,6 +11,7 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
+from graphc.ops.norms import flat_at_zero, norm_root
 from graphc.ops.operands import describe
 from graphc.ops.reduce import Combiner, Cumulative, Reduce
 from graphc.ops.shape import filled_like, insert_axes, lengths
@@ -122,8 +123,8 @@ def var(
 def std(
     input: TensorLike, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
 ) -> Variable:
-    """The square root of `var`."""
-    return scalar.sqrt(var(input, axis, ddof, keepdims, corrected))
+    """The square root of `var`. Where it is 0, so is its gradient."""
+    return norm_root(var(input, axis, ddof, keepdims, corrected))
 
 
 def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
@@ -133,7 +134,10 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Varia
 
 
 def norm(x: TensorLike, L: float, axis: Axes = None, keepdims: bool = False) -> Variable:
-    """The `L`-norm of the elements. `L` may be infinite, and with 0 it counts those that are nonzero."""
+    """The `L`-norm of the elements. `L` may be infinite, and with 0 it counts those that are nonzero.
+
+    Where it is 0, so is its gradient.
+    """
     x = floating(x)
     if isinstance(L, Variable):
         raise misuse(TypeError, f"The order of a norm is a number, not the symbolic {describe(L)}.")
@@ -143,8 +147,12 @@ def norm(x: TensorLike, L: float, axis: Axes = None, keepdims: bool = False) -> 
     if order in (0, 1):
         return sum(abs(x) if order else scalar.neq(x, 0), axis, x.dtype, keepdims)
     if order == 2:
-        return scalar.sqrt(sum(x * x, axis, keepdims=keepdims))
-    return sum(abs(x) ** order, axis, keepdims=keepdims) ** (1 / order)
+        return norm_root(sum(x * x, axis, keepdims=keepdims))
+    sizes, axes = _operand(abs(x), axis)
+    total = sum(flat_at_zero(sizes**order, sizes) if 0 < order < 1 else sizes**order, axes, keepdims=keepdims)
+    # With a negative order, one element of 0 makes the norm 0.
+    vanishing = total if order > 0 else _kept(_reduced("minimum", sizes, axes), axes, keepdims)
+    return flat_at_zero(total ** (1 / order), vanishing)
 
 
 # Extremes

@@ -1,5 +1,7 @@
 """Order statistics and covariance. Floats keep their dtype, and integers give float64."""
 
+import math
+
 from graphc.ir.constants import is_python_number
 from graphc.ir.dtypes import FLOATS, upcast
 from graphc.ir.graph import Constant, TensorLike, Variable
@@ -16,6 +18,11 @@ from graphc.tensor.shapes import moveaxis, squeeze
 from graphc.tensor.sorting import sort
 
 _PICKS = {"lower": scalar.floor, "higher": scalar.ceil, "nearest": scalar.round_half_to_even}
+
+
+def unless_weightless(x: Variable, weights: Variable | float) -> Variable:
+    """`x`, but 0 where a weight of zero would turn it into NaN. Elsewhere the weights keep their gradient."""
+    return scalar.switch(scalar.eq(weights, 0) & ~(abs(x) < math.inf), 0, x)
 
 
 def _ranked(a: Variable, axes: tuple[int, ...]) -> Variable:
@@ -47,6 +54,15 @@ def _fractions(q: TensorLike, whole: int, function: str) -> Variable:
     return Require(ValueError, message).apply(given / whole, (given >= 0) & (given <= whole))
 
 
+def _between(low: Variable, high: Variable, fraction: Variable) -> Variable:
+    """The point that is a float64 fraction, less than 1, of the way from `low` to `high`."""
+    gap, share, rest = high - low, cast(fraction, low.dtype), cast(1 - fraction, low.dtype)
+    # Starting from the nearer end keeps the result exact there, and rising with the fraction.
+    along = scalar.switch(share < 0.5, low + gap * share, high - gap * (1 - share))
+    beside_infinity = scalar.switch(share > 0, low * rest + high * share, low)
+    return scalar.switch(gap < math.inf, along, beside_infinity)
+
+
 def _quantile(a: TensorLike, q: TensorLike, whole: int, axis: Axes, method: str, keepdims: bool) -> Variable:
     function = "quantile" if whole == 1 else "percentile"
     one_of(method, ("linear", "midpoint", *_PICKS), f"The method of `{function}`")
@@ -65,9 +81,7 @@ def _quantile(a: TensorLike, q: TensorLike, whole: int, axis: Axes, method: str,
         below = cast(place, "int64")
         low, high = (cast(ranked[i], dtype) for i in (below, scalar.minimum(below + 1, last)))
         share = place - below if method == "linear" else cast(place > below, "float64") / 2
-        share = insert_axes(cast(share, dtype), range(share.ndim, low.ndim))
-        # Starting from the nearer end keeps the result exact there, and rising with `q`.
-        result = scalar.switch(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
+        result = _between(low, high, insert_axes(share, range(share.ndim, low.ndim)))
     result = _unless_nan(result, ranked)
     return insert_axes(result, [fractions.ndim + axis for axis in axes]) if keepdims else result
 
@@ -123,6 +137,7 @@ def cov(
     importance = _weights(aweights, "`aweights`", x)
     weights = counts * importance
     total = weights.sum() if weights.ndim else cast(lengths(x)[1], x.dtype)
+    x = unless_weightless(x, weights) if weights.ndim else x
     centred = x - (x * weights).sum(1, keepdims=True) / total
     divisor = total - lost * ((weights * importance).sum() / total if importance.ndim else importance)
     return squeeze(centred @ (centred * weights).T / scalar.maximum(divisor, 0))

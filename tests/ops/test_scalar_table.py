@@ -54,6 +54,7 @@ EXACT = {
     "abs": np.abs,
     "sgn": np.sign,
     "sqrt": np.sqrt,
+    "norm_root": np.sqrt,
     "floor": rounding(np.floor),
     "ceil": rounding(np.ceil),
     "trunc": rounding(np.trunc),
@@ -209,7 +210,7 @@ DIFFERENTIABLE = [name for name in rows_computed_in("float64") if not FUNCTIONS[
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_slopes(mode, name):
     x = np.array([0.13, 0.41, 0.77, 0.58]) + (name == "arccosh")
-    if name in EXACT and name != "sqrt":
+    if name in EXACT and EXACT[name] is not np.sqrt:
         x = x * [1, -3, 5, -1]
     y, z = np.array([[0.3], [1.7]]), np.array(0.6)
     check_derivatives(lambda x, y, z: apply_all([name], x > 0 if name == "switch" else x, y, z), x, y, z)

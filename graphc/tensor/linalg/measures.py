@@ -11,6 +11,7 @@ from graphc.ops.elementwise import cast
 from graphc.ops.linalg.algebra import as_column
 from graphc.ops.linalg.determinant import Determinant, LogDeterminant
 from graphc.ops.linalg.pseudoinverse import significant, svd
+from graphc.ops.norms import flat_at_zero
 from graphc.ops.operands import as_operand, describe
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import dimshuffle, insert_axes
@@ -62,7 +63,8 @@ def _matrix_norm(x: Variable, order: float | str) -> Variable:
     if order in (1, -1, math.inf, -math.inf):
         return _extreme(abs(x).sum(-2 if order in (1, -1) else -1), -1, float(order) > 0)
     (s,) = svd(x, "none", x.label)
-    return reductions.sum(s, -1) if order == "nuc" else _extreme(s, -1, order == 2)
+    size = reductions.sum(s, -1) if order == "nuc" else _extreme(s, -1, order == 2)
+    return flat_at_zero(size, size)
 
 
 def norm(
@@ -71,6 +73,7 @@ def norm(
     """NumPy's norm of vectors along one axis, or of matrices along two.
 
     With no `ord` it is the root of the sum of squares. Matrices also take "fro", "nuc", ±1, ±2 and ±inf.
+    Where it is 0, so is its gradient.
     """
     (a,) = floats(x)
     axes = distinct_axes(axis, a)
@@ -81,7 +84,7 @@ def norm(
     if len(axes) == 1 and ord == math.inf:
         result = _extreme(abs(a), axes[0], largest=True)
     elif len(axes) == 1 and isinstance(ord, numbers.Real):
-        result = reductions.norm(a, float(ord), axes)
+        return reductions.norm(a, float(ord), axes, keepdims)
     elif len(axes) == 2 and ord in ("nuc", 1, -1, 2, -2, math.inf, -math.inf):
         result = _matrix_norm(dimshuffle(a, [*(i for i in range(a.ndim) if i not in axes), *axes]), ord)
     else:

@@ -4,8 +4,6 @@ import typing as _typing
 
 from graphc.advice import absent as _absent
 from graphc.tensor.nnet.activations import (
-    binary_crossentropy,
-    categorical_crossentropy,
     elu,
     hard_sigmoid,
     log_softmax,
@@ -13,7 +11,6 @@ from graphc.tensor.nnet.activations import (
     relu,
     selu,
     sigmoid,
-    sigmoid_binary_crossentropy,
     softmax,
     softplus,
     softsign,
@@ -31,6 +28,11 @@ from graphc.tensor.nnet.convolution import (
     conv3d_grad_wrt_weights,
     separable_conv2d,
     separable_conv3d,
+)
+from graphc.tensor.nnet.losses import (
+    binary_crossentropy,
+    categorical_crossentropy,
+    sigmoid_binary_crossentropy,
 )
 from graphc.tensor.nnet.normalisation import (
     batch_normalization,

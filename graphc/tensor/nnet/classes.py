@@ -2,12 +2,14 @@
 
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
+from graphc.ops.control import Require
 from graphc.ops.gather import Gather
 from graphc.ops.operands import describe
 from graphc.ops.shape import CheckLengths, Iota, insert_axes, lengths
 from graphc.tensor.arguments import integer_scalar, integer_tensor
 from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.counting import bincount, unique
+from graphc.tensor.indices import class_labels
 from graphc.tensor.joining import concatenate
 from graphc.tensor.nnet.activations import softmax
 from graphc.tensor.products import dot, tensordot
@@ -43,8 +45,10 @@ def h_softmax(
         joint = insert_axes(classes, [2]) * softmax(tensordot(x, weights, (1, 1)) + biases)
         probabilities: Variable = joint.flatten(2)[:, :n_outputs]
         return probabilities
-    labels = integer_tensor(target, "the target").flatten()
+    labels = class_labels(integer_tensor(target, "the target")).flatten()
     labels = CheckLengths((0,), purpose=f"the rows of {x.label}").apply(labels, examples)
+    message = f"A class label in {labels.label} is not less than `n_outputs`."
+    labels = Require(IndexError, message).apply(labels, labels < n_outputs)
     rows, own = Iota().apply(examples), labels // size
     within = softmax((insert_axes(x, [2]) * weights[own]).sum(1) + biases[own])
     return Gather(0).apply(classes, rows, own) * Gather(0).apply(within, rows, labels % size)

@@ -68,6 +68,7 @@ def batch_normalization_train(
 
     Returns the result, the mean and `1 / sqrt(variance + epsilon)`; and then, if they are given, the running
     mean and the running unbiased variance, each moved by `running_average_factor` towards the batch's.
+    A single value tells nothing of the variance, which then stays as it is.
     """
     x = as_float(inputs)
     over = _normalised_axes(axes, x)
@@ -82,8 +83,9 @@ def batch_normalization_train(
     if averages:
         count = cast(product_of(lengths(x)[axis] for axis in over), x.dtype)
         factor = cast(as_operand(running_average_factor), x.dtype)
-        for old, new in zip(averages, (mean, variance * (count / (count - 1))), strict=True):
-            statistics.append(old * (1 - factor) + new * factor)
+        estimates = mean, variance * (count / (count - 1))
+        for fewest, old, new in zip((1, 2), averages, estimates, strict=True):
+            statistics.append(scalar.switch(count < fewest, old, old * (1 - factor) + new * factor))
     dropped = () if as_tensor_variable(gamma).ndim == x.ndim else over
     return centred * (scale * statistics[1]) + shift, *(drop_axes(s, dropped) for s in statistics)
 
