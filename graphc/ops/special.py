@@ -14,6 +14,7 @@ import numpy as np
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Variable
 from graphc.ops.elementwise import cast
+from graphc.ops.norms import norm_slope
 from graphc.ops.scalar import (
     eq,
     erfcx,
@@ -62,8 +63,8 @@ def _over(x: Variable, y: Variable) -> Variable:
 hypot = _special(
     "hypot",
     "`sqrt(x * x + y * y)`, without overflow.",
-    lambda d, z, x, y: d * _over(x, z),
-    lambda d, z, x, y: d * _over(y, z),
+    lambda d, z, x, y: d * norm_slope(x, z),
+    lambda d, z, x, y: d * norm_slope(y, z),
     value=np.hypot,
 )
 copysign = _special(

@@ -15,6 +15,7 @@ from graphc.ir.traversal import Graph, communicates
 from graphc.ops import scalar
 from graphc.ops.call import Call
 from graphc.ops.elementwise import Cast, cast
+from graphc.ops.norms import norm_root
 from graphc.ops.reduce import Reduce
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import DimShuffle, insert_axes
@@ -164,6 +165,17 @@ def difference_from_one(see: Matcher, x: Variable, y: Variable) -> Variable | No
     if see.is_one(x) and (t := see.operand(y, scalar.erf)):
         return scalar.erfc(t)
     return None
+
+
+@_form_of(scalar.mul)
+def norm_times_itself(see: Matcher, x: Variable, y: Variable) -> Variable | None:
+    """norm(t) * norm(t) -> sum(t * t), which unlike the norm is smooth at 0."""
+    return see.operand(x, norm_root) if x is y else None
+
+
+@_form_of(scalar.pow_)
+def norm_squared(see: Matcher, x: Variable, y: Variable) -> Variable | None:
+    return norm_times_itself(see, x, x) if not y.ndim and scalar_value(y) == 2 else None
 
 
 @_form_of(scalar.true_div)

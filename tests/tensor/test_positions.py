@@ -71,7 +71,7 @@ def test_indices(mode):
         lambda xp, i, x: xp.unravel_index(i[0, 0], (2, 1, 3), "F"),
         lambda xp, i, x: xp.ravel_multi_index((i, i[0]), (4, 5)),
         lambda xp, i, x: xp.ravel_multi_index((i - 2, i), (2, 3), ("wrap", "clip"), "F"),
-        (lambda i, x: T.to_one_hot(i - 1, x.shape[0]), lambda i, x: np.eye(len(x))[i - 1]),
+        (lambda i, x: T.to_one_hot(i, x.shape[0]), lambda i, x: np.eye(len(x))[i]),
         (lambda i, x: T.to_one_hot(i[0], 4, "bool"), lambda i, x: np.eye(4, dtype=bool)[i[0]]),
         (lambda i, x: T.inverse_permutation(i), lambda i, x: i.argsort().astype(i.dtype)),
         (lambda i, x: T.permute_row_elements(x[0], i), lambda i, x: x[0][i]),

@@ -63,6 +63,13 @@ def test_the_curvature_of_a_squared_norm_at_zero_is_right_or_not_finite(size, ex
     assert (~np.isfinite(got) | np.isclose(got, expected)).all()
 
 
+def test_a_squared_norm_has_its_curvature_at_zero(mode):
+    def build(x):
+        return [graphc.grad(graphc.grad(y, x)[0], x) for y in (linalg.norm(x) ** 2, T.square(x.std()))]
+
+    assert_array_equal(run(build, np.zeros(2)), [[2, 0], [0.5, -0.5]])
+
+
 def test_distances_between_points_that_coincide(mode):
     def build(x):
         return graphc.grad(linalg.norm(x[:, None] - x, axis=-1).sum(), x)
