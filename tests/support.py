@@ -9,8 +9,7 @@ from graphc.codegen.llvm.target import Target, host
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
 from graphc.ir.traversal import Graph
 from graphc.passes.inline import inline_calls
-from graphc.passes.pipeline import prepare
-from graphc.passes.specialise import specialise
+from graphc.passes.pipeline import prepare, program_of_prepared
 from graphc.runtime.native import runner
 
 # Empty, one element, and either side of each vector width.
@@ -127,6 +126,6 @@ def program_of(build, *shapes, dtype="float64"):
     inputs = [T.TensorType(dtype, [False] * len(shape))() for shape in shapes]
     outputs = build(*inputs)
     graph = Graph(inputs, outputs if isinstance(outputs, list) else [outputs])
-    return specialise(
+    return program_of_prepared(
         prepare(inline_calls(graph)), [tuple(symbols.get(n, n) for n in shape) for shape in shapes]
     )

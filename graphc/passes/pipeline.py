@@ -18,6 +18,7 @@ from graphc.passes.loops.rolling import keeps_its_lengths, roll_repeats
 from graphc.passes.ordering import order_collectives
 from graphc.passes.probe import Probe, unprobed
 from graphc.passes.program import Program
+from graphc.passes.sparse import sparsify_loops
 from graphc.passes.specialise import specialise
 from graphc.passes.stable import stabilise
 
@@ -73,6 +74,10 @@ def prepare(graph: Graph, pipeline: Sequence[Pass] = PIPELINE, probe: Probe = un
     return _run(pipeline, _on_bodies(_inline_outside_in, graph), probe)
 
 
+def program_of_prepared(graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed) -> Program:
+    return probe("sparsify_loops", sparsify_loops(probe("specialise", specialise(graph, shapes))))
+
+
 def program_for(graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed) -> Program:
     """The whole pipeline for a CPU. On a GPU, the steps of a rolled loop would each be a launch."""
     graph = prepare(graph, FIRST_PASSES, probe)
@@ -81,6 +86,6 @@ def program_for(graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed) 
         with suppress(ValueError, IndexError, MemoryError):
             program = specialise(_run(LOOP_PASSES, rolled, probe), shapes)
             if keeps_its_lengths(program):
-                return probe("specialise", program)
+                return probe("sparsify_loops", sparsify_loops(probe("specialise", program)))
         probe("unroll again, since shapes change", None)
-    return probe("specialise", specialise(_run(LOOP_PASSES, graph, probe), shapes))
+    return program_of_prepared(_run(LOOP_PASSES, graph, probe), shapes, probe)

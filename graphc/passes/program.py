@@ -26,6 +26,30 @@ class SizeValue(Primitive):
         return Shaped("int64", ())
 
 
+@dataclass(frozen=True)
+class Uninitialised(Primitive):
+    """(*lengths): memory that costs no time. Only the elements that updates have replaced may be used."""
+
+    dtype: str
+    first_size_input = 0
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        return Shaped(self.dtype, facts.lengths(inputs))
+
+
+@dataclass(frozen=True)
+class Rejoin(Primitive):
+    """(changed, table, condition): `ifelse`, straight after the step that makes `changed` of `table`.
+
+    That step runs exactly where the condition holds, so it may work in place, and then this costs nothing.
+    """
+
+    first_size_input = 2
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        return Shaped(inputs[1].dtype, facts.shape(inputs[1]))
+
+
 def size_variables(shape: Shape) -> list[Variable]:
     return [integer(size) if isinstance(size, int) else SizeValue(size).apply() for size in shape]
 
@@ -72,7 +96,7 @@ class When:
 
 @dataclass(frozen=True, eq=False)
 class Append:
-    """Writes one row of a history, from inside the loop that makes it."""
+    """Writes a row of a history, from inside the loop that makes it. A value of its own rank is several."""
 
     history: Variable
     row: Size
@@ -124,6 +148,21 @@ def all_steps(steps: Sequence[Step], into_loops: bool = True) -> Iterator[Step]:
         yield from (
             all_steps(step.body, into_loops) if isinstance(step, When | Iterate) and nested else [step]
         )
+
+
+def read_by(step: Step) -> list[Variable]:
+    """The tensors that it reads, once for each use."""
+    match step:
+        case Apply():
+            return list(tensor_inputs(step))
+        case Bind(_, value) | Append(_, _, value):
+            return [value]
+        case When(_, body):
+            return [x for part in body for x in read_by(part)]
+        case Iterate(_, states, body):
+            ends = [x for state in states for x in (state.initial, state.next)]
+            return [*ends, *(x for part in body for x in read_by(part))]
+    return []
 
 
 def found_lengths(node: Apply) -> list[list[Symbol | None]]:

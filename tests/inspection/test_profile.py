@@ -46,6 +46,7 @@ def test_time_and_memory_go_to_the_kernel_and_the_line_that_took_them():
         "assemble",
         "stabilise",
         "specialise",
+        "sparsify_loops",
         "fuse",
         "schedule",
         "emit",

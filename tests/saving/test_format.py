@@ -25,7 +25,17 @@ from graphc.saving.primitives import SCALAR_FUNCTIONS
 
 FILES, PICKLES = (sorted(specimens.DATA.glob(f"*.{suffix}")) for suffix in ("graphc", "pickle"))
 # These appear only inside a compilation, after the stage at which a function is stored.
-NEVER_STORED = {"SizeValue", "AnySteps", "Hoisted", "StridedProduct", "Pack", "LastOccurrences", "FindLast"}
+NEVER_STORED = {
+    "SizeValue",
+    "AnySteps",
+    "Hoisted",
+    "StridedProduct",
+    "Pack",
+    "LastOccurrences",
+    "FindLast",
+    "Uninitialised",
+    "Rejoin",
+}
 
 
 def ops_of_graphc():

@@ -105,11 +105,13 @@ class Memory:
     def reserve(self, buffers: Sequence[Buffer], size: Callable[[Size], Value]) -> None:
         for buffer in buffers:
             block = self._block_of(buffer)
-            if block not in self._capacities or buffer in self._reserved or buffer in self._foreign:
+            is_counted = not self._counters.isdisjoint(sizes.symbols(buffer.size))
+            is_ready = buffer in self._foreign or (buffer in self._reserved and not is_counted)
+            if is_ready or block not in self._capacities:
                 continue
             self._reserved.add(buffer)
             need, capacity, cell = size(buffer.bytes), self._capacities[block], self._cell(block)
-            if buffer in self._growing or not self._counters.isdisjoint(sizes.symbols(buffer.size)):
+            if buffer in self._growing or is_counted:
                 self._growing.add(buffer)
                 self._grow(cell, capacity, need)
             elif block in self._untouched and not self._depth:

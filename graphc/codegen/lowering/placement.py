@@ -16,8 +16,7 @@ from graphc.codegen.lowering.updates import (
     elements,
     is_pointwise,
     loops_of,
-    overwriting_updates,
-    parts_of_carries,
+    overwrites,
     updates_in_memory,
 )
 from graphc.ir.graph import Apply, Variable
@@ -62,8 +61,8 @@ class Demand:
 class Placement:
     stored: set[Variable]
     demand: dict[Variable, Demand]
-    # Updates in loops after which nothing reads the old value, though earlier steps did.
-    overwriting: set[Apply]
+    # The steps of loops after which nothing reads some tables, though earlier steps did.
+    overwritten: dict[Apply | Iterate, list[Variable]]
 
 
 def split_axes(old: Shape, new: Shape) -> list[range] | None:
@@ -184,8 +183,7 @@ def _inlined(node: Apply, wanted: Demand, earlier: Mapping[Variable, _Inlined]) 
 def place(program: Program) -> Placement:
     demand: defaultdict[Variable, Demand] = defaultdict(Demand)
     _add_demands(program.steps, program.outputs, demand, None)
-    loops = list(loops_of(program.steps))
-    stored = {part for loop in loops for part in parts_of_carries(loop, lambda x: demand[x].reads)}
+    stored: set[Variable] = set()
     inlined: dict[Variable, _Inlined] = {}
     for node in all_steps(program.steps):
         if not isinstance(node, Apply):
@@ -200,4 +198,7 @@ def place(program: Program) -> Placement:
             inlined[result] = expression
         else:
             stored.add(result)
-    return Placement(stored, demand, {node for loop in loops for node in overwriting_updates(loop, stored)})
+    overwritten: dict[Apply | Iterate, list[Variable]] = {}
+    for step, table in (pair for loop in loops_of(program.steps) for pair in overwrites(loop, stored)):
+        overwritten.setdefault(step, []).append(table)
+    return Placement(stored, demand, overwritten)

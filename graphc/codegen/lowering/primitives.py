@@ -33,7 +33,7 @@ from graphc.ops.matmul import Matmul
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce, accumulator_dtype, identity
 from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape, SumTo
 from graphc.ops.slicing import Concatenate, Layout, Slice, Span, UpdateSlice, spans
-from graphc.passes.program import SizeValue, shape_of, size_of
+from graphc.passes.program import Rejoin, SizeValue, Uninitialised, shape_of, size_of
 
 
 @singledispatch
@@ -166,6 +166,16 @@ def _update_slice(
     target = load(Access(buffer, _selected_index(selection, index), shape_of(y)))
     stages.add(shape, target, stages.read_stretched(values, index, shape), "add" if op.adds else None)
     return buffer
+
+
+@lowered.register
+def _uninitialised(op: Uninitialised, stages: Stages, y: Variable, *lengths: Variable) -> Buffer:
+    return stages.new_buffer(y)
+
+
+@lowered.register
+def _rejoin(op: Rejoin, stages: Stages, y: Variable, a: Variable, b: Variable, condition: Variable) -> Buffer:
+    return stages.common_buffer(a, b) or _if_else(IfElse(), stages, y, a, b, condition)
 
 
 @lowered.register

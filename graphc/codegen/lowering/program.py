@@ -61,7 +61,10 @@ def _lower_steps(stages: Stages, steps: Sequence[Step]) -> None:
             case Append(history, row, value):
                 shape = shape_of(value)
                 index = loop_index(shape)
-                target = load(Access(stages.history(history), (row, *index), (shape_of(history)[0], *shape)))
+                is_one = value.ndim < history.ndim
+                place = (row, *index) if is_one else (row + index[0], *index[1:])
+                rows = (shape_of(history)[0], *(shape if is_one else shape[1:]))
+                target = load(Access(stages.history(history), place, rows))
                 stages.add(shape, target, stages.read(value, index))
             case Iterate():
                 _lower_loop(stages, step)
@@ -88,6 +91,7 @@ def _lower_routine(stages: Stages, node: Apply) -> None:
 
 def _lower_loop(stages: Stages, loop: Iterate) -> None:
     """Each carry has one buffer. Fusion removes the copy into it wherever a step can update it in place."""
+    stages.begin(loop)
     buffers = [stages.writable_copy(state.initial) for state in loop.states]
     for state, buffer in zip(loop.states, buffers, strict=True):
         stages.define(state.current, buffer)

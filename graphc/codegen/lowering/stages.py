@@ -37,7 +37,7 @@ from graphc.codegen.traversal import Rewriter
 from graphc.ir import sizes
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import Shape, Size
-from graphc.passes.program import Steps, shape_of
+from graphc.passes.program import Iterate, Steps, shape_of
 
 
 def stretched_index(index: Shape, shape: Shape, operand: Shape) -> Shape:
@@ -77,9 +77,12 @@ class Stages:
             self._notes[topic] = self.steps, []
         return self._notes[topic][1]
 
-    def begin(self, node: Apply) -> None:
-        if node in self._placement.overwriting:
-            self._spent.add(node.inputs[0])
+    def begin(self, step: Apply | Iterate) -> None:
+        self._spent.update(self._placement.overwritten.get(step, ()))
+
+    def common_buffer(self, a: Variable, b: Variable) -> Buffer | None:
+        """The buffer of `a`, if that was made by overwriting `b`."""
+        return self._buffers.get(a) if self._buffers.get(a) is self._buffers.get(b) else None
 
     def new_buffer(self, x: Variable, dtype: str | None = None) -> Buffer:
         return Buffer(dtype or x.dtype, sizes.product(shape_of(x)))

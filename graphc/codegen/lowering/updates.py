@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
 from graphc.codegen.cost import likely
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.sizes import product
-from graphc.ops.gather import Gather
-from graphc.ops.slicing import Slice, Update, UpdateSlice, spans
+from graphc.ir.sizes import hint, product
+from graphc.ops.slicing import Update, UpdateSlice, spans
 from graphc.passes.program import (
-    Append,
-    Bind,
     Iterate,
+    Rejoin,
     Step,
     all_steps,
+    read_by,
     shape_of,
     size_of,
     tensor_inputs,
 )
+from graphc.passes.sparse.regions import is_small
 
 # A smaller tensor stays in the cache, where a pass over it costs little.
 _LEAST_POINTWISE = 1 << 15
@@ -40,7 +40,7 @@ def is_pointwise(node: Apply) -> bool:
         return False
     selection = spans(node.op.layout, map(size_of, node.inputs[2:]), shape_of(node.outputs[0]))
     covered = math.prod(
-        likely(span.length) if span.length is not None and span.step == 1 else 0 for span in selection
+        hint(span.length) if span.length is not None and span.step == 1 else 0 for span in selection
     )
     return 4 * covered >= 3 * whole
 
@@ -49,57 +49,81 @@ def updates_in_memory(step: Step) -> TypeGuard[Apply]:
     return isinstance(step, Apply) and isinstance(step.op, Update) and not is_pointwise(step)
 
 
-def _read_by(step: Step) -> Sequence[Variable]:
-    match step:
-        case Bind(_, value) | Append(_, _, value):
-            return [value]
-        case Iterate():
-            ends = [x for state in step.states for x in (state.initial, state.next)]
-            return [*ends, *(x for part in all_steps(step.body, into_loops=False) for x in _read_by(part))]
-    return tensor_inputs(step) if isinstance(step, Apply) else ()
+class _Overwrites:
+    """Follows a loop's steps, and the values that may be read out of the memory of each carry."""
 
+    def __init__(self, loop: Iterate, stored: set[Variable]) -> None:
+        self.found: list[tuple[Apply | Iterate, Variable]] = []
+        self._stored, steps = stored, list(all_steps(loop.body, into_loops=False))
+        # Each read, as the number of its step. `Rejoin` reads the old table only where it was left alone.
+        self._reads: defaultdict[Variable, list[int]] = defaultdict(list)
+        for number, step in enumerate(steps):
+            for x in read_by(step)[: 1 if isinstance(step, Apply) and isinstance(step.op, Rejoin) else None]:
+                self._reads[x].append(number)
+        for state in loop.states:
+            self._reads[state.next].append(len(steps))
+        self._rejoined = {
+            step.inputs[1]: step.inputs[0]
+            for step in steps
+            if isinstance(step, Apply) and step.op == Rejoin()
+        }
+        # For each carry and each later version of one, the values that depend on its memory; and the reverse.
+        self._users = {state.current: {state.current} for state in loop.states}
+        self._sources = {x: {x} for x in self._users}
+        for number, step in enumerate(steps):
+            if isinstance(step, Iterate):
+                for state in step.states:
+                    self._consume(step, number, state.initial, state.final)
+            elif updates_in_memory(step):
+                self._consume(step, number, step.inputs[0], step.outputs[0])
+            elif isinstance(step, Apply):
+                self._follow(step)
 
-def parts_of_carries(loop: Iterate, reads: Callable[[Variable], int]) -> Iterator[Variable]:
-    """What goes into or comes out of a small part of a carry needs a buffer, since the carry changes."""
-    tables = {state.current for state in loop.states}
-    picked: defaultdict[Variable, list[Variable]] = defaultdict(list)
-    for node in all_steps(loop.body, into_loops=False):
-        if isinstance(node, Apply) and isinstance(node.op, Slice | Gather):
-            picked[node.inputs[0]].append(node.outputs[0])
-        if updates_in_memory(node) and node.inputs[0] in tables:
-            tables.add(node.outputs[0])
-            table, *parts = tensor_inputs(node)
-            parts += picked[table]
-            if reads(table) > 1:
-                yield from (x for x in parts if x.owner is not None and 2 * elements(x) <= elements(table))
+    def _consume(self, step: Apply | Iterate, number: int, table: Variable, result: Variable) -> None:
+        if table not in self._users:
+            return
+        late = [x for x in self._users[table] if sum(at >= number for at in self._reads[x]) > (x is table)]
+        parts = self._small_parts(late, table)
+        if parts is not None and self._rejoined.get(table, result) is result:
+            self._stored.update(parts)
+            self.found.append((step, table))
+        self._users[result], self._sources[result] = {result}, {result}
 
+    def _small_parts(self, values: Sequence[Variable], table: Variable) -> set[Variable] | None:
+        """What to store so that these no longer read the table, if that is cheaper than a copy of it."""
+        parts, seen, pending = set(), set(values), list(values)
+        while pending:
+            x = pending.pop()
+            if x.owner is None or x in self._users:
+                return None
+            if 2 * elements(x) <= elements(table) or is_small(product(shape_of(x)), table):
+                parts.add(x)
+            else:
+                pending += (more := self._users[table].intersection(x.owner.inputs) - seen)
+                seen |= more
+        return parts
 
-def overwriting_updates(loop: Iterate, stored: set[Variable]) -> Iterator[Apply]:
-    """The updates that may write into a carry itself, so that filling a table takes linear time."""
-    steps = list(all_steps(loop.body, into_loops=False))
-    last_read = {x: number for number, step in enumerate(steps) for x in _read_by(step)}
-    last_read |= {state.next: len(steps) for state in loop.states}
-    # For each carry and each update of one, the values that may be read out of its memory.
-    users = {state.current: {state.current} for state in loop.states}
-    sources = {x: {x} for x in users}
-    for number, node in enumerate(steps):
-        if not isinstance(node, Apply):
-            continue
-        inputs = tensor_inputs(node)
-        if updates_in_memory(node) and inputs[0] in users:
-            lazy = users[inputs[0]]
-            if lazy.isdisjoint(inputs[1:]) and all(last_read.get(x, 0) <= number for x in lazy):
-                yield node
-            users[node.outputs[0]], sources[node.outputs[0]] = {node.outputs[0]}, {node.outputs[0]}
-            continue
-        read = {table for x in inputs for table in sources.get(x, ())}
+    def _follow(self, node: Apply) -> None:
+        if isinstance(node.op, Rejoin) and node.inputs[0] in self._users:
+            (y,) = node.outputs
+            self._users[y], self._sources[y] = {y}, {y}
+            return
+        read = {table for x in tensor_inputs(node) for table in self._sources.get(x, ())}
         for y in node.outputs:
             # A stored value of the same size may turn out to be the same memory.
-            sources[y] = {
-                table for table in read if y not in stored or product(shape_of(y)) == product(shape_of(table))
+            self._sources[y] = {
+                x for x in read if y not in self._stored or product(shape_of(y)) == product(shape_of(x))
             }
-            for table in sources[y]:
-                users[table].add(y)
+            for table in self._sources[y]:
+                self._users[table].add(y)
+
+
+def overwrites(loop: Iterate, stored: set[Variable]) -> list[tuple[Apply | Iterate, Variable]]:
+    """The updates and inner loops that may write into a carry itself, each with the version that it takes.
+
+    Adds to `stored` the parts of that version which are needed afterwards.
+    """
+    return _Overwrites(loop, stored).found
 
 
 def loops_of(steps: Sequence[Step]) -> Iterator[Iterate]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from graphc.ir import sizes
 from graphc.ir.constants import scalar_constant, scalar_value
@@ -14,7 +14,7 @@ from graphc.ops.gather import Scatter
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import Broadcast, pad_rank
 from graphc.ops.slicing import Update, UpdateSlice, join_key, spans, split_key
-from graphc.passes.program import Append, Bind, Iterate, Step, When, shape_of, size_of, size_variables
+from graphc.passes.program import Step, read_by, shape_of, size_of, size_variables
 
 # A tensor of no more elements is as quick to copy.
 _SMALL = 32
@@ -30,24 +30,12 @@ def is_zeros(x: Variable) -> bool:
     return not source.ndim and scalar_value(source) == 0
 
 
-def _read_by(step: Step) -> Iterator[Variable]:
-    match step:
-        case Apply():
-            yield from step.inputs
-        case Bind(_, value) | Append(_, _, value):
-            yield value
-        case When() | Iterate():
-            yield from (x for part in step.body for x in _read_by(part))
-    if isinstance(step, Iterate):
-        yield from (x for state in step.states for x in (state.initial, state.next))
-
-
 def with_late_updates(body: Sequence[Step], currents: Sequence[Variable]) -> list[Step]:
     """Puts off each update of a carry until it is needed, so that reads of the old value come before it."""
     tables, steps = set(currents), list[Step]()
     waiting: dict[Variable, Apply] = {}
     for step in body:
-        if waiting and not waiting.keys().isdisjoint(_read_by(step)):
+        if waiting and not waiting.keys().isdisjoint(read_by(step)):
             steps += waiting.values()
             waiting = {}
         if isinstance(step, Apply) and isinstance(step.op, Update) and step.inputs[0] in tables:

@@ -1,0 +1,51 @@
+"""Makes a step that touches a few rows of a large table cost only those rows, in time and in memory.
+
+As written, such a step may form whole tables: zeros with a few rows added, a choice between two versions, or
+a row of a history for a derivative. This pass runs on a specialised program, where it is known what is
+large and what is read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.origin import inheriting
+from graphc.ops.slicing import Update
+from graphc.passes.program import Iterate, Program, Step, all_steps
+from graphc.passes.prune import prune
+from graphc.passes.sparse.builder import Builder, conditional_steps
+from graphc.passes.sparse.logs import LoggedHistory
+from graphc.passes.sparse.plan import SparsePlan
+from graphc.passes.sparse.regions import is_small
+from graphc.passes.sparse.replay import replayable_histories, with_replays
+from graphc.passes.sparse.rewriting import LoopRewriter
+
+
+def _updates_a_table(loop: Iterate) -> bool:
+    nodes = (step for step in all_steps(loop.body) if isinstance(step, Apply))
+    return any(isinstance(node.op, Update) and is_small(0, node.outputs[0]) for node in nodes)
+
+
+def _rewritten(
+    steps: Sequence[Step], replayable: Collection[Variable], histories: dict[Variable, LoggedHistory]
+) -> list[Step]:
+    builder = Builder()
+    for condition, step in conditional_steps(steps):
+        with builder.under(condition):
+            if isinstance(step, Iterate):
+                with inheriting(step.steps.source.origin):
+                    step = with_replays(step, histories) if histories else step
+                    step = replace(step, body=_rewritten(step.body, replayable, histories))
+                    if _updates_a_table(step):
+                        step = LoopRewriter(step, SparsePlan(step, replayable), builder).rewritten(histories)
+            builder.emit(step)
+    return builder.steps
+
+
+def sparsify_loops(program: Program) -> Program:
+    loops = (step for step in all_steps(program.steps, into_loops=False) if isinstance(step, Iterate))
+    if not any(map(_updates_a_table, loops)):
+        return program
+    return prune(replace(program, steps=_rewritten(program.steps, replayable_histories(program), {})))

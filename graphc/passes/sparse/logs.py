@@ -1,0 +1,124 @@
+"""Stores the history of a table as a log of the rows that change."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphc.ir import sizes
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.sizes import MOST_ELEMENTS, Size, Symbol
+from graphc.ir.types import Shaped
+from graphc.ops.shape import Reshape
+from graphc.ops.slicing import flip, slice_axis
+from graphc.passes.program import Append, Bind, Iterate, State, Step, shape_of, size_variables
+from graphc.passes.sparse.builder import Builder, conditional_steps
+from graphc.passes.sparse.regions import Link, Region, inner_chain, step_count
+
+
+def new_counter() -> Symbol:
+    """Its hint is large, so that a slice of a log is not guessed to end early."""
+    return Symbol(0, MOST_ELEMENTS, 1 << 20)
+
+
+class Log:
+    """An entry for each row that is written: its position, what it held, and what it holds now.
+
+    A row is what lies at one index of the first `axes` axes. The parts that nothing reads are pruned.
+    """
+
+    def __init__(self, table: Variable, axes: int, per_step: Size, loop: Iterate, length: Symbol) -> None:
+        """`length` counts the entries, and `per_step` is a guess at the elements that a step writes."""
+        self._lengths, self._row = shape_of(table)[:axes], shape_of(table)[axes:]
+        self.length, self.per_step = length, max(sizes.hint(per_step) // _at_least_1(self._row), 1)
+        self.total = self.per_step * _at_least_1([step_count(loop)])
+        self._positions = Variable(Shaped("int64", (length.size,)))
+        self._old, self._new = (Variable(Shaped(table.dtype, (length.size, *self._row))) for _ in range(2))
+
+    def extend(self, builder: Builder, region: Region) -> tuple[Size, Size]:
+        """Makes entries for a region. Returns the number of the first, and how many they are."""
+        positions = builder.add(region.positions(self._lengths))
+        # Fusion may put off a store until after the next count, so each store has a symbol of its own.
+        start, count = builder.bind(self.length.size), sizes.product(shape_of(positions))
+        builder.emit(Bind(self.length, builder.integer(start + count)))
+        self._store(builder, self._positions, (start, count), positions)
+        return start, count
+
+    def store_old(self, builder: Builder, entries: tuple[Size, Size], values: Variable) -> None:
+        self._store(builder, self._old, entries, values)
+
+    def store_new(self, builder: Builder, entries: tuple[Size, Size], values: Variable) -> None:
+        self._store(builder, self._new, entries, values)
+
+    def _store(self, builder: Builder, part: Variable, entries: tuple[Size, Size], values: Variable) -> None:
+        start, count = entries
+        rows = Reshape().apply(values, *size_variables((count, *shape_of(part)[1:])))
+        builder.emit(Append(part, start, builder.add(rows)))
+
+    def entries(self, builder: Builder, start: Size, count: Size, undo: bool) -> tuple[Region, Variable]:
+        """Where to write which values, to do again or to undo what some entries record."""
+        span = slice(*size_variables((start, start + count)))
+        parts = [slice_axis(x, 0, span) for x in (self._positions, self._old if undo else self._new)]
+        positions, values = (builder.add(flip(x, 0) if undo else x) for x in parts)
+        region = Region.of_rows(positions, self._lengths)
+        return region._replace(key=tuple(map(builder.add, region.key))), values
+
+
+def _at_least_1(lengths: Sequence[Size]) -> int:
+    return max(sizes.hint(sizes.product(lengths)), 1)
+
+
+def with_log(loop: Iterate, chain: Sequence[Link], log: Log) -> Iterate:
+    """The loop, with each update of a chain entered in the log."""
+    builder, links = Builder(), {link.step: link for link in chain}
+    for condition, step in conditional_steps(loop.body):
+        with builder.under(condition):
+            _add_logged(builder, step, links.get(step), log)  # type: ignore[arg-type]
+    return replace(loop, body=builder.steps)
+
+
+def _add_logged(builder: Builder, step: Step, link: Link | None, log: Log) -> None:
+    if link is None:
+        builder.emit(step)
+    elif isinstance(step, Iterate):
+        builder.emit(with_log(step, inner_chain(link), log))
+    else:
+        assert isinstance(step, Apply)
+        region = Region.updated_by(step)
+        entries = log.extend(builder, region)
+        log.store_old(builder, entries, region.read(link.before))
+        builder.emit(step)
+        log.store_new(builder, entries, region.read(link.after))
+
+
+def counting(loop: Iterate, counters: Sequence[Symbol]) -> Iterate:
+    return replace(loop, steps=replace(loop.steps, zeroed=[*loop.steps.zeroed, *counters]))
+
+
+class Versions(NamedTuple):
+    """A version of a carry for each step. `marks` has the length that the log had then."""
+
+    log: Log
+    marks: Variable
+    state: State
+
+
+class Patches(NamedTuple):
+    """Rows for each step, which are the entries of the log from `starts` up to `stops`."""
+
+    log: Log
+    starts: Variable
+    stops: Variable
+
+
+class LoggedHistory(NamedTuple):
+    """Each row is the background, a scalar or a version of a carry, with the patches written on it."""
+
+    background: Variable | Versions
+    patches: Patches | None
+    first: Size
+    backwards: bool
+
+
+Histories = Mapping[Variable, LoggedHistory]
