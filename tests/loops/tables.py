@@ -148,6 +148,10 @@ TABLES = {
     "clipped descent": descent(
         lambda x, i, w: (w[near(i)] ** 2).sum(), lambda w, g: w - T.clip(g, -1, 1) / (3 + w[0, 0] ** 2)
     ),
+    "normalised descent": descent(
+        lambda x, i, w: T.sin(w[near(i)] * w[i - 2 : i].sum(0)).sum(),
+        lambda w, g: w - g / T.sqrt(1 + (g * g).sum()),
+    ),
     "factorisation": factorisation,
     "inner fill": filled(lambda x, i, h: each_cell(x, i, h, lambda j, t: cell(i, j, t, t))),
     "inner fill from the outer table": filled(

@@ -15,6 +15,7 @@ from graphc.passes.program import (
     Iterate,
     Rejoin,
     Step,
+    Uninitialised,
     all_steps,
     read_by,
     shape_of,
@@ -104,7 +105,7 @@ class _Overwrites:
         return parts
 
     def _follow(self, node: Apply) -> None:
-        if isinstance(node.op, Rejoin) and node.inputs[0] in self._users:
+        if isinstance(node.op, Uninitialised) or (node.op == Rejoin() and node.inputs[0] in self._users):
             (y,) = node.outputs
             self._users[y], self._sources[y] = {y}, {y}
             return

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from graphc.ir.graph import Variable
 from graphc.ops.gather import Gather, Scatter
-from graphc.ops.shape import Iota, dimshuffle, lengths, pad_rank
+from graphc.ops.loop import Loop
+from graphc.ops.primitive import operand_of
+from graphc.ops.shape import DimShuffle, Iota, dimshuffle, lengths, pad_rank
 from graphc.ops.slicing import Layout, Slice, UpdateSlice, join_key, split_key
 from graphc.passes.batching.operands import Operand, move_axis
 from graphc.passes.batching.table import Site, batches
@@ -75,8 +77,19 @@ def _shared_selection(x: Variable, key: _Key) -> Variable:
     return dimshuffle(Slice(key.layout).apply(x, *key.parts) if key.parts else x, key.order)
 
 
+def _history_behind(x: Variable) -> Variable | None:
+    source = operand_of(x, DimShuffle((1, 0, *range(2, x.ndim))))
+    return source if source is not None and source.owner and isinstance(source.owner.op, Loop) else None
+
+
 @batches(Slice)
 def select(op: Slice, site: Site, x: Operand, *parts: Operand) -> Variable:
+    # A loop keeps only the last rows of a history if that itself is sliced, and not a view of it.
+    if op.layout and not any(part.batched for part in parts) and (history := _history_behind(x.value)):
+        first, *rest = join_key(op.layout, (part.value for part in parts))
+        layout, key = split_key([first, _ALL, *rest])
+        rows = Slice(layout).apply(history, *key)
+        return move_axis(rows, 1, 0) if isinstance(first, slice) else rows
     key = _split(op.layout, parts, x)
     selected = _shared_selection(x.value, key)
     if not key.own:

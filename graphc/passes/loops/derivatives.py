@@ -16,11 +16,11 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.traversal import Graph
 from graphc.ops import scalar
-from graphc.ops.control import exactly_like
+from graphc.ops.control import IfElse, exactly_like
 from graphc.ops.loop import Carry, Loop, Record
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import Broadcast, filled_like, with_pattern
-from graphc.ops.slicing import UpdateSlice, slice_axis, split_key
+from graphc.ops.slicing import Update, UpdateSlice, slice_axis, split_key
 from graphc.passes.assignments import assigned_values
 from graphc.passes.derivatives import add_derivatives, is_undefined
 from graphc.passes.forward import propagate
@@ -72,6 +72,31 @@ def _last_row(g: Variable, history: Variable) -> Variable | None:
             return None
     zeros = filled_like(slice_axis(history, 0, -1), 0, g.dtype)
     return reduce(scalar.add, [op.apply(zeros, y, *key) for op, y, key in updates])
+
+
+def _loops_between(table: Variable, x: Variable) -> int | None:
+    """How many inner loops are among the updates that make `x` of `table`, if only updates do."""
+    count = 0
+    while x is not table:
+        if (node := x.owner) is not None and isinstance(node.op, Update):
+            x = node.inputs[0]
+        elif node is not None and isinstance(node.op, Loop) and x in node.op.finals(node):
+            x, count = node.op.operands(node.inputs).initials[x.index], count + 1
+        else:
+            return None
+    return count
+
+
+def _with_branches(table: Variable, x: Variable) -> Variable:
+    """`x`, with `ifelse` for a `switch` between versions of a table that inner loops make.
+
+    The gradient of those loops is then skipped where they are discarded, and needs no table of zeros.
+    """
+    node = x.owner
+    if node is None or node.op is not scalar.switch or node.inputs[0].ndim:
+        return x
+    counts = [_loops_between(table, side) for side in node.inputs[1:]]
+    return IfElse().apply(*node.inputs[1:], node.inputs[0]) if None not in counts and any(counts) else x
 
 
 class Scan(Loop):
@@ -136,9 +161,10 @@ class Scan(Loop):
         ]
         rows = [_placeholder(record.value, g) for record, g in zip(self.records, recorded, strict=True)]
         currents = [carry.current for carry in self.carries]
+        nexts = {carry.next: _with_branches(carry.current, carry.next) for carry in self.carries}
 
         def step(carried: list[Derivative]) -> list[Derivative]:
-            outputs = [*(carry.next for carry in self.carries), *(record.value for record in self.records)]
+            outputs = [nexts.get(y, y) for y in self.body.outputs[: count + len(self.records)]]
             pairs = zip(outputs, [*carried, *rows], strict=True)
             seeds: Seeds = [
                 (y, exactly_like(g, y) if _is_tensor(g) else g) for y, g in pairs if g is not None

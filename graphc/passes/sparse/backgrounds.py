@@ -49,7 +49,11 @@ def _both_ways(condition: Hashable) -> _Cases:
     return [({condition: value}, Fill.of(value, "bool")) for value in (True, False)]
 
 
-def _is(x: Background, number: int) -> bool:
+def _same(a: Background, b: Background) -> bool:
+    return a == b if isinstance(a, Fill) and isinstance(b, Fill) else a is b
+
+
+def is_filled_with(x: Background, number: int) -> bool:
     return isinstance(x, Fill) and bool(x.number == number)
 
 
@@ -57,7 +61,7 @@ def _result(node: Apply, operands: Sequence[Background]) -> Background:
     op, dtype = node.op, node.outputs[0].dtype
     if isinstance(op, IfElse) or op is scalar.switch:
         condition, a, b = operands if op is scalar.switch else (operands[2], *operands[:2])
-        return (a if condition.number else b) if isinstance(condition, Fill) else a if a == b else None
+        return (a if condition.number else b) if isinstance(condition, Fill) else a if _same(a, b) else None
     fills = [x.number for x in operands if isinstance(x, Fill)]
     if len(fills) == len(operands) and not isinstance(op, UserScalar):
         with np.errstate(all="ignore"):
@@ -72,13 +76,18 @@ def _result(node: Apply, operands: Sequence[Background]) -> Background:
     for this, other in ((0, 1), (1, 0)):
         x, commutes = operands[this], op not in (scalar.sub, scalar.true_div)
         neutral = 0 if op in (scalar.add, scalar.sub, scalar.or_) else 1
-        if _is(x, neutral) and (this or commutes) and (is_logic or op not in _LOGIC):
+        if is_filled_with(x, neutral) and (this or commutes) and (is_logic or op not in _LOGIC):
             return operands[other]
-        if is_logic and _is(x, 1 - neutral):
+        if is_logic and is_filled_with(x, 1 - neutral):
             return x
         # An element that nothing read has no gradient, whatever its slope. A step size is taken as finite.
         is_factor = node.origin.in_gradient or all(node.inputs[other].broadcastable)
-        if _is(x, 0) and op in (scalar.mul, scalar.true_div) and (commutes or not this) and is_factor:
+        if (
+            is_filled_with(x, 0)
+            and op in (scalar.mul, scalar.true_div)
+            and (commutes or not this)
+            and is_factor
+        ):
             return x
     return None
 
@@ -95,7 +104,7 @@ def _combined(node: Apply, operands: Sequence[_Cases]) -> _Cases:
         if len(ways) > _MOST_CASES:
             return [({}, None)]
     found = [(assumed, _result(node, values)) for assumed, values in ways]
-    return [({}, found[0][1])] if all(x == found[0][1] for _, x in found) else found
+    return [({}, found[0][1])] if all(_same(x, found[0][1]) for _, x in found) else found
 
 
 def _is_condition(x: Variable) -> bool:

@@ -1,7 +1,8 @@
 """Decides which tables of a step are virtual: never formed, but computed at the regions that are read.
 
 A table must be formed if anything reads all of it. A virtual one may still become a carry's next value, an
-operand of an inner loop or a row of a history, provided that its background is a carry or a number.
+operand of an inner loop or a row of a history, provided that its background is a carry or a number. It may
+be summed if its background is zero.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from graphc.ir.sizes import Size
 from graphc.ops.control import IfElse
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.gather import Gather
+from graphc.ops.reduce import Reduce
 from graphc.ops.slicing import Slice, Update
 from graphc.passes.program import (
     Append,
@@ -28,7 +30,7 @@ from graphc.passes.program import (
     shape_of,
     tensor_inputs,
 )
-from graphc.passes.sparse.backgrounds import Backgrounds, Fill
+from graphc.passes.sparse.backgrounds import Backgrounds, Fill, is_filled_with
 from graphc.passes.sparse.regions import (
     Link,
     Region,
@@ -47,6 +49,11 @@ def is_lookup(step: Step) -> bool:
     """Whether it reads a small part of its first input."""
     is_selection = isinstance(step, Apply) and isinstance(step.op, Slice | Gather)
     return is_selection and is_small(sizes.product(shape_of(step.outputs[0])), step.inputs[0])  # type: ignore[union-attr]
+
+
+def is_total(node: Apply) -> bool:
+    op = node.op
+    return isinstance(op, Reduce) and op.combiner == "add" and all(node.outputs[0].broadcastable)
 
 
 def _bound_in(loop: Iterate) -> Iterator[sizes.Symbol | None]:
@@ -106,7 +113,8 @@ class SparsePlan:
     def _settle(self) -> None:
         for step in self._steps:
             if isinstance(step, Apply):
-                parts = step.inputs[:1] if is_lookup(step) else self.sources.get(step.outputs[0], ())
+                is_read = is_lookup(step) or is_total(step)
+                parts = step.inputs[:1] if is_read else self.sources.get(step.outputs[0], ())
                 self._form([x for x in step.inputs if x not in parts])
             elif isinstance(step, Bind) or (isinstance(step, Append) and step not in self.logged):
                 self._form(read_by(step))
@@ -143,6 +151,8 @@ class SparsePlan:
             tables += [
                 s.initial for s in loop.states if s.final not in self.sources and s.initial in self.sources
             ]
+        summed = [step.inputs[0] for step in self._steps if isinstance(step, Apply) and is_total(step)]
+        tables += [x for x in summed if x in self.sources and not is_filled_with(backgrounds[x], 0)]
         rows = [step for step in self.logged if not is_at_hand(step.value)]
         return tables, rows
 

@@ -19,7 +19,7 @@ from graphc.passes.simplify.table import stretched_to
 from graphc.passes.sparse.backgrounds import Fill
 from graphc.passes.sparse.builder import Builder, conditional_steps, substituted
 from graphc.passes.sparse.logs import Log, LoggedHistory, Patches, Versions, counting, new_counter, with_log
-from graphc.passes.sparse.plan import SparsePlan, constants_of, is_lookup
+from graphc.passes.sparse.plan import SparsePlan, constants_of, is_lookup, is_total
 from graphc.passes.sparse.regions import Region, chain_of, elements_written, inner_loops, keyed_axes
 from graphc.passes.sparse.virtual import VirtualTables, Write
 
@@ -51,6 +51,8 @@ class LoopRewriter:
         self._lengths: defaultdict[State, Symbol] = defaultdict(new_counter)
         self._marks: dict[Variable, Variable] = {}
         self._patches: dict[Append, Patches] = {}
+        # These end the step. At its start, a history that grows has no room for them yet.
+        self._counts: list[Append] = []
 
     def rewritten(self, histories: dict[Variable, LoggedHistory]) -> Iterate:
         """Adds its logged histories to `histories`."""
@@ -65,7 +67,7 @@ class LoopRewriter:
             self._mark([*finals, *getattr(step, "outputs", ())], wanted)
         states = self._committed()
         counters = [patches.log.length for patches in self._patches.values()]
-        result = counting(Iterate(loop.steps, states, self._builder.steps), counters)
+        result = counting(Iterate(loop.steps, states, [*self._builder.steps, *self._counts]), counters)
         logs = {}
         for state, length in self._lengths.items():
             result, logs[state] = _logged(result, states[loop.states.index(state)], length)
@@ -84,7 +86,7 @@ class LoopRewriter:
     def _recorded(self, count: Size, history: Variable) -> Variable:
         """A history of a count, with as many rows as another."""
         counts, now = Variable(Shaped("int64", shape_of(history)[:1])), self._builder.bind(count)
-        self._builder.emit(Append(counts, self._loop.steps.position.size, self._builder.integer(now)))
+        self._counts.append(Append(counts, self._loop.steps.position.size, self._builder.integer(now)))
         return counts
 
     def _mark(self, made: list[Variable], wanted: dict[Variable, Variable]) -> None:
@@ -100,6 +102,8 @@ class LoopRewriter:
         elif isinstance(step, Apply) and step.inputs and step.inputs[0] in virtual and is_lookup(step):
             key = tuple([self._new.get(x, x) for x in step.inputs[1:]])
             self._new[step.outputs[0]] = self._tables.read(step.inputs[0], Region(step.op, key))  # type: ignore[arg-type]
+        elif isinstance(step, Apply) and is_total(step) and step.inputs[0] in virtual:
+            self._new[step.outputs[0]] = self._tables.total(step)
         else:
             # A virtual table's own node is pruned, since nothing reads it.
             self._builder.emit(copy := substituted(step, self._new))

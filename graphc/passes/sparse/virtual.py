@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from graphc.ir import sizes
+from graphc.ir.constants import scalar_constant
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.origin import inheriting
-from graphc.ir.sizes import Shape, Size
+from graphc.ir.sizes import MOST_ELEMENTS, Shape, Size
 from graphc.ops import scalar
 from graphc.ops.control import IfElse
 from graphc.ops.elementwise import cast
 from graphc.ops.primitive import Primitive
-from graphc.ops.shape import drop_axes
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import Iota, Reshape, drop_axes, pad_rank
 from graphc.ops.slicing import Slice, Update
 from graphc.passes.program import Uninitialised, shape_of, size_of, size_variables
 from graphc.passes.simplify.table import stretched_to, uniform_element
@@ -87,7 +90,8 @@ class VirtualTables:
             for y in node.inputs
         ]
         with inheriting(node.origin):
-            return node.op.apply(*operands)
+            result = node.op.apply(*operands)
+        return result if any(y.ndim for y in operands) else stretched_to(result, region.shape(whole))
 
     def _part(self, x: Variable, region: Region, whole: Shape) -> Variable:
         element = uniform_element(x)
@@ -119,6 +123,28 @@ class VirtualTables:
             with self._builder.under(region.condition):
                 found.append(Write(region, self.read(x, region)))
         return found
+
+    def total(self, node: Apply) -> Variable:
+        """The sum of a table whose background is zero. Where patches overlap, the last counts."""
+        builder, (x,), op = self._builder, node.inputs, node.op
+        assert isinstance(op, Reduce)
+        patches, claims, taken = self.patches(x), [], 0
+        owners = builder.add(Uninitialised("int64").apply(*size_variables(shape_of(x))))
+        for region, _, _ in patches:
+            shape = region.shape(shape_of(x))
+            with builder.under(region.condition):
+                numbers = Iota().apply(builder.integer(sizes.product(shape))) + builder.integer(taken)
+                claims.append(builder.add(Reshape().apply(numbers, *size_variables(shape))))
+            owners, taken = Write(region, claims[-1]).to(builder, owners), taken + MOST_ELEMENTS
+        total = zero = scalar_constant(0, x.dtype)
+        for (region, values, _), claim in zip(patches, claims, strict=True):
+            with builder.under(region.condition):
+                terms = scalar.switch(scalar.eq(region.read(owners), claim), values, zero)
+                part = builder.add(
+                    replace(op, axes=tuple(range(terms.ndim))).apply(terms) if terms.ndim else terms
+                )
+            total = total + (part if region.condition == 1 else builder.choose(region.condition, part, zero))
+        return builder.add(pad_rank(total, node.outputs[0].ndim))
 
     def writes(self, x: Variable) -> list[Write]:
         """Writes that make `x` of its background."""

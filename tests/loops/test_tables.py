@@ -1,0 +1,116 @@
+"""A step that touches a few rows of a table costs only those rows, in any derivative, and the same values."""
+
+import numpy as np
+import pytest
+from loops.tables import DERIVATIVES, TABLES, derived
+from support import assert_modes_agree, check_derivatives, program_of, sample, some_slow
+
+import graphc
+import graphc.tensor as T
+from graphc.codegen.kernel import Block, Stage
+from graphc.codegen.lowering.program import lower
+from graphc.ir import sizes
+from graphc.passes.program import Steps
+from graphc.passes.sparse import regions
+
+ROWS = 1_000_003
+
+
+@pytest.fixture
+def eagerly(monkeypatch):
+    """Treats small tables as large ones are treated, so that the reference mode can keep up."""
+    monkeypatch.setattr(regions, "RATIO", 1)
+    monkeypatch.setattr(regions, "OVERHEAD", 20)
+
+
+def stages_in_loops(steps, inside=False):
+    for step in steps:
+        if isinstance(step, Block):
+            yield from stages_in_loops(step.body, inside or isinstance(step.control, Steps))
+        elif inside and isinstance(step, Stage):
+            yield step
+
+
+def assert_linear(build, *shapes):
+    """No step passes over as many elements as the table has rows, or fills many tables' worth of memory."""
+    stages = list(stages_in_loops(lower(program_of(build, *shapes))[0]))
+    assert stages
+    assert not [s.extents for s in stages if isinstance(n := sizes.product(s.extents), int) and n > ROWS // 2]
+    assert not [n for s in stages if isinstance(n := s.store.access.buffer.size, int) and n > 100 * ROWS]
+
+
+@pytest.mark.parametrize("derivative", some_slow(["gradient"], [d for d in DERIVATIVES if d != "gradient"]))
+@pytest.mark.parametrize("name", TABLES)
+def test_a_step_costs_only_its_rows(name, derivative):
+    assert_linear(derived(name, derivative), (ROWS, 3))
+
+
+@pytest.mark.parametrize("derivative", ["gradient of gradient", "tangent of gradient"])
+@pytest.mark.parametrize("name", ["fill", "window", "switch", "descent on a batch", "inner fill"])
+def test_so_does_a_step_of_a_second_derivative(name, derivative):
+    assert_linear(derived(name, derivative), (ROWS, 3))
+
+
+QUICK = [
+    ("descent on a batch", "value"),
+    ("normalised descent", "value"),
+    ("trial under switch", "value"),
+    ("inner fill from the outer table", "value"),
+    ("inner fill in a branch", "gradient"),
+    ("nested switches", "gradient"),
+    ("uneven window", "tangent"),
+    ("until", "gradient"),
+    ("truncated", "gradient of gradient"),
+]
+ALL = [(name, d) for name in TABLES for d in ("gradient", "gradient of gradient", "tangent of gradient")]
+
+
+@pytest.mark.parametrize("case", some_slow(QUICK, [case for case in ALL if case not in QUICK]), ids=" ".join)
+def test_values_are_those_of_the_loop_as_written(eagerly, case):
+    assert_modes_agree(derived(*case), (sample((25, 3)),), (sample((28, 3), seed=1),), ulps=1 << 20)
+
+
+@pytest.mark.parametrize(
+    "name", some_slow(["written window"], ["scatter that adds", "descent", "inner fill"])
+)
+def test_derivatives_match_finite_differences(eagerly, name):
+    check_derivatives(lambda x: [TABLES[name](x)], sample((15, 3)) / 2)
+
+
+def test_a_loop_that_takes_no_step_has_an_empty_log():
+    x, n = T.dmatrix(), T.lscalar()
+    table, _ = graphc.foldl(lambda i, h: T.set_subtensor(h[i], h[i - 2 : i].prod(0)), T.arange(2, n), x)
+    first = graphc.grad((table**3).sum(), x)
+    values = sample((500, 2))
+    np.testing.assert_allclose(graphc.function([x, n], graphc.grad(first.sum(), x))(values, 0), 6 * values)
+
+
+def test_descent_on_a_shared_table_matches_numpy():
+    start, ids = sample((3000, 8)), np.random.default_rng(0).integers(-40, 40, (200, 5))
+    w, batches = graphc.shared(start), T.lmatrix()
+    _, updates = graphc.scan(lambda i: {w: w - 0.1 * graphc.grad(T.sin(w[i]).sum(), w)}, batches)
+    graphc.function([batches], [], updates=updates)(ids)
+    for i in ids:
+        np.add.at(start, i, -0.1 * np.cos(start[i]))
+    np.testing.assert_allclose(w.get_value(), start, rtol=1e-12)
+
+
+@pytest.mark.parametrize("update", [lambda w, g: w - 0.01 * g(1), lambda w, g: w + g(-0.01)])
+def test_descent_sums_the_small_terms_of_a_repeated_row(update):
+    w, batches = graphc.shared(np.full(1_000_000, 3.5, "float32")), T.lmatrix()
+
+    def step(i):
+        return {w: update(w, lambda scale: graphc.grad(scale * ((w[i] - np.float32(3.6)) ** 2).mean(), w))}
+
+    graphc.function([batches], [], updates=graphc.scan(step, batches)[1])(np.zeros((50, 20_000), "int64"))
+    assert w.get_value()[0] == pytest.approx(3.6 - 0.1 * 0.98**50, abs=1e-4)
+    assert (w.get_value()[1:] == 3.5).all()
+
+
+def test_a_factor_that_is_a_table_still_meets_every_zero():
+    x, factors = T.dvector(), np.ones(5000)
+    factors[4000] = np.inf
+    table, _ = graphc.foldl(lambda i, h: h + T.set_subtensor(T.zeros_like(h)[i], 1) * factors, T.arange(3), x)
+    expected = np.zeros(5000)
+    expected[:3], expected[4000] = 1, np.nan
+    np.testing.assert_array_equal(table.eval({x: np.zeros(5000)}), expected)
