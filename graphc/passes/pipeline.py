@@ -17,7 +17,7 @@ from graphc.passes.loops.residuals import runs_python, save_residuals
 from graphc.passes.loops.rolling import keeps_its_lengths, roll_repeats
 from graphc.passes.ordering import order_collectives
 from graphc.passes.probe import Probe, unprobed
-from graphc.passes.program import Program
+from graphc.passes.program import Check, Program, all_steps
 from graphc.passes.sparse import sparsify_loops
 from graphc.passes.specialise import specialise
 from graphc.passes.stable import stabilise
@@ -74,8 +74,17 @@ def prepare(graph: Graph, pipeline: Sequence[Pass] = PIPELINE, probe: Probe = un
     return _run(pipeline, _on_bodies(_inline_outside_in, graph), probe)
 
 
+def _finished(program: Program, probe: Probe) -> Program:
+    program = sparsify_loops(probe("specialise", program))
+    for step in all_steps(program.steps):
+        if isinstance(step, Check) and step.room_for is not None and step.condition == 0:
+            complaint = step.complaint.without(lambda size: not isinstance(size, int))
+            raise complaint.exception(complaint.sizes)
+    return probe("sparsify_loops", program)
+
+
 def program_of_prepared(graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed) -> Program:
-    return probe("sparsify_loops", sparsify_loops(probe("specialise", specialise(graph, shapes))))
+    return _finished(specialise(graph, shapes), probe)
 
 
 def program_for(graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed) -> Program:
@@ -86,6 +95,6 @@ def program_for(graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed) 
         with suppress(ValueError, IndexError, MemoryError):
             program = specialise(_run(LOOP_PASSES, rolled, probe), shapes)
             if keeps_its_lengths(program):
-                return probe("sparsify_loops", sparsify_loops(probe("specialise", program)))
+                return _finished(program, probe)
         probe("unroll again, since shapes change", None)
     return program_of_prepared(_run(LOOP_PASSES, graph, probe), shapes, probe)

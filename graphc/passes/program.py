@@ -84,6 +84,8 @@ class Check:
 
     condition: Size
     complaint: Complaint
+    # If set, it checks that there is room for this shape, and is dropped if no such tensor is left.
+    room_for: Shape | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from graphc.ir import sizes
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.sizes import Symbol
+from graphc.ir.sizes import Shape, Symbol
 from graphc.passes.program import (
     Append,
     Bind,
@@ -19,7 +19,7 @@ from graphc.passes.program import (
     shape_of,
 )
 
-Live = set[Variable | Symbol]
+Live = set[Variable | Symbol | Shape]
 
 
 def prune(program: Program) -> Program:
@@ -32,7 +32,7 @@ def prune(program: Program) -> Program:
 def _use(live: Live, *variables: Variable) -> None:
     for x in variables:
         if x not in live:
-            live.update([x], sizes.symbols(*shape_of(x)))
+            live.update([x, shape_of(x)], sizes.symbols(*shape_of(x)))
 
 
 def _needed(steps: Sequence[Step], live: Live) -> list[Step]:
@@ -42,7 +42,7 @@ def _needed(steps: Sequence[Step], live: Live) -> list[Step]:
 
 def _if_needed(step: Step, live: Live) -> Step | None:
     match step:
-        case Check(condition, complaint):
+        case Check(condition, complaint, room_for) if room_for is None or room_for in live:
             live.update(sizes.symbols(condition, *complaint.sizes))
         case Bind(symbol, source) if symbol in live:
             _use(live, source)

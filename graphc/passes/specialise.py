@@ -274,7 +274,7 @@ class _LoopSpecialiser:
         """Moves a check that is the same at every step to before the loop, where it hinders no fusion."""
         if not isinstance(step, Check) or any(map(self._is_inner, [step.condition, *step.complaint.sizes])):
             return False
-        self._program.check(sizes.maximum(step.condition, 1 - self._any_steps), step.complaint)
+        self._program.check(sizes.maximum(step.condition, 1 - self._any_steps), step.complaint, step.room_for)
         return True
 
     def _store(self, record: Record, row_shape: Shape | None = None) -> Variable:
@@ -292,6 +292,7 @@ class _LoopSpecialiser:
                 return shared
             shape = (rows, *(self._settled(record, shape_of(value)) if row_shape is None else row_shape))
             if self._taken is None or keep == 1 or sizes.at_most(sizes.product(shape), _RESERVED_AT_ONCE):
+                program.history_shapes.add(shape)
                 program.require_room(shape)
             else:
                 shape = (sizes.minimum(self._taken.size, keep) if keep else self._taken.size, *shape[1:])

@@ -65,6 +65,9 @@ class Specialiser(Facts):
         # What a rule builds is right by construction, and needs no checks.
         self._checking = True
         self._certain_failures = 0
+        # A history may turn out to be unread, or to fit in a log, so only a later pass can find it too large.
+        self.history_shapes: set[Shape] = set()
+        self._room_for: Shape | None = None
         for x in inputs:
             self._remember(("room", shape_of(x)))
 
@@ -222,10 +225,20 @@ class Specialiser(Facts):
 
     def require(self, condition: Size, error: type[Exception], template: str, *details: Detail) -> None:
         if condition != 1 and self._checking:
-            self.check(condition, Complaint(error, template, details, self.origin))
+            self.check(condition, Complaint(error, template, details, self.origin), self._room_for)
 
-    def check(self, condition: Size, complaint: Complaint) -> None:
+    def require_room(self, shape: Shape, room: Size = MOST_ELEMENTS) -> None:
+        self._room_for = shape if shape in self.history_shapes else None
+        try:
+            super().require_room(shape, room)
+        finally:
+            self._room_for = None
+
+    def check(self, condition: Size, complaint: Complaint, room_for: Shape | None = None) -> None:
         if condition == 1 or self._recall(("holds", condition)):
+            return
+        if room_for is not None:
+            self.emit(Check(condition, complaint, room_for))
             return
         if condition == 0 and self.scope.may_idle:
             self._certain_failures += 1

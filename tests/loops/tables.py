@@ -1,9 +1,33 @@
 """Loops whose steps touch a few rows of a matrix, and the derivatives to take of them."""
 
+from support import program_of
+
 import graphc
 import graphc.tensor as T
 from graphc import ifelse
+from graphc.codegen.kernel import Block, Stage
+from graphc.codegen.lowering.program import lower
+from graphc.ir import sizes
+from graphc.passes.program import Steps
 from graphc.tensor import inc_subtensor, set_subtensor
+
+ROWS = 1_000_003
+
+
+def stages_in_loops(steps, inside=False):
+    for step in steps:
+        if isinstance(step, Block):
+            yield from stages_in_loops(step.body, inside or isinstance(step.control, Steps))
+        elif inside and isinstance(step, Stage):
+            yield step
+
+
+def assert_linear(build, *shapes):
+    """No step passes over as many elements as the table has rows, or fills many tables' worth of memory."""
+    stages = list(stages_in_loops(lower(program_of(build, *shapes))[0]))
+    assert stages
+    assert not [s.extents for s in stages if isinstance(n := sizes.product(s.extents), int) and n > ROWS // 2]
+    assert not [n for s in stages if isinstance(n := s.store.access.buffer.size, int) and n > 100 * ROWS]
 
 
 def rows(x, first=3):

@@ -2,17 +2,13 @@
 
 import numpy as np
 import pytest
-from support import assert_all_match, assert_modes_agree, check_derivatives, program_of, sample
+from loops.tables import ROWS, assert_linear
+from support import assert_all_match, assert_modes_agree, check_derivatives, sample
 
 import graphc
 import graphc.tensor as T
 from graphc import ifelse
-from graphc.codegen.kernel import Block, Stage
-from graphc.codegen.lowering.program import lower
 from graphc.gradient import grad_clip
-from graphc.passes.program import Steps
-
-LENGTH = 5003
 
 
 def each(step):
@@ -56,18 +52,9 @@ def with_gradient(loop):
     return build
 
 
-def stages_in_loops(steps, inside=False):
-    for step in steps:
-        if isinstance(step, Block):
-            yield from stages_in_loops(step.body, inside or isinstance(step.control, Steps))
-        elif inside and isinstance(step, Stage):
-            yield step
-
-
 @pytest.mark.parametrize("name", LOOPS)
 def test_no_step_passes_over_the_whole_tensor(name):
-    stages = list(stages_in_loops(lower(program_of(with_gradient(LOOPS[name]), (LENGTH,)))[0]))
-    assert stages and not any(LENGTH in stage.extents for stage in stages)
+    assert_linear(with_gradient(LOOPS[name]), (ROWS,))
 
 
 @pytest.mark.parametrize("name", LOOPS)
@@ -87,8 +74,7 @@ def test_nor_does_a_step_of_a_second_derivative(name, operator):
     def build(x, direction):
         return operator(with_gradient(LOOPS[name])(x)[1], x, direction)
 
-    stages = list(stages_in_loops(lower(program_of(build, (LENGTH,), (LENGTH,)))[0]))
-    assert stages and not any(LENGTH in stage.extents for stage in stages)
+    assert_linear(build, (ROWS,), (ROWS,))
 
 
 def test_a_hook_in_the_step_still_sees_each_step_alone():

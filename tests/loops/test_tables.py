@@ -2,18 +2,12 @@
 
 import numpy as np
 import pytest
-from loops.tables import DERIVATIVES, TABLES, derived
-from support import assert_modes_agree, check_derivatives, program_of, sample, some_slow
+from loops.tables import DERIVATIVES, ROWS, TABLES, assert_linear, derived
+from support import assert_modes_agree, check_derivatives, sample, some_slow
 
 import graphc
 import graphc.tensor as T
-from graphc.codegen.kernel import Block, Stage
-from graphc.codegen.lowering.program import lower
-from graphc.ir import sizes
-from graphc.passes.program import Steps
 from graphc.passes.sparse import regions
-
-ROWS = 1_000_003
 
 
 @pytest.fixture
@@ -21,22 +15,6 @@ def eagerly(monkeypatch):
     """Treats small tables as large ones are treated, so that the reference mode can keep up."""
     monkeypatch.setattr(regions, "RATIO", 1)
     monkeypatch.setattr(regions, "OVERHEAD", 20)
-
-
-def stages_in_loops(steps, inside=False):
-    for step in steps:
-        if isinstance(step, Block):
-            yield from stages_in_loops(step.body, inside or isinstance(step.control, Steps))
-        elif inside and isinstance(step, Stage):
-            yield step
-
-
-def assert_linear(build, *shapes):
-    """No step passes over as many elements as the table has rows, or fills many tables' worth of memory."""
-    stages = list(stages_in_loops(lower(program_of(build, *shapes))[0]))
-    assert stages
-    assert not [s.extents for s in stages if isinstance(n := sizes.product(s.extents), int) and n > ROWS // 2]
-    assert not [n for s in stages if isinstance(n := s.store.access.buffer.size, int) and n > 100 * ROWS]
 
 
 @pytest.mark.parametrize("derivative", some_slow(["gradient"], [d for d in DERIVATIVES if d != "gradient"]))

@@ -87,8 +87,8 @@ def select(op: Slice, site: Site, x: Operand, *parts: Operand) -> Variable:
     # A loop keeps only the last rows of a history if that itself is sliced, and not a view of it.
     if op.layout and not any(part.batched for part in parts) and (history := _history_behind(x.value)):
         first, *rest = join_key(op.layout, (part.value for part in parts))
-        layout, key = split_key([first, _ALL, *rest])
-        rows = Slice(layout).apply(history, *key)
+        layout, integers = split_key([first, _ALL, *rest])
+        rows = Slice(layout).apply(history, *integers)
         return move_axis(rows, 1, 0) if isinstance(first, slice) else rows
     key = _split(op.layout, parts, x)
     selected = _shared_selection(x.value, key)

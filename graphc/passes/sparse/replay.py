@@ -98,9 +98,9 @@ class _Replayer:
         if node is None or not self.is_logged(x):
             return self._plain_row(x)
         if isinstance(node.op, Elementwise):
-            return builder.add(node.op.apply(*(self.row(y) if y.ndim else y for y in node.inputs)))  # type: ignore[attr-defined]
+            return builder.add(node.op.apply(*(self.row(y) if y.ndim else y for y in node.inputs)))
         if isinstance(node.op, IfElse):
-            return self._either(size_of(node.inputs[2]), *node.inputs[:2])
+            return self._either(size_of(node.inputs[2]), node.inputs[0], node.inputs[1], shape_of(x)[1:])
         if not isinstance(node.op, UpdateSlice):
             return self.row(node.inputs[0])
         (old, new), rows = node.inputs[:2], _leading_rows(node)
@@ -116,7 +116,7 @@ class _Replayer:
     def _plain_row(self, x: Variable) -> Variable:
         return self.builder.add(slice_axis(x, 0, self.builder.integer(self._position)))
 
-    def _either(self, condition: Size, a: Variable, b: Variable, shape: sizes.Shape = ()) -> Variable:
+    def _either(self, condition: Size, a: Variable, b: Variable, shape: sizes.Shape) -> Variable:
         rows = []
         for x, wanted in ((a, True), (b, False)):
             with self.builder.under(holds(condition, wanted)):
@@ -138,7 +138,7 @@ class _Replayer:
         if history.patches is None:
             return row
         log, *marks = history.patches
-        start, stop = (self._mark(part, history, 0) for part in marks)  # type: ignore[arg-type]
+        start, stop = (self._mark(part, history, 0) for part in marks)
         region, values = log.entries(builder, start, builder.bind(stop - start, log.per_step), undo=False)
         return builder.add(region.write(row, values))
 

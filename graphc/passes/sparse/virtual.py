@@ -136,7 +136,8 @@ class VirtualTables:
                 numbers = Iota().apply(builder.integer(sizes.product(shape))) + builder.integer(taken)
                 claims.append(builder.add(Reshape().apply(numbers, *size_variables(shape))))
             owners, taken = Write(region, claims[-1]).to(builder, owners), taken + MOST_ELEMENTS
-        total = zero = scalar_constant(0, x.dtype)
+        zero = scalar_constant(0, x.dtype)
+        total: Variable = zero
         for (region, values, _), claim in zip(patches, claims, strict=True):
             with builder.under(region.condition):
                 terms = scalar.switch(scalar.eq(region.read(owners), claim), values, zero)
