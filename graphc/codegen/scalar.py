@@ -92,6 +92,11 @@ def _extreme(beats: Callable[[Value, Value], Value]) -> Callable[[Value, Value],
     return extreme
 
 
+def _clip(x: Value, low: Value, high: Value) -> Value:
+    inside = select(x < low, low, select(x > high, high, x))
+    return select(low.ne(low), low, select(high.ne(high), high, inside)) if x.is_float else inside
+
+
 def _rounding(name: str) -> Callable[[Value], Value]:
     return lambda x: intrinsic(name, x) if x.is_float else x
 
@@ -141,7 +146,7 @@ CODE: dict[str, Callable[..., Value]] = ROUTINES | {
     "switch": select,
     "maximum": _extreme(operator.gt),
     "minimum": _extreme(operator.lt),
-    "clip": lambda x, low, high: select(x < low, low, select(x > high, high, x)),
+    "clip": _clip,
     "relu": lambda x: select(x < 0, 0, x),
     "wrap": _wrap,
     "cast": cast,

@@ -96,6 +96,12 @@ class Reduce(Primitive):
         return _NOUNS[self.combiner]
 
 
+def running(combiner: Literal["add", "mul"], x: Variable, axis: int) -> Variable:
+    """The running sum or product in the dtype of `x`, accumulated as `Reduce` does."""
+    wide = cast(x, accumulator_dtype(combiner, x.dtype))
+    return cast(Cumulative(combiner, axis).apply(wide), x.dtype)
+
+
 def product_of_others(x: Variable, axes: tuple[int, ...]) -> Variable:
     """For each element, the product of those before it and those after it. Dividing would fail on zeros."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
@@ -105,7 +111,7 @@ def product_of_others(x: Variable, axes: tuple[int, ...]) -> Variable:
     rows = Reshape().apply(moved, *shape[:last], reduce(scalar.mul, shape[last:], integer(1)))
 
     def before(values: Variable) -> Variable:
-        return shift(Cumulative("mul", last).apply(values), last, fill=1)
+        return shift(running("mul", values, last), last, fill=1)
 
     others = Reshape().apply(before(rows) * flip(before(flip(rows, last)), last), *shape)
     return dimshuffle(others, [order.index(axis) for axis in range(x.ndim)])

@@ -1,6 +1,7 @@
 """The scalar functions that the compiler itself relies on. `special.py` has the others.
 
 In a slope, `d` is the derivative that arrives, `z` the function's result, and `x`, `y` its operands.
+A slope is differentiated as it is written, so its own derivative must not cancel or overflow either.
 """
 
 from __future__ import annotations
@@ -16,13 +17,14 @@ import numpy as np
 from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import DTYPES, FLOATS, Array
 from graphc.ir.graph import Variable
+from graphc.ir.op import Op
 from graphc.ops.scalar_function import Chain, Promotion, ScalarFunction
 from graphc.settings import config
 
 # The rows that `graphc.tensor` exports as they are.
 __all__ = [
     "abs_", "add", "and_", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "ceil",
-    "cos", "cosh", "eq", "erf", "erfc", "erfcinv", "erfcx", "erfinv", "exp", "exp2", "expm1", "floor",
+    "cos", "cosh", "eq", "erf", "erfc", "erfcinv", "erfinv", "exp", "exp2", "expm1", "floor",
     "gamma", "gammaln", "ge", "gt", "int_div", "invert", "isinf", "isnan", "le", "left_shift", "log", "log1p",
     "log2", "log10", "logaddexp", "lt", "maximum", "minimum", "mod", "mul", "neg", "neq", "or_", "psi",
     "right_shift", "round_half_away_from_zero", "round_half_to_even", "sgn", "sin", "sinh", "sqrt", "sub",
@@ -38,6 +40,9 @@ sgn: ScalarFunction
 log: ScalarFunction
 cos: ScalarFunction
 cosh: ScalarFunction
+tanh: ScalarFunction
+sigmoid_slope: ScalarFunction
+tanh_slope: ScalarFunction
 
 
 def row(
@@ -91,6 +96,24 @@ def passes_through(d: Variable, *_: Variable) -> Variable:
 
 def negates(d: Variable, *_: Variable) -> Variable:
     return -d
+
+
+def flat_at_infinity(x: Variable, slope: Variable) -> Variable:
+    """A distribution function ignores how an infinite bound was scaled, which has an infinite slope."""
+    return switch(isinf(x), 0, slope)
+
+
+def bell(x: Variable, rate: float = 1) -> Variable:
+    """exp(-rate * x * x), whose derivatives are 0 at infinity, and not 0 times infinity."""
+    bounded = clip(x, -64, 64)
+    return exp(bounded * -rate * bounded)
+
+
+def sides(x: Variable, y: Variable | float) -> tuple[Variable, Variable, Variable]:
+    """Whether `x` is the larger in size, the larger, and the smaller over it, whose square is safe."""
+    is_larger = abs(x) > abs(y)
+    larger = switch(is_larger, x, y)
+    return is_larger, larger, switch(is_larger, y, x) / larger
 
 
 # Arithmetic
@@ -244,9 +267,9 @@ minimum = row(
 )
 clip = row(
     "clip",
-    "`x` limited to a range.",
+    "`x` limited to a range, or NaN if any of the three is.",
     _anything,
-    lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    lambda x, low, high: np.select([np.isnan(high), x < low], [high, low], np.clip(x, low, high)),
     lambda d, z, x, low, high: switch((x < low) | (x > high), 0, d),
     lambda d, z, x, low, high: switch(x < low, d, 0),
     lambda d, z, x, low, high: switch(~(x < low) & (x > high), d, 0),
@@ -268,6 +291,15 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(np.where(x < 0, small, 1) / (1 + small))
 
 
+def _sigmoid_slope(x: Array) -> Array:
+    return np.asarray(_sigmoid(x) * _sigmoid(-x))
+
+
+def log_ratio(x: Variable, y: Variable) -> Variable:
+    """x - y, for logarithms. A term of zero is no part of a sum, even if the other term is zero too."""
+    return switch(eq(x, -math.inf), -math.inf, x - y)
+
+
 exp = row("exp", "e to the power `x`.", floating, np.exp, lambda d, z, x: d * z)
 exp2 = row("exp2", "2 to the power `x`.", floating, np.exp2, lambda d, z, x: d * z * math.log(2))
 expm1 = row("expm1", "`exp(x) - 1`, accurate near 0.", floating, np.expm1, lambda d, z, x: d * exp(x))
@@ -284,25 +316,55 @@ sigmoid = row(
     "The logistic function, `1 / (1 + exp(-x))`.",
     floating,
     _sigmoid,
-    lambda d, z, x: d * (z * (1 - z)),
+    lambda d, z, x: flat_at_infinity(x, d * sigmoid_slope(x)),
+)
+sigmoid_slope = row(
+    "sigmoid_slope",
+    "The derivative of `sigmoid`, which cannot be had from a result that has rounded to 1.",
+    floating,
+    _sigmoid_slope,
+    lambda d, z, x: flat_at_infinity(x, -d * (z * tanh(0.5 * x))),
 )
 softplus = row(
     "softplus",
     "`log(1 + exp(x))`, without overflow.",
     floating,
     lambda x: np.logaddexp(0, x),
-    lambda d, z, x: d * sigmoid(x),
+    lambda d, z, x: switch(eq(x, -math.inf), 0, d * sigmoid(x)),
 )
 logaddexp = row(
     "logaddexp",
     "`log(exp(x) + exp(y))`, without overflow.",
     floating,
     np.logaddexp,
-    lambda d, z, x, y: d * sigmoid(x - y),
-    lambda d, z, x, y: d * sigmoid(y - x),
+    lambda d, z, x, y: d * sigmoid(log_ratio(x, y)),
+    lambda d, z, x, y: d * sigmoid(log_ratio(y, x)),
 )
 
 # Circular and hyperbolic functions
+
+
+def _one_minus_square(x: Variable) -> Variable:
+    """The difference cancels near 1, and the derivative of the product near 0."""
+    return switch(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x))
+
+
+def _over_squares(x: Variable, y: Variable) -> Variable:
+    """x / (x * x + y * y)."""
+    is_larger, larger, ratio = sides(x, y)
+    return switch(is_larger, 1, ratio) / (1 + ratio * ratio) / larger
+
+
+def _arctan_chain(d: Variable, z: Variable, x: Variable) -> Variable:
+    is_large, _, ratio = sides(x, 1)
+    square = ratio * ratio
+    return flat_at_infinity(x, d * (switch(is_large, square, 1) / (1 + square)))
+
+
+def _arcsinh_chain(d: Variable, z: Variable, x: Variable) -> Variable:
+    _, larger, ratio = sides(x, 1)
+    return d / (abs(larger) * sqrt(1 + ratio * ratio))
+
 
 sin = row("sin", "The sine of `x`, an angle in radians.", floating, np.sin, lambda d, z, x: d * cos(x))
 cos = row("cos", "The cosine of `x`, an angle in radians.", floating, np.cos, lambda d, z, x: -d * sin(x))
@@ -314,41 +376,55 @@ arcsin = row(
     "The inverse sine of `x`, in radians.",
     floating,
     np.arcsin,
-    lambda d, z, x: d / sqrt((1 - x) * (1 + x)),
+    lambda d, z, x: d / sqrt(_one_minus_square(x)),
 )
 arccos = row(
     "arccos",
     "The inverse cosine of `x`, in radians.",
     floating,
     np.arccos,
-    lambda d, z, x: -d / sqrt((1 - x) * (1 + x)),
+    lambda d, z, x: -d / sqrt(_one_minus_square(x)),
 )
-arctan = row(
-    "arctan", "The inverse tangent of `x`, in radians.", floating, np.arctan, lambda d, z, x: d / (1 + x * x)
-)
+arctan = row("arctan", "The inverse tangent of `x`, in radians.", floating, np.arctan, _arctan_chain)
 arctan2 = row(
     "arctan2",
     "The angle of the point (x, y), from -pi to pi.",
     floating,
     np.arctan2,
-    lambda d, z, y, x: d * x / (x * x + y * y),
-    lambda d, z, y, x: -d * y / (x * x + y * y),
+    lambda d, z, y, x: d * _over_squares(x, y),
+    lambda d, z, y, x: -d * _over_squares(y, x),
     operands="y x",
 )
 sinh = row("sinh", "The hyperbolic sine of `x`.", floating, np.sinh, lambda d, z, x: d * cosh(x))
 cosh = row("cosh", "The hyperbolic cosine of `x`.", floating, np.cosh, lambda d, z, x: d * sinh(x))
-tanh = row("tanh", "The hyperbolic tangent of `x`.", floating, np.tanh, lambda d, z, x: d * (1 - z * z))
-arcsinh = row("arcsinh", "The inverse of `sinh`.", floating, np.arcsinh, lambda d, z, x: d / sqrt(x * x + 1))
+tanh = row(
+    "tanh",
+    "The hyperbolic tangent of `x`.",
+    floating,
+    np.tanh,
+    lambda d, z, x: d * tanh_slope(x),
+)
+tanh_slope = row(
+    "tanh_slope",
+    "The derivative of `tanh`, which cannot be had from a result that has rounded to 1.",
+    floating,
+    lambda x: np.cosh(x) ** -2,
+    lambda d, z, x: d * (-2 * z * tanh(x)),
+)
+arcsinh = row("arcsinh", "The inverse of `sinh`.", floating, np.arcsinh, _arcsinh_chain)
 arccosh = row(
-    "arccosh", "The inverse of `cosh`.", floating, np.arccosh, lambda d, z, x: d / sqrt((x - 1) * (x + 1))
+    "arccosh", "The inverse of `cosh`.", floating, np.arccosh, lambda d, z, x: d / (sqrt(x - 1) * sqrt(x + 1))
 )
 arctanh = row(
-    "arctanh", "The inverse of `tanh`.", floating, np.arctanh, lambda d, z, x: d / ((1 - x) * (1 + x))
+    "arctanh", "The inverse of `tanh`.", floating, np.arctanh, lambda d, z, x: d / _one_minus_square(x)
 )
+
+# The machine code of each of these slopes computes the function on the way.
+BYPRODUCTS: dict[Op, ScalarFunction] = {sigmoid_slope: sigmoid, tanh_slope: tanh}
 
 # Special functions
 
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
+ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
 @cache
@@ -371,35 +447,28 @@ erf = row(
     "The error function of `x`.",
     floating,
     from_scipy("erf"),
-    lambda d, z, x: d * _ERF_SLOPE * exp(-(x * x)),
+    lambda d, z, x: flat_at_infinity(x, d * (ERF_SLOPE * bell(x))),
 )
 erfc = row(
     "erfc",
     "`1 - erf(x)`, accurate for large `x`.",
     floating,
     from_scipy("erfc"),
-    lambda d, z, x: d * -_ERF_SLOPE * exp(-(x * x)),
-)
-erfcx = row(
-    "erfcx",
-    "`exp(x * x) * erfc(x)`, without overflow for large `x`.",
-    floating,
-    from_scipy("erfcx"),
-    lambda d, z, x: d * (2 * x * z - _ERF_SLOPE),
+    lambda d, z, x: flat_at_infinity(x, d * (-ERF_SLOPE * bell(x))),
 )
 erfinv = row(
     "erfinv",
     "The inverse of `erf`.",
     floating,
     from_scipy("erfinv"),
-    lambda d, z, x: d * exp(z * z) / _ERF_SLOPE,
+    lambda d, z, x: d * exp(z * z) / ERF_SLOPE,
 )
 erfcinv = row(
     "erfcinv",
     "The inverse of `erfc`.",
     floating,
     from_scipy("erfcinv"),
-    lambda d, z, x: d * exp(z * z) / -_ERF_SLOPE,
+    lambda d, z, x: d * exp(z * z) / -ERF_SLOPE,
 )
 gamma = row(
     "gamma", "The gamma function of `x`.", floating, from_scipy("gamma"), lambda d, z, x: d * z * psi(x)

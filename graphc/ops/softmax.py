@@ -43,18 +43,24 @@ class Normalisation(Primitive):
         top = np.where(np.isinf(top), 0, top)
         return top, np.exp(x - top).sum(self.axes, keepdims=True, dtype=np.float64).astype(x.dtype)
 
-    def _weights(self, node: Apply) -> Variable:
+    def weights(self, node: Apply) -> Variable:
+        """The softmax that its derivatives need."""
         return Softmax(self.axes).apply(*node.inputs)
 
 
+@dataclass(frozen=True)
 class Softmax(Normalisation):
+    # Whether a row that is all -inf gives zeros, whose derivatives are zeros too, rather than 0 / 0.
+    allows_empty: bool = False
+
     def expand(self, x: Variable) -> Variable:
         raised = scalar.exp(x - self._peak(x))
-        return raised * (1 / self._sum(raised))
+        total = self._sum(raised)
+        return raised * (1 / (scalar.maximum(total, 1) if self.allows_empty else total))
 
     def evaluate(self, *values: Array) -> Array:
         top, total = self._reference_parts(values[0])
-        return np.asarray(np.exp(values[0] - top) / total)
+        return np.asarray(np.exp(values[0] - top) / (np.maximum(total, 1) if self.allows_empty else total))
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         (p,) = node.outputs
@@ -75,10 +81,10 @@ class LogSoftmax(Normalisation):
         return np.asarray(values[0] - top - np.log(total))
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
-        return [g - self._weights(node) * self._sum(g)]
+        return [g - self.weights(node) * self._sum(g)]
 
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        return tangents[0] - self._sum(tangents[0] * self._weights(node))
+        return tangents[0] - self._sum(tangents[0] * self.weights(node))
 
 
 class LogSumExp(Normalisation):
@@ -89,17 +95,15 @@ class LogSumExp(Normalisation):
         top = self._peak(x)
         return drop_axes(top + scalar.log(self._sum(scalar.exp(x - top))), self.axes)
 
-    def _weights(self, node: Apply) -> Variable:
-        """Where every term is -inf, as in a masked row, they are zero rather than 0 / 0."""
-        nothing = insert_axes(scalar.eq(node.outputs[0], -np.inf), self.axes)
-        return scalar.switch(nothing, 0, super()._weights(node))
+    def weights(self, node: Apply) -> Variable:
+        return Softmax(self.axes, allows_empty=True).apply(*node.inputs)
 
     def evaluate(self, *values: Array) -> Array:
         top, total = self._reference_parts(values[0])
         return np.asarray(top + np.log(total)).squeeze(self.axes)
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
-        return [self._weights(node) * insert_axes(g, self.axes)]
+        return [self.weights(node) * insert_axes(g, self.axes)]
 
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        return Reduce("add", self.axes).apply(tangents[0] * self._weights(node))
+        return Reduce("add", self.axes).apply(tangents[0] * self.weights(node))

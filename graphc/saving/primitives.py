@@ -118,7 +118,7 @@ _row(
 )
 _row("cumulative", reduce.Cumulative, takes.one_along_axis, combiner=one_of("add", "mul"), axis=AXIS)
 _row("recurrence", reduce.Recurrence, takes.recurrence, axis=AXIS)
-_row("softmax", softmax.Softmax, takes.normalisation, axes=_AXES)
+_row("softmax", softmax.Softmax, takes.normalisation, axes=_AXES, allows_empty=unless(False, FLAG))
 _row("log_softmax", softmax.LogSoftmax, takes.normalisation, axes=_AXES)
 _row("logsumexp", softmax.LogSumExp, takes.normalisation, axes=_AXES)
 _row("sort", sorting.Sort, takes.sort)

@@ -2,9 +2,11 @@
 
 import math
 
-from graphc.ir.dtypes import FLOATS
-from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.dtypes import FLOATS, SIGNED
+from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.origin import misuse
 from graphc.ops import scalar
+from graphc.ops.control import Require
 from graphc.ops.operands import as_operand, promoted
 from graphc.tensor.arguments import one_of
 from graphc.tensor.conversion import as_tensor_variable, cast
@@ -38,6 +40,22 @@ def sqr(x: TensorLike) -> Variable:
 def inv(x: TensorLike) -> Variable:
     """`1 / x`."""
     return scalar.true_div(1, x)
+
+
+def pow(x: TensorLike, y: TensorLike, /) -> Variable:
+    """`x ** y`. As in NumPy, an integer to a negative integer power is a ValueError."""
+    result = scalar.pow_(x, y)
+    if result.dtype not in SIGNED or (exponent := as_tensor_variable(y)).dtype not in SIGNED:
+        return result
+    message = (
+        f"An integer cannot be raised to a negative power, and the exponent, {exponent.label}, has a "
+        "negative value. Make the base a float, as in `10.0 ** -k` or `x.astype('float64') ** -k`."
+    )
+    if not isinstance(exponent, Constant):
+        return Require(ValueError, message).apply(result, exponent >= 0)
+    if (exponent.data < 0).any():
+        raise misuse(ValueError, message)
+    return result
 
 
 def divmod(x: TensorLike, y: TensorLike) -> tuple[Variable, Variable]:
@@ -118,7 +136,7 @@ def logical_not(x: TensorLike) -> Variable:
 
 # Other spellings, most of them NumPy's.
 subtract, multiply, negative = scalar.sub, scalar.mul, scalar.neg
-pow = power = scalar.pow_
+power = pow
 divide = true_divide = scalar.true_div
 floor_div = floor_divide = scalar.int_div
 abs, sign, square, reciprocal, where, digamma = scalar.abs_, scalar.sgn, sqr, inv, scalar.switch, scalar.psi

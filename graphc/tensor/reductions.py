@@ -13,7 +13,7 @@ from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
 from graphc.ops.norms import flat_at_zero, norm_root
 from graphc.ops.operands import describe
-from graphc.ops.reduce import Combiner, Cumulative, Reduce
+from graphc.ops.reduce import Combiner, Reduce, running
 from graphc.ops.shape import filled_like, insert_axes, lengths
 from graphc.ops.softmax import LogSumExp
 from graphc.tensor.arguments import Axes, sorted_axes
@@ -229,11 +229,11 @@ def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
 
 def _running(combiner: Literal["add", "mul"], x: TensorLike, axis: int | None) -> Variable:
     x, along = axis_or_flat(x, axis)
-    return Cumulative(combiner, along).apply(cast(x, "int64") if x.dtype == "bool" else x)
+    return running(combiner, cast(x, sum_dtype(x.dtype)), along)
 
 
 def cumsum(x: TensorLike, axis: int | None = None) -> Variable:
-    """The running sum along an axis, or of the flattened `x`. It keeps any dtype but bool, which is int64."""
+    """The running sum along an axis, or of the flattened `x`. It has the dtype and precision of `sum`."""
     return _running("add", x, axis)
 
 

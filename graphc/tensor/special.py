@@ -21,7 +21,8 @@ def ndtri(p: TensorLike) -> Variable:
 def chi2sf(x: TensorLike, k: TensorLike) -> Variable:
     """The chance that a chi-squared variable with `k` degrees of freedom exceeds `x`."""
     x, k = map(as_float, promoted([x, k]))
-    return gammaincc(scalar.switch(k > 0, k / 2, math.nan), scalar.maximum(x, 0) / 2)
+    chance = gammaincc(scalar.switch(k > 0, k / 2, math.nan), scalar.maximum(x, 0) / 2)
+    return scalar.switch((x < 0) & (k > 0), 1, chance)  # flat there, though the slope at 0 may be infinite
 
 
 def gammau(k: TensorLike, x: TensorLike) -> Variable:

@@ -96,12 +96,10 @@ def test_weight_gradients_are_summed_by_one_product_each(shapes, left):
 
 def test_the_gradient_reads_costly_values_and_recomputes_cheap_ones():
     def build(xs, w):
-        return graphc.grad(
-            graphc.foldl(lambda x, h: T.exp(T.tanh(h @ w) * x + 1) * x, xs, xs[0])[0].sum(), xs
-        )
+        return graphc.grad(graphc.foldl(lambda x, h: T.exp(T.tan(h @ w) * x + 1) * x, xs, xs[0])[0].sum(), xs)
 
     forward, backward = loops_in(program_of(build, (9, 8, 64), (64, 64)).steps)
-    assert [count(op, backward.body) for op in (scalar.exp, scalar.tanh, Matmul())] == [0, 0, 1]
+    assert [count(op, backward.body) for op in (scalar.exp, scalar.tan, Matmul())] == [0, 0, 1]
     assert histories(forward) == [(9, 8, 64)] * 2
 
 
@@ -231,4 +229,13 @@ def test_no_value_is_recorded_twice_and_no_sequence_is_copied():
         return graphc.grad((recurrent(xs, h, u, w) ** 2).sum(), [u, w])
 
     forward, backward = loops_in(program_of(build, *SINGLE).steps)
-    assert [len(histories(loop)) for loop in (forward, backward)] == [2, 1]
+    # The state before and after each step, and the product that the slope of tanh is computed from.
+    assert [len(histories(loop)) for loop in (forward, backward)] == [3, 1]
+
+
+def test_a_value_that_its_slope_computes_is_not_recorded():
+    def build(xs, w):
+        return graphc.grad(graphc.foldl(lambda x, h: T.tanh(h @ w) * x, xs, xs[0])[0].sum(), xs)
+
+    forward, backward = loops_in(program_of(build, (9, 8, 64), (64, 64)).steps)
+    assert [len(histories(forward)), count(Matmul(), backward.body)] == [1, 1]

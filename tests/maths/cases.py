@@ -286,10 +286,26 @@ CASES = {
     "sinh": Case(np.sinh, mp.sinh, EXPONENTIAL, 2),
     "cosh": Case(np.cosh, mp.cosh, EXPONENTIAL, 2),
     "tanh": Case(np.tanh, mp.tanh, ORDINARY, 3),
+    "tanh_slope": Case(
+        lambda x: np.cosh(x) ** -2,
+        lambda x: mp.sech(x) ** 2,
+        EXPONENTIAL,
+        6,
+        # It is as uncertain as its exponent, and is 0 within a factor of 8 of the subnormals.
+        floor=lambda x: np.maximum(
+            times_its_log(lambda x: np.cosh(x) ** -2)(x), 2 * np.finfo(x.dtype).tiny / np.finfo(x.dtype).eps
+        ),
+    ),
     "arcsinh": Case(np.arcsinh, mp.asinh, ORDINARY),
     "arccosh": Case(np.arccosh, mp.acosh, LOGARITHMIC),
     "arctanh": Case(np.arctanh, mp.atanh, UNIT),
     "sigmoid": Case(lambda x: np.exp(special.log_expit(x)), lambda x: 1 / (1 + mp.exp(-x)), EXPONENTIAL, 3),
+    "sigmoid_slope": Case(
+        lambda x: np.exp(special.log_expit(x)) * np.exp(special.log_expit(-x)),
+        lambda x: mp.sech(x / 2) ** 2 / 4,
+        EXPONENTIAL,
+        8,
+    ),
     "softplus": Case(lambda x: np.logaddexp(0, x), lambda x: mp.log1p(mp.exp(x)), EXPONENTIAL),
     "logaddexp": Case(
         np.logaddexp,
@@ -320,6 +336,18 @@ CASES = {
     "cbrt": Case(np.cbrt, lambda x: mp.sign(x) * mp.cbrt(abs(x)), [anything, uniform(-30, 30)], 2),
     "logit": Case(
         special.logit, lambda p: mp.log(p / (1 - p)), [uniform(0, 1), near(0, 0.5, 1), positive], 5
+    ),
+    "log1mexp": Case(
+        lambda x: np.where(x < -1, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+        lambda x: mp.log1p(-mp.exp(x)) if x < -1 else mp.log(-mp.expm1(x)) if x < 0 else mp.nan,
+        EXPONENTIAL,
+        5,
+    ),
+    "log_erfc": Case(
+        lambda x: np.where(x < 1, np.log1p(-special.erf(x)), special.log_ndtr(x * -(2**0.5)) + np.log(2)),
+        lambda x: mp.log1p(-mp.erf(x)) if x < 1 else mp.log(exact_erfcx(x)) - x * x,
+        GAUSSIAN,
+        8,
     ),
     "xlogy": Case(special.xlogy, lambda x, y: x * mp.log(y), WITH_LOGARITHMS),
     "xlog1py": Case(special.xlog1py, lambda x, y: x * mp.log1p(y), WITH_LOGARITHMS, 5),

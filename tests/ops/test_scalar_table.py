@@ -77,18 +77,22 @@ EXACT = {
     "switch": np.where,
     "maximum": np.maximum,
     "minimum": np.minimum,
-    "clip": lambda x, low, high: np.select([x < low, x > high], [low, high], x),
+    "clip": lambda x, low, high: np.where((x < low) & (low > high), low, np.clip(x, low, high)),
     "relu": lambda x: np.maximum(x, 0),
 }
 _NUMPY = "exp exp2 expm1 log log2 log10 log1p logaddexp sin cos tan sinh cosh tanh"
 _INVERSES = "arcsin arccos arctan arctan2 arcsinh arccosh arctanh"
-_SCIPY = "erf erfc erfcx erfinv erfcinv gamma gammaln"
+_SCIPY = "erf erfc erfinv erfcinv gamma gammaln"
 ROUNDED = (
     {name: widened(getattr(np, name)) for name in f"{_NUMPY} {_INVERSES}".split()}
     | {name: widened(getattr(special, name)) for name in _SCIPY.split()}
     | {"pow": power, "sigmoid": widened(special.expit), "softplus": widened(lambda x: -special.log_expit(-x))}
+    | {"sigmoid_slope": widened(lambda x: special.expit(x) * special.expit(-x))}
+    | {"tanh_slope": widened(lambda x: np.cosh(x) ** -2)}
 )
 ORACLES = EXACT | ROUNDED
+# Its error grows with its argument, as that of any e^-2x does with a rounded x.
+ULPS = {"tanh_slope": 64}
 
 
 def edge_values(dtype):
@@ -118,7 +122,7 @@ def assert_rows_match(names, results, operands):
         converted = [x.astype(row.promote(x.dtype.name)) for x in operands[: len(row.chains)]]
         with np.errstate(all="ignore"):
             expected = ORACLES[name](*converted)
-        assert_matches(got, expected, name, ulps=0 if name in EXACT else 16)
+        assert_matches(got, expected, name, ulps=0 if name in EXACT else ULPS.get(name, 16))
 
 
 def rows_computed_in(dtype):

@@ -10,6 +10,7 @@ import graphc
 import graphc.tensor as T
 from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Apply, Constant
+from graphc.ops import scalar
 from graphc.ops.shape import SumTo
 from graphc.passes.program import Bind, Check, SizeValue, shape_of
 
@@ -78,7 +79,9 @@ def test_constant_powers(dtype):
 
 def test_constant_powers_of_integers():
     x = np.array([-128, -3, -1, 0, 1, 2, 127], "int8")
-    assert_modes_agree(lambda x: [x**exponent for exponent in (-2, -1, 0, 1, 3, 16)], (x,))
+    assert_modes_agree(lambda x: [x**exponent for exponent in (0, 1, 3, 16)], (x,))
+    # Only a stored graph can hold a negative one.
+    assert_modes_agree(lambda x: [scalar.pow_(x, exponent) for exponent in (-2, -1)], (x,))
 
 
 @pytest.mark.parametrize("source", [dtype for dtype in DTYPES if dtype[0] != "f"])

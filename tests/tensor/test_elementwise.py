@@ -3,6 +3,7 @@ import pytest
 from scipy import special
 from tensor.checks import agree, gradients_agree, normal, refused
 
+import graphc
 import graphc.tensor as T
 
 METHODS = """arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh deg2rad exp exp2 expm1 floor log log10
@@ -78,3 +79,20 @@ def test_bad_arguments():
     refused(TypeError, "at least one", lambda: T.add())
     refused(TypeError, "operands", lambda: T.exp(x, x))
     refused(TypeError, "float64", lambda: x << 1)
+
+
+def test_an_integer_to_a_negative_power_is_refused(mode):
+    k = T.lvector("k")
+    for build in (lambda: k**-1, lambda: T.power(2, -3), lambda: k ** np.array([1, -2])):
+        with pytest.raises(ValueError, match=r"negative power.*10\.0 \*\* -k"):
+            build()
+    for power in (
+        10**k,
+        np.power(k, k),
+        graphc.vectorize(lambda n: 2**n)(k),
+        graphc.map(lambda n: 2**n, k)[0],
+    ):
+        with pytest.raises(ValueError, match=r"(?s)negative power.*test_elementwise.py"):
+            power.eval({k: [2, -1]})
+    assert (10**k).eval({k: [2, 0]}).tolist() == [100, 1]
+    assert (2.0**k).eval({k: [2, -1]}).tolist() == [4, 0.5]

@@ -62,6 +62,21 @@ def test_options(mode):
     )
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "uint32"])
+def test_running_totals_of_small_integers_widen(mode, dtype):
+    agree([lambda xp, x: [xp.cumsum(x), xp.cumprod(x[:, :8], 1)]], np.full((2, 150), 100).astype(dtype))
+
+
+def test_running_totals_of_float32_do_not_drift(mode):
+    x, ones = T.fvector(), np.ones(200_000, "float32")
+    outputs = [x.cumsum()[-1], T.grad((x.cumsum() * x[0]).sum(), x)[1], (1 + x / 8192).cumprod()[-1]]
+    got = [y.eval({x: ones * 0.1}) for y in outputs]
+    tenth = np.float32(0.1)
+    expected = [float(tenth) * 200_000, float(tenth) * 199_999, float(1 + tenth / 8192) ** 200_000]
+    assert [y.dtype for y in got] == ["float32"] * 3
+    np.testing.assert_allclose(got, expected, rtol=1e-7)
+
+
 def test_accumulators_are_wide(mode):
     x, n = T.fvector(), T.lvector()
     assert_same(x.sum().eval({x: np.float32([1e8, 1, -1e8])}), np.float32(1))

@@ -13,14 +13,17 @@ from graphc.gradient import NullTypeGradError
 ORACLES = {
     "hypot": np.hypot,
     "copysign": np.copysign,
+    "log_erfc": lambda x: np.log(special.erfc(x)),
+    "log1mexp": lambda x: np.log(-np.expm1(x)),
     "chi2sf": stats.chi2.sf,
     "gammau": lambda k, x: special.gammaincc(k, x) * special.gamma(k),
     "gammal": lambda k, x: special.gammainc(k, x) * special.gamma(k),
 }
-# The arguments of each, where capitals are those in which it has no derivative.
+# The arguments of each, where capitals are those in which it has no derivative, and n is negative.
 SIGNATURES = {
     "hypot copysign xlogy xlog1py betaln": "xy",
-    "i0 i1 i0e i1e j0 j1 ndtr log_ndtr expit cbrt": "y",
+    "i0 i1 i0e i1e j0 j1 ndtr log_ndtr expit cbrt erfcx log_erfc": "y",
+    "log1mexp": "n",
     "logit ndtri": "x",
     "gammainc gammaincc gammau gammal iv ive jv": "Yx",
     "chi2sf": "xY",
@@ -31,7 +34,7 @@ X, Y = np.array([0.05, 0.4, 0.9]), np.array([[0.07], [1.0], [4.5]])
 
 
 def operands_of(name, **values):
-    return [values[letter] for letter in ARGUMENTS[name]]
+    return [-values["x"] if letter == "n" else values[letter] for letter in ARGUMENTS[name]]
 
 
 def test_every_function_is_listed():

@@ -76,9 +76,18 @@ def test_result_dtypes():
     expected = {
         "float32": [f * 2, f * 0.1, f * 100000, f * (f > 0), f * b, f.sum(), f.mean(), f.var(), T.exp(b)],
         "float64": [f * i, f / f.shape[0], f * np.float64(2), i / i, b.mean(), b.std(), T.exp(i)],
-        "int8": [1 - (f > 0), b + 1, b.cumsum(), T.sqr(b), T.stack([1, 2]), T.alloc(0, 3), T.fill(f, 1)],
+        "int8": [1 - (f > 0), b + 1, T.sqr(b), T.stack([1, 2]), T.alloc(0, 3), T.fill(f, 1)],
         "int16": [b + 200],
-        "int64": [b.sum(), (f > 0).sum(), (f > 0).cumsum(), f.shape, f.size, f.argmax(), T.arange(i[0])],
+        "int64": [
+            b.sum(),
+            b.cumsum(),
+            (f > 0).sum(),
+            (f > 0).cumsum(),
+            f.shape,
+            f.size,
+            f.argmax(),
+            T.arange(i[0]),
+        ],
         "bool": [f > 0, (f > 0) + (f > 1), f.any(), T.isclose(f, f), T.tril(f > 0)],
     }
     for dtype, results in expected.items():

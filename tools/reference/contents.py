@@ -98,12 +98,13 @@ PAGES = [
             "Bits and logic": """and_ or_ xor invert left_shift right_shift logical_and logical_or logical_xor
                 logical_not""",
             "Choice": "switch clip maximum minimum nan_to_num",
-            "Exponentials": "exp exp2 expm1 log log2 log10 log1p logaddexp expit logit xlogy xlog1py",
+            "Exponentials": """exp exp2 expm1 log log2 log10 log1p log1mexp logaddexp expit logit xlogy
+                xlog1py""",
             "Angles": """sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh
                 deg2rad rad2deg""",
-            "Special functions": """erf erfc erfcx erfinv erfcinv ndtr log_ndtr ndtri gamma gammaln psi
-                tri_gamma gammainc gammaincc gammal gammau chi2sf betaln betainc i0 i0e i1 i1e iv ive j0 j1
-                jv""",
+            "Special functions": """erf erfc erfcx log_erfc erfinv erfcinv ndtr log_ndtr ndtri gamma gammaln
+                psi tri_gamma gammainc gammaincc gammal gammau chi2sf betaln betainc i0 i0e i1 i1e iv ive j0
+                j1 jv""",
             "Reductions": """sum prod mean var std max min ptp any all argmax argmin max_and_argmax logsumexp
                 cumsum cumprod""",
             "Statistics": "median quantile percentile cov count_nonzero bincount unique",

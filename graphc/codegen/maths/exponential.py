@@ -5,7 +5,15 @@ import math
 from graphc.codegen.llvm.values import Value, multiply_add, select
 from graphc.codegen.maths.coefficients import EXPM1, LN2_PARTS
 from graphc.codegen.maths.exponents import scale
-from graphc.codegen.maths.floats import approximate, at_least, at_most, exact_sum, format_of, round_product
+from graphc.codegen.maths.floats import (
+    approximate,
+    at_least,
+    at_most,
+    exact_sum,
+    format_of,
+    polynomial,
+    round_product,
+)
 
 LN2 = math.log(2)
 
@@ -55,12 +63,13 @@ def expm1(x: Value) -> Value:
     return select(abs(x) < layout.epsilon / 4, x, half + half)
 
 
-def rough_expm1(x: Value) -> Value:
-    """e^x - 1 for x >= 0 and far from overflow. The relative error grows with x, which tanh forgives."""
+def half_expm1_of_twice(x: Value) -> Value:
+    """(e^2x - 1) / 2 for x >= 0, short of overflow. The relative error grows with x, which tanh forgives."""
     layout = format_of(x)
-    n, biased = round_product(x, 1 / LN2, layout.bias)
-    power = (biased << layout.fraction_bits).bitcast(x.dtype)
-    return multiply_add(power, _expm1_near_zero(multiply_add(n, -LN2, x)), power - 1)
+    n, biased = round_product(x, 2 / LN2, layout.bias)
+    power, r = (biased << layout.fraction_bits).bitcast(x.dtype), multiply_add(n, -LN2 / 2, x)
+    series = polynomial(r, [term * 2 ** (k + 1) for k, term in enumerate(EXPM1[x.dtype][0])])
+    return multiply_add(power, multiply_add(series * r, r, r), multiply_add(power, 0.5, -0.5))
 
 
 def _saturation(x: Value) -> float:

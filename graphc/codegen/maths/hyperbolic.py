@@ -4,11 +4,12 @@ import math
 
 from graphc.codegen.llvm.values import Value, multiply_add, select
 from graphc.codegen.maths.coefficients import SINH
-from graphc.codegen.maths.exponential import LN2, rough_expm1, scaled_exp
+from graphc.codegen.maths.exponential import LN2, half_expm1_of_twice, scaled_exp
 from graphc.codegen.maths.floats import at_most, copysign, format_of, odd_series, sqrt
 from graphc.codegen.maths.logarithm import log1p
 
-_TANH_IS_ONE = 20
+# Just short of where e^2x overflows, and the slope of tanh stops being a normal number.
+_TANH_IS_FLAT = {"float32": 44.0, "float64": 354.5}
 
 
 def sinh(x: Value) -> Value:
@@ -23,9 +24,23 @@ def cosh(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    a = at_most(abs(x), _TANH_IS_ONE)
-    growth = rough_expm1(a + a)
-    return copysign(growth / (growth + 2), x)
+    return copysign(_tanh_and_shortfall(x)[0], x)
+
+
+def tanh_slope(x: Value) -> Value:
+    size, shortfall = _tanh_and_shortfall(x)
+    return select(abs(x) > _TANH_IS_FLAT[x.dtype], 0, multiply_add(size, shortfall, shortfall))
+
+
+def _tanh_and_shortfall(x: Value) -> tuple[Value, Value]:
+    """tanh |x| and 1 - tanh |x|. With fused multiply-adds, one division gives both."""
+    growth = half_expm1_of_twice(at_most(abs(x), _TANH_IS_FLAT[x.dtype]))
+    divisor = growth + 1
+    shortfall = 1 / divisor
+    if not x.builder.target.has_fma:
+        return growth / divisor, shortfall
+    estimate = growth * shortfall
+    return multiply_add(multiply_add(-estimate, divisor, growth), shortfall, estimate), shortfall
 
 
 def arcsinh(x: Value) -> Value:

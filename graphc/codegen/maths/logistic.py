@@ -11,6 +11,12 @@ def sigmoid(x: Value) -> Value:
     return select(x < 0, decay, 1) / (decay + 1)
 
 
+def sigmoid_slope(x: Value) -> Value:
+    """It starts as `sigmoid` does, so that a loop with both computes that once."""
+    chance, decay = sigmoid(x), exp_of_negative(-abs(x))
+    return chance * select(x < 0, 1 - chance, chance * decay)
+
+
 def softplus(x: Value) -> Value:
     return _add_softplus_tail(at_least(x, 0), x)
 

@@ -9,7 +9,7 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import rebuild
 from graphc.ops.loop import Loop, Record
-from graphc.ops.softmax import LogSoftmax, LogSumExp, Softmax
+from graphc.ops.softmax import LogSoftmax, LogSumExp
 from graphc.passes.guards import guarded_nodes
 
 
@@ -38,7 +38,7 @@ class Step:
         for node in list(self.guards):
             if isinstance(node.op, LogSumExp | LogSoftmax):
                 with inheriting(node.origin):
-                    weights = Softmax(node.op.axes).apply(*node.inputs).owner
+                    weights = node.op.weights(node).owner
                 assert weights is not None
                 if self._nodes.setdefault(_key(weights, node.inputs), weights) is weights:
                     self.guards[weights] = self.guards[node]

@@ -60,7 +60,9 @@ def hard_sigmoid(x: TensorLike) -> Variable:
 def softsign(x: TensorLike) -> Variable:
     """`x / (1 + abs(x))`."""
     x = as_float(x)
-    return scalar.true_div(x, 1 + abs(x))
+    # The slope of the quotient cancels for a large x, and the difference for a small one.
+    size = 1 + abs(x)
+    return scalar.switch(size < 2, x / size, scalar.sgn(x) * (1 - 1 / size))
 
 
 def _normalised(kind: type[Normalisation], c: TensorLike, axis: Axes | EllipsisType) -> Variable:

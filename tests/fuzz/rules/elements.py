@@ -16,6 +16,7 @@ _USUALLY = {
     **dict.fromkeys(["sqrt", "log", "log2", "log10", "log1p", "gammaln"], (_POSITIVE,)),
     **dict.fromkeys(["arcsin", "arccos", "arctanh", "erfinv", "erfcinv", "logit"], (_UNIT,)),
     **dict.fromkeys(["xlogy", "xlog1py", "true_div", "mod", "int_div"], ("{}", _POSITIVE)),
+    "log1mexp": (f"(-{_POSITIVE})",),
     "arccosh": (f"({_POSITIVE} + 1)",),
     "pow": (_POSITIVE, "{}"),
 }
