@@ -40,6 +40,9 @@ class Batcher:
         """If so, its node's inputs can be looked up too."""
         return x in self._batched and x not in self._given and x.owner not in self._mapped
 
+    def was_mapped(self, x: Variable) -> bool:
+        return x not in self._given and x.owner in self._mapped
+
     def _apply_rule(self, node: Apply) -> None:
         operands = [self[x] for x in node.inputs]
         with inheriting(node.origin):

@@ -11,7 +11,7 @@ from graphc.ops.gather import Gather, Scatter
 from graphc.ops.loop import Loop
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import DimShuffle, Iota, dimshuffle, lengths, pad_rank
-from graphc.ops.slicing import Layout, Slice, UpdateSlice, join_key, split_key
+from graphc.ops.slicing import Layout, Slice, Update, UpdateSlice, join_key, split_key
 from graphc.passes.batching.operands import Operand, move_axis
 from graphc.passes.batching.table import Site, batches
 
@@ -77,6 +77,12 @@ def _shared_selection(x: Variable, key: _Key) -> Variable:
     return dimshuffle(Slice(key.layout).apply(x, *key.parts) if key.parts else x, key.order)
 
 
+def _with_selection(x: Variable, key: _Key, selection: Variable) -> Variable:
+    """`x` with a new value for its `_shared_selection`."""
+    written = dimshuffle(selection, [key.order.index(axis) for axis in range(selection.ndim)])
+    return UpdateSlice(key.layout, adds=False).apply(x, written, *key.parts) if key.parts else written
+
+
 def _history_behind(x: Variable) -> Variable | None:
     source = operand_of(x, DimShuffle((1, 0, *range(2, x.ndim))))
     return source if source is not None and source.owner and isinstance(source.owner.op, Loop) else None
@@ -104,6 +110,18 @@ def update(op: UpdateSlice, site: Site, x: Operand, y: Operand, *parts: Operand)
     if not key.own:
         return UpdateSlice(key.layout, op.adds).apply(base, values, *key.parts)
     indices = _aligned(_with_rows(base, key.own))
-    written = Scatter(0, op.adds).apply(_shared_selection(base, key), values, *indices)
-    written = dimshuffle(written, [key.order.index(axis) for axis in range(written.ndim)])
-    return UpdateSlice(key.layout, adds=False).apply(base, written, *key.parts) if key.parts else written
+    return _with_selection(
+        base, key, Scatter(0, op.adds).apply(_shared_selection(base, key), values, *indices)
+    )
+
+
+def added_for_all(op: Update, x: Variable, y: Operand, *key: Operand) -> Variable:
+    """One tensor, with each example's addition made to it. Some part of the key is the example's own."""
+    if isinstance(op, Scatter):
+        rank = x.ndim - len(key) + max(index.rank for index in key)
+        return op.apply(x, move_axis(pad_rank(y.aligned(rank), rank + 1), 0, op.axis), *_aligned(key))
+    assert isinstance(op, UpdateSlice)
+    split, values = _split(op.layout, key, Operand(x, False)), y.aligned(x.ndim - op.layout.count("index"))
+    return _with_selection(
+        x, split, Scatter(0, True).apply(_shared_selection(x, split), values, *_aligned(split.own))
+    )
