@@ -10,7 +10,7 @@ import graphc.tensor as T
 from graphc.codegen.kernel import Stage
 from graphc.codegen.lowering.program import lower
 from graphc.codegen.traversal import flattened
-from graphc.gradient import grad_clip
+from graphc.gradient import grad_clip, grad_hook
 from graphc.ir import sizes
 
 LOOKUPS = {
@@ -74,4 +74,16 @@ def test_an_override_that_scatters_is_summed_in_one_table():
     gradient = graphc.grad(graphc.vectorize(lambda i: doubled_row(w, i))(at).sum(), w)
     positions = np.arange(300_000) // 2
     expected = 2.0 * np.bincount(positions, minlength=400_000)
+    np.testing.assert_array_equal(gradient.eval({w: np.ones(400_000), at: positions}), expected)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [lambda w: grad_clip(w, -1, 1), lambda w: grad_hook(w, lambda g: T.clip(g, -1, 1))],
+)
+def test_an_edit_of_a_table_s_gradient_sees_each_example_s_rows(edit):
+    w, at = T.dvector(), T.lvector()
+    gradient = graphc.grad(graphc.vectorize(lambda i: 5 * edit(w)[i])(at).sum(), w)
+    positions = np.arange(300_000) // 2
+    expected = np.bincount(positions, minlength=400_000)
     np.testing.assert_array_equal(gradient.eval({w: np.ones(400_000), at: positions}), expected)

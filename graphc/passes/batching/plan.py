@@ -15,8 +15,10 @@ from graphc.ir.op import Op
 from graphc.ir.traversal import Graph, toposort
 from graphc.ops.call import Call, DisconnectedGrad, GradClip, Identity, UndefinedGrad, ZeroGrad
 from graphc.ops.control import Barrier, IfElse
+from graphc.ops.gather import Gather
 from graphc.ops.loop import Loop
 from graphc.ops.shape import Length
+from graphc.ops.slicing import Slice
 from graphc.passes.guards import guarded_nodes
 from graphc.passes.loops.analysis import body_of, ragged_outputs, shaping_inputs
 
@@ -109,10 +111,29 @@ def _between(graph: Graph, mapped: set[Apply]) -> set[Apply]:
     return later.intersection(toposort([x for node in mapped for x in node.inputs], given))
 
 
+def _lookups_of_edits(graph: Graph, batched: set[Variable]) -> set[Apply]:
+    """The edits of a shared table's gradient, and the lookups that alone read their result.
+
+    By rule, each example's gradient would be a whole table. In a loop it is a few rows.
+    """
+    edits = [node for node in graph.nodes if batched.isdisjoint(node.inputs) and _edits_gradient(node.op)]
+    found: set[Apply] = set()
+    for edit in (node for node in edits if not assigns(node.op)):
+        made = set(edit.outputs)
+        readers = [n for n in graph.nodes if not made.isdisjoint(n.inputs) and not isinstance(n.op, Length)]
+        are_lookups = (
+            isinstance(n.op, Slice | Gather) and batched.intersection(n.inputs[1:]) for n in readers
+        )
+        if readers and all(are_lookups) and made.isdisjoint(graph.outputs):
+            found.update([edit, *readers])
+    return found
+
+
 def plan(graph: Graph, batched_inputs: Collection[Variable]) -> Plan:
     mapped: set[Apply] = set()
     while True:
         batched = _spread(graph, batched_inputs, mapped)
+        mapped |= _lookups_of_edits(graph, batched)
         missing = (_whole_branches(graph, mapped) | _between(graph, mapped)) - mapped if mapped else None
         if not missing:
             return Plan(batched, mapped)
