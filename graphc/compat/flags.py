@@ -77,7 +77,7 @@ _DEFAULTS: dict[str, Any] = _ACTIVE | _FIXED | _INERT
 
 
 def _from_files() -> dict[str, str]:
-    parser = configparser.RawConfigParser(strict=False)
+    parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
     parser.optionxform = str  # type: ignore[assignment]
     paths = os.environ.get("THEANORC", "~/.theanorc").split(os.pathsep)
     parser.read(map(os.path.expanduser, paths), encoding="utf-8-sig")

@@ -133,7 +133,7 @@ def test_flags_come_from_files_and_then_the_environment(installed, monkeypatch, 
 
 
 def test_a_file_of_flags_as_windows_saves_it(installed, monkeypatch, tmp_path):
-    (tmp_path / "rc").write_bytes("[Global]\r\n# café\r\nfloatX = float32\r\n".encode("utf-8-sig"))
+    (tmp_path / "rc").write_bytes("[Global]\r\n# café\r\nfloatX = float32  # GPU\r\n".encode("utf-8-sig"))
     monkeypatch.setenv("THEANORC", str(tmp_path / "rc"))
     from theano import config
 
