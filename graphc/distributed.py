@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 
-from graphc.ir.constants import as_variable, is_python_number
+from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import DIFFERENTIABLE, FLOATS, sum_dtype, upcast
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
@@ -22,6 +22,7 @@ from graphc.ops.collective import Exchange
 from graphc.ops.control import Require
 from graphc.ops.elementwise import cast
 from graphc.ops.operands import holds_variables
+from graphc.ops.promotion import is_weak
 from graphc.ops.shape import Reshape, integer, lengths, with_pattern
 from graphc.ops.slicing import Concatenate, slice_axis
 from graphc.tensor.arguments import fixed_integer, one_of
@@ -48,9 +49,6 @@ def size() -> int:
 def _as_tensor(x: TensorLike, remedy: str) -> Variable:
     if isinstance(x, Mapping | Iterator | set) or (isinstance(x, list | tuple) and holds_variables(x)):
         raise misuse(TypeError, f"A {type(x).__name__} is not one tensor. {remedy}")
-    # A literal's dtype would depend on its value, which may differ between the ranks.
-    if is_python_number(x) and not isinstance(x, bool):
-        return cast(x, "int64" if isinstance(x, int) else "floatX")
     return as_variable(x)
 
 
@@ -86,7 +84,7 @@ def broadcast(x: TensorLike, root: int = 0) -> Variable:
 
 
 def _as_weight(weight: TensorLike, dtype: str) -> Variable:
-    weight = cast(weight, dtype) if is_python_number(weight) else as_variable(weight)
+    weight = cast(weight, dtype) if is_weak(weight) else as_variable(weight)
     if weight.ndim:
         raise misuse(
             TypeError,

@@ -27,6 +27,7 @@ MODES = {
 DEVICES = ("cpu", "cuda")
 _CHOICES = {
     "floatX": ("float64", "float32"),
+    "cast_policy": ("numpy", "theano"),
     "mode": tuple(MODES),
     "on_unused_input": ("raise", "warn", "ignore"),
     "device": DEVICES,
@@ -46,6 +47,8 @@ class Config:
     The settings are attributes, each here with its default first:
 
     - `floatX`: "float64" or "float32";
+    - `cast_policy`: "numpy", or "theano", in which a Python int is signed and a length is int64 when they
+      meet an integer tensor;
     - `mode`: "native", "reference" or "nan_guard";
     - `on_unused_input`: "raise", "warn" or "ignore";
     - `device`: "cpu" or "cuda";
@@ -53,6 +56,7 @@ class Config:
     """
 
     floatX: str
+    cast_policy: str
     mode: str
     on_unused_input: str
     device: str

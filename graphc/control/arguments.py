@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.ir.constants import as_variable, is_python_number
+from graphc.ir.constants import as_variable
 from graphc.ir.forms import as_list
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse, warn_user
+from graphc.ir.traversal import rebuild
 from graphc.ops.elementwise import cast
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.substitute import as_pairs
@@ -22,11 +23,8 @@ class until:
 
     def __init__(self, condition: TensorLike) -> None:
         if isinstance(condition, bool):
-            warn_user(
-                f"The condition of `until` is always {condition}. `==` and `!=` compare variables by "
-                "identity; `T.eq` and `T.neq` compare their values."
-            )
-        test = as_variable(np.bool_(condition) if isinstance(condition, bool) else condition)
+            warn_user(f"The condition of `until` is always {condition}. Use `&`, `|` and `~` on tensors.")
+        test = as_variable(condition)
         if test.ndim:
             raise misuse(
                 TypeError,
@@ -67,9 +65,7 @@ def _tapped(spec: Any, key: str, default: int, role: str) -> Tapped:
     )
     if not offsets or not all(map(is_count, offsets)):
         raise misuse(TypeError, f"The taps of {role} are a list of integers, not {taps!r}.")
-    # A state that starts as a Python number should not be held to the narrowest dtype that fits it.
-    wide = is_python_number(value) and not isinstance(value, bool)
-    x = cast(value, "floatX" if isinstance(value, float) else "int64") if wide else as_variable(value)
+    x = as_variable(value)
     return Tapped(x, [int(tap) for tap in offsets], f"{role} ({x.name!r})" if x.name else role)
 
 
@@ -115,6 +111,17 @@ class Returned:
     outputs: list[TensorLike]
     updates: list[tuple[Variable, TensorLike]]
     stop: Variable | None
+
+    def replace(self, replacements: Mapping[Variable, Variable]) -> None:
+        """Substitutes variables in all that the step returned."""
+        values = [*self.outputs, *(value for _, value in self.updates), self.stop]
+        copies = iter(rebuild([x for x in values if isinstance(x, Variable)], replacements))
+        *new, self.stop = [next(copies) if isinstance(x, Variable) else x for x in values]
+        for old, copy in zip(values, new, strict=False):
+            if isinstance(old, Variable) and old.weak:
+                copy.weak = True
+        self.outputs, updated = new[: len(self.outputs)], new[len(self.outputs) :]
+        self.updates = [(x, value) for (x, _), value in zip(self.updates, updated, strict=True)]
 
 
 def _is_updates(item: Any) -> bool:

@@ -7,13 +7,12 @@ from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops.control import IfElse
-from graphc.ops.elementwise import cast, common_dtype
-from graphc.ops.operands import as_operand
+from graphc.ops.elementwise import cast
+from graphc.ops.operands import promoted
 
 
 def _choice(condition: Variable, a: TensorLike, b: TensorLike, name: str | None) -> Variable:
-    operands = [as_operand(a), as_operand(b)]
-    a, b = (cast(x, common_dtype(operands)) for x in operands)
+    a, b = promoted([a, b])
     if a.ndim != b.ndim:
         raise misuse(
             TypeError,

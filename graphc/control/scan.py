@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from graphc.control.arguments import Tapped, as_returned, as_sequences, as_states, is_count, listed
+from graphc.control.arguments import Returned, Tapped, as_returned, as_sequences, as_states, is_count, listed
 from graphc.control.updates import OrderedUpdates, following, step_updates
 from graphc.errors import MissingInputError
 from graphc.ir.constants import as_variable
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import DTYPES, FLOATS
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Constant, TensorLike, Variable, next_node_number
 from graphc.ir.origin import inheriting, misuse
@@ -71,6 +71,8 @@ def _step_count(n_steps: TensorLike, sequences: Sequence[Variable]) -> Variable:
 def _placeholder(x: Variable, name: str | None, stepping: bool) -> Variable:
     pattern = x.broadcastable[1:] if stepping else x.broadcastable
     placeholder: Variable = x.type.clone(broadcastable=pattern)(name and f"{name}[t]")
+    # A count in a narrow dtype would wrap round, so an integer state keeps the dtype that it starts with.
+    placeholder.weak = x.weak and (stepping or x.dtype in FLOATS)
     return placeholder
 
 
@@ -93,6 +95,22 @@ def _next_state(state: Tapped, current: Variable, value: TensorLike) -> Variable
             TypeError,
             f"The step returns {given.type} for {state.label}, which starts as {current.type}. {remedy}",
         ) from None
+
+
+def _narrow_weak_states(
+    returned: Returned, pasts: dict[int, list[Variable]], initials: dict[int, list[Variable]]
+) -> None:
+    """A state that starts as a Python float takes the dtype of the float tensor that the step makes of it."""
+    narrowed: dict[Variable, Variable] = {}
+    for i, past in pasts.items():
+        value, wide = returned.outputs[i], past[0].dtype
+        is_float_tensor = isinstance(value, Variable) and not value.weak and value.dtype in FLOATS
+        if past[0].weak and is_float_tensor and DTYPES[value.dtype].bits < DTYPES[wide].bits:
+            pasts[i] = [x.type.clone(value.dtype)(x.name) for x in past]
+            initials[i] = [cast(x, value.dtype) for x in initials[i]]
+            narrowed |= {old: cast(new, wide) for old, new in zip(past, pasts[i], strict=True)}
+    if narrowed:
+        returned.replace(narrowed)
 
 
 def _require_passed(outputs: list[Variable], allowed: set[Variable]) -> None:
@@ -155,6 +173,7 @@ def _run(
             f"The step returns {len(returned.outputs)} outputs, but `outputs_info` has {len(states)} entries."
             " Give it one for each output, with None for those that are not fed back.",
         )
+    _narrow_weak_states(returned, pasts, initials)
     carries, outputs = [], []
     for i, value in enumerate(returned.outputs):
         state = states[i] if states else None

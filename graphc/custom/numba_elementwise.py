@@ -10,18 +10,18 @@ from typing import Any
 
 from graphc.custom.arrays import Author
 from graphc.custom.pickling import by_name, may_pickle_code
-from graphc.ir.constants import scalar_constant
-from graphc.ir.dtypes import FLOATS, SIGNED, literal_dtype
+from graphc.ir.constants import as_variable
+from graphc.ir.dtypes import FLOATS
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import Derivative, undefined
 from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.types import Shaped, TensorType
 from graphc.ops.call import Call
-from graphc.ops.elementwise import cast, common_dtype
 from graphc.ops.external import UserScalar
 from graphc.ops.operands import as_operand
 from graphc.ops.primitive import Primitive
+from graphc.ops.promotion import common_dtype, converted
 
 
 class ElementwiseFunction:
@@ -93,16 +93,10 @@ def _received(dispatcher: Any) -> ElementwiseFunction:
 
 
 def _typed(operands: Sequence[TensorLike]) -> list[Variable]:
-    """A Python float never widens a float tensor. A Python integer stays one, since it may be a count."""
-    floats = [x for x in operands if isinstance(x, Variable) and x.dtype in FLOATS]
-
-    def typed(number: float) -> Variable:
-        if isinstance(number, float):
-            return cast(number, common_dtype(floats or operands))
-        dtype = literal_dtype(number)
-        return scalar_constant(number, "int64" if dtype in SIGNED else dtype)
-
-    return [x if isinstance(x, Variable) else typed(x) for x in operands]
+    """A weak float never widens a float tensor. A weak integer stays one, since it may be a count."""
+    variables = [as_variable(x) for x in operands]
+    dtype = common_dtype([x for x in variables if x.dtype in FLOATS])
+    return [converted(x, dtype) if x.weak and x.dtype in FLOATS else x for x in variables]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphc.custom.arrays import Author, Run, as_tensor_types, take_shape
 from graphc.custom.results import with_real_zeros
-from graphc.ir.constants import as_variable, is_python_number
+from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import DIFFERENTIABLE, Array
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, TensorLike, Variable
@@ -19,7 +19,6 @@ from graphc.ir.op import ZERO, Derivative, undefined
 from graphc.ir.origin import misuse
 from graphc.ir.types import TensorType
 from graphc.ops.call import Call
-from graphc.ops.elementwise import cast
 from graphc.ops.external import HANDLE, External, context_at, handle_to
 from graphc.ops.shape import lengths
 
@@ -60,10 +59,7 @@ class CustomOp:
         name = type(self).__name__
         if not _defines(self, "forward"):
             raise misuse(TypeError, f"{name} needs a method `forward(self, ctx, *arrays)`.")
-        operands = [
-            cast(x, "floatX") if is_python_number(x) and isinstance(x, float) else as_variable(x)
-            for x in inputs
-        ]
+        operands = [as_variable(x) for x in inputs]
         types = as_tensor_types(
             self.output_types(*(x.type for x in operands)), f"What {name}.output_types returns"
         )

@@ -1,17 +1,32 @@
 """Turning users' values into variables."""
 
+import zlib
+from collections.abc import Hashable
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.ir.arrays import as_array
-from graphc.ir.dtypes import as_dtype, literal_dtype
+from graphc.ir.dtypes import FLOATS, Array, as_dtype, literal_dtype
 from graphc.ir.garbage import make_room
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
-from graphc.ir.refusals import warn_of_identity
 from graphc.ir.types import Shaped, TensorType
+
+# Smaller arrays weigh less than the nodes that use them.
+_LEAST_INTERNED = 1024
+_arrays: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
+
+
+def interned(data: Array) -> Array:
+    """An equal array that a constant holds already, so that an array used many times is held once."""
+    if data.nbytes < _LEAST_INTERNED:
+        return data
+    known = _arrays.setdefault((data.dtype, data.shape, zlib.crc32(data.data)), data)
+    bits = f"u{data.itemsize}"
+    return known if known is data or np.array_equal(known.view(bits), data.view(bits)) else data
 
 
 def is_python_number(value: object) -> bool:
@@ -23,14 +38,26 @@ def scalar_constant(number: float, dtype: str) -> Constant:
     return Constant(Shaped(dtype, ()), np.array(number, dtype))
 
 
+def literal(number: float, dtype: str) -> Constant:
+    """A Python number as a weak constant."""
+    with np.errstate(over="ignore"):
+        x = scalar_constant(number, dtype)
+    x.weak, x.unrounded = True, float(number) if dtype in FLOATS else None
+    return x
+
+
 def constant(
     value: Any, name: str | None = None, ndim: int | None = None, dtype: DTypeLike | None = None
 ) -> Constant:
-    """A copy of `value` as a constant. Axes of length 1 are added on the left, up to `ndim`."""
-    if dtype is None and is_python_number(value):
-        dtype = literal_dtype(value)
-        if dtype == "bool":
-            warn_of_identity()
+    """A copy of `value` as a constant. Axes of length 1 are added on the left, up to `ndim`.
+
+    Without a `dtype`, a Python number is weak: it takes the dtype of the tensor that it meets.
+    """
+    if dtype is None and is_python_number(value) and not isinstance(value, bool):
+        number = literal(value, literal_dtype(value))
+        result = constant(number.data, name, ndim)
+        result.weak, result.unrounded = True, number.unrounded
+        return result
     try:
         array = as_array(value, None if dtype is None else as_dtype(dtype))
         make_room(array.nbytes)
@@ -40,7 +67,7 @@ def constant(
         raise TypeError(message) from None
     if ndim is not None and data.ndim > ndim:
         raise misuse(ValueError, f"A value of shape {data.shape} has more than {ndim} axes.")
-    return Constant(TensorType(data.dtype, [length == 1 for length in data.shape]), data, name)
+    return Constant(TensorType(data.dtype, [length == 1 for length in data.shape]), interned(data), name)
 
 
 def as_variable(value: TensorLike) -> Variable:

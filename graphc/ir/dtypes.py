@@ -76,18 +76,14 @@ def upcast(*dtypes: str) -> str:
 
 
 def literal_dtype(number: float) -> str:
-    """The dtype of a Python number on its own: the smallest that is exact, and at most floatX."""
+    """The dtype of a Python number on its own."""
     if isinstance(number, bool):
         return "bool"
-    if isinstance(number, int):
-        for name, bits in zip(SIGNED, (7, 15, 31, 63), strict=True):
-            if -(1 << bits) <= number < 1 << bits:
-                return name
-        if 0 <= number < 1 << 64:
-            return "uint64"
+    if isinstance(number, float):
+        return config.floatX
+    if not -(1 << 63) <= number < 1 << 64:
         raise OverflowError(f"The integer {number} does not fit in 64 bits; write it as a float.")
-    exact = not abs(number) < np.inf or (abs(number) < 3e38 and float(np.float32(number)) == number)
-    return "float32" if exact else config.floatX
+    return "int64" if number < 1 << 63 else "uint64"
 
 
 def sum_dtype(dtype: str) -> str:

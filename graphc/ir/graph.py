@@ -44,13 +44,15 @@ class Type(Stored):
 class Variable(TensorMethods, Stored):
     """A symbolic value: an input if it has no `owner`, or else output `index` of that node.
 
-    It has a `type`, an optional `name`, and NumPy's operators and indexing. Variables compare by identity,
-    so they serve as dictionary keys; `T.eq` compares their values. `T.vector` and its kin make inputs.
+    It has a `type`, an optional `name`, and NumPy's operators and indexing. As a Python condition, `==`
+    compares identities, so variables serve as dictionary keys. `T.vector` and its kin make inputs.
     """
 
     owner: Apply | None = None
     index = 0
     declared_at: Origin | None = None
+    # Whether it is made of Python numbers and lengths alone, and so takes the dtype of the tensor it meets.
+    weak = False
 
     def __init__(self, type: Type, name: str | None = None) -> None:
         if name is not None and not isinstance(name, str):
@@ -138,6 +140,9 @@ class Constant(Variable):
     Nothing else may hold a writable view of the array.
     """
 
+    # The Python float that a weak constant was rounded from.
+    unrounded: float | None = None
+
     def __init__(self, type: Type, data: Array, name: str | None = None) -> None:
         super().__init__(type, name)
         data.flags.writeable = False
@@ -153,7 +158,9 @@ class Constant(Variable):
         return repr(self.name) if self.name else "a constant"
 
     def clone(self) -> Constant:
-        return Constant(self.type, self.data, self.name)
+        twin = Constant(self.type, self.data, self.name)
+        twin.weak, twin.unrounded = self.weak, self.unrounded
+        return twin
 
     def __repr__(self) -> str:
         return self.name or (str(self.data) if self.data.size <= 8 else f"<constant {self.type}>")
@@ -168,7 +175,8 @@ class Apply(Stored):
         self, op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable], origin: Origin | None = None
     ) -> None:
         self.op, self.inputs, self.outputs = op, tuple(inputs), tuple(outputs)
-        self.origin, self.number = origin or current_origin(), next_node_number()
+        self.origin = origin or current_origin()
+        self.number: float = next_node_number()
         for index, output in enumerate(self.outputs):
             if output.owner is not None:
                 raise ValueError(f"Output {index} of {op} is already computed by {output.owner.op}.")

@@ -72,6 +72,14 @@ class Operators(Refusals):
     __ceil__, __floor__, __trunc__ = _unary("ceil"), _unary("floor"), _unary("trunc")
     __pos__ = _unary("as_tensor_variable")
 
+    def __eq__(self: Any, other: object) -> Any:
+        return graphc.tensor.equality.compared(self, other, True)
+
+    def __ne__(self: Any, other: object) -> Any:
+        return graphc.tensor.equality.compared(self, other, False)
+
+    __hash__ = object.__hash__
+
     def __round__(self, ndigits: None = None) -> Variable:
         if ndigits is not None:
             raise misuse(

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import linecache
-import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -14,8 +12,6 @@ from graphc.advice import ATTRIBUTES, KEYWORDS
 from graphc.ir.origin import current_origin, misuse, users_frame
 
 _INSTEAD_OF_IF = "Use `T.switch` or `graphc.ifelse` for `if`, `&` and `|` for `and` and `or`"
-# A bare or indexed name on either side of `==` or `!=`.
-_COMPARED = r"(?<![\w.])(\w+)(?:\[[^\]]*\])?\s*[=!]=|[=!]=\s*(\w+)(?![\w.(])"
 # The nodes between a variable and an entry of its shape: a length, a new axis, a join and a slice.
 _DEEPEST_SHAPE = 4
 
@@ -152,17 +148,3 @@ def shape_label(x: Any) -> str:
 
 def _is_flag(kind: Any) -> bool:
     return getattr(kind, "dtype", None) == "bool" and not kind.ndim
-
-
-def warn_of_identity() -> None:
-    """For a Python bool that is becoming a tensor: warns if the user's line may have got it from `x == y`."""
-    frame = users_frame()
-    for sides in re.findall(_COMPARED, linecache.getline(frame.f_code.co_filename, frame.f_lineno)):
-        name = "".join(sides)
-        if isinstance(x := frame.f_locals.get(name, frame.f_globals.get(name)), Refusals):
-            message = (
-                f"`==` and `!=` compare {x.label} by identity, and give a Python bool. To compare its "
-                "elements, use `T.eq` or `T.neq`."
-            )
-            warnings.warn_explicit(message, UserWarning, frame.f_code.co_filename, frame.f_lineno)
-            return

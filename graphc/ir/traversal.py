@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import TypeAlias
 
 from graphc.ir.graph import Apply, Constant, Variable
@@ -12,6 +12,11 @@ from graphc.ir.limits import once_per_level
 
 # What to use in the place of a node's outputs, or None to keep them.
 Rewrite: TypeAlias = Callable[[Apply], Sequence[Variable] | None]
+
+
+def identical(these: Sequence[Variable], those: Sequence[Variable]) -> bool:
+    """Whether they are the same variables. `==` says so too, but makes a variable where they differ."""
+    return len(these) == len(those) and all(map(is_, these, those))
 
 
 def _own_inputs(node: Apply) -> Sequence[Variable]:
@@ -79,8 +84,8 @@ def _rebuilt(
     keep_order: bool,
 ) -> list[Variable]:
     for node in nodes:
-        inputs = tuple([new.get(x, x) for x in node.inputs])
-        current = node if inputs == node.inputs and not keep_order else node.with_inputs(inputs)
+        inputs = [new.get(x, x) for x in node.inputs]
+        current = node if not keep_order and identical(inputs, node.inputs) else node.with_inputs(inputs)
         if (results := rewrite(current) or current.outputs) is not node.outputs:
             for old, result in zip(node.outputs, results, strict=True):
                 new.setdefault(old, result)
@@ -109,7 +114,7 @@ class Graph:
 
     def rewritten(self, rewrite: Rewrite, keep_order: bool = False) -> Graph:
         outputs = _rebuilt(self.nodes, self.outputs, {x: x for x in self.inputs}, rewrite, keep_order)
-        return self if tuple(outputs) == self.outputs else Graph(self.inputs, outputs)
+        return self if identical(outputs, self.outputs) else Graph(self.inputs, outputs)
 
     @cached_property
     @once_per_level

@@ -1,4 +1,4 @@
-"""What all elementwise ops share, casts, and how operands' dtypes are reconciled."""
+"""What all elementwise ops share, and casts."""
 
 from __future__ import annotations
 
@@ -12,34 +12,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.ir.constants import as_variable, is_python_number, scalar_constant
-from graphc.ir.dtypes import FLOATS, Array, as_dtype, literal_dtype, upcast
+from graphc.ir.dtypes import FLOATS, Array, as_dtype
 from graphc.ir.facts import Detail, Facts
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.refusals import warn_of_identity
 from graphc.ir.types import NullType, Shaped, TensorType
 from graphc.ops.primitive import Primitive, static_type
 from graphc.ops.shape import broadcast_like
 
 
-def common_dtype(operands: Sequence[TensorLike]) -> str:
-    """The dtype that variables and Python numbers combine to. A Python number never widens a float."""
-    typed = [x.dtype for x in operands if isinstance(x, Variable)]
-    common = upcast(*typed) if typed else "bool"
-    if common in FLOATS or len(typed) == len(operands):
-        return common
-    numbers = [x for x in operands if not isinstance(x, Variable)]
-    # No signed dtype holds a uint64, and float64 would lose its low bits.
-    if common == "uint64" and all(isinstance(x, int) and 0 <= x < 2**64 for x in numbers):
-        return common
-    return upcast(common, *map(literal_dtype, numbers))
-
-
 def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
     """`x` converted to another dtype, as NumPy's `astype` would."""
     name = as_dtype(dtype)
-    if type(x) is bool and name in FLOATS:
-        warn_of_identity()
     if is_python_number(x) and name in FLOATS and not abs(x) > 3e38:
         return scalar_constant(x, name)
     source = scalar_constant(x, "float64") if type(x) is float else as_variable(x)
@@ -47,7 +31,8 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
         return source
     op = Cast(name)
     if isinstance(source, Constant) and not source.ndim and not source.name:
-        return Constant(Shaped(name, ()), op.evaluate(source.data))
+        data = source.data if source.unrounded is None else np.array(source.unrounded)
+        return Constant(Shaped(name, ()), op.evaluate(data))
     return op.apply(source)
 
 
@@ -110,6 +95,9 @@ class Cast(Elementwise):
 
     def result_dtype(self, inputs: Sequence[Variable]) -> str:
         return self.dtype
+
+    def keeps_weakness(self, node: Apply) -> bool:
+        return False
 
     def evaluate(self, *values: Array) -> Array:
         with np.errstate(all="ignore"):

@@ -6,7 +6,7 @@ from typing import Any
 from graphc.ir.constants import as_variable, constant, is_python_number
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
-from graphc.ops.elementwise import cast, common_dtype
+from graphc.ops.promotion import common_dtype, converted, stays_weak
 from graphc.ops.shape import CheckLengths, insert_axes, lengths
 from graphc.ops.slicing import Concatenate
 
@@ -15,7 +15,7 @@ def as_tensor(x: TensorLike, name: str | None = None) -> Variable:
     if isinstance(x, Variable):
         return as_variable(x)
     if holds_variables(x):
-        return _stack_nested(x, common_dtype([as_operand(leaf) for leaf in _leaves(x)]))
+        return _stack_nested(x, iter(promoted([*_leaves(x)])))
     return constant(x, name)
 
 
@@ -28,7 +28,8 @@ def promoted(values: Sequence[TensorLike]) -> list[Variable]:
     """The values as variables of one dtype."""
     operands = [as_operand(x) for x in values]
     dtype = common_dtype(operands)
-    return [cast(x, dtype) for x in operands]
+    weak = stays_weak(operands, dtype)
+    return [converted(x, dtype, weak) for x in operands]
 
 
 def describe(x: Variable) -> str:
@@ -58,14 +59,14 @@ def holds_variables(value: object) -> bool:
 
 
 def _leaves(value: object) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and value:
         for item in value:
             yield from _leaves(item)
     else:
         yield value
 
 
-def _stack_nested(value: TensorLike, dtype: str) -> Variable:
+def _stack_nested(value: TensorLike, leaves: Iterator[Variable]) -> Variable:
     if isinstance(value, list | tuple) and value:
-        return stacked([_stack_nested(item, dtype) for item in value])
-    return cast(value, dtype)
+        return stacked([_stack_nested(item, leaves) for item in value])
+    return next(leaves)

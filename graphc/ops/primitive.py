@@ -52,7 +52,18 @@ class Primitive(Op):
 
     def apply(self, *inputs: Variable) -> Variable:
         """A new node on inputs that are already of the right types."""
-        return Apply(self, inputs, [Variable(self.static_type(inputs))]).outputs[0]
+        result = Variable(self.static_type(inputs))
+        node = Apply(self, inputs, [result])
+        for x in inputs:
+            if x.weak:
+                result.weak = self.keeps_weakness(node)
+                break
+        return result
+
+    def keeps_weakness(self, node: Apply) -> bool:
+        """Whether the result is computed from weak values alone. Conditions and indices do not count."""
+        values = [x for i, x in enumerate(node.inputs) if x.dtype != "bool" and self.connects(node, i, 0)]
+        return bool(values) and node.outputs[0].dtype != "bool" and all(x.weak for x in values)
 
     def __call__(self, *inputs: TensorLike) -> Variable:
         return self.apply(*map(as_variable, inputs))

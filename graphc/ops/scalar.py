@@ -211,7 +211,7 @@ gt = row("gt", "`x > y`.", _anything, np.greater, None, None, gives_bool=True)
 ge = row("ge", "`x >= y`.", _anything, np.greater_equal, None, None, gives_bool=True)
 eq = row(
     "eq",
-    "True where `x` equals `y`. The operator `==` compares variables by identity.",
+    "`x == y`.",
     _anything,
     np.equal,
     None,
@@ -220,7 +220,7 @@ eq = row(
 )
 neq = row(
     "neq",
-    "True where `x` differs from `y`. The operator `!=` compares variables by identity.",
+    "`x != y`.",
     _anything,
     np.not_equal,
     None,

@@ -10,12 +10,14 @@ from typing import Any, Final, Literal, TypeAlias
 
 import numpy as np
 
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import undefined
 from graphc.ir.origin import misuse
-from graphc.ops.elementwise import Elementwise, cast, common_dtype
+from graphc.ops.elementwise import Elementwise, cast
 from graphc.ops.operands import as_operand, promoted
+from graphc.ops.promotion import common_dtype, converted, is_weak, stays_weak
+from graphc.settings import config
 
 # (d, result, *operands) -> d times the slope for one operand. None stands for a slope of zero.
 # A diagonal Jacobian is its own transpose, so the same rule serves reverse and forward mode.
@@ -65,7 +67,7 @@ class ScalarFunction(Elementwise):
             needed = "needs at least one operand" if self.variadic else f"takes {len(self.chains)} operands"
             raise misuse(TypeError, f"{self.name} {needed}, not {len(inputs)}.")
         operands = [as_operand(x) for x in inputs[self.conditions :]]
-        common = common_dtype(operands)
+        common = common_dtype(operands, may_fail=not self.gives_bool)
         dtype = self.promote(common)
         if dtype is None:
             raise misuse(
@@ -74,8 +76,10 @@ class ScalarFunction(Elementwise):
                 "or use the operators & | ^ ~ on booleans, as in `(x > 0) & (y > 0)`. A power is `**`.",
             )
         conditions = [cast(as_operand(x), "bool") for x in inputs[: self.conditions]]
-        converted = [x if isinstance(x, Variable) and x.dtype == dtype else cast(x, dtype) for x in operands]
-        return self.apply(*conditions, *converted)
+        weak = any(map(is_weak, operands)) and stays_weak(operands, common)
+        if weak and dtype in FLOATS and common not in FLOATS:
+            dtype = config.floatX
+        return self.apply(*conditions, *(converted(x, dtype, weak) for x in operands))
 
     def result_dtype(self, inputs: Sequence[Variable]) -> str:
         return "bool" if self.gives_bool else inputs[-1].dtype

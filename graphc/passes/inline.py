@@ -33,8 +33,9 @@ class Inliner:
         return [self._lookup(x) for x in outputs]
 
     def _lookup(self, x: Variable) -> Variable:
-        if x not in self._new and isinstance(x, Constant) and not x.ndim:
-            self._new[x] = self._merged.setdefault((x.dtype, x.data.tobytes()), [x])[0]
+        if x not in self._new and isinstance(x, Constant):
+            key = (x.type, id(x.data)) if x.ndim else (x.dtype, x.data.tobytes())
+            self._new[x] = self._merged.setdefault(key, [x])[0]
         return self._new.get(x, x)
 
     def _keep_constants_apart(self, nodes: Sequence[Apply]) -> None:

@@ -164,14 +164,14 @@ class Specialiser(Facts):
         return self._keep(node)
 
     def _constant(self, data: Array) -> Variable:
-        key = (data.dtype, data.shape, data.tobytes()) if data.size <= 4096 else None
-        if key is not None and data.ndim and data.size and key[2] == key[2][: data.itemsize] * data.size:
+        data = np.asarray(data, order="C")
+        content = data.tobytes() if data.size <= 4096 else None
+        key = (data.dtype, data.shape, id(data) if content is None else content)
+        if content and data.ndim and content == content[: data.itemsize] * data.size:
             element = self._constant(np.array(data.flat[0]))
             return self.add(Broadcast(), [element, *map(self.size_variable, data.shape)])[0]
-        if key is None or key not in self._constants:
-            self._constants[key] = Constant(
-                Shaped(as_dtype(data.dtype), data.shape), np.asarray(data, order="C")
-            )
+        if key not in self._constants:
+            self._constants[key] = Constant(Shaped(as_dtype(data.dtype), data.shape), data)
         return self.new.setdefault(self._constants[key], self._constants[key])
 
     def size_variable(self, size: Size) -> Variable:

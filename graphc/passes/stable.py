@@ -8,16 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Hashable, Sequence
 
 from graphc.ir.constants import scalar_value
-from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, communicates
 from graphc.ops import scalar
 from graphc.ops.call import Call
-from graphc.ops.elementwise import Cast, cast
+from graphc.ops.elementwise import Cast
 from graphc.ops.norms import norm_root
 from graphc.ops.reduce import Reduce
-from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import DimShuffle, insert_axes
 from graphc.ops.softmax import LogSoftmax, LogSumExp, Softmax
 
@@ -202,22 +201,6 @@ def softmax_written_out(see: Matcher, x: Variable, y: Variable) -> Variable | No
         restoring is not None and restoring.op == shuffle if shuffle else axes == tuple(range(len(axes)))
     )
     return Softmax(axes).apply(t) if aligned else None
-
-
-@_form_of(Cast("float64"))
-def widened_arithmetic_on_numbers(see: Matcher, x: Variable) -> Variable | None:
-    """`T.gammaln(1001)` is float32, as in Theano. Where it joins float64 values, it is computed as one."""
-
-    def widened(x: Variable, depth: int) -> Variable | None:
-        if isinstance(x, Constant):
-            return None if x.name else cast(x, "float64")
-        node = see.node(x)
-        if node is None or not depth or not isinstance(node.op, ScalarFunction) or node.op.conditions:
-            return None
-        operands = [widened(operand, depth - 1) for operand in node.inputs]
-        return None if None in operands else node.op(*operands)
-
-    return widened(x, depth=4) if x.dtype == "float32" and not x.ndim and x.owner is not None else None
 
 
 def stable_form(node: Apply, see: Matcher) -> Variable | None:

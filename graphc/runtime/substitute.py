@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, overload
 
-from graphc.ir.constants import as_variable, is_python_number
+from graphc.ir.constants import as_variable, scalar_constant
 from graphc.ir.dtypes import FLOATS, upcast
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
 from graphc.ir.traversal import leaves, rebuild
-from graphc.ops.elementwise import cast, common_dtype
+from graphc.ops.elementwise import cast
+from graphc.ops.promotion import common_dtype, converted, is_weak
 from graphc.ops.shape import with_pattern
 
 Pairs: TypeAlias = "Mapping[Any, TensorLike] | Iterable[Sequence[Any]] | None"
@@ -29,10 +30,14 @@ def as_pairs(pairs: Pairs, argument: str) -> list[tuple[Variable, TensorLike]]:
     return [(item[0], item[1]) for item in items]
 
 
+def _takes(dtype: str, weak: TensorLike) -> bool:
+    return common_dtype([scalar_constant(0, dtype), weak]) == dtype
+
+
 def standing_for(old: Variable, new: TensorLike, role: str) -> Variable:
     """`new` with the type of `old`, if that loses nothing."""
-    if is_python_number(new) and common_dtype([old, new]) == old.dtype:
-        new = cast(new, old.dtype)
+    if is_weak(new) and _takes(old.dtype, new):
+        new = converted(new, old.dtype)
     result = as_variable(new)
     if result.ndim != old.ndim or upcast(result.dtype, old.dtype) != old.dtype:
         remedy = f"Convert it with `.astype({old.dtype!r})`."
@@ -90,4 +95,7 @@ def clone(
         roots = [x for x in leaves(outputs, replacements) if not isinstance(x, Constant)]
         replacements = {x: x.clone() for x in roots} | replacements
     copies = rebuild(outputs, replacements, keep_order=True)
+    for y, copy in zip(outputs, copies, strict=True):
+        if y.weak and y.owner is not None and y not in replacements:
+            copy.weak = True
     return copies if isinstance(output, list | tuple) else copies[0]

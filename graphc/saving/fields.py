@@ -184,5 +184,10 @@ PLACEHOLDER = reference(
 )
 TENSORS, PLACEHOLDERS = list_of(TENSOR), list_of(PLACEHOLDER)
 ERROR = one_of(
-    value=ValueError, type=TypeError, index=IndexError, assertion=AssertionError, linalg=np.linalg.LinAlgError
+    value=ValueError,
+    type=TypeError,
+    index=IndexError,
+    overflow=OverflowError,
+    assertion=AssertionError,
+    linalg=np.linalg.LinAlgError,
 )

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from graphc.control.updates import OrderedUpdates
-from graphc.ir.dtypes import Array
+from graphc.ir.constants import interned
+from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.graph import Apply, Constant, Type, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import Origin
@@ -113,6 +114,14 @@ def _set_truth(x: Variable, truth: bool | None) -> None:
     vars(x)["_truth"] = truth
 
 
+def _set_weak(x: Variable, unrounded: float | None) -> None:
+    need(x.dtype != "bool" and not isinstance(x, SharedVariable), "a number that may change its dtype")
+    x.weak = True
+    if unrounded is not None:
+        need(isinstance(x, Constant) and x.dtype in FLOATS, "a float constant")
+        vars(x)["unrounded"] = unrounded
+
+
 def _set_selection(x: Variable, base: Variable, mask: Variable | None) -> None:
     inner = x
     while inner is not base and inner.owner is not None and inner.owner.op.picks_elements:
@@ -134,6 +143,7 @@ _DEFAULT_UPDATE = addition("default_update", _set_default_update, variable=SHARE
 _SELECTION = addition("selection", _set_selection, variable=TENSOR, base=TENSOR, mask=optional(TENSOR))
 _ENTRIES = addition("shape_entries", _set_entries, variable=TENSOR, entries=TENSORS)
 _TRUTH = addition("truth", _set_truth, variable=TENSOR, truth=optional(FLAG))
+_WEAK = addition("weak", _set_weak, variable=TENSOR, unrounded=optional(REAL))
 
 
 def _additions(x: Variable) -> Iterator[Pending]:
@@ -147,6 +157,8 @@ def _additions(x: Variable) -> Iterator[Pending]:
         yield Pending(_ENTRIES, [x, known["_spells"]])
     if "_truth" in known:
         yield Pending(_TRUTH, [x, known["_truth"]])
+    if x.weak:
+        yield Pending(_WEAK, [x, known.get("unrounded")])
 
 
 # Variables and nodes
@@ -198,7 +210,7 @@ kind(
     [Constant],
     {"type": TENSOR_TYPE, "value": ARRAY, "name": NAME},
     lambda x: [x.type, x.data, x.name],
-    lambda type, value, name: Constant(type, _held(type, value), name),
+    lambda type, value, name: Constant(type, interned(_held(type, value)), name),
     additions=_additions,
 )
 # The writer describes the value that it has chosen for a storage.

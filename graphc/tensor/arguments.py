@@ -17,6 +17,7 @@ from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.operands import describe
 from graphc.ops.primitive import Primitive
+from graphc.ops.promotion import strengthened
 from graphc.ops.shape import CheckLengths, Length, integer
 from graphc.ops.slicing import slice_axis
 from graphc.tensor.conversion import as_tensor_variable
@@ -102,7 +103,7 @@ def integer_scalar(value: TensorLike, role: str) -> Variable:
         raise misuse(TypeError, f"Expected an integer scalar for {role}, but got {found}.")
     if x.owner and isinstance(x.owner.op, Length) and x.owner.inputs[0].broadcastable[x.owner.op.axis]:
         return integer(1)  # so that an axis of this length is broadcastable too
-    return cast(scalar.minimum(x, np.uint64(2**63 - 1)) if x.dtype == "uint64" else x, "int64")
+    return strengthened(cast(scalar.minimum(x, np.uint64(2**63 - 1)) if x.dtype == "uint64" else x, "int64"))
 
 
 def integer_tensor(value: TensorLike, role: str, error: type[Exception] = TypeError) -> Variable:

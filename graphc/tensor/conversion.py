@@ -6,10 +6,11 @@ from graphc.advice import unsupported
 from graphc.ir.dtypes import FLOATS, as_dtype
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
-from graphc.ops import elementwise
 from graphc.ops.call import Identity
 from graphc.ops.operands import as_operand, as_tensor, describe
+from graphc.ops.promotion import converted, precisely, strengthened
 from graphc.ops.shape import drop_axes, pad_rank
+from graphc.settings import config
 
 
 def as_tensor_variable(x: TensorLike, name: str | None = None, ndim: int | None = None) -> Variable:
@@ -27,7 +28,15 @@ def as_tensor_variable(x: TensorLike, name: str | None = None, ndim: int | None 
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
     """`x` converted to a dtype, as by NumPy's `astype`. "floatX" stands for `config.floatX`."""
-    return elementwise.cast(as_operand(x), dtype_or(dtype))
+    name = dtype_or(dtype)
+    return strengthened(precisely(as_operand(x), name))
+
+
+def widened(x: Variable, dtype: str) -> Variable:
+    """`x` in the dtype that a function computes in. If it is weak it stays so, and its float is floatX."""
+    return converted(
+        x, config.floatX if x.weak and dtype in FLOATS and x.dtype not in FLOATS else dtype, x.weak
+    )
 
 
 def copy(x: TensorLike, name: str | None = None) -> Variable:
@@ -48,7 +57,7 @@ conj = real
 def floating(x: TensorLike) -> Variable:
     """A float tensor as it is, and any other as float64."""
     x = as_tensor_variable(x)
-    return x if x.dtype in FLOATS else cast(x, "float64")
+    return x if x.dtype in FLOATS else widened(x, "float64")
 
 
 def dtype_or(dtype: DTypeLike | None, default: str = "floatX") -> str:

@@ -10,14 +10,12 @@ from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
-from graphc.ops.elementwise import common_dtype
 from graphc.ops.operands import as_operand, describe
+from graphc.ops.promotion import common_dtype, is_weak, weakened
 from graphc.ops.shape import Broadcast, Iota, broadcast_like, insert_axes, integer, lengths
 from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value, one_of
 from graphc.tensor.conversion import as_tensor_variable, cast, copy, dtype_or
 from graphc.tensor.shapes import anchored, flatten
-
-_NUMBER_DTYPES = {bool: "bool", int: "int64", float: "floatX"}
 
 
 def _stretched(value: Variable, shape: list[Variable]) -> Variable:
@@ -37,10 +35,9 @@ def broadcast_to(array: TensorLike, shape: ShapeLike) -> Variable:
 
 
 def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Variable:
-    """`fill_value` broadcast to a shape. By default a Python int gives int64, and a Python float floatX."""
-    value = as_operand(fill_value)
-    natural = _NUMBER_DTYPES.get(type(value)) or as_tensor_variable(value).dtype
-    result = _stretched(cast(value, dtype_or(dtype, natural)), as_shape(shape))
+    """`fill_value` broadcast to a shape, in its own dtype unless another is given."""
+    value = as_tensor_variable(fill_value) if dtype is None else cast(fill_value, dtype)
+    result = _stretched(value, as_shape(shape))
     # Like a fill of any other shape, a scalar one can be an input of a function, which a constant cannot.
     return copy(result) if isinstance(result, Constant) else result
 
@@ -111,7 +108,8 @@ def arange(
         values *= step
     if not whole or scalar_value(start) != 0:
         values += start
-    return cast(values, dtype_or(dtype, "int64" if whole else common_dtype(operands)))
+    result = cast(values, dtype_or(dtype, "int64" if whole else common_dtype(operands)))
+    return weakened(result) if dtype is None and all(map(is_weak, operands)) else result
 
 
 def _integer_count(start: Variable, stop: Variable, step: Variable) -> Variable:

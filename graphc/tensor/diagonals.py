@@ -8,9 +8,9 @@ from graphc.ir.constants import is_python_number
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
-from graphc.ops.elementwise import common_dtype
 from graphc.ops.gather import Gather
 from graphc.ops.operands import as_operand, describe
+from graphc.ops.promotion import common_dtype
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import CheckLengths, Iota, dimshuffle, insert_axes, lengths
 from graphc.ops.slicing import Concatenate, Slice, split_key

@@ -9,7 +9,7 @@ from graphc.ops import scalar
 from graphc.ops.control import Require
 from graphc.ops.operands import as_operand, promoted
 from graphc.tensor.arguments import one_of
-from graphc.tensor.conversion import as_tensor_variable, cast
+from graphc.tensor.conversion import as_tensor_variable, cast, widened
 
 __all__ = [
     "abs", "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "clip", "deg2rad",
@@ -28,7 +28,7 @@ _ROUNDINGS = {
 def as_float(x: TensorLike) -> Variable:
     """`x` in the dtype that `exp(x)` has."""
     x = as_tensor_variable(x)
-    return cast(x, scalar.floating(x.dtype))
+    return widened(x, scalar.floating(x.dtype))
 
 
 def sqr(x: TensorLike) -> Variable:

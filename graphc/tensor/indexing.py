@@ -57,8 +57,8 @@ def _checked_item(item: Any, x: Variable) -> Any:
     if is_integer(item):
         return integer_scalar(item, "an index")
     if isinstance(item, bool):
-        # NumPy would add an axis, but here this is nearly always `x[x == y]`, which compares identities.
-        raise misuse(IndexTypeError, f"Cannot index {x.label} with {item}. For a mask, use `eq` or `neq`.")
+        # NumPy would add an axis, but here this nearly always comes of `not`, `and` or `in`.
+        raise misuse(IndexTypeError, f"Cannot index {x.label} with {item}. For a mask, use `&`, `|` and `~`.")
     try:
         index = as_tensor_variable(item)
     except TypeError:
@@ -229,8 +229,7 @@ def _updated(x: Variable, y: TensorLike, adds: bool) -> Variable:
         raise misuse(
             TypeError, f"Cannot add {describe(given)} to {describe(base)}; convert one of them first."
         )
-    # A Python float is rounded once, to the dtype of the base.
-    value = cast(y if isinstance(y, float) else given, base.dtype)
+    value = cast(given, base.dtype)
     if mask is None or value.ndim:
         return _written_back(x, base, value, adds)
     # One value for all the true positions needs no search for them.

@@ -13,6 +13,7 @@ from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
 from graphc.ops.norms import flat_at_zero, norm_root
 from graphc.ops.operands import describe
+from graphc.ops.promotion import converted
 from graphc.ops.reduce import Combiner, Reduce, running
 from graphc.ops.shape import filled_like, insert_axes, lengths
 from graphc.ops.softmax import LogSumExp
@@ -62,6 +63,8 @@ def _accumulated(
     accumulator = sum_dtype(accumulator)
     if result in FLOATS:
         accumulator = upcast(accumulator, result)
+    if x.weak and dtype is None and acc_dtype is None:
+        return _reduced(combiner, x, axes)
     return cast(_reduced(combiner, cast(x, accumulator), axes), result)
 
 
@@ -103,8 +106,12 @@ def mean(
 ) -> Variable:
     """The mean, which is float64 for integers. `dtype` is that of the sum, and `op` has no effect."""
     x, axes = _operand(input, axis)
-    total = _accumulated("add", x, axes, dtype_or(dtype, _float_dtype(x)), acc_dtype)
-    return _kept(total / cast(_count(x, axes), _float_dtype(total)), axes, keepdims)
+    total = (
+        sum(floating(x), axes)
+        if x.weak and dtype is None
+        else sum(x, axes, dtype_or(dtype, _float_dtype(x)), False, acc_dtype)
+    )
+    return _kept(total / converted(_count(x, axes), _float_dtype(total), total.weak), axes, keepdims)
 
 
 def var(

@@ -7,8 +7,8 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.control import Require
-from graphc.ops.elementwise import common_dtype
 from graphc.ops.operands import as_operand, promoted
+from graphc.ops.promotion import common_dtype, is_weak, weakened
 from graphc.ops.shape import CheckLengths, Iota, insert_axes, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.tensor.arguments import as_lengths, fixed_integer, integer_scalar, one_axis, require_vector
@@ -27,14 +27,17 @@ def linspace(
     axis: int = 0,
 ) -> Variable:
     """`num` evenly spaced values from `start` to `stop`, which may be tensors. Numbers give floatX."""
-    tensors = [x for x in map(as_operand, (start, stop)) if isinstance(x, Variable) and x.dtype in FLOATS]
+    ends = [as_operand(start), as_operand(stop)]
+    tensors = [x for x in ends if isinstance(x, Variable) and x.dtype in FLOATS and not x.weak]
+    weak = dtype is None and all(map(is_weak, ends))
     dtype = dtype_or(dtype, common_dtype(tensors) if tensors else "floatX")
     (count,) = as_lengths([num], "`num`")
     start, stop = cast(start, "float64"), cast(stop, "float64")
     steps = insert_axes(Iota().apply(count), range(1, 1 + max(start.ndim, stop.ndim)))
     gaps = scalar.maximum(count - int(endpoint), 1)
     values = scalar.switch(scalar.eq(steps, gaps), stop, steps * ((stop - start) / gaps) + start)
-    return moveaxis(cast(values if dtype in FLOATS else scalar.floor(values), dtype), 0, axis)
+    result = cast(values if dtype in FLOATS else scalar.floor(values), dtype)
+    return moveaxis(weakened(result) if weak else result, 0, axis)
 
 
 def bartlett(M: TensorLike) -> Variable:

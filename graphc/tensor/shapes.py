@@ -13,6 +13,7 @@ from graphc.ops import scalar, slicing
 from graphc.ops import shape as primitives
 from graphc.ops.call import Identity
 from graphc.ops.operands import describe, stacked
+from graphc.ops.promotion import weakened
 from graphc.ops.shape import (
     CheckLengths,
     Length,
@@ -35,6 +36,7 @@ from graphc.tensor.arguments import (
     listed,
     one_axis,
     require_few_axes,
+    spelled_lengths,
 )
 from graphc.tensor.conversion import as_tensor_variable
 
@@ -61,9 +63,11 @@ def _shape_of(x: Variable) -> Variable:
         # A length that is known to be 1 is still read from `x`, or `x` could count as an unused input.
         items = [Length(axis).apply(x) if x.broadcastable[axis] else n for axis, n in enumerate(lengths(x))]
         vector = stacked(items) if items else anchored(constant(np.zeros(0, "int64")), x)
+        vector.weak = True
         # The other entries are read from the vector, so that replacing it in `givens` replaces them.
         entries = [
-            n if x.broadcastable[axis] else slice_axis(vector, 0, axis) for axis, n in enumerate(items)
+            weakened(n) if x.broadcastable[axis] else slice_axis(vector, 0, axis)
+            for axis, n in enumerate(items)
         ]
         vars(vector)["_spells"], vars(x)["_shape"] = tuple(entries), vector
     return vector
@@ -72,7 +76,7 @@ def _shape_of(x: Variable) -> Variable:
 def size(x: TensorLike) -> Variable:
     """The number of elements."""
     x = as_tensor_variable(x)
-    return anchored(product_of(lengths(x)), x)
+    return reduce(scalar.mul, spelled_lengths(shape(x)) or [anchored(constant(1), x)])
 
 
 def specify_shape(x: TensorLike, shape: ShapeLike) -> Variable:

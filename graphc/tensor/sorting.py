@@ -8,6 +8,7 @@ from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.gather import Gather
 from graphc.ops.operands import promoted
+from graphc.ops.promotion import strengthened
 from graphc.ops.shape import CheckLengths, integer, lengths
 from graphc.ops.slicing import Concatenate
 from graphc.ops.sorting import ArgSort, SearchSorted, Sort, along_axis
@@ -105,5 +106,7 @@ def searchsorted(
         order = require_vector(integer_tensor(sorter, "`sorter`"), "`sorter`")
         x = x[CheckLengths((0,), purpose=f"{x.label}, which it sorts").apply(order, *lengths(x))]
     # As in NumPy, a Python float is compared in double precision.
-    operands = promoted([x, cast(v, "float64") if isinstance(v, float) else as_tensor_variable(v)])
+    operands = promoted(
+        [x, cast(v, "float64") if isinstance(v, float) else strengthened(as_tensor_variable(v))]
+    )
     return SearchSorted(side == "right").apply(*operands)[0]

@@ -2,7 +2,6 @@
 
 import math
 
-from graphc.ir.constants import is_python_number
 from graphc.ir.dtypes import FLOATS, upcast
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import misuse
@@ -10,6 +9,7 @@ from graphc.ops import scalar
 from graphc.ops.contraction import merged
 from graphc.ops.control import Require
 from graphc.ops.operands import describe
+from graphc.ops.promotion import is_weak
 from graphc.ops.shape import CheckLengths, insert_axes, lengths, pad_rank
 from graphc.tensor.arguments import Axes, fixed_integer, integer_tensor, one_of, require_vector, sorted_axes
 from graphc.tensor.conversion import as_tensor_variable, cast, floating
@@ -76,7 +76,7 @@ def _quantile(a: TensorLike, q: TensorLike, whole: int, axis: Axes, method: str,
         result = ranked[cast(_PICKS[method](place), "int64")]
     else:
         dtype = floating(a).dtype
-        if not is_python_number(q):
+        if not is_weak(q):
             dtype = upcast(dtype, floating(q).dtype)
         below = cast(place, "int64")
         low, high = (cast(ranked[i], dtype) for i in (below, scalar.minimum(below + 1, last)))

@@ -201,7 +201,7 @@ def test_bad_arguments():
         refused(error, "'x'", lambda: x[0.5])
         refused(error, "'x'.* 'v'", lambda: x[v])
         refused(error, "'x'", lambda: x["first"])
-        refused(error, "`eq`", lambda: x[x == 0])
+        refused(error, "`~`", lambda: x[x in [0]])
     refused(TypeError, "slice of 'x'", lambda: x[: x.shape[0] / 2])
     refused(ValueError, "step", lambda: x[::0])
     refused(TypeError, "indexed .* 'x'", lambda: T.set_subtensor(x, 0))

@@ -50,7 +50,7 @@ MISTAKES = [
     (lambda: sum(v), "'v'", "T.sum"),
     (lambda: operator.setitem(v, 0, 1), "'v'", "T.set_subtensor"),
     (lambda: v ^ 2, "xor", "`**`"),
-    (lambda: v[v == 0], "'v'", "`eq`"),
+    (lambda: v[v in [0]], "'v'", "`~`"),
     # So do NumPy and SciPy.
     (lambda: np.array(v), "'v'", "T.stack"),
     (lambda: ones[n], "'n'", "T.constant(array)[x]"),
@@ -154,9 +154,6 @@ def test_an_absent_name_leads_to_the_right_one(module, name, remedy):
     [
         (lambda: 1 if T.eq(s, 0) else 2, "T.switch"),
         (lambda: not (v > 0).any(), "`~`"),
-        (lambda: T.mean(m.argmax(1) == v), "'v'.*T.eq"),
-        (lambda: T.switch(v[0] == 0, 1, v), "'v'.*T.eq"),
-        (lambda: v * (v != 0), "'v'.*T.neq"),
     ],
 )
 def test_what_is_legal_but_never_meant_gets_a_warning(mistake, remedy):

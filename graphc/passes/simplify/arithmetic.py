@@ -119,6 +119,8 @@ def power_by_multiplying(op: ScalarFunction, shape: Shape, x: Variable, y: Varia
 
 @rewrites(Cast)
 def cast_of_exact_cast(op: Cast, shape: Shape, x: Variable) -> Variable | None:
+    if x.dtype == op.dtype:
+        return x
     source = operand_of(x, Cast)
     if source is None or upcast(source.dtype, x.dtype) != x.dtype:
         return None

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphc.ir.constants import is_python_number, scalar_value
+from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import FLOATS, Array, upcast
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
@@ -53,7 +53,7 @@ def _entropy(seed: Seed) -> Any:
 def _floats(name: str, dtype: DTypeLike | None, *parameters: TensorLike) -> list[Variable]:
     """The parameters in the draw's dtype. By default that is floatX, or theirs if it is wider."""
     operands = [as_operand(x) for x in parameters]
-    own = [x.dtype for x in operands if not is_python_number(x) and x.dtype in FLOATS]
+    own = [x.dtype for x in operands if isinstance(x, Variable) and not x.weak and x.dtype in FLOATS]
     chosen = dtype_or(dtype, upcast(config.floatX, *own))
     if chosen not in FLOATS:
         raise misuse(TypeError, f"`{name}` draws float32 or float64, not {chosen}.")

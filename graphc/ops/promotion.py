@@ -1,0 +1,176 @@
+"""The dtype that operands combine to, and their conversion to it.
+
+Python numbers, lengths and what is computed from only those are *weak*. A weak value takes the dtype of the
+tensor that it meets, as in NumPy and JAX, and is int64 or floatX otherwise.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from graphc.ir.constants import as_variable, is_python_number, literal
+from graphc.ir.dtypes import DTYPES, FLOATS, INTEGERS, SIGNED, literal_dtype, upcast
+from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.origin import inheriting
+from graphc.ir.traversal import in_written_order
+from graphc.ops.control import Require
+from graphc.ops.elementwise import Cast, Elementwise, cast
+from graphc.ops.primitive import Primitive
+from graphc.settings import config
+
+Range: TypeAlias = tuple[int, int]
+
+_RANGES = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in INTEGERS}
+_ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "maximum": max, "minimum": min}
+# How many nodes back the range of a weak integer is sought.
+_DEEPEST = 4
+
+
+def is_weak(x: TensorLike) -> bool:
+    return x.weak if isinstance(x, Variable) else is_python_number(x) and not isinstance(x, bool)
+
+
+def weakened(x: Variable) -> Variable:
+    """Marks a variable that has just been made as weak."""
+    x.weak = True
+    return x
+
+
+def strengthened(x: Variable) -> Variable:
+    """`x`, as a variable that keeps its dtype whatever it meets."""
+    if not x.weak:
+        return x
+    return Constant(x.type, x.data) if isinstance(x, Constant) and not x.name else Cast(x.dtype).apply(x)
+
+
+def _range(x: TensorLike, depth: int = _DEEPEST) -> Range | None:
+    """Bounds on a weak integer, if it is made of a few fixed numbers, as `where(c, 1, 0)` is."""
+    if not isinstance(x, Variable):
+        return x, x
+    if isinstance(x, Constant):
+        return int(x.data.min(initial=0)), int(x.data.max(initial=0))
+    if x.dtype == "bool":
+        return 0, 1
+    if x.owner is None or not depth:
+        return None
+    op, inputs = x.owner.op, x.owner.inputs
+    if op.picks_elements or isinstance(op, Cast):
+        return _range(inputs[0], depth - 1)
+    if not isinstance(op, Elementwise) or op.name not in (*_ARITHMETIC, "switch"):
+        return None
+    a, b = (_range(y, depth - 1) for y in inputs[-2:])
+    if a is None or b is None:
+        return None
+    ends = (
+        a + b if op.name == "switch" else [*itertools.starmap(_ARITHMETIC[op.name], itertools.product(a, b))]
+    )
+    return min(ends), max(ends)
+
+
+def _holds(dtype: str, values: Range) -> bool:
+    return _RANGES[dtype][0] <= values[0] and values[1] <= _RANGES[dtype][1]
+
+
+def _with_weak_integer(dtype: str, x: TensorLike, may_fail: bool) -> str:
+    """An integer dtype is widened where it may not hold `x`, or else `converted` checks that it does."""
+    own = x.dtype if isinstance(x, Variable) else literal_dtype(x)
+    if dtype == "bool":
+        return own
+    # In Theano a Python int is signed, and a length is int64.
+    adapts = config.cast_policy == "numpy" or dtype == "uint64"
+    if (values := _range(x)) is None:
+        return dtype if adapts and may_fail and not x.ndim else upcast(dtype, own)
+    if adapts and _holds(dtype, values):
+        return dtype
+    return upcast(dtype, next((name for name in SIGNED if _holds(name, values)), own))
+
+
+def common_dtype(operands: Sequence[TensorLike], may_fail: bool = True) -> str:
+    """The dtype that variables and Python numbers combine to.
+
+    Unless conversion `may_fail`, an integer dtype is sure to hold every weak operand.
+    """
+    strong = [x.dtype for x in operands if isinstance(x, Variable) and not x.weak]
+    common = upcast(*strong) if strong else "bool"
+    if common in FLOATS or len(strong) == len(operands):
+        return common
+    weak = [x for x in operands if is_weak(x)]
+    floats = [x.dtype for x in weak if isinstance(x, Variable) and x.dtype in FLOATS]
+    if floats or any(isinstance(x, float) for x in weak):
+        return upcast(common, *floats or [config.floatX])
+    if common == "bool" and weak:
+        return upcast(*(_with_weak_integer(common, x, may_fail) for x in weak))
+    for x in weak:
+        common = _with_weak_integer(common, x, may_fail)
+    return common
+
+
+def stays_weak(operands: Sequence[TensorLike], common: str) -> bool:
+    """Whether no tensor among the operands has a say in the width of their common dtype."""
+    strong = [DTYPES[x.dtype] for x in operands if isinstance(x, Variable) and not x.weak]
+    if common in FLOATS:  # any float holds a small integer
+        return not any(dtype.is_float or dtype.computes_in == "float64" for dtype in strong)
+    return common != "bool" and all(dtype.kind == "bool" for dtype in strong)
+
+
+class _Settled:
+    """The variables whose rounding is the user's own choice."""
+
+    def __contains__(self, x: object) -> bool:
+        assert isinstance(x, Variable)
+        is_computed = x.owner is not None and isinstance(x.owner.op, Primitive)
+        return not (x.weak and x.dtype in FLOATS and is_computed) or bool(x.name)
+
+
+def _recomputed(x: Variable, dtype: str) -> Variable:
+    """A weak float in a wider dtype, without the rounding to floatX at each of its steps."""
+    from graphc.ops.call import StraightThrough  # whose module needs the scalar functions
+
+    new: dict[Variable, Variable] = {}
+
+    def wider(y: Variable) -> Variable:
+        return new.get(y) or (cast(y, dtype) if y.dtype in FLOATS else y)
+
+    for node in in_written_order([x], _Settled()):
+        assert isinstance(node.op, Primitive)
+        with inheriting(node.origin):
+            new[node.outputs[0]] = (
+                cast(node.inputs[0], dtype)
+                if isinstance(node.op, Cast)
+                else node.op.apply(*map(wider, node.inputs))
+            )
+    # So that a gradient for `x` has the part that passes through here.
+    return StraightThrough().apply(new[x], cast(x, dtype)) if new else cast(x, dtype)
+
+
+def precisely(x: TensorLike, dtype: str) -> Variable:
+    """`cast`, which gives a weak float all the precision of `dtype`."""
+    widens = isinstance(x, Variable) and x.weak and x.dtype in FLOATS and dtype in FLOATS
+    return _recomputed(x, dtype) if widens and DTYPES[x.dtype].bits < DTYPES[dtype].bits else cast(x, dtype)
+
+
+def converted(x: TensorLike, dtype: str, weak: bool = False) -> Variable:
+    """An operand in the dtype that it was promoted to. `weak` says that the result of the operation is."""
+    if not isinstance(x, Variable):
+        return literal(x, dtype) if weak else cast(x, dtype)
+    if x.dtype == dtype:
+        return x
+    if (
+        x.weak
+        and dtype in INTEGERS
+        and x.dtype in INTEGERS
+        and not _holds(dtype, _range(x) or _RANGES[x.dtype])
+    ):
+        (low, high), (least, most) = _RANGES[dtype], _RANGES[x.dtype]
+        message = (
+            f"{dtype} cannot hold the value of {x.label}, which takes the dtype of the tensor that it meets. "
+            "Convert that tensor with `.astype('int64')`."
+        )
+        x = Require(OverflowError, message).apply(x, (x >= max(low, least)) & (x <= min(high, most)))
+    result = precisely(as_variable(x), dtype)
+    return weakened(result) if weak else result
