@@ -1,4 +1,4 @@
-"""`theano.scan` and its kin: graphc's, with updates that can be added together and with test values."""
+"""`theano.scan` and its kin: graphc's, with carried random states, test values and updates that add."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import graphc.tensor as T
 from graphc.compat import test_values
 from graphc.compat.flags import config
 from graphc.control import updates as control_updates
-from graphc.control.arguments import as_sequences, as_states, listed, until
+from graphc.control.arguments import as_returned, as_sequences, as_states, listed, until
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops.call import Identity
@@ -71,6 +71,21 @@ def _with_test_values(step: Callable[..., Any], models: Sequence[Variable]) -> C
     return first
 
 
+def _carrying_draws(step: Callable[..., Any], fixed_count: int) -> Callable[..., Any]:
+    """In Theano a loop advances the state of every draw that its step uses, wherever that was made."""
+
+    def with_states(*arguments: Variable) -> Any:
+        returned = as_returned(step(*arguments))
+        roots = [x for x in (*returned.outputs, returned.stop) if isinstance(x, Variable)]
+        fixed = arguments[len(arguments) - fixed_count :]
+        updates = control_updates.step_updates(returned.updates, roots, fixed, carries_draws=True)
+        return [*returned.outputs, updates, *(until(stop) for stop in listed(returned.stop))]
+
+    with suppress(ValueError):  # some built-in callables have no signature
+        vars(with_states)["__signature__"] = inspect.signature(step, follow_wrapped=False)
+    return with_states
+
+
 def _depending_on(results: Any, non_sequences: Any) -> Any:
     """For Theano, an input that a loop is handed counts as used, even if the step ignores it."""
     used = {x for y in listed(results) for x in (y.owner.inputs if y.owner else ())}
@@ -87,6 +102,8 @@ def _theanos(loop: Callable[..., Any]) -> Callable[..., tuple[Any, OrderedUpdate
     @functools.wraps(loop, assigned=("__name__", "__qualname__", "__doc__"))
     def run(*args: Any, **kwargs: Any) -> tuple[Any, OrderedUpdates]:
         arguments = dict(signature.bind(*args, **kwargs).arguments)
+        if callable(arguments["fn"]):
+            arguments["fn"] = _carrying_draws(arguments["fn"], len(listed(arguments.get("non_sequences"))))
         if config.compute_test_value != "off":
             models = _first_step(arguments, arguments.get("go_backwards", loop is graphc.foldr))
             arguments["fn"] = _with_test_values(arguments["fn"], models)
@@ -139,4 +156,6 @@ def scan_checkpoints(
         results, updates = scan(fn, parts, initials, non_sequences, length, name=name, return_list=True)
         return [history[-1] for history in results], updates
 
-    return scan(stretch, T.arange(0, count, save_every_N), outputs_info, name=name)
+    # Passing these keeps the outer loop from drawing them again.
+    fixed = [x for x in (count, *(x.value for x in rows), *listed(non_sequences)) if isinstance(x, Variable)]
+    return scan(stretch, T.arange(0, count, save_every_N), outputs_info, fixed, name=name)

@@ -14,6 +14,7 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse, warn_user
 from graphc.ir.traversal import rebuild
 from graphc.ops.elementwise import cast
+from graphc.ops.promotion import as_weak_as
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.substitute import as_pairs
 
@@ -115,11 +116,9 @@ class Returned:
     def replace(self, replacements: Mapping[Variable, Variable]) -> None:
         """Substitutes variables in all that the step returned."""
         values = [*self.outputs, *(value for _, value in self.updates), self.stop]
-        copies = iter(rebuild([x for x in values if isinstance(x, Variable)], replacements))
+        tensors = [x for x in values if isinstance(x, Variable)]
+        copies = iter(as_weak_as(tensors, rebuild(tensors, replacements)))
         *new, self.stop = [next(copies) if isinstance(x, Variable) else x for x in values]
-        for old, copy in zip(values, new, strict=False):
-            if isinstance(old, Variable) and old.weak:
-                copy.weak = True
         self.outputs, updated = new[: len(self.outputs)], new[len(self.outputs) :]
         self.updates = [(x, value) for (x, _), value in zip(self.updates, updated, strict=True)]
 

@@ -20,8 +20,10 @@ from graphc.ir.traversal import leaves
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.loop import Carry, Loop, Record
+from graphc.ops.promotion import as_weak_as
 from graphc.ops.shape import CheckLengths, integer, lengths
 from graphc.ops.slicing import flip, slice_axis
+from graphc.ops.streams import ReadStream
 from graphc.passes.loops.build import build_loop
 from graphc.passes.loops.derivatives import Scan
 from graphc.runtime.substitute import standing_for
@@ -115,7 +117,7 @@ def _narrow_weak_states(
 
 def _require_passed(outputs: list[Variable], allowed: set[Variable]) -> None:
     for x in leaves(outputs, allowed):
-        if x not in allowed and not isinstance(x, Constant):
+        if x not in allowed and not isinstance(x, Constant) and not x.is_random:
             raise misuse(MissingInputError, f"With strict=True, {x.label} must be passed in `non_sequences`.")
 
 
@@ -147,6 +149,7 @@ def _run(
     go_backwards: bool = False,
     name: str | None = None,
     strict: bool = False,
+    has_state: bool = True,
 ) -> _Outcome:
     if not callable(fn):
         raise misuse(TypeError, f"A loop's first argument is the function for one step, not {fn!r}.")
@@ -182,7 +185,7 @@ def _run(
             carries += [Carry(old, new, state.label, is_delay=True) for old, new in pairwise(pasts[i])]
             carries.append(Carry(pasts[i][-1], outputs[-1], state.label))
     own, roots = {*items, *(carry.current for carry in carries)}, [*outputs, *listed(returned.stop)]
-    updates = step_updates(returned.updates, roots, fixed)
+    updates = step_updates(returned.updates, roots, fixed) if has_state else {}
     if strict:
         _require_passed([*roots, *updates.values()], {*own, *fixed, *updates})
     carries += [Carry(x, value, f"the shared variable {x.label}") for x, value in updates.items()]
@@ -197,12 +200,28 @@ def _run(
         name=f"the loop {name!r}" if name else "the loop",
         item_labels=tuple(sequence.label for _, sequence in rows),
     )
-    draft = draft.with_outputs(following(draft.body.outputs, updates, fixed))
-    starts = [*(x for past in initials.values() for x in past), *updates]
-    results = build_loop(draft, starts, [view for view, _ in rows], integer(0), count, since)
+    if has_state:
+        draft = draft.with_outputs(following(draft.body.outputs, updates, fixed, since))
+    starts = [x for past in initials.values() for x in past]
+    starts += [ReadStream().apply(x) if x.is_random else x for x in updates]
+    results = build_loop(
+        draft, starts, [view for view, _ in rows], integer(0), count, since, drawn_since=since
+    )
+    histories = [*as_weak_as(outputs, results.histories)]
     finals = dict(zip((carry.current for carry in carries), results.finals, strict=True))
     last = [finals[pasts[i][-1]] if i in pasts else None for i in range(len(outputs))]
-    return _Outcome(list(results.histories), last, OrderedUpdates({x: finals[x] for x in updates}))
+    return _Outcome(histories, last, OrderedUpdates({x: finals[x] for x in updates}))
+
+
+def library_loop(
+    step: Callable[..., Any], sequences: Sequence[Variable], initials: Sequence[Variable | None], name: str
+) -> list[Variable]:
+    """A loop in one of graphc's functions. Gives the last value of what is fed back, and other histories.
+
+    What the step takes from around it is computed once, whatever shared variables it depends on.
+    """
+    outcome = _run(step, sequences, initials, None, name=name, has_state=False)
+    return [history if last is None else last for history, last in zip(*outcome[:2], strict=True)]
 
 
 def _bare_if_single(results: list[Variable]) -> Any:
@@ -230,6 +249,8 @@ def scan(
     output that has an initial value in `outputs_info`, and then `non_sequences`. It returns its outputs,
     and optionally a dictionary of updates and an `until`. `dict(input=x, taps=[...])` for a sequence, and
     `dict(initial=x, taps=[...])` for an output, give it other offsets in time.
+
+    A draw that `fn` makes is new at each step, and one made outside it is the same at all.
 
     The loop takes `n_steps` steps, or as many as the shortest sequence allows. With `go_backwards` it visits
     the sequences from their ends. Gradients go back through the last `truncate_gradient` steps. `strict`

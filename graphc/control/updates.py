@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from graphc.ir.arrays import remedy_for
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
-from graphc.ir.traversal import rebuild
+from graphc.ir.traversal import captures, leaves, rebuild
+from graphc.ops.streams import ReadStream
 from graphc.passes.assignments import assignments, conflict
 from graphc.runtime.assemble import Updates, with_default_updates
 from graphc.runtime.shared import SharedVariable
@@ -41,9 +42,15 @@ class OrderedUpdates(dict[Variable, Variable]):
 
 
 def step_updates(
-    pairs: Sequence[tuple[Variable, TensorLike]], outputs: Sequence[Variable], fixed: Sequence[Variable]
+    pairs: Sequence[tuple[Variable, TensorLike]],
+    outputs: Sequence[Variable],
+    fixed: Sequence[Variable],
+    carries_draws: bool = False,
 ) -> dict[Variable, Variable]:
-    """The step's own updates, and the default updates of the shared variables that it uses."""
+    """The step's own updates, and the default updates of the shared variables that it uses.
+
+    The states of draws are among those only if the loop `carries_draws`, as Theano's does.
+    """
     updates: Updates = {}
     for x, value in pairs:
         if not isinstance(x, SharedVariable) or x.storage in updates:
@@ -52,27 +59,43 @@ def step_updates(
         updates[x.storage] = x, standing_for(x, value, "update")
     # As in a function, an assignment takes the place of a default update, and clashes with any other.
     assigned = assignments([*outputs, *(value for _, value in updates.values())], set(fixed))
-    for x, _ in updates.values():
-        if x in assigned:
-            raise conflict(x, current_origin(), assigned[x][0].origin)
-    with_default_updates(fixed, outputs, updates, {}, lambda x: x not in assigned)
+    stores = {x.storage: made[0] for x, made in assigned.items() if isinstance(x, SharedVariable)}
+    for storage in stores.keys() & updates.keys():
+        raise conflict(updates[storage][0], current_origin(), stores[storage].origin)
+
+    def advances(x: Variable) -> bool:
+        assert isinstance(x, SharedVariable)
+        return x.storage not in stores and (carries_draws or not x.is_random)
+
+    with_default_updates(fixed, outputs, updates, {}, advances)
     return dict(updates.values())
 
 
 def following(
-    outputs: Sequence[Variable], changing: Collection[Variable], fixed: Collection[Variable]
+    outputs: Sequence[Variable], updated: Collection[Variable], fixed: Collection[Variable], since: int
 ) -> list[Variable]:
-    """`outputs` with new nodes for all that depends on `changing`, short of `fixed`.
+    """`outputs` with new nodes for all that depends on what the step updates or assigns, short of `fixed`.
 
     A loop takes the nodes that are older than its step for constants, so this moves them into the step.
     """
-    moved = set(changing)
+    assigned = assignments(outputs, captures(outputs, (), since))
+    changing = {x.storage: x for x in [*assigned, *updated] if isinstance(x, SharedVariable)}
+    if not changing:
+        return list(outputs)
+    boundary = {x: x for x in fixed if x.owner is not None}
+    # A clone of a shared variable is that variable.
+    clones = {
+        x: changing[x.storage]
+        for x in leaves(outputs, boundary)
+        if isinstance(x, SharedVariable) and x.storage in changing
+    }
+    moved = set(changing.values())
 
     def renewed(node: Apply) -> Sequence[Variable] | None:
         if moved.isdisjoint(node.inputs):
             return None
-        copies = node.with_inputs(node.inputs).outputs
+        copies = node.inputs if isinstance(node.op, ReadStream) else node.with_inputs(node.inputs).outputs
         moved.update(copies)
         return copies
 
-    return rebuild(outputs, {x: x for x in fixed}, renewed) if moved else list(outputs)
+    return rebuild(outputs, boundary | clones, renewed)

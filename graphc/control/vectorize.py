@@ -14,8 +14,9 @@ from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import Variable, next_node_number
 from graphc.ir.origin import inheriting, misuse
 from graphc.ir.traversal import Graph, captures
+from graphc.ops.promotion import as_weak_as
 from graphc.ops.shape import CheckLengths, Length, lengths
-from graphc.passes.batching import Operand, batch, example_of, move_axis
+from graphc.passes.batching import Operand, batch, example_of, move_axis, with_draws_for_each
 from graphc.passes.stable import stabilise
 
 
@@ -73,6 +74,7 @@ def vectorize(
     `in_axes` is the axis of every positional argument, or a list with one for each. An argument whose axis
     is None is the same for all examples, as are keyword arguments and the variables that `fn` captures.
     `fn` is called once, on placeholders for one example. It returns a tensor, or a list or tuple of them.
+    A draw that it makes is new for each example.
     """
     if not callable(fn):
         raise misuse(TypeError, f"`vectorize` takes a function of tensors, not {fn!r}.")
@@ -94,11 +96,13 @@ def vectorize(
             returned = fn(*(examples.get(i, x) for i, x in enumerate(shared)), **kwargs)
         outputs = as_outputs(name, returned)
         captured = captures(outputs, set(examples.values()), since)
+        operands = {x: Operand(rows, True) for x, rows in zip(examples.values(), batches, strict=True)}
+        operands |= {x: Operand(x, False) for x in captured}
+        graph, given = with_draws_for_each(Graph([*operands], outputs), [*operands.values()], since)
         # Lining up axes could hide a stable form from the passes that look for it later.
-        graph = stabilise(Graph([*examples.values(), *captured], outputs))
-        results = batch(graph, [*(Operand(x, True) for x in batches), *(Operand(x, False) for x in captured)])
+        results = batch(stabilise(graph), given)
         if len(batches) > 1:  # even an argument that `fn` ignores is checked
             results = [CheckLengths((0,)).apply(y, size) for y in results]
-        return in_form_of(returned, results)
+        return in_form_of(returned, [*as_weak_as(outputs, results)])
 
     return apply

@@ -12,6 +12,7 @@ from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ops.control import Barrier
+from graphc.ops.promotion import as_weak_as
 from graphc.passes.assignments import assignments
 
 _Parameters = ParamSpec("_Parameters")
@@ -46,7 +47,9 @@ def checkpoint(function: Callable[_Parameters, Any]) -> Callable[_Parameters, On
     def apply(*args: Any, **kwargs: Any) -> Any:
         # A stand-in for a shared variable would lack its default update, which a loop inside has to see.
         trace = Trace(function, args, kwargs, keeps_shared=True)
-        body, captured = trace.closed(as_outputs(trace.name, trace.result))
-        return in_form_of(trace.result, Checkpoint(body, trace.name).apply([*trace.operands, *captured]))
+        outputs = as_outputs(trace.name, trace.result)
+        body, captured = trace.closed(outputs)
+        results = Checkpoint(body, trace.name).apply([*trace.operands, *captured])
+        return in_form_of(trace.result, [*as_weak_as(outputs, results)])
 
     return apply

@@ -16,6 +16,7 @@ from graphc.ir.op import Derivative
 from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.traversal import Graph, leaves, rebuild
 from graphc.ir.types import DisconnectedType, NullType
+from graphc.ops.streams import for_next_use
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.substitute import standing_for
 
@@ -55,7 +56,8 @@ def _is_marker(override: Any) -> bool:
 class OpFromGraph(Subgraph):
     """An op that computes `outputs` from `inputs`, with derivatives that can be replaced.
 
-    Shared variables in the graph become extra inputs, after the declared ones. An override is:
+    Shared variables in the graph become extra inputs, after the declared ones. A draw in it is new for each
+    use. An override is:
 
     - "default", for the graph's own derivative;
     - a function that returns a list with a gradient for each input. `lop_overrides` gets the lists
@@ -217,9 +219,8 @@ class OpFromGraph(Subgraph):
             self._settle()
         role = f"argument to {self.name!r}"
         given = [standing_for(formal, x, role) for formal, x in zip(self.body.inputs, inputs, strict=False)]
-        return Apply(
-            self, [*given, *self.body.inputs[self._declared :]], [Variable(y.type) for y in self.body.outputs]
-        )
+        given += [for_next_use(x) if x.is_random else x for x in self.body.inputs[self._declared :]]
+        return Apply(self, given, [Variable(y.type) for y in self.body.outputs])
 
     def __call__(self, *inputs: TensorLike, return_list: bool = False) -> OneOrMany:
         """The op's output for these inputs, or a list if it has several."""

@@ -6,15 +6,17 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
 from graphc.custom.results import gradient_for, tangent_for, with_real_zeros
 from graphc.ir.dtypes import gradient_dtype
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Apply, Variable, next_node_number
 from graphc.ir.op import Derivative, undefined
-from graphc.ir.traversal import Graph, rebuild
+from graphc.ir.traversal import Graph, rebuild, toposort
 from graphc.ops.call import Call
 from graphc.ops.elementwise import cast
+from graphc.ops.streams import for_next_use, is_stream, set_use_count, state_of, streams_since, use_count
 from graphc.passes.forward import propagate
 from graphc.passes.reverse import backpropagate
 
@@ -42,10 +44,21 @@ class Template:
     def __init__(self, placeholders: Sequence[Variable], results: Overridden) -> None:
         self.placeholders, self.results = placeholders, results
 
+    def streams(self) -> list[Variable]:
+        """Those of its draws that do not come through a placeholder."""
+        own, tensors = set(self.placeholders), [x for x in self.results.values() if isinstance(x, Variable)]
+        made = (y for node in toposort(tensors, own) for y in node.outputs)
+        return [x for x in made if is_stream(x) and state_of(x) not in own]
+
+    @cached_property
+    def _own_streams(self) -> list[Variable]:
+        return [x for x in self.streams() if use_count(state_of(x)) is not None]
+
     def __call__(self, actual: Sequence[Variable]) -> Overridden:
         tensors = {key: result for key, result in self.results.items() if isinstance(result, Variable)}
         # An integer's derivative has the floatX of its time, which for a loaded template may not be today's.
         given = {p: cast(x, p.dtype) for p, x in zip(self.placeholders, actual, strict=True)}
+        given |= {x: for_next_use(state_of(x)) for x in self._own_streams}
         copies = rebuild(list(tensors.values()), given)
         return self.results | dict(zip(tensors, copies, strict=True))
 
@@ -125,8 +138,12 @@ class Subgraph(Call):
     ) -> Template:
         """The template `key`, which `build` makes from a placeholder for each model."""
         if key not in self._templates:
-            placeholders = [model.type() for model in models]
-            self._templates[key] = Template([*self.body.inputs, *placeholders], build(placeholders))
+            placeholders, since = [model.type() for model in models], next_node_number()
+            template = self._templates[key] = Template(
+                [*self.body.inputs, *placeholders], build(placeholders)
+            )
+            for state in map(state_of, streams_since(template.streams(), since)):
+                set_use_count(state, use_count(state) or 0)
         return self._templates[key]
 
     def _models(self, direction: Direction) -> list[Variable]:

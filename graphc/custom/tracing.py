@@ -78,7 +78,7 @@ class Trace:
         operand = as_variable(value)
         # A shared variable's stand-in is shared too, so that the function can `assign` to it.
         placeholder = operand.clone() if isinstance(operand, SharedVariable) else operand.type()
-        placeholder.name = name or None
+        placeholder.name, placeholder.weak = name or None, operand.weak
         self.operands.append(operand)
         self.placeholders.append(placeholder)
         return placeholder
@@ -123,7 +123,7 @@ def _alike(a: Any, b: Any) -> bool:
     if type(a) is not type(b):
         return False
     if isinstance(a, Variable):
-        return bool(a.type == b.type)
+        return (a.type, a.weak) == (b.type, b.weak)
     if isinstance(a, list | tuple):
         return len(a) == len(b) and all(map(_alike, a, b))
     return a is b or (isinstance(a, int | float | str | np.generic) and bool(a == b))

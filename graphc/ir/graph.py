@@ -53,6 +53,8 @@ class Variable(TensorMethods, Stored):
     declared_at: Origin | None = None
     # Whether it is made of Python numbers and lengths alone, and so takes the dtype of the tensor it meets.
     weak = False
+    # Whether it is the shared variable that holds the state of a draw.
+    is_random = False
 
     def __init__(self, type: Type, name: str | None = None) -> None:
         if name is not None and not isinstance(name, str):

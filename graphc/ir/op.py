@@ -66,5 +66,9 @@ class Op(Stored):
         """Whether the values of an input can influence those of an output."""
         return self.first_size_input is None or input < self.first_size_input
 
+    def is_always_captured(self, node: Apply) -> bool:
+        """Whether a body takes the node's result as an operand, even if the node was made inside it."""
+        return False
+
     def __str__(self) -> str:
         return type(self).__name__

@@ -147,15 +147,16 @@ def communicates(nodes: Collection[Apply]) -> bool:
     return any(node.op.is_collective for group in groups for node in group)
 
 
-class _Older:
-    def __init__(self, number: int) -> None:
-        self._number = number
+class _Outside:
+    def __init__(self, since: int) -> None:
+        self._since = since
 
     def __contains__(self, x: object) -> bool:
-        return isinstance(x, Variable) and x.owner is not None and x.owner.number < self._number
+        node = x.owner if isinstance(x, Variable) else None
+        return node is not None and (node.number < self._since or node.op.is_always_captured(node))
 
 
 def captures(outputs: Sequence[Variable], own: Container[Variable], since: int) -> dict[Variable, Variable]:
     """What a traced function took from around it, when node number `since` was next, and a root for each."""
-    found = [x for x in leaves(outputs, _Older(since)) if x not in own and not isinstance(x, Constant)]
+    found = [x for x in leaves(outputs, _Outside(since)) if x not in own and not isinstance(x, Constant)]
     return {x: x if x.owner is None else x.clone() for x in found}

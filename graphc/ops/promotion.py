@@ -41,6 +41,14 @@ def weakened(x: Variable) -> Variable:
     return x
 
 
+def as_weak_as(models: Sequence[TensorLike], copies: Sequence[Variable]) -> Sequence[Variable]:
+    """Marks each new variable as weak if the one that it stands for is."""
+    for model, copy in zip(models, copies, strict=True):
+        if is_weak(model) and copy.owner is not None:
+            copy.weak = True
+    return copies
+
+
 def strengthened(x: Variable) -> Variable:
     """`x`, as a variable that keeps its dtype whatever it meets."""
     if not x.weak:

@@ -106,7 +106,9 @@ class SharedVariable(Variable):
 
     def clone(self) -> SharedVariable:
         """Another variable on the same storage."""
-        return SharedVariable(self.type, self.storage, self.name, self.strict, self.allow_downcast)
+        twin = SharedVariable(self.type, self.storage, self.name, self.strict, self.allow_downcast)
+        twin.is_random = self.is_random
+        return twin
 
 
 def _written_during_update(variable: SharedVariable) -> Exception:

@@ -9,10 +9,11 @@ from graphc.ir.constants import as_variable, scalar_constant
 from graphc.ir.dtypes import FLOATS, upcast
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
-from graphc.ir.traversal import leaves, rebuild
+from graphc.ir.traversal import leaves, rebuild, toposort
 from graphc.ops.elementwise import cast
-from graphc.ops.promotion import common_dtype, converted, is_weak
+from graphc.ops.promotion import as_weak_as, common_dtype, converted, is_weak
 from graphc.ops.shape import with_pattern
+from graphc.ops.streams import is_stream, state_of
 
 Pairs: TypeAlias = "Mapping[Any, TensorLike] | Iterable[Sequence[Any]] | None"
 
@@ -94,8 +95,10 @@ def clone(
     if not share_inputs:
         roots = [x for x in leaves(outputs, replacements) if not isinstance(x, Constant)]
         replacements = {x: x.clone() for x in roots} | replacements
+    else:
+        # A copy of a draw is the same draw, wherever the copy is made.
+        streams = [x for node in toposort(outputs, replacements) for x in node.outputs if is_stream(x)]
+        replacements = {x: x for x in streams if state_of(x) not in replacements} | replacements
     copies = rebuild(outputs, replacements, keep_order=True)
-    for y, copy in zip(outputs, copies, strict=True):
-        if y.weak and y.owner is not None and y not in replacements:
-            copy.weak = True
+    as_weak_as([replacements.get(y, y) for y in outputs], copies)
     return copies if isinstance(output, list | tuple) else copies[0]

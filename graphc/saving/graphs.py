@@ -15,6 +15,8 @@ from graphc.ir.graph import Apply, Constant, Type, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import Origin
 from graphc.ir.types import DisconnectedType, NullType, TensorType
+from graphc.ops import scalar
+from graphc.ops.streams import set_use_count, use_count
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.storage import Storage
 from graphc.saving.fields import (
@@ -108,6 +110,18 @@ SHARED = reference("a shared variable", SharedVariable)
 
 def _set_default_update(x: SharedVariable, value: Variable) -> None:
     x.default_update = value
+    # The first files have no `stream` records. A state is what counts the calls in the second of two words.
+    node = value.owner if isinstance(value, Variable) else None
+    if node is not None and node.op is scalar.add and node.inputs[0] is x and x.dtype == "uint64":
+        step = node.inputs[1]
+        x.is_random = x.is_random or (isinstance(step, Constant) and step.data.tolist() == [0, 1])
+
+
+def _set_stream(x: SharedVariable, uses: int | None) -> None:
+    same_types([x], [TensorType("uint64", [False])], "a state")
+    x.is_random = True
+    if uses is not None:
+        set_use_count(x, uses)
 
 
 def _set_truth(x: Variable, truth: bool | None) -> None:
@@ -140,6 +154,7 @@ def _set_entries(x: Variable, entries: Sequence[Variable]) -> None:
 
 _VALUE = reference("a value", lambda x: isinstance(x, Variable | np.ndarray | np.generic | int | float))
 _DEFAULT_UPDATE = addition("default_update", _set_default_update, variable=SHARED, value=_VALUE)
+_STREAM = addition("stream", _set_stream, variable=SHARED, uses=optional(COUNT))
 _SELECTION = addition("selection", _set_selection, variable=TENSOR, base=TENSOR, mask=optional(TENSOR))
 _ENTRIES = addition("shape_entries", _set_entries, variable=TENSOR, entries=TENSORS)
 _TRUTH = addition("truth", _set_truth, variable=TENSOR, truth=optional(FLAG))
@@ -151,6 +166,8 @@ def _additions(x: Variable) -> Iterator[Pending]:
     if isinstance(x, SharedVariable) and x.default_update is not None:
         value = x.default_update
         yield Pending(_DEFAULT_UPDATE, [x, np.array(value) if isinstance(value, list | tuple) else value])
+    if x.is_random:
+        yield Pending(_STREAM, [x, use_count(x)])
     if "_source" in known and known["_source"][0] is not x:
         yield Pending(_SELECTION, [x, *known["_source"]])
     if "_spells" in known:

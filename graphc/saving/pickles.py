@@ -34,6 +34,7 @@ OWN_ATTRIBUTES: dict[type, set[str]] = {
     Variable: {
         *("type", "name", "owner", "index", "declared_at", "data", "storage", "default_update", "strict"),
         *("allow_downcast", "_lengths", "_shape", "_spells", "_entry_of", "_source", "_truth", "_compiled"),
+        *("weak", "unrounded", "is_random", "_uses", "_comparison"),
     },
     OpFromGraph: {
         *(

@@ -25,6 +25,7 @@ from graphc.ops.primitive import Primitive
 from graphc.ops.random import Sample
 from graphc.ops.scalar import FUNCTIONS, polygamma
 from graphc.ops.scalar_function import ScalarFunction
+from graphc.ops.streams import ReadStream
 from graphc.ops.undefined import NoDerivative
 from graphc.saving import operands as takes
 from graphc.saving.fields import (
@@ -159,6 +160,7 @@ _row("ifelse", control.IfElse, takes.ifelse)
 _row("barrier", control.Barrier, takes.one_or_more)
 _row("require", control.Require, takes.require, error=ERROR, message=TEXT)
 _row("identity", call.Identity, takes.one_or_more)
+_row("read_stream", ReadStream, takes.one)
 _row("assign", call.Assign, takes.two_alike)
 _row("zero_grad", call.ZeroGrad, takes.one)
 _row("disconnected_grad", call.DisconnectedGrad, takes.one)

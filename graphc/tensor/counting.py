@@ -1,6 +1,6 @@
 """Distinct values, and how often they occur. The lengths of the results depend on the data."""
 
-from graphc.control.scan import scan
+from graphc.control.scan import library_loop
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.sizes import LARGEST
@@ -53,8 +53,9 @@ def bincount(
 def _row_order(rows: Variable) -> Variable:
     """The order of a matrix's rows as words in a dictionary: a stable sort by each column, from the last."""
     start = positions(rows, 0)[:, 0]
-    orders, _ = scan(lambda column, order: order[argsort(column[order])], [rows.T[::-1]], [start])
-    return Concatenate(0).apply(start[None], orders[-1:])[-1]
+    return library_loop(
+        lambda column, order: order[argsort(column[order])], [rows.T[::-1]], [start], "unique"
+    )[0]
 
 
 def unique(

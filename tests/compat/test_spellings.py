@@ -219,3 +219,24 @@ def test_the_updates_of_a_loop_can_be_saved(theano, tmp_path):
     count, updates = graphc.load(tmp_path / "loop.graphc")
     theano.function([], [], updates=updates + {})()
     assert count.get_value() == 3
+
+
+def test_theanos_loop_draws_again_whatever_it_was_not_passed(theano, T):
+    streams = T.shared_randomstreams.RandomStreams(1)
+    captured, passed = streams.normal(()), streams.normal(())
+    (moving, fixed), updates = theano.scan(lambda draw: [captured, draw], non_sequences=passed, n_steps=4)
+    f = theano.function([], [moving, fixed], updates=updates)
+    first, second = f(), f()
+    assert list(updates) == [captured.rng]
+    assert len({*first[0], *second[0]}) == 8 and len({*first[1], *second[1]}) == 2
+
+
+def test_scan_checkpoints_draws_a_sequence_once(theano, T):
+    z = T.shared_randomstreams.RandomStreams(1).normal((6,))
+    sums, updates = theano.scan_checkpoints(lambda row, total: total + row, z, T.zeros(()), save_every_N=2)
+    assert np.isclose(*theano.function([], [sums[-1], z.sum()], updates=updates)())
+
+
+def test_theanos_integers_are_signed(T):
+    pixels = T.vector(dtype="uint8")
+    assert (pixels - 128).eval({pixels: [0]}) == -128

@@ -67,9 +67,9 @@ def test_an_update_that_changes_rank():
         scan(lambda: {s: s + x}, n_steps=2)
 
 
-def test_a_stop_that_compares_by_identity():
-    with pytest.warns(UserWarning, match="T.eq") as caught:
-        scan(lambda u: (u, until(u == 2)), x)
+def test_a_stop_that_is_a_python_bool():
+    with pytest.warns(UserWarning, match="always False") as caught:
+        scan(lambda u: (u, until(u in [2])), x)
     assert caught[0].filename == __file__
 
 

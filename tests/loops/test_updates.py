@@ -6,7 +6,6 @@ from programs.checks import close
 
 import graphc
 import graphc.tensor as T
-from graphc.tensor.random import RandomStreams
 
 pytestmark = pytest.mark.usefixtures("mode")
 
@@ -133,11 +132,11 @@ def test_updates_are_joined_with_plus():
         first + {b: b + 1}
 
 
-def test_a_captured_draw_is_made_anew_and_a_passed_one_is_not():
-    streams, scale = RandomStreams(1), T.dscalar()
-    captured, passed = scale * streams.normal(()), streams.normal(())
-    (moving, fixed), updates = graphc.scan(lambda draw: [captured, draw], non_sequences=passed, n_steps=4)
-    f = graphc.function([scale], [moving, fixed, graphc.grad(moving.sum(), scale)], updates=updates)
-    first, second = f(1), f(1)
-    assert len({*first[0], *second[0]}) == 8 and len({*first[1], *second[1]}) == 2
-    close(first[2], first[0].sum())
+@pytest.mark.parametrize("store", [lambda w, new: {w: new}, graphc.assign], ids=["updates", "assign"])
+@pytest.mark.parametrize("reader", [lambda w: w.clone(), lambda w: w * 1], ids=["clone", "expression"])
+def test_a_step_sees_what_the_steps_before_it_stored(store, reader):
+    w = graphc.shared(0.0)
+    seen = reader(w)
+    outputs, updates = graphc.scan(lambda: store(w, seen + 1), n_steps=3, return_list=True)
+    graphc.function([], outputs or [], updates=updates)()
+    assert w.get_value() == 3

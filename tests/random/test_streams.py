@@ -128,15 +128,6 @@ def test_other_parameters_have_none(streams):
         assert_array_equal(*graphc.function([p], outputs, mode="reference")([0.2, 0.3, 0.5]))
 
 
-def test_each_step_of_a_loop_draws_as_a_call_would(streams, mode):
-    rows, updates = graphc.scan(lambda: streams.normal(3), n_steps=4)
-    looped, single = (
-        graphc.function([], rows, updates=updates),
-        graphc.function([], RandomStreams(7).normal(3)),
-    )
-    assert_array_equal(np.concatenate([looped(), looped()]), [single() for _ in range(8)])
-
-
 def test_a_draw_in_non_sequences_is_the_same_at_every_step(streams):
     mask = streams.uniform(3)
     rows, updates = graphc.scan(lambda m: m * 1, non_sequences=mask, n_steps=4)
@@ -180,18 +171,6 @@ def test_draws_inside_ops(streams, mode, wrapper):
     rows, slope = graphc.function([x], [rows, graphc.grad(rows.sum(), x)], updates=updates)(np.ones(5))
     assert len(np.unique(rows)) == 15
     assert_allclose(slope, (rows * np.log(rows)).sum(0))
-
-
-def test_vectorize_gives_each_example_what_a_call_would(mode):
-    def noisy(x):
-        streams = RandomStreams(1)
-        return [streams.normal(x.shape, x, x), streams.poisson(lam=30 * x), streams.multinomial(n=9, pvals=x)]
-
-    x, rows = T.dmatrix("x"), np.array([[0.2, 0.8], [0.6, 0.4], [0.5, 0.5]])
-    together = graphc.function([x], graphc.vectorize(noisy)(x))(rows)
-    one = graphc.function([x], noisy(x[0]), no_default_updates=True)
-    for i in range(3):
-        assert_allclose([y[i] for y in together], one(rows[i:]))
 
 
 INVALID = {

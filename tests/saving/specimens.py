@@ -149,6 +149,14 @@ def draws(v):
     ]
 
 
+def keyed_draws(v):
+    streams, a = T.random.RandomStreams(1), T.dvector("a")
+    noisy = graphc.OpFromGraph([a], [a + streams.normal(a.shape)])
+    walk, _ = graphc.scan(lambda x, at: at + x * streams.normal(), v, 0.0)
+    each = graphc.vectorize(lambda x: x * streams.uniform())(v)
+    return [noisy(v), noisy(v), walk, each, T.cast(v, "int8") + v.size, T.where(v != 0.5, 0.1, 2)]
+
+
 def python_ops(v):
     return [
         *with_slopes(v, [Cube()(v), Scale(3)(v), graphc.vectorize(Cube())(v)]),
@@ -173,6 +181,7 @@ CASES = {
     overrides: (V, 2),
     gradients_of_overrides: (V, 1),
     draws: (V, 0),
+    keyed_draws: (V, 1),
     python_ops: (V, 0),
     collectives: (V, 1),
 }

@@ -26,7 +26,8 @@ def test_as_tensors_they_are_numpys(mode):
         lambda i, s: (i == 0).mean(),
         lambda i, s: np.where(i == 0, 1, s),
     ]
-    for got, case in zip(run(lambda *xs: [case(*xs) for case in cases], IDS, SCORES), cases, strict=True):
+    results = run(lambda *xs: [case(*xs) for case in cases], IDS, SCORES)
+    for got, case in zip(results, cases, strict=True):
         assert_array_equal(got, case(IDS, SCORES), strict=True)
 
 

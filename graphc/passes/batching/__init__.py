@@ -12,7 +12,7 @@ from graphc.passes.batching import (  # noqa: F401
     sorting,
     windows,
 )
-from graphc.passes.batching.driver import batch
+from graphc.passes.batching.driver import batch, with_draws_for_each
 from graphc.passes.batching.operands import Operand, example_of, move_axis
 
-__all__ = ["Operand", "batch", "example_of", "move_axis"]
+__all__ = ["Operand", "batch", "example_of", "move_axis", "with_draws_for_each"]

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Apply, Variable, next_node_number
 from graphc.ir.op import Derivative
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
 from graphc.ops.call import Call, GradScale, StraightThrough
-from graphc.passes.batching.driver import Batcher, batch
+from graphc.passes.batching.driver import Batcher, batch, with_draws_for_each
 from graphc.passes.batching.operands import Operand, batch_of, example_of
 from graphc.passes.batching.sums import sum_over_batch
 from graphc.passes.batching.table import Site, batches
@@ -29,6 +29,7 @@ class _Example:
     """Placeholders for one example of a batched node, and what they stand for."""
 
     def __init__(self, op: Batched, node: Apply) -> None:
+        self._since = next_node_number()
         self._operands: dict[Variable, Operand] = {}
         inputs = [self._stand_in(x, flag) for x, flag in zip(node.inputs, op.flags, strict=True)]
         self.node = Apply(op.call, inputs, [example_of(y) for y in node.outputs], node.origin)
@@ -45,8 +46,8 @@ class _Example:
         found = {i: self._stand_in(d, flags[i]) for i, d in _tensors(given).items()}
         return [found.get(i, d) for i, d in enumerate(given)]
 
-    def graph(self, outputs: Sequence[Variable]) -> tuple[Graph, list[Operand]]:
-        return Graph(list(self._operands), outputs), list(self._operands.values())
+    def graph(self, outputs: Sequence[Variable]) -> tuple[Graph, Sequence[Operand]]:
+        return with_draws_for_each(Graph([*self._operands], outputs), [*self._operands.values()], self._since)
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,9 @@ class Batched(Call):
             self.call.pull_back(example.node, example.derivatives(gradients, [True] * len(gradients)))
         )
         tensors = _tensors(results)
-        batcher = Batcher(*example.graph(list(tensors.values())))
-        for i, g in tensors.items():
+        graph, operands = example.graph(list(tensors.values()))
+        batcher = Batcher(graph, operands)
+        for i, g in zip(tensors, graph.outputs, strict=True):
             results[i] = batcher[g].stacked(batcher.size) if self.flags[i] else sum_over_batch(g, batcher)
         return results
 

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import Graph, toposort
+from graphc.ir.traversal import Graph, rebuild, toposort
+from graphc.ir.types import TensorType
+from graphc.ops.shape import Iota
+from graphc.ops.streams import fold_in, streams_since
 from graphc.passes.batching.mapping import map_examples
 from graphc.passes.batching.operands import Operand, batch_size, typed_like
 from graphc.passes.batching.plan import assigns, plan
@@ -80,3 +83,18 @@ def batch(graph: Graph, operands: Sequence[Operand]) -> list[Variable]:
     """The outputs of `graph` for every example, all with the batch first."""
     batcher = Batcher(graph, operands)
     return [batcher[y].stacked(batcher.size) for y in graph.outputs]
+
+
+def with_draws_for_each(
+    graph: Graph, operands: Sequence[Operand], since: int
+) -> tuple[Graph, Sequence[Operand]]:
+    """What to batch, so that the draws made from node number `since` on are new for each example."""
+    streams = streams_since([*graph.inputs, *(y for node in graph.nodes for y in node.outputs)], since)
+    if not streams:
+        return graph, operands
+    position = TensorType("int64", ())()
+    outputs = rebuild(
+        graph.outputs, {x: x for x in graph.inputs} | {x: fold_in(x, position) for x in streams}
+    )
+    positions = Operand(Iota().apply(batch_size(operands)), True)
+    return Graph([*graph.inputs, position], outputs), [*operands, positions]

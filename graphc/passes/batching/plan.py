@@ -19,11 +19,12 @@ from graphc.ops.gather import Gather
 from graphc.ops.loop import Loop
 from graphc.ops.shape import Length
 from graphc.ops.slicing import Slice
+from graphc.ops.streams import ReadStream
 from graphc.passes.guards import guarded_nodes
 from graphc.passes.loops.analysis import body_of, ragged_outputs, shaping_inputs
 
 # These ops, though not their subclasses, depend on all inputs but the first only in name.
-MARKS = (Identity, Barrier, ZeroGrad, DisconnectedGrad, UndefinedGrad)
+MARKS = (Identity, Barrier, ZeroGrad, DisconnectedGrad, UndefinedGrad, ReadStream)
 
 
 class Plan(NamedTuple):

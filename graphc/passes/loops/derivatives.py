@@ -12,7 +12,7 @@ from typing import TypeGuard
 
 from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import DIFFERENTIABLE
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Apply, Variable, next_node_number
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.traversal import Graph
 from graphc.ops import scalar
@@ -110,9 +110,13 @@ class Scan(Loop):
         records: Sequence[Variable],
         first: Variable,
         backwards: bool,
+        since: int,
         constants: Mapping[Variable, Variable] | None = None,
     ) -> Results:
-        """A loop over the same steps, in which this one's placeholders have the values that they had."""
+        """A loop over the same steps, in which this one's placeholders have the values that they had.
+
+        Overrides have made the draws from node number `since` on, which are new at each step.
+        """
         operands, histories = self.operands(node.inputs), self.histories(node)
         pasts = histories[len(histories) - len(self.carries) :]
         draft = Scan(
@@ -131,7 +135,7 @@ class Scan(Loop):
         sequences = [*pasts, *operands.sequences, *(sequence for _, sequence in items)]
         bound = dict(zip(self.constants, operands.constants, strict=True)) | dict(constants or {})
         initials = [initial for _, initial in carries]
-        return build_loop(draft, initials, sequences, first, self.steps(node), bound=bound)
+        return build_loop(draft, initials, sequences, first, self.steps(node), bound=bound, drawn_since=since)
 
     def _with_last_rows_as_finals(self, node: Apply, given: Sequence[Derivative]) -> Sequence[Derivative]:
         """`history[-1]` is a carry's final value, whose gradient needs no history of zeros."""
@@ -145,7 +149,7 @@ class Scan(Loop):
         return gradients
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
-        gradients = self._with_last_rows_as_finals(node, gradients)
+        since, gradients = next_node_number(), self._with_last_rows_as_finals(node, gradients)
         operands, count = self.operands(node.inputs), len(self.carries)
         final, recorded = gradients[:count], gradients[count + 1 :]
         reaching = 0
@@ -204,7 +208,14 @@ class Scan(Loop):
         ]
         records = [exactly_like(_tensor_like(x, found[x]), x) for x in items]
         results = self._replay(
-            node, list(carries.values()), incoming, records, first, not self.backwards, dict(steady.values())
+            node,
+            list(carries.values()),
+            incoming,
+            records,
+            first,
+            not self.backwards,
+            since,
+            dict(steady.values()),
         )
 
         found = {x: ZERO if _is_tensor(g) else g for x, g in found.items()} | dict(
@@ -239,7 +250,7 @@ class Scan(Loop):
         return found
 
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
-        given = dict(zip(self.body.inputs, tangents, strict=False))
+        since, given = next_node_number(), dict(zip(self.body.inputs, tangents, strict=False))
         outer = dict(zip(self.body.inputs, node.inputs, strict=False))
         varying = sum(1 << i for i, tangent in enumerate(tangents) if tangent is not None)
         carried: list[Derivative] = [
@@ -275,7 +286,14 @@ class Scan(Loop):
         records = {j: t for j, t in enumerate(found[count:]) if _is_tensor(t)}
         first = self.operands(node.inputs).first
         results = self._replay(
-            node, list(carries.values()), items, list(records.values()), first, self.backwards, constants
+            node,
+            list(carries.values()),
+            items,
+            list(records.values()),
+            first,
+            self.backwards,
+            since,
+            constants,
         )
         finals = dict(enumerate(carried)) | dict(zip(carries, results.finals, strict=True))
         histories = dict(enumerate(found[count:])) | dict(zip(records, results.histories, strict=True))

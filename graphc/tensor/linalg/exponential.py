@@ -2,7 +2,7 @@
 
 import math
 
-from graphc.control.scan import reduce
+from graphc.control.scan import library_loop
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
 from graphc.ops.call import ZeroGrad
@@ -69,5 +69,4 @@ def expm(A: TensorLike) -> Variable:
         held = scalar.switch(active, x, 0)
         return scalar.switch(active, product(held, held), x)
 
-    result: Variable = reduce(square, [Iota().apply(_largest(counts, counts.ndim))], [start], name="expm")[0]
-    return result
+    return library_loop(square, [Iota().apply(_largest(counts, counts.ndim))], [start], "expm")[0]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphc.control.scan import scan
+from graphc.control.scan import library_loop
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
@@ -121,5 +121,6 @@ def counts(source: Source, shape: Sequence[Variable], trials: Variable, p: Varia
     remaining = p[..., ::-1].cumsum(-1)[..., ::-1]
     chances = scalar.switch(remaining > 0, p / remaining, 0)
     sequences = [dimshuffle(chances, [p.ndim - 1, *range(p.ndim - 1)]), source.counters([categories, *shape])]
-    (history, _), _ = scan(step, sequences, [None, Broadcast().apply(trials, *shape) if shape else trials])
+    left = Broadcast().apply(trials, *shape) if shape else trials
+    history, _ = library_loop(step, sequences, [None, left], "multinomial")
     return dimshuffle(history, [*range(1, history.ndim), 0])

@@ -19,6 +19,7 @@ from graphc.ops.random import Sample
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Broadcast, Iota, Reshape, integer, lengths
 from graphc.ops.slicing import slice_axis
+from graphc.ops.streams import ReadStream
 from graphc.runtime.shared import SharedVariable, Storage
 
 # The fractional parts of the square roots of 2, 3 and 5, made odd. Multiples of them scatter each seed and
@@ -30,6 +31,7 @@ class StreamState(SharedVariable):
     """The uint64 vector [seed, calls so far], which counts the calls that use it."""
 
     default_update: Variable
+    is_random = True
 
     def __init__(self, value: Array, name: str | None) -> None:
         super().__init__(TensorType("uint64", [False]), Storage(np.array(value)), name, False, None)
@@ -64,7 +66,8 @@ class Source:
 
     def __init__(self, state: StreamState, name: str) -> None:
         self.state, self.name = state, name
-        seed, calls = slice_axis(state, 0, 0), slice_axis(state, 0, 1)
+        stream = ReadStream().apply(state)
+        seed, calls = slice_axis(stream, 0, 0), slice_axis(stream, 0, 1)
         self._key = scalar.right_shift(seed + calls * _KEY_PER_CALL, 32)
         self._start = seed * _START_PER_SEED + calls * _START_PER_CALL
 

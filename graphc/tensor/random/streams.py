@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,6 +26,7 @@ from graphc.tensor.arguments import (
     as_shape,
     fixed_value,
     integer_scalar,
+    is_integer,
     require_few_axes,
     require_rank,
 )
@@ -35,6 +36,7 @@ from graphc.tensor.random import discrete
 from graphc.tensor.random.source import Source, StreamState
 
 Seed: TypeAlias = "int | Sequence[int] | None"
+_Parameters = ParamSpec("_Parameters")
 
 # The standard deviation of a unit normal that is cut off at -2 and 2.
 _TRUNCATED_STD = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / math.erf(math.sqrt(2)))
@@ -87,8 +89,27 @@ def _trials(source: Source, n: TensorLike) -> Variable:
     return count
 
 
+def _size_first(draw: Callable[_Parameters, Variable]) -> Callable[_Parameters, Variable]:
+    """Refuses NumPy's order of arguments where it would be taken for an empty draw, as in `normal(0, 1)`."""
+
+    @functools.wraps(draw)
+    def checked(*arguments: _Parameters.args, **options: _Parameters.kwargs) -> Variable:
+        if len(arguments) > 2 and is_integer(arguments[1]) and arguments[1] == 0:
+            named = ", ".join(map("{}={!r}".format, draw.__code__.co_varnames[2:], arguments[1:]))
+            raise misuse(
+                ValueError,
+                f"The first argument of `{draw.__name__}` is `size`, so this would draw no numbers.",
+                f"Name the parameters, as in `{draw.__name__}({named})`. For an empty vector, write `(0,)`.",
+            )
+        return draw(*arguments, **options)
+
+    return checked
+
+
 class RandomStreams:
     """Makes random tensors. Each has one value throughout a call, and a new one at the next call.
+
+    One that is made inside a step, a vectorized function or an op is new for each step, example and use.
 
     `size` is a shape, as for `zeros`, to which the parameters must broadcast; without it, a draw has their
     shape. `ndim` gives the length of a symbolic `size`, if the graph does not. `nstreams` has no effect.
@@ -139,6 +160,7 @@ class RandomStreams:
 
     # Continuous distributions
 
+    @_size_first
     def uniform(
         self,
         size: ShapeLike = None,
@@ -155,6 +177,7 @@ class RandomStreams:
         width = high if scalar_value(low) == 0 else high - low
         return self._finish(source, _moved(source.sample("uniform", low.dtype, shape), low, width))
 
+    @_size_first
     def normal(
         self,
         size: ShapeLike = None,
@@ -176,6 +199,7 @@ class RandomStreams:
             unit = source.sample("normal", avg.dtype, shape)
         return self._finish(source, _moved(unit, avg, std))
 
+    @_size_first
     def truncated_normal(
         self,
         size: ShapeLike = None,
@@ -262,6 +286,7 @@ class RandomStreams:
 
     # Integers and orders
 
+    @_size_first
     def integers(
         self,
         size: ShapeLike = None,
@@ -280,6 +305,7 @@ class RandomStreams:
         shape, (first, last) = _fitted(size, ndim, first, last)
         return self._finish(source, cast(discrete.between(source, shape, first, last), dtype))
 
+    @_size_first
     def random_integers(
         self,
         size: ShapeLike = None,

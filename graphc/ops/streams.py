@@ -1,0 +1,62 @@
+"""What makes a draw new for each step, example and use of an op, with no state to carry.
+
+A draw reads its state through a `ReadStream` node, which no body takes in. So a loop, a batch or an op sees
+which draws were made inside it, and gives each a state that is derived from its own position.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from graphc.ir.graph import Apply, TensorLike, Variable
+from graphc.ops.call import Identity
+from graphc.ops.elementwise import cast
+
+
+class ReadStream(Identity):
+    """The state of a draw."""
+
+    keeps_label = True
+
+    def is_always_captured(self, node: Apply) -> bool:
+        # In a copy of an op's body, the input is a state that has been derived already.
+        return node.inputs[0].is_random
+
+
+def is_stream(x: Variable) -> bool:
+    """Whether `x` is the state of a draw, as it was read from its shared variable."""
+    return x.owner is not None and isinstance(x.owner.op, ReadStream) and x.owner.inputs[0].is_random
+
+
+def state_of(stream: Variable) -> Variable:
+    assert stream.owner is not None
+    return stream.owner.inputs[0]
+
+
+def streams_since(variables: Iterable[Variable], since: int) -> list[Variable]:
+    """Those that belong to draws made when node number `since` was next, or later."""
+    return [x for x in variables if x.owner is not None and x.owner.number >= since and is_stream(x)]
+
+
+def fold_in(stream: Variable, position: TensorLike) -> Variable:
+    """A state for each position: that output of SplitMix64 (Steele et al. 2014), seeded with each word."""
+    z = stream + (cast(position, "uint64") + 1) * 0x9E3779B97F4A7C15
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    return z ^ (z >> 31)
+
+
+def use_count(state: Variable) -> int | None:
+    """How many uses of an op have had a draw from this state. It is None unless the draw is an op's own."""
+    return vars(state).get("_uses")
+
+
+def set_use_count(state: Variable, count: int) -> None:
+    vars(state)["_uses"] = count
+
+
+def for_next_use(state: Variable) -> Variable:
+    """The state of an op's own draw, for one more use of that op."""
+    count = use_count(state) or 0
+    set_use_count(state, count + 1)
+    return fold_in(ReadStream().apply(state), count)
