@@ -89,7 +89,7 @@ def following(
         for x in leaves(outputs, boundary)
         if isinstance(x, SharedVariable) and x.storage in changing
     }
-    moved = set(changing.values())
+    moved: set[Variable] = {*changing.values()}
 
     def renewed(node: Apply) -> Sequence[Variable] | None:
         if moved.isdisjoint(node.inputs):

@@ -7,7 +7,7 @@ generated code checks nothing, so a loaded node has to be held to them.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -28,7 +28,7 @@ def sizes(xs: Sequence[Variable], count: int | None = None) -> None:
     need(all(x.dtype in INTEGERS and not x.ndim for x in xs), "integer scalars for lengths and positions")
 
 
-def _of(dtypes: Sequence[str], *xs: Variable | TensorType) -> None:
+def _of(dtypes: Collection[str], *xs: Variable | TensorType) -> None:
     need(len({x.dtype for x in xs}) <= 1, "operands of one dtype")
     need(all(x.dtype in dtypes for x in xs), f"operands of {' or '.join(dtypes)}")
 
