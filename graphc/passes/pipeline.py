@@ -15,6 +15,8 @@ from graphc.passes.loops.history import trim_histories
 from graphc.passes.loops.motion import move_out_of_loops
 from graphc.passes.loops.residuals import runs_python, save_residuals
 from graphc.passes.loops.rolling import keeps_its_lengths, roll_repeats
+from graphc.passes.loops.snapshots import keep_snapshots
+from graphc.passes.memory import Permit, within_memory
 from graphc.passes.ordering import order_collectives
 from graphc.passes.probe import Probe, unprobed
 from graphc.passes.program import Check, Program, all_steps
@@ -31,7 +33,7 @@ FIRST_PASSES: Sequence[Pass] = (
     save_residuals,  # while a loop and its derivative still spell a step alike
     order_collectives,  # before anything moves, or depends on shapes
 )
-LOOP_PASSES: Sequence[Pass] = (move_out_of_loops, trim_histories)
+LOOP_PASSES: Sequence[Pass] = (move_out_of_loops, keep_snapshots, trim_histories)
 PIPELINE: Sequence[Pass] = (*FIRST_PASSES, *LOOP_PASSES)
 # All that the reference mode changes is that users' code does not run again for a gradient.
 REFERENCE_PIPELINE: Sequence[Pass] = (partial(save_residuals, worth_saving=runs_python), order_collectives)
@@ -39,6 +41,8 @@ REFERENCE_PIPELINE: Sequence[Pass] = (partial(save_residuals, worth_saving=runs_
 STABLE_REFERENCE_PIPELINE: Sequence[Pass] = (stabilise, *REFERENCE_PIPELINE)
 # The others run on the body of each loop, from the inside out.
 _SEE_INTO_LOOPS = (order_collectives,)
+# These ask before they spend memory to save time.
+_TRADING = (save_residuals, move_out_of_loops)
 
 
 @once_per_level
@@ -87,14 +91,24 @@ def program_of_prepared(graph: Graph, shapes: Sequence[Shape], probe: Probe = un
     return _finished(specialise(graph, shapes), probe)
 
 
-def program_for(graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed) -> Program:
-    """The whole pipeline for a CPU. On a GPU, the steps of a rolled loop would each be a launch."""
-    graph = prepare(graph, FIRST_PASSES, probe)
-    if (rolled := probe("roll_repeats", roll_repeats(graph))) is not graph:
+def _program(graph: Graph, shapes: Sequence[Shape], probe: Probe, rolls: bool, allows: Permit) -> Program:
+    first_passes, loop_passes = (
+        [partial(step, allows=allows) if step in _TRADING else step for step in passes]
+        for passes in (FIRST_PASSES, LOOP_PASSES)
+    )
+    graph = prepare(graph, first_passes, probe)
+    if rolls and (rolled := probe("roll_repeats", roll_repeats(graph))) is not graph:
         # If the error is the user's and not the loop's, the graph as written raises it again.
         with suppress(ValueError, IndexError, MemoryError):
-            program = specialise(_run(LOOP_PASSES, rolled, probe), shapes)
+            program = specialise(_run(loop_passes, rolled, probe), shapes)
             if keeps_its_lengths(program):
                 return _finished(program, probe)
         probe("unroll again, since shapes change", None)
-    return program_of_prepared(_run(LOOP_PASSES, graph, probe), shapes, probe)
+    return program_of_prepared(_run(loop_passes, graph, probe), shapes, probe)
+
+
+def program_for(
+    graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed, rolls: bool = True
+) -> Program:
+    """The whole pipeline. Unless it `rolls`, what a Python loop wrote out stays so."""
+    return within_memory(partial(_program, graph, shapes, probe, rolls))

@@ -103,7 +103,9 @@ def test_the_gradient_reads_costly_values_and_recomputes_cheap_ones():
     assert histories(forward) == [(9, 8, 64)] * 2
 
 
-@pytest.mark.parametrize(("key", "rows"), [(-1, 1), (-2, 2), (np.s_[-3:], 3), (np.s_[-1, 0], 1), (0, 1000)])
+@pytest.mark.parametrize(
+    ("key", "rows"), [(-1, 1), (-2, 2), (np.s_[-3:], 3), (np.s_[-1, 0], 1), (0, 1), (slice(0, None), 1000)]
+)
 def test_only_the_rows_that_are_read_are_kept(key, rows):
     def build(y):
         return graphc.scan(lambda y: [T.sin(y), 2 * y], None, [y, None], n_steps=1000)[0][1][key]

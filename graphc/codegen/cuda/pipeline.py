@@ -42,7 +42,7 @@ from graphc.codegen.versions import versioned
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size, Symbol
 from graphc.ir.traversal import Graph
-from graphc.passes.pipeline import prepare, program_of_prepared
+from graphc.passes import pipeline
 from graphc.passes.probe import Probe, unprobed
 from graphc.passes.program import Check, Program, Steps
 
@@ -52,7 +52,7 @@ _KERNEL_COST, _LOOP_COST = 600, 4000
 
 def program_for(graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed) -> Program:
     """As for a CPU, except that repeats are not rolled into loops, whose steps would each be a launch."""
-    return program_of_prepared(prepare(graph, probe=probe), shapes, probe)
+    return pipeline.program_for(graph, shapes, probe, rolls=False)
 
 
 def generate(program: Program, lengths: Sequence[Symbol], probe: Probe = unprobed) -> Plan:

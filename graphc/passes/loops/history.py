@@ -15,8 +15,11 @@ from graphc.ops.loop import Loop
 from graphc.ops.shape import Length
 from graphc.ops.slicing import Slice, join_key
 
+# A history of which more rows are read is kept whole.
+MOST_KEPT = 1 << 20
 
-def _rows_seen(node: Apply) -> float:
+
+def rows_seen(node: Apply) -> float:
     """How many final rows of its first input a node can see."""
     if isinstance(node.op, Length):
         return 0
@@ -54,7 +57,7 @@ def rows_read(graph: Graph) -> defaultdict[Variable, float]:
     for node in graph.nodes:
         for position, x in enumerate(node.inputs):
             if x.owner is not None and isinstance(x.owner.op, Loop):
-                rows[x] = max(rows[x], math.inf if position else _rows_seen(node))
+                rows[x] = max(rows[x], math.inf if position else rows_seen(node))
     return rows
 
 
@@ -73,7 +76,7 @@ def trim_histories(graph: Graph) -> Graph:
         if isinstance(op, Loop) and op in keep:
             pairs = zip(op.records, keep[op], strict=True)
             trimmed = replace(
-                op, records=tuple(r if n > 2**20 else r._replace(keep=int(n)) for r, n in pairs)
+                op, records=tuple(r if n > MOST_KEPT else r._replace(keep=int(n)) for r, n in pairs)
             )
             return node.with_op(trimmed).outputs
         source = node.inputs[0].owner if op == Length(0) else None

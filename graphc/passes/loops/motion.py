@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import attrgetter
 
 from graphc.ir.constants import scalar_value
@@ -23,13 +23,23 @@ from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
 from graphc.passes.loops.analysis import ragged_values
 from graphc.passes.loops.scalars import vectorise_scalars
+from graphc.passes.memory import Permit, any_trade
+
+_FEW_TENSORS = 8
 
 
 def _unconditional(loop: Loop) -> list[Apply]:
     return [node for node, guard in guarded_nodes(loop.roots, set(loop.body.inputs)).items() if not guard]
 
 
-def _hoist_invariants(loop: Loop, operands: Operands, any_steps: Variable) -> tuple[Loop, Operands]:
+def _computed_among(loop: Loop, values: Collection[Variable]) -> list[Variable]:
+    """Those of `values` that the rest of a step reads, and that it does not take as they are."""
+    return [x for x in leaves(loop.body.outputs, values) if x in values and x.owner is not None]
+
+
+def _hoist_invariants(
+    loop: Loop, operands: Operands, any_steps: Variable, may: Callable[[], bool]
+) -> tuple[Loop, Operands]:
     outside = dict(zip(loop.constants, operands.constants, strict=True))
     shapes = {c.current: lengths(x) for c, x in zip(loop.carries, operands.initials, strict=True)}
     shapes |= {item: lengths(x)[1:] for item, x in zip(loop.items, operands.sequences, strict=True)}
@@ -44,7 +54,10 @@ def _hoist_invariants(loop: Loop, operands: Operands, any_steps: Variable) -> tu
         ):
             invariant.update(node.outputs)
     invariant -= {x for x in invariant if operand_of(x, AnySteps) is not None}
-    hoisted = [x for x in leaves(loop.body.outputs, invariant) if x in invariant and x.owner is not None]
+    hoisted = _computed_among(loop, invariant)
+    # They are all held at once, where a step as written may hold only one at a time.
+    if sum(x.ndim > 0 for x in hoisted) > _FEW_TENSORS and not may():
+        hoisted = _computed_among(loop, {x for x in invariant if not x.ndim})
     # Lengths and scalar arithmetic cannot fail, and may spell the shape of an empty history.
     safe = set(outside)
     for node in guards:
@@ -73,7 +86,9 @@ def _as_rows(x: Variable) -> Variable:
     return x if x.ndim == 2 else Reshape().apply(x, shape[0] * shape[1], shape[2])
 
 
-def _hoist_projections(loop: Loop, operands: Operands, any_steps: Variable) -> tuple[Loop, Operands]:
+def _hoist_projections(
+    loop: Loop, operands: Operands, any_steps: Variable, may: Callable[[], bool]
+) -> tuple[Loop, Operands]:
     """item @ constant, at every step -> sequence @ constant, once."""
     sequences = dict(zip(loop.items, operands.sequences, strict=True))
     matrices = {x: value for x, value in zip(loop.constants, operands.constants, strict=True) if x.ndim == 2}
@@ -84,7 +99,7 @@ def _hoist_projections(loop: Loop, operands: Operands, any_steps: Variable) -> t
         for item, matrix in (node.inputs, node.inputs[::-1]):
             on_right = matrix is node.inputs[1]
             weights = matrix if isinstance(matrix, Constant) and matrix.ndim == 2 else matrices.get(matrix)
-            if item in sequences and weights is not None and item.ndim <= 1 + on_right:
+            if item in sequences and weights is not None and item.ndim <= 1 + on_right and may():
                 with inheriting(node.origin):
                     used = slice_axis(sequences[item], 0, slice(operands.count))
                     rows = Matmul().apply(_as_rows(used), weights if on_right else swap_last_axes(weights))
@@ -159,7 +174,9 @@ def _thread_sums(loop: Loop, needed: Collection[int]) -> Loop:
     return loop.with_outputs([new.get(y, y) for y in loop.body.outputs])
 
 
-def _applied_with_sums_after(loop: Loop, operands: Operands, needed: Collection[int]) -> Sequence[Variable]:
+def _applied_with_sums_after(
+    loop: Loop, operands: Operands, needed: Collection[int], may: Callable[[], bool]
+) -> Sequence[Variable]:
     """total += a @ b, at every step -> one product of their histories. `needed` numbers those in use."""
     reads, ragged, carries = _reads(loop, needed), ragged_values(loop), list(loop.carries)
     sunk: dict[int, list[Apply]] = {}
@@ -176,7 +193,7 @@ def _applied_with_sums_after(loop: Loop, operands: Operands, needed: Collection[
             if x.owner and isinstance(x.owner.op, Matmul) and reads[x] == 1
             if all(map(is_worth_recording, x.owner.inputs))
         ]
-        if products:
+        if products and may():
             rest = [x for x in terms if x.owner not in products]
             sunk[k], carries[k] = products, carry._replace(next=sum(rest[1:], rest[0]))
 
@@ -202,7 +219,7 @@ def _applied_with_sums_after(loop: Loop, operands: Operands, needed: Collection[
     return outputs
 
 
-def move_out_of_loops(graph: Graph) -> Graph:
+def move_out_of_loops(graph: Graph, allows: Permit = any_trade) -> Graph:
     used = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
     needed: dict[Loop, set[int]] = {}
     for node in graph.nodes:
@@ -217,9 +234,12 @@ def move_out_of_loops(graph: Graph) -> Graph:
         with inheriting(node.origin):
             operands = node.op.operands(node.inputs)
             any_steps = AnySteps().apply(operands.first, operands.count)
-            loop, operands = _hoist_invariants(_thread_sums(node.op, needed[node.op]), operands, any_steps)
+            loop = _thread_sums(node.op, needed[node.op])
+            loop, operands = _hoist_invariants(loop, operands, any_steps, partial(allows, "invariants", node))
             if loop.stop is None:  # otherwise most of the sequence may never be reached
-                loop, operands = _hoist_projections(loop, operands, any_steps)
-            return _applied_with_sums_after(loop, operands, needed[node.op])
+                loop, operands = _hoist_projections(
+                    loop, operands, any_steps, partial(allows, "projections", node)
+                )
+            return _applied_with_sums_after(loop, operands, needed[node.op], partial(allows, "sums", node))
 
-    return vectorise_scalars(graph.rewritten(rewrite, keep_order=True)) if needed else graph
+    return vectorise_scalars(graph.rewritten(rewrite, keep_order=True), allows) if needed else graph

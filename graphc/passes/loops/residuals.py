@@ -28,6 +28,7 @@ from graphc.ops.windows import Windowed
 from graphc.passes.guards import guarded_nodes
 from graphc.passes.loops.analysis import ragged_values
 from graphc.passes.loops.twins import Step
+from graphc.passes.memory import Permit, any_trade
 
 
 def _externals(op: Op) -> Iterator[External]:
@@ -147,14 +148,17 @@ def _share(
         theirs.loop = forward.with_records(list(saved.values()))
 
 
-def save_residuals(graph: Graph, worth_saving: Callable[[Op], bool] = is_costly) -> Graph:
+def save_residuals(
+    graph: Graph, worth_saving: Callable[[Op], bool] = is_costly, allows: Permit = any_trade
+) -> Graph:
     """Records that nothing turns out to read are dropped later, once shapes are known."""
     drafts = {node: _Draft(node.op) for node in graph.nodes if isinstance(node.op, Loop)}
     # A second derivative takes from the first before that takes from the original.
     for node in reversed(drafts):
         source = node.inputs[-1].owner
         if source is not None and source in drafts and node.inputs[-1] is drafts[source].loop.steps(source):
-            _share(node, drafts[node], source, drafts[source], worth_saving)
+            saves = worth_saving if allows("residuals", source) else runs_python
+            _share(node, drafts[node], source, drafts[source], saves)
     if not any(draft.reads for draft in drafts.values()):
         return graph
     new: dict[Variable, Variable] = {}

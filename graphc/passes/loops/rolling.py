@@ -92,6 +92,11 @@ class _Roller:
     def _in_first_turn(self, x: Variable, repeat: Repeat) -> Variable:
         return self._moved(x, -self._turn_of(x, repeat), repeat)
 
+    def _shaped_like(self, x: Variable) -> Variable:
+        """The turns of a repeat have the same shapes, and to measure the last needs no history."""
+        repeat = self._repeat_of(x)
+        return x if repeat is None else self._moved(x, repeat.turns - 1 - self._turn_of(x, repeat), repeat)
+
     def _read_from_outside(self) -> set[Variable]:
         reads: list[tuple[Variable, Repeat | None]] = [(y, None) for y in self._graph.outputs]
         for position, node in enumerate(self._nodes):
@@ -103,7 +108,7 @@ class _Roller:
 
     def _value(self, x: Variable) -> Variable:
         if x not in self._new and (source := source_of(x)) is not x:
-            self._new[x] = _measuring(x, self._value(source))
+            self._new[x] = _measuring(x, self._value(self._shaped_like(source)))
         if x not in self._new and (repeat := self._repeat_of(x)) is not None:
             # From the end, so that a history that is read only there is not kept.
             history, row = self._histories[self._in_first_turn(x, repeat)], self._turn_of(x, repeat)
@@ -118,15 +123,25 @@ class _Roller:
         fixed: dict[Variable, Variable] = {}
         carried: dict[Variable, Variable] = {}
         items: dict[tuple[Variable, ...], Variable] = {}
+        picked: dict[tuple[Variable, ...], Variable] = {}
 
         def operand(series: tuple[Variable, ...]) -> Variable:
             if source_of(x := series[0]) is not x:
-                return _measuring(x, operand(tuple(map(source_of, series))))
+                sources = tuple(map(source_of, series))
+                is_own = self._repeat_of(sources[-1]) is repeat
+                return _measuring(x, operand(sources if is_own else tuple(map(self._shaped_like, sources))))
             if self._repeat_of(series[-1]) is repeat:
                 while x not in made and x not in carried:
                     carried[x], x = x.clone(), self._moved(x, 1, repeat)
                 return (made if series[0] in made else carried)[series[0]]
-            if len(set(series)) > 1:
+            distinct = {y: number for number, y in enumerate(dict.fromkeys(series))}
+            if x.ndim and 1 < len(distinct) <= len(series) // 2:
+                # A few arrays in some order are each held once, and not once for every turn.
+                if series not in picked:
+                    numbers = operand(tuple(integer(distinct[y]) for y in series))
+                    picked[series] = slice_axis(self._sequence(list(distinct)), 0, numbers)
+                return picked[series]
+            if len(distinct) > 1:
                 return items.setdefault(series, Variable(x.type.clone()))
             return x if isinstance(x, Constant) else fixed.setdefault(x, x.clone())
 
@@ -154,6 +169,8 @@ class _Roller:
     def _sequence(self, series: Sequence[Variable]) -> Variable:
         if (repeat := self._repeat_of(series[0])) is None:
             return constant(np.stack([x.data for x in series if isinstance(x, Constant)]))
-        first, second = (self._turn_of(x, repeat) for x in series[:2])
+        first, second, last = (self._turn_of(series[i], repeat) for i in (0, 1, -1))
         history = self._histories[self._in_first_turn(series[0], repeat)]
-        return slice_axis(history, 0, slice(first, None, second - first))
+        # It ends where the series does, so that no other rows need be kept.
+        stop = last + 1 if second > first else last - 1
+        return slice_axis(history, 0, slice(first, stop if stop >= 0 else None, second - first))

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from graphc.ir.constants import scalar_constant, scalar_value
 from graphc.ir.dtypes import FLOATS
@@ -26,6 +26,7 @@ from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import AnySteps, guarded_nodes
 from graphc.passes.loops.history import rows_read
 from graphc.passes.loops.residuals import is_costly
+from graphc.passes.memory import Permit
 
 
 def _scalar_nodes(loop: Loop) -> list[Apply]:
@@ -59,7 +60,7 @@ def _for_all_steps(
     return [IfElse().apply(*(Broadcast().apply(x, length) for x in pair), any_steps) for pair in pairs]
 
 
-def _with_work_before(loop: Loop, operands: Operands) -> tuple[Loop, Operands]:
+def _with_work_before(loop: Loop, operands: Operands, may: Callable[[], bool]) -> tuple[Loop, Operands]:
     # A sequence of integers is usually a range, which takes no memory.
     pairs = zip(loop.items, operands.sequences, strict=True)
     sequences = {item: x for item, x in pairs if not item.ndim and item.dtype in FLOATS}
@@ -71,7 +72,7 @@ def _with_work_before(loop: Loop, operands: Operands) -> tuple[Loop, Operands]:
     costly = _costly_results(early)
     moved = [x for x in leaves(loop.body.outputs, known) if x in costly]
     used = [x for x in leaves(moved) if x in sequences]
-    if not used:
+    if not used or not may():
         return loop, operands
     # If one is too short, that is for the loop to report.
     length = scalar.maximum(
@@ -86,7 +87,9 @@ def _with_work_before(loop: Loop, operands: Operands) -> tuple[Loop, Operands]:
     )
 
 
-def _applied_with_work_after(loop: Loop, operands: Operands, rows: Mapping[int, float]) -> Sequence[Variable]:
+def _applied_with_work_after(
+    loop: Loop, operands: Operands, rows: Mapping[int, float], may: Callable[[], bool]
+) -> Sequence[Variable]:
     """`rows` tells how much is read of each history that is in use. Only a whole one can wait."""
     whole = [j for j, count in rows.items() if count == math.inf and not loop.records[j].guard]
     others = [loop.records[j].value for j in rows if j not in whole]
@@ -97,7 +100,7 @@ def _applied_with_work_after(loop: Loop, operands: Operands, rows: Mapping[int, 
     staying = set(toposort([*(carry.next for carry in loop.carries), *others, *controls], inputs))
     costly = _costly_results([node for node in scalars if node not in staying])
     moved = [j for j in whole if loop.records[j].value in costly]
-    if not moved:
+    if not moved or not may():
         return loop.apply(operands).outputs
     values = [loop.records[j].value for j in moved]
     given = dict(zip(loop.constants, operands.constants, strict=True))
@@ -112,7 +115,7 @@ def _applied_with_work_after(loop: Loop, operands: Operands, rows: Mapping[int, 
     return outputs
 
 
-def vectorise_scalars(graph: Graph) -> Graph:
+def vectorise_scalars(graph: Graph, allows: Permit) -> Graph:
     read = rows_read(graph)
     # By op, since rewriting sees copies of the nodes.
     rows: defaultdict[Loop, dict[int, float]] = defaultdict(dict)
@@ -126,9 +129,9 @@ def vectorise_scalars(graph: Graph) -> Graph:
         if not isinstance(loop := node.op, Loop) or scalar_value(node.inputs[-2]) != 0:
             return None
         with inheriting(node.origin):
-            operands = loop.operands(node.inputs)
+            operands, may = loop.operands(node.inputs), partial(allows, "scalars", node)
             # With a stop, most of the sequences may never be reached.
-            changed = _with_work_before(loop, operands) if loop.stop is None else (loop, operands)
-            return _applied_with_work_after(*changed, rows[loop])
+            changed = _with_work_before(loop, operands, may) if loop.stop is None else (loop, operands)
+            return _applied_with_work_after(*changed, rows[loop], may)
 
     return graph.rewritten(rewrite, keep_order=True)

@@ -1,0 +1,170 @@
+"""Keeps only the rows of a history that are read, if those are a few early or middle ones.
+
+A record that keeps k rows writes step t to row t % k. Guarded so that only the wanted steps write, it holds
+them all, provided that they differ modulo k.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from graphc.ir.constants import constant, scalar_value
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.origin import inheriting
+from graphc.ir.traversal import Graph
+from graphc.ops import scalar
+from graphc.ops.gather import Gather
+from graphc.ops.loop import Loop, Record
+from graphc.ops.shape import Iota, integer
+from graphc.ops.slicing import Slice, join_key, slice_axis, split_key
+from graphc.passes.loops.history import MOST_KEPT, rows_seen
+
+# A ring may have this many times the rows that are wanted of it, and this many sizes are tried.
+_SLACK, _MOST_TRIES = 3, 256
+
+
+class _Ring(NamedTuple):
+    size: int
+    rows: Array
+    reads: Sequence[Apply]
+
+
+def _known(x: Variable) -> int | None:
+    return None if (value := scalar_value(x)) is None else int(value)
+
+
+def _rows_of_slice(item: slice, count: int | None) -> Array | None:
+    parts = (item.start, item.stop, item.step)
+    start, stop, step = known = [None if part is None else _known(part) for part in parts]
+    if known.count(None) > sum(part is None for part in parts) or step == 0:
+        return None
+    if count is None and (stop is None or min(start or 0, stop, step or 1) < 0):
+        return None
+    rows = range(*slice(*known).indices(stop or 0 if count is None else count))
+    return np.array(rows, "int64") if len(rows) <= MOST_KEPT else None
+
+
+def _rows_wanted(node: Apply, count: int | None) -> Array | None:
+    """The rows of its first input that a node reads, if they are known. That has `count`, if it is known."""
+    op, key = node.op, node.inputs[1:]
+    if op == Gather(0) and len(key) == 1 and isinstance(key[0], Constant):
+        rows = key[0].data.astype("int64").ravel()
+    elif not isinstance(op, Slice) or not op.layout:
+        return None
+    elif isinstance(item := join_key(op.layout, key)[0], slice):
+        return _rows_of_slice(item, count)
+    elif (row := _known(item)) is not None and abs(row) < 2**62:
+        rows = np.array([row])
+    else:
+        return None
+    if count is None:
+        return rows if (rows >= 0).all() else None
+    return rows % count if ((-count <= rows) & (rows < count)).all() else None
+
+
+def _rings(reads: Mapping[Apply, Array]) -> Iterator[_Ring | None]:
+    """As few as serve these reads. None stands for a read whose rows fit no small ring."""
+    rows, nodes = np.unique(np.concatenate([*reads.values()])), list(reads)
+    for size in range(max(len(rows), 1), _SLACK * len(rows) + 2)[:_MOST_TRIES]:
+        if len(np.unique(rows % size)) == len(rows):
+            yield _Ring(size, rows, nodes)
+            return
+    if len(nodes) == 1:
+        yield None
+        return
+    for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]):
+        yield from _rings({node: reads[node] for node in half})
+
+
+def _plan(readers: Sequence[Apply | None], count: int | None) -> list[_Ring]:
+    """None among the `readers` needs the whole history."""
+    early = {}
+    for node in readers:
+        if node is None:
+            return []
+        rows, tail = _rows_wanted(node, count), rows_seen(node)
+        if rows is not None and tail > _SLACK * len(rows):
+            early[node] = rows
+        elif tail > MOST_KEPT:
+            return []
+    if not early or (count is not None and 2 * len(np.unique(np.concatenate([*early.values()]))) > count):
+        return []
+    rings = list(_rings(early))
+    found = [ring for ring in rings if ring is not None]
+    kept = sum(ring.size for ring in found)
+    return found if len(found) == len(rings) and kept < (count or MOST_KEPT) else []
+
+
+def _record(record: Record, ring: _Ring, position: Variable) -> Record:
+    steps = np.full(ring.size, -1)
+    steps[ring.rows % ring.size] = ring.rows
+    is_wanted = scalar.eq(slice_axis(constant(steps), 0, position % ring.size), position)
+    return record._replace(guard=((is_wanted, True),), keep=ring.size)
+
+
+def _read(node: Apply, history: Variable, size: int, steps: Variable, count: int | None) -> Variable:
+    """What `node` reads, from the history of a ring. That starts at the row which is written next."""
+    first, *rest = (
+        join_key(node.op.layout, node.inputs[1:]) if isinstance(node.op, Slice) else node.inputs[1:]
+    )
+    if count is not None and isinstance(node.op, Slice) and not isinstance(first, slice):
+        (row,) = _rows_wanted(node, count)  # type: ignore[misc]
+        picked = slice_axis(history, 0, int(row - count) % size)
+    else:
+        numbers = Iota().apply(steps)
+        numbers.name = node.inputs[0].name
+        rows = (
+            slice_axis(numbers, 0, first) if isinstance(node.op, Slice) else Gather(0).apply(numbers, first)
+        )
+        picked = Gather(0).apply(history, (rows - scalar.maximum(steps - size, 0)) % size)
+    layout, parts = split_key([slice(None)] * isinstance(first, slice) + rest)
+    return Slice(layout).apply(picked, *parts) if rest else picked
+
+
+def _plans(graph: Graph) -> dict[Apply, list[tuple[Record, _Ring]]]:
+    readers: defaultdict[Variable, list[Apply | None]] = defaultdict(list, {y: [None] for y in graph.outputs})
+    for node in graph.nodes:
+        for position, x in enumerate(node.inputs):
+            if x.owner is not None and isinstance(x.owner.op, Loop):
+                readers[x].append(None if position else node)
+    plans = defaultdict(list)
+    for node in graph.nodes:
+        if not isinstance(loop := node.op, Loop) or loop.backwards or loop.stop is not None:
+            continue
+        first, count = map(_known, node.inputs[-2:])
+        if first == 0 and (count is None or count > 0):
+            for record, history in zip(loop.records, loop.histories(node), strict=True):
+                for ring in [] if record.guard else _plan(readers[history], count):
+                    plans[node].append((record, ring))
+    return plans
+
+
+def keep_snapshots(graph: Graph) -> Graph:
+    if not any(isinstance(node.op, Loop) for node in graph.nodes) or not (plans := _plans(graph)):
+        return graph
+    new: dict[Variable, Variable] = {}
+    # For each read, the arguments of `_read`.
+    sources: dict[Apply, tuple[Variable, int, Variable, int | None]] = {}
+    for node in graph.nodes:
+        copy = node.with_inputs([new.get(x, x) for x in node.inputs])
+        with inheriting(node.origin):
+            if node in plans:
+                loop = node.op
+                assert isinstance(loop, Loop)
+                operands, position = loop.operands(copy.inputs), Variable(integer(0).type.clone())
+                records = [_record(record, ring, position) for record, ring in plans[node]]
+                loop = replace(loop, items=(*loop.items, position), records=(*loop.records, *records))
+                positions = Iota().apply(scalar.maximum(operands.count, 0))
+                copy = loop.apply(operands._replace(sequences=[*operands.sequences, positions]))
+                for (_, ring), history in zip(plans[node], copy.outputs[len(node.outputs) :], strict=True):
+                    source = history, ring.size, loop.steps(copy), _known(operands.count)
+                    sources.update(dict.fromkeys(ring.reads, source))
+            results = [_read(copy, *sources[node])] if node in sources else copy.outputs
+        new.update(zip(node.outputs, results, strict=False))
+    return Graph(graph.inputs, [new.get(y, y) for y in graph.outputs])
