@@ -38,11 +38,14 @@ def _require_in_sight(sources: Collection[Constant], nodes: Sequence[Apply]) -> 
 
 
 def links(
-    outputs: Collection[Variable], sources: Iterable[Variable], constants: Collection[Variable] = ()
+    outputs: Collection[Variable],
+    sources: Iterable[Variable],
+    constants: Collection[Variable] = (),
+    settled: Collection[Variable] = (),
 ) -> list[Link]:
     """The nodes through which `sources` influence `outputs`, in order of evaluation."""
     varying = set(sources)
-    see = Matcher(varying | {*outputs, *constants})
+    see = Matcher(varying | {*settled, *constants})
     stand_ins: dict[Apply, Variable] = {}
 
     visits = itertools.count()

@@ -111,7 +111,7 @@ def backpropagate(
             terms[x] = [_total(x, terms[x])]
         return terms[x][0]
 
-    for link in reversed(links(dict.fromkeys(terms), wrt, constants)):
+    for link in reversed(links(dict.fromkeys(terms), wrt, constants, settled)):
         node, _, stand_in = link
         with inheriting(node.origin._replace(in_gradient=True)):
             arriving = [Term(None) if y in constants else _leaving(y, gradient_of(y)) for y in node.outputs]
