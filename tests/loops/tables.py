@@ -39,7 +39,11 @@ def fold(step, indices, *initials):
 
 
 def filled(step, **options):
-    return lambda x: graphc.scan(lambda i, h: step(x, i, h), rows(x), T.cos(x), **options)[0][-1]
+    def loop(x, start=None):
+        start = T.cos(x if start is None else start)
+        return graphc.scan(lambda i, h: step(x, i, h), rows(x), start, **options)[0][-1]
+
+    return loop
 
 
 def descent(loss, update=lambda w, g: w - 0.1 * g):
@@ -85,6 +89,11 @@ def two_tables(x):
 
     a, b = fold(step, rows(x), x, T.cos(x))
     return a * b
+
+
+def only_read(x):
+    table, total = fold(lambda i, h, total: (h, T.sin(total + h[i - 2 : i].prod(0))), rows(x), x, x[0])
+    return table * total
 
 
 def factorisation(x):
@@ -167,6 +176,10 @@ TABLES = {
     ),
     "several reads and writes": filled(several),
     "two tables": two_tables,
+    "table that is only read": only_read,
+    "index of an index": lambda x: filled(
+        lambda x, i, h: set_subtensor(h[1, i], T.sin(h[0][i - 1] * h[1][i - 2] * h[1][i - 3 : i].sum()))
+    )(x, x.T),
     "descent": descent(lambda x, i, w: (T.sin(w[i] * w[i - 1]) * x[i]).sum()),
     "descent on a batch": descent(lambda x, i, w: (T.sin(w[near(i)]) * x[i]).mean()),
     "clipped descent": descent(

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from loops.tables import DERIVATIVES, ROWS, TABLES, assert_linear, derived
+from loops.random_tables import random_loop
+from loops.tables import DERIVATIVES, ROWS, TABLES, assert_linear, derived, gradient, tangent
 from support import assert_modes_agree, check_derivatives, sample, some_slow
 
 import graphc
@@ -92,3 +93,12 @@ def test_a_factor_that_is_a_table_still_meets_every_zero():
     expected = np.zeros(5000)
     expected[:3], expected[4000] = 1, np.nan
     np.testing.assert_array_equal(table.eval({x: np.zeros(5000)}), expected)
+
+
+@pytest.mark.parametrize("seed", some_slow(range(3), range(3, 60)))
+def test_random_steps(seed):
+    def build(x):
+        y = random_loop(seed)(x)
+        return [y, gradient(y, x), tangent(y, x)]
+
+    assert_modes_agree(build, (sample((6000, 3)),), ulps=1 << 22)

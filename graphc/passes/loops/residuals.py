@@ -69,6 +69,8 @@ def _lookups(loop: Loop) -> set[Apply]:
             table, *key = node.inputs
             if table in filled or not varying.isdisjoint(key):
                 found.add(node)
+        elif isinstance(node.op, Slice | Gather) and node.inputs[0].owner in found:
+            found.add(node)
     return found
 
 

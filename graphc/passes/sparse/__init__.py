@@ -12,6 +12,8 @@ from dataclasses import replace
 
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.origin import inheriting
+from graphc.ops import scalar
+from graphc.ops.primitive import operand_of
 from graphc.ops.slicing import Update
 from graphc.passes.program import Iterate, Program, Step, all_steps
 from graphc.passes.prune import prune
@@ -23,9 +25,18 @@ from graphc.passes.sparse.replay import replayable_histories, with_replays
 from graphc.passes.sparse.rewriting import LoopRewriter
 
 
-def _updates_a_table(loop: Iterate) -> bool:
-    nodes = (step for step in all_steps(loop.body) if isinstance(step, Apply))
-    return any(isinstance(node.op, Update) and is_small(0, node.outputs[0]) for node in nodes)
+def _has_a_table(loop: Iterate) -> bool:
+    """Whether it updates a large tensor, or may carry one along unchanged."""
+    for state in loop.states:
+        is_kept = state.next is state.current or operand_of(state.next, scalar.switch) is not None
+        if is_kept and is_small(0, state.current):
+            return True
+    return any(
+        _has_a_table(step)
+        if isinstance(step, Iterate)
+        else isinstance(step, Apply) and isinstance(step.op, Update) and is_small(0, step.outputs[0])
+        for step in all_steps(loop.body, into_loops=False)
+    )
 
 
 def _rewritten(
@@ -38,7 +49,7 @@ def _rewritten(
                 with inheriting(step.steps.source.origin):
                     step = with_replays(step, histories) if histories else step
                     step = replace(step, body=_rewritten(step.body, replayable, histories))
-                    if _updates_a_table(step):
+                    if histories or _has_a_table(step):
                         step = LoopRewriter(step, SparsePlan(step, replayable), builder).rewritten(histories)
             builder.emit(step)
     return builder.steps
@@ -46,6 +57,6 @@ def _rewritten(
 
 def sparsify_loops(program: Program) -> Program:
     loops = (step for step in all_steps(program.steps, into_loops=False) if isinstance(step, Iterate))
-    if not any(map(_updates_a_table, loops)):
+    if not any(map(_has_a_table, loops)):
         return program
     return prune(replace(program, steps=_rewritten(program.steps, replayable_histories(program), {})))

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from graphc.ir import sizes
 from graphc.ir.facts import Detail, Facts
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import MOST_ELEMENTS, Shape, Size, Symbol
 from graphc.ir.traversal import in_written_order
 from graphc.ir.types import Shaped
@@ -35,6 +35,11 @@ def _both(a: Size, b: Size) -> Size:
     if isinstance(a, int) or isinstance(b, int):
         return a * b
     return sizes.product(atom.size for atom in {atom for atoms, _ in a.terms + b.terms for atom in atoms})
+
+
+def _shaped(x: Variable) -> Variable:
+    is_new = isinstance(x, Constant) and not isinstance(x.type, Shaped)
+    return Constant(Shaped(x.dtype, x.data.shape), x.data) if is_new else x  # type: ignore[attr-defined]
 
 
 class _Specialised:
@@ -68,7 +73,7 @@ class Builder(Facts):
         """The program's variable for an expression in the program's variables."""
         new: dict[Variable, Variable] = {}
         for node in in_written_order([expression], _Specialised()):
-            inputs = [new.get(x, x) for x in node.inputs]
+            inputs = [new.get(x) or _shaped(x) for x in node.inputs]
             outputs = [Variable(kind) for kind in node.op.infer_outputs(self, inputs)]
             self.emit(Apply(node.op, inputs, outputs, node.origin))
             new.update(zip(node.outputs, outputs, strict=True))

@@ -36,7 +36,6 @@ from graphc.passes.sparse.regions import (
     Region,
     chain_of,
     elements_written,
-    inner_chain,
     inner_loops,
     is_small,
 )
@@ -80,7 +79,7 @@ class SparsePlan:
         self._chains = {
             state: chain
             for state, chain in chains.items()
-            if chain and is_small(elements_written(chain), state.current)
+            if chain is not None and is_small(elements_written(chain), state.current)
         }
         self._settle()
         for state, chain in self._chains.items():
@@ -94,7 +93,7 @@ class SparsePlan:
     def _candidates(self, step: Step) -> Iterator[tuple[Variable, Sequence[Variable]]]:
         if isinstance(step, Iterate):
             for link in (self._finals[state.final] for state in step.states):
-                if inner_chain(link) and is_small(elements_written([link]), link.after):
+                if link.is_by_updates and is_small(elements_written([link]), link.after):
                     yield link.after, [link.before]
         elif isinstance(step, Apply) and isinstance(step.op, Update | Elementwise | IfElse):
             (y,), operands = step.outputs, tensor_inputs(step)

@@ -114,6 +114,11 @@ class Link(NamedTuple):
         assert isinstance(self.step, Iterate)
         return next(state for state in self.step.states if state.final is self.after)
 
+    @property
+    def is_by_updates(self) -> bool:
+        assert isinstance(self.step, Iterate)
+        return chain_of(self.state, inner_loops(self.step)) is not None
+
 
 def inner_loops(loop: Iterate) -> dict[Variable, Link]:
     """By their final values."""
@@ -130,7 +135,7 @@ def chain_of(state: State, finals: Mapping[Variable, Link]) -> list[Link] | None
             continue
         if x.owner is not None and isinstance(x.owner.op, Update):
             links.append(Link(x.owner, x.owner.inputs[0], x))
-        elif x in finals and inner_chain(finals[x]):
+        elif x in finals and finals[x].is_by_updates:
             links.append(finals[x])
         else:
             return None
