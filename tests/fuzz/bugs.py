@@ -7,7 +7,9 @@ from unittest.mock import patch
 
 from graphc.codegen import fuse, overwrite
 from graphc.codegen.cpu import emit
+from graphc.codegen.lowering import indexing
 from graphc.ops import reduce, scalar
+from graphc.passes import coalescing
 from graphc.passes.simplify import arithmetic
 
 
@@ -38,6 +40,12 @@ BUGS = {
     "a rewrite that loses a sign": _slip(arithmetic.exact_factors, "* -factor", "* factor"),
     "a rewrite that ignores narrowing": _slip(
         arithmetic.cast_of_exact_cast, " or upcast(source.dtype, x.dtype) != x.dtype", ""
+    ),
+    "a scatter that adds its terms one by one": _slip(indexing._scatter, "sizes.at_most(repeats, 1)", "True"),
+    "a patch that adds its terms one by one": _slip(
+        coalescing.Rows.__init__,
+        "LastOccurrences().apply(self.positions, self._bound)",
+        "Iota().apply(*lengths(self.positions))",
     ),
     "a wrong gradient rule": _slip(
         reduce.Cumulative.gradients, "flip(self.apply(flip(g, self.axis)), self.axis)", "self.apply(g)"

@@ -41,6 +41,8 @@ LOW_THRESHOLDS = {
     "graphc.codegen.cpu.tiling._STRIP": 2,
     "graphc.codegen.cpu.widths._LONG_CHAIN": 0,
     "graphc.codegen.cpu.widths._LEAST_INTERLEAVED_WORK": 0,
+    "graphc.passes.coalescing._DENSE_RATIO": 0,
+    "graphc.passes.coalescing._SMALL": 0,
     "graphc.passes.simplify.reductions._FEW_TERMS": 0,
     "graphc.passes.simplify.reductions._TINY_PRODUCT": 8,
     "graphc.passes.loops.sums._LEAST_SAVING": 0,
@@ -50,6 +52,9 @@ LOW_THRESHOLDS = {
 # With these, a small graph is compiled as a huge one would be.
 AS_IF_HUGE = {
     "graphc.codegen.llvm.builder._MOST_INLINED_LINES": -1,
+    "graphc.passes.memory._FREE_BYTES": 0,
+    "graphc.passes.memory._MOST_RATIO": 1,
+    "graphc.passes.loops.motion._FEW_TENSORS": 0,
     "graphc.passes.loops.rolling.LEAST_NODES": 0,
     "graphc.passes.loops.repeats._LEAST_PERIOD": 2,
     "graphc.passes.loops.repeats._SEARCH_STEP": 4,

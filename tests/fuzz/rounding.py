@@ -55,6 +55,10 @@ _SUMS = (Matmul, Contraction, Convolution, shape.SumTo, reduce.Recurrence, windo
 _SUMS += (windows.SumAtMaxima, windows.SpreadToMaxima)
 
 
+def _sum_error(terms):
+    return USUAL_ERROR / 2 + math.sqrt(terms)
+
+
 def _is_whole(array):
     return bool((np.trunc(array) == array)[np.isfinite(array)].all())
 
@@ -107,7 +111,7 @@ class Jitter:
         eps = np.finfo(z.dtype).eps
         if all(map(_is_whole, operands)) and _largest(magnitude).max() * eps < 1:
             return self._any_zero(z)
-        error = (USUAL_ERROR / 2 + math.sqrt(terms)) * magnitude
+        error = _sum_error(terms) * magnitude
         may_vanish = (abs(z) <= error * eps) & np.isfinite(z) & self._coin(z)
         return self._any_zero(np.where(may_vanish, 0, self._moved(z, error)))
 
@@ -156,7 +160,10 @@ class Jitter:
             sizes = [
                 np.asarray(abs(x)) if x.dtype.kind == "f" and i < linear else x for i, x in enumerate(values)
             ]
-            terms = 1 if isinstance(op, slicing.Update) and not isinstance(op, gather.Scatter) else terms
+            if isinstance(op, slicing.Update):
+                terms = terms if isinstance(op, gather.Scatter) else 1
+                # The terms are summed first, so the old element takes part in just one rounding.
+                sizes[0] = np.asarray(sizes[0] * _sum_error(0) / _sum_error(terms), z.dtype)
             return self._summed(z, op.evaluate(*sizes), values[:linear], terms)
         return self._any_zero(z) if combiner or isinstance(op, windows.WindowMax) else z
 

@@ -226,3 +226,31 @@ def sparse_update(g, x):
     forms += [f"{table} - 0.5 * slopes(T.sin({y}).sum(), [{table}])[0]"] * 2 * x.is_float
     g.updates[table] = g.let(g.pick(*forms, views.update(g, table)))
     return y
+
+
+@rule(3)
+def small_terms(g, x):
+    """Thousands of terms for a few rows of a float32 table. Each alone would round away there."""
+    if g.enclosing:
+        raise Unfit
+    shape = [g.fixed(3, 50, 9000, 30_000), *g.pick([], [], [g.fixed(2, 3, 9)])]
+    table = g.new(shape, "float32", "real", word=g.pick("state", "state", "given"))
+    count = g.pick(g.fixed(3000, 5000), tuple(3000 + 7 * call for call in range(g.calls)))
+    first, second = (f"{table}[{g.new([count], 'int64', g.fixed(1, 2))}]" for _ in range(2))
+    size = g.let(f"(1 + ({x} > 0.123).any()).astype('float32')")
+    cost = g.pick(
+        f"{first}.sum()", f"({first}.sum() + T.exp({second}).sum())", f"({first} + {table}[0]).sum()"
+    )
+    slope = "slopes({} * {}, [{}])[0]".format
+    y = g.let(
+        g.pick(
+            f"{table} + {slope(cost, f'({size} * 2e-9)', table)}",
+            f"{table} - 2e-9 * {slope(cost, size, table)}",
+            f"T.inc_subtensor({first}, {size} * 2e-9)",
+        )
+    )
+    if table.variable in g.program.states and g.chance(0.8):
+        g.updates[table] = y
+        g.pool.append(table)
+        return size
+    return y

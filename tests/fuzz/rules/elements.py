@@ -113,6 +113,7 @@ def normalise(g, x):
     ]
     if x.is_float:
         forms += ["nnet.softmax({0}, axis={1})", "nnet.log_softmax({0}, axis={1})", "T.logsumexp({0}, {1})"]
+        forms += [g.pick("T.std({0}, {1})", "linalg.norm({0}, 2, {1})", "linalg.norm({0}, 3, {1})")]
     return g.pick(*forms).format(x, g.axis(x))
 
 
