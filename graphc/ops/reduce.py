@@ -54,7 +54,7 @@ class Reduce(Primitive):
     combiner: Combiner
     axes: tuple[int, ...]
     needs_elements: bool = False
-    # Float32 sums and products accumulate in float64, unless they are part of a matrix product.
+    # Float32 sums and products accumulate in float64, unless they have few terms.
     widens: bool = True
     # A gradient's sum may widen only every few terms. Its error still does not grow with its length.
     in_blocks: bool = False

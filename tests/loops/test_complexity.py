@@ -57,6 +57,15 @@ def test_no_step_passes_over_the_whole_tensor(name):
     assert_linear(with_gradient(LOOPS[name]), (ROWS,))
 
 
+@pytest.mark.parametrize("name", [name for name in LOOPS if "loop" in name or "invariant" in name])
+def test_nor_in_float32_whose_sums_are_widened(name):
+    def build(x):
+        return with_gradient(LOOPS[name])(x.astype("float32"))
+
+    assert_linear(build, (ROWS,))
+    assert_modes_agree(build, (sample(9),), ulps=200)
+
+
 @pytest.mark.parametrize("name", LOOPS)
 def test_values_and_gradients_are_those_of_the_loop_as_written(name):
     assert_modes_agree(with_gradient(LOOPS[name]), (sample(41),), (sample(37, seed=1),), ulps=1024)

@@ -96,3 +96,39 @@ def test_a_long_float32_total_does_not_drift(places, mode):
 def test_a_long_float32_total_of_rows_does_not_drift(mode):
     ids, w = np.ones(500_000, "int64"), np.zeros((3, 2), "float32")
     assert_allclose(run(lambda i, w: pull(0.1 * w[i].sum(), w)[1], ids, w), [5e4, 5e4], rtol=1e-6)
+
+
+def summed_over(rank, step):
+    """The sum of a function of each element, by a loop for each axis."""
+    return lambda xs: graphc.map(step if rank == 1 else summed_over(rank - 1, step), xs)[0].sum()
+
+
+@cases("shape", [(1000, 1000), (100, 100, 100)])
+@cases("rows", [3, 5000])
+@cases("is_sparse", [False, True])
+def test_a_gradient_through_nested_loops_drifts_no_more_than_through_one(shape, rows, is_sparse):
+    def build(xs, w):
+        def step(x):
+            return x * w[T.cast(x, "int64")] if is_sparse else (x * w[:2]).max()
+
+        return pull(summed_over(len(shape), step)(xs) + 0 * w[1], w)[0]
+
+    got = run(build, np.full(shape, 0.1, "float32"), -np.arange(rows, dtype="float32"))
+    assert_allclose(got, 1e5, rtol=3e-5)
+
+
+def test_work_that_is_taken_out_of_a_sum_over_steps_does_not_expose_its_drift():
+    def build(counts, w):
+        return pull(graphc.map(lambda row: (T.nnet.log_softmax(w, -1) * abs(row)).sum(), counts)[0].sum(), w)
+
+    counts = np.tile(20 + sample(200, "float32") / 10, (3000, 1))
+    totals = counts.sum(0, dtype="float64")
+    assert_allclose(run(build, counts, np.zeros(200, "float32")), totals - totals.mean(), atol=0.02)
+
+
+@cases(
+    "product",
+    [lambda a: a[:, 0] @ a[:, 5], lambda a: a[:, 0] @ a, lambda a: a.reshape((3, -1)) @ a[:, :3].ravel() / 3],
+)
+def test_a_long_product_with_a_vector_does_not_drift(product):
+    assert_allclose(run(product, np.full((1_000_000, 9), 0.1, "float32")), 1e4, rtol=2e-6)

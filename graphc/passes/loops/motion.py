@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from operator import attrgetter
 
-from graphc.ir.constants import scalar_value
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import Graph, leaves, rebuild, toposort
-from graphc.ops import scalar
-from graphc.ops.elementwise import Cast
+from graphc.ir.traversal import Graph, leaves, rebuild
+from graphc.ops.elementwise import Cast, cast
 from graphc.ops.loop import Loop, Operands, Record
 from graphc.ops.matmul import Matmul, swap_last_axes
 from graphc.ops.primitive import operand_of
 from graphc.ops.scalar_function import ScalarFunction
-from graphc.ops.shape import Broadcast, DimShuffle, Length, Reshape, lengths
+from graphc.ops.shape import DimShuffle, Length, Reshape, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
 from graphc.passes.loops.analysis import ragged_values
+from graphc.passes.loops.nested import reads_in, summands, thread_sums, with_wide_sums
 from graphc.passes.loops.scalars import vectorise_scalars
 from graphc.passes.memory import Permit, any_trade
 
@@ -110,75 +107,11 @@ def _hoist_projections(
     return loop, operands._replace(sequences=[*operands.sequences, *projected.values()])
 
 
-def _reads(loop: Loop, needed: Collection[int]) -> Counter[Variable]:
-    """How often a step uses each value. `needed` numbers the records that are in use."""
-    roots = [*(carry.next for carry in loop.carries), *(loop.records[j].value for j in needed)]
-    reads = Counter([*roots, *loop.body.outputs[len(loop.carries) + len(loop.records) :]])
-    reads.update(x for node in loop.body.nodes for x in node.inputs)
-    return reads
-
-
-def _summands(x: Variable, reads: Counter[Variable]) -> list[Variable]:
-    terms, pending = [], [x]
-    while pending:
-        x = pending.pop()
-        if x.owner is not None and x.owner.op is scalar.add and reads[x] == 1:
-            pending += x.owner.inputs
-        else:
-            terms.append(x)
-    return terms
-
-
-def _thread_sums(loop: Loop, needed: Collection[int]) -> Loop:
-    """total + (an inner loop's sum, from zeros) -> that sum, from total. Its steps may touch few elements."""
-    reads = _reads(loop, needed)
-
-    def can_continue(x: Variable) -> bool:
-        inner = x.owner
-        if inner is None or not isinstance(inner.op, Loop) or reads[x] != 1:
-            return False
-        if x.index >= len(inner.op.carries) or not (carry := inner.op.carries[x.index]).is_sum:
-            return False
-        used = [j for j, y in enumerate(inner.op.histories(inner)) if reads[y]]
-        inside = _reads(inner.op, used)
-        fill = operand_of(inner.op.operands(inner.inputs).initials[x.index], Broadcast)
-        is_plain_sum = inside[carry.current] == inside[carry.next] == 1
-        return is_plain_sum and fill is not None and scalar_value(fill) == 0
-
-    starts: dict[Variable, Variable] = {}
-    carries = list(loop.carries)
-    for k, carry in enumerate(carries):
-        terms = _summands(carry.next, reads) if carry.is_sum and reads[carry.current] == 1 else []
-        # In written order, so that each loop starts from one that cannot depend on it.
-        chain = sorted(filter(can_continue, terms), key=lambda x: x.owner.number if x.owner else 0)
-        chain = list({x.owner: x for x in chain}.values())
-        if chain and carry.current in terms:
-            starts.update(zip(chain, [carry.current, *chain], strict=False))
-            rest = [x for x in terms if x not in chain and x is not carry.current]
-            carries[k] = carry._replace(next=sum(rest, chain[-1]))
-    if not starts:
-        return loop
-    loop, new = replace(loop, carries=tuple(carries)), dict[Variable, Variable]()
-
-    def inputs_of(node: Apply) -> list[Variable]:
-        inputs = list(node.inputs)
-        for y in starts.keys() & node.outputs:
-            assert isinstance(node.op, Loop)
-            inputs[len(node.op.constants) + y.index] = starts[y]
-        return inputs
-
-    nodes = toposort(loop.body.outputs, set(loop.body.inputs), inputs_of)
-    for node in sorted(nodes, key=attrgetter("number")):
-        copy = node.with_inputs([new.get(x, x) for x in inputs_of(node)])
-        new.update(zip(node.outputs, copy.outputs, strict=True))
-    return loop.with_outputs([new.get(y, y) for y in loop.body.outputs])
-
-
 def _applied_with_sums_after(
     loop: Loop, operands: Operands, needed: Collection[int], may: Callable[[], bool]
 ) -> Sequence[Variable]:
     """total += a @ b, at every step -> one product of their histories. `needed` numbers those in use."""
-    reads, ragged, carries = _reads(loop, needed), ragged_values(loop), list(loop.carries)
+    reads, ragged, carries = reads_in(loop, needed), ragged_values(loop), list(loop.carries)
     sunk: dict[int, list[Apply]] = {}
 
     def is_worth_recording(x: Variable) -> bool:
@@ -186,7 +119,7 @@ def _applied_with_sums_after(
         return x.ndim == 2 and x not in ragged and x not in loop.constants and not isinstance(x, Constant)
 
     for k, carry in enumerate(carries):
-        terms = _summands(carry.next, reads) if carry.is_sum and reads[carry.current] == 1 else []
+        terms = summands(carry.next, reads) if carry.is_sum and reads[carry.current] == 1 else []
         products = [
             x.owner
             for x in terms
@@ -232,14 +165,15 @@ def move_out_of_loops(graph: Graph, allows: Permit = any_trade) -> Graph:
         if not isinstance(node.op, Loop):
             return None
         with inheriting(node.origin):
-            operands = node.op.operands(node.inputs)
+            loop, operands = with_wide_sums(node.op, node.op.operands(node.inputs), needed[node.op])
             any_steps = AnySteps().apply(operands.first, operands.count)
-            loop = _thread_sums(node.op, needed[node.op])
+            loop = thread_sums(loop, needed[node.op])
             loop, operands = _hoist_invariants(loop, operands, any_steps, partial(allows, "invariants", node))
             if loop.stop is None:  # otherwise most of the sequence may never be reached
                 loop, operands = _hoist_projections(
                     loop, operands, any_steps, partial(allows, "projections", node)
                 )
-            return _applied_with_sums_after(loop, operands, needed[node.op], partial(allows, "sums", node))
+            outputs = _applied_with_sums_after(loop, operands, needed[node.op], partial(allows, "sums", node))
+            return [cast(new, old.dtype) for new, old in zip(outputs, node.outputs, strict=True)]
 
     return vectorise_scalars(graph.rewritten(rewrite, keep_order=True), allows) if needed else graph

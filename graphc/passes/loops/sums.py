@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import DTYPES, FLOATS
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Size
 from graphc.ir.traversal import toposort
 from graphc.ops import scalar
 from graphc.ops.control import Barrier
-from graphc.ops.elementwise import Cast
+from graphc.ops.elementwise import Cast, cast
 from graphc.ops.matmul import Matmul
 from graphc.ops.primitive import Linear, Primitive
 from graphc.ops.reduce import Cumulative, Reduce
@@ -122,12 +122,12 @@ class Sums:
     def _least(self, x: Variable) -> float:
         return 0 if self._is_zero(x) else min(self._directly(x), self._cost.get(x, math.inf))
 
-    def _new_total(self, x: Variable, add_to: Callable[[Variable], Variable]) -> Variable:
-        current, final = (self._program.fresh(x.dtype, shape_of(x)) for _ in range(2))
+    def _new_total(self, x: Variable, add_to: Callable[[Variable], Variable], dtype: str) -> Variable:
+        current, final = (self._program.fresh(dtype, shape_of(x)) for _ in range(2))
         following = self._program.absorb(partial(add_to, current))
         assert following is not None
-        self.states.append(State(zeros(x.dtype, shape_of(x)), current, following, final))
-        return final
+        self.states.append(State(zeros(dtype, shape_of(x)), current, following, final))
+        return cast(final, x.dtype)
 
     def increase(self, current: Variable, following: Variable) -> Variable | None:
         """What all the steps add to a carry, as an expression for after the loop, if that saves work."""
@@ -156,7 +156,8 @@ class Sums:
             return None
         for x in summed:
             if x not in self._totals:
-                self._totals[x] = self._new_total(x, partial(scalar.add, x))
+                # The work that follows may cancel most of a total, and would leave its drift.
+                self._totals[x] = self._new_total(x, partial(scalar.add, x), DTYPES[x.dtype].accumulates_in)
         sums = {x: self._totals[x] for x in summed} | {current: zeros(current.dtype, shape_of(current))}
         for node in nodes:
             sums[node.outputs[0]] = self._sum_of(node, sums)
@@ -169,5 +170,5 @@ class Sums:
         if node not in self._moving:
             return op.apply(*inputs)
         if y not in self._totals:
-            self._totals[y] = self._new_total(y, lambda total: op.apply(total, *node.inputs[1:]))
+            self._totals[y] = self._new_total(y, lambda total: op.apply(total, *node.inputs[1:]), y.dtype)
         return inputs[0] + self._totals[y]

@@ -30,6 +30,8 @@ from graphc.passes.simplify.table import padded_shape, rewrites, stretched_to
 _TINY_PRODUCT = 512
 # A gradient's sum of this many float32 terms is good to a few roundings without float64.
 _FEW_TERMS = 128
+# A float32 product with more terms than this would drift further in one running total than in BLAS's blocks.
+_LONG_PRODUCT = 8192
 
 
 @rewrites(Normalisation)
@@ -102,4 +104,5 @@ def product_as_sum(op: Matmul, shape: Shape, x: Variable, y: Variable) -> Variab
     # The inner lengths are equal, not merely compatible.
     b = CheckLengths((b.ndim - 2,)).apply(b, *size_variables(shape_of(x)[-1:]))
     terms = insert_axes(a, [a.ndim]) * insert_axes(b, [b.ndim - 2])
-    return drop_axes(Reduce("add", (terms.ndim - 2,), widens=False).apply(terms), added)
+    is_long = x.dtype == "float32" and not sizes.at_most(shape_of(x)[-1], _LONG_PRODUCT)
+    return drop_axes(Reduce("add", (terms.ndim - 2,), widens=is_long, in_blocks=is_long).apply(terms), added)
