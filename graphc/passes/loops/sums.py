@@ -51,7 +51,7 @@ def _linear_in(node: Apply) -> list[Sequence[int]]:
         op in (scalar.neg, scalar.true_div)
         or (isinstance(op, Linear) and not isinstance(op, Barrier))
         or (isinstance(op, Reduce | Cumulative) and op.combiner == "add")
-        or (isinstance(op, Cast) and node.inputs[0].dtype == "float64")
+        or isinstance(op, Cast)
     )
     return [(0,)] if in_first and node.inputs[0].dtype in FLOATS else []
 
@@ -122,7 +122,9 @@ class Sums:
     def _least(self, x: Variable) -> float:
         return 0 if self._is_zero(x) else min(self._directly(x), self._cost.get(x, math.inf))
 
-    def _new_total(self, x: Variable, add_to: Callable[[Variable], Variable], dtype: str) -> Variable:
+    def _new_total(self, x: Variable, add_to: Callable[[Variable], Variable]) -> Variable:
+        """The work that follows may cancel most of a total and leave its drift, so float32 is widened."""
+        dtype = DTYPES[x.dtype].accumulates_in
         current, final = (self._program.fresh(dtype, shape_of(x)) for _ in range(2))
         following = self._program.absorb(partial(add_to, current))
         assert following is not None
@@ -156,8 +158,7 @@ class Sums:
             return None
         for x in summed:
             if x not in self._totals:
-                # The work that follows may cancel most of a total, and would leave its drift.
-                self._totals[x] = self._new_total(x, partial(scalar.add, x), DTYPES[x.dtype].accumulates_in)
+                self._totals[x] = self._new_total(x, partial(scalar.add, x))
         sums = {x: self._totals[x] for x in summed} | {current: zeros(current.dtype, shape_of(current))}
         for node in nodes:
             sums[node.outputs[0]] = self._sum_of(node, sums)
@@ -170,5 +171,6 @@ class Sums:
         if node not in self._moving:
             return op.apply(*inputs)
         if y not in self._totals:
-            self._totals[y] = self._new_total(y, lambda total: op.apply(total, *node.inputs[1:]), y.dtype)
+            _, term, *key = node.inputs
+            self._totals[y] = self._new_total(y, lambda total: op.apply(total, cast(term, total.dtype), *key))
         return inputs[0] + self._totals[y]
