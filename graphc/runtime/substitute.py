@@ -37,6 +37,11 @@ def _takes(dtype: str, weak: TensorLike) -> bool:
 
 def standing_for(old: Variable, new: TensorLike, role: str) -> Variable:
     """`new` with the type of `old`, if that loses nothing."""
+    if type(new) in (int, float) and old.dtype in FLOATS:
+        try:
+            old.type.clone(broadcastable=()).filter(new)
+        except TypeError as error:
+            raise misuse(TypeError, f"Bad {role} for {old.label}: {error}.") from None
     if is_weak(new) and _takes(old.dtype, new):
         new = converted(new, old.dtype)
     result = as_variable(new)

@@ -63,6 +63,13 @@ def test_a_number_beyond_float32_is_refused(enter, value):
         enter(T.fvector() if isinstance(value, list) else T.fscalar(), value)
 
 
+def test_an_update_or_a_replacement_beyond_float32_is_refused():
+    w = graphc.shared(np.float32(0), "w")
+    for option in ("updates", "givens"):
+        with pytest.raises(TypeError, match=r"'w'.*beyond the range"):
+            graphc.function([], w, **{option: {w: 1e300}})
+
+
 @every_way
 def test_python_floats_are_rounded_whatever_floatx_is(enter):
     values = [0.1, 3.4028235e38, 1e-300, np.inf, -np.inf, NAN]

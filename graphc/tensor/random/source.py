@@ -20,7 +20,8 @@ from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Broadcast, Iota, Reshape, integer, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.ops.streams import ReadStream
-from graphc.runtime.shared import SharedVariable, Storage
+from graphc.runtime.shared import SharedVariable
+from graphc.runtime.storage import Storage
 
 # The fractional parts of the square roots of 2, 3 and 5, made odd. Multiples of them scatter each seed and
 # call over the generator's 96 bits of input.
