@@ -144,6 +144,7 @@ CODE: dict[str, Callable[..., Value]] = ROUTINES | {
     "left_shift": _shift(operator.lshift),
     "right_shift": _shift(operator.rshift),
     "switch": select,
+    "masked": lambda mask, d: select(mask, d, 0),
     "maximum": _extreme(operator.gt),
     "minimum": _extreme(operator.lt),
     "clip": _clip,

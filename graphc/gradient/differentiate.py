@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, overload
 
 from graphc.errors import DisconnectedInputError, NullTypeGradError
 from graphc.gradient.arguments import as_seeds, held_constant, variables
@@ -11,7 +11,7 @@ from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import DIFFERENTIABLE, gradient_dtype
 from graphc.ir.forms import OneOrMany, as_list, in_form_of
 from graphc.ir.garbage import without_collection
-from graphc.ir.graph import TensorLike, Variable, namesake
+from graphc.ir.graph import Constant, TensorLike, Variable, namesake, next_node_number
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.origin import current_origin, misuse, warn_user
 from graphc.ir.traversal import leaves
@@ -21,8 +21,21 @@ from graphc.ops.elementwise import cast
 from graphc.ops.shape import filled_like, with_pattern
 from graphc.passes.derivatives import is_undefined
 from graphc.passes.forward import propagate
+from graphc.passes.masks import preserve_zeros
 from graphc.passes.reverse import backpropagate
 from graphc.settings import choose
+
+Seeds: TypeAlias = Sequence[tuple[Variable, Derivative]]
+
+
+def _derivatives(
+    differentiate: Callable[[Seeds], Sequence[Derivative]], seeds: Seeds, wrt: Sequence[Variable]
+) -> list[Derivative]:
+    """What a pass makes of the seeds, with exact zeros for the elements that the program discards."""
+    # Arithmetic on a constant may be folded, and the result would not be known for a derivative.
+    seeds = [(x, Identity().apply(d) if isinstance(d, Constant) else d) for x, d in seeds]
+    since = next_node_number()
+    return without_collection(lambda: preserve_zeros(differentiate(seeds), [d for _, d in seeds], wrt, since))
 
 
 def _finished(x: Variable, derivative: Derivative, anchors: Sequence[Variable]) -> Variable:
@@ -149,7 +162,7 @@ def grad(
         if cost not in known:
             seeds.append((cost, scalar_constant(1, gradient_dtype(cost.dtype))))
     constants = held_constant(consider_constant)
-    derivatives = without_collection(lambda: backpropagate(seeds, targets, constants, settled=known))
+    derivatives = _derivatives(lambda given: backpropagate(given, targets, constants, known), seeds, targets)
     anchors = [variable for variable, _ in seeds]
     results = _gradients(
         targets, derivatives, anchors, disconnected_inputs, return_disconnected, null_gradients
@@ -171,9 +184,8 @@ def Lop(
     """`eval_points` times the Jacobian of `f`: a result for each of `wrt`, in the same form."""
     outputs, targets = variables(as_list(f), "f"), variables(as_list(wrt), "wrt")
     constants = held_constant(consider_constant)
-    derivatives = backpropagate(
-        as_seeds(outputs, as_list(eval_points), "evaluation point"), targets, constants
-    )
+    seeds = as_seeds(outputs, as_list(eval_points), "evaluation point")
+    derivatives = _derivatives(lambda given: backpropagate(given, targets, constants), seeds, targets)
     return in_form_of(wrt, _gradients(targets, derivatives, outputs, disconnected_inputs))
 
 
@@ -197,7 +209,8 @@ def Rop(
         *(seed for _, seed in seeds if isinstance(seed, Variable) and seed.dtype in DIFFERENTIABLE),
     ]
     results: list[Variable | None] = []
-    for y, tangent in zip(outputs, propagate(seeds, outputs), strict=True):
+    tangents = _derivatives(lambda given: propagate(given, outputs), seeds, sources)
+    for y, tangent in zip(outputs, tangents, strict=True):
         if isinstance(tangent, Variable) and is_undefined(tangent):
             raise _undefined(f"The forward derivative of {y.label} is undefined", tangent)
         # A gradient that happens to be constant is anchored to its variable, and has a derivative of zero.

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
+import numpy as np
+
 from graphc.gradient.arguments import as_seeds, held_constant, variables
 from graphc.gradient.differentiate import Lop, grad
 from graphc.ir.constants import scalar_constant
@@ -95,7 +97,10 @@ def jacobian(
     if not y.ndim:
         return grad(y, wrt, consider_constant, disconnected_inputs)
     seed = y.type.clone(gradient_dtype(y.dtype))()
-    gradients = Lop(y, targets, seed, consider_constant, disconnected_inputs)
+    # A row is the gradient of one element, and the others are discarded, whatever their slopes.
+    gradients = Lop(
+        scalar.switch(seed, y, np.zeros((), y.dtype)), targets, seed, consider_constant, disconnected_inputs
+    )
     # The dependence on `y` in name is restored outside the loop, where it costs nothing.
     stacks = _rows(y, seed, [g if (inner := operand_of(g, Identity)) is None else inner for g in gradients])
     results = []

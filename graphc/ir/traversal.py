@@ -147,13 +147,22 @@ def communicates(nodes: Collection[Apply]) -> bool:
     return any(node.op.is_collective for group in groups for node in group)
 
 
-class _Outside:
+class Older:
+    """The variables that nodes before number `since` compute."""
+
     def __init__(self, since: int) -> None:
         self._since = since
 
     def __contains__(self, x: object) -> bool:
-        node = x.owner if isinstance(x, Variable) else None
-        return node is not None and (node.number < self._since or node.op.is_always_captured(node))
+        return isinstance(x, Variable) and x.owner is not None and self._holds(x.owner)
+
+    def _holds(self, node: Apply) -> bool:
+        return node.number < self._since
+
+
+class _Outside(Older):
+    def _holds(self, node: Apply) -> bool:
+        return node.number < self._since or node.op.is_always_captured(node)
 
 
 def captures(outputs: Sequence[Variable], own: Container[Variable], since: int) -> dict[Variable, Variable]:

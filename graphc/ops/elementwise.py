@@ -39,7 +39,7 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
 class Elementwise(Primitive):
     """A scalar function, applied to operands that broadcast together.
 
-    Its reverse rule is `chain`, which the reverse pass applies itself so that masks travel with it.
+    Its reverse rule is `chain`, which the reverse pass applies itself to just the operands that vary.
     """
 
     name: str

@@ -76,21 +76,24 @@ class Reduce(Primitive):
         combined = _UFUNCS[self.combiner].reduce(x, self.axes, dtype, initial=identity(self.combiner, dtype))
         return np.asarray(combined, x.dtype)
 
-    def _slopes(self, node: Apply) -> Variable:
-        (x,), (result,) = node.inputs, node.outputs
+    def _chain(self, node: Apply, d: Variable) -> Variable:
+        """`d` times the slope for each element. An element that is not the extreme is discarded."""
+        (x,), result = node.inputs, insert_axes(node.outputs[0], self.axes)
         if self.combiner == "mul":
-            return product_of_others(x, self.axes)
-        winners = cast(scalar.eq(x, insert_axes(result, self.axes)), x.dtype)
-        return winners * insert_axes(1 / Reduce("add", self.axes).apply(winners), self.axes)
+            return d * product_of_others(x, self.axes)
+        ties = insert_axes(Reduce("add", self.axes).apply(cast(scalar.eq(x, result), x.dtype)), self.axes)
+        # NaN equals nothing, and gives all the elements a share of 0 / 0.
+        share = scalar.sgn(ties) / ties
+        return scalar.switch(x < result if self.combiner == "maximum" else x > result, 0, d * share)
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         g = insert_axes(g, self.axes)
-        return [broadcast_like(g, node.inputs[0]) if self.combiner == "add" else g * self._slopes(node)]
+        return [broadcast_like(g, node.inputs[0]) if self.combiner == "add" else self._chain(node, g)]
 
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
         (t,) = tangents
         assert t is not None
-        return Reduce("add", self.axes).apply(t if self.combiner == "add" else t * self._slopes(node))
+        return Reduce("add", self.axes).apply(t if self.combiner == "add" else self._chain(node, t))
 
     def __str__(self) -> str:
         return _NOUNS[self.combiner]

@@ -249,6 +249,16 @@ switch = row(
     conditions=1,
     operands="condition x y",
 )
+masked = row(
+    "masked",
+    "A derivative that is 0 or NaN where the mask is false, with 0 there. See `passes/masks`.",
+    _anything,
+    lambda mask, d: np.where(mask, d, 0),
+    None,
+    lambda d, z, mask, x: switch(mask, d, 0),
+    conditions=1,
+    operands="mask derivative",
+)
 maximum = row(
     "maximum",
     "The greater of `x` and `y`, or NaN if either is.",

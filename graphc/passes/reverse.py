@@ -2,37 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from graphc.ir.dtypes import DIFFERENTIABLE, gradient_dtype
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.limits import once_per_level
-from graphc.ir.op import ZERO, Derivative, Op
+from graphc.ir.op import ZERO, Derivative
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import communicates, toposort
-from graphc.ops import scalar
-from graphc.ops.call import Call, GradClip, GradScale
 from graphc.ops.control import IfElse, exactly_like
-from graphc.ops.elementwise import Cast, Elementwise, cast
+from graphc.ops.elementwise import Elementwise, cast
 from graphc.ops.loop import Guard
 from graphc.ops.primitive import Primitive
-from graphc.ops.reduce import Reduce
-from graphc.ops.shape import SumTo, broadcast_like, filled_like, sum_like
+from graphc.ops.shape import filled_like, sum_like
 from graphc.passes.derivatives import Link, add_derivatives, is_undefined, links
 from graphc.passes.guards import either, guard_of_input
-
-# Ops with no slope that could be infinite or NaN.
-_HARMLESS = (scalar.add, scalar.sub, scalar.neg, scalar.switch, scalar.maximum, scalar.minimum, scalar.clip)
 
 
 class Term(NamedTuple):
     """One contribution to a variable's gradient."""
 
     value: Derivative
-    # Where this is false, a `switch` discarded the variable. The gradient there stays exactly zero
-    # through further elementwise ops, even if their slope is NaN.
-    mask: Variable | None = None
     # The term exists only if these branches of `ifelse` are taken, and is not computed otherwise.
     guard: Guard = ()
 
@@ -47,7 +37,7 @@ def _widened(x: Variable, term: Term, guard: Guard) -> Term:
     zeros = filled_like(x, 0, value.dtype)
     for condition, wanted in reversed(extra):
         value = IfElse().apply(*((value, zeros) if wanted else (zeros, value)), condition)
-    return Term(value, None, guard)
+    return Term(value, guard)
 
 
 def _shared_guard(terms: Sequence[Term]) -> Guard:
@@ -56,9 +46,7 @@ def _shared_guard(terms: Sequence[Term]) -> Guard:
 
 
 def _sum(terms: Sequence[Term], guard: Guard) -> Term:
-    masks = [term.mask for term in terms if isinstance(term.value, Variable)]
-    mask = reduce(scalar.or_, masks) if masks and None not in masks else None
-    return Term(add_derivatives([term.value for term in terms]), mask, guard)
+    return Term(add_derivatives([term.value for term in terms]), guard)
 
 
 def _accumulate(terms: list[Term], term: Term) -> None:
@@ -72,7 +60,7 @@ def _out_of_branches(x: Variable, sides: Sequence[Term], guard: Guard) -> Term:
     """The two sides of one condition need no zeros, nor a sum: just one of them exists."""
     tensors = [value for value in _tensors(sides) if not is_undefined(value)]
     if len(tensors) == 2 and tensors[0].dtype == tensors[1].dtype:
-        return Term(exactly_like(IfElse().apply(*tensors, sides[0].guard[-1][0]), x), None, guard)
+        return Term(exactly_like(IfElse().apply(*tensors, sides[0].guard[-1][0]), x), guard)
     return _sum([_widened(x, side, guard) for side in sides], guard)
 
 
@@ -116,12 +104,12 @@ def backpropagate(
         with inheriting(node.origin._replace(in_gradient=True)):
             arriving = [Term(None) if y in constants else _leaving(y, gradient_of(y)) for y in node.outputs]
             guard, pulled = _pulled_under(_shared_guard(arriving), link, arriving)
-            for i, (value, mask, _) in pulled:
+            for i, (value, _) in pulled:
                 x = node.inputs[i] if stand_in is None else stand_in
                 if isinstance(value, Variable) and not is_undefined(value) and value.dtype != x.dtype:
                     value = cast(value, gradient_dtype(x.dtype))
                 if x not in settled:
-                    _accumulate(terms[x], Term(value, mask, guard_of_input(node, i, guard)))
+                    _accumulate(terms[x], Term(value, guard_of_input(node, i, guard)))
     return [_widened(x, gradient_of(x), ()).value for x in wrt]
 
 
@@ -144,7 +132,7 @@ def _pulled_under(guard: Guard, link: Link, given: Sequence[Term]) -> tuple[Guar
 
 def _leaving(output: Variable, term: Term) -> Term:
     """An integer result is a step function of whatever it was computed from."""
-    return term if term.value is None or output.dtype in DIFFERENTIABLE else Term(ZERO, None, term.guard)
+    return term if term.value is None or output.dtype in DIFFERENTIABLE else Term(ZERO, term.guard)
 
 
 def _pull_back(node: Apply, varying: list[int], arriving: list[Term]) -> Iterator[tuple[int, Term]]:
@@ -160,57 +148,18 @@ def _pull_back(node: Apply, varying: list[int], arriving: list[Term]) -> Iterato
             active.append(i)
     if not active:
         return
-    g, mask, _ = arriving[0]
     if isinstance(op, Elementwise):
-        assert isinstance(g, Variable)
-        yield from ((i, _through_elementwise(op, node, i, g, mask)) for i in active)
+        assert isinstance(values[0], Variable)
+        yield from ((i, Term(_through_elementwise(op, node, i, values[0]))) for i in active)
         return
     results = op.pull_back(node, [None if is_undefined(value) else value for value in values])
-    if mask is None or not _wants_mask(node.inputs[0]):
-        mask = None
-    elif _moves_masks(op):
-        (mask, *_) = op.pull_back(node, [broadcast_like(mask, node.outputs[0])])  # type: ignore[assignment]
-    elif not _keeps_zeros(op):
-        mask = None
-    yield from ((i, Term(results[i], mask)) for i in active)
+    yield from ((i, Term(results[i])) for i in active)
 
 
-def _moves_masks(op: Op) -> bool:
-    """Whether its gradient rule, applied to a mask, gives the mask of its first input."""
-    return op.picks_elements or isinstance(op, SumTo) or (isinstance(op, Reduce) and op.combiner == "add")
-
-
-def _keeps_zeros(op: Op) -> bool:
-    return isinstance(op, GradScale) or (isinstance(op, GradClip) and op.low <= 0 <= op.high)
-
-
-def _wants_mask(x: Variable) -> bool:
-    if x.owner is None:
-        return False
-    op = x.owner.op
-    return (
-        isinstance(op, Elementwise)
-        or _moves_masks(op)
-        or _keeps_zeros(op)
-        or (isinstance(op, Call) and op.is_plain)
-    )
-
-
-def _through_elementwise(
-    op: Elementwise, node: Apply, position: int, g: Variable, mask: Variable | None
-) -> Term:
+def _through_elementwise(op: Elementwise, node: Apply, position: int, g: Variable) -> Derivative:
     x, value = node.inputs[position], op.chain(node, position, g)
     if value is None or is_undefined(value):
-        return Term(ZERO if value is None else value)
-    if mask is not None and op not in _HARMLESS and not isinstance(op, Cast):
-        value = scalar.switch(mask, value, 0)
-    if not _wants_mask(x):
-        mask = None
-    elif op is scalar.switch:
-        chosen = node.inputs[0] if position == 1 else ~node.inputs[0]
-        mask = chosen if mask is None else mask & chosen
+        return ZERO if value is None else value
     if all(y is x or (y.ndim <= x.ndim and all(y.broadcastable)) for y in node.inputs):
-        return Term(value, mask)
-    return Term(
-        sum_like(value, x), None if mask is None else sum_like(broadcast_like(mask, node.outputs[0]), x)
-    )
+        return value
+    return sum_like(value, x)

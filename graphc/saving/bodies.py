@@ -89,7 +89,7 @@ def _loop(constants: Any, carries: Any, items: Any, records: Any, *settings: Any
     need(list(map(id, last)) == list(map(id, currents)), "its carries as its last records")
     for carry, following in zip(loop.carries, [*currents[1:], None], strict=False):
         need(not carry.is_delay or carry.next is following, "each delay to take over the carry after it")
-        need(not carry.is_sum or carry.current.dtype in FLOATS, "floats for its sums")
+        need(not carry.is_sum or carry.current.dtype in (*FLOATS, "bool"), "floats or masks for its sums")
     need(loop.stop is None or (loop.stop.dtype == "bool" and not loop.stop.ndim), "a bool scalar as its stop")
     need(loop.stop is None or not loop.backwards, "to run forwards, since it has a stop")
     family.model = model = family.model or loop

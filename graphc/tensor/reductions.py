@@ -13,7 +13,7 @@ from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
 from graphc.ops.norms import flat_at_zero, norm_root
 from graphc.ops.operands import describe
-from graphc.ops.promotion import converted
+from graphc.ops.promotion import as_weak_as, converted
 from graphc.ops.reduce import Combiner, Reduce, running
 from graphc.ops.shape import filled_like, insert_axes, lengths
 from graphc.ops.softmax import LogSumExp
@@ -236,7 +236,7 @@ def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
 
 def _running(combiner: Literal["add", "mul"], x: TensorLike, axis: int | None) -> Variable:
     x, along = axis_or_flat(x, axis)
-    return running(combiner, cast(x, sum_dtype(x.dtype)), along)
+    return as_weak_as([x], [running(combiner, cast(x, sum_dtype(x.dtype)), along)])[0]
 
 
 def cumsum(x: TensorLike, axis: int | None = None) -> Variable:

@@ -43,6 +43,8 @@ def _linear_in(node: Apply) -> list[Sequence[int]]:
         return [(0, 1)]
     if op is scalar.mul or isinstance(op, Matmul):
         return [(0,), (1,)]
+    if op is scalar.masked:  # the sum of bools is their disjunction, which is a mask for the sum
+        return [(1,), (0, 1)]
     if op is scalar.switch:
         return [(1, 2)]
     if isinstance(op, Concatenate):
@@ -53,7 +55,7 @@ def _linear_in(node: Apply) -> list[Sequence[int]]:
         or (isinstance(op, Reduce | Cumulative) and op.combiner == "add")
         or isinstance(op, Cast)
     )
-    return [(0,)] if in_first and node.inputs[0].dtype in FLOATS else []
+    return [(0,)] if in_first and node.inputs[0].dtype in (*FLOATS, "bool") else []
 
 
 def _made_by(steps: Sequence[Step]) -> set[Variable]:

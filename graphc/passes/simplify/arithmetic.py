@@ -54,6 +54,11 @@ def known_choice(
     return opposite and op.apply(opposite, y, x)
 
 
+@rewrites(scalar.masked)
+def known_mask(op: ScalarFunction, shape: Shape, mask: Variable, x: Variable) -> Variable | None:
+    return x if scalar_value(mask) or operand_of(x, op) is mask else None
+
+
 @rewrites(scalar.neg, scalar.invert)
 def involution(op: ScalarFunction, shape: Shape, x: Variable) -> Variable | None:
     return operand_of(x, op)

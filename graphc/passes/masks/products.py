@@ -1,0 +1,90 @@
+"""How masks pass through matrix products, convolutions, pooling and solvers.
+
+The rows that a mask discards may be padding that is full of NaN. Where a product sums over them, the other
+operand has them replaced by zeros. That takes a copy, so it is not done for a mask that depends on what is
+differentiated: `relu` discards no NaN.
+"""
+
+from __future__ import annotations
+
+from graphc.ir.graph import Variable
+from graphc.ops import scalar
+from graphc.ops.convolution import Convolution
+from graphc.ops.linalg.stacks import OnStacks
+from graphc.ops.matmul import Matmul
+from graphc.ops.windows import Windowed
+from graphc.passes.masks.algebra import NOWHERE, Mask, intersection, masked, merged, split
+from graphc.passes.masks.driver import Masked, Outcome, Site, rule, source_of, with_slopes
+
+
+def _is_finite(site: Site, x: Variable) -> bool:
+    return source_of(x) in site.masking.parameters or x in site.masking.masks
+
+
+def _cleared(x: Variable, mask: Mask) -> Variable:
+    """`x` with zeros outside the factors that it has the axes for."""
+    fitting = [f for f in mask if all(a >= -x.ndim and not x.broadcastable[a] for a in f.spans)]
+    return scalar.switch(merged(fitting).aligned(), x, 0) if fitting else x
+
+
+@with_slopes(Matmul)
+def product(op: Matmul, site: Site) -> Outcome:
+    inputs, ndim = list(site.node.inputs), site.result.ndim
+    found: list[Mask] = []
+    spoiled: list[Mask] = []
+    for side in range(2):
+        own, other, mask = site.node.inputs[side], site.node.inputs[1 - side], site.mask(side)
+        if not site.is_derivative(side) or not mask:
+            continue
+        # The axis that is summed, in each operand, and the one that only this operand has.
+        summed, free = (-1, -2) if side == 0 or own.ndim == 1 else (-2, -1)
+        partner = -1 if side == 1 or other.ndim == 1 else -2
+        along, rest = split(mask, [summed])
+        lines, stacks = split(rest, [free])
+        lost = (own.ndim == 1) + (other.ndim == 1)
+        places = {axis: axis + lost for axis in range(-own.ndim, -2)} | {free: free if not lost else -1}
+        stacks = tuple(f.moved(places) for f in stacks)
+        found += [stacks, tuple(f.moved(places) for f in lines if not f.varies)]
+        if not _is_finite(site, other):
+            across = {axis: axis for axis in range(-own.ndim, -2)} | {summed: partner}
+            rows = tuple(f.moved(across) for f in along if not f.varies and free not in f.spans)
+            inputs[1 - side] = _cleared(
+                other, rows if other.ndim > 1 else split(rows, range(-ndim - 1, -1))[1]
+            )
+            spoiled.append(stacks)
+    changed = any(new is not old for new, old in zip(inputs, site.node.inputs, strict=True))
+    result = op.apply(*inputs) if changed else site.result
+    return [Masked(masked(result, intersection(*spoiled)), intersection(*found))]
+
+
+@with_slopes(Convolution)
+def convolution(op: Convolution, site: Site) -> Outcome:
+    """Only a mask of whole examples passes."""
+    operands = dict(zip(op.given, site.node.inputs, strict=False))
+    ndim = site.result.ndim
+    mask: Mask = ()
+    for position, role in enumerate(op.given):
+        if role != "filters" and site.is_derivative(position):
+            mask = tuple(f for f in split(site.mask(position), range(1 - ndim, 0))[1] if not f.varies)
+            operands.pop(role)
+    if op.wanted != "filters":
+        return mask
+    if not mask or len(operands) != 1 or _is_finite(site, other := next(iter(operands.values()))):
+        return ()
+    inputs = [_cleared(x, mask) if x is other else x for x in site.node.inputs]
+    return [Masked(op.apply(*inputs), ())]
+
+
+@rule.register
+def pooling(op: Windowed, site: Site) -> Outcome:
+    return split(site.mask(), range(-op.rank, 0))[1] if site.is_derivative(0) else ()
+
+
+@with_slopes(OnStacks)
+def solver(op: OnStacks, site: Site) -> Outcome:
+    """Those that have a right-hand side are linear in it, for each member of the stack."""
+    last, outputs = len(site.node.inputs) - 1, site.node.outputs
+    if not last or op.ranks[last] != 2 or not site.is_derivative(last) or site.mask(last) is NOWHERE:
+        return [Masked(y, ()) for y in outputs]
+    mask = split(site.mask(last), [-2, -1])[1]
+    return [Masked(masked(outputs[0], mask), mask), *(Masked(y, ()) for y in outputs[1:])]
