@@ -47,6 +47,8 @@ def _linear_operands(node: Apply) -> Sequence[Collection[int]]:
     op, positions = node.op, range(len(node.inputs))
     if op in (scalar.add, scalar.sub) or isinstance(op, Update | IfElse):
         return [(0, 1)]
+    if op is scalar.masked:
+        return [(1,)]
     if op is scalar.switch:
         return [(1, 2)]
     if op is scalar.mul or isinstance(op, Matmul | Convolution):

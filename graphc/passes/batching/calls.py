@@ -13,7 +13,7 @@ from graphc.ir.graph import Apply, Variable, next_node_number
 from graphc.ir.op import Derivative
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
-from graphc.ops.call import Call, GradScale, StraightThrough
+from graphc.ops.call import Call, GradScale
 from graphc.passes.batching.driver import Batcher, batch, with_draws_for_each
 from graphc.passes.batching.operands import Operand, batch_of, example_of
 from graphc.passes.batching.sums import sum_over_batch
@@ -103,7 +103,7 @@ class Batched(Call):
         return str(self.call)
 
 
-@batches(Call, GradScale, StraightThrough)
+@batches(Call, GradScale)
 def call_for_each(op: Call, site: Site, *operands: Operand) -> Sequence[Variable]:
     if not any(x.batched for x in operands):
         operands = (Operand(operands[0].stacked(site.size), True), *operands[1:])

@@ -9,7 +9,7 @@ from functools import reduce
 from graphc.ir.constants import scalar_constant, scalar_value
 from graphc.ir.graph import Apply, Variable
 from graphc.ops import scalar
-from graphc.ops.call import Assign, GradClip
+from graphc.ops.call import Assign, GradClip, StraightThrough
 from graphc.ops.control import IfElse, Require
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.matmul import Matmul, swap_last_axes
@@ -137,6 +137,11 @@ def matmul(op: Matmul, site: Site, a: Operand, b: Operand) -> Variable:
 @batches(*MARKS)
 def mark(op: Primitive, site: Site, *operands: Operand) -> Variable:
     return op.apply(*_values(operands))
+
+
+@batches(StraightThrough)
+def surrogate_of_each(op: StraightThrough, site: Site, *operands: Operand) -> Variable:
+    return op.apply(*(x.stacked(site.size) for x in operands))
 
 
 @batches(GradClip)

@@ -38,6 +38,8 @@ class _MaskedLoop:
         }
         self._varying = [x for x, given in self._operands.items() if outer.varies(given)]
         self._varying += [carry.current for carry in loop.carries]
+        self._poles = {x: outer.may_have_pole(given) for x, given in self._operands.items()}
+        self._poles |= {carry.current: True for carry in loop.carries}
         self._parameters = {x for x in loop.constants if source_of(self._operands[x]) in outer.parameters}
 
     def _inside(self, x: Variable, f: Factor) -> Factor:
@@ -60,7 +62,7 @@ class _MaskedLoop:
             c.current: (carried[c.current],) if c.current in carried else () for c in self._carries
         }
         masking = Masking(seeds, self._varying, self._parameters)
-        masking.in_loop = True
+        masking.in_loop, masking.poles = True, dict(self._poles)
         needed = [c.next for c, flag in zip(loop.carries, wanted, strict=False) if flag or not c.is_sum]
         needed += [
             r.value for r, flag in zip(loop.records, wanted[len(loop.carries) + 1 :], strict=True) if flag

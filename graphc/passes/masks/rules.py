@@ -8,7 +8,7 @@ from dataclasses import replace
 from graphc.ir.constants import scalar_value
 from graphc.ir.graph import Apply, Variable
 from graphc.ops import scalar
-from graphc.ops.call import Identity
+from graphc.ops.call import Identity, StraightThrough
 from graphc.ops.control import Barrier, IfElse, Require
 from graphc.ops.elementwise import Cast
 from graphc.ops.gather import Scatter
@@ -47,9 +47,16 @@ def _scaled(op: ScalarFunction, site: Site) -> Outcome:
     mask = intersection(*map(site.mask, positions))
     if not _scales(op, site.node):
         return mask
+    d, slope = site.node.inputs[:: 1 if site.is_derivative(0) else -1]
     # An index keeps some element, which a scalar slope that is not finite would spoil as well.
-    is_uniform = any(not x.ndim for i, x in enumerate(site.node.inputs) if i not in positions)
-    return [Masked(masked(site.result, tuple(f for f in mask if not (is_uniform and f.is_sparse))), mask)]
+    guards = tuple(f for f in mask if slope.ndim or not f.is_sparse)
+    exact = masked(site.result, guards)
+    # A loop can sum an exact mask, and so select once after all its steps.
+    is_summed = site.masking.in_loop and any(f.is_indexed for f in guards)
+    if not guards or is_summed or op is scalar.true_div or site.masking.may_have_pole(slope):
+        return [Masked(exact, mask)]
+    # No pole can be hidden, so any zero will do. The mask is then computed only for a further derivative.
+    return [Masked(StraightThrough().apply(scalar.switch(scalar.neq(d, 0), site.result, 0), exact), mask)]
 
 
 def _where(site: Site, condition: Variable, mask: Mask, holds: bool = True) -> Mask:
@@ -86,6 +93,12 @@ def elementwise(op: ScalarFunction, site: Site) -> Outcome:
 @rule.register(Identity)
 def unchanged(op: object, site: Site) -> Outcome:
     return site.mask() if site.is_derivative(0) else ()
+
+
+@rule.register
+def surrogate(op: StraightThrough, site: Site) -> Outcome:
+    """Only this pass makes one of derivatives, and the second operand has the exact mask."""
+    return site.mask(1) if site.is_derivative(0) else ()
 
 
 def _in_order(mask: Mask, old: int, order: list[int | str]) -> Mask:
