@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -19,6 +20,7 @@ from graphc.ops.control import exactly_like
 from graphc.ops.linalg.algebra import (
     as_column,
     as_row,
+    as_scale,
     half_triangle,
     mirrored,
     or_zeros,
@@ -42,24 +44,33 @@ _FULLER: dict[Vectors, Sequence[Vectors]] = {"none": ("thin", "unsigned"), "unsi
 
 # At least the width of the panels that LAPACK's blocked code works on, and room for their triangles.
 _PANEL, _TRIANGLES = 64, 65 * 64
+# How many roundings of the largest value a factorisation may put between two that are equal. Distinct
+# values of float32 come that close by chance, so it has no margin.
+_ROUNDINGS = {"float32": 4, "float64": 256}
 
 
-def _quotient(x: Variable, gap: Variable) -> Variable:
-    """x / gap, where 0 / 0 is 0: vectors that nothing depends on need not be unique."""
-    return x / scalar.switch(scalar.eq(gap, 0) & scalar.eq(x, 0), 1, gap)
+def _gap(gap: Variable, near: Variable, values: Variable) -> Variable:
+    """A distance from the `near` ones of some values, or NaN where it may be nothing but rounding.
+
+    The vectors of repeated values are not unique, and a quotient by their gap is 0 / 0 with a limit that only
+    the whole cost knows. A derivative that does not reach those vectors is masked, and so stays finite.
+    """
+    largest = as_scale(Reduce("maximum", (values.ndim - 1,)).apply(abs(values)))
+    noise = _ROUNDINGS[values.dtype] * float(np.finfo(values.dtype).eps)
+    return scalar.switch(abs(gap) > noise * largest + noise * abs(near), gap, math.nan)
 
 
-def _off_diagonal_quotient(x: Variable, gap: Variable) -> Variable:
+def _off_diagonal_quotient(x: Variable, gap: Variable, values: Variable) -> Variable:
     on_diagonal = places(scalar.eq, x)
-    return _quotient(scalar.switch(on_diagonal, 0, x), scalar.switch(on_diagonal, 1, gap))
+    return scalar.switch(on_diagonal, 0, x) / scalar.switch(on_diagonal, 1, _gap(gap, as_row(values), values))
 
 
 def _over_differences(x: Variable, values: Variable) -> Variable:
-    return _off_diagonal_quotient(x, as_row(values) - as_column(values))
+    return _off_diagonal_quotient(x, as_row(values) - as_column(values), values)
 
 
 def _over_sums(x: Variable, values: Variable) -> Variable:
-    return _off_diagonal_quotient(x, as_row(values) + as_column(values))
+    return _off_diagonal_quotient(x, as_row(values) + as_column(values), values)
 
 
 def _column_products(x: Variable, y: Variable) -> Variable:
@@ -184,7 +195,9 @@ class SVD(MatrixRoutine):
     def _outside(basis: Variable, x: Variable, inside: Variable, s: Variable) -> Variable:
         """What a basis does not span of x / s, given basis' @ x. A square one leaves only rounding."""
         rows, columns = lengths(basis)[-2:]
-        return _quotient(scalar.switch(rows > columns, x - product(basis, inside), 0), as_row(s))
+        is_thin = rows > columns
+        distance = scalar.switch(is_thin, _gap(as_row(s), as_row(s), s), 1)
+        return scalar.switch(is_thin, x - product(basis, inside), 0) / distance
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
         (s, left, right), (gs, gu, gv, *_) = self._factors(node), tensors([*gradients, None, None])
