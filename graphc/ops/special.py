@@ -148,7 +148,7 @@ def _log_erfc_slope(x: Variable) -> Variable:
 
 def _log_erfc(x: Array) -> Array:
     far = np.log(from_scipy("erfcx")(x)) - np.square(x, dtype=np.float64)
-    return np.where(x < 0.5, np.log1p(-from_scipy("erf")(x)), far)
+    return np.asarray(np.where(x < 0.5, np.log1p(-from_scipy("erf")(x)), far))
 
 
 erfcx = _special(

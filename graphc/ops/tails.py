@@ -67,7 +67,7 @@ def ive_slope(order: Variable | float, x: Variable) -> Variable:
     total: Variable | float = count + 0.5
     for k in range(count, 0, -1):
         total = (k - 0.5) + ((2 * k - 1) ** 2 - square) / (8 * k) * reciprocal * total
-    return total * -(math.tau**-0.5) * reciprocal / sqrt(x)
+    return reciprocal * total * (-1 / math.sqrt(math.tau)) / sqrt(x)
 
 
 @in_float64

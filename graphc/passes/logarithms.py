@@ -122,15 +122,13 @@ def _of_negation(see: Matcher, x: Variable) -> Logarithm | None:
 
 def _of_complement(see: Matcher, node: Apply) -> Logarithm | None:
     """log(1 - sigmoid(t)) -> -softplus(t): the sigmoid rounds to 1."""
-    offset = see.offset(*node.inputs, sign=1 if node.op is scalar.add else -1)
+    offset = see.offset(node.op, *node.inputs)
     if offset is None or not 0 < offset.number == -offset.factor:
         return None
-    t = see.argument(offset.term, scalar.sigmoid)
-    return t and Logarithm(_plus(-scalar.softplus(offset.spread(t)), math.log(offset.number)))
-
-
-def _plus(x: Variable, number: float) -> Variable:
-    return x + number if number else x
+    if (t := see.argument(offset.term, scalar.sigmoid)) is None:
+        return None
+    value = -scalar.softplus(offset.spread(t))
+    return Logarithm(value if offset.number == 1 else value + math.log(offset.number))
 
 
 def terms_of(see: Matcher, node: Apply) -> list[tuple[int, Variable, Logarithm]]:

@@ -198,8 +198,9 @@ class Matcher:
                 break
         return factor, x
 
-    def offset(self, x: Variable, y: Variable, sign: int) -> Offset | None:
-        """`x + sign * y`, if one of the two is a number other than 0."""
+    def offset(self, op: Op, x: Variable, y: Variable) -> Offset | None:
+        """The sum or difference `op(x, y)`, if one of the two is a number other than 0."""
+        sign = 1 if op is scalar.add else -1
         for constant, own, other, others in ((x, 1, y, sign), (y, sign, x, 1)):
             if number := self.number(constant):
                 factor, term = self.scaled(other)

@@ -34,9 +34,9 @@ _COMPLEMENTS: dict[tuple[ScalarFunction, float], Callable[[Variable], Variable]]
 }
 
 
-def complement(see: Matcher, x: Variable, y: Variable, sign: int) -> Variable | None:
+def complement(see: Matcher, x: Variable, y: Variable, op: ScalarFunction) -> Variable | None:
     """exp(t) - 1 -> expm1(t), 1 - erf(t) -> erfc(t) and so on, or a multiple: the leading digits cancel."""
-    offset = see.offset(x, y, sign)
+    offset = see.offset(op, x, y)
     if offset is None or not abs(offset.factor) == abs(offset.number) < math.inf:
         return None
     for (function, direction), formula in _COMPLEMENTS.items():
@@ -47,8 +47,8 @@ def complement(see: Matcher, x: Variable, y: Variable, sign: int) -> Variable | 
     return None
 
 
-form_of(scalar.add)(partial(complement, sign=1))
-form_of(scalar.sub)(partial(complement, sign=-1))
+form_of(scalar.add)(partial(complement, op=scalar.add))
+form_of(scalar.sub)(partial(complement, op=scalar.sub))
 
 # Logarithms
 
@@ -63,7 +63,7 @@ def _excess_over_one(see: Matcher, x: Variable) -> Variable | None:
     node = see.node(x)
     if node is None or node.op not in (scalar.add, scalar.sub):
         return None
-    offset = see.offset(*node.inputs, sign=1 if node.op is scalar.add else -1)
+    offset = see.offset(node.op, *node.inputs)
     if offset is None or offset.number != 1:
         return None
     first, second = node.inputs
