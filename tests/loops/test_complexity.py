@@ -8,7 +8,7 @@ from support import assert_all_match, assert_modes_agree, check_derivatives, sam
 import graphc
 import graphc.tensor as T
 from graphc import ifelse
-from graphc.gradient import grad_clip
+from graphc.gradient import grad_clip, grad_scale
 
 
 def each(step):
@@ -27,6 +27,13 @@ LOOPS = {
     "invariant": each(lambda x, i: T.exp(x)[i] / (x * x).sum()),
     "softmax": each(lambda x, i: T.log(T.nnet.softmax(x[None])[0, i]) * x[i - 1]),
     "running invariant": each(lambda x, i: T.cumsum(T.tanh(x)[::-1])[i] ** 2),
+    "invariant under switch": each(lambda x, i: T.switch(x[i] > 0, (T.exp(x) / (x * x).sum())[i] ** 2, 0)),
+    "invariant under a hook": each(lambda x, i: grad_scale(T.cumsum(T.tanh(x)), 1)[i] ** 2),
+    "invariant before a branch": each(
+        lambda x, i: (lambda y: y[0] * ifelse(x[i] > 0, y[i] ** 2, 0.5))(T.cumsum(T.tanh(x)))
+    ),
+    "invariant and inner loop": each(lambda x, i: T.cumsum(T.tanh(x))[i] * product_of(lambda j: x[i - j])),
+    "invariant in an inner loop": each(lambda x, i: product_of(lambda j: T.exp(x)[i - j])),
     "branch": each(lambda x, i: ifelse(i > 3, x[i] ** 2, 0.5)),
     "guarded index": each(lambda x, i: ifelse(i + 2 < x.shape[0], x[i + 2] ** 2, x[i] * x[i - 1])),
     "nested branches": each(lambda x, i: ifelse(i > 3, ifelse(x[i] > 0, T.sin(x[i - 4]), 1.0), 0.5)),
@@ -36,6 +43,7 @@ LOOPS = {
     "inner loops": each(
         lambda x, i: product_of(lambda j: x[i - j]) * product_of(lambda j: x[j], i % 3) * x[i]
     ),
+    "inner loop in a branch": each(lambda x, i: ifelse(x[i] > 0, product_of(lambda j: x[i - j]), 0.5)),
     "three loops": each(lambda x, i: product_of(lambda j: product_of(lambda k: x[i - j - k], 2), 2)),
     "fill": filled(lambda x, i, h: T.set_subtensor(h[i], T.tanh(h[i - 1] + x[i]))),
     "fill by products": filled(lambda x, i, h: T.set_subtensor(h[i], T.sin(h[i - 1] * h[i // 2] * x[i]))),
@@ -76,9 +84,8 @@ def test_second_derivatives(name):
     check_derivatives(lambda x: [LOOPS[name](x)], sample(35) / 2)
 
 
-@pytest.mark.parametrize(
-    ("name", "operator"), [("invariant", graphc.Rop), ("branch", graphc.Rop), ("branch", graphc.Lop)]
-)
+@pytest.mark.parametrize("operator", [graphc.Rop, graphc.Lop])
+@pytest.mark.parametrize("name", LOOPS)
 def test_nor_does_a_step_of_a_second_derivative(name, operator):
     def build(x, direction):
         return operator(with_gradient(LOOPS[name])(x)[1], x, direction)

@@ -18,6 +18,15 @@ def body_of(op: Op) -> Graph | None:
     return body if isinstance(body, Graph) else None
 
 
+def planned_count(count: Variable) -> Variable:
+    """What a loop's count was before the loops that it replays ran, if none of them can stop early."""
+    while (node := count.owner) is not None and isinstance(node.op, Loop) and node.op.stop is None:
+        if count is not node.op.steps(node):
+            break
+        count = node.inputs[-1]
+    return count
+
+
 def shaping_inputs(node: Apply) -> Sequence[Variable]:
     """The inputs whose values can change the shape of the result, or what is run."""
     op = node.op

@@ -14,7 +14,7 @@ from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import DIFFERENTIABLE
 from graphc.ir.graph import Apply, Variable, next_node_number
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.traversal import Graph
+from graphc.ir.traversal import Graph, rebuild
 from graphc.ops import scalar
 from graphc.ops.control import IfElse, exactly_like
 from graphc.ops.loop import Carry, Loop, Record
@@ -25,6 +25,7 @@ from graphc.passes.assignments import assigned_values
 from graphc.passes.derivatives import add_derivatives, is_undefined
 from graphc.passes.forward import propagate
 from graphc.passes.loops.build import Results, build_loop
+from graphc.passes.loops.invariants import summed_invariants
 from graphc.passes.reverse import backpropagate
 
 Seeds = list[tuple[Variable, Derivative]]
@@ -166,17 +167,20 @@ class Scan(Loop):
         rows = [_placeholder(record.value, g) for record, g in zip(self.records, recorded, strict=True)]
         currents = [carry.current for carry in self.carries]
         nexts = {carry.next: _with_branches(carry.current, carry.next) for carry in self.carries}
+        outputs = [nexts.get(y, y) for y in self.body.outputs[: count + len(self.records)]]
+        invariants = summed_invariants(self, outputs)
+        targets = [*currents, *self.constants, *invariants, *self.items]
 
         def step(carried: list[Derivative]) -> list[Derivative]:
-            outputs = [nexts.get(y, y) for y in self.body.outputs[: count + len(self.records)]]
             pairs = zip(outputs, [*carried, *rows], strict=True)
             seeds: Seeds = [
                 (y, exactly_like(g, y) if _is_tensor(g) else g) for y, g in pairs if g is not None
             ]
-            return backpropagate(seeds, [*currents, *self.constants, *self.items])
+            return backpropagate(seeds, targets, set(invariants))
 
-        found = dict(zip([*currents, *self.constants, *self.items], _settled(carried, step), strict=True))
+        found = dict(zip(targets, _settled(carried, step), strict=True))
         outer = dict(zip(self.body.inputs, node.inputs, strict=False))
+        outer |= zip(invariants, rebuild(invariants, outer, keep_order=True), strict=True)
         # The gradient of a carry is carried back, that of a constant is summed, and that of an item recorded.
         carries: dict[Variable, tuple[Carry, Variable]] = {}
         # A sum whose history has no effect hands the same gradient to every step.
@@ -192,7 +196,7 @@ class Scan(Loop):
                 steady[x] = g, with_pattern(start, g.broadcastable)
             else:
                 carries[x] = Carry(g, _tensor_like(x, found[x]), "a gradient"), start
-        for x in self.constants:
+        for x in (*self.constants, *invariants):
             if _is_tensor(found[x]) and x.dtype in DIFFERENTIABLE:
                 total = x.type()
                 carries[x] = (
@@ -218,17 +222,42 @@ class Scan(Loop):
             dict(steady.values()),
         )
 
-        found = {x: ZERO if _is_tensor(g) else g for x, g in found.items()} | dict(
-            zip(carries, results.finals, strict=True)
-        )
-        found |= {x: start for x, (_, start) in steady.items()}
+        def if_any_steps(value: Variable, otherwise: Variable) -> Variable:
+            """With none, an invariant must not be computed, nor so the loop that needs its shape."""
+            return IfElse().apply(value, otherwise, first < steps) if invariants else value
+
+        finals = dict(zip(carries, results.finals, strict=True))
+        found = {x: ZERO if _is_tensor(g) else g for x, g in found.items()} | finals
+        found |= self._past_invariants({x: found[x] for x in invariants}, found, outer)
+        for x in self.constants:
+            if _is_tensor(g := found[x]):
+                found[x] = if_any_steps(g, filled_like(outer[x], 0, g.dtype))
+        finals = {x: if_any_steps(finals[x], carries[x][1]) for x in currents if x in finals}
+        found |= finals | {x: start for x, (_, start) in steady.items()}
         if self.truncate is not None:
-            finals = dict(zip(carries, results.finals, strict=True))
             found |= self._before_truncation(finals, first - operands.first)
         layout, parts = split_key([slice(steps)])
         for x, history in zip(items, results.histories, strict=True):
-            found[x] = UpdateSlice(layout, adds=True).apply(filled_like(outer[x], 0), history, *parts)
+            zeros = filled_like(outer[x], 0)
+            found[x] = if_any_steps(UpdateSlice(layout, adds=True).apply(zeros, history, *parts), zeros)
         return [*(found[x] for x in self.body.inputs), None, None]
+
+    def _past_invariants(
+        self,
+        totals: Mapping[Variable, Derivative],
+        direct: Mapping[Variable, Derivative],
+        outer: Mapping[Variable, Variable],
+    ) -> dict[Variable, Derivative]:
+        """The constants' gradients: what they got directly, and their part of what some invariants got."""
+        if not totals:
+            return {}
+        seeds = {x: _placeholder(x, g) for x, g in totals.items() if g is not None}
+        values = {x: outer[x] for x in self.constants}
+        values |= {seeds[x]: g for x, g in totals.items() if _is_tensor(g)}  # type: ignore[misc]
+        found = dict(zip(self.constants, backpropagate(list(seeds.items()), self.constants), strict=True))
+        tensors = {x: g for x, g in found.items() if _is_tensor(g)}
+        found |= zip(tensors, rebuild(list(tensors.values()), values, keep_order=True), strict=True)
+        return {x: add_derivatives([direct[x], g]) for x, g in found.items()}
 
     def _before_truncation(
         self, gradients: Mapping[Variable, Variable], skipped: Variable

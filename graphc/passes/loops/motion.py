@@ -17,7 +17,7 @@ from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import DimShuffle, Length, Reshape, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
-from graphc.passes.loops.analysis import ragged_values
+from graphc.passes.loops.analysis import planned_count, ragged_values
 from graphc.passes.loops.nested import reads_in, summands, thread_sums, with_wide_sums
 from graphc.passes.loops.scalars import vectorise_scalars
 from graphc.passes.memory import Permit, any_trade
@@ -166,7 +166,7 @@ def move_out_of_loops(graph: Graph, allows: Permit = any_trade) -> Graph:
             return None
         with inheriting(node.origin):
             loop, operands = with_wide_sums(node.op, node.op.operands(node.inputs), needed[node.op])
-            any_steps = AnySteps().apply(operands.first, operands.count)
+            any_steps = AnySteps().apply(operands.first, planned_count(operands.count))
             loop = thread_sums(loop, needed[node.op])
             loop, operands = _hoist_invariants(loop, operands, any_steps, partial(allows, "invariants", node))
             if loop.stop is None:  # otherwise most of the sequence may never be reached

@@ -18,6 +18,7 @@ from graphc.ops.slicing import Update
 from graphc.passes.program import Iterate, Program, Step, all_steps
 from graphc.passes.prune import prune
 from graphc.passes.sparse.builder import Builder, conditional_steps
+from graphc.passes.sparse.hoisting import with_invariants_before
 from graphc.passes.sparse.logs import LoggedHistory
 from graphc.passes.sparse.plan import SparsePlan
 from graphc.passes.sparse.regions import is_small
@@ -50,6 +51,7 @@ def _rewritten(
                     step = with_replays(step, histories) if histories else step
                     step = replace(step, body=_rewritten(step.body, replayable, histories))
                     if histories or _has_a_table(step):
+                        step = with_invariants_before(step, builder)
                         step = LoopRewriter(step, SparsePlan(step, replayable), builder).rewritten(histories)
             builder.emit(step)
     return builder.steps

@@ -18,8 +18,7 @@ from graphc.passes.sparse.regions import Link, Region, inner_chain, step_count
 
 
 def new_counter() -> Symbol:
-    """Its hint is large, so that a slice of a log is not guessed to end early."""
-    return Symbol(0, MOST_ELEMENTS, 1 << 20)
+    return Symbol(0, MOST_ELEMENTS)
 
 
 class Log:
@@ -33,6 +32,7 @@ class Log:
         self._lengths, self._row = shape_of(table)[:axes], shape_of(table)[axes:]
         self.length, self.per_step = length, max(sizes.hint(per_step) // _at_least_1(self._row), 1)
         self.total = self.per_step * _at_least_1([step_count(loop)])
+        length.hint = self.total
         self._positions = Variable(Shaped("int64", (length.size,)))
         self._old, self._new = (Variable(Shaped(table.dtype, (length.size, *self._row))) for _ in range(2))
 

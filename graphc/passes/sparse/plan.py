@@ -55,11 +55,11 @@ def is_total(node: Apply) -> bool:
     return isinstance(op, Reduce) and op.combiner == "add" and all(node.outputs[0].broadcastable)
 
 
-def _bound_in(loop: Iterate) -> Iterator[sizes.Symbol | None]:
+def bound_in(loop: Iterate) -> Iterator[sizes.Symbol | None]:
     yield from (loop.steps.position, *loop.steps.zeroed)
     for step in all_steps(loop.body, into_loops=False):
         if isinstance(step, Iterate):
-            yield from _bound_in(step)
+            yield from bound_in(step)
         elif isinstance(step, Bind):
             yield step.symbol
         elif isinstance(step, Apply):
@@ -69,7 +69,7 @@ def _bound_in(loop: Iterate) -> Iterator[sizes.Symbol | None]:
 class SparsePlan:
     def __init__(self, loop: Iterate, replayable: Collection[Variable]) -> None:
         self._loop, self._steps = loop, list(all_steps(loop.body, into_loops=False))
-        self._finals, self._inner_symbols = inner_loops(loop), set(_bound_in(loop))
+        self._finals, self._inner_symbols = inner_loops(loop), set(bound_in(loop))
         # The tables that each virtual one is made from, in order of definition.
         self.sources = dict(part for step in self._steps for part in self._candidates(step))
         appends = [step for step in self._steps if isinstance(step, Append) and step.history in replayable]
