@@ -7,21 +7,16 @@ from functools import singledispatch
 from typing import NamedTuple, TypeAlias
 
 from graphc.ir.constants import scalar_value
-from graphc.ir.dtypes import DIFFERENTIABLE, FLOATS
+from graphc.ir.dtypes import DIFFERENTIABLE
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative, Op
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Older, identical, in_written_order, toposort
-from graphc.ops import scalar
 from graphc.ops.call import Identity
 from graphc.ops.control import Barrier
-from graphc.ops.convolution import Convolution
 from graphc.ops.elementwise import Cast
-from graphc.ops.matmul import Matmul
-from graphc.ops.primitive import Linear
-from graphc.ops.reduce import Reduce
-from graphc.ops.slicing import Concatenate, Update
 from graphc.passes.masks.algebra import NOWHERE, Mask, intersection
+from graphc.passes.masks.poles import Ranges
 
 
 class Masked(NamedTuple):
@@ -54,25 +49,6 @@ def source_of(x: Variable) -> Variable:
     return x
 
 
-_REGULAR_FUNCTIONS = {
-    *(scalar.add, scalar.sub, scalar.mul, scalar.neg, scalar.abs_, scalar.sgn, scalar.switch, scalar.maximum),
-    *(scalar.minimum, scalar.clip, scalar.relu, scalar.exp, scalar.expm1, scalar.sigmoid, scalar.softplus),
-    *(scalar.tanh, scalar.sin, scalar.cos, scalar.erf, scalar.erfc),
-}
-
-
-def _is_regular(node: Apply) -> bool:
-    op = node.op
-    if op is scalar.pow_ or op is scalar.true_div:
-        number = scalar_value(node.inputs[1])
-        return number is not None and (
-            number != 0 if op is scalar.true_div else number >= 0 and number % 1 == 0
-        )
-    return op in _REGULAR_FUNCTIONS or isinstance(
-        op, Linear | Cast | Reduce | Matmul | Convolution | Update | Concatenate
-    )
-
-
 class Masking:
     """The pass over one derivative graph, or over the body of one of its loops."""
 
@@ -84,7 +60,7 @@ class Masking:
         # What is differentiated for. These are taken to be finite, or nothing else would be.
         self.parameters = parameters
         self.in_loop = False
-        self.poles: dict[Variable, bool] = {}
+        self.ranges = Ranges()
         self._varies = dict.fromkeys([*varying, *seeds], True)
 
     def varies(self, x: Variable) -> bool:
@@ -94,14 +70,6 @@ class Masking:
             moving = [i for i, operand in enumerate(node.inputs) if known.get(operand)]
             for j, y in enumerate(node.outputs):
                 known.setdefault(y, any(node.op.connects(node, i, j) for i in moving))
-        return known.get(x, False)
-
-    def may_have_pole(self, x: Variable) -> bool:
-        """Whether `x` may be infinite or NaN where what it is computed from is finite, overflow apart."""
-        known = self.poles
-        for node in toposort([x], known):
-            has_pole = not _is_regular(node) or any(map(known.get, node.inputs))
-            known.update((y, has_pole and y.dtype in FLOATS) for y in node.outputs)
         return known.get(x, False)
 
     def mask_of(self, x: Variable) -> Mask:

@@ -14,6 +14,7 @@ from graphc.ops.loop import Carry, Loop, Operands, Record
 from graphc.ops.shape import with_pattern
 from graphc.passes.masks.algebra import NOWHERE, Factor, Mask, factor_of, merged
 from graphc.passes.masks.driver import Masked, Masking, Outcome, Site, source_of, with_slopes
+from graphc.passes.masks.poles import Range, Ranges
 
 
 def _flags(x: Variable, axes: set[int]) -> Variable:
@@ -38,8 +39,8 @@ class _MaskedLoop:
         }
         self._varying = [x for x, given in self._operands.items() if outer.varies(given)]
         self._varying += [carry.current for carry in loop.carries]
-        self._poles = {x: outer.may_have_pole(given) for x, given in self._operands.items()}
-        self._poles |= {carry.current: True for carry in loop.carries}
+        known = {x: outer.ranges[given] for x, given in self._operands.items()}
+        self._ranges = Ranges(known | {carry.current: Range.ANYTHING for carry in loop.carries})
         self._parameters = {x for x in loop.constants if source_of(self._operands[x]) in outer.parameters}
 
     def _inside(self, x: Variable, f: Factor) -> Factor:
@@ -62,7 +63,7 @@ class _MaskedLoop:
             c.current: (carried[c.current],) if c.current in carried else () for c in self._carries
         }
         masking = Masking(seeds, self._varying, self._parameters)
-        masking.in_loop, masking.poles = True, dict(self._poles)
+        masking.in_loop, masking.ranges = True, self._ranges
         needed = [c.next for c, flag in zip(loop.carries, wanted, strict=False) if flag or not c.is_sum]
         needed += [
             r.value for r, flag in zip(loop.records, wanted[len(loop.carries) + 1 :], strict=True) if flag

@@ -30,6 +30,7 @@ from graphc.passes.masks.algebra import (
 )
 from graphc.passes.masks.driver import Masked, Outcome, Site, has_slopes, rule, with_slopes
 from graphc.passes.masks.indexing import projected
+from graphc.passes.masks.poles import Range
 
 # Elementwise ops
 
@@ -53,7 +54,11 @@ def _scaled(op: ScalarFunction, site: Site) -> Outcome:
     exact = masked(site.result, guards)
     # A loop can sum an exact mask, and so select once after all its steps.
     is_summed = site.masking.in_loop and any(f.is_indexed for f in guards)
-    if not guards or is_summed or op is scalar.true_div or site.masking.may_have_pole(slope):
+    if (
+        not guards
+        or is_summed
+        or site.masking.ranges[slope] < (Range.FINITE if op is scalar.mul else Range.POSITIVE)
+    ):
         return [Masked(exact, mask)]
     # No pole can be hidden, so any zero will do. The mask is then computed only for a further derivative.
     return [Masked(StraightThrough().apply(scalar.switch(scalar.neq(d, 0), site.result, 0), exact), mask)]

@@ -1,0 +1,87 @@
+"""Finds the values that can be infinite or NaN where the inputs are finite, overflow apart."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from graphc.ir.constants import scalar_value
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.traversal import toposort
+from graphc.ops import scalar
+from graphc.ops.convolution import Convolution
+from graphc.ops.elementwise import Cast
+from graphc.ops.matmul import Matmul
+from graphc.ops.primitive import Linear
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import Length
+from graphc.ops.slicing import Concatenate, Update
+
+
+class Range(IntEnum):
+    """What is known of a value. Each says more than the one before."""
+
+    ANYTHING = 0
+    FINITE = 1
+    NONNEGATIVE = 2
+    POSITIVE = 3
+
+
+# The ranges of these, for finite operands. One that may underflow is not positive.
+_RANGES: dict[object, Range] = {
+    **dict.fromkeys(
+        (scalar.abs_, scalar.relu, scalar.exp, scalar.sigmoid, scalar.softplus), Range.NONNEGATIVE
+    ),
+    **dict.fromkeys((scalar.sub, scalar.neg, scalar.sgn, scalar.minimum, scalar.clip), Range.FINITE),
+    **dict.fromkeys(
+        (scalar.expm1, scalar.tanh, scalar.sin, scalar.cos, scalar.erf, scalar.erfc), Range.FINITE
+    ),
+}
+
+
+class Ranges:
+    def __init__(self, given: dict[Variable, Range] | None = None) -> None:
+        self._known = dict(given or {})
+
+    def __getitem__(self, x: Variable) -> Range:
+        for node in toposort([x], self._known):
+            self._known.update((y, self._of_result(node, y)) for y in node.outputs)
+        return self._at_hand(x)
+
+    def _at_hand(self, x: Variable) -> Range:
+        if (number := scalar_value(x)) is None:
+            return self._known.get(x, Range.FINITE)
+        return Range.POSITIVE if number > 0 else Range.NONNEGATIVE if number == 0 else Range.FINITE
+
+    def _of_result(self, node: Apply, y: Variable) -> Range:
+        op = node.op
+        if y.dtype not in FLOATS:
+            # The mean of no elements is NaN, but then it has no slope to meet.
+            return Range.POSITIVE if isinstance(op, Length) else Range.FINITE
+        ranges = [self._at_hand(x) for x in node.inputs]
+        if not ranges or min(ranges) is Range.ANYTHING:
+            return Range.ANYTHING
+        first, last = ranges[0], ranges[-1]
+        if op.picks_elements or isinstance(op, Cast):
+            return first
+        if op is scalar.maximum or (op is scalar.add and min(ranges) >= Range.NONNEGATIVE):
+            return max(ranges)
+        if op is scalar.mul and node.inputs[0] is node.inputs[1]:
+            return max(first, Range.NONNEGATIVE)
+        if op is scalar.add or op is scalar.mul or op is scalar.switch:
+            return min(ranges[-2:])
+        if op is scalar.true_div:
+            return first if last is Range.POSITIVE else Range.ANYTHING
+        if op is scalar.sqrt:
+            return first if first >= Range.NONNEGATIVE else Range.ANYTHING
+        if op is scalar.pow_:
+            power = scalar_value(node.inputs[1])
+            is_whole = power is not None and power >= 0 and power % 1 == 0
+            if is_whole and power is not None and power % 2 == 0:
+                return max(first, Range.NONNEGATIVE)
+            return first if is_whole or first is Range.POSITIVE else Range.ANYTHING
+        if isinstance(op, Reduce):
+            return min(first, Range.NONNEGATIVE)
+        if isinstance(op, Linear | Matmul | Convolution | Update | Concatenate):
+            return Range.FINITE
+        return _RANGES.get(op, Range.ANYTHING)
