@@ -11,7 +11,7 @@ import heapq
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
@@ -48,6 +48,7 @@ from graphc.codegen.traversal import (
 )
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size, Symbol
+from graphc.ops.scalar import BYPRODUCTS
 
 # LLVM's time grows faster than the size of a loop, and so does the spilling of registers.
 _LARGEST_LOOP = 1500
@@ -56,6 +57,8 @@ _LONGEST_SEARCH = 200
 # Below this many iterations, it does not matter that a scatter keeps a loop off the other threads.
 _WORTH_THREADS = 50_000
 _MANY_ROWS = 4 * SHORT_ROW
+# In one loop, a function and its slope on the same operand share most of their instructions.
+_SHARED_WORK = {op.name: function for function, slope in BYPRODUCTS.items() for op in (function, slope)}
 
 _Step = TypeVar("_Step", bound=Stage | Opaque)
 
@@ -170,7 +173,7 @@ class _Grouper:
         # For each buffer, the step and the slab of its last write, and of the reads since.
         self._last_write: dict[Buffer, tuple[int, _Slab]] = {}
         self._reads_since: defaultdict[Buffer, list[tuple[int, _Slab]]] = defaultdict(list)
-        self._users: defaultdict[_Use, list[int]] = defaultdict(list)
+        self._users: defaultdict[Hashable, list[int]] = defaultdict(list)
         self._last_barrier: _Group | None = None
 
     def add(self, step: Stage | Opaque) -> None:
@@ -188,6 +191,9 @@ class _Grouper:
                 producers.add(self._last_write[buffer][0])
             if slab is not None:
                 self._users[buffer, slab].append(number)
+        for part in step.store.parts if isinstance(step, Stage) else ():
+            if part.op in _SHARED_WORK:
+                self._users[_SHARED_WORK[part.op], *part.arguments].append(number)
         # A carry is overwritten at the end of a step, once all that needs its old value has run.
         for buffer, slab in writes:
             for reader, its_slab in self._reads_since.pop(buffer, ()):

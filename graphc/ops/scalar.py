@@ -17,7 +17,6 @@ import numpy as np
 from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import DTYPES, FLOATS, Array
 from graphc.ir.graph import Variable
-from graphc.ir.op import Op
 from graphc.ops.scalar_function import Chain, Promotion, ScalarFunction
 from graphc.settings import config
 
@@ -326,21 +325,21 @@ sigmoid = row(
     "The logistic function, `1 / (1 + exp(-x))`.",
     floating,
     _sigmoid,
-    lambda d, z, x: flat_at_infinity(x, d * sigmoid_slope(x)),
+    lambda d, z, x: d * sigmoid_slope(x),
 )
 sigmoid_slope = row(
     "sigmoid_slope",
     "The derivative of `sigmoid`, which cannot be had from a result that has rounded to 1.",
     floating,
     _sigmoid_slope,
-    lambda d, z, x: flat_at_infinity(x, -d * (z * tanh(0.5 * x))),
+    lambda d, z, x: -d * (z * tanh(0.5 * x)),
 )
 softplus = row(
     "softplus",
     "`log(1 + exp(x))`, without overflow.",
     floating,
     lambda x: np.logaddexp(0, x),
-    lambda d, z, x: switch(eq(x, -math.inf), 0, d * sigmoid(x)),
+    lambda d, z, x: d * sigmoid(x),
 )
 logaddexp = row(
     "logaddexp",
@@ -429,8 +428,8 @@ arctanh = row(
     "arctanh", "The inverse of `tanh`.", floating, np.arctanh, lambda d, z, x: d / _one_minus_square(x)
 )
 
-# The machine code of each of these slopes computes the function on the way.
-BYPRODUCTS: dict[Op, ScalarFunction] = {sigmoid_slope: sigmoid, tanh_slope: tanh}
+# These slopes cost almost nothing where their functions are computed, and as much as those elsewhere.
+BYPRODUCTS: dict[ScalarFunction, ScalarFunction] = {sigmoid: sigmoid_slope, tanh: tanh_slope}
 
 # Special functions
 

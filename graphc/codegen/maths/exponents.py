@@ -1,12 +1,12 @@
-"""Putting an exponent on a float, and taking it off.
+"""Putting an exponent on a float, taking it off, and inverting a float.
 
-AVX-512 has instructions for both. They give the same bits as the portable code, so a result does not
-depend on which of the two the lane count picks.
+AVX-512 has instructions for these. The first two give the same bits as the portable code, so a result does
+not depend on which of the two the lane count picks.
 """
 
 import math
 
-from graphc.codegen.llvm.values import Value, select
+from graphc.codegen.llvm.values import Value, multiply_add, select
 from graphc.codegen.maths.floats import bits_of, format_of
 
 _CURRENT_ROUNDING = 4
@@ -44,6 +44,23 @@ def decompose(x: Value) -> tuple[Value, Value]:
     return mantissa.bitcast(x.dtype), select(x > 0, exponent, select(x.eq(0), x.like(-math.inf), math.nan))
 
 
+def reciprocal(x: Value) -> Value:
+    """1 / x to within an ulp, for a finite x >= 1. A second division would slow a loop of 512-bit vectors."""
+    if not x.builder.target.has("avx512f"):
+        return 1 / x
+    # Every lane count takes the same estimate, so that all give the same bits.
+    count = 512 // format_of(x).width
+    if x.lanes >= count:
+        result = _avx512("rcp14", x)
+    elif x.lanes > 1:
+        result = _avx512("rcp14", x.shuffle([i % x.lanes for i in range(count)])).shuffle([*range(x.lanes)])
+    else:
+        result = _avx512("rcp14", x.spread(count)).lane(0)
+    for _ in range(format_of(x).width // 32):  # each of Newton's steps doubles its 14 bits
+        result = multiply_add(multiply_add(-x, result, 1), result, result)
+    return result
+
+
 def _fills_avx512_registers(x: Value) -> bool:
     return x.builder.target.has("avx512f") and x.lanes * format_of(x).width in (512, 1024, 2048, 4096)
 
@@ -59,7 +76,10 @@ def _avx512(instruction: str, *operands: Value, control: int | None = None) -> V
         return builder.pure(
             x.dtype, lanes, f"shufflevector {low}, {high}, {builder.lane_numbers(lanes, 'int32')}"
         )
-    name = f"llvm.x86.avx512.mask.{instruction}.{'ps' if x.dtype == 'float32' else 'pd'}.512"
+    suffix = f"{instruction}.{'ps' if x.dtype == 'float32' else 'pd'}.512"
     controls = [] if control is None else [builder.constant(control, "int32")]
-    unmasked = x.like(0), builder.constant(-1, f"int{lanes}"), builder.constant(_CURRENT_ROUNDING, "int32")
-    return builder.call(name, x.dtype, *operands, *controls, *unmasked, lanes=lanes, pure=True)
+    arguments = [*operands, *controls, x.like(0), builder.constant(-1, f"int{lanes}")]
+    if instruction == "rcp14":  # an estimate has no rounding mode
+        return builder.call(f"llvm.x86.avx512.{suffix}", x.dtype, *arguments, lanes=lanes, pure=True)
+    arguments.append(builder.constant(_CURRENT_ROUNDING, "int32"))
+    return builder.call(f"llvm.x86.avx512.mask.{suffix}", x.dtype, *arguments, lanes=lanes, pure=True)

@@ -5,6 +5,7 @@ import math
 from graphc.codegen.llvm.values import Value, multiply_add, select
 from graphc.codegen.maths.coefficients import SINH
 from graphc.codegen.maths.exponential import LN2, half_expm1_of_twice, scaled_exp
+from graphc.codegen.maths.exponents import reciprocal
 from graphc.codegen.maths.floats import at_most, copysign, format_of, odd_series, sqrt
 from graphc.codegen.maths.logarithm import log1p
 
@@ -24,23 +25,19 @@ def cosh(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    return copysign(_tanh_and_shortfall(x)[0], x)
+    growth = _growth(x)
+    return copysign(growth / (growth + 1), x)
 
 
 def tanh_slope(x: Value) -> Value:
-    size, shortfall = _tanh_and_shortfall(x)
+    """(1 + |tanh|) (1 - |tanh|). It starts as `tanh` does, so that a loop with both computes that once."""
+    growth = _growth(x)
+    size, shortfall = growth / (growth + 1), reciprocal(growth + 1)
     return select(abs(x) > _TANH_IS_FLAT[x.dtype], 0, multiply_add(size, shortfall, shortfall))
 
 
-def _tanh_and_shortfall(x: Value) -> tuple[Value, Value]:
-    """tanh |x| and 1 - tanh |x|. With fused multiply-adds, one division gives both."""
-    growth = half_expm1_of_twice(at_most(abs(x), _TANH_IS_FLAT[x.dtype]))
-    divisor = growth + 1
-    shortfall = 1 / divisor
-    if not x.builder.target.has_fma:
-        return growth / divisor, shortfall
-    estimate = growth * shortfall
-    return multiply_add(multiply_add(-estimate, divisor, growth), shortfall, estimate), shortfall
+def _growth(x: Value) -> Value:
+    return half_expm1_of_twice(at_most(abs(x), _TANH_IS_FLAT[x.dtype]))
 
 
 def arcsinh(x: Value) -> Value:

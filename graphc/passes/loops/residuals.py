@@ -111,7 +111,6 @@ def _share(
     twins, ragged = _placeholder_twins(reader, source, theirs.loop), ragged_values(backward)
     varying = {*(carry.current for carry in backward.carries), *backward.items}
     lookups = _lookups(theirs.loop)
-    free = {(scalar.BYPRODUCTS[n.op], *n.inputs) for n in backward.body.nodes if n.op in scalar.BYPRODUCTS}
     # What the backward step reads in place of each saved value, and the record behind each new item.
     replacements: dict[Variable, Variable] = {}
     saved: dict[Variable, Record] = {}
@@ -133,8 +132,7 @@ def _share(
         # Only a step that calls Python anyway can afford to keep its values there.
         by_handle = is_ragged and any(op.native is None for op in _externals(node.op))
         can_save = by_handle or not is_ragged or isinstance(node.op, External)
-        is_costlier = worth_saving(node.op) and (node.op, *node.inputs) not in free
-        if not (repeats and holds and can_save and (is_costlier or twin in lookups)):
+        if not (repeats and holds and can_save and (worth_saving(node.op) or twin in lookups)):
             continue
         label = f"the result of {node.op}, which the gradient needs unless the op is in a `checkpoint`,"
         for y, value in zip(node.outputs, values, strict=True):

@@ -9,6 +9,8 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import rebuild
 from graphc.ops.loop import Loop, Record
+from graphc.ops.scalar import BYPRODUCTS
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.softmax import LogSoftmax, LogSumExp
 from graphc.passes.guards import guarded_nodes
 
@@ -27,6 +29,14 @@ def _applied_like(loop: Loop, node: Apply) -> Sequence[Variable]:
         return loop.apply(loop.operands(node.inputs)).outputs
 
 
+def _byproduct(node: Apply) -> Apply | None:
+    """What the node's gradient needs, and costs little where the node is computed."""
+    if isinstance(node.op, LogSumExp | LogSoftmax):
+        return node.op.weights(node).owner
+    slope = BYPRODUCTS.get(node.op) if isinstance(node.op, ScalarFunction) else None
+    return None if slope is None else slope.apply(*node.inputs).owner
+
+
 class Step:
     """The step of a loop that is about to get more records."""
 
@@ -34,14 +44,11 @@ class Step:
         self._loop = loop
         self.guards = guarded_nodes(loop.roots, set(loop.body.inputs))
         self._nodes = {_key(node, node.inputs): node for node in self.guards}
-        # The gradient of these needs the softmax, which costs only a division where they are computed.
         for node in list(self.guards):
-            if isinstance(node.op, LogSumExp | LogSoftmax):
-                with inheriting(node.origin):
-                    weights = node.op.weights(node).owner
-                assert weights is not None
-                if self._nodes.setdefault(_key(weights, node.inputs), weights) is weights:
-                    self.guards[weights] = self.guards[node]
+            with inheriting(node.origin):
+                byproduct = _byproduct(node)
+            if byproduct and self._nodes.setdefault(_key(byproduct, node.inputs), byproduct) is byproduct:
+                self.guards[byproduct] = self.guards[node]
         # For each inner loop that has to record more, and for each of its later forms, the original.
         self._originals: dict[Loop, Loop] = {}
         self._latest: dict[Loop, Loop] = {}
