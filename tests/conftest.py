@@ -42,6 +42,15 @@ def gpu(request):
 
 
 @pytest.fixture
+def small_tables(monkeypatch):
+    """Treats small tables as large ones are treated, so that the reference mode can keep up."""
+    from graphc.passes.sparse import regions
+
+    monkeypatch.setattr(regions, "RATIO", 1)
+    monkeypatch.setattr(regions, "OVERHEAD", 20)
+
+
+@pytest.fixture
 def emulator():
     with _on_gpu("emulated") as device:
         yield device

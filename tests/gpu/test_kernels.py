@@ -5,6 +5,7 @@ import pytest
 from fuzz.oracles import check_on_device
 from fuzz.search import program_for
 from gpu.assembler import ptx_of
+from loops.tables import derived
 from ops.test_primitives import ALL_CASES, check_values, operands
 from support import assert_all_match, assert_modes_agree, check_derivatives, function_of, run, sample
 
@@ -32,6 +33,11 @@ def test_derivatives(gpu, name):
     x, y, _ = operands(6, "float64")
     positions = T.constant([2, -1, 2, 0, 5, 2])
     check_derivatives(lambda x, y: [ALL_CASES[name][0](x, y, positions)], x, y)
+
+
+@pytest.mark.parametrize("name", ["until", slow("inner fill in a branch"), slow("normalised descent")])
+def test_the_log_of_a_table(gpu, small_tables, name):
+    assert_modes_agree(derived(name, "gradient"), (sample((15, 3)),), ulps=1 << 20)
 
 
 def test_scalar_functions_have_the_bits_of_the_cpu(gpu):

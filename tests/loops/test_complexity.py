@@ -107,6 +107,26 @@ def test_an_invariant_has_no_gradient_without_a_step():
     assert not graphc.function([x, n], graphc.grad(cost, x))(np.zeros(100), 0).any()
 
 
+@pytest.mark.parametrize("steps", [0, 1, 5])
+@pytest.mark.parametrize("truncate", [-1, 0, 2])
+def test_an_indexed_invariant_beside_other_gradients(steps, truncate):
+    x, start, rows, n = T.dvector(), T.dscalar(), T.dvector(), T.lscalar()
+
+    def gradients(table):
+        def step(i, row, last):
+            return T.sin(last * table()[i] + row)
+
+        states, _ = graphc.scan(step, [T.arange(5), rows], start, n_steps=n, truncate_gradient=truncate)
+        return graphc.grad(states.sum() + start, [x, start, rows])
+
+    before = T.cumsum(T.tanh(x))
+    outputs = [*gradients(lambda: T.cumsum(T.tanh(x))), *gradients(lambda: before)]
+    results = graphc.function([x, start, rows, n], outputs, mode="reference")(
+        sample(9), 0.3, sample(6), steps
+    )
+    assert_all_match(results[:3], results[3:], ulps=64, scale=1)
+
+
 def test_a_branch_that_is_not_taken_leaves_a_table_exactly_as_it_was():
     x, values = T.dvector(), np.array([-0.0, np.nan, *range(50)])
     table, _ = graphc.foldl(

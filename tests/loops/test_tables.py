@@ -8,14 +8,6 @@ from support import assert_modes_agree, check_derivatives, sample, some_slow
 
 import graphc
 import graphc.tensor as T
-from graphc.passes.sparse import regions
-
-
-@pytest.fixture
-def eagerly(monkeypatch):
-    """Treats small tables as large ones are treated, so that the reference mode can keep up."""
-    monkeypatch.setattr(regions, "RATIO", 1)
-    monkeypatch.setattr(regions, "OVERHEAD", 20)
 
 
 @pytest.mark.parametrize("derivative", some_slow(["gradient"], [d for d in DERIVATIVES if d != "gradient"]))
@@ -45,14 +37,14 @@ ALL = [(name, d) for name in TABLES for d in ("gradient", "gradient of gradient"
 
 
 @pytest.mark.parametrize("case", some_slow(QUICK, [case for case in ALL if case not in QUICK]), ids=" ".join)
-def test_values_are_those_of_the_loop_as_written(eagerly, case):
+def test_values_are_those_of_the_loop_as_written(small_tables, case):
     assert_modes_agree(derived(*case), (sample((25, 3)),), (sample((28, 3), seed=1),), ulps=1 << 20)
 
 
 @pytest.mark.parametrize(
     "name", some_slow(["written window"], ["scatter that adds", "descent", "inner fill"])
 )
-def test_derivatives_match_finite_differences(eagerly, name):
+def test_derivatives_match_finite_differences(small_tables, name):
     check_derivatives(lambda x: [TABLES[name](x)], sample((15, 3)) / 2)
 
 

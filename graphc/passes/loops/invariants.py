@@ -37,7 +37,7 @@ def _may_read_a_part(node: Apply) -> Sequence[Variable]:
 
 def summed_invariants(loop: Loop, outputs: Sequence[Variable]) -> list[Variable]:
     """The invariants of every step whose gradient costs a step far less than passing it on would."""
-    invariant, reduced, found = set(loop.constants), set(), dict[Variable, None]()
+    invariant, reduced, found = set(loop.constants), set[Variable](), dict[Variable, None]()
     for node, guard in guarded_nodes(loop.roots, set(loop.body.inputs)).items():
         is_fixed = all(x in invariant or isinstance(x, Constant) for x in node.inputs)
         if is_fixed and not guard and _has_a_plain_gradient(node):
