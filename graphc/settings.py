@@ -30,6 +30,7 @@ _CHOICES = {
     "cast_policy": ("numpy", "theano"),
     "mode": tuple(MODES),
     "on_unused_input": ("raise", "warn", "ignore"),
+    "on_symbolic_condition": ("raise", "warn"),
     "device": DEVICES,
     "cuda_matmul": ("float32", "tf32"),
 }
@@ -51,6 +52,7 @@ class Config:
       meet an integer tensor;
     - `mode`: "native", "reference" or "nan_guard";
     - `on_unused_input`: "raise", "warn" or "ignore";
+    - `on_symbolic_condition`: "raise" or "warn", for a computed bool scalar in a Python `if`;
     - `device`: "cpu" or "cuda";
     - `cuda_matmul`: "float32" or "tf32".
     """
@@ -59,6 +61,7 @@ class Config:
     cast_policy: str
     mode: str
     on_unused_input: str
+    on_symbolic_condition: str
     device: str
     cuda_matmul: str
 

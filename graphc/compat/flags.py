@@ -168,7 +168,7 @@ class Flags(_Section):
 
     def load(self) -> None:
         """Reads the files that THEANORC names, or else `~/.theanorc`, and then THEANO_FLAGS."""
-        settings.config.cast_policy = "theano"
+        settings.config.cast_policy, settings.config.on_symbolic_condition = "theano", "warn"
         found = _from_files() | _from_environment()
         for name in sorted(found, key=lambda name: name != "force_device"):
             setattr(self, name, found[name])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from graphc.advice import ATTRIBUTES, KEYWORDS
 from graphc.ir.origin import current_origin, misuse, users_frame
+from graphc.settings import config
 
 _INSTEAD_OF_IF = "Use `T.switch` or `graphc.ifelse` for `if`, `&` and `|` for `and` and `or`"
 # The nodes between a variable and an entry of its shape: a length, a new axis, a join and a slice.
@@ -53,7 +54,7 @@ class Refusals:
         def label(self) -> str: ...
 
     def __bool__(self: Any) -> bool:
-        """As in Theano, only the result of an ordering raises, so that `if mask:` can tell one from None."""
+        """True, so that `if mask:` can tell a variable from None. An ordering or a computed flag raises."""
         truth: bool | None = vars(self).get("_truth", True)
         if truth is None:
             compared = " with ".join(x.label for x in self.owner.inputs) if self.owner else self.label
@@ -64,8 +65,13 @@ class Refusals:
             )
         is_test = self.owner is not None and "_truth" not in vars(self) and _is_flag(self.type)
         if is_test and users_frame() is sys._getframe(1):
-            message = f"As a Python condition, {self.label} is always true, whatever its value will be."
-            warnings.warn(f"{message} {_INSTEAD_OF_IF}, and `~` for `not`.", stacklevel=2)
+            message = (
+                f"As a Python condition, {self.label} would be true, whatever its value will be. "
+                f"{_INSTEAD_OF_IF}, and `~` for `not`."
+            )
+            if config.on_symbolic_condition == "raise":
+                raise misuse(TypeError, message)
+            warnings.warn(message, stacklevel=2)
         return truth
 
     def __len__(self) -> NoReturn:

@@ -91,6 +91,7 @@ DISCARDS = {
     "sum": lambda x, root: root.sum(0)[1:],
     "running sum": lambda x, root: T.cumsum(root[:, ::-1], 1)[:, 1],
     "max": lambda x, root: root[:, :2].max(1) + root[:, ::2].max(1),
+    "max pooling": lambda x, root: T.nnet.pool_2d(root[:, [0, 1, 0, 2]], (1, 2), ignore_border=True),
     "sort": lambda x, root: T.sort(root, 1)[:, 1:],
     "softmax": lambda x, root: T.nnet.softmax(root.T)[1:].sum() + root[:, 1:] / 4 * 4,
     "product": lambda x, root: (root.T @ np.ones((2, 1)))[1:],

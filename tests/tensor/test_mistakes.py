@@ -156,8 +156,10 @@ def test_an_absent_name_leads_to_the_right_one(module, name, remedy):
         (lambda: not (v > 0).any(), "`~`"),
     ],
 )
-def test_what_is_legal_but_never_meant_gets_a_warning(mistake, remedy):
-    with pytest.warns(UserWarning, match=remedy) as caught:
+def test_a_symbolic_condition_is_an_error_or_as_in_theano_true(mistake, remedy):
+    with pytest.raises(TypeError, match=remedy):
+        mistake()
+    with graphc.config.change_flags(on_symbolic_condition="warn"), pytest.warns(match=remedy) as caught:
         mistake()
     assert [(each.filename, each.lineno) for each in caught] == [(__file__, mistake.__code__.co_firstlineno)]
 

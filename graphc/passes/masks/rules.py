@@ -10,12 +10,13 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ops import scalar
 from graphc.ops.call import Identity, StraightThrough
 from graphc.ops.control import Barrier, IfElse, Require
-from graphc.ops.elementwise import Cast
+from graphc.ops.elementwise import Cast, cast
 from graphc.ops.gather import Scatter
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Reshape, SumTo, insert_axes
 from graphc.ops.slicing import Concatenate
+from graphc.ops.windows import SpreadToMaxima
 from graphc.passes.masks.algebra import (
     NOWHERE,
     Factor,
@@ -206,6 +207,15 @@ def recurrence(op: Recurrence, site: Site) -> Outcome:
         return ()
     mask, (slopes, terms) = _running(site, op.axis, given), site.node.inputs
     return [Masked(op.apply(scalar.switch(merged(mask).aligned(), slopes, 0), terms), mask)]
+
+
+@rule.register
+def spread_to_maxima(op: SpreadToMaxima, site: Site) -> Outcome:
+    if not site.is_derivative(0):
+        return ()
+    y, *others = site.node.inputs
+    kept = cast(merged(site.mask()).spread(y, range(-y.ndim, 0)), y.dtype)
+    return (factor_of(op.apply(kept, *others) > 0, site.mask(), varies=True),)
 
 
 # Branches
