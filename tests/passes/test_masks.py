@@ -102,6 +102,9 @@ DISCARDS = {
     "into a constant, by index": as_constant(lambda x, root: root[1:]),
     "into a state": lambda x, root: graphc.scan(lambda h: chosen(x, h), None, root, n_steps=2)[0][-1],
     "into two loops": in_step(in_step(chosen)),
+    "into a constant of two loops": lambda x, root: graphc.map(
+        lambda i: graphc.map(lambda j: chosen(x[i, j], root[i, j]), T.arange(3))[0], T.arange(2)
+    )[0],
     "out of a step": lambda x, root: graphc.map(T.sqrt, x)[0][:, 1:],
     "out of some steps": lambda x, root: graphc.map(T.sqrt, x.T)[0][1:],
     "out of a state": lambda x, root: graphc.foldl(lambda _, h: h**0.5**0.5, x, x)[0][:, 1:],

@@ -104,6 +104,11 @@ class _MaskedLoop:
         placeholder = _flags(carry.current, set().union(*(f.spans for f in known)))
         return factor_of(placeholder, varies=any(f.varies for f in known), is_sparse=carry.is_sum)
 
+    def _final(self, carry: Carry, value: Variable, carried: Factor, last: Mask) -> Factor:
+        """A sum of sparse masks is sparse, so a loop around this one can go on with it."""
+        is_sparse = carry.is_sum and self._start(carry) is NOWHERE and merged(last).is_sparse
+        return factor_of(value, last, varies=carried.varies, is_sparse=is_sparse)
+
     def results(self) -> list[Masked]:
         loop, node = self._loop, self._site.node
         carried, masking, outputs = self._settled()
@@ -139,12 +144,9 @@ class _MaskedLoop:
         )
         ends = iter(finals[count:])
         found = [
-            Masked(
-                y,
-                (factor_of(next(ends), masking.masks.get(y_next, ()), varies=carried[c.current].varies),)
-                if c.current in carried
-                else (),
-            )
+            Masked(y, (self._final(c, next(ends), carried[c.current], masking.masks.get(y_next, ())),))
+            if c.current in carried
+            else Masked(y, ())
             for y, c, y_next in zip(finals, loop.carries, outputs, strict=False)
         ]
         masks: dict[int, Mask] = {}
