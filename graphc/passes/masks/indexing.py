@@ -9,11 +9,13 @@ from graphc.ir.constants import scalar_value
 from graphc.ir.graph import Constant, Variable
 from graphc.ops.gather import Gather, Scatter
 from graphc.ops.primitive import Primitive
-from graphc.ops.shape import Broadcast, Iota, integer, lengths
-from graphc.ops.slicing import Slice, Update, join_key
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import Broadcast, Iota, insert_axes, integer, lengths
+from graphc.ops.slicing import Slice, Update, UpdateSlice, join_key, split_key
 from graphc.passes.masks.algebra import (
     EVERYWHERE,
     NOWHERE,
+    Factor,
     Mask,
     factor_of,
     intersection,
@@ -105,19 +107,28 @@ def update(op: Update, site: Site) -> Outcome:
     return base if value is NOWHERE else union(base, _written(op, site, key, value))
 
 
-def projected(mask: Variable, summed: tuple[int, ...]) -> Variable | None:
-    """For a scatter into zeros, its disjunction over some axes, which keep a length of 1. None is all true.
+def projected(f: Factor, summed: tuple[int, ...]) -> Variable | None:
+    """The disjunction of a factor's value over some axes, which keep a length of 1. None is all true.
 
-    It is a smaller scatter. For `x[arange(n), labels]`, as in a cross-entropy, it takes no work at all.
+    That of an update of zeros is a smaller update. For `x[arange(n), labels]`, as in a cross-entropy, it
+    takes no work. For `x[i]` it does not depend on `i`, so it is the same at every step of a loop.
     """
-    node = mask.owner
-    assert node is not None and isinstance(node.op, Scatter)
-    zeros, value, *indices = node.inputs
-    keyed = dict(enumerate(indices, node.op.axis))
-    kept = [source_of(index).owner for axis, index in keyed.items() if axis not in summed]
-    counts = all(made is not None and isinstance(made.op, Iota) for made in kept)
-    if counts and value is EVERYWHERE.value:
-        return None
-    shape = [integer(1) if axis in summed else n for axis, n in enumerate(lengths(zeros))]
-    key = [index * 0 if axis in summed else index for axis, index in keyed.items()]
-    return node.op.apply(Broadcast().apply(NOWHERE[0].value, *shape), value, *key)
+    node = f.value.owner
+    if f.is_sparse and node is not None and isinstance(node.op, Update):
+        zeros, value, *parts = node.inputs
+        shape = [integer(1) if axis in summed else n for axis, n in enumerate(lengths(zeros))]
+        smaller = Broadcast().apply(NOWHERE[0].value, *shape)
+        if isinstance(node.op, Scatter):
+            keyed = dict(enumerate(parts, node.op.axis))
+            kept = [source_of(index).owner for axis, index in keyed.items() if axis not in summed]
+            counts = all(made is not None and isinstance(made.op, Iota) for made in kept)
+            if counts and value is EVERYWHERE.value:
+                return None
+            key = [index * 0 if axis in summed else index for axis, index in keyed.items()]
+            return node.op.apply(smaller, value, *key)
+        assert isinstance(node.op, UpdateSlice)
+        if {axis for axis, item in enumerate(node.op.layout) if item == "index"}.issuperset(summed):
+            items = join_key(node.op.layout, parts)
+            _, key = split_key(0 if axis in summed else item for axis, item in enumerate(items))
+            return node.op.apply(smaller, value, *key)
+    return insert_axes(Reduce("add", summed).apply(f.value), summed)

@@ -11,10 +11,9 @@ from graphc.ops import scalar
 from graphc.ops.call import Identity, StraightThrough
 from graphc.ops.control import Barrier, IfElse, Require
 from graphc.ops.elementwise import Cast, cast
-from graphc.ops.gather import Scatter
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce
 from graphc.ops.scalar_function import ScalarFunction
-from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Reshape, SumTo, insert_axes
+from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Reshape, SumTo
 from graphc.ops.slicing import Concatenate
 from graphc.ops.windows import SpreadToMaxima
 from graphc.passes.masks.algebra import (
@@ -149,11 +148,7 @@ def concatenate(op: Concatenate, site: Site) -> Outcome:
 def _anywhere_along(f: Factor, axes: set[int]) -> Mask:
     """The factor for sums over these axes, which then have length 1."""
     summed = tuple(position for position, axis in enumerate(f.axes) if axis in axes)
-    if f.value.owner is not None and isinstance(f.value.owner.op, Scatter) and f.is_sparse:
-        value = projected(f.value, summed)
-    else:
-        value = insert_axes(Reduce("add", summed).apply(f.value), summed)
-    if value is None:
+    if (value := projected(f, summed)) is None:
         return ()
     kept = tuple(None if position in summed else position for position in range(len(f.axes)))
     places = tuple(None if position is None else f.axes[position] for position in kept)
