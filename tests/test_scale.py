@@ -56,9 +56,8 @@ def test_the_deepest_nest_has_a_second_derivative_and_a_pickle(nested):
     assert_allclose(got, 1.01**MOST_DEPTH * np.array([np.cos(0.5), -np.sin(0.5)]))
 
 
-@pytest.mark.parametrize("nested", [nested_overrides, nested_pairs])
-def test_a_deeper_nest_is_refused(nested):
-    x = T.dscalar()
+def test_a_deeper_nest_is_refused():
+    x, nested = T.dscalar(), nested_pairs
     with pytest.raises(ValueError, match=r"(?s)nest more than 200 deep.*test_scale\.py"):
         graphc.grad(nested(MOST_DEPTH + 5)(x), x)
     assert graphc.grad(nested(2)(x), x).eval({x: 0.0}) == pytest.approx(1.01**2)

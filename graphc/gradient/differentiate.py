@@ -13,7 +13,7 @@ from graphc.ir.forms import OneOrMany, as_list, in_form_of
 from graphc.ir.garbage import without_collection
 from graphc.ir.graph import Constant, TensorLike, Variable, namesake, next_node_number
 from graphc.ir.op import ZERO, Derivative
-from graphc.ir.origin import current_origin, misuse, warn_user
+from graphc.ir.origin import current_origin, inheriting, misuse, warn_user
 from graphc.ir.traversal import leaves
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.call import Identity
@@ -33,7 +33,8 @@ def _derivatives(
 ) -> list[Derivative]:
     """What a pass makes of the seeds, with exact zeros for the elements that the program discards."""
     # Arithmetic on a constant may be folded, and the result would not be known for a derivative.
-    seeds = [(x, Identity().apply(d) if isinstance(d, Constant) else d) for x, d in seeds]
+    with inheriting(current_origin()._replace(in_gradient=True)):
+        seeds = [(x, Identity().apply(d) if isinstance(d, Constant) else d) for x, d in seeds]
     since = next_node_number()
     return without_collection(lambda: preserve_zeros(differentiate(seeds), [d for _, d in seeds], wrt, since))
 

@@ -102,6 +102,10 @@ class StraightThrough(Identity):
         return tangents[1]
 
 
+class Respelled(StraightThrough):
+    """A surrogate that has the same value too, but costs more."""
+
+
 class Assign(Identity):
     """(value, variable): the value, which a function stores in the variable if that is a shared one."""
 

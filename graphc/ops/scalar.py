@@ -252,7 +252,7 @@ masked = row(
     "masked",
     "A derivative that is 0 or NaN where the mask is false, with 0 there. See `passes/masks`.",
     _anything,
-    lambda mask, d: np.where(mask, d, 0),
+    lambda mask, d: np.where(mask, d, d.dtype.type(0)),
     None,
     lambda d, z, mask, x: switch(mask, d, 0),
     conditions=1,

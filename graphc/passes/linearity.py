@@ -13,7 +13,7 @@ from graphc.ir.op import Derivative, undefined
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import rebuild
 from graphc.ops import scalar
-from graphc.ops.call import Call, Identity
+from graphc.ops.call import Call, Identity, Respelled
 from graphc.ops.collective import Collective
 from graphc.ops.contraction import Contraction
 from graphc.ops.control import Barrier, IfElse
@@ -93,6 +93,8 @@ class _Analysis:
     def _visit(self, node: Apply) -> Sequence[Variable]:
         op, operands = node.op, [self[x] for x in node.inputs]
         varies = any(operand not in _FIXED for operand in operands)
+        if isinstance(op, Respelled):
+            return node.inputs[1:]
         if varies and isinstance(op, Loop):
             return self._loop(op, node)
         if varies and isinstance(op, Call) and (isinstance(op, Identity) or not _linear_operands(node)):

@@ -173,7 +173,7 @@ def test_a_gradient_is_cast_summed_over_axes_of_length_one_or_none():
     assert (ga.dtype, gb.tolist(), gc) == ("float32", [[3, 3]], 0)
 
 
-def test_an_op_may_call_another_compiled_function_even_one_that_updates_the_same_state():
+def test_an_op_may_call_another_compiled_function_that_updates_other_state():
     a, count = T.vector(), graphc.shared(0)
     inner = function([a], grad(Square()(a).sum(), a), updates={count: count + 1})
 
@@ -181,9 +181,11 @@ def test_an_op_may_call_another_compiled_function_even_one_that_updates_the_same
         def forward(self, ctx, x):
             return super().forward(ctx, inner(x) / 2)
 
-    outer = function([a], grad(Outer()(Square()(a)).sum(), a), updates={count: count + 10})
-    assert_allclose(outer(V), 4 * V**3)
-    assert count.get_value() >= 10
+    slope = grad(Outer()(Square()(a)).sum(), a)
+    assert_allclose(function([a], slope)(V), 4 * V**3)
+    with pytest.raises(RuntimeError, match="inside a call that updates it"):
+        function([a], slope, updates={count: count + 10})(V)
+    assert count.get_value() == 1
 
 
 def test_threads_keep_their_contexts_apart():

@@ -194,7 +194,5 @@ def test_an_output_goes_by_its_key():
 
 
 @pytest.mark.parametrize("y", [T.maximum(T.log(x), -100), T.log(x)[x > 0]])
-def test_a_harmless_infinity_may_still_spoil_the_gradient(y):
-    slope = graphc.grad(y.sum(), x)
-    assert np.isfinite(guarded(y)([0, 1])).all() and np.isnan(graphc.function([x], slope)([0, 1])[0])
-    assert "at [0]" in alarm(slope, [0, 1])
+def test_a_discarded_infinity_does_not_spoil_the_gradient(y):
+    assert guarded(graphc.grad(y.sum(), x))([0, 1]).tolist() == [0, 1]

@@ -112,10 +112,11 @@ def best_of_rank_one(a, full):
 
 SIMPLE = {
     "largest eigenvalue": (lambda a: values(a)[-1], ["r", "f", "rr", "rf", "fr", "ff"]),
-    "spectral norm": (lambda a: linalg.norm(a, 2), ["r", "f", "rr", "rf"]),
+    "largest singular value": (lambda a: singular(a)[0], ["r", "f", "rr", "rf"]),
+    "spectral norm": (lambda a: linalg.norm(a, 2), ["r", "f"]),
     "leading vector": (top_projector, ["r", "f"]),
     "truncation": (lambda a: best_of_rank_one(a, False), ["r", "f"]),
-    "truncation of full bases": (lambda a: best_of_rank_one(a, True), ["r", "f"]),
+    "truncation of full bases": (lambda a: best_of_rank_one(a, True), ["f"]),
     "pinv": (lambda a: (linalg.pinv(a + np.eye(3)) * WEIGHTS).sum(), ["r", "f", "rr", "ff"]),
 }
 

@@ -235,9 +235,10 @@ def test_no_value_is_recorded_twice_and_no_sequence_is_copied():
     assert [len(histories(loop)) for loop in (forward, backward)] == [3, 1]
 
 
-def test_a_value_that_its_slope_computes_is_not_recorded():
+def test_a_slope_that_its_function_computes_is_recorded_in_place_of_the_product():
     def build(xs, w):
         return graphc.grad(graphc.foldl(lambda x, h: T.tanh(h @ w) * x, xs, xs[0])[0].sum(), xs)
 
     forward, backward = loops_in(program_of(build, (9, 8, 64), (64, 64)).steps)
-    assert [len(histories(forward)), count(Matmul(), backward.body)] == [1, 1]
+    assert [len(histories(forward)), count(Matmul(), backward.body)] == [2, 1]
+    assert not count(scalar.tanh, backward.body) + count(scalar.tanh_slope, backward.body)

@@ -75,7 +75,7 @@ EXACT = {
     "left_shift": np.left_shift,
     "right_shift": np.right_shift,
     "switch": np.where,
-    "masked": lambda mask, d: np.where(mask, d, 0),
+    "masked": lambda mask, d: np.where(mask, d, np.zeros_like(d)),
     "maximum": np.maximum,
     "minimum": np.minimum,
     "clip": lambda x, low, high: np.where((x < low) & (low > high), low, np.clip(x, low, high)),

@@ -92,6 +92,10 @@ def markers(v):
     return [*ys, gradient.grad_scale(v, 3.0), gradient.straight_through(T.round(v), v)]
 
 
+def masked_gradients(v):
+    return [graphc.grad(T.maximum(T.sin(v), 0.3).sum(), v), graphc.grad(T.sqrt(abs(v))[1:].sum(), v)]
+
+
 @graphc.custom_gradient
 def sine(x):
     return T.sin(x), lambda g: 2 * g * cosine(x)
@@ -178,6 +182,7 @@ CASES = {
     matrices: (M, 0),
     loops: (V, 1),
     markers: (V, 1),
+    masked_gradients: (V, 1),
     overrides: (V, 2),
     gradients_of_overrides: (V, 1),
     draws: (V, 0),

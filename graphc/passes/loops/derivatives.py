@@ -167,8 +167,8 @@ class Scan(Loop):
         rows = [_placeholder(record.value, g) for record, g in zip(self.records, recorded, strict=True)]
         currents = [carry.current for carry in self.carries]
         nexts = {carry.next: _with_branches(carry.current, carry.next) for carry in self.carries}
-        outputs = [nexts.get(y, y) for y in self.body.outputs[: count + len(self.records)]]
-        invariants = summed_invariants(self, outputs)
+        written = [nexts.get(y, y) for y in self.body.outputs[: count + len(self.records)]]
+        outputs, invariants = summed_invariants(self, written)
         targets = [*currents, *self.constants, *invariants, *self.items]
 
         def step(carried: list[Derivative]) -> list[Derivative]:

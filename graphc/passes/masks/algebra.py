@@ -45,6 +45,8 @@ class Factor:
     def aligned(self, ndim: int | None = None) -> Variable:
         """The value with its axes in the derivative's order, and `ndim` of them if that is given."""
         count = -min(self.spans, default=0) if ndim is None else ndim
+        if self.axes == tuple(a if a in self.axes else None for a in range(-count, 0)):
+            return self.value
         return dimshuffle(
             self.value, [self.axes.index(a) if a in self.axes else "x" for a in range(-count, 0)]
         )
@@ -123,7 +125,8 @@ def union(a: Mask, b: Mask) -> Mask:
         return tuple(common)
     # A sum of bools is their disjunction, and passes know how to add a sparse tensor in place.
     is_sparse = left.is_sparse and right.is_sparse and (left.spans == right.spans or not left.spans)
-    either = factor_of(left.aligned() + right.aligned(), [left, right], is_sparse=is_sparse)
+    ndim = max(len(left.axes), -min(left.spans | right.spans, default=0))
+    either = factor_of(left.aligned(ndim) + right.aligned(ndim), [left, right], is_sparse=is_sparse)
     return (*common, replace(either, steps=max(left.steps, right.steps)))
 
 

@@ -15,6 +15,7 @@ from graphc.ops.matmul import Matmul
 from graphc.ops.windows import Windowed
 from graphc.passes.masks.algebra import NOWHERE, Mask, intersection, masked, merged, split
 from graphc.passes.masks.driver import Masked, Outcome, Site, rule, source_of, with_slopes
+from graphc.passes.masks.rules import anywhere_along
 
 
 def _is_finite(site: Site, x: Variable) -> bool:
@@ -40,11 +41,14 @@ def product(op: Matmul, site: Site) -> Outcome:
         summed, free = (-1, -2) if side == 0 or own.ndim == 1 else (-2, -1)
         partner = -1 if side == 1 or other.ndim == 1 else -2
         along, rest = split(mask, [summed])
+        # A line is kept if an index picks any of its elements.
+        for f in along:
+            rest += anywhere_along(f, {summed}) if f.is_sparse and free in f.spans and own.ndim > 1 else ()
         lines, stacks = split(rest, [free])
         lost = (own.ndim == 1) + (other.ndim == 1)
         places = {axis: axis + lost for axis in range(-own.ndim, -2)} | {free: free if not lost else -1}
         stacks = tuple(f.moved(places) for f in stacks)
-        found += [stacks, tuple(f.moved(places) for f in lines if not f.varies)]
+        found += [stacks, tuple(f.moved(places) for f in lines)]
         if not _is_finite(site, other):
             across = {axis: axis for axis in range(-own.ndim, -2)} | {summed: partner}
             rows = tuple(f.moved(across) for f in along if not f.varies and free not in f.spans)

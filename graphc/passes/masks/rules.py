@@ -8,7 +8,7 @@ from dataclasses import replace
 from graphc.ir.constants import scalar_value
 from graphc.ir.graph import Apply, Variable
 from graphc.ops import scalar
-from graphc.ops.call import Identity, StraightThrough
+from graphc.ops.call import Identity, Respelled
 from graphc.ops.control import Barrier, IfElse, Require
 from graphc.ops.elementwise import Cast, cast
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce
@@ -61,7 +61,7 @@ def _scaled(op: ScalarFunction, site: Site) -> Outcome:
     ):
         return [Masked(exact, mask)]
     # No pole can be hidden, so any zero will do. The mask is then computed only for a further derivative.
-    return [Masked(StraightThrough().apply(scalar.switch(scalar.neq(d, 0), site.result, 0), exact), mask)]
+    return [Masked(Respelled().apply(scalar.switch(scalar.neq(d, 0), site.result, 0), exact), mask)]
 
 
 def _where(site: Site, condition: Variable, mask: Mask, holds: bool = True) -> Mask:
@@ -101,8 +101,8 @@ def unchanged(op: object, site: Site) -> Outcome:
 
 
 @rule.register
-def surrogate(op: StraightThrough, site: Site) -> Outcome:
-    """Only this pass makes one of derivatives, and the second operand has the exact mask."""
+def surrogate(op: Respelled, site: Site) -> Outcome:
+    """The second operand has the exact mask."""
     return site.mask(1) if site.is_derivative(0) else ()
 
 
@@ -145,7 +145,7 @@ def concatenate(op: Concatenate, site: Site) -> Outcome:
 # Sums
 
 
-def _anywhere_along(f: Factor, axes: set[int]) -> Mask:
+def anywhere_along(f: Factor, axes: set[int]) -> Mask:
     """The factor for sums over these axes, which then have length 1."""
     summed = tuple(position for position, axis in enumerate(f.axes) if axis in axes)
     if (value := projected(f, summed)) is None:
@@ -162,7 +162,7 @@ def reduction(op: Reduce, site: Site) -> Outcome:
         return ()
     axes = {axis - ndim for axis in op.axes}
     summed, others = split(site.mask(), axes)
-    mask = (*others, *(_anywhere_along(merged(summed), axes) if summed else ()))
+    mask = (*others, *(anywhere_along(merged(summed), axes) if summed else ()))
     return _in_order(mask, ndim, [axis for axis in range(ndim) if axis not in op.axes])
 
 
@@ -173,7 +173,7 @@ def sum_to(op: SumTo, site: Site) -> Outcome:
     lost = {a for a in range(-x.ndim, 0) if a < -y.ndim or (y.broadcastable[a] and not x.broadcastable[a])}
     summed, others = split(site.mask(), lost)
     found = []
-    for f in (*others, *(_anywhere_along(merged(summed), lost) if summed else ())):
+    for f in (*others, *(anywhere_along(merged(summed), lost) if summed else ())):
         if f.spans:
             shape = shape_on(y, f.spans)
             g = factor_of(SumTo().apply(f.spread(x), *shape), [f], is_sparse=f.is_sparse)

@@ -45,6 +45,8 @@ def _needless(node: Apply, values: Sequence[Array], blames: Sequence[Array], res
     if op is scalar.switch:
         condition, a, b = values
         return [a == b, condition == 0, condition != 0]
+    if op is scalar.masked:
+        return [True, values[0] == 0]
     if op in _BOUNDS:
         return [np.isinf(value) & (value != result) for value in values]
     if op in (scalar.isnan, scalar.isinf) or (op in _COMPARISONS and node.inputs[0] is node.inputs[1]):
