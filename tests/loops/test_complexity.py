@@ -37,6 +37,7 @@ LOOPS = {
     "branch": each(lambda x, i: ifelse(i > 3, x[i] ** 2, 0.5)),
     "guarded index": each(lambda x, i: ifelse(i + 2 < x.shape[0], x[i + 2] ** 2, x[i] * x[i - 1])),
     "nested branches": each(lambda x, i: ifelse(i > 3, ifelse(x[i] > 0, T.sin(x[i - 4]), 1.0), 0.5)),
+    "choice of tensors": lambda x: (lambda y: each(lambda x, i: ifelse(x[i] > 0, x, y)[i] ** 2)(x))(T.sin(x)),
     "window in a branch": each(lambda x, i: ifelse(i > 3, (x[i - 3 : i] ** 2).sum(), 0.5)),
     "gather in a branch": each(lambda x, i: ifelse(i > 3, (x[i - T.arange(3)] ** 2).sum(), 0.5)),
     "inner loop": each(lambda x, i: product_of(lambda j: x[i - j])),

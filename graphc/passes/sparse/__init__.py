@@ -13,6 +13,7 @@ from dataclasses import replace
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.origin import inheriting
 from graphc.ops import scalar
+from graphc.ops.control import IfElse
 from graphc.ops.primitive import operand_of
 from graphc.ops.slicing import Update
 from graphc.passes.program import Iterate, Program, Step, all_steps
@@ -27,7 +28,7 @@ from graphc.passes.sparse.rewriting import LoopRewriter
 
 
 def _has_a_table(loop: Iterate) -> bool:
-    """Whether it updates a large tensor, or may carry one along unchanged."""
+    """Whether it updates or chooses a large tensor, or may carry one along unchanged."""
     for state in loop.states:
         is_kept = state.next is state.current or operand_of(state.next, scalar.switch) is not None
         if is_kept and is_small(0, state.current):
@@ -35,7 +36,7 @@ def _has_a_table(loop: Iterate) -> bool:
     return any(
         _has_a_table(step)
         if isinstance(step, Iterate)
-        else isinstance(step, Apply) and isinstance(step.op, Update) and is_small(0, step.outputs[0])
+        else isinstance(step, Apply) and isinstance(step.op, Update | IfElse) and is_small(0, step.outputs[0])
         for step in all_steps(loop.body, into_loops=False)
     )
 
