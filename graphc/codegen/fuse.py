@@ -58,7 +58,7 @@ _LONGEST_SEARCH = 200
 _WORTH_THREADS = 50_000
 _MANY_ROWS = 4 * SHORT_ROW
 # In one loop, a function and its slope on the same operand share most of their instructions.
-_SHARED_WORK = {op.name: function for function, slope in BYPRODUCTS.items() for op in (function, slope)}
+_SHARED_WORK = {str(op): function for function, slope in BYPRODUCTS.items() for op in (function, slope)}
 
 _Step = TypeVar("_Step", bound=Stage | Opaque)
 
@@ -173,7 +173,9 @@ class _Grouper:
         # For each buffer, the step and the slab of its last write, and of the reads since.
         self._last_write: dict[Buffer, tuple[int, _Slab]] = {}
         self._reads_since: defaultdict[Buffer, list[tuple[int, _Slab]]] = defaultdict(list)
-        self._users: defaultdict[Hashable, list[int]] = defaultdict(list)
+        self._users: defaultdict[_Use, list[int]] = defaultdict(list)
+        # For a function and its operand, the first step that computes it or its slope.
+        self._computers: dict[Hashable, int] = {}
         self._last_barrier: _Group | None = None
 
     def add(self, step: Stage | Opaque) -> None:
@@ -193,7 +195,7 @@ class _Grouper:
                 self._users[buffer, slab].append(number)
         for part in step.store.parts if isinstance(step, Stage) else ():
             if part.op in _SHARED_WORK:
-                self._users[_SHARED_WORK[part.op], *part.arguments].append(number)
+                producers.add(self._computers.setdefault((_SHARED_WORK[part.op], *part.arguments), number))
         # A carry is overwritten at the end of a step, once all that needs its old value has run.
         for buffer, slab in writes:
             for reader, its_slab in self._reads_since.pop(buffer, ()):

@@ -17,6 +17,7 @@ import numpy as np
 from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import DTYPES, FLOATS, Array
 from graphc.ir.graph import Variable
+from graphc.ir.op import Op
 from graphc.ops.scalar_function import Chain, Promotion, ScalarFunction
 from graphc.settings import config
 
@@ -429,7 +430,7 @@ arctanh = row(
 )
 
 # These slopes cost almost nothing where their functions are computed, and as much as those elsewhere.
-BYPRODUCTS: dict[ScalarFunction, ScalarFunction] = {sigmoid: sigmoid_slope, tanh: tanh_slope}
+BYPRODUCTS: dict[Op, ScalarFunction] = {sigmoid: sigmoid_slope, tanh: tanh_slope}
 
 # Special functions
 

@@ -26,6 +26,7 @@ from graphc.ops.elementwise import Elementwise
 from graphc.ops.external import External
 from graphc.ops.gather import Gather
 from graphc.ops.routine import Routine
+from graphc.ops.scalar import BYPRODUCTS
 from graphc.ops.shape import Broadcast, Iota, Reshape
 from graphc.ops.slicing import Slice, Update
 from graphc.passes.program import (
@@ -164,17 +165,19 @@ class _Inlined(NamedTuple):
     depth: int
     # The size of the largest array that it reads.
     source: int
+    reads_temporary: bool = False
 
 
 def _inlined(node: Apply, wanted: Demand, earlier: Mapping[Variable, _Inlined]) -> _Inlined | None:
     """None if the node's result is better stored."""
     op, loaded = node.op, instructions("load")
     parts = [
-        earlier.get(x) or _Inlined(loaded * (x.ndim > 0), 0, elements(x)) for x in set(tensor_inputs(node))
+        earlier.get(x) or _Inlined(loaded * (x.ndim > 0), 0, elements(x), x.owner is not None and x.ndim > 0)
+        for x in set(tensor_inputs(node))
     ]
     own = instructions(op.name) if isinstance(op, Elementwise) else 0 if _is_view(node) else _CHEAP
-    costs, depths, sources = zip(*parts, strict=True)
-    whole = _Inlined(own + sum(costs), 1 + max(depths), max(sources))
+    costs, depths, sources, temporaries = zip(*parts, strict=True)
+    whole = _Inlined(own + sum(costs), 1 + max(depths), max(sources), any(temporaries))
     cheap = _CHEAP_WHEN_EXPANDED if elements(node.outputs[0]) >= _EXPANSION * whole.source else _CHEAP
     worth_storing = wanted.needs_memory or wanted.repeated or (wanted.reads > 1 and whole.cost > cheap)
     return None if (own and worth_storing) or whole.cost > _HEAVIEST or whole.depth > _DEEPEST else whole
@@ -185,16 +188,19 @@ def place(program: Program) -> Placement:
     _add_demands(program.steps, program.outputs, demand, None)
     stored: set[Variable] = set()
     inlined: dict[Variable, _Inlined] = {}
-    for node in all_steps(program.steps):
-        if not isinstance(node, Apply):
-            continue
+    nodes = [step for step in all_steps(program.steps) if isinstance(step, Apply)]
+    # Stored, such a slope joins its function's loop, and takes the place of the temporary that it reads.
+    byproducts = {(BYPRODUCTS[node.op], *node.inputs) for node in nodes if node.op in BYPRODUCTS}
+    for node in nodes:
         result = node.outputs[0]
         if isinstance(node.op, Iota | SizeValue):
             inlined[result] = _Inlined(cost=1, depth=1, source=0)
         elif not (_is_view(node) or isinstance(node.op, Elementwise | Gather) or is_pointwise(node)):
             if demand[result].repeated or demand[result].needs_memory:
                 stored.add(result)
-        elif expression := _inlined(node, demand[result], inlined):
+        elif (expression := _inlined(node, demand[result], inlined)) and not (
+            expression.reads_temporary and (node.op, *node.inputs) in byproducts
+        ):
             inlined[result] = expression
         else:
             stored.add(result)

@@ -10,7 +10,6 @@ from graphc.ir.origin import inheriting
 from graphc.ir.traversal import rebuild
 from graphc.ops.loop import Loop, Record
 from graphc.ops.scalar import BYPRODUCTS
-from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.softmax import LogSoftmax, LogSumExp
 from graphc.passes.guards import guarded_nodes
 
@@ -33,7 +32,7 @@ def _byproduct(node: Apply) -> Apply | None:
     """What the node's gradient needs, and costs little where the node is computed."""
     if isinstance(node.op, LogSumExp | LogSoftmax):
         return node.op.weights(node).owner
-    slope = BYPRODUCTS.get(node.op) if isinstance(node.op, ScalarFunction) else None
+    slope = BYPRODUCTS.get(node.op)
     return None if slope is None else slope.apply(*node.inputs).owner
 
 

@@ -130,3 +130,11 @@ def cast_of_exact_cast(op: Cast, shape: Shape, x: Variable) -> Variable | None:
     if source is None or upcast(source.dtype, x.dtype) != x.dtype:
         return None
     return None if source.dtype in ("int64", "uint64") else cast(source, op.dtype)
+
+
+@rewrites(scalar.add)
+def term_added_twice(op: ScalarFunction, shape: Shape, x: Variable, term: Variable) -> Variable | None:
+    """(a + t) + t -> a + (t + t) in the gradient of a square, so that t is read once and needs no buffer."""
+    node = x.owner
+    is_repeated = node is not None and node.op is op and node.inputs[1] is term and node.inputs[0] is not term
+    return node.inputs[0] + (term + term) if node and is_repeated and node.origin.in_gradient else None
