@@ -59,8 +59,8 @@ def emulator():
 @contextmanager
 def _on_gpu(kind):
     """Yields the device that functions now use. Every kernel that the emulator ran must also assemble."""
-    from gpu.assembler import spilled_bytes
-    from gpu.emulator import Emulator
+    from codegen.cuda.assembler import spilled_bytes
+    from codegen.cuda.emulator import Emulator
 
     from graphc.runtime.cuda import device
 

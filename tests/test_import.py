@@ -9,7 +9,7 @@ from support import some_slow
 
 import graphc
 
-HEAVY = ("llvmlite", "scipy", "numba", "networkx", "graphc.codegen.kernel", "graphc.runtime.native.capi")
+HEAVY = ("llvmlite", "scipy", "numba", "networkx", "graphc.codegen.kernel.ir", "graphc.runtime.native.capi")
 
 
 def loaded_by(program):

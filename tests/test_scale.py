@@ -11,7 +11,8 @@ import graphc
 import graphc.tensor as T
 from benchmarks.scale import CASES, Steps
 from graphc.ir.limits import MOST_DEPTH
-from graphc.passes import derivatives, inline
+from graphc.passes import inline
+from graphc.passes.autodiff import common
 
 QUICK = ["overrides 50 deep", "2^60 paths"]
 
@@ -73,7 +74,7 @@ def test_an_override_that_asks_for_its_own_gradient_is_refused():
 @pytest.mark.parametrize("most", some_slow([1000], [None]))
 @pytest.mark.parametrize("use", [lambda x, y: graphc.function([x], y), lambda x, y: graphc.grad(y, x)])
 def test_ops_that_stand_for_too_many_nodes_are_refused(use, most, monkeypatch):
-    for module in (derivatives, inline) if most else ():
+    for module in (common, inline) if most else ():
         monkeypatch.setattr(module, "MOST_NODES", most)
     op, x = T.sin, T.dscalar()
     for _ in range(60):

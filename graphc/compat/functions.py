@@ -20,8 +20,8 @@ from graphc.ir.graph import Variable
 from graphc.runtime import function as core
 from graphc.runtime.arguments import In, Out
 from graphc.runtime.profiling.profile import Profile, ProfiledFunction, start_profiling
-from graphc.runtime.runners import Interpreting
 from graphc.runtime.shared import SharedVariable
+from graphc.runtime.variants.runners import Interpreting
 
 __all__ = ["Function", "Param", "ProfileStats", "function", "function_dump"]
 

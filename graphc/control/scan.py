@@ -24,8 +24,8 @@ from graphc.ops.promotion import as_weak_as
 from graphc.ops.shape import CheckLengths, integer, lengths
 from graphc.ops.slicing import flip, slice_axis
 from graphc.ops.streams import ReadStream
+from graphc.passes.autodiff.loops import Scan
 from graphc.passes.loops.build import build_loop
-from graphc.passes.loops.derivatives import Scan
 from graphc.runtime.substitute import standing_for
 
 

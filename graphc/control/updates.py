@@ -10,7 +10,7 @@ from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
 from graphc.ir.traversal import captures, leaves, rebuild
 from graphc.ops.streams import ReadStream
-from graphc.passes.assignments import assignments, conflict
+from graphc.passes.updates.assignments import assignments, conflict
 from graphc.runtime.assemble import Updates, with_default_updates
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.substitute import Pairs, as_pairs, standing_for

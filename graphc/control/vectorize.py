@@ -17,7 +17,7 @@ from graphc.ir.traversal import Graph, captures
 from graphc.ops.promotion import as_weak_as
 from graphc.ops.shape import CheckLengths, Length, lengths
 from graphc.passes.batching import Operand, batch, example_of, move_axis, with_draws_for_each
-from graphc.passes.stable import stabilise
+from graphc.passes.stable.forms import stabilise
 
 
 def _is_axis(item: object) -> bool:

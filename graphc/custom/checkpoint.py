@@ -13,7 +13,7 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ops.control import Barrier
 from graphc.ops.promotion import as_weak_as
-from graphc.passes.assignments import assignments
+from graphc.passes.updates.assignments import assignments
 
 _Parameters = ParamSpec("_Parameters")
 

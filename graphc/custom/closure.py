@@ -17,7 +17,7 @@ from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.traversal import rebuild
 from graphc.ops.elementwise import cast
-from graphc.passes.derivatives import is_undefined
+from graphc.passes.autodiff.common import is_undefined
 
 _Parameters = ParamSpec("_Parameters")
 # The closures whose backward functions are running, from the outermost.

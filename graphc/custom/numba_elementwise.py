@@ -30,7 +30,7 @@ class ElementwiseFunction:
     __name__: str
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        from graphc.custom.numba_scalar import as_dispatcher
+        from graphc.custom.numba.scalar import as_dispatcher
 
         source = getattr(function, "py_func", function)
         if not inspect.isfunction(source):
@@ -62,7 +62,7 @@ class ElementwiseFunction:
         return Application(self).apply(*_typed([as_operand(x) for x in bound.args]))
 
     def scalar_for(self, operands: Sequence[Variable]) -> UserScalar:
-        from graphc.custom.numba_scalar import NumbaScalar
+        from graphc.custom.numba.scalar import NumbaScalar
 
         dtypes = tuple(x.dtype for x in operands)
         if dtypes not in self._scalars:

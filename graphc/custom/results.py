@@ -15,7 +15,7 @@ from graphc.ir.origin import inheriting, misuse
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import Broadcast, SumTo, filled_like, lengths
-from graphc.passes.derivatives import is_undefined
+from graphc.passes.autodiff.common import is_undefined
 
 
 def call_rule(rule: Callable[..., Any], arguments: Sequence[Any], author: str, expected: str) -> Any:

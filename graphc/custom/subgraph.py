@@ -17,8 +17,8 @@ from graphc.ir.traversal import Graph, rebuild, toposort
 from graphc.ops.call import Call
 from graphc.ops.elementwise import cast
 from graphc.ops.streams import for_next_use, is_stream, set_use_count, state_of, streams_since, use_count
-from graphc.passes.forward import propagate
-from graphc.passes.reverse import backpropagate
+from graphc.passes.autodiff.forward import propagate
+from graphc.passes.autodiff.reverse import backpropagate
 
 # The results of an override, by the position of the input (or, in forward mode, the output) that each is for.
 Overridden: TypeAlias = dict[int, Derivative]

@@ -255,7 +255,7 @@ class NumbaOp(FunctionOp):
         return node
 
     def _native(self, node: Apply) -> Callable[[int], int] | None:
-        from graphc.custom.numba_arrays import native_form
+        from graphc.custom.numba.arrays import native_form
 
         itypes, otypes = [[x.type for x in variables] for variables in (node.inputs, node.outputs)]
         return native_form(self._function, itypes, otypes, Author(self._runner_name, node.origin))

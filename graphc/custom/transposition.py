@@ -11,8 +11,8 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.traversal import rebuild
 from graphc.ops.shape import filled_like
-from graphc.passes.derivatives import add_derivatives, is_undefined
-from graphc.passes.linearity import transposed
+from graphc.passes.autodiff.common import add_derivatives, is_undefined
+from graphc.passes.autodiff.transpose import transposed
 
 # No function has a name that starts so. That is how a file tells a hook from a `custom_gradient`.
 HOOK = "grad_hook("

@@ -14,7 +14,7 @@ from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import broadcast_like
-from graphc.passes.derivatives import is_undefined
+from graphc.passes.autodiff.common import is_undefined
 
 
 def _remedy(item: object) -> str:

@@ -19,10 +19,10 @@ from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.call import Identity
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import filled_like, with_pattern
-from graphc.passes.derivatives import is_undefined
-from graphc.passes.forward import propagate
+from graphc.passes.autodiff.common import is_undefined
+from graphc.passes.autodiff.forward import propagate
+from graphc.passes.autodiff.reverse import backpropagate
 from graphc.passes.masks import preserve_zeros
-from graphc.passes.reverse import backpropagate
 from graphc.settings import choose
 
 Seeds: TypeAlias = Sequence[tuple[Variable, Derivative]]

@@ -23,10 +23,10 @@ from graphc.ops.loop import Guard, Record
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import Iota, Reshape, insert_axes, integer, lengths, pad_rank, with_pattern
 from graphc.ops.slicing import slice_axis
+from graphc.passes.autodiff.loops import Scan
 from graphc.passes.batching import Operand, batch
 from graphc.passes.guards import common, guard_of_input, guarded_nodes
 from graphc.passes.loops.build import build_loop
-from graphc.passes.loops.derivatives import Scan
 
 # The most rows that are computed together: enough for matrix products to run at full speed.
 _CHUNK = 64

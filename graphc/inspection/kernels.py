@@ -12,14 +12,14 @@ from graphc.codegen.cpu.tasks import CHUNK, Address, Task
 from graphc.codegen.cuda.nests import Spread, Strided
 from graphc.codegen.cuda.plan import Launch, Read
 from graphc.codegen.cuda.teams import TEAM
-from graphc.codegen.kernel import AXES, Block, Buffer, Foreign, Invoke, Loop, Product, Store
-from graphc.codegen.survey import Part, Region, Unit, by_line, deeds_of, survey, tally, units_in
-from graphc.codegen.traversal import stores_in
+from graphc.codegen.kernel.ir import AXES, Block, Buffer, Foreign, Invoke, Loop, Product, Store
+from graphc.codegen.kernel.listing import Part, Region, Unit, by_line, deeds_of, survey, tally, units_in
+from graphc.codegen.kernel.traversal import stores_in
 from graphc.inspection.recompiling import Shapes, recompiled
 from graphc.inspection.subjects import one_line
 from graphc.ir import sizes
 from graphc.ir.sizes import Atom, Derived, Shape, Size
-from graphc.passes.program import Check, Steps
+from graphc.passes.shapes.program import Check, Steps
 from graphc.runtime.function import Function, runner_of
 
 _FORMULAS = {

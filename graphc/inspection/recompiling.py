@@ -11,22 +11,22 @@ import numpy as np
 from graphc.codegen.cpu import pipeline as cpu
 from graphc.codegen.cuda import pipeline as cuda
 from graphc.codegen.cuda.builder import TARGET
+from graphc.codegen.kernel.scheduled import Schedule
 from graphc.codegen.llvm.jit import compile_assembly
 from graphc.codegen.llvm.target import Target, host
-from graphc.codegen.scheduled import Schedule
 from graphc.ir import sizes
 from graphc.ir.origin import current_origin, misuse
 from graphc.ir.sizes import MOST_ELEMENTS, Derived, Shape, Size, Symbol
 from graphc.ir.traversal import Graph
 from graphc.passes.pipeline import prepare, program_for
 from graphc.passes.probe import Result
-from graphc.passes.program import Check, Program
-from graphc.passes.specialise import specialise
+from graphc.passes.shapes.program import Check, Program
+from graphc.passes.shapes.specialise import specialise
 from graphc.runtime.assemble import Assembly
-from graphc.runtime.exclusion import exclusively
 from graphc.runtime.function import Function, definition_of, runner_of
 from graphc.runtime.native.runner import patched
-from graphc.runtime.patterns import by_input, run_time_lengths, symbolic_shapes
+from graphc.runtime.variants.lock import exclusively
+from graphc.runtime.variants.patterns import by_input, run_time_lengths, symbolic_shapes
 from graphc.settings import DEVICES, choose
 
 # A shape for each argument. None stands for a length that is taken at run time.

@@ -62,7 +62,7 @@ def _with_ties(total: Exchange, values: Variable, is_extreme: Variable) -> tuple
 
 
 class Collective(External):
-    """(x, token, place, *lengths) -> (result, token). `passes/ordering.py` sets the token and place."""
+    """(x, token, place, *lengths) -> (result, token). `passes/effects.py` sets the token and place."""
 
     key: Exchange
     is_collective = True

@@ -9,20 +9,20 @@ from graphc.ir.limits import once_per_level
 from graphc.ir.sizes import Shape
 from graphc.ir.traversal import Graph
 from graphc.ops.loop import Loop
+from graphc.passes.effects import order_collectives
 from graphc.passes.factorisations import share_factorisations
 from graphc.passes.inline import inline_calls
 from graphc.passes.loops.history import trim_histories
-from graphc.passes.loops.motion import move_out_of_loops
+from graphc.passes.loops.licm import move_out_of_loops
 from graphc.passes.loops.residuals import runs_python, save_residuals
 from graphc.passes.loops.rolling import keeps_its_lengths, roll_repeats
 from graphc.passes.loops.snapshots import keep_snapshots
-from graphc.passes.memory import Permit, within_memory
-from graphc.passes.ordering import order_collectives
 from graphc.passes.probe import Probe, unprobed
-from graphc.passes.program import Check, Program, all_steps
+from graphc.passes.shapes.memory import Permit, within_memory
+from graphc.passes.shapes.program import Check, Program, all_steps
+from graphc.passes.shapes.specialise import specialise
 from graphc.passes.sparse import sparsify_loops
-from graphc.passes.specialise import specialise
-from graphc.passes.stable import stabilise
+from graphc.passes.stable.forms import stabilise
 
 Pass = Callable[[Graph], Graph]
 

@@ -11,9 +11,9 @@ from graphc.ir.graph import Constant, TensorLike, Variable, namesake
 from graphc.ir.origin import current_origin, misuse, warn_user
 from graphc.ir.traversal import Graph, rebuild
 from graphc.ops.call import Call
-from graphc.passes.absent import without_absent
-from graphc.passes.assignments import assigned_values, assignments, conflict
 from graphc.passes.inline import Inliner
+from graphc.passes.shapes.absent import without_absent
+from graphc.passes.updates.assignments import assigned_values, assignments, conflict
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.storage import Storage
 from graphc.runtime.substitute import standing_for

@@ -19,12 +19,12 @@ from graphc.ir.stored import Stored
 from graphc.ir.traversal import leaves
 from graphc.runtime.arguments import In, Out, Signature, as_parameters
 from graphc.runtime.definition import Definition, define
-from graphc.runtime.journal import Journal
 from graphc.runtime.native.runner import Native
-from graphc.runtime.runners import Entry, Interpreting, Runner
 from graphc.runtime.shared import SharedVariable, require_idle, snapshot, store_values
 from graphc.runtime.storage import Remote, holding_locks
 from graphc.runtime.substitute import Pairs
+from graphc.runtime.variants.journal import Journal
+from graphc.runtime.variants.runners import Entry, Interpreting, Runner
 from graphc.settings import config
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ class Function(Stored):
         """Numba asks for this when it meets the function."""
         if "numba" not in sys.modules:
             raise AttributeError("_numba_type_")
-        from graphc.runtime.numba_function import type_of
+        from graphc.runtime.numba.typing import type_of
 
         return type_of(self)
 

@@ -17,7 +17,7 @@ from graphc.ops.control import IfElse
 from graphc.ops.external import External
 from graphc.ops.loop import Guard, Loop
 from graphc.passes.guards import guarded_nodes
-from graphc.passes.specialise import shapes_without_values
+from graphc.passes.shapes.specialise import shapes_without_values
 
 
 class _ValueFacts(Facts):

@@ -19,9 +19,9 @@ from graphc.ir.traversal import Graph, leaves
 from graphc.ir.types import NullType, TensorType
 from graphc.ops.call import Call
 from graphc.ops.loop import Carry, Loop, Record
+from graphc.passes.autodiff.loops import Scan
 from graphc.passes.batching.calls import Batched
 from graphc.passes.batching.operands import batch_of
-from graphc.passes.loops.derivatives import Scan
 from graphc.saving.fields import (
     COUNT,
     FLAG,

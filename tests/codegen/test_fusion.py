@@ -8,15 +8,15 @@ from support import assert_modes_agree, program_of, sample
 
 import graphc
 import graphc.tensor as T
-from graphc.codegen.buffers import plan_scratch
 from graphc.codegen.cpu.rows import across_rows
 from graphc.codegen.cpu.tasks import outer_buffers
-from graphc.codegen.fuse import fuse
-from graphc.codegen.kernel import Buffer, Loop, Statement
+from graphc.codegen.fusion.fuse import fuse
+from graphc.codegen.fusion.nests import lengthen
+from graphc.codegen.kernel.ir import Buffer, Loop, Statement
+from graphc.codegen.kernel.traversal import loops_in
 from graphc.codegen.llvm.target import host
-from graphc.codegen.loops import lengthen
 from graphc.codegen.lowering.program import lower
-from graphc.codegen.traversal import loops_in
+from graphc.codegen.memory.scratch import plan_scratch
 from graphc.ir import sizes
 
 

@@ -8,7 +8,7 @@ from support import assert_modes_agree, sample
 import graphc
 import graphc.tensor as T
 from graphc.codegen.cpu.rows import across_rows
-from graphc.codegen.kernel import AXES, Access, Buffer, Expr, Loop, Store, load
+from graphc.codegen.kernel.ir import AXES, Access, Buffer, Expr, Loop, Store, load
 from graphc.codegen.llvm.target import host
 
 CONDITIONS = (np.array(0), np.array(1))

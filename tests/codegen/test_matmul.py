@@ -14,7 +14,7 @@ from graphc.codegen.cpu.pipeline import generate
 from graphc.codegen.cpu.products import blas
 from graphc.codegen.cpu.products.matmul import schedule_product
 from graphc.codegen.cpu.tasks import Address
-from graphc.codegen.kernel import Buffer, Product, View
+from graphc.codegen.kernel.ir import Buffer, Product, View
 from graphc.codegen.llvm.jit import compile_assembly
 from graphc.codegen.llvm.target import Target, host
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol

@@ -5,12 +5,13 @@ import textwrap
 from functools import partial
 from unittest.mock import patch
 
-from graphc.codegen import fuse, overwrite
 from graphc.codegen.cpu import emit
+from graphc.codegen.fusion import fuse
 from graphc.codegen.lowering import indexing
+from graphc.codegen.memory import in_place
 from graphc.ops import reduce, scalar
-from graphc.passes import coalescing
 from graphc.passes.simplify import arithmetic
+from graphc.passes.updates import coalescing
 
 
 def _edited(function, right, wrong):
@@ -36,7 +37,7 @@ BUGS = {
     "fusion across iterations": _slip(
         fuse._Group.suits, "self.after.get(other, True) and self.before.get(other, True) and ", ""
     ),
-    "overwriting too early": _slip(overwrite._may_overwrite, "if isinstance(statement, Store):", "if True:"),
+    "overwriting too early": _slip(in_place._may_overwrite, "if isinstance(statement, Store):", "if True:"),
     "a rewrite that loses a sign": _slip(arithmetic.exact_factors, "* -factor", "* factor"),
     "a rewrite that ignores narrowing": _slip(
         arithmetic.cast_of_exact_cast, " or upcast(source.dtype, x.dtype) != x.dtype", ""

@@ -9,9 +9,9 @@ from unittest.mock import patch
 import llvmlite.binding as llvm
 from support import OLDER_PROCESSORS
 
-from graphc.codegen.buffers import ScratchPlan, Slot
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target, host
+from graphc.codegen.memory.scratch import ScratchPlan, Slot
 from graphc.runtime.native import allocator, library, loader
 
 # How many programs in ten have each.
@@ -30,7 +30,7 @@ BRIEF_SETTINGS = {"derivatives": 1, "hasty LLVM": 10, "general at once": 10}
 # With these, small tensors take the paths that are meant for large ones.
 LOW_THRESHOLDS = {
     "graphc.codegen.lowering.updates._LEAST_POINTWISE": 1,
-    "graphc.codegen.overwrite._LEAST_BYTES": 0,
+    "graphc.codegen.memory.in_place._LEAST_BYTES": 0,
     "graphc.codegen.cpu.rows._MOVE": 1,
     "graphc.codegen.cpu.rows._FOLD": 1000,
     "graphc.codegen.cpu.partial_sums._BLOCK_ROWS": 2,
@@ -41,8 +41,8 @@ LOW_THRESHOLDS = {
     "graphc.codegen.cpu.tiling._STRIP": 2,
     "graphc.codegen.cpu.widths._LONG_CHAIN": 0,
     "graphc.codegen.cpu.widths._LEAST_INTERLEAVED_WORK": 0,
-    "graphc.passes.coalescing._DENSE_RATIO": 0,
-    "graphc.passes.coalescing._SMALL": 0,
+    "graphc.passes.updates.coalescing._DENSE_RATIO": 0,
+    "graphc.passes.updates.coalescing._SMALL": 0,
     "graphc.passes.simplify.reductions._FEW_TERMS": 0,
     "graphc.passes.simplify.reductions._TINY_PRODUCT": 8,
     "graphc.passes.loops.sums._LEAST_SAVING": 0,
@@ -52,9 +52,9 @@ LOW_THRESHOLDS = {
 # With these, a small graph is compiled as a huge one would be.
 AS_IF_HUGE = {
     "graphc.codegen.llvm.builder._MOST_INLINED_LINES": -1,
-    "graphc.passes.memory._FREE_BYTES": 0,
-    "graphc.passes.memory._MOST_RATIO": 1,
-    "graphc.passes.loops.motion._FEW_TENSORS": 0,
+    "graphc.passes.shapes.memory._FREE_BYTES": 0,
+    "graphc.passes.shapes.memory._MOST_RATIO": 1,
+    "graphc.passes.loops.licm._FEW_TENSORS": 0,
     "graphc.passes.loops.rolling.LEAST_NODES": 0,
     "graphc.passes.loops.repeats._LEAST_PERIOD": 2,
     "graphc.passes.loops.repeats._SEARCH_STEP": 4,

@@ -15,10 +15,10 @@ from fuzz.written_out import TooLong, WrittenOut
 import graphc
 import graphc.tensor as T
 from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
-from graphc.passes.stable import stabilise
+from graphc.passes.stable.forms import stabilise
 from graphc.runtime.function import runner_of
-from graphc.runtime.patterns import Variants, matches
 from graphc.runtime.reference import evaluate_graph
+from graphc.runtime.variants.patterns import Variants, matches
 
 _HAS_CONTROL = re.compile(r"scan\(|ifelse\(|vectorize\(|wrapped\(")
 # A body that is written out would draw or assign once for each copy. And a tangent goes round the override

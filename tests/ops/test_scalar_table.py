@@ -14,7 +14,7 @@ from support import (
     sample,
 )
 
-from graphc.codegen.scalar import CODE
+from graphc.codegen.emit.scalar import CODE
 from graphc.ir.dtypes import DTYPES, FLOATS
 from graphc.ops import scalar
 from graphc.ops import special as special_rows

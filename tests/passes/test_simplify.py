@@ -12,7 +12,7 @@ from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Apply, Constant
 from graphc.ops import scalar
 from graphc.ops.shape import SumTo
-from graphc.passes.program import Bind, Check, SizeValue, shape_of
+from graphc.passes.shapes.program import Bind, Check, SizeValue, shape_of
 
 
 def ops_of(program):

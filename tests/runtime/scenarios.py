@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose
 import graphc
 import graphc.tensor as T
 from graphc.ir.garbage import without_collection
-from graphc.runtime import patterns
+from graphc.runtime.variants import patterns
 
 # Long enough that a call releases the GIL and uses the pool.
 LONG = 300_000

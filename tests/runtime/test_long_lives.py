@@ -14,8 +14,8 @@ import graphc
 import graphc.tensor as T
 from graphc.codegen.llvm import jit
 from graphc.codegen.llvm.target import host
-from graphc.runtime import patterns
 from graphc.runtime.native import allocator
+from graphc.runtime.variants import patterns
 
 x, y = T.vector("x"), T.vector("y")
 

@@ -1,4 +1,4 @@
-"""The special functions as users call them. tests/maths measures their errors."""
+"""The special functions as users call them. tests/codegen/maths measures their errors."""
 
 import numpy as np
 import pytest

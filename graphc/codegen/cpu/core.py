@@ -20,18 +20,18 @@ from graphc.codegen.cpu.foreign import Fault, NativeForm, Site, write_frame
 from graphc.codegen.cpu.memory import Memory
 from graphc.codegen.cpu.steps import POLL_WORK, STEP_WORK, Step, buffers_used, may_fault, outlined, step_work
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Address, Task
-from graphc.codegen.kernel import FAULT, Block, Buffer, Define, Foreign, Interface, Loop, Store
+from graphc.codegen.emit.scalar import CODE
+from graphc.codegen.kernel.ir import FAULT, Block, Buffer, Define, Foreign, Interface, Loop, Store
+from graphc.codegen.kernel.traversal import flattened
 from graphc.codegen.llvm.builder import Builder, Module, Register
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value
-from graphc.codegen.scalar import CODE
-from graphc.codegen.traversal import flattened
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Complaint
 from graphc.ir.sizes import LARGEST, Size, Symbol
 from graphc.ops.external import UserScalar
-from graphc.passes.program import Check, Steps
+from graphc.passes.shapes.program import Check, Steps
 
 OUT_OF_MEMORY, PYTHON_ERROR = -1, -2
 

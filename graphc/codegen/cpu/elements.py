@@ -8,13 +8,13 @@ from functools import reduce
 
 from graphc.codegen.cpu.lanes import Lanes, Place, fold_lanes, on_stack
 from graphc.codegen.cpu.user_calls import call_user
-from graphc.codegen.expressions import ExpressionEmitter
-from graphc.codegen.kernel import Buffer, Expr, Loop, Store, stride
+from graphc.codegen.emit.expressions import ExpressionEmitter
+from graphc.codegen.emit.scalar import CODE
+from graphc.codegen.emit.sizes import size_value
+from graphc.codegen.kernel.ir import Buffer, Expr, Loop, Store, stride
 from graphc.codegen.llvm.builder import Builder, Register, item_bytes
 from graphc.codegen.llvm.target import WIDEST_VECTOR
 from graphc.codegen.llvm.values import Value, select
-from graphc.codegen.scalar import CODE
-from graphc.codegen.sizes import size_value
 from graphc.ir.sizes import Size, Symbol, hint
 from graphc.ops.reduce import identity
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from graphc.codegen.buffers import CACHE_LINE
-from graphc.codegen.cost import body_cost, instructions, is_short
 from graphc.codegen.cpu.elements import ElementEmitter
 from graphc.codegen.cpu.lanes import fold_lanes
 from graphc.codegen.cpu.totals import totals_of
-from graphc.codegen.kernel import Buffer, Expr, Loop, Statement, Store, load, stride
+from graphc.codegen.emit.scalar import CODE
+from graphc.codegen.kernel.cost import body_cost, instructions, is_short
+from graphc.codegen.kernel.ir import Buffer, Expr, Loop, Statement, Store, load, stride
+from graphc.codegen.kernel.traversal import loops_in, stores_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.values import Value, select
+from graphc.codegen.memory.scratch import CACHE_LINE
 from graphc.codegen.rounding import divide_up
-from graphc.codegen.scalar import CODE
-from graphc.codegen.traversal import loops_in, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Symbol
 from graphc.ops.reduce import identity

@@ -18,7 +18,7 @@ from graphc.ops.external import External, UserScalar
 
 if TYPE_CHECKING:  # a program that comes from the cache needs none of these
     from graphc.codegen.cpu.emit import Emitter
-    from graphc.codegen.kernel import Buffer, Foreign
+    from graphc.codegen.kernel.ir import Buffer, Foreign
     from graphc.codegen.llvm.builder import Builder
     from graphc.codegen.llvm.values import Value
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from graphc.codegen.buffers import CACHE_LINE, Slot, plan_scratch, timeline
 from graphc.codegen.cpu.steps import Step
-from graphc.codegen.kernel import Buffer, Define, Interface, Statement
+from graphc.codegen.emit.scalar import CODE
+from graphc.codegen.kernel.ir import Buffer, Define, Interface, Statement
+from graphc.codegen.kernel.traversal import foreign_results
 from graphc.codegen.llvm.builder import Builder, Register
 from graphc.codegen.llvm.values import Value
-from graphc.codegen.scalar import CODE
-from graphc.codegen.traversal import foreign_results
+from graphc.codegen.memory.scratch import CACHE_LINE, Slot, plan_scratch, timeline
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 

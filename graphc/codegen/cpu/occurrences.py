@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import Task
-from graphc.codegen.kernel import Buffer, Invoke
+from graphc.codegen.kernel.ir import Buffer, Invoke
+from graphc.codegen.kernel.occurrences import FindLast
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value, select
-from graphc.codegen.occurrences import FindLast
 from graphc.ir import sizes
 
 # 2**64 over the golden ratio, as in Fibonacci hashing.

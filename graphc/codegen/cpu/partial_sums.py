@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphc.codegen.cost import likely
-from graphc.codegen.kernel import (
+from graphc.codegen.fusion.nests import strip_of
+from graphc.codegen.kernel.cost import likely
+from graphc.codegen.kernel.ir import (
     BLOCK_NUMBER,
     COLUMN,
     Buffer,
@@ -16,8 +17,7 @@ from graphc.codegen.kernel import (
     load,
     load_flat,
 )
-from graphc.codegen.loops import strip_of
-from graphc.codegen.traversal import counters_in, is_ordered, stores_in, with_stores
+from graphc.codegen.kernel.traversal import counters_in, is_ordered, stores_in, with_stores
 
 _BLOCK_ROWS, _FEWEST_BLOCKS = 32, 8
 

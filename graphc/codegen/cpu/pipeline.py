@@ -13,17 +13,17 @@ from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.rows import across_rows
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.steps import Step
-from graphc.codegen.fuse import fuse
-from graphc.codegen.kernel import Block, Invoke, Opaque, Product, Statement
+from graphc.codegen.fusion.fuse import fuse
+from graphc.codegen.fusion.nests import lengthen
+from graphc.codegen.fusion.versioning import versioned
+from graphc.codegen.kernel.ir import Block, Invoke, Opaque, Product, Statement
+from graphc.codegen.kernel.scheduled import Schedule
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.loops import lengthen
 from graphc.codegen.lowering.program import lower
-from graphc.codegen.overwrite import overwritten
-from graphc.codegen.scheduled import Schedule
-from graphc.codegen.versions import versioned
+from graphc.codegen.memory.in_place import overwritten
 from graphc.ir.sizes import Symbol
 from graphc.passes.probe import Probe, unprobed
-from graphc.passes.program import Program
+from graphc.passes.shapes.program import Program
 
 
 def generate(program: Program, lengths: Sequence[Symbol], target: Target, probe: Probe = unprobed) -> Core:

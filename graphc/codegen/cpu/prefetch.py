@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphc.codegen.cost import body_cost, likely
-from graphc.codegen.kernel import Access, Loop, Statement, Store, stride
+from graphc.codegen.kernel.cost import body_cost, likely
+from graphc.codegen.kernel.ir import Access, Loop, Statement, Store, stride
+from graphc.codegen.kernel.traversal import expressions_in, loops_in
 from graphc.codegen.llvm.builder import item_bytes
-from graphc.codegen.traversal import expressions_in, loops_in
 from graphc.ir import sizes
 
 # A smaller buffer stays in a core's caches. Shorter rows need no help, and longer ones would be evicted.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import singledispatch
 
 from graphc.codegen.cpu.tasks import Task
-from graphc.codegen.kernel import Invoke, Statement
+from graphc.codegen.kernel.ir import Invoke, Statement
 from graphc.codegen.llvm.target import Target
 from graphc.ir.op import Op
 

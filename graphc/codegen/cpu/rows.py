@@ -12,10 +12,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphc.codegen.cost import body_cost, is_short, likely, store_cost
 from graphc.codegen.cpu.lanes import WIDEST_SHUFFLE
 from graphc.codegen.cpu.widths import natural_lanes
-from graphc.codegen.kernel import (
+from graphc.codegen.kernel.cost import body_cost, is_short, likely, store_cost
+from graphc.codegen.kernel.ir import (
     AXES,
     COLUMN,
     FAULT,
@@ -29,9 +29,7 @@ from graphc.codegen.kernel import (
     load_flat,
     stride,
 )
-from graphc.codegen.llvm.target import Target
-from graphc.codegen.rounding import divide_up, round_up
-from graphc.codegen.traversal import (
+from graphc.codegen.kernel.traversal import (
     Rewriter,
     counters_in,
     is_ordered,
@@ -42,6 +40,8 @@ from graphc.codegen.traversal import (
     symbols_in,
     with_stores,
 )
+from graphc.codegen.llvm.target import Target
+from graphc.codegen.rounding import divide_up, round_up
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity

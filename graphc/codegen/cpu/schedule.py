@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from graphc.codegen.buffers import in_whole_lines
-from graphc.codegen.cost import likely, work
 from graphc.codegen.cpu.partial_sums import in_blocks
 from graphc.codegen.cpu.prefetch import prefetching
 from graphc.codegen.cpu.tasks import (
@@ -26,7 +24,9 @@ from graphc.codegen.cpu.tasks import (
 )
 from graphc.codegen.cpu.tiling import tiled
 from graphc.codegen.cpu.widths import MOST_LANES, vectorised
-from graphc.codegen.kernel import (
+from graphc.codegen.fusion.nests import strip_of
+from graphc.codegen.kernel.cost import likely, work
+from graphc.codegen.kernel.ir import (
     AXES,
     Access,
     Buffer,
@@ -36,9 +36,17 @@ from graphc.codegen.kernel import (
     filling,
     load_flat,
 )
+from graphc.codegen.kernel.traversal import (
+    Rewriter,
+    is_ordered,
+    locals_in,
+    loops_in,
+    nested,
+    spine,
+    stores_in,
+)
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.loops import strip_of
-from graphc.codegen.traversal import Rewriter, is_ordered, locals_in, loops_in, nested, spine, stores_in
+from graphc.codegen.memory.scratch import in_whole_lines
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.ops.reduce import identity

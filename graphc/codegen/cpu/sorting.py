@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import WORKER, WORKERS, Address, Task, chunks_for, even_share
-from graphc.codegen.kernel import Buffer, Invoke
+from graphc.codegen.kernel.ir import Buffer, Invoke
 from graphc.codegen.llvm.builder import Builder, item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import BITS, Value, intrinsic, select

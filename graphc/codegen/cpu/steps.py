@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from graphc.codegen.cost import SCALAR_PENALTY, body_cost, likely, work
 from graphc.codegen.cpu.tasks import Task, outer_buffers, task_of
-from graphc.codegen.kernel import FAULT, Block, Buffer, Define, Foreign, Loop, Opaque, Statement, Store
-from graphc.codegen.traversal import buffers_touched, locals_in, symbols_in
+from graphc.codegen.kernel.cost import SCALAR_PENALTY, body_cost, likely, work
+from graphc.codegen.kernel.ir import FAULT, Block, Buffer, Define, Foreign, Loop, Opaque, Statement, Store
+from graphc.codegen.kernel.traversal import buffers_touched, locals_in, symbols_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
-from graphc.passes.program import Steps
+from graphc.passes.shapes.program import Steps
 
 Step: TypeAlias = Statement | Task | Opaque
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from graphc.codegen.cost import work
 from graphc.codegen.cpu.emit import Emitter
-from graphc.codegen.kernel import Buffer, Statement
+from graphc.codegen.kernel.cost import work
+from graphc.codegen.kernel.ir import Buffer, Statement
+from graphc.codegen.kernel.traversal import buffers_touched, locals_in, symbols_in
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.values import Value
 from graphc.codegen.rounding import power_of_two_at_most
-from graphc.codegen.traversal import buffers_touched, locals_in, symbols_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 

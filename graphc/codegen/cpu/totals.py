@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphc.codegen.cost import body_cost
-from graphc.codegen.kernel import Loop, Store
+from graphc.codegen.kernel.cost import body_cost
+from graphc.codegen.kernel.ir import Loop, Store
+from graphc.codegen.kernel.traversal import counters_in, locals_in, loops_in, paths
 from graphc.codegen.rounding import divide_up
-from graphc.codegen.traversal import counters_in, locals_in, loops_in, paths
 
 # A row of totals takes at most this many vector registers, and its loop this much code once unrolled.
 _MOST_VECTORS, _LARGEST_UNROLLED = 8, 200

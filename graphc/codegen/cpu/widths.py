@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from graphc.codegen.cost import body_cost, instructions, is_short, likely
 from graphc.codegen.cpu.lanes import WIDEST_SHUFFLE
-from graphc.codegen.kernel import FAULT, Buffer, Expr, Loop, Statement, Store, stride
+from graphc.codegen.kernel.cost import body_cost, instructions, is_short, likely
+from graphc.codegen.kernel.ir import FAULT, Buffer, Expr, Loop, Statement, Store, stride
+from graphc.codegen.kernel.traversal import expressions_in, loops_in, stores_in, symbols_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.rounding import power_of_two_at_least
-from graphc.codegen.traversal import expressions_in, loops_in, stores_in, symbols_in
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
 

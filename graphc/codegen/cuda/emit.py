@@ -9,17 +9,17 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 
-from graphc.codegen.cost import body_cost, is_short
 from graphc.codegen.cuda.builder import KernelBuilder, KernelModule
 from graphc.codegen.cuda.nests import Spread, Strided, totals_of, touched
 from graphc.codegen.cuda.plan import Launch
 from graphc.codegen.cuda.teams import MEMBER, TEAM, Kernel, is_aligned, spreads_in
-from graphc.codegen.expressions import ExpressionEmitter
-from graphc.codegen.kernel import Access, Buffer, Expr, Loop, Statement, Store
+from graphc.codegen.emit.expressions import ExpressionEmitter
+from graphc.codegen.emit.scalar import CODE
+from graphc.codegen.kernel.cost import body_cost, is_short
+from graphc.codegen.kernel.ir import Access, Buffer, Expr, Loop, Statement, Store
+from graphc.codegen.kernel.traversal import accesses_in, locals_in, loops_in, nested, stores_in, symbols_in
 from graphc.codegen.llvm.builder import Register, item_bytes
 from graphc.codegen.llvm.values import Value, select
-from graphc.codegen.scalar import CODE
-from graphc.codegen.traversal import accesses_in, locals_in, loops_in, nested, stores_in, symbols_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity

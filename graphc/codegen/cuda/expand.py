@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from graphc.codegen.kernel import (
+from graphc.codegen.kernel.ir import (
     FAULT,
     Access,
     Block,
@@ -25,9 +25,9 @@ from graphc.codegen.kernel import (
     load_flat,
     size_expr,
 )
+from graphc.codegen.kernel.occurrences import FindLast
+from graphc.codegen.kernel.strided_product import Axes, StridedProduct, count
 from graphc.codegen.lowering.layouts import loop_index
-from graphc.codegen.occurrences import FindLast
-from graphc.codegen.strided_product import Axes, StridedProduct, count
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply

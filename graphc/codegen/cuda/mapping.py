@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from graphc.codegen.cost import likely
 from graphc.codegen.cuda.nests import (
     Spread,
     Strided,
@@ -22,10 +21,10 @@ from graphc.codegen.cuda.nests import (
 )
 from graphc.codegen.cuda.ordered import in_parallel
 from graphc.codegen.cuda.teams import BLOCK, BUSY, MOST_LANES, Kernel, kernel_of, team_for, with_spreads
-from graphc.codegen.kernel import Buffer, Loop, Statement, Store, constant, stride
-from graphc.codegen.loops import lengthen
-from graphc.codegen.rounding import divide_up
-from graphc.codegen.traversal import (
+from graphc.codegen.fusion.nests import lengthen
+from graphc.codegen.kernel.cost import likely
+from graphc.codegen.kernel.ir import Buffer, Loop, Statement, Store, constant, stride
+from graphc.codegen.kernel.traversal import (
     Rewriter,
     accesses_in,
     is_ordered,
@@ -34,6 +33,7 @@ from graphc.codegen.traversal import (
     paths,
     spine,
 )
+from graphc.codegen.rounding import divide_up
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity

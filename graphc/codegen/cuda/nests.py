@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphc.codegen.kernel import Access, Buffer, Expr, Loop, Statement, Store, load
-from graphc.codegen.traversal import (
+from graphc.codegen.kernel.ir import Access, Buffer, Expr, Loop, Statement, Store, load
+from graphc.codegen.kernel.traversal import (
     Rewriter,
     accesses_in,
     counters_in,

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from graphc.codegen.cost import likely
 from graphc.codegen.cuda.nests import new_element
 from graphc.codegen.cuda.teams import BUSY, Kernel, kernel_of
-from graphc.codegen.kernel import Buffer, Expr, Loop, Statement, Store, constant, load, size_expr
-from graphc.codegen.traversal import Rewriter, nested, spine
+from graphc.codegen.kernel.cost import likely
+from graphc.codegen.kernel.ir import Buffer, Expr, Loop, Statement, Store, constant, load, size_expr
+from graphc.codegen.kernel.traversal import Rewriter, nested, spine
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity

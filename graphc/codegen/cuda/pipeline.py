@@ -8,8 +8,6 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from graphc.codegen.buffers import ScratchPlan, plan_scratch, timeline
-from graphc.codegen.cost import body_cost
 from graphc.codegen.cuda.builder import KernelModule
 from graphc.codegen.cuda.emit import emit_kernel
 from graphc.codegen.cuda.expand import expanded
@@ -17,8 +15,10 @@ from graphc.codegen.cuda.mapping import mapped
 from graphc.codegen.cuda.nests import touched
 from graphc.codegen.cuda.plan import Launch, Plan, Read, Run, Step, buffers_used
 from graphc.codegen.cuda.teams import Kernel, kernel_of, team_for, with_spreads
-from graphc.codegen.fuse import fuse
-from graphc.codegen.kernel import (
+from graphc.codegen.fusion.fuse import fuse
+from graphc.codegen.fusion.versioning import versioned
+from graphc.codegen.kernel.cost import body_cost
+from graphc.codegen.kernel.ir import (
     Block,
     Buffer,
     Define,
@@ -29,22 +29,22 @@ from graphc.codegen.kernel import (
     Product,
     Statement,
 )
-from graphc.codegen.lowering.program import lower
-from graphc.codegen.scheduled import Schedule
-from graphc.codegen.traversal import (
+from graphc.codegen.kernel.scheduled import Schedule
+from graphc.codegen.kernel.traversal import (
     Rewriter,
     buffers_touched,
     flattened,
     foreign_results,
     locals_in,
 )
-from graphc.codegen.versions import versioned
+from graphc.codegen.lowering.program import lower
+from graphc.codegen.memory.scratch import ScratchPlan, plan_scratch, timeline
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size, Symbol
 from graphc.ir.traversal import Graph
 from graphc.passes import pipeline
 from graphc.passes.probe import Probe, unprobed
-from graphc.passes.program import Check, Program, Steps
+from graphc.passes.shapes.program import Check, Program, Steps
 
 # Small statements share a kernel up to this cost; and up to the second, a whole loop of them is one kernel.
 _KERNEL_COST, _LOOP_COST = 600, 4000

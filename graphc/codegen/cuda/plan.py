@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphc.codegen.buffers import ScratchPlan
 from graphc.codegen.cuda.teams import Kernel
-from graphc.codegen.kernel import Block, Buffer, Foreign, Interface, Invoke, Product
-from graphc.codegen.traversal import buffers_touched
+from graphc.codegen.kernel.ir import Block, Buffer, Foreign, Interface, Invoke, Product
+from graphc.codegen.kernel.traversal import buffers_touched
+from graphc.codegen.memory.scratch import ScratchPlan
 from graphc.ir.sizes import Size, Symbol
-from graphc.passes.program import Check
+from graphc.passes.shapes.program import Check
 
 
 @dataclass(frozen=True, eq=False)

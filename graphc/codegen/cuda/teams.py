@@ -9,13 +9,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from graphc.codegen.cost import SHORT_LOOP, body_cost, likely
 from graphc.codegen.cuda.builder import ALIGNMENT, WARP
 from graphc.codegen.cuda.nests import Spread, can_spread, is_multiple, totals_of
-from graphc.codegen.kernel import Access, Buffer, Expr, Loop, Statement, Store, stride
+from graphc.codegen.kernel.cost import SHORT_LOOP, body_cost, likely
+from graphc.codegen.kernel.ir import Access, Buffer, Expr, Loop, Statement, Store, stride
+from graphc.codegen.kernel.traversal import Rewriter, expressions_in, locals_in, loops_in, paths
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.rounding import divide_up, power_of_two_at_least
-from graphc.codegen.traversal import Rewriter, expressions_in, locals_in, loops_in, paths
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from graphc.codegen.cost import likely
-from graphc.codegen.kernel import View
+from graphc.codegen.kernel.cost import likely
+from graphc.codegen.kernel.ir import View
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.lowering.layouts import Laid, Order, Reader, innermost, order_of, padded_shape
 from graphc.codegen.lowering.stages import Stages

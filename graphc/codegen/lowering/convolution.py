@@ -6,21 +6,21 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from graphc.codegen.cost import likely
-from graphc.codegen.kernel import Expr, Invoke, Tensor, View
+from graphc.codegen.kernel.cost import likely
+from graphc.codegen.kernel.ir import Expr, Invoke, Tensor, View
+from graphc.codegen.kernel.strided_product import Axes, Axis, Overlap, StridedProduct, count, merged
 from graphc.codegen.lowering.contraction import COPY_COST, TRANSPOSE_COST, Plan, Point, Problem, Source
 from graphc.codegen.lowering.layouts import Order, Reader
 from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.stages import Stages
 from graphc.codegen.lowering.windows import combined, unrolled_taps
 from graphc.codegen.rounding import divide_up, round_up
-from graphc.codegen.strided_product import Axes, Axis, Overlap, StridedProduct, count, merged
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Variable
 from graphc.ir.sizes import Shape, Size
 from graphc.ops.convolution import ROLES, Convolution, Role
-from graphc.passes.program import shape_of, size_of
+from graphc.passes.shapes.program import shape_of, size_of
 
 # In a strided product: for each element packed alone, each row or step looked up, and each matrix.
 _GATHER_COST, _ROW_COST, _MATRIX_COST = 0.7, 4, 400

@@ -8,8 +8,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from graphc.codegen.cost import likely
-from graphc.codegen.kernel import (
+from graphc.codegen.kernel.cost import likely
+from graphc.codegen.kernel.ir import (
     Access,
     Buffer,
     Expr,
@@ -21,10 +21,10 @@ from graphc.codegen.kernel import (
     size_expr,
     stride,
 )
+from graphc.codegen.kernel.occurrences import FindLast
 from graphc.codegen.lowering.layouts import Reader, loop_index
 from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.stages import Stages, memory_reader
-from graphc.codegen.occurrences import FindLast
 from graphc.ir import sizes
 from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import FLOATS
@@ -35,9 +35,9 @@ from graphc.ops.gather import Gather, Scatter, total_dtype
 from graphc.ops.shape import DimShuffle, Iota
 from graphc.ops.slicing import Slice
 from graphc.ops.sorting import ArgSort
-from graphc.passes.coalescing import LastOccurrences, is_mostly_touched
-from graphc.passes.program import shape_of, size_of
+from graphc.passes.shapes.program import shape_of, size_of
 from graphc.passes.simplify.table import uniform_element
+from graphc.passes.updates.coalescing import LastOccurrences, is_mostly_touched
 
 
 def _indexed(

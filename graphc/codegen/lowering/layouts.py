@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphc.codegen.cost import likely
-from graphc.codegen.kernel import AXES, Access, Buffer, Expr, Tensor, View, load, stride, subexpressions
+from graphc.codegen.kernel.cost import likely
+from graphc.codegen.kernel.ir import AXES, Access, Buffer, Expr, Tensor, View, load, stride, subexpressions
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphc.codegen.cost import instructions
+from graphc.codegen.kernel.cost import instructions
 from graphc.codegen.lowering.updates import (
     elements,
     is_pointwise,
@@ -29,7 +29,7 @@ from graphc.ops.routine import Routine
 from graphc.ops.scalar import BYPRODUCTS
 from graphc.ops.shape import Broadcast, Iota, Reshape
 from graphc.ops.slicing import Slice, Update
-from graphc.passes.program import (
+from graphc.passes.shapes.program import (
     Append,
     Bind,
     Iterate,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial, singledispatch
 
-from graphc.codegen.kernel import (
+from graphc.codegen.kernel.ir import (
     FAULT,
     Access,
     Buffer,
@@ -33,7 +33,7 @@ from graphc.ops.matmul import Matmul
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce, accumulator_dtype, identity
 from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape, SumTo
 from graphc.ops.slicing import Concatenate, Layout, Slice, Span, UpdateSlice, spans
-from graphc.passes.program import Rejoin, SizeValue, Uninitialised, shape_of, size_of
+from graphc.passes.shapes.program import Rejoin, SizeValue, Uninitialised, shape_of, size_of
 
 
 @singledispatch

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphc.codegen.kernel import Access, Define, Foreign, Interface, Invoke, Opaque, Stage, Tensor, load
+from graphc.codegen.kernel.ir import Access, Define, Foreign, Interface, Invoke, Opaque, Stage, Tensor, load
 from graphc.codegen.lowering import convolution, indexing, windows  # noqa: F401 (they add to the rules)
 from graphc.codegen.lowering.layouts import loop_index
 from graphc.codegen.lowering.placement import place
@@ -11,7 +11,7 @@ from graphc.codegen.lowering.stages import Stages, memory_reader
 from graphc.ir.graph import Apply
 from graphc.ops.external import External
 from graphc.ops.routine import Routine
-from graphc.passes.program import (
+from graphc.passes.shapes.program import (
     Append,
     Bind,
     Check,

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from graphc.codegen.cost import SHORT_LOOP, is_short, likely
-from graphc.codegen.kernel import (
+from graphc.codegen.kernel.cost import SHORT_LOOP, is_short, likely
+from graphc.codegen.kernel.ir import (
     AXES,
     Access,
     Block,
@@ -23,6 +23,7 @@ from graphc.codegen.kernel import (
     load,
     stride,
 )
+from graphc.codegen.kernel.traversal import Rewriter
 from graphc.codegen.lowering.layouts import (
     Laid,
     Order,
@@ -33,11 +34,10 @@ from graphc.codegen.lowering.layouts import (
     order_of,
 )
 from graphc.codegen.lowering.placement import Placement
-from graphc.codegen.traversal import Rewriter
 from graphc.ir import sizes
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import Shape, Size
-from graphc.passes.program import Iterate, Steps, shape_of
+from graphc.passes.shapes.program import Iterate, Steps, shape_of
 
 
 def stretched_index(index: Shape, shape: Shape, operand: Shape) -> Shape:

@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
-from graphc.codegen.cost import likely
+from graphc.codegen.kernel.cost import likely
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import hint, product
 from graphc.ops.slicing import Update, UpdateSlice, spans
-from graphc.passes.program import (
+from graphc.passes.shapes.program import (
     Iterate,
     Rejoin,
     Step,

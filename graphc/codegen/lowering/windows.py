@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
-from graphc.codegen.cost import instructions
-from graphc.codegen.kernel import Expr, constant, convert, size_expr, subexpressions
+from graphc.codegen.kernel.cost import instructions
+from graphc.codegen.kernel.ir import Expr, constant, convert, size_expr, subexpressions
 from graphc.codegen.lowering.layouts import Laid, Order, Reader, innermost, loop_index, order_of, padded_shape
 from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.stages import Stages
@@ -17,7 +17,7 @@ from graphc.ir.graph import Variable
 from graphc.ir.sizes import Shape, Size
 from graphc.ops.reduce import accumulator_dtype, identity
 from graphc.ops.windows import Spread, SpreadToMaxima, SumAtMaxima, Windowed, WindowMax, WindowSum
-from graphc.passes.program import shape_of, size_of
+from graphc.passes.shapes.program import shape_of, size_of
 
 # A window of at most this many elements is one expression, rather than a loop.
 _MOST_UNROLLED = 27

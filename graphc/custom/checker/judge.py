@@ -14,7 +14,7 @@ from graphc.custom.subgraph import Subgraph
 from graphc.custom.theano_op import Op
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Variable
-from graphc.passes.derivatives import is_undefined
+from graphc.passes.autodiff.common import is_undefined
 
 
 def omitted(node: Apply, reason: str) -> Omission:

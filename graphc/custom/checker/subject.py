@@ -11,8 +11,8 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.origin import inheriting
 from graphc.ops.external import with_contexts
-from graphc.passes.derivatives import is_undefined
-from graphc.passes.reverse import backpropagate
+from graphc.passes.autodiff.common import is_undefined
+from graphc.passes.autodiff.reverse import backpropagate
 
 
 class Subject:

@@ -14,11 +14,11 @@ from graphc.ir.op import Derivative
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
 from graphc.ops.call import Call, GradScale
+from graphc.passes.autodiff.common import is_undefined
 from graphc.passes.batching.driver import Batcher, batch, with_draws_for_each
 from graphc.passes.batching.operands import Operand, batch_of, example_of
 from graphc.passes.batching.sums import sum_over_batch
 from graphc.passes.batching.table import Site, batches
-from graphc.passes.derivatives import is_undefined
 
 
 def _tensors(derivatives: Sequence[Derivative]) -> dict[int, Variable]:

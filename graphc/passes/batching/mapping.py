@@ -9,10 +9,10 @@ from graphc.ir.traversal import rebuild
 from graphc.ops.external import External
 from graphc.ops.loop import Record
 from graphc.ops.shape import integer
+from graphc.passes.autodiff.loops import Scan
 from graphc.passes.batching.operands import Operand, batch_size
 from graphc.passes.batching.table import Site, batches
 from graphc.passes.loops.build import build_loop
-from graphc.passes.loops.derivatives import Scan
 
 
 def map_examples(

@@ -18,10 +18,10 @@ from graphc.ops.primitive import Linear, Primitive, operand_of
 from graphc.ops.reduce import Cumulative, Reduce
 from graphc.ops.shape import Broadcast, Reshape, integer, lengths, with_pattern
 from graphc.ops.slicing import Update
+from graphc.passes.autodiff.loops import Scan
 from graphc.passes.batching.driver import Batcher
 from graphc.passes.batching.indexing import added_for_all
 from graphc.passes.loops.build import build_loop
-from graphc.passes.loops.derivatives import Scan
 
 
 def _rows(x: Variable) -> Variable:

@@ -13,7 +13,7 @@ from graphc.ops.call import Assign, Identity
 from graphc.ops.loop import Carry, Loop, Operands, Record
 from graphc.ops.shape import integer
 from graphc.ops.streams import fold_in, streams_since
-from graphc.passes.assignments import assigned_values
+from graphc.passes.updates.assignments import assigned_values
 
 
 class Results(NamedTuple):

@@ -27,8 +27,8 @@ from graphc.ops.softmax import Normalisation
 from graphc.ops.windows import Windowed
 from graphc.passes.guards import guarded_nodes
 from graphc.passes.loops.analysis import ragged_values
-from graphc.passes.loops.twins import Step
-from graphc.passes.memory import Permit, any_trade
+from graphc.passes.loops.cse import Step
+from graphc.passes.shapes.memory import Permit, any_trade
 
 
 def _externals(op: Op) -> Iterator[External]:

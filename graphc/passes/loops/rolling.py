@@ -21,7 +21,7 @@ from graphc.ops.shape import Length, integer
 from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import guarded_nodes
 from graphc.passes.loops.repeats import MOST_LAG, Repeat, Repeats, source_of
-from graphc.passes.program import Bind, Check, Iterate, Program, all_steps, shape_of
+from graphc.passes.shapes.program import Bind, Check, Iterate, Program, all_steps, shape_of
 
 # A smaller graph compiles in a few seconds as it is, and fuses across the turns.
 LEAST_NODES = 2000

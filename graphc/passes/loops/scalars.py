@@ -26,7 +26,7 @@ from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import AnySteps, guarded_nodes
 from graphc.passes.loops.history import rows_read
 from graphc.passes.loops.residuals import is_costly
-from graphc.passes.memory import Permit
+from graphc.passes.shapes.memory import Permit
 
 
 def _scalar_nodes(loop: Loop) -> list[Apply]:

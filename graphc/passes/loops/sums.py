@@ -23,8 +23,8 @@ from graphc.ops.primitive import Linear, Primitive
 from graphc.ops.reduce import Cumulative, Reduce
 from graphc.ops.slicing import Concatenate, Update
 from graphc.passes.loops.tables import is_zeros, zeros
-from graphc.passes.program import Append, Iterate, SizeValue, State, Step, When, shape_of
-from graphc.passes.specialiser import Specialiser
+from graphc.passes.shapes.builder import Specialiser
+from graphc.passes.shapes.program import Append, Iterate, SizeValue, State, Step, When, shape_of
 
 # A step must save this many operations, and half of those that it spends on the sum.
 _LEAST_SAVING = 32

@@ -14,7 +14,7 @@ from graphc.ops.gather import Scatter
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import Broadcast, pad_rank
 from graphc.ops.slicing import Update, UpdateSlice, join_key, spans, split_key
-from graphc.passes.program import Step, read_by, shape_of, size_of, size_variables
+from graphc.passes.shapes.program import Step, read_by, shape_of, size_of, size_variables
 
 # A tensor of no more elements is as quick to copy.
 _SMALL = 32

@@ -10,7 +10,7 @@ from graphc.ops.primitive import operand_of
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Broadcast, pad_rank
 from graphc.ops.slicing import UpdateSlice
-from graphc.passes.program import shape_of
+from graphc.passes.shapes.program import shape_of
 from graphc.passes.simplify.table import padded_shape, rewrites, stretched_to, uniform_element
 
 

@@ -23,7 +23,7 @@ from graphc.ops.shape import (
     pad_rank,
 )
 from graphc.ops.softmax import Normalisation
-from graphc.passes.program import shape_of, size_variables
+from graphc.passes.shapes.program import shape_of, size_variables
 from graphc.passes.simplify.table import padded_shape, rewrites, stretched_to
 
 # A product with fewer multiplications than this costs less than a call to the tiled kernel.

@@ -15,9 +15,9 @@ from graphc.ops import scalar
 from graphc.ops.gather import Scatter
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.slicing import Span, Update, UpdateSlice, spans
-from graphc.passes.coalescing import Rows, is_mostly_touched, keyed_axes
-from graphc.passes.program import shape_of, size_of
+from graphc.passes.shapes.program import shape_of, size_of
 from graphc.passes.simplify.table import rewrites, stretched_to, uniform_element
+from graphc.passes.updates.coalescing import Rows, is_mostly_touched, keyed_axes
 
 # More updates than this take longer to compare and to compile than a pass over the tensor is likely to save.
 _MOST_UPDATES = 64

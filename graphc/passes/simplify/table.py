@@ -12,7 +12,7 @@ from graphc.ir.sizes import Shape
 from graphc.ops.primitive import operand_of
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Broadcast
-from graphc.passes.program import shape_of, size_variables
+from graphc.passes.shapes.program import shape_of, size_variables
 
 # (op, the output's shape, *inputs)
 Rule = Callable[..., "Variable | None"]

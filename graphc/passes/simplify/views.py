@@ -21,7 +21,7 @@ from graphc.ops.shape import (
     pad_rank,
 )
 from graphc.ops.slicing import Concatenate, Slice, UpdateSlice, spans
-from graphc.passes.program import shape_of, size_of, size_variables
+from graphc.passes.shapes.program import shape_of, size_of, size_variables
 from graphc.passes.simplify.table import rewrites, stretched_to, uniform_element
 
 

@@ -16,8 +16,8 @@ from graphc.ops import scalar
 from graphc.ops.control import IfElse
 from graphc.ops.primitive import operand_of
 from graphc.ops.slicing import Update
-from graphc.passes.program import Iterate, Program, Step, all_steps
-from graphc.passes.prune import prune
+from graphc.passes.shapes.dce import prune
+from graphc.passes.shapes.program import Iterate, Program, Step, all_steps
 from graphc.passes.sparse.builder import Builder, conditional_steps
 from graphc.passes.sparse.hoisting import with_invariants_before
 from graphc.passes.sparse.logs import LoggedHistory

@@ -18,7 +18,7 @@ from graphc.ops.control import IfElse
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.external import UserScalar
 from graphc.ops.shape import Broadcast, DimShuffle
-from graphc.passes.program import shape_of, size_of
+from graphc.passes.shapes.program import shape_of, size_of
 
 _MOST_CASES = 64
 _LOGIC = (scalar.and_, scalar.or_, scalar.invert)

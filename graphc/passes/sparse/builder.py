@@ -13,7 +13,7 @@ from graphc.ir.sizes import MOST_ELEMENTS, Shape, Size, Symbol
 from graphc.ir.traversal import in_written_order
 from graphc.ir.types import Shaped
 from graphc.ops.control import IfElse
-from graphc.passes.program import (
+from graphc.passes.shapes.program import (
     Append,
     Bind,
     Iterate,

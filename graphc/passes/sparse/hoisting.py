@@ -11,7 +11,7 @@ from graphc.ops.external import UserScalar
 from graphc.ops.reduce import Cumulative, Reduce
 from graphc.ops.shape import Broadcast, DimShuffle, Reshape
 from graphc.ops.slicing import Slice
-from graphc.passes.program import Append, Iterate, SizeValue, Step, all_steps, read_by, shape_of
+from graphc.passes.shapes.program import Append, Iterate, SizeValue, Step, all_steps, read_by, shape_of
 from graphc.passes.sparse.builder import Builder, holds
 from graphc.passes.sparse.plan import bound_in
 from graphc.passes.sparse.regions import is_small

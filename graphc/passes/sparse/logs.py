@@ -12,7 +12,7 @@ from graphc.ir.sizes import MOST_ELEMENTS, Size, Symbol
 from graphc.ir.types import Shaped
 from graphc.ops.shape import Reshape
 from graphc.ops.slicing import flip, slice_axis
-from graphc.passes.program import Append, Bind, Iterate, State, Step, shape_of, size_variables
+from graphc.passes.shapes.program import Append, Bind, Iterate, State, Step, shape_of, size_variables
 from graphc.passes.sparse.builder import Builder, conditional_steps
 from graphc.passes.sparse.regions import Link, Region, inner_chain, step_count
 

@@ -18,7 +18,7 @@ from graphc.ops.elementwise import Elementwise
 from graphc.ops.gather import Gather
 from graphc.ops.reduce import Reduce
 from graphc.ops.slicing import Slice, Update
-from graphc.passes.program import (
+from graphc.passes.shapes.program import (
     Append,
     Bind,
     Iterate,

@@ -13,7 +13,7 @@ from graphc.ops.control import IfElse
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.shape import CheckLengths, integer
 from graphc.ops.slicing import Slice, UpdateSlice, slice_axis, spans
-from graphc.passes.program import (
+from graphc.passes.shapes.program import (
     Append,
     Iterate,
     Program,

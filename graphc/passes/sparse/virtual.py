@@ -17,7 +17,7 @@ from graphc.ops.primitive import Primitive
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Iota, Reshape, drop_axes, pad_rank
 from graphc.ops.slicing import Slice, Update
-from graphc.passes.program import Uninitialised, shape_of, size_of, size_variables
+from graphc.passes.shapes.program import Uninitialised, shape_of, size_of, size_variables
 from graphc.passes.simplify.table import stretched_to, uniform_element
 from graphc.passes.sparse.builder import Builder, holds
 from graphc.passes.sparse.plan import SparsePlan

@@ -16,7 +16,7 @@ from graphc.runtime.cache.entries import Entry
 from graphc.runtime.cache.fingerprint import Fingerprint, Uncacheable, fingerprint
 from graphc.runtime.cache.programs import as_entry, from_entry
 from graphc.runtime.native.compiled import Compiled
-from graphc.runtime.patterns import Pattern, Variants
+from graphc.runtime.variants.patterns import Pattern, Variants
 from graphc.settings import config
 
 _MOST_FUNCTIONS, _MOST_BYTES = 64, 64 << 20

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from graphc.codegen.cuda.plan import Launch, Step, buffers_used
-from graphc.codegen.kernel import Block, Buffer, Product, View
+from graphc.codegen.kernel.ir import Block, Buffer, Product, View
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
-from graphc.passes.program import Check, Steps
+from graphc.passes.shapes.program import Check, Steps
 from graphc.runtime.cuda.device import Call, Gemm, Matrices
 
 

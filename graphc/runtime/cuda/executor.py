@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from graphc.codegen.cuda.plan import Launch, Plan, Read, Run, Step
-from graphc.codegen.kernel import Block, Buffer, Foreign, Invoke
+from graphc.codegen.kernel.ir import Block, Buffer, Foreign, Invoke
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import saturate
 from graphc.runtime.cuda import routines

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from graphc.codegen.buffers import ScratchPlan, Slot
-from graphc.codegen.kernel import Buffer
+from graphc.codegen.kernel.ir import Buffer
 from graphc.codegen.llvm.builder import item_bytes
+from graphc.codegen.memory.scratch import ScratchPlan, Slot
 from graphc.runtime.cuda.device import Device, DeviceArray
 
 

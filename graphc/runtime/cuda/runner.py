@@ -15,10 +15,10 @@ from graphc.runtime.cuda.arrays import OnDevice, filtered
 from graphc.runtime.cuda.device import DeviceArray
 from graphc.runtime.cuda.executor import Executor
 from graphc.runtime.definition import Definition
-from graphc.runtime.journal import Journal
-from graphc.runtime.patterns import Pattern, by_input, run_time_lengths, symbolic_shapes
-from graphc.runtime.runners import Compiling, Entry
 from graphc.runtime.shared import SharedVariable, is_on_device, snapshot, store_values, while_updating
+from graphc.runtime.variants.journal import Journal
+from graphc.runtime.variants.patterns import Pattern, by_input, run_time_lengths, symbolic_shapes
+from graphc.runtime.variants.runners import Compiling, Entry
 from graphc.settings import config
 
 

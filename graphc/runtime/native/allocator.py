@@ -10,9 +10,9 @@ import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from graphc.codegen.buffers import CACHE_LINE
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.values import Value, intrinsic, select
+from graphc.codegen.memory.scratch import CACHE_LINE
 
 MOST_BYTES_KEPT = 1 << 30
 # This much may be kept for ever.

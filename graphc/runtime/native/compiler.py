@@ -16,7 +16,7 @@ from graphc.passes.probe import Probe, unprobed
 from graphc.runtime.cache.entries import Entry
 from graphc.runtime.native import allocator, callback, entry, pool
 from graphc.runtime.native.compiled import Compiled
-from graphc.runtime.patterns import symbolic_shapes
+from graphc.runtime.variants.patterns import symbolic_shapes
 from graphc.settings import thread_count
 
 

@@ -15,17 +15,17 @@ from graphc.codegen.llvm.target import Target
 from graphc.ir.graph import Variable
 from graphc.ir.traversal import Graph
 from graphc.ops.external import with_contexts
-from graphc.passes.patches import ADDABLE, Patch
+from graphc.passes.updates.patches import ADDABLE, Patch
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.cache import entries
 from graphc.runtime.cache.fingerprint import Uncacheable, fingerprint
 from graphc.runtime.cache.programs import as_entry, from_entry
-from graphc.runtime.journal import Compilation
 from graphc.runtime.native.compiled import Compiled
 from graphc.runtime.native.library import runtime
 from graphc.runtime.native.records import Object
 from graphc.runtime.native.tables import Input, Output, Plan, Rows
 from graphc.runtime.shared import require_idle
+from graphc.runtime.variants.journal import Compilation
 from graphc.settings import config
 
 

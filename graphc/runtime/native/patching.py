@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.values import Value
-from graphc.passes.patches import ADDABLE
+from graphc.passes.updates.patches import ADDABLE
 from graphc.runtime.native import capi
 from graphc.runtime.native.records import Record, field
 from graphc.runtime.native.tables import Rows

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphc.codegen.llvm.target import host
 from graphc.ir.dtypes import Array
 from graphc.ir.traversal import Graph
-from graphc.passes.patches import Patch, with_patches
+from graphc.passes.updates.patches import Patch, with_patches
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.definition import Definition
-from graphc.runtime.journal import Journal
-from graphc.runtime.patterns import Pattern, Variants, by_input, run_time_lengths
-from graphc.runtime.runners import Compiling, Entry
 from graphc.runtime.shared import values_of
+from graphc.runtime.variants.journal import Journal
+from graphc.runtime.variants.patterns import Pattern, Variants, by_input, run_time_lengths
+from graphc.runtime.variants.runners import Compiling, Entry
 
 if TYPE_CHECKING:
     from graphc.runtime.cache.copies import Copies

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 from graphc.ir.dtypes import Array
 from graphc.ir.origin import Origin, misuse
 from graphc.runtime.function import Function, runner_of
-from graphc.runtime.runners import Compiling
+from graphc.runtime.variants.runners import Compiling
 
 if TYPE_CHECKING:
-    from graphc.codegen.scheduled import Schedule
+    from graphc.codegen.kernel.scheduled import Schedule
 
 # Of a kernel's lines, the summary shows this many.
 _MOST_LINES = 6

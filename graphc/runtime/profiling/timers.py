@@ -13,24 +13,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.codegen.buffers import timeline
-from graphc.codegen.cost import likely
 from graphc.codegen.cpu import steps as cpu
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.cuda import plan as cuda
-from graphc.codegen.kernel import Buffer, Foreign
+from graphc.codegen.kernel.cost import likely
+from graphc.codegen.kernel.ir import Buffer, Foreign
+from graphc.codegen.kernel.listing import Part, Region, Unit, by_line, deeds_of, survey, tally, units_in
+from graphc.codegen.kernel.scheduled import Schedule
+from graphc.codegen.kernel.traversal import flattened
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.values import Value
-from graphc.codegen.scheduled import Schedule
-from graphc.codegen.survey import Part, Region, Unit, by_line, deeds_of, survey, tally, units_in
-from graphc.codegen.traversal import flattened
+from graphc.codegen.memory.scratch import timeline
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.origin import Origin
 from graphc.ir.sizes import Size
 from graphc.ops.external import External
-from graphc.passes.program import Steps
+from graphc.passes.shapes.program import Steps
 
 # The columns of the table. The first two are totals, and the others the most that any run had.
 NANOSECONDS, RUNS, WRITTEN, HELD = range(4)

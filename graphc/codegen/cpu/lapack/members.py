@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from graphc.codegen.buffers import in_whole_lines
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.fortran import address_of
 from graphc.codegen.cpu.lapack.library import Library
 from graphc.codegen.cpu.lapack.matrices import Index, Matrix
 from graphc.codegen.cpu.tasks import WORKER, WORKERS, Task, chunks_for, even_share
-from graphc.codegen.kernel import Buffer, Invoke, Tensor
+from graphc.codegen.kernel.ir import Buffer, Invoke, Tensor
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.values import Value
+from graphc.codegen.memory.scratch import in_whole_lines
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size
 from graphc.ops.linalg.stacks import OnStacks

@@ -20,7 +20,7 @@ from graphc.codegen.cpu.lapack.members import Member, Plan, calls_beyond, stack_
 from graphc.codegen.cpu.lapack.rotations import householder, jacobi_eigh, jacobi_svd, set_identity
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import Task
-from graphc.codegen.kernel import Invoke
+from graphc.codegen.kernel.ir import Invoke
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value
 from graphc.ir import sizes

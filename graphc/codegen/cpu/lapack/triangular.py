@@ -19,10 +19,10 @@ from graphc.codegen.cpu.lapack.matrices import (
 from graphc.codegen.cpu.lapack.members import Member, Plan, calls_beyond, stack_task
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import Task
-from graphc.codegen.kernel import Invoke
+from graphc.codegen.emit.scalar import CODE
+from graphc.codegen.kernel.ir import Invoke
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import intrinsic
-from graphc.codegen.scalar import CODE
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.ops.linalg.solve import Cholesky, CholeskyGradient

@@ -7,11 +7,11 @@ from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.fortran import LARGEST_INTEGER, Fortran, address_of
 from graphc.codegen.cpu.products.chunks import corner_of
 from graphc.codegen.cpu.tasks import Task
-from graphc.codegen.kernel import Buffer, Product, View
+from graphc.codegen.kernel.ir import Buffer, Product, View
+from graphc.codegen.kernel.traversal import buffers_touched
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value
-from graphc.codegen.traversal import buffers_touched
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 

@@ -6,7 +6,7 @@ from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.products.blocking import Cut
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.tasks import Task, task_of
-from graphc.codegen.kernel import AXES, Buffer, Loop, Store, View, load_flat
+from graphc.codegen.kernel.ir import AXES, Buffer, Loop, Store, View, load_flat
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value, intrinsic
 from graphc.ir.sizes import Shape, Size

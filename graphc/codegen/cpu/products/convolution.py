@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from graphc.codegen.buffers import CACHE_LINE
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.products import tabled
 from graphc.codegen.cpu.products.blocking import (
@@ -24,7 +23,7 @@ from graphc.codegen.cpu.products.tiles import Tile
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task
-from graphc.codegen.kernel import (
+from graphc.codegen.kernel.ir import (
     AXES,
     Buffer,
     Invoke,
@@ -32,11 +31,12 @@ from graphc.codegen.kernel import (
     View,
     filling,
 )
+from graphc.codegen.kernel.strided_product import Axes, Axis, Overlap, StridedProduct, count
 from graphc.codegen.llvm.builder import Builder, item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value, opaque
+from graphc.codegen.memory.scratch import CACHE_LINE
 from graphc.codegen.rounding import divide_up
-from graphc.codegen.strided_product import Axes, Axis, Overlap, StridedProduct, count
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 

@@ -13,11 +13,11 @@ from graphc.codegen.cpu.products.blocks import Job, Matrix, define_blocks, multi
 from graphc.codegen.cpu.products.chunks import corner_of, positions, share, sum_tasks
 from graphc.codegen.cpu.products.tiles import Tile, define_copy, define_multiply, define_transpose
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task
-from graphc.codegen.kernel import Buffer, Product, View
+from graphc.codegen.kernel.ir import Buffer, Product, View
+from graphc.codegen.kernel.traversal import buffers_touched
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value, opaque
-from graphc.codegen.traversal import buffers_touched
 from graphc.ir import sizes
 
 

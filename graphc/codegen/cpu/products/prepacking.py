@@ -13,14 +13,14 @@ from graphc.codegen.cpu.products.matmul import right_packer, with_batch_as_rows
 from graphc.codegen.cpu.products.tiles import Tile
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import Task
-from graphc.codegen.kernel import Block, Buffer, Invoke, Product, Tensor, View
+from graphc.codegen.kernel.ir import Block, Buffer, Invoke, Product, Tensor, View
+from graphc.codegen.kernel.traversal import buffers_of
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value, intrinsic, opaque
-from graphc.codegen.traversal import buffers_of
 from graphc.ir import sizes
 from graphc.ir.op import Op
-from graphc.passes.program import Steps
+from graphc.passes.shapes.program import Steps
 
 
 @dataclass(frozen=True)

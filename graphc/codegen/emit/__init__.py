@@ -1,0 +1,1 @@
+"""Sizes and scalar expressions as LLVM instructions, for either back end."""

@@ -1,0 +1,1 @@
+"""Loop transformations that both back ends share: fusion, collapsing, strip-mining and versioning."""

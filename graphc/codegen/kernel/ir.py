@@ -1,0 +1,321 @@
+"""The kernel IR: loops of stores of scalar expressions. Tensors have ended here, and indices begun."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from graphc.codegen.llvm.builder import item_bytes
+from graphc.ir import sizes
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply
+from graphc.ir.op import Op
+from graphc.ir.sizes import MOST_ELEMENTS, Shape, Size, Symbol
+from graphc.ir.types import MOST_AXES
+from graphc.ops.external import External, UserScalar
+from graphc.passes.shapes.program import Check, Steps
+
+# The counter of a loop is named by its depth, so loops fuse without any renaming.
+AXES = tuple(Symbol(0, MOST_ELEMENTS) for _ in range(2 * MOST_AXES))
+# No nest is that deep, so the last few serve the loops that a schedule adds.
+BLOCK_NUMBER, STRIP_NUMBER, COLUMN = AXES[-3:]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    dtype: str
+    size: Size
+
+    @property
+    def bytes(self) -> Size:
+        return self.size * item_bytes(self.dtype)
+
+
+@dataclass(frozen=True)
+class Access:
+    """One element of a buffer that is seen as a row-major array of `shape`."""
+
+    buffer: Buffer
+    index: Shape
+    shape: Shape
+
+    @staticmethod
+    def flat(buffer: Buffer, offset: Size) -> Access:
+        return Access(buffer, (offset,), (buffer.size,))
+
+    @cached_property
+    def offset(self) -> Size:
+        offset: Size = 0
+        for position, length in zip(self.index, self.shape, strict=True):
+            offset = offset * length + position
+        return offset
+
+    def axis_of(self, counter: Symbol) -> int | None:
+        """The first axis that a loop's counter indexes on its own."""
+        return self.index.index(counter.size) if counter.size in self.index else None
+
+    def slab(self, counter: Symbol) -> tuple[Size, Size] | None:
+        """The stride and length of that axis. Accesses with equal slabs meet only in the same iteration."""
+        axis = self.axis_of(counter)
+        return None if axis is None else (sizes.product(self.shape[axis + 1 :]), self.shape[axis])
+
+
+class Expr:
+    """A scalar expression. According to `op`, its `detail` is:
+
+    "constant"         the number
+    "size"             a Size, which may mention loop counters
+    "load"             an Access; an argument, if there is one, is added to its offset
+    "user"             the number of a user's function; its address and FAULT follow its arguments
+    "when"             nothing. (a, b, *tests) is b unless all the tests hold, and only there is a evaluated
+    "inside"           nothing. Such a test, of two sizes: whether the first is in the range of the second
+    "only_if"          nothing. As a store's value on a GPU, (a, test) is written only where the test holds
+    a scalar function  its compile-time parameters
+
+    `source` is the node that it gives an element of; or, in the target of a store, the node that the store
+    serves. Only inspection looks at it, so it never affects the code.
+    """
+
+    __slots__ = ("arguments", "detail", "dtype", "op", "reads", "source", "symbols")
+
+    def __init__(self, op: str, dtype: str, arguments: Sequence[Expr] = (), detail: Any = ()) -> None:
+        self.op, self.dtype, self.arguments, self.detail = op, dtype, tuple(arguments), detail
+        self.source: Apply | None = None
+        self.symbols: set[Symbol] = sizes.symbols(
+            detail.offset if op == "load" else detail if op == "size" else 0
+        )
+        self.reads: set[Buffer] = {detail.buffer} if op == "load" else set()
+        for argument in arguments:
+            self.symbols |= argument.symbols
+            self.reads |= argument.reads
+
+
+def constant(number: float, dtype: str) -> Expr:
+    return Expr("constant", dtype, detail=number)
+
+
+def size_expr(size: Size) -> Expr:
+    return Expr("size", "int64", detail=size)
+
+
+def load(access: Access, *indirect: Expr) -> Expr:
+    return Expr("load", access.buffer.dtype, indirect, access)
+
+
+def load_flat(buffer: Buffer, offset: Size) -> Expr:
+    return load(Access.flat(buffer, offset))
+
+
+def convert(x: Expr, dtype: str) -> Expr:
+    return x if x.dtype == dtype else Expr("cast", dtype, [x])
+
+
+def subexpressions(roots: Iterable[Expr]) -> list[Expr]:
+    found = dict.fromkeys(roots)
+    pending = list(found)
+    while pending:
+        for argument in pending.pop().arguments:
+            if argument not in found:
+                found[argument] = None
+                pending.append(argument)
+    return list(found)
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """Writes the place that `target` would load, or combines `value` with what is there."""
+
+    target: Expr
+    value: Expr
+    combiner: str | None = None
+    # Counters whose iterations may write the same place.
+    overlapping: frozenset[Symbol] = frozenset()
+    # Counters whose iterations read what the one before wrote.
+    carrying: frozenset[Symbol] = frozenset()
+    # Whether a few terms of this float64 sum may first be added up in float32, which they come in.
+    in_blocks: bool = False
+
+    @property
+    def access(self) -> Access:
+        access: Access = self.target.detail
+        return access
+
+    @cached_property
+    def parts(self) -> list[Expr]:
+        """Every expression that is evaluated."""
+        return subexpressions([self.value, *self.target.arguments])
+
+    @cached_property
+    def loads(self) -> list[Access]:
+        return [part.detail for part in self.parts if part.op == "load"]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [self.access, *self.loads]
+
+    def also_overlapping(self, counter: Symbol, like: Symbol) -> Store:
+        """For a counter that takes over some of the iterations of another."""
+        return replace(self, overlapping=self.overlapping | {counter}) if like in self.overlapping else self
+
+    def keeps_order(self, counter: Symbol) -> bool:
+        return counter in self.carrying or (counter in self.overlapping and self.combiner is None)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A store inside a perfect nest of loops, which count `AXES` up to `extents`."""
+
+    extents: Shape
+    store: Store
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    counter: Symbol
+    extent: Size
+    body: Sequence[Statement]
+    # Buffers that live for one iteration.
+    locals: Sequence[Buffer] = ()
+    start: Size = 0
+    # How many iterations run at once, in the lanes of a vector. Each has its own copy of the locals.
+    lanes: int = 1
+    # How many such vectors run at once, for as long as there are enough iterations left.
+    vectors: int = 1
+    # Places that will be needed soon, and that each iteration asks the cache for. They may lie past the end.
+    ahead: Sequence[Access] = ()
+
+
+Statement: TypeAlias = Store | Loop
+
+
+def filling(buffer: Buffer, number: float, counter: Symbol) -> Loop:
+    return Loop(
+        counter, buffer.size, [Store(load_flat(buffer, counter.size), constant(number, buffer.dtype))]
+    )
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor in memory, with any strides."""
+
+    buffer: Buffer
+    offset: Size
+    strides: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class WholeArrays:
+    """A step that does the work of one node, its `source`, on whole arrays."""
+
+    source: Apply | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Product(WholeArrays):
+    """Fills `result` with matrix products, one for each position in `batch`."""
+
+    result: Buffer
+    left: View
+    right: View
+    batch: Shape
+    rows: Size
+    inner: Size
+    columns: Size
+
+    @property
+    def geometry(self) -> list[Size]:
+        """All its lengths, offsets and strides."""
+        places = [size for view in (self.left, self.right) for size in (view.offset, *view.strides)]
+        return [*self.batch, self.rows, self.inner, self.columns, *places]
+
+
+class Tensor(NamedTuple):
+    view: View
+    shape: Shape
+
+    @staticmethod
+    def row_major(buffer: Buffer, shape: Shape) -> Tensor:
+        strides = tuple([sizes.product(shape[axis + 1 :]) for axis in range(len(shape))])
+        return Tensor(View(buffer, 0, strides), shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Invoke(WholeArrays):
+    """Fills `results` by the back end's own code for an op, which must leave `operands` as they are."""
+
+    op: Op
+    operands: Sequence[Tensor]
+    results: Sequence[Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Define:
+    """Gives a symbol the value of an integer expression, saturated at `sizes.LARGEST`."""
+
+    symbol: Symbol
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign(WholeArrays):
+    """Calls a user's function, which allocates its results. Each axis of those may bind a symbol."""
+
+    op: External
+    operands: Sequence[tuple[Buffer, Shape]]
+    results: Sequence[tuple[Buffer, Sequence[Symbol | None]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Fence:
+    """Nothing after it starts until these are written."""
+
+    buffers: Sequence[Buffer]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Steps that run if a condition holds, or once for each step of a loop. Passes change their kind."""
+
+    control: Size | Steps
+    body: Sequence[Any]
+
+
+# The steps that fusion only puts in order.
+Opaque: TypeAlias = Product | Invoke | Define | Check | Foreign | Fence | Block
+
+
+# The address at which a user's scalar function leaves its number and its arguments, if it raises.
+FAULT = Symbol()
+
+
+@dataclass
+class Interface:
+    """The buffers through which a program meets its caller."""
+
+    inputs: list[Buffer] = field(default_factory=list)
+    constants: dict[Buffer, Array] = field(default_factory=dict)
+    outputs: dict[Buffer, Shape] = field(default_factory=dict)
+    # The buffers that live in the memory of another.
+    hosts: dict[Buffer, Buffer] = field(default_factory=dict)
+    # Users' scalar functions, and the symbol for the address of each.
+    functions: dict[UserScalar, Symbol] = field(default_factory=dict)
+
+    @property
+    def given(self) -> set[Buffer]:
+        """The buffers that are not the program's own scratch."""
+        return {*self.inputs, *self.constants, *self.outputs}
+
+
+def stride(size: Size, counter: Symbol) -> Size | None:
+    """How much a size grows at each step of a counter, or None if that varies."""
+    parts = []
+    for atoms, scale in sizes.terms(size):
+        if atoms.count(counter) > 1 or any(
+            isinstance(a, sizes.Derived) and counter in a.symbols for a in atoms
+        ):
+            return None
+        if counter in atoms:
+            parts.append((tuple(atom for atom in atoms if atom is not counter), scale))
+    return sizes.from_terms(parts)

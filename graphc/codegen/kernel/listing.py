@@ -1,0 +1,184 @@
+"""Reads a schedule as numbered kernels, and finds what each computes and touches, for inspection."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple, TypeAlias
+
+from graphc.codegen.cpu.products.prepacking import Pack
+from graphc.codegen.cuda.plan import Launch
+from graphc.codegen.kernel.ir import (
+    Block,
+    Buffer,
+    Define,
+    Expr,
+    Foreign,
+    Invoke,
+    Loop,
+    Product,
+    Store,
+    WholeArrays,
+    subexpressions,
+)
+from graphc.codegen.kernel.scheduled import Schedule
+from graphc.codegen.kernel.traversal import buffers_of, locals_in, stores_in
+from graphc.ir.graph import Apply
+from graphc.ir.origin import Origin
+from graphc.ops.elementwise import Cast, Elementwise
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import SumTo
+
+
+class Deed(NamedTuple):
+    """Something that a kernel does for a node."""
+
+    name: str
+    node: Apply | None
+
+
+def _computed(roots: Iterable[Expr]) -> list[Deed]:
+    def is_work(x: Expr, node: Apply) -> bool:
+        if x.op in ("load", "cast"):
+            return bool(x.arguments) if x.op == "load" else isinstance(node.op, Cast)
+        return x.op not in ("constant", "size")
+
+    return [
+        Deed(str(x.source.op), x.source) for x in subexpressions(roots) if x.source and is_work(x, x.source)
+    ]
+
+
+def _deeds_of_store(store: Store) -> list[Deed]:
+    deeds, served = _computed([store.value, *store.target.arguments]), store.target.source
+    if served is not None and (store.combiner or not isinstance(served.op, Elementwise | Reduce | SumTo)):
+        op = served.op
+        deeds += [Deed(str(op), served)] * bool(store.combiner or not (op.needs_memory or op.picks_elements))
+    otherwise = "combine" if store.combiner else "copy" if store.loads else "fill"
+    return deeds or [Deed(otherwise, served or store.value.source)]
+
+
+def deeds_of(work: Iterable[Any]) -> list[Deed]:
+    """In written order. Copies and the like count only where there is nothing else."""
+    deeds: list[Deed] = []
+    for step in work:
+        if isinstance(step, WholeArrays):
+            is_own = isinstance(step, Invoke) and (step.source is None or isinstance(step.op, Elementwise))
+            name = step.op if is_own else step.source and step.source.op  # type: ignore[attr-defined]
+            deeds.append(Deed(str(name), step.source))
+        elif isinstance(step, Define):
+            deeds += _computed([step.value])
+        else:
+            deeds += [deed for store in stores_in([step]) for deed in _deeds_of_store(store)]
+    deeds = [deed for deed in deeds if deed.name not in ("combine", "copy", "fill")] or deeds
+    return sorted(dict.fromkeys(deeds), key=lambda deed: deed.node.number if deed.node else -1)
+
+
+def tally(deeds: Iterable[Deed]) -> str:
+    counts = Counter(deed.name for deed in deeds)
+    return ", ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
+
+
+def by_line(deeds: Iterable[Deed]) -> dict[Origin, list[Deed]]:
+    lines: dict[Origin, list[Deed]] = {}
+    for deed in deeds:
+        if deed.node is not None:
+            lines.setdefault(deed.node.origin, []).append(deed)
+    return lines
+
+
+@dataclass(eq=False)
+class Unit:
+    """What users know as a kernel: a fused nest, a run of scalar code, or an op on whole arrays."""
+
+    number: int
+    # Its statements or its one step, as fusion left them; and what the back end made of those.
+    work: Sequence[Any]
+    steps: Sequence[Any]
+    reads: list[Buffer] = field(default_factory=list)
+    writes: list[Buffer] = field(default_factory=list)
+
+    @property
+    def kind(self) -> str:
+        match self.work[0] if not isinstance(self.steps[0], Launch) else self.steps[0]:
+            case Launch() | Loop():
+                return "fused loops"
+            case Product():
+                return "matrix product"
+            case Invoke(Pack()):
+                return "packing for a loop"
+            case Invoke():
+                return "routine"
+            case Foreign(op):
+                return "Python" if op.native is None else "Numba"
+        return "scalar code"
+
+
+class Region(NamedTuple):
+    """A branch or a loop over steps."""
+
+    block: Block
+    parts: Sequence[Part]
+
+
+# The others are checks, fences, and the setting of lengths and totals.
+Part: TypeAlias = "Unit | Region | Any"
+
+
+def units_in(parts: Iterable[Part]) -> Iterator[Unit]:
+    for part in parts:
+        if isinstance(part, Region):
+            yield from units_in(part.parts)
+        elif isinstance(part, Unit):
+            yield part
+
+
+def _note_buffers(units: Sequence[Unit], schedule: Schedule) -> None:
+    for unit in units:
+        private = set(locals_in(unit.work))
+        private.update(b for step in unit.steps if isinstance(step, Launch) for b in step.form.locals)
+        reads: dict[Buffer, None] = {}
+        writes: dict[Buffer, None] = {}
+        for step in unit.work:
+            for part in stores_in([step]) or [step]:
+                read, written = buffers_of(part)
+                reads.update({b: None for b in read if b not in writes and b not in private})
+                writes.update({b: None for b in written if b not in private})
+        unit.reads, unit.writes = list(reads), list(writes)
+    wanted = {*schedule.interface.outputs, *(buffer for unit in units for buffer in unit.reads)}
+    for unit in units:
+        unit.writes = [buffer for buffer in unit.writes if buffer.size != 1 or buffer in wanted]
+
+
+def _is_work(step: Store | Define) -> bool:
+    """To clear a total, or to take a number as a length, is no kernel."""
+    return bool(deeds_of([step])) if isinstance(step, Define) else step.value.op != "constant"
+
+
+def survey(schedule: Schedule) -> list[Part]:
+    units: list[Unit] = []
+
+    def before(step: Any) -> Any:
+        return schedule.unscheduled.get(step, step)
+
+    def group_of(step: Any) -> object:
+        return "scalars" if isinstance(before(step), Store | Define) else before(step)
+
+    def parts(steps: Sequence[Any]) -> Iterator[Part]:
+        for key, members in groupby(steps, group_of):
+            group = list(members)
+            if isinstance(key, Block):
+                yield Region(group[0], list(parts(group[0].body)))
+            elif isinstance(key, Loop | Launch | WholeArrays) or (
+                key == "scalars" and any(map(_is_work, group))
+            ):
+                work = key.form.body if isinstance(key, Launch) else list(dict.fromkeys(map(before, group)))
+                units.append(Unit(len(units) + 1, work, group))
+                yield units[-1]
+            else:
+                yield from group
+
+    found = list(parts(schedule.steps))
+    _note_buffers(units, schedule)
+    return found

@@ -1,0 +1,173 @@
+"""Walks the steps and statements of the kernel IR, and rebuilds them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from graphc.codegen.kernel.ir import (
+    Access,
+    Block,
+    Buffer,
+    Define,
+    Expr,
+    Fence,
+    Foreign,
+    Invoke,
+    Loop,
+    Opaque,
+    Product,
+    Stage,
+    Statement,
+    Store,
+    subexpressions,
+)
+from graphc.ir import sizes
+from graphc.ir.sizes import Size, Symbol
+from graphc.passes.shapes.program import Check
+
+
+def statements_in(body: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from statements_in(statement.body)
+
+
+def stores_in(body: Iterable[Statement]) -> list[Store]:
+    return [statement for statement in statements_in(body) if isinstance(statement, Store)]
+
+
+def loops_in(body: Iterable[Statement]) -> list[Loop]:
+    return [statement for statement in statements_in(body) if isinstance(statement, Loop)]
+
+
+def accesses_in(body: Iterable[Statement]) -> list[Access]:
+    return [access for store in stores_in(body) for access in store.accesses]
+
+
+def expressions_in(body: Iterable[Statement]) -> list[Expr]:
+    """Those that are evaluated, and the targets of the stores."""
+    return [part for store in stores_in(body) for part in (store.target, *store.parts)]
+
+
+def locals_in(body: Sequence[Statement]) -> list[Buffer]:
+    return [buffer for loop in loops_in(body) for buffer in loop.locals]
+
+
+def counters_in(body: Iterable[Statement]) -> set[Symbol]:
+    return {loop.counter for loop in loops_in(body)}
+
+
+def symbols_in(body: Sequence[Statement]) -> set[Symbol]:
+    """Those whose values come from outside."""
+    found = sizes.symbols(*(size for loop in loops_in(body) for size in (loop.start, loop.extent)))
+    found.update(*(part.symbols for store in stores_in(body) for part in (store.target, store.value)))
+    return found - counters_in(body)
+
+
+def paths(body: Sequence[Statement], around: Sequence[Loop] = ()) -> Iterator[tuple[Store, Sequence[Loop]]]:
+    """Each store, with the loops around it."""
+    for part in body:
+        yield from [(part, around)] if isinstance(part, Store) else paths(part.body, [*around, part])
+
+
+def spine(loop: Loop) -> list[Loop]:
+    """The loops that enclose the whole nest. Only the last may have locals or lanes."""
+    found = [loop]
+    while len(loop.body) == 1 and isinstance(loop.body[0], Loop) and not loop.locals and loop.lanes == 1:
+        found.append(loop := loop.body[0])
+    return found
+
+
+def is_ordered(loop: Loop) -> bool:
+    return any(store.keeps_order(loop.counter) for store in stores_in(loop.body))
+
+
+def flattened(steps: Iterable[Any]) -> Iterator[Any]:
+    for step in steps:
+        yield from flattened(step.body) if isinstance(step, Block) else [step]
+
+
+def buffers_of(step: Stage | Statement | Opaque) -> tuple[list[Buffer], list[Buffer]]:
+    """The buffers that a step reads, and those that it writes, in a fixed order."""
+    match step:
+        case Product():
+            return [step.left.buffer, step.right.buffer], [step.result]
+        case Invoke():
+            return [x.view.buffer for x in step.operands], [y.view.buffer for y in step.results]
+        case Define():
+            return [part.detail.buffer for part in subexpressions([step.value]) if part.op == "load"], []
+        case Check():
+            return [], []
+        case Foreign():
+            return [buffer for buffer, _ in step.operands], [buffer for buffer, _ in step.results]
+        case Fence():
+            return list(step.buffers), []
+        case Block():
+            parts = [buffers_of(part) for part in step.body]
+            return [b for reads, _ in parts for b in reads], [b for _, writes in parts for b in writes]
+    stores = stores_in([step.store if isinstance(step, Stage) else step])
+    loads = [access.buffer for store in stores for access in store.loads]
+    return loads, [store.access.buffer for store in stores]
+
+
+def buffers_touched(step: Stage | Statement | Opaque) -> list[Buffer]:
+    reads, writes = buffers_of(step)
+    return reads + writes
+
+
+def foreign_results(steps: Iterable[Any]) -> list[Buffer]:
+    """The buffers that users' functions allocate."""
+    return [buffer for step in flattened(steps) if isinstance(step, Foreign) for buffer, _ in step.results]
+
+
+def nested(loops: Sequence[Loop], body: Sequence[Statement], own: Sequence[Buffer] = ()) -> list[Statement]:
+    """`body` inside loops that count as these do. The innermost has the locals `own`."""
+    for loop in reversed(loops):
+        body, own = [replace(loop, body=body, locals=own)], ()
+    return list(body)
+
+
+def with_stores(body: Iterable[Statement], change: Callable[[Store], Store]) -> list[Statement]:
+    return [change(s) if isinstance(s, Store) else replace(s, body=with_stores(s.body, change)) for s in body]
+
+
+class Rewriter:
+    """Copies statements with counters, or other atoms, substituted, and then accesses redirected."""
+
+    def __init__(
+        self, values: Mapping[Any, Size], redirect: Callable[[Access], Access] = lambda access: access
+    ) -> None:
+        self._values, self._redirect = values, redirect
+        self._symbols = sizes.symbols(*(atom.size for atom in values))
+        self._done: dict[Expr, Expr] = {}
+
+    def _size(self, size: Size) -> Size:
+        return sizes.substitute(size, self._values) if self._values else size
+
+    def expression(self, x: Expr) -> Expr:
+        if x not in self._done:
+            arguments, detail = tuple(map(self.expression, x.arguments)), x.detail
+            if x.op == "size":
+                detail = self._size(detail)
+            elif x.op == "load":
+                if not x.symbols.isdisjoint(self._symbols):
+                    detail = Access(detail.buffer, tuple(map(self._size, detail.index)), detail.shape)
+                detail = self._redirect(detail)
+            unchanged = detail is x.detail and arguments == x.arguments
+            self._done[x] = copy = x if unchanged else Expr(x.op, x.dtype, arguments, detail)
+            copy.source = x.source
+        return self._done[x]
+
+    def _counters(self, counters: frozenset[Symbol]) -> frozenset[Symbol]:
+        return frozenset(sizes.symbols(*(self._values.get(counter, counter.size) for counter in counters)))
+
+    def store(self, store: Store) -> Store:
+        target, value = self.expression(store.target), self.expression(store.value)
+        counters = self._counters(store.overlapping), self._counters(store.carrying)
+        return Store(target, value, store.combiner, *counters, store.in_blocks)
+
+    def body(self, body: Iterable[Statement]) -> list[Statement]:
+        return with_stores(body, self.store)

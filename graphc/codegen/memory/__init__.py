@@ -1,0 +1,1 @@
+"""Memory planning: which buffers may share memory."""

@@ -1,0 +1,1 @@
+"""Compiling users' functions with Numba. These modules import it."""

@@ -1,0 +1,179 @@
+"""Moves work out of loops: invariants, and matrix products that can be done for all steps at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.origin import inheriting
+from graphc.ir.traversal import Graph, leaves, rebuild
+from graphc.ops.elementwise import Cast, cast
+from graphc.ops.loop import Loop, Operands, Record
+from graphc.ops.matmul import Matmul, swap_last_axes
+from graphc.ops.primitive import operand_of
+from graphc.ops.scalar_function import ScalarFunction
+from graphc.ops.shape import DimShuffle, Length, Reshape, lengths
+from graphc.ops.slicing import slice_axis
+from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
+from graphc.passes.loops.analysis import planned_count, ragged_values
+from graphc.passes.loops.nested import reads_in, summands, thread_sums, with_wide_sums
+from graphc.passes.loops.scalars import vectorise_scalars
+from graphc.passes.shapes.memory import Permit, any_trade
+
+_FEW_TENSORS = 8
+
+
+def _unconditional(loop: Loop) -> list[Apply]:
+    return [node for node, guard in guarded_nodes(loop.roots, set(loop.body.inputs)).items() if not guard]
+
+
+def _computed_among(loop: Loop, values: Collection[Variable]) -> list[Variable]:
+    """Those of `values` that the rest of a step reads, and that it does not take as they are."""
+    return [x for x in leaves(loop.body.outputs, values) if x in values and x.owner is not None]
+
+
+def _hoist_invariants(
+    loop: Loop, operands: Operands, any_steps: Variable, may: Callable[[], bool]
+) -> tuple[Loop, Operands]:
+    outside = dict(zip(loop.constants, operands.constants, strict=True))
+    shapes = {c.current: lengths(x) for c, x in zip(loop.carries, operands.initials, strict=True)}
+    shapes |= {item: lengths(x)[1:] for item, x in zip(loop.items, operands.sequences, strict=True)}
+    invariant, guards = set(loop.constants), guarded_nodes(loop.roots, set(loop.body.inputs))
+    for node, guard in guards.items():
+        if isinstance(node.op, Length) and node.inputs[0] in shapes:
+            outside[node.outputs[0]] = shapes[node.inputs[0]][node.op.axis]
+            invariant.update(node.outputs)
+        # What has left an inner loop may leave this one too, and takes its guard along.
+        elif all(x in invariant or isinstance(x, Constant) for x in node.inputs) and all(
+            x in invariant and operand_of(x, AnySteps) is not None for x, _ in guard
+        ):
+            invariant.update(node.outputs)
+    invariant -= {x for x in invariant if operand_of(x, AnySteps) is not None}
+    hoisted = _computed_among(loop, invariant)
+    # They are all held at once, where a step as written may hold only one at a time.
+    if sum(x.ndim > 0 for x in hoisted) > _FEW_TENSORS and not may():
+        hoisted = _computed_among(loop, {x for x in invariant if not x.ndim})
+    # Lengths and scalar arithmetic cannot fail, and may spell the shape of an empty history.
+    safe = set(outside)
+    for node in guards:
+        harmless = isinstance(node.op, Length) or (
+            isinstance(node.op, ScalarFunction | Cast) and not node.outputs[0].ndim
+        )
+        if harmless and all(x in safe or isinstance(x, Constant) for x in node.inputs):
+            safe.update(node.outputs)
+
+    def guarded(x: Variable) -> Variable:
+        assert x.owner is not None
+        conditions = [any_steps, *(condition for condition, _ in guards[x.owner])]
+        return x if x in safe else reduce(Hoisted().apply, reversed(conditions), x)
+
+    values = rebuild([*map(guarded, hoisted)], outside | {any_steps: any_steps})
+    roots = {x: x.clone() for x in hoisted}
+    loop = replace(loop, constants=(*loop.constants, *roots.values())).with_outputs(
+        rebuild(loop.body.outputs, roots)
+    )
+    return loop, operands._replace(constants=[*operands.constants, *values])
+
+
+def _as_rows(x: Variable) -> Variable:
+    """A stack of matrices as one tall matrix."""
+    shape = lengths(x)
+    return x if x.ndim == 2 else Reshape().apply(x, shape[0] * shape[1], shape[2])
+
+
+def _hoist_projections(
+    loop: Loop, operands: Operands, any_steps: Variable, may: Callable[[], bool]
+) -> tuple[Loop, Operands]:
+    """item @ constant, at every step -> sequence @ constant, once."""
+    sequences = dict(zip(loop.items, operands.sequences, strict=True))
+    matrices = {x: value for x, value in zip(loop.constants, operands.constants, strict=True) if x.ndim == 2}
+    projected: dict[Variable, Variable] = {}
+    for node in _unconditional(loop):
+        if not isinstance(node.op, Matmul):
+            continue
+        for item, matrix in (node.inputs, node.inputs[::-1]):
+            on_right = matrix is node.inputs[1]
+            weights = matrix if isinstance(matrix, Constant) and matrix.ndim == 2 else matrices.get(matrix)
+            if item in sequences and weights is not None and item.ndim <= 1 + on_right and may():
+                with inheriting(node.origin):
+                    used = slice_axis(sequences[item], 0, slice(operands.count))
+                    rows = Matmul().apply(_as_rows(used), weights if on_right else swap_last_axes(weights))
+                    whole = Reshape().apply(rows, *lengths(used)[:-1], lengths(rows)[1])
+                    projected[node.outputs[0]] = Hoisted().apply(whole, any_steps)
+    items = {y: y.clone() for y in projected}
+    loop = replace(loop, items=(*loop.items, *items.values())).with_outputs(rebuild(loop.body.outputs, items))
+    return loop, operands._replace(sequences=[*operands.sequences, *projected.values()])
+
+
+def _applied_with_sums_after(
+    loop: Loop, operands: Operands, needed: Collection[int], may: Callable[[], bool]
+) -> Sequence[Variable]:
+    """total += a @ b, at every step -> one product of their histories. `needed` numbers those in use."""
+    reads, ragged, carries = reads_in(loop, needed), ragged_values(loop), list(loop.carries)
+    sunk: dict[int, list[Apply]] = {}
+
+    def is_worth_recording(x: Variable) -> bool:
+        """An invariant may be a whole data set, and its history would be a copy for every step."""
+        return x.ndim == 2 and x not in ragged and x not in loop.constants and not isinstance(x, Constant)
+
+    for k, carry in enumerate(carries):
+        terms = summands(carry.next, reads) if carry.is_sum and reads[carry.current] == 1 else []
+        products = [
+            x.owner
+            for x in terms
+            if x.owner and isinstance(x.owner.op, Matmul) and reads[x] == 1
+            if all(map(is_worth_recording, x.owner.inputs))
+        ]
+        if products and may():
+            rest = [x for x in terms if x.owner not in products]
+            sunk[k], carries[k] = products, carry._replace(next=sum(rest[1:], rest[0]))
+
+    def transposed(x: Variable) -> Variable:
+        return x.owner.inputs[0] if x.owner and x.owner.op == DimShuffle((1, 0)) else swap_last_axes(x)
+
+    factors = {
+        node: (transposed(node.inputs[0]), node.inputs[1]) for nodes in sunk.values() for node in nodes
+    }
+    histories = dict(zip(loop.items, operands.sequences, strict=True))
+    recorded = list(dict.fromkeys(x for pair in factors.values() for x in pair if x not in histories))
+    extended = replace(loop, carries=tuple(carries), records=(*loop.records, *map(Record, recorded)))
+    node = extended.apply(operands)
+    histories.update(zip(recorded, extended.histories(node)[len(loop.records) :], strict=True))
+    outputs = list(node.outputs[: len(node.outputs) - len(recorded)])
+    span = slice(operands.first, extended.steps(node))
+    for k, products in sunk.items():
+        if carries[k].next is carries[k].current:
+            outputs[k] = operands.initials[k]
+        for product in products:
+            left, right = (_as_rows(slice_axis(histories[x], 0, span)) for x in factors[product])
+            outputs[k] = outputs[k] + Matmul().apply(swap_last_axes(left), right)
+    return outputs
+
+
+def move_out_of_loops(graph: Graph, allows: Permit = any_trade) -> Graph:
+    used = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
+    needed: dict[Loop, set[int]] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, Loop):
+            needed.setdefault(node.op, set()).update(
+                j for j, y in enumerate(node.op.histories(node)) if y in used
+            )
+
+    def rewrite(node: Apply) -> Sequence[Variable] | None:
+        if not isinstance(node.op, Loop):
+            return None
+        with inheriting(node.origin):
+            loop, operands = with_wide_sums(node.op, node.op.operands(node.inputs), needed[node.op])
+            any_steps = AnySteps().apply(operands.first, planned_count(operands.count))
+            loop = thread_sums(loop, needed[node.op])
+            loop, operands = _hoist_invariants(loop, operands, any_steps, partial(allows, "invariants", node))
+            if loop.stop is None:  # otherwise most of the sequence may never be reached
+                loop, operands = _hoist_projections(
+                    loop, operands, any_steps, partial(allows, "projections", node)
+                )
+            outputs = _applied_with_sums_after(loop, operands, needed[node.op], partial(allows, "sums", node))
+            return [cast(new, old.dtype) for new, old in zip(outputs, node.outputs, strict=True)]
+
+    return vectorise_scalars(graph.rewritten(rewrite, keep_order=True), allows) if needed else graph

@@ -1,0 +1,1 @@
+"""Specialisation: from a graph and the shapes of its inputs to a program."""

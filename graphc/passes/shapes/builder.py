@@ -1,0 +1,270 @@
+"""Adds nodes to a program, one at a time.
+
+Each node is merged with an equal one, given its lengths, folded or simplified as it is added, because
+each of these enables the others: a length is often a constant only once `x.shape[0] // 2` is folded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from graphc.ir import sizes
+from graphc.ir.dtypes import UNSIGNED, Array, as_dtype
+from graphc.ir.facts import Complaint, Detail, Facts, saturate
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.op import Op
+from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.sizes import LARGEST, MOST_ELEMENTS, Shape, Size, Symbol
+from graphc.ir.traversal import in_written_order
+from graphc.ir.types import Shaped
+from graphc.ops.primitive import Primitive
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import Broadcast, DimShuffle, Iota, Length, Reshape
+from graphc.passes.shapes.fold import folded_constant, folded_sizes
+from graphc.passes.shapes.program import Bind, Check, SizeValue, Step, When, shape_of, size_of
+from graphc.passes.simplify import simplified
+
+
+class Doomed(Exception):
+    """A demand that no call with these shapes can meet."""
+
+    def __init__(self, complaint: Complaint) -> None:
+        self.complaint = complaint
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where steps are being added."""
+
+    steps: list[Step]
+    # When they run, within the innermost loop.
+    condition: Size = 1
+    # A token for each loop and branch around them. What was found out in a scope holds in those inside it.
+    tokens: frozenset[object] = frozenset()
+    in_branch: bool = False
+    # In a loop that may take no steps, even a node that is sure to fail must give its result a shape.
+    may_idle: bool = False
+
+
+class Specialiser(Facts):
+    def __init__(self, originals: Sequence[Variable], inputs: Sequence[Variable]) -> None:
+        self.scope = Scope([])
+        self.entry_checks: list[Step] = []
+        self.origin = current_origin()
+        # The program's variable for each of the graph's. Its own stand for themselves, so rules can use them.
+        self.new = dict(zip(originals, inputs, strict=True)) | {x: x for x in inputs}
+        self._known: dict[Hashable, tuple[frozenset[object], Any]] = {}
+        self._constants: dict[Hashable, Variable] = {}
+        self._size_arrays: dict[Variable, Array] = {}
+        self._input_symbols = sizes.symbols(*(length for x in inputs for length in shape_of(x)))
+        # What a rule builds is right by construction, and needs no checks.
+        self._checking = True
+        self._certain_failures = 0
+        # A history may turn out to be unread, or to fit in a log, so only a later pass can find it too large.
+        self.history_shapes: set[Shape] = set()
+        self._room_for: Shape | None = None
+        for x in inputs:
+            self._remember(("room", shape_of(x)))
+
+    def _recall(self, key: Hashable) -> Any:
+        tokens, value = self._known.get(key, (None, None))
+        return (
+            value
+            if tokens is self.scope.tokens or (tokens is not None and tokens <= self.scope.tokens)
+            else None
+        )
+
+    def _remember(self, key: Hashable, value: Any = True) -> Any:
+        self._known[key] = self.scope.tokens, value
+        return value
+
+    def emit(self, step: Step) -> None:
+        steps, condition = self.scope.steps, self.scope.condition
+        if condition == 1:
+            steps.append(step)
+        elif steps and isinstance(steps[-1], When) and steps[-1].condition == condition:
+            steps[-1].body.append(step)
+        else:
+            steps.append(When(condition, [step]))
+
+    def fresh(self, dtype: str, shape: Shape) -> Variable:
+        """A variable that some step other than a node gives its value."""
+        x = Variable(Shaped(dtype, shape))
+        self.new[x] = x
+        return x
+
+    def absorb(self, build: Callable[[], Variable | None]) -> Variable | None:
+        """Adds, without checks, what `build` makes of the program's own variables."""
+        checking, self._checking = self._checking, False
+        try:
+            with inheriting(self.origin):
+                if (result := build()) is None:
+                    return None
+                for node in in_written_order([result], self.new):
+                    self.new.update(zip(node.outputs, self.add(node.op, node.inputs), strict=True))
+                return self.lookup(result)
+        finally:
+            self._checking = checking
+
+    def lookup(self, x: Variable) -> Variable:
+        if x not in self.new:
+            assert isinstance(x, Constant), f"{x} is not an input"
+            self.new[x] = self._constant(x.data)
+        return self.new[x]
+
+    def add(self, op: Op, originals: Sequence[Variable]) -> Sequence[Variable]:
+        if isinstance(op, Length):
+            return [self.size_variable(self.shape(originals[0])[op.axis])]
+        inputs = [self.lookup(x) for x in originals]
+        if op.first_size_input is not None:
+            first = op.first_size_input
+            inputs[first:] = [self.size_variable(self.size(x)) for x in inputs[first:]]
+        outputs: Sequence[Variable] | None = self._recall((op, *inputs))
+        if outputs is None:
+            # The rule sees the user's variables, so that its messages have their names.
+            failures = self._certain_failures
+            node = Apply(op, inputs, [Variable(t) for t in op.infer_outputs(self, originals)], self.origin)
+            if not isinstance(op, Primitive):
+                outputs = self._keep(node)
+            elif failures == self._certain_failures:
+                outputs = self._improve(node)
+            else:
+                outputs = [self._zeros(node.outputs[0])]
+            self._remember((op, *inputs), outputs)
+        return outputs
+
+    def _zeros(self, x: Variable) -> Variable:
+        zero = self._constant(np.zeros((), x.dtype))
+        return self.add(Broadcast(), [zero, *map(self.size_variable, shape_of(x))])[0]
+
+    def _keep(self, node: Apply) -> Sequence[Variable]:
+        self.emit(node)
+        self.new.update({output: output for output in node.outputs})
+        return node.outputs
+
+    def _improve(self, node: Apply) -> Sequence[Variable]:
+        shape = shape_of(node.outputs[0])
+        if self._checking and not self._recall(("room", shape)):
+            self.require_room(shape)
+            self._remember(("room", shape))
+        if (value := folded_constant(node)) is not None:
+            return [self._constant(value)]
+        elements = folded_sizes(node, self._size_arrays)
+        if elements is not None and not elements.ndim and not isinstance(node.op, SizeValue):
+            return [self.size_variable(elements.item())]
+        if (better := self.absorb(lambda: simplified(node))) is not None:
+            return [better]
+        if elements is not None:
+            self._size_arrays[node.outputs[0]] = elements
+        return self._keep(node)
+
+    def _constant(self, data: Array) -> Variable:
+        data = np.asarray(data, order="C")
+        content = data.tobytes() if data.size <= 4096 else None
+        key = (data.dtype, data.shape, id(data) if content is None else content)
+        if content and data.ndim and content == content[: data.itemsize] * data.size:
+            element = self._constant(np.array(data.flat[0]))
+            return self.add(Broadcast(), [element, *map(self.size_variable, data.shape)])[0]
+        if key not in self._constants:
+            self._constants[key] = Constant(Shaped(as_dtype(data.dtype), data.shape), data)
+        return self.new.setdefault(self._constants[key], self._constants[key])
+
+    def size_variable(self, size: Size) -> Variable:
+        if not isinstance(size, int):
+            return self.add(SizeValue(size), [])[0]
+        if size not in self._constants:
+            self._constants[size] = self._constant(np.array(size % 2**64, np.uint64).astype(np.int64))
+        return self._constants[size]
+
+    # Facts
+
+    def shape(self, x: Variable) -> Shape:
+        return shape_of(self.lookup(x))
+
+    def size(self, x: Variable) -> Size:
+        x = self.lookup(x)
+        if isinstance(x, Constant):
+            return saturate(x.data.item())
+        size: Size | None = self._recall(("size", x))
+        if size is not None:
+            return size
+        if x in self._size_arrays:
+            size = size_of(x)
+            self._require_no_overflow(size)
+        else:
+            symbol = Symbol(0, 1) if x.dtype == "bool" else Symbol(0 if x.dtype in UNSIGNED else -LARGEST)
+            self.emit(Bind(symbol, x))
+            size = symbol.size
+        self._remember(("size", x), size)
+        return size
+
+    def unknown(self) -> Size:
+        return Symbol(0, MOST_ELEMENTS).size
+
+    def _require_no_overflow(self, size: Size) -> None:
+        low, high = sizes.bounds(size)
+        if max(high, -low) > 4 * LARGEST:
+            for atoms, scale in sizes.terms(size):
+                factors = [sizes.maximum(atom.size, -atom.size) for atom in atoms]
+                self.require_room((abs(scale), *factors), LARGEST)
+
+    def extremes(self, indices: Variable) -> tuple[Size, Size]:
+        x = self.lookup(indices)
+        while x.owner is not None and isinstance(x.owner.op, DimShuffle | Reshape):
+            x = x.owner.inputs[0]
+        if x.owner is not None and isinstance(x.owner.op, Iota):
+            return 0, shape_of(x)[0] - 1
+        axes = tuple(range(x.ndim))
+        low, high = (self.add(Reduce(combiner, axes), [x])[0] for combiner in ("minimum", "maximum"))
+        return self.size(low), self.size(high)
+
+    def require(self, condition: Size, error: type[Exception], template: str, *details: Detail) -> None:
+        if condition != 1 and self._checking:
+            self.check(condition, Complaint(error, template, details, self.origin), self._room_for)
+
+    def require_room(self, shape: Shape, room: Size = MOST_ELEMENTS) -> None:
+        self._room_for = shape if shape in self.history_shapes else None
+        try:
+            super().require_room(shape, room)
+        finally:
+            self._room_for = None
+
+    def check(self, condition: Size, complaint: Complaint, room_for: Shape | None = None) -> None:
+        if condition == 1 or self._recall(("holds", condition)):
+            return
+        if room_for is not None:
+            self.emit(Check(condition, complaint, room_for))
+            return
+        if condition == 0 and self.scope.may_idle:
+            self._certain_failures += 1
+            self.emit(Check(0, complaint))
+            return
+        if condition == 0 or (
+            not self.scope.in_branch and self.is_given(condition) and not sizes.hint(condition)
+        ):
+            raise Doomed(complaint)
+        self._remember(("holds", condition))
+        if not self.scope.in_branch and self.is_given(condition, *complaint.sizes):
+            self.entry_checks.append(Check(condition, complaint))
+        else:
+            self.emit(Check(condition, complaint))
+
+    def any_steps(self, first: Size, count: Size) -> Size:
+        """Whether a loop takes a step. Never plainly 0, since the shapes of its results depend on a step."""
+        holds = sizes.less(sizes.maximum(first, 0), sizes.maximum(count, 0))
+        return self._never if holds == 0 else holds
+
+    @cached_property
+    def _never(self) -> Size:
+        symbol = Symbol(0, 1)
+        self.entry_checks.append(Bind(symbol, self.size_variable(0)))
+        return symbol.size
+
+    def is_given(self, *values: Size) -> bool:
+        """Whether the inputs' shapes alone decide these."""
+        return sizes.symbols(*values) <= self._input_symbols

@@ -1,0 +1,80 @@
+"""Drops the steps of a program that nothing needs, such as values of which only the shape was used."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphc.ir import sizes
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.sizes import Shape, Symbol
+from graphc.passes.shapes.program import (
+    Append,
+    Bind,
+    Check,
+    Iterate,
+    Program,
+    SizeValue,
+    Step,
+    When,
+    found_lengths,
+    shape_of,
+)
+
+Live = set[Variable | Symbol | Shape]
+
+
+def prune(program: Program) -> Program:
+    """Keeps the checks, and what they and the outputs need."""
+    live: Live = set()
+    _use(live, *program.outputs)
+    return replace(program, steps=_needed(program.steps, live))
+
+
+def _use(live: Live, *variables: Variable) -> None:
+    for x in variables:
+        if x not in live:
+            live.update([x, shape_of(x)], sizes.symbols(*shape_of(x)))
+
+
+def _needed(steps: Sequence[Step], live: Live) -> list[Step]:
+    kept = [step for step in (_if_needed(step, live) for step in reversed(steps)) if step is not None]
+    return kept[::-1]
+
+
+def _if_needed(step: Step, live: Live) -> Step | None:
+    match step:
+        case Check(condition, complaint, room_for) if room_for is None or room_for in live:
+            live.update(sizes.symbols(condition, *complaint.sizes))
+        case Bind(symbol, source) if symbol in live:
+            _use(live, source)
+        case Append(history, row, value) if history in live:
+            _use(live, value)
+            live.update(sizes.symbols(row))
+        case Apply() if not live.isdisjoint(
+            [*step.outputs, *(n for shape in found_lengths(step) for n in shape)]
+        ):
+            _use(live, *step.inputs)
+            live.update(sizes.symbols(*(n for y in step.outputs for n in shape_of(y))))
+            if isinstance(step.op, SizeValue):
+                live.update(sizes.symbols(step.op.size))
+        case When(condition, body) if kept := _needed(body, live):
+            live.update(sizes.symbols(condition))
+            return When(condition, kept)
+        case Iterate():
+            return _loop_if_needed(step, live)
+        case _:
+            return None
+    return step
+
+
+def _loop_if_needed(loop: Iterate, live: Live) -> Iterate | None:
+    """What one step reads, the step before must compute, so this repeats until nothing more is live."""
+    while True:
+        known = len(live)
+        states = [state for state in loop.states if state.current in live or state.final in live]
+        _use(live, *(x for state in states for x in (state.initial, state.current, state.next)))
+        body = _needed(loop.body, live)
+        if not body and not states:
+            return None
+        live.update(sizes.symbols(loop.steps.first, loop.steps.count, loop.steps.stop))
+        if len(live) == known:
+            return Iterate(loop.steps, states, body)

@@ -1,0 +1,125 @@
+"""Values that are known at compile time: constants, and integers that are formulas in the lengths."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphc.ir import sizes
+from graphc.ir.dtypes import Array
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.op import Op
+from graphc.ir.sizes import Size
+from graphc.ir.types import MOST_AXES
+from graphc.ops import scalar
+from graphc.ops.external import UserScalar
+from graphc.ops.primitive import Primitive
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import Broadcast, Iota
+from graphc.ops.slicing import Concatenate, UpdateSlice
+from graphc.passes.shapes.program import SizeValue, shape_of
+
+# Folding may make a constant of this many elements out of smaller ones.
+_SMALL = 256
+
+
+def _cannot_wrap(*operands: Size) -> bool:
+    """Sums and products wrap round as int64 does, but the order of two sizes is that of true integers."""
+    return all(abs(bound) < 2**63 for size in operands for bound in sizes.bounds(size))
+
+
+def _quotient(a: Size, b: Size) -> Size | None:
+    if not sizes.at_most(1, b):
+        return None
+    return sizes.floor_divide(a, b) if _cannot_wrap(a, b) else sizes.exact_quotient(a, b)
+
+
+_ARITHMETIC: dict[Op, Callable[..., Size | None]] = {
+    scalar.add: lambda a, b: a + b,
+    scalar.sub: lambda a, b: a - b,
+    scalar.mul: lambda a, b: a * b,
+    scalar.neg: lambda a: -a,
+    scalar.maximum: lambda a, b: sizes.maximum(a, b) if _cannot_wrap(a, b) else None,
+    scalar.minimum: lambda a, b: sizes.minimum(a, b) if _cannot_wrap(a, b) else None,
+    scalar.int_div: _quotient,
+}
+
+
+def _element_count(x: Variable) -> float:
+    count = sizes.product(shape_of(x))
+    return count if isinstance(count, int) else math.inf
+
+
+def _is_generated(op: Op) -> bool:
+    """These cost nothing in a kernel, and say more to the compiler than their elements would."""
+    return isinstance(op, Broadcast | Iota)
+
+
+def _constant_value(x: Variable) -> Array | None:
+    if isinstance(x, Constant):
+        return x.data
+    if x.owner is None or not _is_generated(x.owner.op) or _element_count(x) > _SMALL:
+        return None
+    return _evaluate(x.owner)
+
+
+def _evaluate(node: Apply) -> Array | None:
+    values = []
+    for x in node.inputs:
+        if (value := _constant_value(x)) is None:
+            return None
+        values.append(value)
+    with np.errstate(all="ignore"):
+        return node.op.evaluate_outputs(values)[0]
+
+
+def folded_constant(node: Apply) -> Array | None:
+    """The node's value, if its inputs are constant and it is not much larger than they are."""
+    if not isinstance(node.op, Primitive) or not node.inputs or _is_generated(node.op):
+        return None
+    if isinstance(node.op, UserScalar):  # it may raise, and may be in a branch that is not taken
+        return None
+    if not all(isinstance(x, Constant) or (x.owner and _is_generated(x.owner.op)) for x in node.inputs):
+        return None
+    held = sum(x.data.size for x in node.inputs if isinstance(x, Constant))
+    return _evaluate(node) if _element_count(node.outputs[0]) <= max(held, _SMALL) else None
+
+
+def folded_sizes(node: Apply, known: Mapping[Variable, Array]) -> Array | None:
+    """The node's value as an array of sizes, if it does arithmetic on shapes. `known` holds earlier ones."""
+    op, output = node.op, node.outputs[0]
+    if isinstance(op, SizeValue):
+        return np.array(op.size, object)
+    if (
+        not any(x in known for x in node.inputs)
+        or output.dtype != "int64"
+        or _element_count(output) > MOST_AXES
+    ):
+        return None
+    values: list[Array] = []
+    for position, x in enumerate(node.inputs):
+        is_operand = op.connects(node, position, 0)
+        value = known[x] if x in known and is_operand else _constant_value(x)
+        if value is None or value.dtype.kind not in "iO":
+            return None
+        if (
+            is_operand
+            and x not in known
+            and (value.size > _SMALL or (abs(value) > sizes.MOST_ELEMENTS).any())
+        ):
+            return None
+        values.append(value.astype(object) if is_operand else value)
+    result: Any
+    if op.picks_elements or isinstance(op, UpdateSlice | Concatenate):
+        (result,) = op.evaluate_outputs(values)
+    elif op in _ARITHMETIC:
+        result = np.frompyfunc(_ARITHMETIC[op], len(values), 1)(*values)
+    elif isinstance(op, Reduce) and op.combiner in ("add", "mul") and not output.ndim:
+        result = (sizes.total if op.combiner == "add" else sizes.product)(values[0].flat)
+    else:
+        return None
+    elements = np.asarray(result).astype(object)
+    return None if any(size is None for size in elements.flat) else elements

@@ -1,0 +1,138 @@
+"""Keeps the passes that trade memory for time within a small multiple of the memory that was asked for.
+
+They run before lengths are known. So every trade is made at first, and the specialised program is judged.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+
+from graphc.ir import sizes
+from graphc.ir.dtypes import DTYPES
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.sizes import Size, Symbol
+from graphc.ops.gather import Gather
+from graphc.ops.shape import Iota
+from graphc.passes.shapes.program import Append, Iterate, Program, Step, all_steps, read_by, shape_of
+
+# The gradient of an LSTM takes about six times the memory with its trades, and half the time.
+_MOST_RATIO = 8
+_FREE_BYTES = 32 << 20
+# By how much a length that is given at run time may yet grow.
+_GROWTH = 1 << 10
+# These bound the compile time.
+_MOST_TRIALS, _MOST_SYMBOLS = 8, 16
+
+Bytes = Callable[[Variable], int]
+# (kind of trade, loop) -> whether a pass may make it.
+Permit = Callable[[str, Apply], bool]
+
+
+def any_trade(kind: str, loop: Apply) -> bool:
+    return True
+
+
+class _Trades:
+    """Which trades may be made, by default all. Each is a kind, for the loops on one line of the program."""
+
+    def __init__(self, allowed: Collection[Hashable] | None = None) -> None:
+        self._allowed = allowed
+        self.offered: dict[Hashable, None] = {}
+
+    def __call__(self, kind: str, loop: Apply) -> bool:
+        self.offered[key := (kind, loop.origin._replace(in_gradient=False))] = None
+        return self._allowed is None or key in self._allowed
+
+
+def _made_by(step: Step) -> Sequence[Variable]:
+    if isinstance(step, Iterate):
+        parts = all_steps(step.body, into_loops=False)
+        return [*(s.final for s in step.states), *{p.history for p in parts if isinstance(p, Append)}]
+    return step.outputs if isinstance(step, Apply) and not isinstance(step.op, Iota) else ()
+
+
+def _peak(body: Sequence[Step], results: Sequence[Variable], size: Bytes) -> int:
+    """The most bytes that some steps hold at once, if each value but a view is stored until its last use."""
+    steps = list(all_steps(body, into_loops=False))
+    bases: dict[Variable, Variable] = {}
+    last: dict[Variable, int] = {}
+    for number, step in enumerate(steps):
+        last.update((bases.get(x, x), number) for x in read_by(step))
+        if isinstance(step, Apply) and step.op.picks_elements and not isinstance(step.op, Gather):
+            bases[step.outputs[0]] = bases.get(step.inputs[0], step.inputs[0])
+    last.update((bases.get(y, y), len(steps)) for y in results)
+    held, most, freed = 0, 0, [0] * (len(steps) + 1)
+    for number, step in enumerate(steps):
+        for y in _made_by(step):
+            if y not in bases:
+                held += size(y)
+                freed[last.get(y, number)] += size(y)
+        inside = _peak(step.body, [s.next for s in step.states], size) if isinstance(step, Iterate) else 0
+        most = max(most, held + inside)
+        held -= freed[number]
+    return most
+
+
+def _sizes_if(steady: Collection[Symbol] | None) -> Bytes:
+    """The sizes of values once all symbols but the `steady` ones have grown. With None, none has."""
+
+    def value(symbol: Symbol) -> int:
+        grows = steady is not None and symbol not in steady
+        return min(max(symbol.hint, 1) * _GROWTH, symbol.high) if grows else symbol.hint
+
+    @cache
+    def length(size: Size) -> int:
+        return max(sizes.hint(sizes.substitute(size, {n: value(n) for n in sizes.symbols(size)})), 0)
+
+    return lambda x: DTYPES[x.dtype].bits // 8 * math.prod(map(length, shape_of(x)))
+
+
+def _loops(steps: Sequence[Step]) -> Iterator[Iterate]:
+    for step in all_steps(steps, into_loops=False):
+        if isinstance(step, Iterate):
+            yield from (step, *_loops(step.body))
+
+
+def _scenarios(program: Program) -> list[Bytes]:
+    """The call at hand; and later ones with more steps, in which one other length has grown too, or all."""
+    counts = sizes.symbols(*(s.steps.count for s in _loops(program.steps)))
+    others = sizes.symbols(*(n for x in program.inputs for n in shape_of(x))) - counts
+    singly = sorted(others, key=lambda symbol: symbol.number)[:_MOST_SYMBOLS]
+    steady = dict.fromkeys(map(frozenset, [others, (), *(others - {symbol} for symbol in singly)]))
+    return list(map(_sizes_if, [None, *steady]))
+
+
+def peak_bytes(program: Program, size: Bytes) -> int:
+    return sum(map(size, program.inputs)) + _peak(program.steps, program.outputs, size)
+
+
+def within_memory(build: Callable[[Permit], Program]) -> Program:
+    """The program with as many trades as fit."""
+    everything, eager = _Trades(), None
+    # If the fault is not in a trade, the program without them raises it again.
+    with suppress(MemoryError):
+        eager = build(everything)
+    if eager is not None and not everything.offered:
+        return eager
+
+    def fits(program: Program, needed: Callable[[Bytes], int]) -> bool:
+        return all(
+            (peak := peak_bytes(program, size)) <= _FREE_BYTES or peak <= _MOST_RATIO * needed(size)
+            for size in _scenarios(program)
+        )
+
+    if eager is not None and fits(eager, lambda size: sum(map(size, (*eager.inputs, *eager.outputs)))):
+        return eager
+    best = frugal = build(_Trades(()))
+    needed = partial(peak_bytes, frugal)
+    if eager is not None and fits(eager, needed):
+        return eager
+    allowed: list[Hashable] = []
+    for trade in list(everything.offered)[:_MOST_TRIALS] if len(everything.offered) > 1 else ():
+        with suppress(MemoryError):
+            if fits(program := build(_Trades([*allowed, trade])), needed):
+                best, allowed = program, [*allowed, trade]
+    return best

@@ -1,0 +1,1 @@
+"""Updates of shared variables: what is assigned, and which rows change."""

@@ -1,0 +1,146 @@
+"""Finds the updates that change only some rows of a shared variable, so that the rest need not be copied.
+
+Such an update becomes two outputs, the rows and their positions. The runtime writes them once the call
+can no longer fail. The rows are computed by the ops that were written, so they round alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from graphc.ir.constants import scalar_constant, scalar_value
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.origin import inheriting
+from graphc.ir.traversal import Graph
+from graphc.ops import scalar
+from graphc.ops.gather import Scatter
+from graphc.ops.primitive import Primitive, operand_of
+from graphc.ops.shape import Broadcast, CheckLengths, Length, lengths
+from graphc.ops.slicing import Concatenate, Update
+from graphc.passes.updates.coalescing import Rows, keyed_axes
+
+# The runtime can add rows of these dtypes, and replace rows of any.
+ADDABLE = ("float32", "float64", "int32", "int64")
+# This bounds the search, and with it the depth of recursion.
+_DEEPEST = 24
+
+
+class Patch(NamedTuple):
+    # The output that now holds the rows, as a matrix. Their positions are among the new outputs, in turn.
+    output: int
+    table: int
+    adds: bool
+
+
+class _Change(NamedTuple):
+    """One update of the table itself, or else a sparse `term` that is added to it or subtracted."""
+
+    updates: Sequence[Apply]
+    term: Variable | None = None
+    subtracts: bool = False
+
+
+def _is_zeros_like(x: Variable, table: Variable) -> bool:
+    element = operand_of(x, Broadcast)
+    if element is None or x.owner is None or scalar_value(element) != 0 or x.ndim != table.ndim:
+        return False
+    return all(operand_of(n, Length(axis)) is table for axis, n in enumerate(x.owner.inputs[1:]))
+
+
+def _sparse_operands(node: Apply) -> Sequence[Variable]:
+    """Those that must be sparse for the result to be. There are none if it cannot be."""
+    op, inputs = node.op, node.inputs
+    if (
+        (isinstance(op, Update) and op.adds)
+        or op is scalar.neg
+        or (op is scalar.true_div and not inputs[1].ndim)
+    ):
+        return inputs[:1]
+    if op is scalar.mul and not all(x.ndim for x in inputs):
+        return [x for x in inputs if x.ndim]
+    return inputs if op in (scalar.add, scalar.sub) else ()
+
+
+def _additions(x: Variable, table: Variable) -> list[Apply]:
+    """The updates that make `x` of zeros, as the gradient of indexing does. None if anything else does."""
+    found, level = dict[Apply, None](), [x]
+    for _ in range(_DEEPEST):
+        nodes = dict.fromkeys(y.owner for y in level if not _is_zeros_like(y, table))
+        if not all(node and _sparse_operands(node) for node in nodes):
+            break
+        found.update(dict.fromkeys(node for node in nodes if node and isinstance(node.op, Update)))
+        if not (level := [y for node in nodes if node for y in _sparse_operands(node)]):
+            return list(found)
+    return []
+
+
+def _changes(x: Variable, table: Variable) -> list[_Change]:
+    """Those that make `x` of `table`, first to last. None if anything else does."""
+    changes: list[_Change] = []
+    while x is not table:
+        if (node := x.owner) is None or len(changes) > _DEEPEST:
+            return []
+        if isinstance(node.op, Update):
+            x, change = node.inputs[0], _Change([node])
+        elif node.op in (scalar.add, scalar.sub):
+            x, term = node.inputs[:: -1 if node.op is scalar.add and node.inputs[1] is table else 1]
+            change = _Change(_additions(term, table), term, node.op is scalar.sub)
+        else:
+            return []
+        if not change.updates:
+            return []
+        changes.append(change)
+    return changes[::-1]
+
+
+def _compact(x: Variable, rows: Rows, done: dict[Variable, Variable]) -> Variable:
+    """A sparse tensor, computed only where `rows` are."""
+    if x not in done:
+        node = x.owner
+        assert node is not None and isinstance(node.op, Primitive)
+        sparse = _sparse_operands(node)
+        inputs = [_compact(y, rows, done) if y in sparse else y for y in node.inputs]
+        with inheriting(node.origin):
+            if isinstance(node.op, Update):
+                done[x] = rows.add(inputs[0], node)
+            else:
+                done[x] = node.op.apply(*inputs) if sparse else rows.zeros(scalar_constant(0, x.dtype))
+    return done[x]
+
+
+def _rows(change: _Change, table: Variable, axes: int) -> tuple[Variable, Variable]:
+    """The rows to write, and their positions."""
+    update = change.updates[0]
+    with inheriting(update.origin):
+        # Asking for a length of an update keeps its checks, and computes nothing.
+        for node in change.updates:
+            table = CheckLengths((0,)).apply(table, lengths(node.outputs[0])[0])
+        rows = Rows(change.updates, table, axes)
+        if change.term is not None:
+            values = _compact(change.term, rows, {})
+        elif isinstance(update.op, Scatter) and update.op.adds and table.dtype in FLOATS:
+            values = rows.add(rows.zeros(scalar_constant(0, table.dtype)), update)
+        else:
+            values = rows.of(update)
+        return -values if change.subtracts else values, rows.positions
+
+
+def with_patches(graph: Graph, tables: Mapping[int, int]) -> tuple[Graph, list[Patch]]:
+    """`tables` has, for some outputs, the position of the input that each is to replace."""
+    outputs, patches = list(graph.outputs), []
+    for output, position in tables.items():
+        table = graph.inputs[position]
+        changes = _changes(outputs[output], table)
+        updates = [node for change in changes for node in change.updates]
+        kinds = {(keyed_axes(node), node.op.adds) for node in updates}  # type: ignore[attr-defined]
+        if len(kinds) != 1:
+            continue
+        ((axes, adds),) = kinds
+        if axes and (table.dtype in ADDABLE or not adds):
+            rows, positions = zip(*(_rows(change, table, axes) for change in changes), strict=True)
+            outputs[output] = Concatenate(0).apply(*rows)
+            outputs.append(Concatenate(0).apply(*positions))
+            patches.append(Patch(output, position, adds))
+    return (Graph(graph.inputs, outputs) if patches else graph), patches

@@ -1,0 +1,1 @@
+"""Calling a compiled function from Numba's code."""

@@ -1,0 +1,195 @@
+"""Emits a call from Numba's code through a function's gate, and makes Numba's values of the results."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import traceback
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.np.arrayobj import populate_array
+
+from graphc.runtime.native.c_entry import Gate
+
+_WORD, _POINTER = ir.IntType(64), cgutils.voidptr_t
+# The slot of `manage_memory` in Numba's `NRT_api_functions`.
+_MANAGE_MEMORY = 2
+
+# The exception of each thread's last call that failed.
+raised: dict[int, BaseException] = {}
+
+
+class _Raised(Exception):
+    """Numba raises only classes that it knew when it compiled. Making this one raises the real exception."""
+
+    def __new__(cls) -> NoReturn:
+        error = raised.pop(threading.get_ident(), None) or MemoryError()
+        if sys._getframe().f_back is None:
+            print(
+                "A graphc function failed on one of Numba's threads, which drop exceptions:", file=sys.stderr
+            )
+            traceback.print_exception(error)
+        raise error
+
+
+class Parameter(NamedTuple):
+    """It converts arguments as `TensorType.filter` does."""
+
+    label: str
+    dtype: str
+    ndim: int
+    strict: bool
+    downcasts: bool
+    rounds: bool
+
+    def takes_all(self, dtype: str) -> bool:
+        return self.downcasts or np.can_cast(dtype, self.dtype)
+
+    def objection(self, kind: Any) -> str | None:
+        is_array = isinstance(kind, types.Array)
+        element, ndim = (kind.dtype, kind.ndim) if is_array else (kind, 0)
+        if not isinstance(element, types.Boolean | types.Integer | types.Float):
+            return f"expected an array or a number of real values, but got {kind}"
+        if ndim != self.ndim:
+            return f"expected {self.ndim} axes, but got {ndim}"
+        if self.strict and str(element) != self.dtype:
+            return f"expected exactly {self.dtype}, but got {element}"
+        if is_array and not self.takes_all(str(element)):
+            return f"{self.dtype} cannot hold every {element} value; convert it with `.astype`"
+        return None
+
+
+def numba_type(dtype: str, ndim: int) -> Any:
+    element = numba.from_dtype(np.dtype(dtype))
+    return types.Array(element, ndim, "C") if ndim else element
+
+
+class Call:
+    def __init__(self, context: Any, builder: Any, gate: Any) -> None:
+        self._context, self._builder, self._gate = context, builder, gate
+        self._copies: list[tuple[Any, Any]] = []
+        self._misfits: list[tuple[Any, str]] = []
+
+    def _function(self, table: Any, slot: int, result: Any, *parameters: Any) -> Any:
+        kind = ir.FunctionType(result, parameters).as_pointer()
+        return self._builder.load(
+            cgutils.gep(self._builder, self._builder.bitcast(table, kind.as_pointer()), slot)
+        )
+
+    def _raise(self, error: type[Exception], *arguments: str) -> None:
+        """From a function of its own, so that a `try` around the call sees it as it would any other."""
+
+        module, context, builder = self._builder.module, self._context, self._builder
+        kind = context.call_conv.get_function_type(types.none, ())
+        function = ir.Function(module, kind, module.get_unique_name("graphc.raise"))
+        function.linkage = "internal"
+        context.call_conv.return_user_exc(ir.IRBuilder(function.append_basic_block()), error, arguments)
+        status, _ = context.call_conv.call_function(builder, function, types.none, (), ())
+        context.call_conv.return_status_propagate(builder, status)
+
+    def _number_words(self, parameter: Parameter, kind: Any, value: Any) -> list[Any]:
+        context, builder, element = self._context, self._builder, numba_type(parameter.dtype, 0)
+        converted = context.cast(builder, value, kind, element)
+        if not parameter.takes_all(str(kind)):
+            test = _is_in_range if parameter.rounds else _is_same
+            fits = context.compile_internal(builder, test, types.bool_(kind, element), [value, converted])
+            problem = f"for {parameter.label}, {parameter.dtype} cannot hold this {kind} value"
+            self._misfits.append((builder.not_(fits), f"Bad call to a graphc function: {problem}."))
+        place = cgutils.alloca_once(builder, context.get_data_type(element))
+        context.pack_value(builder, element, converted, place)
+        return [builder.ptrtoint(place, _WORD)]
+
+    def _array_words(self, parameter: Parameter, kind: Any, value: Any) -> list[Any]:
+        context, builder, element = self._context, self._builder, numba_type(parameter.dtype, 0)
+        if kind.dtype != element or (kind.layout != "C" and kind.ndim):
+            wanted, dtype = types.Array(element, kind.ndim, "C"), np.dtype(parameter.dtype).type
+
+            def converted(x: Any) -> Any:
+                result = np.empty(x.shape, dtype)
+                for index in np.ndindex(x.shape):
+                    result[index] = x[index]
+                return result
+
+            kind, value = wanted, context.compile_internal(builder, converted, wanted(kind), [value])
+            self._copies.append((kind, value))
+        array = context.make_array(kind)(context, builder, value)
+        return [builder.ptrtoint(array.data, _WORD), *cgutils.unpack_tuple(builder, array.shape, kind.ndim)]
+
+    def _result(self, kind: Any, words: Sequence[Any]) -> Any:
+        context, builder = self._context, self._builder
+        block, shape = builder.inttoptr(words[0], _POINTER), list(words[1:])
+        release = self._function(self._gate, Gate._fields.index("release"), ir.VoidType(), _POINTER)
+        element = context.get_data_type(kind.dtype if shape else kind)
+        data = builder.bitcast(block, element.as_pointer())
+        if not shape:
+            number = context.unpack_value(builder, kind, data)
+            builder.call(release, [block])
+            return number
+        manage = self._function(
+            context.nrt.get_nrt_api(builder), _MANAGE_MEMORY, _POINTER, _POINTER, release.type
+        )
+        strides = [_WORD(context.get_abi_sizeof(element))]
+        for length in shape[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], length))
+        array = context.make_array(kind)(context, builder)
+        populate_array(array, data, shape, strides, strides[-1], builder.call(manage, [block, release]))
+        return array._getvalue()
+
+    def emit(
+        self, parameters: Sequence[Parameter], returned: Any, kinds: Sequence[Any], values: Sequence[Any]
+    ) -> Any:
+        context, builder = self._context, self._builder
+        words, starts = [], []
+        for parameter, kind, value in zip(parameters, kinds, values, strict=True):
+            write = self._array_words if isinstance(kind, types.Array) else self._number_words
+            words += write(parameter, kind, value)
+        results = list(returned) if isinstance(returned, types.BaseTuple) else [returned]
+        for kind in results:
+            starts.append(len(words))
+            words += [_WORD(0)] * (1 + getattr(kind, "ndim", 0))
+        frame = cgutils.alloca_once(builder, _WORD, len(words))
+        places = [cgutils.gep(builder, frame, position) for position in range(len(words))]
+        for word, place in zip(words, places, strict=True):
+            builder.store(word, place)
+
+        outcome = cgutils.alloca_once_value(builder, context.get_constant_null(returned))
+        finish = builder.append_basic_block("graphc.finish")
+
+        def fail_if(condition: Any, error: Any, *arguments: str) -> None:
+            with cgutils.if_unlikely(builder, condition):
+                self._drop_copies()
+                self._raise(error, *arguments)
+                builder.branch(finish)
+
+        for condition, message in self._misfits:
+            fail_if(condition, TypeError, message)
+        call = self._function(self._gate, Gate._fields.index("call"), _WORD, _POINTER, frame.type)
+        fail_if(cgutils.is_true(builder, builder.call(call, [self._gate, frame])), _Raised)
+        self._drop_copies()
+        parts = [
+            self._result(kind, [builder.load(place) for place in places[start:stop]])
+            for kind, start, stop in zip(results, starts, [*starts[1:], None], strict=False)
+        ]
+        is_tuple = isinstance(returned, types.BaseTuple)
+        builder.store(context.make_tuple(builder, returned, parts) if is_tuple else parts[0], outcome)
+        builder.branch(finish)
+        builder.position_at_end(finish)
+        return builder.load(outcome)
+
+    def _drop_copies(self) -> None:
+        for kind, value in self._copies:
+            self._context.nrt.decref(self._builder, kind, value)
+
+
+def _is_same(a: Any, b: Any) -> Any:
+    return a == b or (a != a and b != b)
+
+
+def _is_in_range(value: Any, rounded: Any) -> Any:
+    return value == rounded or not np.isinf(rounded)

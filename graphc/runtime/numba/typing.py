@@ -1,0 +1,171 @@
+"""Teaches Numba to call a function through its gate. This loads when Numba first meets a function.
+
+Functions with equal signatures have one Numba type. The code for a call holds no address, so Numba may cache
+it when the function is an argument.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numba
+from numba import types
+from numba.core import cgutils
+from numba.core.errors import TypingError
+from numba.core.imputils import lower_builtin, lower_constant
+from numba.core.registry import cpu_target
+from numba.extending import NativeValue, box, models, register_model, unbox
+
+from graphc.ir.dtypes import FLOATS
+from graphc.runtime.function import Function, definition_of, runner_of
+from graphc.runtime.native import capi
+from graphc.runtime.native.c_entry import Gate, call_address
+from graphc.runtime.native.library import runtime
+from graphc.runtime.native.records import Object, packed
+from graphc.runtime.native.runner import Native
+from graphc.runtime.native.tables import Callback, tensors
+from graphc.runtime.numba.call import Call, Parameter, numba_type, raised
+
+_gates: WeakKeyDictionary[Function, tuple[Any, ...]] = WeakKeyDictionary()
+_types: WeakKeyDictionary[Function, FunctionType] = WeakKeyDictionary()
+
+
+class FunctionType(types.Callable):  # type: ignore[misc]
+    def __init__(self, parameters: Sequence[Parameter], returned: Any, refusal: str | None) -> None:
+        self.parameters, self.returned, self.refusal = tuple(parameters), returned, refusal
+        inputs = ", ".join(str(numba_type(p.dtype, p.ndim)) for p in parameters)
+        super().__init__(f"graphc function({inputs}) -> {returned}")
+
+    @property
+    def key(self) -> object:
+        return self.parameters, self.returned, self.refusal
+
+    def get_call_type(self, context: Any, arguments: Sequence[Any], keywords: Any) -> Any:
+        if self.refusal:
+            raise TypingError(f"Numba cannot call a graphc function that has {self.refusal}.")
+        kinds, count = [types.unliteral(kind) for kind in arguments], len(self.parameters)
+        if keywords or len(kinds) != count:
+            labels = ", ".join(parameter.label for parameter in self.parameters) or "it has no inputs"
+            wanted = f"{count} argument{'s' * (count != 1)}"
+            raise TypingError(f"Bad call to a graphc function: pass {wanted} by position: {labels}.")
+        for parameter, kind in zip(self.parameters, kinds, strict=True):
+            if objection := parameter.objection(kind):
+                raise TypingError(f"Bad call to a graphc function: for {parameter.label}, {objection}.")
+        return numba.core.typing.signature(self.returned, *kinds, recvr=self)
+
+    def get_call_signatures(self) -> tuple[Sequence[Any], bool]:
+        return (), True
+
+    def get_impl_key(self, signature: Any) -> object:
+        return FunctionType
+
+
+def type_of(function: Function) -> FunctionType:
+    if function not in _types:
+        signature, assembly, returns_one, keys, *_ = definition_of(function)
+        parameters = []
+        for position, p in enumerate(signature.parameters):
+            dtype, ndim = p.variable.dtype, p.variable.ndim
+            rounds = p.allow_downcast is None and dtype in FLOATS
+            options = p.strict, bool(p.allow_downcast), rounds
+            parameters.append(Parameter(signature.describe(position), dtype, ndim, *options))
+        results = [numba_type(y.dtype, y.ndim) for y in assembly.graph.outputs[: assembly.result_count]]
+        refusal = None
+        if keys is not None:
+            refusal = "a dictionary of outputs; give it a list"
+        elif signature.stateful:
+            refusal = "an input with an `update`; keep that state in a shared variable"
+        returned = results[0] if returns_one else types.Tuple(results)
+        _types[function] = FunctionType(parameters, returned, refusal)
+    return _types[function]
+
+
+def _gate_address(function: Function) -> int:
+    if function not in _gates:
+        assembly = (runner := runner_of(function)).assembly
+        # Storing an update needs the GIL, so a function that has one offers no core to run directly.
+        cells: list[Any] = [[()]]
+        if isinstance(runner, Native) and not assembly.updated:
+            cells = [runner.entries, *(x.storage.cell for x in assembly.state)]
+        if function.profile is not None:
+            function.profile.note_numba()
+        taken = tensors((x.dtype, x.ndim) for x in assembly.arguments)
+        given = tensors((y.dtype, y.ndim) for y in assembly.graph.outputs[: assembly.result_count])
+        gate = Gate(
+            readers=0,
+            call=call_address(),
+            release=runtime().address("release"),
+            cells=[Object(cell) for cell in cells],
+            cell_count=len(cells),
+            pinned=Object([(None,) * len(cells)]),
+            ordinary=Callback(None, taken, len(taken), given, len(given)),
+            first_link=Object(runner.first_link),
+            raised=raised,
+        )
+        tables = packed(gate)
+        _gates.setdefault(function, (tables[0].ctypes.data, *tables))
+    address: int = _gates[function][0]
+    return address
+
+
+def _forget_readers() -> None:
+    for _, words, *_ in _gates.values():
+        words[Gate._fields.index("readers")] = 0
+
+
+os.register_at_fork(after_in_child=_forget_readers)
+
+
+@register_model(FunctionType)
+class _Model(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: FunctionType) -> None:
+        owner = types.MemInfoPointer(types.voidptr)
+        super().__init__(
+            manager, kind, [("owner", owner), ("gate", types.voidptr), ("object", types.pyobject)]
+        )
+
+
+@lower_constant(FunctionType)  # type: ignore[untyped-decorator]
+def _constant(context: Any, builder: Any, kind: FunctionType, function: Function) -> Any:
+    """Numba never unloads machine code, so a function that the code names is never freed."""
+    value = cgutils.create_struct_proxy(kind)(context, builder)
+    value.gate = context.add_dynamic_addr(builder, _gate_address(function), info=str(kind))
+    value.object = context.add_dynamic_addr(builder, id(capi.immortal(function)), info=str(kind))
+    return value._getvalue()
+
+
+@unbox(FunctionType)  # type: ignore[untyped-decorator]
+def _unbox(kind: FunctionType, function: Any, c: Any) -> Any:
+    builder, api = c.builder, c.pyapi
+    value = cgutils.create_struct_proxy(kind)(c.context, builder)
+    finder = api.unserialize(api.serialize_object(_gate_address))
+    address = api.call_function_objargs(finder, [function])
+    api.decref(finder)
+    failed = cgutils.is_null(builder, address)
+    with builder.if_then(builder.not_(failed), likely=True):
+        value.gate, value.object = api.long_as_voidptr(address), function
+        value.owner = api.nrt_meminfo_new_from_pyobject(value.gate, function)
+        api.decref(address)
+    return NativeValue(value._getvalue(), is_error=failed)
+
+
+@box(FunctionType)  # type: ignore[untyped-decorator]
+def _box(kind: FunctionType, value: Any, c: Any) -> Any:
+    function = cgutils.create_struct_proxy(kind)(c.context, c.builder, value).object
+    c.pyapi.incref(function)
+    c.context.nrt.decref(c.builder, kind, value)
+    return function
+
+
+@lower_builtin(FunctionType, FunctionType, types.VarArg(types.Any))  # type: ignore[untyped-decorator]
+def _call(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+    function, *kinds = signature.args
+    gate = cgutils.create_struct_proxy(function)(context, builder, values[0]).gate
+    return Call(context, builder, gate).emit(function.parameters, function.returned, kinds, values[1:])
+
+
+# Numba may be in the middle of a compilation, and past the point where it looks for extensions.
+cpu_target.target_context.refresh()

@@ -1,0 +1,99 @@
+"""What a function has compiled and why: for the logger "graphc", for its profile, and for `debugprint`."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from graphc.ir.graph import Variable
+from graphc.ir.origin import current_origin
+from graphc.passes.probe import Result
+from graphc.runtime.variants.patterns import Pattern, by_input
+
+if TYPE_CHECKING:
+    from graphc.runtime.profiling.profile import Profile
+
+_log = logging.getLogger("graphc")
+
+
+class Journal:
+    def __init__(self, name: str | None, inputs: Sequence[Variable], device: str) -> None:
+        self._name, self.inputs, self.device, self.origin = name, inputs, device, current_origin()
+        self.profile: Profile | None = None
+        # How many variants it has had, and how long they took; the last one's pattern and lengths.
+        self.count, self.seconds = 0, 0.0
+        self.latest: tuple[Pattern, Sequence[int]] | None = None
+
+    @property
+    def title(self) -> str:
+        return repr(self._name) if self._name else f"the function at {self.origin.file}:{self.origin.line}"
+
+    def _label(self, position: int) -> str:
+        return self.inputs[position].name or f"input {position}"
+
+    def shapes(self, pattern: Pattern) -> str:
+        spelled = [
+            ", ".join(str(n) if n >= 0 else f"n{~n}" for n in part) for part in by_input(self.inputs, pattern)
+        ]
+        return (
+            ", ".join(f"{self._label(i)}[{shape}]" for i, shape in enumerate(spelled) if shape) or "scalars"
+        )
+
+    def _changes(self, lengths: Sequence[int]) -> Iterator[str]:
+        """Why the latest variant cannot take these lengths."""
+        assert self.latest is not None
+        axes = [
+            f"axis {axis} of {self._label(i)}" for i, x in enumerate(self.inputs) for axis in range(x.ndim)
+        ]
+        first: dict[int, tuple[str, int]] = {}
+        for axis, n, wanted in zip(axes, lengths, self.latest[0], strict=True):
+            if wanted >= 0 and n != wanted:
+                yield f"{axis} changed from {wanted} to {n}"
+            elif wanted < 0 and n < 2:
+                yield f"{axis} is {n}, which is always compiled in"
+            elif wanted < 0 and (other := first.setdefault(wanted, (axis, n)))[1] != n:
+                yield f"{axis} is {n} and {other[0]} is {other[1]}, but they have always been equal"
+
+    def begin(self, pattern: Pattern, lengths: Sequence[int]) -> Compilation:
+        if _log.isEnabledFor(logging.INFO):
+            why = "this is its first call" if self.latest is None else "; ".join(self._changes(lengths))
+            verb = "Recompiling" if self.count else "Compiling"
+            _log.info("%s %s for %s: %s", verb, self.title, self.shapes(pattern), why)
+        return Compilation(self, pattern, lengths)
+
+
+class Compilation:
+    """A probe that times each pass, and puts the timers into a profiled program."""
+
+    def __init__(self, journal: Journal, pattern: Pattern, lengths: Sequence[int]) -> None:
+        self._journal, self._pattern, self._lengths = journal, pattern, lengths
+        self._passes: dict[str, float] = {}
+        self._last = time.perf_counter()
+        # Timers hold an address, and a profile is to show the passes.
+        self.may_use_cache = journal.profile is None
+
+    def __call__(self, name: str, result: Result) -> Result:
+        journal = self._journal
+        if journal.profile is not None and name == "schedule":
+            result = journal.profile.instrumented(result, journal.shapes(self._pattern), journal.device)  # type: ignore[arg-type, assignment]
+        now = time.perf_counter()
+        self._passes[name], self._last = self._passes.get(name, 0) + now - self._last, now
+        return result
+
+    def end(self) -> None:
+        self("load", None)
+        journal, seconds = self._journal, sum(self._passes.values())
+        journal.count, journal.latest = journal.count + 1, (self._pattern, self._lengths)
+        journal.seconds += seconds
+        if journal.profile is not None:
+            for name, spent in self._passes.items():
+                journal.profile.passes[name] += spent
+        if _log.isEnabledFor(logging.INFO):
+            how = "Loaded %s from the cache" if "cache hit" in self._passes else "Compiled %s"
+            _log.info(f"{how} in %.0f ms", journal.title, seconds * 1e3)
+        if _log.isEnabledFor(logging.DEBUG):
+            _log.debug(
+                "Passes: %s", ", ".join(f"{name} {s * 1e3:.1f} ms" for name, s in self._passes.items())
+            )

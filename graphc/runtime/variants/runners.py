@@ -1,0 +1,83 @@
+"""The ways to run a function on arguments that have been converted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from graphc.ir.dtypes import Array
+from graphc.ir.types import TensorType
+from graphc.ops.external import with_contexts
+from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
+from graphc.runtime.definition import Definition
+from graphc.runtime.reference import evaluate_graph
+from graphc.runtime.shared import store_values, values_of, while_updating
+from graphc.runtime.variants.journal import Journal
+from graphc.runtime.variants.lock import exclusively
+from graphc.runtime.variants.patterns import Pattern, Variants
+
+T = TypeVar("T")
+# Takes the arguments, stores the updates, and returns the result or a list of them.
+Entry = Callable[..., Any]
+
+
+class Runner:
+    def __init__(self, definition: Definition, journal: Journal, fallback: Entry) -> None:
+        self.assembly, self.returns_one, self.journal = definition.assembly, definition.returns_one, journal
+        # Its one item takes any arguments. What it cannot take as they are goes to `fallback`.
+        self.first_link = [fallback]
+
+    @staticmethod
+    def filter(kind: TensorType, value: Any, strict: bool, allow_downcast: bool | None) -> Any:
+        return kind.filter(value, strict, allow_downcast)
+
+    def entry_for(self, arguments: Sequence[Array]) -> Entry:
+        raise NotImplementedError
+
+    def transfers(self) -> list[str]:
+        return []
+
+
+class Interpreting(Runner):
+    """Node by node, with NumPy."""
+
+    # (the arguments and the state) -> the results and the updates
+    evaluate: Callable[[Sequence[Array]], list[Array]]
+
+    def __init__(self, definition: Definition, journal: Journal, fallback: Entry) -> None:
+        super().__init__(definition, journal, fallback)
+        if definition.mode == "nan_guard":
+            from graphc.runtime.nan_guard.guard import guarded
+
+            self.evaluate = guarded(self.assembly, keys=definition.keys)
+        else:
+            self.evaluate = partial(evaluate_graph, prepare(self.assembly.graph, REFERENCE_PIPELINE))
+
+    def entry_for(self, arguments: Sequence[Array]) -> Entry:
+        return lambda *given: while_updating(self.assembly.updated, partial(self._run, given))
+
+    def _run(self, arguments: Sequence[Array]) -> Any:
+        assembly = self.assembly
+        values = with_contexts(self.evaluate)([*arguments, *values_of(assembly.state)])
+        store_values(assembly.updated, values[assembly.result_count :])
+        return values[0] if self.returns_one else values[: assembly.result_count]
+
+
+class Compiling(Runner, Generic[T]):
+    """By code that is generated for each pattern of shapes, when a call first needs it."""
+
+    def __init__(self, definition: Definition, journal: Journal, fallback: Entry) -> None:
+        super().__init__(definition, journal, fallback)
+        # Only the calls in loops are inlined now: the other passes wait for a miss in the cache.
+        self.graph = prepare(self.assembly.graph, pipeline=())
+        self.variants: Variants[T] = Variants()
+
+    def variant_for(self, lengths: Sequence[int]) -> tuple[Pattern, T]:
+        # Another thread may compile it while this one waits.
+        return self.variants.find(lengths) or exclusively(
+            self.journal.origin, lambda: self.variants.find(lengths) or self._add_variant(lengths)
+        )
+
+    def _add_variant(self, lengths: Sequence[int]) -> tuple[Pattern, T]:
+        raise NotImplementedError
