@@ -5,7 +5,7 @@ from fuzz.writer import rule
 import graphc.tensor as T
 from graphc.saving.primitives import FUNCTIONS
 
-# Operands for functions with a narrow domain. `tests/codegen/maths` has the extremes, where SciPy itself goes wrong.
+# Operands for narrow domains. `tests/codegen/maths` has the extremes, where SciPy itself goes wrong.
 _POSITIVE, _UNIT, _TAME = "(abs(T.tanh({})) * 4 + 0.25)", "nnet.sigmoid(T.tanh({}) * 3)", "(T.tanh({}) * 9)"
 _ALWAYS = {
     **dict.fromkeys(["betaln", "gammainc", "gammaincc", "iv", "ive", "jv"], (_POSITIVE, _POSITIVE)),
