@@ -9,11 +9,20 @@ from typing import Any
 from graphc.codegen.cpu.products.blocking import choose_blocking
 from graphc.codegen.cpu.products.matmul import with_batch_as_rows
 from graphc.codegen.cpu.tasks import CHUNK, Address, Task
-from graphc.codegen.cuda.nests import Spread, Strided
+from graphc.codegen.cuda.nests import StridedFor, TeamFor
 from graphc.codegen.cuda.plan import Launch, Read
 from graphc.codegen.cuda.teams import TEAM
-from graphc.codegen.kernel.ir import AXES, Block, Buffer, Foreign, Invoke, Loop, Product, Store
-from graphc.codegen.kernel.listing import Part, Region, Unit, by_line, deeds_of, survey, tally, units_in
+from graphc.codegen.kernel.ir import AXES, Block, Buffer, For, Foreign, Invoke, Product, Store
+from graphc.codegen.kernel.listing import (
+    ListedBlock,
+    ListedKernel,
+    Part,
+    by_line,
+    kernels_in,
+    list_kernels,
+    operations_of,
+    tally,
+)
 from graphc.codegen.kernel.traversal import stores_in
 from graphc.inspection.recompiling import Shapes, recompiled
 from graphc.inspection.subjects import one_line
@@ -56,8 +65,8 @@ class _Listing:
         journal = runner_of(compiled).journal
         self._title, self._code = journal.title, recompiled(compiled, shapes, device)
         code, interface = self._code, self._code.schedule.interface
-        self._parts = survey(code.schedule)
-        self._units = list(units_in(self._parts))
+        self._parts = list_kernels(code.schedule)
+        self._units = list(kernels_in(self._parts))
         inputs = [x.name or f"input {i}" for i, x in enumerate(journal.inputs)]
         self._names = dict.fromkeys(interface.constants, "constant")
         self._names |= zip(
@@ -105,16 +114,16 @@ class _Listing:
 
     # How a kernel runs
 
-    def _loop(self, loop: Loop) -> str:
+    def _loop(self, loop: For) -> str:
         # The threads' chunks, the strips of a tiled nest, and a team's rows.
-        if isinstance(loop, Strided):
+        if isinstance(loop, StridedFor):
             text = f"loop over a part of {self._size(loop.extent)}"
         elif loop.start != 0:
             first = sizes.substitute(loop.extent, dict.fromkeys([CHUNK, TEAM, *AXES], 0))
             text = f"loop over its part{f', of {first}' * isinstance(first, int)}"
         else:
             text = f"loop {self._size(loop.extent)}"
-        if isinstance(loop, Spread):
+        if isinstance(loop, TeamFor):
             text += ", shared by the team"
         if loop.lanes > 1:
             text += f", {_count(loop.vectors, 'vector')} of {loop.lanes} at a time"
@@ -123,11 +132,11 @@ class _Listing:
     def _nest(self, body: Sequence[Any]) -> Iterator[str]:
         for is_store, group in groupby(body, lambda statement: isinstance(statement, Store)):
             if is_store:
-                yield tally(deeds_of(group))
+                yield tally(operations_of(group))
                 continue
             for loop in group:
                 if all(isinstance(statement, Store) for statement in loop.body):
-                    yield f"{self._loop(loop)}: {tally(deeds_of(loop.body))}"
+                    yield f"{self._loop(loop)}: {tally(operations_of(loop.body))}"
                 else:
                     yield f"{self._loop(loop)}:"
                     yield from _indented(self._nest(loop.body))
@@ -146,7 +155,7 @@ class _Listing:
         yield f"in {blocks} of {form.threads} threads, {worker} {share}:"
         yield from _indented(self._nest(form.body))
 
-    def _whole_arrays(self, unit: Unit) -> Iterator[str]:
+    def _whole_arrays(self, unit: ListedKernel) -> Iterator[str]:
         work, tasks = unit.work[0], [step for step in unit.steps if isinstance(step, Task)]
         calls = sorted({s.name for task in tasks for s in task.symbols if isinstance(s, Address)})
         words = [self._threads(max(tasks, key=lambda task: sizes.hint(task.chunks)))] if tasks else []
@@ -175,15 +184,15 @@ class _Listing:
 
     # The listing
 
-    def _unit(self, unit: Unit) -> Iterator[str]:
+    def _unit(self, unit: ListedKernel) -> Iterator[str]:
         for verb, buffers in (("reads ", unit.reads), ("writes", unit.writes)):
             yield from [f"{verb} {', '.join(map(self._array, buffers))}"] if buffers else []
-        if isinstance(unit.steps[0], Launch) or isinstance(unit.work[0], Loop):
+        if isinstance(unit.steps[0], Launch) or isinstance(unit.work[0], For):
             yield from self._running(unit.steps)
         else:
             yield from self._whole_arrays(unit)
-        for line, deeds in by_line(deeds_of(unit.work)).items():
-            yield from (str(line).strip(), f"    {tally(deeds)}")
+        for line, operations in by_line(operations_of(unit.work)).items():
+            yield from (str(line).strip(), f"    {tally(operations)}")
 
     def _heading(self, control: Size | Steps) -> str:
         if not isinstance(control, Steps):
@@ -197,10 +206,10 @@ class _Listing:
                 yield f"{_count(len(list(group)), 'check')} of lengths, indices or values"
                 continue
             for part in group:
-                if isinstance(part, Unit):
+                if isinstance(part, ListedKernel):
                     yield f"kernel {part.number}: {part.kind}"
                     yield from _indented(self._unit(part))
-                elif isinstance(part, Region):
+                elif isinstance(part, ListedBlock):
                     yield self._heading(part.block.control)
                     if isinstance(part.block.control, Steps):
                         yield f"| {str(part.block.control.source.origin).strip()}"

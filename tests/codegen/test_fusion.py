@@ -11,8 +11,8 @@ import graphc.tensor as T
 from graphc.codegen.cpu.rows import across_rows
 from graphc.codegen.cpu.tasks import outer_buffers
 from graphc.codegen.fusion.fuse import fuse
-from graphc.codegen.fusion.nests import lengthen
-from graphc.codegen.kernel.ir import Buffer, Loop, Statement
+from graphc.codegen.fusion.nests import collapse_loops
+from graphc.codegen.kernel.ir import Buffer, For, Statement
 from graphc.codegen.kernel.traversal import loops_in
 from graphc.codegen.llvm.target import host
 from graphc.codegen.lowering.program import lower
@@ -25,7 +25,7 @@ class Fused:
         stages, interface = lower(program_of(build, *shapes))
         steps = [step for step in fuse(stages, interface) if isinstance(step, Statement)]
         given = {*interface.inputs, *interface.constants, *interface.outputs}
-        self.nests = [step for step in steps if isinstance(step, Loop)]
+        self.nests = [step for step in steps if isinstance(step, For)]
         self.scratch = [sizes.hint(buffer.size) for buffer in outer_buffers(steps) if buffer not in given]
         self.locals = [sizes.hint(buffer.size) for loop in loops_in(steps) for buffer in loop.locals]
         self.plan = plan_scratch([outer_buffers([step]) for step in steps], given)
@@ -68,7 +68,9 @@ def test_a_chain_with_its_sum_and_gradient_is_one_loop():
 
     fused = Fused(build, (300, 7))
     (nest,) = fused.nests
-    assert [loop.extent for loop in loops_in([lengthen(nest, partial(across_rows, target=host()))])] == [2100]
+    assert [
+        loop.extent for loop in loops_in([collapse_loops(nest, partial(across_rows, target=host()))])
+    ] == [2100]
     assert fused.scratch == []
 
 
@@ -86,7 +88,7 @@ def test_pairwise_differences_are_never_stored():
 
 def test_short_rows_are_vectorised_across():
     (nest,) = Fused(lambda x: x / T.sqrt((x * x).sum(1, keepdims=True)), (1000, 3)).nests
-    loops = loops_in([lengthen(nest, partial(across_rows, target=host()))])
+    loops = loops_in([collapse_loops(nest, partial(across_rows, target=host()))])
     assert [loop.extent for loop in loops if loop.lanes > 1] == [1000]
 
 

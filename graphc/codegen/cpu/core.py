@@ -16,12 +16,20 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphc.codegen.cpu.emit import Emitter
-from graphc.codegen.cpu.foreign import Fault, NativeForm, Site, write_frame
-from graphc.codegen.cpu.memory import Memory
-from graphc.codegen.cpu.steps import POLL_WORK, STEP_WORK, Step, buffers_used, may_fault, outlined, step_work
+from graphc.codegen.cpu.foreign import Fault, NativeForm, PythonCall, write_frame
+from graphc.codegen.cpu.memory import HostMemory
+from graphc.codegen.cpu.steps import (
+    POLL_WORK,
+    STEP_WORK,
+    CpuStep,
+    buffers_used,
+    may_fault,
+    outlined,
+    step_work,
+)
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Address, Task
 from graphc.codegen.emit.scalar import CODE
-from graphc.codegen.kernel.ir import FAULT, Block, Buffer, Define, Foreign, Interface, Loop, Store
+from graphc.codegen.kernel.ir import FAULT, Block, Buffer, Define, For, Foreign, Interface, Store
 from graphc.codegen.kernel.traversal import flattened
 from graphc.codegen.llvm.builder import Builder, Module, Register
 from graphc.codegen.llvm.target import Target
@@ -36,9 +44,9 @@ from graphc.passes.shapes.program import Check, Steps
 OUT_OF_MEMORY, PYTHON_ERROR = -1, -2
 
 # The name of a function or number of the runtime, a constant, or some of the user's code.
-Wanted: TypeAlias = str | Array | Site | NativeForm | UserScalar
+Wanted: TypeAlias = str | Array | PythonCall | NativeForm | UserScalar
 # The same, with a constant known by its buffer.
-_External: TypeAlias = str | Buffer | Site | NativeForm | UserScalar
+_External: TypeAlias = str | Buffer | PythonCall | NativeForm | UserScalar
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,9 @@ class Core:
     work: Size
 
 
-def emit_core(steps: Sequence[Step], interface: Interface, lengths: Sequence[Symbol], target: Target) -> Core:
+def emit_core(
+    steps: Sequence[CpuStep], interface: Interface, lengths: Sequence[Symbol], target: Target
+) -> Core:
     return _CoreEmitter(outlined(steps), interface, Module(target)).emit(lengths)
 
 
@@ -71,7 +81,7 @@ class _Symbols(dict[Symbol, Value]):
 
 
 class _CoreEmitter:
-    def __init__(self, steps: Sequence[Step], interface: Interface, module: Module) -> None:
+    def __init__(self, steps: Sequence[CpuStep], interface: Interface, module: Module) -> None:
         self._steps, self._interface, self._module = steps, interface, module
         self._builder = builder = Builder(module, "int64", ["ptr"] * 5)
         self._table, _, self._lengths, _, self._report = builder.parameters
@@ -81,10 +91,10 @@ class _CoreEmitter:
         self._pointers: dict[Buffer, Value] = {}
         self._emitter = Emitter(builder, self._symbols, self._pointers)
         self._named = {step: buffers_used(step) for step in flattened(steps)}
-        self._used: dict[Step, Sequence[Buffer]] = {
+        self._used: dict[CpuStep, Sequence[Buffer]] = {
             step: [interface.hosts.get(b, b) for b in named] for step, named in self._named.items()
         }
-        self._memory = Memory(builder, steps, self._used, interface, self._external, self._allocate)
+        self._memory = HostMemory(builder, steps, self._used, interface, self._external, self._allocate)
         self._status, self._work_done = builder.zeroed_register("int64"), builder.zeroed_register("int64")
         self._last_poll = builder.zeroed_register("int64")
         self._leave: Callable[[], None]
@@ -138,7 +148,7 @@ class _CoreEmitter:
         with self._failing_when(address.eq(0), OUT_OF_MEMORY):
             self._write_report([size])
 
-    def _run(self, steps: Sequence[Step]) -> None:
+    def _run(self, steps: Sequence[CpuStep]) -> None:
         for step in steps:
             if isinstance(step, Block):
                 self._block(step)
@@ -153,7 +163,7 @@ class _CoreEmitter:
             if not isinstance(step, Store):
                 self._emitter.forget()
 
-    def _step(self, step: Step) -> None:
+    def _step(self, step: CpuStep) -> None:
         builder, emitter = self._builder, self._emitter
         match step:
             case Check(condition, complaint):
@@ -169,7 +179,7 @@ class _CoreEmitter:
                 builder.call(function, "void", captured, 0, 0)
             case Task():
                 self._in_parallel(step)
-            case Store() | Loop():
+            case Store() | For():
                 emitter.statements([step])
 
     def _in_parallel(self, task: Task) -> None:
@@ -189,7 +199,7 @@ class _CoreEmitter:
                 with self._builder.when(self._emitter.size(block.control).ne(0)):
                     self._run(block.body)
 
-    def _repeat(self, steps: Steps, body: Sequence[Step]) -> None:
+    def _repeat(self, steps: Steps, body: Sequence[CpuStep]) -> None:
         builder, size = self._builder, self._emitter.size
         for symbol in steps.zeroed:
             self._symbols.register(symbol).set(0)
@@ -219,7 +229,7 @@ class _CoreEmitter:
     def _foreign(self, step: Foreign) -> None:
         builder, op = self._builder, step.op
         frame, results = write_frame(builder, self._emitter, step, self._pointers)
-        site = Site(op, [(buffer.dtype, len(shape)) for buffer, shape in step.operands])
+        site = PythonCall(op, [(buffer.dtype, len(shape)) for buffer, shape in step.operands])
         status = builder.register("int64", initial=0)
         with ExitStack() as fallback:
             if op.native is not None:

@@ -11,7 +11,7 @@ from graphc.codegen.cpu.user_calls import call_user
 from graphc.codegen.emit.expressions import ExpressionEmitter
 from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.emit.sizes import size_value
-from graphc.codegen.kernel.ir import Buffer, Expr, Loop, Store, stride
+from graphc.codegen.kernel.ir import Buffer, Expr, For, Store, stride
 from graphc.codegen.llvm.builder import Builder, Register, item_bytes
 from graphc.codegen.llvm.target import WIDEST_VECTOR
 from graphc.codegen.llvm.values import Value, select
@@ -36,7 +36,7 @@ class ElementEmitter(ExpressionEmitter):
         self._totals: dict[Store, list[Register]] = {}
         self._piece = 0
         # The loops over such rows.
-        self._unrolled: set[Loop] = set()
+        self._unrolled: set[For] = set()
         # The tests that are known to hold.
         self._assumed: Collection[Expr] = ()
         # What memory is known to hold, by buffer and offset.
@@ -87,7 +87,7 @@ class ElementEmitter(ExpressionEmitter):
         lanes = (
             self._lanes.count if len(values) < len(set(arguments)) else max(v.lanes for v in values.values())
         )
-        operands = [on_stack(values[a].spread(lanes)) if a in values else self._place(a) for a in arguments]
+        operands = [on_stack(values[a].splat(lanes)) if a in values else self._place(a) for a in arguments]
         result = Place(builder.stack(item_bytes(x.dtype) * lanes, WIDEST_VECTOR), x.dtype, 1)
         self._call_user(x, operands, result, self._lanes.active if lanes > 1 else 1)
         return builder.load(result.address, x.dtype, lanes)
@@ -135,7 +135,7 @@ class ElementEmitter(ExpressionEmitter):
         if store in self._totals:
             totals = self._totals[store]
             total = totals[self._piece if len(totals) > 1 else 0]
-            before, value = total.get(), value.spread(max(self._lanes.count, total.lanes))
+            before, value = total.get(), value.splat(max(self._lanes.count, total.lanes))
             total.set(
                 self._lanes.where_active(combine(before, fold_lanes(value, combine, total.lanes)), before)
             )
@@ -145,7 +145,7 @@ class ElementEmitter(ExpressionEmitter):
             self._lanes.combine_in_turn(self._place(store.target), value, combine)
             self._contents.pop(buffer, None)
         else:
-            value = value.spread(self._lanes.count)
+            value = value.splat(self._lanes.count)
             value = self._lanes.where_active(value, value.like(identity(store.combiner, value.dtype)))
             with self._in_lanes(None, 1, 1):
                 self._write(store, fold_lanes(value, combine))
@@ -155,7 +155,7 @@ class ElementEmitter(ExpressionEmitter):
         if store.combiner:
             before = self._load(store.target)
             lanes = max(before.lanes, value.lanes)
-            value = CODE[store.combiner](before.spread(lanes), value.spread(lanes))
+            value = CODE[store.combiner](before.splat(lanes), value.splat(lanes))
         if buffer in self._registers:
             self._registers[buffer].set(value)
             return

@@ -10,7 +10,7 @@ from graphc.codegen.cpu.lanes import fold_lanes
 from graphc.codegen.cpu.totals import totals_of
 from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.kernel.cost import body_cost, instructions, is_short
-from graphc.codegen.kernel.ir import Buffer, Expr, Loop, Statement, Store, load, stride
+from graphc.codegen.kernel.ir import Buffer, Expr, For, Statement, Store, load, stride
 from graphc.codegen.kernel.traversal import loops_in, stores_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.values import Value, select
@@ -25,7 +25,7 @@ _LARGEST_UNROLLED = 40
 _MOST_MASKED_VECTORS = 16
 
 
-def _is_short_and_costly(loop: Loop) -> bool:
+def _is_short_and_costly(loop: For) -> bool:
     """Such a loop masks every vector, to be written only once. Over a long run, masks halve the speed."""
     costly = body_cost(loop.body) > instructions("exp")
     ragged = sizes.exact_quotient(loop.extent, loop.lanes) is None
@@ -37,13 +37,13 @@ def _is_short_and_costly(loop: Loop) -> bool:
     )
 
 
-def _pieces(loop: Loop) -> list[tuple[int, int]]:
+def _pieces(loop: For) -> list[tuple[int, int]]:
     """The start and length of each vector of a loop of constant extent."""
     extent = sizes.hint(loop.extent)
     return [(first, min(loop.lanes, extent - first)) for first in range(0, extent, loop.lanes)]
 
 
-def _unrolls(loop: Loop) -> bool:
+def _unrolls(loop: For) -> bool:
     if (
         not isinstance(loop.extent, int)
         or loops_in(loop.body)
@@ -53,20 +53,20 @@ def _unrolls(loop: Loop) -> bool:
     return loop.lanes == 1 or body_cost(loop.body) <= _LARGEST_UNROLLED
 
 
-def _edge_tests(loop: Loop) -> list[Expr]:
+def _edge_tests(loop: For) -> list[Expr]:
     """The tests in an innermost loop that can fail only near its ends, or else throughout."""
     parts = [] if loops_in(loop.body) else [part for store in stores_in(loop.body) for part in store.parts]
     tests = dict.fromkeys(part for part in parts if part.op == "inside")
     return [test for test in tests if stride(test.arguments[0].detail, loop.counter) in (0, 1)]
 
 
-def _only_store(loop: Loop, op: str) -> Store | None:
+def _only_store(loop: For, op: str) -> Store | None:
     """The loop's body, if that is one store of such an expression."""
     store, *others = loop.body
     return store if not others and isinstance(store, Store) and store.value.op == op else None
 
 
-def _written_by_lanes(loop: Loop) -> set[Buffer]:
+def _written_by_lanes(loop: For) -> set[Buffer]:
     """The buffers that the lanes of an inner loop each write for themselves, and not through a total."""
     return {
         store.access.buffer
@@ -85,7 +85,7 @@ class Emitter(ElementEmitter):
             elif not self._as_shuffle(statement):
                 self._loop(statement)
 
-    def _loop(self, loop: Loop) -> None:
+    def _loop(self, loop: For) -> None:
         builder, stores = self._builder, stores_in(loop.body)
         written = {store.access.buffer for store in stores}
         for buffer in written:
@@ -99,7 +99,7 @@ class Emitter(ElementEmitter):
                 if not self._as_one_call(loop, start := self.size(loop.start), extent):
                     self._iterate(loop, start, extent)
 
-    def _as_one_call(self, loop: Loop, start: Value, extent: Value) -> bool:
+    def _as_one_call(self, loop: For, start: Value, extent: Value) -> bool:
         """Emits a loop that only maps a user's function from memory to memory, if this is one."""
         if (store := _only_store(loop, "user")) is None or store.combiner or store.carrying:
             return False
@@ -111,7 +111,7 @@ class Emitter(ElementEmitter):
         self._call_user(store.value, operands, result, extent)
         return True
 
-    def _as_shuffle(self, loop: Loop) -> bool:
+    def _as_shuffle(self, loop: For) -> bool:
         """Emits a loop that only copies very short rows to or from an array of vectors, if this is one."""
         if (store := _only_store(loop, "load")) is None or not self._lanes.are_full:
             return False
@@ -149,7 +149,7 @@ class Emitter(ElementEmitter):
                 seen.update(always)
 
     @contextmanager
-    def _totals_in_registers(self, loop: Loop) -> Iterator[None]:
+    def _totals_in_registers(self, loop: For) -> Iterator[None]:
         totals = [total for total in totals_of(loop) if total.store not in self._totals]
         for store, inner, row in totals:
             assert store.combiner is not None
@@ -172,7 +172,7 @@ class Emitter(ElementEmitter):
                     with self._scope():
                         self._store(store, fold_lanes(value, CODE[store.combiner]) if inner else value)
 
-    def _iterate(self, loop: Loop, start: Value, extent: Value) -> None:
+    def _iterate(self, loop: For, start: Value, extent: Value) -> None:
         builder, lanes, stop = self._builder, loop.lanes, start + extent
         if loop in self._unrolled or _unrolls(loop):
             for self._piece, (first, active) in enumerate(_pieces(loop)):
@@ -189,7 +189,7 @@ class Emitter(ElementEmitter):
         else:
             self._iterate_in_vectors(loop, stop, extent)
 
-    def _iterate_in_vectors(self, loop: Loop, stop: Value, extent: Value) -> None:
+    def _iterate_in_vectors(self, loop: For, stop: Value, extent: Value) -> None:
         """Several vectors at once, then one at a time, and then a masked one for what is left."""
         builder, lanes = self._builder, loop.lanes
         rest: Value | int = loop.extent if isinstance(loop.extent, int) else extent
@@ -204,7 +204,7 @@ class Emitter(ElementEmitter):
             with nullcontext() if isinstance(rest, int) else builder.when(rest > 0):
                 self._iteration(loop, stop - rest, lanes, rest)
 
-    def _iterate_with_edges(self, loop: Loop, start: Value, stop: Value, tests: Sequence[Expr]) -> None:
+    def _iterate_with_edges(self, loop: For, start: Value, stop: Value, tests: Sequence[Expr]) -> None:
         """Runs the middle, where all the tests hold, without them. One masked copy serves both edges."""
         builder, least, most = self._builder, CODE["minimum"], CODE["maximum"]
         low, high, width = start, stop, loop.lanes * loop.vectors
@@ -231,7 +231,7 @@ class Emitter(ElementEmitter):
             self._iteration(loop, here, loop.lanes, least(stop - here, builder.constant(loop.lanes)))
             position.set(here + loop.lanes)
 
-    def _iteration(self, loop: Loop, counter: Value, lanes: int, active: Value | int) -> None:
+    def _iteration(self, loop: For, counter: Value, lanes: int, active: Value | int) -> None:
         self._symbols[loop.counter] = counter
         with (
             self._in_lanes(loop.counter, lanes, active) if lanes > 1 else self._scope(),

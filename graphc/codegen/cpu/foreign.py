@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # a program that comes from the cache needs none of these
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class PythonCall:
     """A call to Python. The runtime turns this into the first argument of its `call_python`."""
 
     op: External

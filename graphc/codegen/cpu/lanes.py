@@ -185,7 +185,7 @@ class Lanes:
         return builder.load(self._addresses(place), place.dtype, mask=self._mask())
 
     def store(self, place: Place, value: Value) -> None:
-        builder, value = self._builder, value.spread(self.count)
+        builder, value = self._builder, value.splat(self.count)
         if pieces := self._pieces(place):
             for piece in pieces:
                 part = value.shuffle(list(piece)) if len(piece) > 1 else value.lane(piece.start)
@@ -210,7 +210,7 @@ class Lanes:
             builder.stack(item_bytes(d) * count, WIDEST_VECTOR) for d in ("ptr", place.dtype)
         )
         builder.store(addresses, self._addresses(place))
-        builder.store(values, value.spread(count))
+        builder.store(values, value.splat(count))
         with builder.loop(0, self.active, nonempty=True) as lane:
             address = builder.get(addresses, lane, "ptr")
             builder.store(

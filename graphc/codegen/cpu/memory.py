@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from graphc.codegen.cpu.steps import Step
+from graphc.codegen.cpu.steps import CpuStep
 from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.kernel.ir import Buffer, Define, Interface, Statement
 from graphc.codegen.kernel.traversal import foreign_results
@@ -20,7 +20,7 @@ _LARGEST_STACK_ARENA = 32768
 _FEW_POINTERS = 16
 
 
-def _private_scalars(used: Mapping[Step, Sequence[Buffer]]) -> list[Buffer]:
+def _private_scalars(used: Mapping[CpuStep, Sequence[Buffer]]) -> list[Buffer]:
     """The buffers of one element whose addresses go to no other function."""
     escaping = {
         b for step, buffers in used.items() if not isinstance(step, Statement | Define) for b in buffers
@@ -29,7 +29,7 @@ def _private_scalars(used: Mapping[Step, Sequence[Buffer]]) -> list[Buffer]:
     return [buffer for buffer in everything if buffer.size == 1 and buffer not in escaping]
 
 
-class Memory:
+class HostMemory:
     """Scalars are locals, and other scratch of constant size lies in one arena. The rest is on the heap.
 
     A block on the heap grows when a buffer needs more than it has, so a loop stops allocating after one step.
@@ -38,8 +38,8 @@ class Memory:
     def __init__(
         self,
         builder: Builder,
-        steps: Sequence[Step],
-        used: Mapping[Step, Sequence[Buffer]],
+        steps: Sequence[CpuStep],
+        used: Mapping[CpuStep, Sequence[Buffer]],
         interface: Interface,
         external: Callable[[str | Buffer], Value],
         allocate: Callable[[Value, Value], None],

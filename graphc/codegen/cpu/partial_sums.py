@@ -10,10 +10,10 @@ from graphc.codegen.kernel.ir import (
     BLOCK_NUMBER,
     COLUMN,
     Buffer,
-    Loop,
+    For,
     Store,
     convert,
-    filling,
+    fill_loop,
     load,
     load_flat,
 )
@@ -22,12 +22,12 @@ from graphc.codegen.kernel.traversal import counters_in, is_ordered, stores_in, 
 _BLOCK_ROWS, _FEWEST_BLOCKS = 32, 8
 
 
-def _is_column_sum(store: Store, rows: Loop) -> bool:
+def _is_column_sum(store: Store, rows: For) -> bool:
     by_column = not store.target.arguments and not store.target.symbols.isdisjoint(counters_in(rows.body))
     return store.in_blocks and store.value.op == "cast" and by_column and store.overlapping == {rows.counter}
 
 
-def in_blocks(rows: Loop) -> Loop:
+def in_blocks(rows: For) -> For:
     if rows.lanes > 1 or likely(rows.extent) < _BLOCK_ROWS * _FEWEST_BLOCKS:
         return rows
     sums = [store.access.buffer for store in stores_in(rows.body) if _is_column_sum(store, rows)]
@@ -41,12 +41,12 @@ def in_blocks(rows: Loop) -> Loop:
         target = load(replace(store.access, buffer=narrow[store.access.buffer]))
         return replace(store, target=target, value=store.value.arguments[0])
 
-    def flush(wide: Buffer) -> Loop:
+    def flush(wide: Buffer) -> For:
         total, partial = (load_flat(buffer, COLUMN.size) for buffer in (wide, narrow[wide]))
         store = Store(total, convert(partial, wide.dtype), "add", frozenset([BLOCK_NUMBER]))
-        return Loop(COLUMN, wide.size, [store])
+        return For(COLUMN, wide.size, [store])
 
     blocks, block = strip_of(rows, _BLOCK_ROWS, BLOCK_NUMBER)
-    clear = [filling(buffer, 0, COLUMN) for buffer in narrow.values()]
+    clear = [fill_loop(buffer, 0, COLUMN) for buffer in narrow.values()]
     body = [*clear, *with_stores([block], narrowed), *map(flush, narrow)]
-    return Loop(BLOCK_NUMBER, blocks, body, list(narrow.values()))
+    return For(BLOCK_NUMBER, blocks, body, list(narrow.values()))

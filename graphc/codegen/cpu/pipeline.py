@@ -12,9 +12,9 @@ from graphc.codegen.cpu.products.prepacking import packed_ahead
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.rows import across_rows
 from graphc.codegen.cpu.schedule import schedule
-from graphc.codegen.cpu.steps import Step
+from graphc.codegen.cpu.steps import CpuStep
 from graphc.codegen.fusion.fuse import fuse
-from graphc.codegen.fusion.nests import lengthen
+from graphc.codegen.fusion.nests import collapse_loops
 from graphc.codegen.fusion.versioning import versioned
 from graphc.codegen.kernel.ir import Block, Invoke, Opaque, Product, Statement
 from graphc.codegen.kernel.scheduled import Schedule
@@ -31,24 +31,25 @@ def generate(program: Program, lengths: Sequence[Symbol], target: Target, probe:
     stages, interface = probe("lower", lower(program))  # tensors end here; indices begin
     nests = probe("fuse", fuse(stages, interface))
     interface.hosts = overwritten(nests, interface)
-    unscheduled: dict[Step, Statement | Opaque] = {}
+    unscheduled: dict[CpuStep, Statement | Opaque] = {}
     steps = probe("schedule", Schedule(_scheduled(nests, target, unscheduled), interface, unscheduled)).steps
     return probe("emit", emit_core(steps, interface, lengths, target))  # plans the buffers, too
 
 
 def _scheduled(
-    steps: Sequence[Statement | Opaque], target: Target, unscheduled: dict[Step, Statement | Opaque]
-) -> list[Step]:
-    result: list[Step] = []
+    steps: Sequence[Statement | Opaque], target: Target, unscheduled: dict[CpuStep, Statement | Opaque]
+) -> list[CpuStep]:
+    result: list[CpuStep] = []
     rows = partial(across_rows, target=target)
     for step in packed_ahead(steps, target):
         start = len(result)
         if isinstance(step, Statement) and (versions := versioned(step)):
             result += [
-                replace(block, body=schedule(lengthen(block.body[0], rows), target)) for block in versions
+                replace(block, body=schedule(collapse_loops(block.body[0], rows), target))
+                for block in versions
             ]
         elif isinstance(step, Statement):
-            result += schedule(lengthen(step, rows), target)
+            result += schedule(collapse_loops(step, rows), target)
         elif isinstance(step, Product):
             result += schedule_product(step, target)
         elif isinstance(step, Invoke):

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphc.codegen.kernel.cost import body_cost, likely
-from graphc.codegen.kernel.ir import Access, Loop, Statement, Store, stride
+from graphc.codegen.kernel.ir import Access, For, Statement, Store, stride
 from graphc.codegen.kernel.traversal import expressions_in, loops_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
@@ -17,7 +17,7 @@ from graphc.ir import sizes
 _LEAST_BYTES, _ROW_BYTES = 1 << 20, range(512, 1 << 16)
 
 
-def _next_rows(outer: Loop, inner: Loop) -> list[Access]:
+def _next_rows(outer: For, inner: For) -> list[Access]:
     found = []
     for part in expressions_in(inner.body):
         if part.op != "load" or part.arguments or likely(part.detail.buffer.bytes) < _LEAST_BYTES:
@@ -35,7 +35,7 @@ def prefetching(outer: Statement) -> Statement:
         return outer
     outer = replace(outer, body=list(map(prefetching, outer.body)))
     passes = [
-        part for part in outer.body if isinstance(part, Loop) and part.lanes > 1 and not loops_in(part.body)
+        part for part in outer.body if isinstance(part, For) and part.lanes > 1 and not loops_in(part.body)
     ]
     if len(passes) < 2:
         return outer

@@ -22,7 +22,7 @@ from graphc.codegen.kernel.ir import (
     Access,
     Buffer,
     Expr,
-    Loop,
+    For,
     Statement,
     Store,
     constant,
@@ -81,7 +81,7 @@ def _cost_along_rows(body: Sequence[Statement], target: Target) -> float:
     return total
 
 
-def _row_of(visits: Sequence[_Visit], loop: Loop) -> tuple[Size, int] | None:
+def _row_of(visits: Sequence[_Visit], loop: For) -> tuple[Size, int] | None:
     """The start and length of the part of a buffer that an iteration keeps to, if it does."""
     inner = counters_in(loop.body)
     # Iterations of these may run on other threads, so each must write back no more than its own part.
@@ -123,12 +123,12 @@ def _overwrites(visit: _Visit, length: int) -> bool:
 class _Copy(NamedTuple):
     buffer: Buffer
     start: Size
-    before: list[Loop]
-    after: list[Loop]
+    before: list[For]
+    after: list[For]
     cost: int
 
 
-def _copy_of(buffer: Buffer, visits: Sequence[_Visit], loop: Loop) -> _Copy | None:
+def _copy_of(buffer: Buffer, visits: Sequence[_Visit], loop: For) -> _Copy | None:
     if (row := _row_of(visits, loop)) is None:
         return None
     start, length = row
@@ -147,18 +147,18 @@ def _copy_of(buffer: Buffer, visits: Sequence[_Visit], loop: Loop) -> _Copy | No
     moves = sum(store.value.op == "load" for store in first + last) * length
     cost = moves * (_MOVE if length > WIDEST_SHUFFLE else 1)
     cost += sum(2 * _MOVE * visit.trips for visit in visits if visit.place.arguments)
-    before, after = ([Loop(COLUMN, length, [store]) for store in stores] for stores in (first, last))
+    before, after = ([For(COLUMN, length, [store]) for store in stores] for stores in (first, last))
     return _Copy(copy, start, before, after, cost)
 
 
-def _lane_cost(place: Expr, loop: Loop, local: set[Buffer]) -> int:
+def _lane_cost(place: Expr, loop: For, local: set[Buffer]) -> int:
     """The moves that one visit takes for each row."""
     if any(loop.counter in x.symbols or not x.reads.isdisjoint(local) for x in place.arguments):
         return 2 * _MOVE
     return 0 if stride(place.detail.offset, loop.counter) in (0, 1) else _MOVE
 
 
-def _can_have_lanes(loop: Loop) -> bool:
+def _can_have_lanes(loop: For) -> bool:
     has_short_rows = all(isinstance(x.extent, int) and x.extent <= _LONGEST_ROW for x in loops_in(loop.body))
     return (
         has_short_rows
@@ -168,7 +168,7 @@ def _can_have_lanes(loop: Loop) -> bool:
     )
 
 
-def _arithmetic_cost(loop: Loop) -> int:
+def _arithmetic_cost(loop: For) -> int:
     """Of a vector of rows."""
     inner, cost = counters_in(loop.body), 0
     for store, trips in _counted(loop.body):
@@ -177,7 +177,7 @@ def _arithmetic_cost(loop: Loop) -> int:
     return cost
 
 
-def _choose_copies(loop: Loop) -> tuple[dict[Buffer, _Copy], int]:
+def _choose_copies(loop: For) -> tuple[dict[Buffer, _Copy], int]:
     """The buffers whose rows are best copied, and the moves that each row then takes."""
     visits: defaultdict[Buffer, list[_Visit]] = defaultdict(list)
     for store, trips in _counted(loop.body):
@@ -196,7 +196,7 @@ def _choose_copies(loop: Loop) -> tuple[dict[Buffer, _Copy], int]:
     return copies, moves
 
 
-def _through_copies(loop: Loop, copies: Mapping[Buffer, _Copy]) -> Loop:
+def _through_copies(loop: For, copies: Mapping[Buffer, _Copy]) -> For:
     def to_copy(access: Access) -> Access:
         copy = copies.get(access.buffer)
         return access if copy is None else Access.flat(copy.buffer, access.offset - copy.start)
@@ -214,7 +214,7 @@ def _through_copies(loop: Loop, copies: Mapping[Buffer, _Copy]) -> Loop:
     return replace(loop, body=[*before, *with_stores(loop.body, moved), *after], locals=own)
 
 
-def across_rows(loop: Loop, target: Target) -> Loop | None:
+def across_rows(loop: For, target: Target) -> For | None:
     """The loop with lanes, if that is possible and looks faster."""
     if not _can_have_lanes(loop):
         return None

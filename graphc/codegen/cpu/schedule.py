@@ -30,10 +30,10 @@ from graphc.codegen.kernel.ir import (
     AXES,
     Access,
     Buffer,
-    Loop,
+    For,
     Statement,
     Store,
-    filling,
+    fill_loop,
     load_flat,
 )
 from graphc.codegen.kernel.traversal import (
@@ -42,7 +42,7 @@ from graphc.codegen.kernel.traversal import (
     locals_in,
     loops_in,
     nested,
-    spine,
+    perfect_nest,
     stores_in,
 )
 from graphc.codegen.llvm.target import Target
@@ -125,7 +125,7 @@ def _without_large_locals(statement: Statement, per_worker: bool) -> Statement:
     return to_own_copy.body([released(statement)])[0]
 
 
-def _shared_totals(loop: Loop) -> dict[Buffer, str]:
+def _shared_totals(loop: For) -> dict[Buffer, str]:
     stores = stores_in(loop.body)
     return {
         store.access.buffer: store.combiner
@@ -134,12 +134,12 @@ def _shared_totals(loop: Loop) -> dict[Buffer, str]:
     }
 
 
-def _multiple(loop: Loop) -> int:
+def _multiple(loop: For) -> int:
     """Every chunk's share of a vectorised loop is a whole number of vectors, and of cache lines."""
     return 1 if loops_in(loop.body) and loop.lanes == 1 else MOST_LANES
 
 
-def _chunk_count(loop: Loop, total: Size) -> Size:
+def _chunk_count(loop: For, total: Size) -> Size:
     if is_ordered(loop):
         return 1
     # Each chunk clears its own partial totals, and they are combined on one thread.
@@ -149,12 +149,12 @@ def _chunk_count(loop: Loop, total: Size) -> Size:
     return sizes.maximum(sizes.minimum(sizes.minimum(affordable, MOST_CHUNKS), pieces), 1)
 
 
-def _split(nest: Loop, total: Size) -> tuple[Size, list[Statement], list[Statement]] | None:
+def _split(nest: For, total: Size) -> tuple[Size, list[Statement], list[Statement]] | None:
     """The number of chunks, the statements of one, and the statements that then combine their totals."""
     if sizes.at_most(total, 2 * CHUNK_WORK):
         return None
-    # The outermost loop of the spine that gives enough chunks is split, or else the one that gives most.
-    loops = spine(nest)
+    # The outermost loop of the nest that gives enough chunks is split, or else the one that gives most.
+    loops = perfect_nest(nest)
     counts = [_chunk_count(loop, total) for loop in loops]
     depth = max(range(len(loops)), key=lambda i: (counts[i] != 1, min(sizes.hint(counts[i]), ENOUGH_CHUNKS)))
     loop, count = loops[depth], for_even_threads(counts[depth])
@@ -177,8 +177,8 @@ def _with_partial_totals(
     clear: list[Statement] = []
     combine: list[Statement] = []
     for buffer, combiner in totals.items():
-        clear.append(filling(buffer, identity(combiner, buffer.dtype), element))
+        clear.append(fill_loop(buffer, identity(combiner, buffer.dtype), element))
         partial = load_flat(partials[buffer], chunk.size * _padded(buffer) + element.size)
         store = Store(load_flat(buffer, element.size), partial, combiner, frozenset([chunk]))
-        combine.append(Loop(chunk, chunks, [Loop(element, buffer.size, [store])]))
+        combine.append(For(chunk, chunks, [For(element, buffer.size, [store])]))
     return to_partials.body([*clear, *body]), combine

@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 from graphc.codegen.cpu.tasks import Task, outer_buffers, task_of
 from graphc.codegen.kernel.cost import SCALAR_PENALTY, body_cost, likely, work
-from graphc.codegen.kernel.ir import FAULT, Block, Buffer, Define, Foreign, Loop, Opaque, Statement, Store
+from graphc.codegen.kernel.ir import FAULT, Block, Buffer, Define, For, Foreign, Opaque, Statement, Store
 from graphc.codegen.kernel.traversal import buffers_touched, locals_in, symbols_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.passes.shapes.program import Steps
 
-Step: TypeAlias = Statement | Task | Opaque
+CpuStep: TypeAlias = Statement | Task | Opaque
 
 # Code beyond this cost goes into functions of about this size: LLVM is slow on one large function, and
 # equal functions are compiled once.
@@ -33,18 +33,18 @@ POLL_WORK = 100_000_000
 STEP_WORK = 100
 
 
-def _needs_own_function(nest: Loop) -> bool:
+def _needs_own_function(nest: For) -> bool:
     stack_bytes = sum(sizes.hint(buffer.bytes) for buffer in locals_in([nest]))
     return stack_bytes > _MOST_INLINE_STACK_BYTES or likely(work([nest])) > _WORTH_A_CALL
 
 
-def outlined(steps: Sequence[Step], inline: int = _FUNCTION_COST) -> list[Step]:
-    result: list[Step] = []
+def outlined(steps: Sequence[CpuStep], inline: int = _FUNCTION_COST) -> list[CpuStep]:
+    result: list[CpuStep] = []
     pending: list[Statement] = []
     room = _FUNCTION_COST
     for step in steps:
         cost = body_cost([step]) if isinstance(step, Statement) else 0
-        if isinstance(step, Loop) and _needs_own_function(step):
+        if isinstance(step, For) and _needs_own_function(step):
             step, cost = task_of([step]), 0
         inline, room = inline - cost, room - cost
         joins = isinstance(step, Store) and inline < 0
@@ -57,21 +57,21 @@ def outlined(steps: Sequence[Step], inline: int = _FUNCTION_COST) -> list[Step]:
             budget = _LOOP_COST if isinstance(step.control, Steps) else max(inline, _BRANCH_COST)
             result.append(replace(step, body=outlined(step.body, budget)))
         else:
-            result.append(task_of([step]) if isinstance(step, Loop) and inline < 0 else step)
+            result.append(task_of([step]) if isinstance(step, For) and inline < 0 else step)
     return [*result, task_of(pending)] if pending else result
 
 
-def buffers_used(step: Step) -> Sequence[Buffer]:
+def buffers_used(step: CpuStep) -> Sequence[Buffer]:
     """Of a step that is not a block."""
     if isinstance(step, Task):
         return step.buffers
     return outer_buffers([step]) if isinstance(step, Statement) else buffers_touched(step)
 
 
-def may_fault(step: Step) -> bool:
+def may_fault(step: CpuStep) -> bool:
     """Whether it calls a user's scalar function."""
     match step:
-        case Store() | Loop():
+        case Store() | For():
             return FAULT in symbols_in([step])
         case Task():
             return FAULT in step.symbols
@@ -80,7 +80,7 @@ def may_fault(step: Step) -> bool:
     return False
 
 
-def step_work(step: Step, with_inner_loops: bool = True) -> Size:
+def step_work(step: CpuStep, with_inner_loops: bool = True) -> Size:
     match step:
         case Task():
             return step.work
@@ -92,6 +92,6 @@ def step_work(step: Step, with_inner_loops: bool = True) -> Size:
             return sizes.total(step_work(part, with_inner_loops) for part in body)
         case Store():
             return SCALAR_PENALTY * work([step])
-        case Loop():
+        case For():
             return work([step])
     return 0

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from graphc.codegen.fusion.nests import strip_of
 from graphc.codegen.kernel.cost import likely
-from graphc.codegen.kernel.ir import STRIP_NUMBER, Loop, Statement, Store, stride
+from graphc.codegen.kernel.ir import STRIP_NUMBER, For, Statement, Store, stride
 from graphc.codegen.kernel.traversal import expressions_in, loops_in, stores_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.memory.scratch import CACHE_LINE
@@ -17,7 +17,7 @@ _STRIP = 32
 _FEWEST_STRIPS = 8
 
 
-def _is_transposed(outer: Loop, inner: Loop) -> bool:
+def _is_transposed(outer: For, inner: For) -> bool:
     for part in expressions_in(inner.body):
         if part.op == "load" and stride(part.detail.offset, outer.counter) in (1, -1):
             step = stride(part.detail.offset, inner.counter)
@@ -30,7 +30,7 @@ def tiled(outer: Statement) -> Statement:
     if isinstance(outer, Store) or outer.lanes > 1:
         return outer
     inner = outer.body[0]
-    if len(outer.body) > 1 or outer.locals or not isinstance(inner, Loop) or loops_in(inner.body):
+    if len(outer.body) > 1 or outer.locals or not isinstance(inner, For) or loops_in(inner.body):
         return replace(outer, body=list(map(tiled, outer.body)))
     ordered = any(
         store.carrying or (store.overlapping and not store.combiner) for store in stores_in(inner.body)
@@ -38,4 +38,4 @@ def tiled(outer: Statement) -> Statement:
     if ordered or likely(inner.extent) < _FEWEST_STRIPS * _STRIP or not _is_transposed(outer, inner):
         return outer
     strips, strip = strip_of(inner, _STRIP, STRIP_NUMBER)
-    return Loop(STRIP_NUMBER, strips, [replace(outer, body=[strip])])
+    return For(STRIP_NUMBER, strips, [replace(outer, body=[strip])])

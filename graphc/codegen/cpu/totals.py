@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from graphc.codegen.kernel.cost import body_cost
-from graphc.codegen.kernel.ir import Loop, Store
+from graphc.codegen.kernel.ir import For, Store
 from graphc.codegen.kernel.traversal import counters_in, locals_in, loops_in, paths
 from graphc.codegen.rounding import divide_up
 
@@ -16,12 +16,12 @@ _MOST_VECTORS, _LARGEST_UNROLLED = 8, 200
 class Total(NamedTuple):
     store: Store
     # The loop around the store whose iterations fill the lanes, if that is within the loop in question.
-    vector_loop: Loop | None
+    vector_loop: For | None
     # An innermost loop whose iterations each have a total of their own. It is unrolled.
-    row: Loop | None
+    row: For | None
 
 
-def _fits_registers(loop: Loop) -> bool:
+def _fits_registers(loop: For) -> bool:
     if not isinstance(loop.extent, int) or loop.start != 0 or loops_in(loop.body):
         return False
     vectors = divide_up(loop.extent, loop.lanes)
@@ -29,7 +29,7 @@ def _fits_registers(loop: Loop) -> bool:
     return vectors == 1 or (vectors <= _MOST_VECTORS and cost <= _LARGEST_UNROLLED)
 
 
-def totals_of(loop: Loop) -> list[Total]:
+def totals_of(loop: For) -> list[Total]:
     counters, local = counters_in([loop]), set(locals_in([loop]))
     found = []
     for store, around in paths([loop]):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from graphc.codegen.cpu.lanes import WIDEST_SHUFFLE
 from graphc.codegen.kernel.cost import body_cost, instructions, is_short, likely
-from graphc.codegen.kernel.ir import FAULT, Buffer, Expr, Loop, Statement, Store, stride
+from graphc.codegen.kernel.ir import FAULT, Buffer, Expr, For, Statement, Store, stride
 from graphc.codegen.kernel.traversal import expressions_in, loops_in, stores_in, symbols_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
@@ -47,7 +47,7 @@ def vectorised(statement: Statement, target: Target, runs: int = 1) -> Statement
     return replace(statement, lanes=lanes, vectors=_vectors(statement, stores, lanes, runs))
 
 
-def _scattered(loop: Loop, stores: Sequence[Store]) -> list[Expr]:
+def _scattered(loop: For, stores: Sequence[Store]) -> list[Expr]:
     """The accesses that memory serves one element at a time."""
     return [
         part
@@ -58,7 +58,7 @@ def _scattered(loop: Loop, stores: Sequence[Store]) -> list[Expr]:
     ]
 
 
-def _lanes(loop: Loop, stores: Sequence[Store], target: Target) -> int:
+def _lanes(loop: For, stores: Sequence[Store], target: Target) -> int:
     if any(loop.counter in store.carrying for store in stores) or any(b.size != 1 for b in loop.locals):
         return 1
     cost = body_cost(stores)
@@ -87,7 +87,7 @@ def _longest_chain(stores: Sequence[Store]) -> int:
     return max(written.values())
 
 
-def _vectors(loop: Loop, stores: Sequence[Store], lanes: int, runs: int) -> int:
+def _vectors(loop: For, stores: Sequence[Store], lanes: int, runs: int) -> int:
     """Several vectors at once hide the latency of a long chain, or of a running total."""
     cost, extent = body_cost(stores), likely(loop.extent)
     if lanes == 1 or cost > _LARGEST_INTERLEAVED or _scattered(loop, stores):

@@ -94,7 +94,7 @@ class KernelBuilder(Builder):
 
     def write(self, address: Value, values: Sequence[Value]) -> None:
         kind = stored_dtype(values[0].dtype)
-        whole = values[0].cast(kind).spread(len(values))
+        whole = values[0].cast(kind).splat(len(values))
         for lane, value in enumerate(values[1:], 1):
             whole = whole.with_lanes(lane, value.cast(kind))
         self.emit(f"store {whole}, {', '.join(self._in_global(address, kind, len(values)))}")

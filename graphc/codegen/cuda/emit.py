@@ -10,13 +10,13 @@ from contextlib import contextmanager, nullcontext
 from functools import reduce
 
 from graphc.codegen.cuda.builder import KernelBuilder, KernelModule
-from graphc.codegen.cuda.nests import Spread, Strided, totals_of, touched
+from graphc.codegen.cuda.nests import StridedFor, TeamFor, totals_of, touched
 from graphc.codegen.cuda.plan import Launch
-from graphc.codegen.cuda.teams import MEMBER, TEAM, Kernel, is_aligned, spreads_in
+from graphc.codegen.cuda.teams import MEMBER, TEAM, Kernel, is_aligned, team_loops_in
 from graphc.codegen.emit.expressions import ExpressionEmitter
 from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.kernel.cost import body_cost, is_short
-from graphc.codegen.kernel.ir import Access, Buffer, Expr, Loop, Statement, Store
+from graphc.codegen.kernel.ir import Access, Buffer, Expr, For, Statement, Store
 from graphc.codegen.kernel.traversal import accesses_in, locals_in, loops_in, nested, stores_in, symbols_in
 from graphc.codegen.llvm.builder import Register, item_bytes
 from graphc.codegen.llvm.values import Value, select
@@ -31,7 +31,7 @@ _LARGEST_UNROLLED = 1000
 def emit_kernel(kernel: Kernel, module: KernelModule) -> Launch:
     private = {*kernel.locals, *locals_in(kernel.body)}
     buffers = [buffer for buffer in dict.fromkeys(touched(kernel.body)) if buffer not in private]
-    steps = [loop.step for loop in loops_in(kernel.body) if isinstance(loop, Strided)]
+    steps = [loop.step for loop in loops_in(kernel.body) if isinstance(loop, StridedFor)]
     found = symbols_in(nested(kernel.rows, kernel.body)) | sizes.symbols(*steps)
     symbols = sorted(found - {TEAM, MEMBER}, key=lambda symbol: symbol.number)
     written = {store.access.buffer for store in stores_in(kernel.body)}
@@ -62,7 +62,7 @@ class _Thread(ExpressionEmitter):
         self._vectors: dict[tuple[Buffer, Size], list[Value]] = {}
         self._is_conditional = False
         # The loop that the team is sharing out, and how many of its iterations this thread has run.
-        self._spread: Loop | None = None
+        self._team_loop: For | None = None
         self._turn = 0
         # The address of each local, and the register of each running total, for each copy.
         self._private: dict[Buffer, list[Value]] = {}
@@ -127,20 +127,20 @@ class _Thread(ExpressionEmitter):
                     self._statement(part)
                 else:
                     self._loop(part)
-                if self._spread is None and not self._kernel.contested.isdisjoint(touched([part])):
+                if self._team_loop is None and not self._kernel.contested.isdisjoint(touched([part])):
                     self._builder.barrier(self._kernel.team)
 
-    def _loop(self, loop: Loop) -> None:
+    def _loop(self, loop: For) -> None:
         builder = self._builder
         self._invalidate({store.access.buffer for store in stores_in(loop.body)})
         totals = {store: str(store.combiner) for store in totals_of(loop) if store not in self._running}
         for store, combiner in totals.items():
             start = identity(combiner, store.target.dtype)
             self._running[store] = [builder.register(store.target.dtype, 1, start) for _ in self._copies]
-        for position in self._shared_out(loop) if isinstance(loop, Spread) else self._in_turn(loop):
+        for position in self._shared_out(loop) if isinstance(loop, TeamFor) else self._in_turn(loop):
             self._symbols[loop.counter] = position
             self._iteration(loop.body, loop.locals, loop.counter, loop.lanes)
-        apart = set(stores_in(spreads_in([loop])))
+        apart = set(stores_in(team_loops_in([loop])))
         for store, combiner in totals.items():
             values = [register.get() for register in self._running.pop(store)]
             if store in apart:
@@ -148,26 +148,26 @@ class _Thread(ExpressionEmitter):
             with self._as_writer(store):
                 self._put(store, values)
 
-    def _in_turn(self, loop: Loop) -> Iterator[Value]:
+    def _in_turn(self, loop: For) -> Iterator[Value]:
         """Yields the counter wherever the body is to be written."""
         start, extent = self.size(loop.start), loop.extent
-        if isinstance(extent, int) and not isinstance(loop, Strided) and self._unrolls(loop, extent):
+        if isinstance(extent, int) and not isinstance(loop, StridedFor) and self._unrolls(loop, extent):
             yield from (start + position for position in range(extent))
         else:
-            step = self.size(loop.step) if isinstance(loop, Strided) else 1
+            step = self.size(loop.step) if isinstance(loop, StridedFor) else 1
             with self._builder.stepping(start, start + self.size(extent), step) as counter:
                 yield counter
 
-    def _unrolls(self, loop: Loop, extent: int) -> bool:
+    def _unrolls(self, loop: For, extent: int) -> bool:
         accesses = accesses_in(loop.body)
         indexes = any(a.buffer in self._private and loop.counter in sizes.symbols(a.offset) for a in accesses)
         code = extent * len(self._copies) * body_cost(loop.body)
         return not loops_in(loop.body) and (is_short(extent) or indexes) and code <= _LARGEST_UNROLLED
 
-    def _shared_out(self, loop: Loop) -> Iterator[Value]:
+    def _shared_out(self, loop: For) -> Iterator[Value]:
         builder, width = self._builder, self._kernel.team * loop.lanes
         start, extent, first = self.size(loop.start), loop.extent, self._symbols[MEMBER] * loop.lanes
-        self._spread = loop
+        self._team_loop = loop
         if isinstance(extent, int) and (extent <= width or self._kernel.divided.keys() & touched([loop])):
             for piece, base in enumerate(range(0, extent, width)):
                 self._turn = piece * loop.lanes
@@ -176,7 +176,7 @@ class _Thread(ExpressionEmitter):
         else:
             with builder.stepping(start + first, start + self.size(extent), width) as counter:
                 yield counter
-        self._spread = None
+        self._team_loop = None
 
     # Memory
 
@@ -184,8 +184,8 @@ class _Thread(ExpressionEmitter):
         access: Access = x.detail
         buffer, offset = access.buffer, access.offset
         if buffer in self._kernel.divided:
-            assert self._spread is not None
-            axis = access.axis_of(self._spread.counter)
+            assert self._team_loop is not None
+            axis = access.axis_of(self._team_loop.counter)
             index, shape = (
                 [n for i, n in enumerate(parts) if i != axis] for parts in (access.index, access.shape)
             )
@@ -227,7 +227,7 @@ class _Thread(ExpressionEmitter):
     def _as_writer(self, store: Store) -> Iterator[None]:
         """Where the whole team has the same value for memory, only its first thread goes on."""
         buffer = store.access.buffer
-        if self._kernel.team == 1 or self._spread is not None or buffer in self._private:
+        if self._kernel.team == 1 or self._team_loop is not None or buffer in self._private:
             yield
         else:
             with self._builder.when(self._symbols[MEMBER].eq(0)), self._region():
@@ -252,7 +252,7 @@ class _Thread(ExpressionEmitter):
     def _put(self, store: Store, values: Sequence[Value]) -> None:
         builder, target, combiner = self._builder, store.target, store.combiner
         is_private, is_vector = store.access.buffer in self._private, self._is_vector(target)
-        at_once = [*self._kernel.rows, *filter(None, [self._spread])]
+        at_once = [*self._kernel.rows, *filter(None, [self._team_loop])]
         is_atomic = not is_private and any(loop.counter in store.overlapping for loop in at_once)
         results = []
         for copy in self._each_copy():

@@ -10,20 +10,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from graphc.codegen.cuda.nests import (
-    Spread,
-    Strided,
+    StridedFor,
+    TeamFor,
     distributed,
-    is_free,
     is_multiple,
+    is_parallel,
     is_scatter,
     new_element,
     sums_over,
 )
 from graphc.codegen.cuda.ordered import in_parallel
-from graphc.codegen.cuda.teams import BLOCK, BUSY, MOST_LANES, Kernel, kernel_of, team_for, with_spreads
-from graphc.codegen.fusion.nests import lengthen
+from graphc.codegen.cuda.teams import BLOCK, BUSY, MOST_LANES, Kernel, kernel_of, team_for, with_team_loops
+from graphc.codegen.fusion.nests import collapse_loops
 from graphc.codegen.kernel.cost import likely
-from graphc.codegen.kernel.ir import Buffer, Loop, Statement, Store, constant, stride
+from graphc.codegen.kernel.ir import Buffer, For, Statement, Store, constant, stride
 from graphc.codegen.kernel.traversal import (
     Rewriter,
     accesses_in,
@@ -31,7 +31,7 @@ from graphc.codegen.kernel.traversal import (
     loops_in,
     nested,
     paths,
-    spine,
+    perfect_nest,
 )
 from graphc.codegen.rounding import divide_up
 from graphc.ir import sizes
@@ -59,8 +59,8 @@ def _at_most(length: Size) -> int:
     return max(sizes.bounds(length)[1], 0)
 
 
-def _turns(loop: Loop, team: int, guess: Callable[[Size], int]) -> int:
-    return divide_up(guess(loop.extent), team if isinstance(loop, Spread) else 1)
+def _turns(loop: For, team: int, guess: Callable[[Size], int]) -> int:
+    return divide_up(guess(loop.extent), team if isinstance(loop, TeamFor) else 1)
 
 
 def _depth(body: Sequence[Statement], team: int, guess: Callable[[Size], int]) -> int:
@@ -72,12 +72,12 @@ def _depth(body: Sequence[Statement], team: int, guess: Callable[[Size], int]) -
 
 def is_small(statement: Statement) -> bool:
     known = all(isinstance(loop.extent, int) for loop in loops_in([statement]))
-    return known and _depth(with_spreads([statement]), BLOCK, _at_most) <= _SMALL
+    return known and _depth(with_team_loops([statement]), BLOCK, _at_most) <= _SMALL
 
 
 def mapped(statement: Statement) -> Iterator[Kernel | Statement]:
     """Kernels, and statements that are too small to have their own."""
-    statement = lengthen(statement, lambda _: None)
+    statement = collapse_loops(statement, lambda _: None)
     if isinstance(statement, Store) or is_small(statement):
         yield statement
         return
@@ -85,17 +85,17 @@ def mapped(statement: Statement) -> Iterator[Kernel | Statement]:
         yield from [part] if isinstance(part, Kernel) else mapped(part)
 
 
-def _parts(nest: Loop) -> Sequence[Kernel | Statement]:
+def _parts(nest: For) -> Sequence[Kernel | Statement]:
     is_serial = any(is_ordered(loop) and _at_most(loop.extent) > _SHORT_ORDER for loop in loops_in([nest]))
     if is_serial and (parts := distributed(nest) or in_parallel(nest)):
         return parts
-    loops = spine(nest)
-    rows, last = [loop for loop in loops if is_free(loop)], loops[-1]
+    loops = perfect_nest(nest)
+    rows, last = [loop for loop in loops if is_parallel(loop)], loops[-1]
     rest = [loop for loop in loops if loop not in rows]
     body, own = nested(rest, last.body, last.locals), () if rest else last.locals
     # If the innermost loop is a row, neighbouring threads read neighbouring elements without any team.
     if loops_in(last.body) or last not in rows:
-        body = with_spreads(body)
+        body = with_team_loops(body)
     count = math.prod(likely(row.extent) for row in rows)
     team = _team(body, count)
     threads = team * count
@@ -114,7 +114,7 @@ def _parts(nest: Loop) -> Sequence[Kernel | Statement]:
     return _in_two_stages(rows, body, longest, chunks, team)
 
 
-def _in_tiles(rows: list[Loop], body: list[Statement]) -> tuple[list[Loop], list[Statement]]:
+def _in_tiles(rows: list[For], body: list[Statement]) -> tuple[list[For], list[Statement]]:
     """For a transposition, gives each warp a tile, so that it uses whole sectors of memory on both sides."""
     *outer, last = rows
     crossing = [a.offset for a in accesses_in(body) if stride(a.offset, last.counter) not in (0, 1, -1)]
@@ -126,7 +126,7 @@ def _in_tiles(rows: list[Loop], body: list[Statement]) -> tuple[list[Loop], list
         if (side := next((side for side in sides if is_multiple(row.extent, side)), None)) is None:
             return rows, body
         tiles[row] = replace(row, extent=sizes.floor_divide(row.extent, side))
-        within.append(Loop(Symbol(0, side), side, ()))
+        within.append(For(Symbol(0, side), side, ()))
         positions[row.counter] = row.counter.size * side + within[-1].counter.size
     return [*(tiles.get(row, row) for row in rows), *within], Rewriter(positions).body(body)
 
@@ -141,30 +141,30 @@ def _team(body: Sequence[Statement], rows: int) -> int:
     return team
 
 
-def _chunk_count(loop: Loop, body: Sequence[Statement], team: int, threads: int) -> Size:
+def _chunk_count(loop: For, body: Sequence[Statement], team: int, threads: int) -> Size:
     """It depends on lengths alone, so a sum has the same bits on every run."""
     depth = _depth(body, team, _at_most)
     most = min(BUSY // max(threads, 1), depth // _LEAST_CHUNK)
     if depth <= _LONG or most < _FEWEST_CHUNKS:
         return 1
     worthwhile = sizes.floor_divide(
-        loop.extent, _FEWEST_TURNS * (MOST_LANES * team if isinstance(loop, Spread) else 1)
+        loop.extent, _FEWEST_TURNS * (MOST_LANES * team if isinstance(loop, TeamFor) else 1)
     )
     return sizes.maximum(sizes.minimum(worthwhile, most), 1)
 
 
-def _chunk_of(loop: Loop, chunk: Size, chunks: Size, team: int) -> Loop:
-    if not isinstance(loop, Spread):
-        return Strided(loop.counter, loop.extent - chunk, loop.body, loop.locals, chunk, step=chunks)
+def _chunk_of(loop: For, chunk: Size, chunks: Size, team: int) -> For:
+    if not isinstance(loop, TeamFor):
+        return StridedFor(loop.counter, loop.extent - chunk, loop.body, loop.locals, chunk, step=chunks)
     share = sizes.ceil_divide(loop.extent, chunks * MOST_LANES * team) * (MOST_LANES * team)
     return replace(loop, start=chunk * share, extent=sizes.minimum(share, loop.extent - chunk * share))
 
 
 def _in_two_stages(
-    rows: Sequence[Loop], body: Sequence[Statement], split: Loop, chunks: Size, team: int
+    rows: Sequence[For], body: Sequence[Statement], split: For, chunks: Size, team: int
 ) -> list[Kernel | Statement]:
     """Each chunk of the loop `split` keeps totals of its own, which further nests then combine."""
-    chunk = Loop(Symbol(0, _at_most(chunks), hint=0), chunks, ())
+    chunk = For(Symbol(0, _at_most(chunks), hint=0), chunks, ())
     sums = sums_over(split)
     changes: dict[Statement, Statement] = {}
     own: list[Buffer] = []
@@ -184,7 +184,7 @@ def _in_two_stages(
         before += nested(axes, [Store(total, constant(identity(store.combiner, dtype), dtype))])
         after += nested(axes, [Store(partial, total)])
         combining = Store(store.target, partial, store.combiner, frozenset([chunk.counter]))
-        later += nested([Loop(loop.counter, loop.extent, ()) for loop in (chunk, *rows, *axes)], [combining])
+        later += nested([For(loop.counter, loop.extent, ()) for loop in (chunk, *rows, *axes)], [combining])
 
     def changed(part: Statement) -> Statement:
         if isinstance(part, Store):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphc.codegen.kernel.ir import Access, Buffer, Expr, Loop, Statement, Store, load
+from graphc.codegen.kernel.ir import Access, Buffer, Expr, For, Statement, Store, load
 from graphc.codegen.kernel.traversal import (
     Rewriter,
     accesses_in,
@@ -14,7 +14,7 @@ from graphc.codegen.kernel.traversal import (
     is_ordered,
     locals_in,
     nested,
-    spine,
+    perfect_nest,
     stores_in,
 )
 from graphc.ir import sizes
@@ -22,18 +22,18 @@ from graphc.ir.sizes import Size
 
 
 @dataclass(frozen=True, eq=False)
-class Spread(Loop):
+class TeamFor(For):
     """The threads of a team take its iterations in turn, `lanes` at a time. No other is inside it."""
 
 
 @dataclass(frozen=True, eq=False)
-class Strided(Loop):
+class StridedFor(For):
     """It visits only every `step`th position of its range."""
 
     step: Size = 1
 
 
-def new_element(dtype: str, loops: Sequence[Loop]) -> Expr:
+def new_element(dtype: str, loops: Sequence[For]) -> Expr:
     """The element of a new buffer which has one for each iteration."""
     shape = tuple([loop.extent for loop in loops])
     index = tuple([loop.counter.size for loop in loops])
@@ -59,7 +59,7 @@ def is_scatter(store: Store) -> bool:
     return store.combiner is not None and bool(irregular)
 
 
-def sums_over(loop: Loop) -> list[Store]:
+def sums_over(loop: For) -> list[Store]:
     """The stores in which every iteration adds to the same places."""
     own = set(locals_in([loop]))
     return [
@@ -70,7 +70,7 @@ def sums_over(loop: Loop) -> list[Store]:
     ]
 
 
-def totals_of(loop: Loop) -> list[Store]:
+def totals_of(loop: For) -> list[Store]:
     """Those of them that have only one place, which nothing else in the loop looks at."""
     counters, uses = counters_in([loop]), Counter(touched([loop]))
     return [
@@ -78,19 +78,19 @@ def totals_of(loop: Loop) -> list[Store]:
     ]
 
 
-def is_free(loop: Loop) -> bool:
+def is_parallel(loop: For) -> bool:
     """Whether any threads at all may run its iterations."""
     return not is_ordered(loop) and not sums_over(loop)
 
 
-def can_spread(loop: Loop) -> bool:
+def can_share(loop: For) -> bool:
     """Whether the threads of one team may."""
-    return not isinstance(loop, Strided) and not is_ordered(loop) and sums_over(loop) == totals_of(loop)
+    return not isinstance(loop, StridedFor) and not is_ordered(loop) and sums_over(loop) == totals_of(loop)
 
 
-def distributed(nest: Loop) -> list[Statement] | None:
+def distributed(nest: For) -> list[Statement] | None:
     """A nest for each part of the body. The locals that pass between them get their axes back."""
-    loops = spine(nest)
+    loops = perfect_nest(nest)
     groups: list[list[Statement]] = []
     was_plain = False
     for part in loops[-1].body:

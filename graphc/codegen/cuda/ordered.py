@@ -9,8 +9,8 @@ from dataclasses import replace
 from graphc.codegen.cuda.nests import new_element
 from graphc.codegen.cuda.teams import BUSY, Kernel, kernel_of
 from graphc.codegen.kernel.cost import likely
-from graphc.codegen.kernel.ir import Buffer, Expr, Loop, Statement, Store, constant, load, size_expr
-from graphc.codegen.kernel.traversal import Rewriter, nested, spine
+from graphc.codegen.kernel.ir import Buffer, Expr, For, Statement, Store, constant, load, size_expr
+from graphc.codegen.kernel.traversal import Rewriter, nested, perfect_nest
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.reduce import identity
@@ -20,10 +20,10 @@ _CHUNK = 32
 _REGROUPED = ("add", "maximum", "minimum")
 
 
-def in_parallel(nest: Loop) -> Sequence[Kernel | Statement] | None:
+def in_parallel(nest: For) -> Sequence[Kernel | Statement] | None:
     """None if it is best run in order, with a thread for each iteration of the other loops."""
-    loops = [replace(loop, body=()) for loop in spine(nest)]
-    store, *others = spine(nest)[-1].body
+    loops = [replace(loop, body=()) for loop in perfect_nest(nest)]
+    store, *others = perfect_nest(nest)[-1].body
     if others or not isinstance(store, Store) or loops[-1].locals:
         return None
     if not store.carrying:
@@ -36,7 +36,7 @@ def in_parallel(nest: Loop) -> Sequence[Kernel | Statement] | None:
     return _in_chunks(loops, carried, store)
 
 
-def _last_wins(loops: Sequence[Loop], store: Store) -> list[Statement]:
+def _last_wins(loops: Sequence[For], store: Store) -> list[Statement]:
     """Iterations claim their places with their numbers. Only the one whose claim stands then writes."""
     number = size_expr(new_element("int64", loops).detail.offset)
     claims = Buffer("int64", store.access.buffer.size)
@@ -52,14 +52,14 @@ def _last_wins(loops: Sequence[Loop], store: Store) -> list[Statement]:
     return [nested(loops, [part])[0] for part in stores]
 
 
-def _in_chunks(loops: Sequence[Loop], carried: Loop, store: Store) -> list[Kernel | Statement]:
+def _in_chunks(loops: Sequence[For], carried: For, store: Store) -> list[Kernel | Statement]:
     """Totals each chunk, runs over those totals, and then runs over each chunk from where it starts."""
     combiner, dtype, (earlier, term) = store.value.op, store.value.dtype, store.value.arguments
     chunk, step = Symbol(0, hint=0), Symbol(0, _CHUNK)
     chunks = sizes.ceil_divide(carried.extent, _CHUNK)
 
-    def across(count: Size) -> list[Loop]:
-        return [Loop(chunk, count, ()) if loop is carried else loop for loop in loops]
+    def across(count: Size) -> list[For]:
+        return [For(chunk, count, ()) if loop is carried else loop for loop in loops]
 
     def at(x: Expr, counter: Symbol, position: Size) -> Expr:
         return Rewriter({counter: position}).expression(x)
@@ -69,7 +69,7 @@ def _in_chunks(loops: Sequence[Loop], carried: Loop, store: Store) -> list[Kerne
     term, target = (at(x, carried.counter, chunk.size * _CHUNK + step.size) for x in (term, store.target))
     adding: list[Statement] = [
         Store(total, constant(identity(combiner, dtype), dtype)),
-        Loop(step, _CHUNK, [Store(total, term, combiner, frozenset([step]))]),
+        For(step, _CHUNK, [Store(total, term, combiner, frozenset([step]))]),
     ]
     passing = Store(
         at(start, chunk, chunk.size + 1), Expr(combiner, dtype, [start, total]), carrying=frozenset([chunk])
@@ -88,7 +88,7 @@ def _in_chunks(loops: Sequence[Loop], carried: Loop, store: Store) -> list[Kerne
         ),
         kernel_of(
             across(chunks),
-            [Store(running, start), Loop(step, length, finishing)],
+            [Store(running, start), For(step, length, finishing)],
             [running.detail.buffer],
             team=1,
         ),

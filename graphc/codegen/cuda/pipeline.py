@@ -13,8 +13,8 @@ from graphc.codegen.cuda.emit import emit_kernel
 from graphc.codegen.cuda.expand import expanded
 from graphc.codegen.cuda.mapping import mapped
 from graphc.codegen.cuda.nests import touched
-from graphc.codegen.cuda.plan import Launch, Plan, Read, Run, Step, buffers_used
-from graphc.codegen.cuda.teams import Kernel, kernel_of, team_for, with_spreads
+from graphc.codegen.cuda.plan import HostStep, Launch, LaunchGroup, LaunchPlan, Read, buffers_used
+from graphc.codegen.cuda.teams import Kernel, kernel_of, team_for, with_team_loops
 from graphc.codegen.fusion.fuse import fuse
 from graphc.codegen.fusion.versioning import versioned
 from graphc.codegen.kernel.cost import body_cost
@@ -23,8 +23,8 @@ from graphc.codegen.kernel.ir import (
     Buffer,
     Define,
     Fence,
+    For,
     Interface,
-    Loop,
     Opaque,
     Product,
     Statement,
@@ -55,7 +55,7 @@ def program_for(graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed) 
     return pipeline.program_for(graph, shapes, probe, rolls=False)
 
 
-def generate(program: Program, lengths: Sequence[Symbol], probe: Probe = unprobed) -> Plan:
+def generate(program: Program, lengths: Sequence[Symbol], probe: Probe = unprobed) -> LaunchPlan:
     stages, interface = probe("lower", lower(program))
     nests = probe("fuse", fuse(expanded(stages, interface), interface))
     parts = probe("map", list(_mapped(nests)))
@@ -63,17 +63,17 @@ def generate(program: Program, lengths: Sequence[Symbol], probe: Probe = unprobe
     launcher = _Launcher(uses + Counter(interface.given))
     steps = probe("schedule", Schedule(list(launcher.steps(parts)), interface, {})).steps
     scratch = _scratch_for(steps, interface)
-    return probe("emit", Plan(launcher.module.text(), _in_runs(steps), interface, scratch, lengths))
+    return probe("emit", LaunchPlan(launcher.module.text(), _in_groups(steps), interface, scratch, lengths))
 
 
-def _scratch_for(steps: Sequence[Step], interface: Interface) -> ScratchPlan:
+def _scratch_for(steps: Sequence[HostStep], interface: Interface) -> ScratchPlan:
     used, counted = {step: buffers_used(step) for step in flattened(steps)}, set(_counted(steps))
     # A history whose size depends on what a loop counts grows, so it shares no slot.
     growing = [b for buffers in used.values() for b in buffers if counted & sizes.symbols(b.size)]
     return plan_scratch(timeline(steps, used), interface.given.union(foreign_results(steps), growing))
 
 
-def _counted(steps: Sequence[Step]) -> Iterator[Symbol]:
+def _counted(steps: Sequence[HostStep]) -> Iterator[Symbol]:
     """What loops count as they run."""
     for step in steps:
         if isinstance(step, Block):
@@ -101,12 +101,12 @@ class _Launcher:
     def __init__(self, uses: Counter[Buffer]) -> None:
         self.module, self._uses = KernelModule(), uses
 
-    def steps(self, parts: Sequence[Kernel | Statement | Opaque]) -> Iterator[Step]:
+    def steps(self, parts: Sequence[Kernel | Statement | Opaque]) -> Iterator[HostStep]:
         pending: list[Statement] = []
         cost = 0
         for part in parts:
             if pending and (not isinstance(part, Statement) or cost > _KERNEL_COST):
-                yield self._one_block(with_spreads(pending))
+                yield self._one_block(with_team_loops(pending))
                 pending, cost = [], 0
             match part:
                 case Kernel():
@@ -121,7 +121,7 @@ class _Launcher:
                 case _:
                     yield part  # type: ignore[misc]
         if pending:
-            yield self._one_block(with_spreads(pending))
+            yield self._one_block(with_team_loops(pending))
 
     def _one_block(self, body: Sequence[Statement]) -> Launch:
         """What no other step uses becomes local to it."""
@@ -137,11 +137,11 @@ class _Launcher:
             return None
         counter = Symbol(0)
         position = steps.count - 1 - counter.size if steps.backwards else steps.first + counter.size
-        body = with_spreads(Rewriter({steps.position: position}).body(body))
-        return self._one_block([Loop(counter, steps.count - steps.first, body)])
+        body = with_team_loops(Rewriter({steps.position: position}).body(body))
+        return self._one_block([For(counter, steps.count - steps.first, body)])
 
 
-def _sizes_in(step: Step) -> Iterator[Size]:
+def _sizes_in(step: HostStep) -> Iterator[Size]:
     match step:
         case Block(Steps() as steps, body):
             yield from (steps.first, steps.count, steps.stop, *(s for part in body for s in _sizes_in(part)))
@@ -158,15 +158,17 @@ def _sizes_in(step: Step) -> Iterator[Size]:
     yield from (buffer.size for buffer in buffers_used(step))
 
 
-def _in_runs(steps: Sequence[Step]) -> list[Step]:
-    def never_waits(step: Step) -> bool:
+def _in_groups(steps: Sequence[HostStep]) -> list[HostStep]:
+    def never_waits(step: HostStep) -> bool:
         return all(isinstance(part, Launch | Product | Check) for part in flattened([step]))
 
-    result: list[Step] = []
+    result: list[HostStep] = []
     for is_run, group in groupby(steps, never_waits):
         parts: list[Any] = list(group)
         if is_run:
-            result.append(Run(parts, list(sizes.symbols(*(s for part in parts for s in _sizes_in(part))))))
+            result.append(
+                LaunchGroup(parts, list(sizes.symbols(*(s for part in parts for s in _sizes_in(part)))))
+            )
         else:
-            result += [replace(p, body=_in_runs(p.body)) if isinstance(p, Block) else p for p in parts]
+            result += [replace(p, body=_in_groups(p.body)) if isinstance(p, Block) else p for p in parts]
     return result

@@ -37,30 +37,30 @@ class Read:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class LaunchGroup:
     """Steps that never wait for the device. Given `symbols` and addresses, they always do the same."""
 
     steps: Sequence[Launch | Product | Check | Block]
     symbols: Sequence[Symbol]
 
 
-Step: TypeAlias = Launch | Product | Check | Block | Read | Foreign | Invoke | Run
+HostStep: TypeAlias = Launch | Product | Check | Block | Read | Foreign | Invoke | LaunchGroup
 
 
 @dataclass(frozen=True)
-class Plan:
+class LaunchPlan:
     # LLVM IR for NVPTX.
     source: str
-    steps: Sequence[Step]
+    steps: Sequence[HostStep]
     interface: Interface
     scratch: ScratchPlan
     # The symbols in the inputs' shapes.
     lengths: Sequence[Symbol]
 
 
-def buffers_used(step: Step) -> Sequence[Buffer]:
+def buffers_used(step: HostStep) -> Sequence[Buffer]:
     """Of a step that has no others inside it."""
     if isinstance(step, Launch | Read):
         return step.buffers if isinstance(step, Launch) else [step.buffer]
-    assert not isinstance(step, Run)
+    assert not isinstance(step, LaunchGroup)
     return buffers_touched(step)

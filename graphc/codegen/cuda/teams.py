@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphc.codegen.cuda.builder import ALIGNMENT, WARP
-from graphc.codegen.cuda.nests import Spread, can_spread, is_multiple, totals_of
+from graphc.codegen.cuda.nests import TeamFor, can_share, is_multiple, totals_of
 from graphc.codegen.kernel.cost import SHORT_LOOP, body_cost, likely
-from graphc.codegen.kernel.ir import Access, Buffer, Expr, Loop, Statement, Store, stride
+from graphc.codegen.kernel.ir import Access, Buffer, Expr, For, Statement, Store, stride
 from graphc.codegen.kernel.traversal import Rewriter, expressions_in, locals_in, loops_in, paths
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.rounding import divide_up, power_of_two_at_least
@@ -38,7 +38,7 @@ TEAM, MEMBER = Symbol(0), Symbol(0, BLOCK)
 @dataclass(frozen=True, eq=False)
 class Kernel:
     # Loops without bodies. Teams take their iterations in turn; a team of one takes `lanes` at a time.
-    rows: Sequence[Loop]
+    rows: Sequence[For]
     lanes: int
     body: Sequence[Statement]
     team: int
@@ -46,7 +46,7 @@ class Kernel:
     blocks: Size
     # The locals of a row, which each thread has a copy of, as it has of those that remain in any loop.
     locals: Sequence[Buffer]
-    # The locals of which a thread has only the elements that it visits in a `Spread`, and how many those are.
+    # The locals of which a thread has only the elements that it visits in a `TeamFor`, and how many.
     divided: dict[Buffer, int]
     # The memory through which threads of a team may pass values. A barrier follows what touches it.
     contested: frozenset[Buffer]
@@ -58,7 +58,7 @@ def is_aligned(x: Expr, counter: Symbol, lanes: int) -> bool:
     return not x.arguments and stride(offset, counter) == 1 and is_multiple(offset - counter.size, lanes)
 
 
-def _lanes_for(loop: Loop, body: Sequence[Statement]) -> int:
+def _lanes_for(loop: For, body: Sequence[Statement]) -> int:
     places = [x for x in expressions_in(body) if x.op == "load"]
     # The copies of an iteration share the loops inside it.
     ranges = sizes.symbols(*(size for inner in loops_in(body) for size in (inner.start, inner.extent)))
@@ -72,33 +72,33 @@ def _lanes_for(loop: Loop, body: Sequence[Statement]) -> int:
     return 1
 
 
-def _width(loop: Loop) -> int:
+def _width(loop: For) -> int:
     """How many threads it could keep busy. A length that is small today may not stay so."""
-    if not can_spread(loop) or sizes.at_most(loop.extent, SHORT_LOOP):
+    if not can_share(loop) or sizes.at_most(loop.extent, SHORT_LOOP):
         return 0
     return max(likely(loop.extent), 2 * SHORT_LOOP)
 
 
-def with_spreads(body: Sequence[Statement]) -> list[Statement]:
+def with_team_loops(body: Sequence[Statement]) -> list[Statement]:
     """Chooses the loops that a team shares out: inner ones, which walk memory in order, unless too short."""
     result: list[Statement] = []
     for part in body:
         if isinstance(part, Store):
             result.append(part)
         elif min(_width(part), WARP) > max(map(_width, loops_in(part.body)), default=0):
-            result.append(Spread(part.counter, part.extent, part.body, part.locals, part.start))
+            result.append(TeamFor(part.counter, part.extent, part.body, part.locals, part.start))
         else:
-            result.append(replace(part, body=with_spreads(part.body)))
+            result.append(replace(part, body=with_team_loops(part.body)))
     return result
 
 
-def spreads_in(body: Sequence[Statement]) -> list[Loop]:
-    return [loop for loop in loops_in(body) if isinstance(loop, Spread)]
+def team_loops_in(body: Sequence[Statement]) -> list[For]:
+    return [loop for loop in loops_in(body) if isinstance(loop, TeamFor)]
 
 
 def team_for(body: Sequence[Statement]) -> int:
     """Up to a warp, a thread for each vector; and beyond, one for two."""
-    widths = [divide_up(max(_width(loop), 2), _lanes_for(loop, loop.body)) for loop in spreads_in(body)]
+    widths = [divide_up(max(_width(loop), 2), _lanes_for(loop, loop.body)) for loop in team_loops_in(body)]
     vectors = max(widths, default=1)
     return min(power_of_two_at_least(max(min(vectors, WARP), vectors // 2, 2 if widths else 1)), BLOCK)
 
@@ -106,11 +106,11 @@ def team_for(body: Sequence[Statement]) -> int:
 def _with_lanes(body: Sequence[Statement], most: int) -> list[Statement]:
     """Loops of equal extents get equal lanes, so that a thread meets the same elements in each."""
     found: defaultdict[Size, int] = defaultdict(int)
-    for loop in spreads_in(body):
+    for loop in team_loops_in(body):
         found[loop.extent] = max(found[loop.extent], min(_lanes_for(loop, loop.body), most))
 
     def changed(part: Statement) -> Statement:
-        if isinstance(part, Spread):
+        if isinstance(part, TeamFor):
             return replace(
                 part, lanes=found[part.extent] if is_multiple(part.start, found[part.extent]) else 1
             )
@@ -121,7 +121,7 @@ def _with_lanes(body: Sequence[Statement], most: int) -> list[Statement]:
 
 @dataclass(frozen=True)
 class _Share:
-    """The elements whose position on one axis is among the thread's iterations of a `Spread`."""
+    """The elements whose position on one axis is among the thread's iterations of a `TeamFor`."""
 
     start: Size
     extent: Size
@@ -139,9 +139,9 @@ class _Share:
 
 def _visits(body: Sequence[Statement]) -> Iterator[tuple[Buffer, bool, _Share | str]]:
     """Each access: its buffer, whether it writes, and who makes it: the "first" thread, "any", or a share."""
-    totals = {store for loop in spreads_in(body) for store in totals_of(loop)}
+    totals = {store for loop in team_loops_in(body) for store in totals_of(loop)}
     for store, around in paths(body):
-        loop = next((loop for loop in around if isinstance(loop, Spread)), None)
+        loop = next((loop for loop in around if isinstance(loop, TeamFor)), None)
         places = [(x, False) for x in store.parts if x.op == "load"]
         for x, writes in [(store.target, True), *places]:
             who: _Share | str = "any"
@@ -153,7 +153,7 @@ def _visits(body: Sequence[Statement]) -> Iterator[tuple[Buffer, bool, _Share | 
 
 
 def _without_locals(body: Iterable[Statement], moved: Collection[Buffer]) -> list[Statement]:
-    def released(loop: Loop) -> Loop:
+    def released(loop: For) -> For:
         kept = [buffer for buffer in loop.locals if buffer not in moved]
         return replace(loop, body=_without_locals(loop.body, moved), locals=kept)
 
@@ -220,10 +220,10 @@ def _in_scratch(
     return Rewriter({}, moved).body(_without_locals(body, scratch)) if scratch else body, scratch
 
 
-def kernel_of(rows: Sequence[Loop], body: Sequence[Statement], own: Sequence[Buffer], team: int) -> Kernel:
+def kernel_of(rows: Sequence[For], body: Sequence[Statement], own: Sequence[Buffer], team: int) -> Kernel:
     """`own` are the locals of a row. Any local that registers cannot hold moves to scratch memory."""
     everything = [*own, *locals_in(body)]
-    single = everything if team == 1 else locals_in(spreads_in(body))
+    single = everything if team == 1 else locals_in(team_loops_in(body))
     of_threads = [buffer for buffer in single if not _fits(buffer)]
     body = _with_lanes(body, 1 if of_threads else MOST_LANES)
     lanes = _lanes_for(rows[-1], body) if rows and team == 1 and all(b.size == 1 for b in everything) else 1

@@ -50,7 +50,7 @@ class ExpressionEmitter(ABC):
         if x.op == "cast":
             return cast(operands[0], x.dtype)
         lanes = max(operand.lanes for operand in operands)
-        operands = [operand.spread(lanes) for operand in operands]
+        operands = [operand.splat(lanes) for operand in operands]
         if instructions(x.op) < instructions("exp"):
             return CODE[x.op](*operands, *x.detail)
         return self._builder.long_routine(

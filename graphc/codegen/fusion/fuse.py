@@ -29,9 +29,9 @@ from graphc.codegen.kernel.ir import (
     Access,
     Block,
     Buffer,
+    For,
     Interface,
     Invoke,
-    Loop,
     Opaque,
     Product,
     Stage,
@@ -60,7 +60,7 @@ _MANY_ROWS = 4 * SHORT_ROW
 # In one loop, a function and its slope on the same operand share most of their instructions.
 _SHARED_WORK = {str(op): function for function, slope in BYPRODUCTS.items() for op in (function, slope)}
 
-_Step = TypeVar("_Step", bound=Stage | Opaque)
+_Fusible = TypeVar("_Fusible", bound=Stage | Opaque)
 
 
 class _Group:
@@ -225,7 +225,7 @@ class _Grouper:
                 self._group_of[member] = a
 
 
-def _grouped(steps: Sequence[_Step], depth: int) -> list[list[_Step]]:
+def _grouped(steps: Sequence[_Fusible], depth: int) -> list[list[_Fusible]]:
     """The steps in groups that share a loop at this depth, in an order that they can run in."""
     grouper = _Grouper(depth)
     for step in steps:
@@ -276,7 +276,7 @@ class _Nester:
         groups = _grouped(stages, depth + 1) if len(stages) > 1 else [stages]
         body = [self._statement(group, depth + 1) for group in groups]
         own = [self._shrunk[buffer] for buffer in inside if self._depths[buffer][-1] == depth]
-        return Loop(AXES[depth], stages[0].extents[depth], body, own)
+        return For(AXES[depth], stages[0].extents[depth], body, own)
 
     def _staying_inside(self, stores: Sequence[Store], depth: int) -> list[Buffer]:
         """The buffers that only these stores use, and each iteration only in a slab of its own."""

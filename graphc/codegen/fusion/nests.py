@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from graphc.codegen.kernel.ir import Access, Loop, Statement, Store, stride
+from graphc.codegen.kernel.ir import Access, For, Statement, Store, stride
 from graphc.codegen.kernel.traversal import Rewriter, expressions_in, loops_in, stores_in, with_stores
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 
 
-def lengthen(statement: Statement, across_rows: Callable[[Loop], Loop | None]) -> Statement:
+def collapse_loops(statement: Statement, across_rows: Callable[[For], For | None]) -> Statement:
     """`across_rows` vectorises a loop that has loops inside it, or declines."""
     if isinstance(statement, Store):
         return statement
-    loop = replace(statement, body=[lengthen(inner, across_rows) for inner in statement.body])
+    loop = replace(statement, body=[collapse_loops(inner, across_rows) for inner in statement.body])
     if not loops_in(loop.body):
         return loop
     return _collapsed(loop) or across_rows(statement) or loop
@@ -26,10 +26,10 @@ def _sizes_in(body: Sequence[Statement]) -> set[Size]:
     return {x.detail.offset if x.op == "load" else x.detail for x in parts if x.op in ("load", "size")}
 
 
-def _collapsed(outer: Loop) -> Loop | None:
+def _collapsed(outer: For) -> For | None:
     """One loop for two, if everything moves as far in a step of the outer as in a whole run of the inner."""
     inner = outer.body[0]
-    if len(outer.body) > 1 or not isinstance(inner, Loop) or outer.locals or inner.lanes > 1:
+    if len(outer.body) > 1 or not isinstance(inner, For) or outer.locals or inner.lanes > 1:
         return None
     if any(store.carrying & {outer.counter, inner.counter} for store in stores_in(inner.body)):
         return None
@@ -40,10 +40,10 @@ def _collapsed(outer: Loop) -> Loop | None:
     # The inner counter stands for both, also in what the stores say about overlap.
     merged = with_stores(inner.body, lambda store: store.also_overlapping(inner.counter, like=outer.counter))
     body = Rewriter({outer.counter: 0}, lambda access: Access.flat(access.buffer, access.offset)).body(merged)
-    return Loop(inner.counter, outer.extent * inner.extent, body, inner.locals)
+    return For(inner.counter, outer.extent * inner.extent, body, inner.locals)
 
 
-def strip_of(loop: Loop, length: Size, number: Symbol) -> tuple[Size, Loop]:
+def strip_of(loop: For, length: Size, number: Symbol) -> tuple[Size, For]:
     """How many strips of this length cover a loop's iterations, and the loop over the one of this number."""
     count, first = sizes.ceil_divide(loop.extent, length), number.size * length
     extent = length if count * length == loop.extent else sizes.minimum(length, loop.extent - first)

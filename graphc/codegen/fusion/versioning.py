@@ -5,7 +5,7 @@ A length that may be 1 has a stride of 0 or 1, which is too little to know for l
 
 from dataclasses import replace
 
-from graphc.codegen.kernel.ir import AXES, Block, Loop, Statement, Store
+from graphc.codegen.kernel.ir import AXES, Block, For, Statement, Store
 from graphc.codegen.kernel.traversal import Rewriter, accesses_in, with_stores
 from graphc.ir import sizes
 from graphc.ir.sizes import Atom, Derived
@@ -13,7 +13,7 @@ from graphc.ir.sizes import Atom, Derived
 _COUNTERS = frozenset(AXES)
 
 
-def _stretch_flags(nest: Loop) -> list[Atom]:
+def _stretch_flags(nest: For) -> list[Atom]:
     positions = [position for access in accesses_in([nest]) for position in access.index]
     terms = [atoms for position in positions for atoms, _ in sizes.terms(position)]
     moving = [atom for atoms in terms if not _COUNTERS.isdisjoint(atoms) for atom in atoms]
@@ -26,7 +26,7 @@ def _without_false_overlap(store: Store) -> Store:
 
 
 def versioned(statement: Statement) -> list[Block] | None:
-    flags = _stretch_flags(statement) if isinstance(statement, Loop) else []
+    flags = _stretch_flags(statement) if isinstance(statement, For) else []
     if not flags:
         return None
     usual = with_stores(Rewriter(dict.fromkeys(flags, 0)).body([statement]), _without_false_overlap)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from graphc.codegen.emit.formulas import FORMULAS, traced
-from graphc.codegen.kernel.ir import AXES, Loop, Statement, Store, subexpressions
+from graphc.codegen.kernel.ir import AXES, For, Statement, Store, subexpressions
 from graphc.codegen.kernel.traversal import stores_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.maths import ROUTINES
@@ -48,7 +48,7 @@ def body_cost(body: Iterable[Statement]) -> int:
     return sum(map(store_cost, stores_in(body)))
 
 
-def _most_steps(loop: Loop) -> Size:
+def _most_steps(loop: For) -> Size:
     """The extent of a strip varies with the counter of the loop over strips."""
     return loop.extent if sizes.symbols(loop.extent).isdisjoint(AXES) else sizes.bounds(loop.extent)[1]
 

@@ -172,7 +172,7 @@ class Stage:
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class For:
     counter: Symbol
     extent: Size
     body: Sequence[Statement]
@@ -187,13 +187,11 @@ class Loop:
     ahead: Sequence[Access] = ()
 
 
-Statement: TypeAlias = Store | Loop
+Statement: TypeAlias = Store | For
 
 
-def filling(buffer: Buffer, number: float, counter: Symbol) -> Loop:
-    return Loop(
-        counter, buffer.size, [Store(load_flat(buffer, counter.size), constant(number, buffer.dtype))]
-    )
+def fill_loop(buffer: Buffer, number: float, counter: Symbol) -> For:
+    return For(counter, buffer.size, [Store(load_flat(buffer, counter.size), constant(number, buffer.dtype))])
 
 
 @dataclass(frozen=True)

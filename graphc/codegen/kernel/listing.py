@@ -15,9 +15,9 @@ from graphc.codegen.kernel.ir import (
     Buffer,
     Define,
     Expr,
+    For,
     Foreign,
     Invoke,
-    Loop,
     Product,
     Store,
     WholeArrays,
@@ -32,64 +32,74 @@ from graphc.ops.reduce import Reduce
 from graphc.ops.shape import SumTo
 
 
-class Deed(NamedTuple):
+class Operation(NamedTuple):
     """Something that a kernel does for a node."""
 
     name: str
     node: Apply | None
 
 
-def _computed(roots: Iterable[Expr]) -> list[Deed]:
+def _computed(roots: Iterable[Expr]) -> list[Operation]:
     def is_work(x: Expr, node: Apply) -> bool:
         if x.op in ("load", "cast"):
             return bool(x.arguments) if x.op == "load" else isinstance(node.op, Cast)
         return x.op not in ("constant", "size")
 
     return [
-        Deed(str(x.source.op), x.source) for x in subexpressions(roots) if x.source and is_work(x, x.source)
+        Operation(str(x.source.op), x.source)
+        for x in subexpressions(roots)
+        if x.source and is_work(x, x.source)
     ]
 
 
-def _deeds_of_store(store: Store) -> list[Deed]:
-    deeds, served = _computed([store.value, *store.target.arguments]), store.target.source
+def _operations_of_store(store: Store) -> list[Operation]:
+    operations, served = _computed([store.value, *store.target.arguments]), store.target.source
     if served is not None and (store.combiner or not isinstance(served.op, Elementwise | Reduce | SumTo)):
         op = served.op
-        deeds += [Deed(str(op), served)] * bool(store.combiner or not (op.needs_memory or op.picks_elements))
+        operations += [Operation(str(op), served)] * bool(
+            store.combiner or not (op.needs_memory or op.picks_elements)
+        )
     otherwise = "combine" if store.combiner else "copy" if store.loads else "fill"
-    return deeds or [Deed(otherwise, served or store.value.source)]
+    return operations or [Operation(otherwise, served or store.value.source)]
 
 
-def deeds_of(work: Iterable[Any]) -> list[Deed]:
+def operations_of(work: Iterable[Any]) -> list[Operation]:
     """In written order. Copies and the like count only where there is nothing else."""
-    deeds: list[Deed] = []
+    operations: list[Operation] = []
     for step in work:
         if isinstance(step, WholeArrays):
             is_own = isinstance(step, Invoke) and (step.source is None or isinstance(step.op, Elementwise))
             name = step.op if is_own else step.source and step.source.op  # type: ignore[attr-defined]
-            deeds.append(Deed(str(name), step.source))
+            operations.append(Operation(str(name), step.source))
         elif isinstance(step, Define):
-            deeds += _computed([step.value])
+            operations += _computed([step.value])
         else:
-            deeds += [deed for store in stores_in([step]) for deed in _deeds_of_store(store)]
-    deeds = [deed for deed in deeds if deed.name not in ("combine", "copy", "fill")] or deeds
-    return sorted(dict.fromkeys(deeds), key=lambda deed: deed.node.number if deed.node else -1)
+            operations += [
+                operation for store in stores_in([step]) for operation in _operations_of_store(store)
+            ]
+    operations = [
+        operation for operation in operations if operation.name not in ("combine", "copy", "fill")
+    ] or operations
+    return sorted(
+        dict.fromkeys(operations), key=lambda operation: operation.node.number if operation.node else -1
+    )
 
 
-def tally(deeds: Iterable[Deed]) -> str:
-    counts = Counter(deed.name for deed in deeds)
+def tally(operations: Iterable[Operation]) -> str:
+    counts = Counter(operation.name for operation in operations)
     return ", ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
 
 
-def by_line(deeds: Iterable[Deed]) -> dict[Origin, list[Deed]]:
-    lines: dict[Origin, list[Deed]] = {}
-    for deed in deeds:
-        if deed.node is not None:
-            lines.setdefault(deed.node.origin, []).append(deed)
+def by_line(operations: Iterable[Operation]) -> dict[Origin, list[Operation]]:
+    lines: dict[Origin, list[Operation]] = {}
+    for operation in operations:
+        if operation.node is not None:
+            lines.setdefault(operation.node.origin, []).append(operation)
     return lines
 
 
 @dataclass(eq=False)
-class Unit:
+class ListedKernel:
     """What users know as a kernel: a fused nest, a run of scalar code, or an op on whole arrays."""
 
     number: int
@@ -102,7 +112,7 @@ class Unit:
     @property
     def kind(self) -> str:
         match self.work[0] if not isinstance(self.steps[0], Launch) else self.steps[0]:
-            case Launch() | Loop():
+            case Launch() | For():
                 return "fused loops"
             case Product():
                 return "matrix product"
@@ -115,7 +125,7 @@ class Unit:
         return "scalar code"
 
 
-class Region(NamedTuple):
+class ListedBlock(NamedTuple):
     """A branch or a loop over steps."""
 
     block: Block
@@ -123,18 +133,18 @@ class Region(NamedTuple):
 
 
 # The others are checks, fences, and the setting of lengths and totals.
-Part: TypeAlias = "Unit | Region | Any"
+Part: TypeAlias = "ListedKernel | ListedBlock | Any"
 
 
-def units_in(parts: Iterable[Part]) -> Iterator[Unit]:
+def kernels_in(parts: Iterable[Part]) -> Iterator[ListedKernel]:
     for part in parts:
-        if isinstance(part, Region):
-            yield from units_in(part.parts)
-        elif isinstance(part, Unit):
+        if isinstance(part, ListedBlock):
+            yield from kernels_in(part.parts)
+        elif isinstance(part, ListedKernel):
             yield part
 
 
-def _note_buffers(units: Sequence[Unit], schedule: Schedule) -> None:
+def _note_buffers(units: Sequence[ListedKernel], schedule: Schedule) -> None:
     for unit in units:
         private = set(locals_in(unit.work))
         private.update(b for step in unit.steps if isinstance(step, Launch) for b in step.form.locals)
@@ -153,11 +163,11 @@ def _note_buffers(units: Sequence[Unit], schedule: Schedule) -> None:
 
 def _is_work(step: Store | Define) -> bool:
     """To clear a total, or to take a number as a length, is no kernel."""
-    return bool(deeds_of([step])) if isinstance(step, Define) else step.value.op != "constant"
+    return bool(operations_of([step])) if isinstance(step, Define) else step.value.op != "constant"
 
 
-def survey(schedule: Schedule) -> list[Part]:
-    units: list[Unit] = []
+def list_kernels(schedule: Schedule) -> list[Part]:
+    units: list[ListedKernel] = []
 
     def before(step: Any) -> Any:
         return schedule.unscheduled.get(step, step)
@@ -169,12 +179,12 @@ def survey(schedule: Schedule) -> list[Part]:
         for key, members in groupby(steps, group_of):
             group = list(members)
             if isinstance(key, Block):
-                yield Region(group[0], list(parts(group[0].body)))
-            elif isinstance(key, Loop | Launch | WholeArrays) or (
+                yield ListedBlock(group[0], list(parts(group[0].body)))
+            elif isinstance(key, For | Launch | WholeArrays) or (
                 key == "scalars" and any(map(_is_work, group))
             ):
                 work = key.form.body if isinstance(key, Launch) else list(dict.fromkeys(map(before, group)))
-                units.append(Unit(len(units) + 1, work, group))
+                units.append(ListedKernel(len(units) + 1, work, group))
                 yield units[-1]
             else:
                 yield from group

@@ -13,9 +13,9 @@ from graphc.codegen.kernel.ir import (
     Define,
     Expr,
     Fence,
+    For,
     Foreign,
     Invoke,
-    Loop,
     Opaque,
     Product,
     Stage,
@@ -31,7 +31,7 @@ from graphc.passes.shapes.program import Check
 def statements_in(body: Iterable[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
-        if isinstance(statement, Loop):
+        if isinstance(statement, For):
             yield from statements_in(statement.body)
 
 
@@ -39,8 +39,8 @@ def stores_in(body: Iterable[Statement]) -> list[Store]:
     return [statement for statement in statements_in(body) if isinstance(statement, Store)]
 
 
-def loops_in(body: Iterable[Statement]) -> list[Loop]:
-    return [statement for statement in statements_in(body) if isinstance(statement, Loop)]
+def loops_in(body: Iterable[Statement]) -> list[For]:
+    return [statement for statement in statements_in(body) if isinstance(statement, For)]
 
 
 def accesses_in(body: Iterable[Statement]) -> list[Access]:
@@ -67,21 +67,21 @@ def symbols_in(body: Sequence[Statement]) -> set[Symbol]:
     return found - counters_in(body)
 
 
-def paths(body: Sequence[Statement], around: Sequence[Loop] = ()) -> Iterator[tuple[Store, Sequence[Loop]]]:
+def paths(body: Sequence[Statement], around: Sequence[For] = ()) -> Iterator[tuple[Store, Sequence[For]]]:
     """Each store, with the loops around it."""
     for part in body:
         yield from [(part, around)] if isinstance(part, Store) else paths(part.body, [*around, part])
 
 
-def spine(loop: Loop) -> list[Loop]:
+def perfect_nest(loop: For) -> list[For]:
     """The loops that enclose the whole nest. Only the last may have locals or lanes."""
     found = [loop]
-    while len(loop.body) == 1 and isinstance(loop.body[0], Loop) and not loop.locals and loop.lanes == 1:
+    while len(loop.body) == 1 and isinstance(loop.body[0], For) and not loop.locals and loop.lanes == 1:
         found.append(loop := loop.body[0])
     return found
 
 
-def is_ordered(loop: Loop) -> bool:
+def is_ordered(loop: For) -> bool:
     return any(store.keeps_order(loop.counter) for store in stores_in(loop.body))
 
 
@@ -123,7 +123,7 @@ def foreign_results(steps: Iterable[Any]) -> list[Buffer]:
     return [buffer for step in flattened(steps) if isinstance(step, Foreign) for buffer, _ in step.results]
 
 
-def nested(loops: Sequence[Loop], body: Sequence[Statement], own: Sequence[Buffer] = ()) -> list[Statement]:
+def nested(loops: Sequence[For], body: Sequence[Statement], own: Sequence[Buffer] = ()) -> list[Statement]:
     """`body` inside loops that count as these do. The innermost has the locals `own`."""
     for loop in reversed(loops):
         body, own = [replace(loop, body=body, locals=own)], ()

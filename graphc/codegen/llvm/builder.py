@@ -101,7 +101,7 @@ class Register:
     def set(self, value: Operand) -> None:
         builder = self.address.builder
         value = value if isinstance(value, Value) else builder.constant(value, self.dtype)
-        builder.emit(f"store {value.spread(self.lanes)}, {self.address}")
+        builder.emit(f"store {value.splat(self.lanes)}, {self.address}")
 
 
 class Builder:
@@ -143,7 +143,7 @@ class Builder:
         return Value(self, dtype, lanes, ref)
 
     def constant(self, number: float, dtype: str = "int64", lanes: int = 1) -> Value:
-        return Value(self, dtype, 1, literal(number, dtype)).spread(lanes)
+        return Value(self, dtype, 1, literal(number, dtype)).splat(lanes)
 
     def integer(self, number: Value | int) -> Value:
         return number if isinstance(number, Value) else self.constant(number)

@@ -79,7 +79,7 @@ class Value:
     def like(self, number: float) -> Value:
         return self.builder.constant(number, self.dtype, self.lanes)
 
-    def spread(self, lanes: int) -> Value:
+    def splat(self, lanes: int) -> Value:
         if lanes == self.lanes:
             return self
         assert self.lanes == 1, "only a scalar can be spread"
@@ -87,7 +87,7 @@ class Value:
         if self.ref[0] not in "%@":
             return Value(self.builder, self.dtype, lanes, f"splat ({self})")
         if self.dtype == "bool":
-            return self.as_word().spread(lanes) < 0
+            return self.as_word().splat(lanes) < 0
         first = pure(self.dtype, lanes, f"insertelement {vector} poison, {self}, i32 0")
         everywhere = f"<{lanes} x i32> zeroinitializer"
         return pure(self.dtype, lanes, f"shufflevector {first}, {vector} poison, {everywhere}")
@@ -252,13 +252,13 @@ def unify(*operands: Operand) -> list[Value]:
             if model is None or operand.lanes > model.lanes:
                 model = operand
     assert model is not None, "one operand must be a value, to give the type"
-    return [x.spread(model.lanes) if isinstance(x, Value) else model.like(x) for x in operands]
+    return [x.splat(model.lanes) if isinstance(x, Value) else model.like(x) for x in operands]
 
 
 def select(condition: Value, a: Operand, b: Operand) -> Value:
     a, b = unify(a, b)
     lanes = max(a.lanes, condition.lanes)
-    text = f"select {condition.spread(lanes)}, {a.spread(lanes)}, {b.spread(lanes)}"
+    text = f"select {condition.splat(lanes)}, {a.splat(lanes)}, {b.splat(lanes)}"
     return a.builder.pure(a.dtype, lanes, text)
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import View
 from graphc.codegen.llvm.builder import item_bytes
-from graphc.codegen.lowering.layouts import Laid, Order, Reader, innermost, order_of, padded_shape
+from graphc.codegen.lowering.layouts import Dense, Order, Reader, innermost, order_of, padded_shape
 from graphc.codegen.lowering.stages import Stages
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size
@@ -28,15 +28,15 @@ COPY_COST, TRANSPOSE_COST = 0.3, 1.5
 
 Point: TypeAlias = Mapping[str, Size]
 # With its padding before each of the last axes.
-Copy: TypeAlias = tuple[Laid, Sequence[Size]]
+Copy: TypeAlias = tuple[Dense, Sequence[Size]]
 
 
-class Plan(NamedTuple):
+class Strategy(NamedTuple):
     cost: float
     lower: Callable[[Stages], Reader]
 
 
-class Source(NamedTuple):
+class GivenOperand(NamedTuple):
     """An operand, as it is given."""
 
     reader: Reader
@@ -45,7 +45,7 @@ class Source(NamedTuple):
     copies: list[Copy]
 
 
-class Operand(NamedTuple):
+class StoredOperand(NamedTuple):
     """An operand in memory, with its padding, once `prepare` has run."""
 
     reader: Reader
@@ -62,7 +62,7 @@ class Problem:
     before: Sequence[Size]
     after: Sequence[Size]
     shapes: Mapping[Role, Shape]
-    sources: Mapping[Role, Source]
+    sources: Mapping[Role, GivenOperand]
     filter_letters: tuple[str, str] = LETTERS["filters"]
 
     @cached_property
@@ -121,38 +121,38 @@ class Problem:
             return (*leading, *(at[p] * stride + at[t] * dilation for p, stride, t, dilation in axes))
         return (*leading, *(at[name] for name in (self.positions if role == "maps" else self.taps)))
 
-    def room_for(self, role: Role, order: Order) -> Laid:
-        return Laid.new(self.dtype, self.whole_shape(role), order)
+    def buffer_for(self, role: Role, order: Order) -> Dense:
+        return Dense.new(self.dtype, self.whole_shape(role), order)
 
-    def operand(self, role: Role, wanted: Order | None = None) -> Operand:
+    def operand(self, role: Role, wanted: Order | None = None) -> StoredOperand:
         """Its axis with the shortest stride is that of the `wanted` order, if there is one."""
         source, shape = self.sources[role], self.shapes[role]
         whole, margins = self.whole_shape(role), self._margins(role)
         own = order_of(source.reader, shape)
         inner = innermost(wanted or own, shape)
         # A copy comes first, since the original may then not have to be kept.
-        for room, before in source.copies:
-            if wanted is None or innermost(room.order, shape) == inner:
+        for dense, before in source.copies:
+            if wanted is None or innermost(dense.order, shape) == inner:
                 if whole == shape:
-                    return Operand(room.inside(before), room.view_inside(before))
-                if (room.shape, before) == (whole, margins):
-                    return Operand(room.at, room.view_inside(()))
+                    return StoredOperand(dense.inside(before), dense.view_inside(before))
+                if (dense.shape, before) == (whole, margins):
+                    return StoredOperand(dense.at, dense.view_inside(()))
         transposes = inner != innermost(own, shape)
         if source.view is not None and whole == shape and not transposes:
-            return Operand(source.reader, source.view)
-        copy = self.room_for(role, wanted or own)
+            return StoredOperand(source.reader, source.view)
+        copy = self.buffer_for(role, wanted or own)
 
         def prepare(stages: Stages) -> None:
             source.copies.append((stages.pad(copy, source.reader, shape, margins), margins))
 
         # A transposed copy is likely to serve a gradient too.
         each = (TRANSPOSE_COST / 2 if transposes else COPY_COST) + COPY_COST * (whole != shape)
-        return Operand(copy.at, copy.view_inside(()), self.elements(role) * each, prepare)
+        return StoredOperand(copy.at, copy.view_inside(()), self.elements(role) * each, prepare)
 
     def _margins(self, role: Role) -> Sequence[Size]:
         return self.before if role == "images" else ()
 
-    def reader_of(self, result: Laid) -> Reader:
+    def reader_of(self, result: Dense) -> Reader:
         return result.inside(self._margins(self.op.wanted))
 
     def dual(self) -> Problem | None:

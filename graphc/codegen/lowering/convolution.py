@@ -9,7 +9,14 @@ from functools import partial
 from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import Expr, Invoke, Tensor, View
 from graphc.codegen.kernel.strided_product import Axes, Axis, Overlap, StridedProduct, count, merged
-from graphc.codegen.lowering.contraction import COPY_COST, TRANSPOSE_COST, Plan, Point, Problem, Source
+from graphc.codegen.lowering.contraction import (
+    COPY_COST,
+    TRANSPOSE_COST,
+    GivenOperand,
+    Point,
+    Problem,
+    Strategy,
+)
 from graphc.codegen.lowering.layouts import Order, Reader
 from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.stages import Stages
@@ -35,15 +42,17 @@ def _convolution(op: Convolution, stages: Stages, y: Variable, *inputs: Variable
     operands = dict(zip(op.given, inputs, strict=False))
     shapes = {role: shape_of(x) for role, x in (operands | {op.wanted: y}).items()}
     sources = {
-        role: Source(stages.reader(x), stages.view(x), stages.notes((Convolution, x)))
+        role: GivenOperand(stages.reader(x), stages.view(x), stages.notes((Convolution, x)))
         for role, x in operands.items()
     }
     problem = Problem(op, y.dtype, groups, before, after, shapes, sources)
-    plans = [plan for form in (problem, problem.dual()) if form is not None for plan in _plans(form)]
-    return min(plans, key=lambda plan: plan.cost).lower(stages)
+    strategies = [
+        strategy for form in (problem, problem.dual()) if form is not None for strategy in _strategies(form)
+    ]
+    return min(strategies, key=lambda strategy: strategy.cost).lower(stages)
 
 
-def _plans(problem: Problem) -> Iterator[Plan]:
+def _strategies(problem: Problem) -> Iterator[Strategy]:
     yield _as_loops(problem, along_groups=False)
     if problem.lengths["c"] == problem.lengths["k"] == 1 != problem.groups:
         yield _as_loops(problem, along_groups=True)
@@ -57,11 +66,11 @@ def _plans(problem: Problem) -> Iterator[Plan]:
 # Strided products
 
 
-def _as_product(problem: Problem, left: Role, right: Role) -> Plan:
+def _as_product(problem: Problem, left: Role, right: Role) -> Strategy:
     """Vectors run along the axes that `right` shares with the result, which therefore come last in that."""
     wanted, operands = problem.op.wanted, [problem.operand(role) for role in (left, right)]
     order = problem.channels_last(wanted) if wanted != "filters" else _filter_order(problem, right)
-    result = problem.room_for(wanted, order)
+    result = problem.buffer_for(wanted, order)
     views = [*(x.view for x in operands), result.view_inside(())]
     tensors, strides = zip(*map(partial(_located, problem), (left, right, wanted), views), strict=True)
     op = _strided_product(problem, left, right, strides)
@@ -75,7 +84,7 @@ def _as_product(problem: Problem, left: Role, right: Role) -> Plan:
     # Filters are wanted in their usual order in the end.
     moving = TRANSPOSE_COST if wanted == "filters" and order != problem.channels_first() else 0
     extra = problem.elements(wanted) * (moving + COPY_COST * (op.overlap is not None))
-    return Plan(_cost(op, problem.lanes) + sum(x.cost for x in operands) + extra, lower)
+    return Strategy(_cost(op, problem.lanes) + sum(x.cost for x in operands) + extra, lower)
 
 
 def _filter_order(problem: Problem, right: Role) -> Order:
@@ -153,7 +162,7 @@ def _cost(op: StridedProduct, lanes: int) -> float:
 # Plain loops
 
 
-def _as_loops(problem: Problem, along_groups: bool) -> Plan:
+def _as_loops(problem: Problem, along_groups: bool) -> Strategy:
     """Vectors run along the groups, of one channel each, or else along the last spatial axis."""
     op, lengths, taps, positions = problem.op, problem.lengths, problem.taps, problem.positions
     orders = {
@@ -170,7 +179,7 @@ def _as_loops(problem: Problem, along_groups: bool) -> Plan:
     names = ["n", *positions, *looped, "g"] if along_groups else ["n", "g", *channels, *looped, *positions]
     summed = [name for name in names if name not in problem.names(op.wanted) and lengths[name] != 1]
     summed += (positions + looped) * (op.wanted == "images")
-    result = problem.room_for(op.wanted, orders[op.wanted])
+    result = problem.buffer_for(op.wanted, orders[op.wanted])
 
     def lower(stages: Stages) -> Reader:
         for x in operands.values():
@@ -203,4 +212,4 @@ def _as_loops(problem: Problem, along_groups: bool) -> Plan:
     share = (divide_up(run, problem.lanes) + 0.5) / run if in_step else 0.5
     products = math.prod(map(likely, lengths.values()))
     cost = products * share * (_UNROLLED_COST if unrolled else _ACCUMULATED_COST)
-    return Plan(cost + sum(x.cost for x in operands.values()), lower)
+    return Strategy(cost + sum(x.cost for x in operands.values()), lower)

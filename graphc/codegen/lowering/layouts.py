@@ -54,7 +54,7 @@ def innermost(order: Order, shape: Shape) -> int | None:
 
 
 @dataclass(frozen=True)
-class Laid:
+class Dense:
     """A tensor in a buffer of its own."""
 
     buffer: Buffer
@@ -62,8 +62,8 @@ class Laid:
     order: Order
 
     @staticmethod
-    def new(dtype: str, shape: Shape, order: Order) -> Laid:
-        return Laid(Buffer(dtype, sizes.product(shape)), shape, order)
+    def new(dtype: str, shape: Shape, order: Order) -> Dense:
+        return Dense(Buffer(dtype, sizes.product(shape)), shape, order)
 
     def at(self, index: Shape) -> Expr:
         return load(Access(self.buffer, arranged(index, self.order), arranged(self.shape, self.order)))

@@ -25,7 +25,7 @@ from graphc.codegen.kernel.ir import (
 )
 from graphc.codegen.kernel.traversal import Rewriter
 from graphc.codegen.lowering.layouts import (
-    Laid,
+    Dense,
     Order,
     Reader,
     arranged,
@@ -107,7 +107,7 @@ class Stages:
         elif self._placement.demand[x].row_major:
             self._put_in_memory(x)
         else:
-            self._readers[x] = self.lay(x.dtype, shape, order, partial(self.read, x)).at
+            self._readers[x] = self.materialise(x.dtype, shape, order, partial(self.read, x)).at
 
     @contextmanager
     def block(self, control: Size | Steps) -> Iterator[None]:
@@ -183,22 +183,24 @@ class Stages:
         meeting = [i for i in arranged(index, overlapping) if i not in place.detail.index]
         self.add(arranged(shape, order), place, value(index), combiner, meeting)
 
-    def lay(self, dtype: str, shape: Shape, order: Order, reader: Reader) -> Laid:
+    def materialise(self, dtype: str, shape: Shape, order: Order, reader: Reader) -> Dense:
         """Computes a tensor into a new buffer."""
-        room = Laid.new(dtype, shape, order)
-        self.add_in_order(shape, order, room.at, reader)
-        return room
+        dense = Dense.new(dtype, shape, order)
+        self.add_in_order(shape, order, dense.at, reader)
+        return dense
 
-    def clear(self, room: Laid, number: float = 0) -> Laid:
-        self.add_in_order(room.shape, room.order, room.at, lambda _: constant(number, room.buffer.dtype))
-        return room
+    def clear(self, dense: Dense, number: float = 0) -> Dense:
+        self.add_in_order(dense.shape, dense.order, dense.at, lambda _: constant(number, dense.buffer.dtype))
+        return dense
 
-    def pad(self, room: Laid, reader: Reader, shape: Shape, before: Sequence[Size], fill: float = 0) -> Laid:
-        """Copies in a tensor that may be smaller than the room, with padding around its last axes."""
-        if shape != room.shape:
-            self.clear(room, fill)
-        self.add_in_order(shape, room.order, room.inside(before), reader)
-        return room
+    def pad(
+        self, dense: Dense, reader: Reader, shape: Shape, before: Sequence[Size], fill: float = 0
+    ) -> Dense:
+        """Copies in a tensor that may be smaller than `dense`, with padding around its last axes."""
+        if shape != dense.shape:
+            self.clear(dense, fill)
+        self.add_in_order(shape, dense.order, dense.inside(before), reader)
+        return dense
 
     def fill(self, buffer: Buffer, shape: Shape, reader: Reader) -> Buffer:
         index = loop_index(shape)

@@ -9,7 +9,15 @@ from typing import TypeAlias
 
 from graphc.codegen.kernel.cost import instructions
 from graphc.codegen.kernel.ir import Expr, constant, convert, size_expr, subexpressions
-from graphc.codegen.lowering.layouts import Laid, Order, Reader, innermost, loop_index, order_of, padded_shape
+from graphc.codegen.lowering.layouts import (
+    Dense,
+    Order,
+    Reader,
+    innermost,
+    loop_index,
+    order_of,
+    padded_shape,
+)
 from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.stages import Stages
 from graphc.ir import sizes
@@ -67,10 +75,10 @@ class _Windows:
             return reader
         if element.op == "constant" and fill == 0:
             return lambda index: _unless(self._margins_at(index), element)
-        copies: list[Laid] = self._stages.notes((x, fill, self._whole, *self._before))
+        copies: list[Dense] = self._stages.notes((x, fill, self._whole, *self._before))
         if not copies:
-            room = Laid.new(x.dtype, self._whole, self.order(x))
-            copies.append(self._stages.pad(room, reader, self._shape, self._before, fill))
+            dense = Dense.new(x.dtype, self._whole, self.order(x))
+            copies.append(self._stages.pad(dense, reader, self._shape, self._before, fill))
         return copies[0].at
 
     def _margins_at(self, index: Shape) -> list[Size]:
@@ -102,9 +110,9 @@ class _Windows:
             def value(window: Shape) -> Expr:
                 return combined(combiner, [term(self._element(window, tap), window) for tap in taps])
 
-            return self._stages.lay(dtype, self._pooled, order, value).at
+            return self._stages.materialise(dtype, self._pooled, order, value).at
         wide = accumulator_dtype(combiner, dtype)
-        totals = self._stages.clear(Laid.new(wide, self._pooled, order), identity(combiner, wide))
+        totals = self._stages.clear(Dense.new(wide, self._pooled, order), identity(combiner, wide))
         taps_axes = range(len(order), len(order) + len(self._axes))
         self._accumulate(
             order, lambda _, i: totals.at(i), lambda *at: convert(term(*at), wide), combiner, taps_axes
@@ -115,8 +123,10 @@ class _Windows:
         tiled = all(axis.width == axis.stride for axis in self._axes) and 0 not in self._pooled
         inner = innermost(order, self._shape)
         if tiled and inner is not None and inner < self._kept and self._has_windows():
-            return self._stages.lay(dtype, self._shape, order, partial(self._from_own_window, term)).at
-        totals = self._stages.clear(Laid.new(dtype, self._whole, order))
+            return self._stages.materialise(
+                dtype, self._shape, order, partial(self._from_own_window, term)
+            ).at
+        totals = self._stages.clear(Dense.new(dtype, self._whole, order))
         overlapping = range(self._kept, len(order) + len(self._axes)) if self._overlap else range(0)
         self._accumulate(order, lambda i, _: totals.at(i), term, "add", overlapping)
         return totals.inside(self._before)
@@ -147,7 +157,7 @@ def _unless(conditions: Sequence[Size], value: Expr) -> Expr:
 
 def _shares(stages: Stages, g: Variable, order: Order) -> Term:
     """Each element of a window reads its share, which is therefore put in memory first."""
-    shares = stages.lay(g.dtype, shape_of(g), order, partial(stages.read, g))
+    shares = stages.materialise(g.dtype, shape_of(g), order, partial(stages.read, g))
     return lambda _, window: shares.at(window)
 
 

@@ -55,7 +55,7 @@ def reciprocal(x: Value) -> Value:
     elif x.lanes > 1:
         result = _avx512("rcp14", x.shuffle([i % x.lanes for i in range(count)])).shuffle([*range(x.lanes)])
     else:
-        result = _avx512("rcp14", x.spread(count)).lane(0)
+        result = _avx512("rcp14", x.splat(count)).lane(0)
     for _ in range(format_of(x).width // 32):  # each of Newton's steps doubles its 14 bits
         result = multiply_add(multiply_add(-x, result, 1), result, result)
     return result

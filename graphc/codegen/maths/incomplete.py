@@ -149,7 +149,7 @@ def _continued_fraction(first: Value, term: Callable[[Value], tuple[Value, Value
     numerator, denominator = term(first.like(1))
 
     def step(turn: Value, ratio: Value, change: Value, total: Value) -> Sequence[Value]:
-        numerator, denominator = term((turn + 2).cast("float64").spread(first.lanes))
+        numerator, denominator = term((turn + 2).cast("float64").splat(first.lanes))
         following = 1 / multiply_add(numerator, ratio, denominator)
         change = change * (-numerator * ratio * following)
         return abs(change) > abs(total) * (_TOLERANCE / 8), following, change, total + change

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from graphc.codegen.kernel.cost import likely
-from graphc.codegen.kernel.ir import Block, Buffer, Interface, Loop, Opaque, Statement, Store
+from graphc.codegen.kernel.ir import Block, Buffer, For, Interface, Opaque, Statement, Store
 from graphc.codegen.kernel.traversal import (
     accesses_in,
     buffers_of,
@@ -34,7 +34,7 @@ def _may_overwrite(statement: Statement, old: Buffer, new: Buffer) -> bool:
     )
 
 
-def _heirs_in(
+def _reuses_in(
     body: Sequence[Statement | Opaque], free: Collection[Buffer], outputs: Collection[Buffer]
 ) -> Iterator[tuple[Buffer, Buffer]]:
     """Pairs of a buffer that dies in a nest, and one that is born there and takes its memory."""
@@ -42,7 +42,7 @@ def _heirs_in(
     last = {buffer: number for number, buffers in enumerate(touched) for buffer in buffers}
     first = {buffer: number for number, buffers in reversed([*enumerate(touched)]) for buffer in buffers}
     for number, nest in enumerate(body):
-        if not isinstance(nest, Loop):
+        if not isinstance(nest, For):
             continue
         own = [buffer for buffer in dict.fromkeys(touched[number]) if buffer in free]
         # A schedule may put off a store until the end of its iteration, and so past those of an heir.
@@ -64,7 +64,7 @@ def overwritten(steps: Sequence[Statement | Opaque], interface: Interface) -> di
         return Counter(buffer for step in body for buffer in buffers_touched(step))
 
     everywhere, fixed = uses(steps), {*interface.inputs, *interface.constants, *foreign_results(steps)}
-    heirs: dict[Buffer, Buffer] = {}
+    successors: dict[Buffer, Buffer] = {}
     bodies = [steps]
     for body in bodies:
         bodies += [step.body for step in body if isinstance(step, Block)]
@@ -72,7 +72,7 @@ def overwritten(steps: Sequence[Statement | Opaque], interface: Interface) -> di
         free = {b for b in free if likely(b.bytes) >= _LEAST_BYTES}
         if body is not steps:
             free -= interface.outputs.keys()
-        heirs.update(_heirs_in(body, free, interface.outputs))
-    for old in reversed(heirs):
-        heirs[old] = heirs.get(heirs[old], heirs[old])
-    return heirs
+        successors.update(_reuses_in(body, free, interface.outputs))
+    for old in reversed(successors):
+        successors[old] = successors.get(successors[old], successors[old])
+    return successors

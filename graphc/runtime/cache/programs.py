@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.codegen.cpu.foreign import Fault, NativeForm, Site
+from graphc.codegen.cpu.foreign import Fault, NativeForm, PythonCall
 from graphc.ir.facts import Complaint
 from graphc.ir.origin import current_origin
 from graphc.ops.external import UserScalar
@@ -53,7 +53,7 @@ class _Encoder:
                 return ["scalar", self._user_op(item)]
             case NativeForm(op):
                 return ["native", self._user_op(op)]
-            case Site(op, operands):
+            case PythonCall(op, operands):
                 return ["site", self._user_op(op), operands]
             case Fault(functions):
                 return ["fault", [self._user_op(function) for function in functions]]
@@ -94,7 +94,7 @@ def from_entry(entry: Entry, graph: Fingerprint) -> Compiled:
             case ["native", position]:
                 return NativeForm(user_ops[position])
             case ["site", position, operands]:
-                return Site(user_ops[position], operands)
+                return PythonCall(user_ops[position], operands)
             case ["fault", positions]:
                 return Fault([user_ops[position] for position in positions])
         _, error, template, blanks, origin = item

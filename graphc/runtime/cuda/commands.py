@@ -7,13 +7,13 @@ import math
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
-from graphc.codegen.cuda.plan import Launch, Step, buffers_used
+from graphc.codegen.cuda.plan import HostStep, Launch, buffers_used
 from graphc.codegen.kernel.ir import Block, Buffer, Product, View
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.passes.shapes.program import Check, Steps
-from graphc.runtime.cuda.device import Call, Gemm, Matrices
+from graphc.runtime.cuda.device import Gemm, KernelCall, Matrices
 
 
 class Symbols(dict[Symbol, int]):
@@ -32,7 +32,7 @@ class Symbols(dict[Symbol, int]):
         return tuple(map(self.value, shape))
 
 
-def taken(steps: Sequence[Step], symbols: Symbols) -> Iterator[Step]:
+def taken(steps: Sequence[HostStep], symbols: Symbols) -> Iterator[HostStep]:
     """The steps that run, one by one, with the loops' positions bound. It makes the checks itself."""
     for step in steps:
         match step:
@@ -57,19 +57,23 @@ def taken(steps: Sequence[Step], symbols: Symbols) -> Iterator[Step]:
 class Command(NamedTuple):
     """One that lacks only the addresses of some buffers: its own count from the start of each."""
 
-    form: Call | Gemm
+    form: KernelCall | Gemm
     buffers: Sequence[Buffer]
 
-    def at(self, addresses: Mapping[Buffer, int]) -> Call | Gemm:
+    def at(self, addresses: Mapping[Buffer, int]) -> KernelCall | Gemm:
         form, starts = self.form, [addresses[buffer] for buffer in self.buffers]
-        if isinstance(form, Call):
-            return Call(form.kernel, form.blocks, form.threads, (*starts, *form.arguments))
+        if isinstance(form, KernelCall):
+            return KernelCall(form.kernel, form.blocks, form.threads, (*starts, *form.arguments))
         a, b, c = (x._replace(address=x.address + start) for x, start in zip(form[-3:], starts, strict=True))
         return form._replace(a=a, b=b, c=c)
 
 
 def commands_of(
-    step: Step, symbols: Symbols, needs: MutableMapping[Buffer, int], kernels: Mapping[str, Any], tf32: bool
+    step: HostStep,
+    symbols: Symbols,
+    needs: MutableMapping[Buffer, int],
+    kernels: Mapping[str, Any],
+    tf32: bool,
 ) -> Iterator[Command]:
     """Of a launch or a product. It notes in `needs` how many bytes their buffers must have."""
     for buffer in buffers_used(step):
@@ -80,7 +84,7 @@ def commands_of(
     assert isinstance(step, Launch)
     if (blocks := symbols.value(step.blocks)) > 0:
         arguments = tuple([symbols[symbol] for symbol in step.symbols])
-        yield Command(Call(kernels[step.kernel], blocks, step.threads, arguments), step.buffers)
+        yield Command(KernelCall(kernels[step.kernel], blocks, step.threads, arguments), step.buffers)
 
 
 def _transposed(view: View, rows: int, columns: int, symbols: Symbols) -> Matrices:

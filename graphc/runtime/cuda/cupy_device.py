@@ -15,7 +15,7 @@ import numpy as np
 
 from graphc.ir.dtypes import Array
 from graphc.ir.garbage import without_collection
-from graphc.runtime.cuda.device import Call, DeviceArray, Gemm
+from graphc.runtime.cuda.device import DeviceArray, Gemm, KernelCall
 
 # What the kernels' PTX needs: sm_75, and the driver of CUDA 12.1.
 _LEAST_CAPABILITY, _LEAST_DRIVER = 75, 12010
@@ -168,7 +168,7 @@ class CuPyDevice:
         module.load(compile_assembly(source, TARGET).encode())
         return module.get_function  # type: ignore[no-any-return]
 
-    def _enqueue(self, commands: Sequence[Call | Gemm], stream: Any) -> None:
+    def _enqueue(self, commands: Sequence[KernelCall | Gemm], stream: Any) -> None:
         for command in commands:
             if isinstance(command, Gemm):
                 self._cublas.multiply(command, stream.ptr)
@@ -176,11 +176,11 @@ class CuPyDevice:
                 kernel, blocks, threads, arguments = command
                 kernel((blocks,), (threads,), tuple(map(np.int64, arguments)), stream=stream)
 
-    def submit(self, commands: Sequence[Call | Gemm]) -> None:
+    def submit(self, commands: Sequence[KernelCall | Gemm]) -> None:
         with self._lock:
             self._enqueue(commands, self._stream)
 
-    def record(self, commands: Sequence[Call | Gemm]) -> Callable[[], None]:
+    def record(self, commands: Sequence[KernelCall | Gemm]) -> Callable[[], None]:
         def capture() -> Any:
             self._capturing.begin_capture()
             try:

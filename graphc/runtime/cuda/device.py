@@ -36,7 +36,7 @@ class Gemm(NamedTuple):
     c: Matrices
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     kernel: Any
     blocks: int
     threads: int
@@ -77,9 +77,9 @@ class Device(Protocol):
     def load(self, source: str) -> Callable[[str], Any]:
         """Compiles LLVM IR for NVPTX, and returns a way to find its kernels by name."""
 
-    def submit(self, commands: Sequence[Call | Gemm]) -> None: ...
+    def submit(self, commands: Sequence[KernelCall | Gemm]) -> None: ...
 
-    def record(self, commands: Sequence[Call | Gemm]) -> Callable[[], None]:
+    def record(self, commands: Sequence[KernelCall | Gemm]) -> Callable[[], None]:
         """A function that submits them all at once."""
 
     def raising(self) -> AbstractContextManager[None]:

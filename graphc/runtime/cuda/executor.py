@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from graphc.codegen.cuda.plan import Launch, Plan, Read, Run, Step
+from graphc.codegen.cuda.plan import HostStep, Launch, LaunchGroup, LaunchPlan, Read
 from graphc.codegen.kernel.ir import Block, Buffer, Foreign, Invoke
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import saturate
 from graphc.runtime.cuda import routines
 from graphc.runtime.cuda.commands import Command, Symbols, commands_of, taken
 from graphc.runtime.cuda.device import Device, DeviceArray
-from graphc.runtime.cuda.memory import Memory, arena_offset
+from graphc.runtime.cuda.memory import DeviceMemory, arena_offset
 
 # A run with more commands goes to the device in parts of this many, and is not remembered.
 _LONGEST_SCHEDULE = 4096
@@ -31,7 +31,7 @@ _SCHEDULES, _GRAPHS = 16, 4
 
 
 @dataclass
-class _Schedule:
+class _CommandList:
     commands: list[Command] = field(default_factory=list)
     # The bytes of each buffer that is outside the arena.
     needs: dict[Buffer, int] = field(default_factory=dict)
@@ -46,21 +46,21 @@ def _remember(table: dict[Any, Any], key: object, value: object, most: int) -> N
             del table[oldest]
 
 
-def _leaves(steps: Sequence[Step]) -> Iterator[Step]:
+def _leaves(steps: Sequence[HostStep]) -> Iterator[HostStep]:
     for step in steps:
-        if isinstance(step, Block | Run):
+        if isinstance(step, Block | LaunchGroup):
             yield from _leaves(step.body if isinstance(step, Block) else step.steps)
         else:
             yield step
 
 
 class Executor:
-    def __init__(self, plan: Plan, device: Device, tf32: bool) -> None:
+    def __init__(self, plan: LaunchPlan, device: Device, tf32: bool) -> None:
         self._plan, self._device, self._tf32 = plan, device, tf32
         names = {step.kernel for step in _leaves(plan.steps) if isinstance(step, Launch)}
         self._kernels = dict(zip(names, map(device.load(plan.source), names), strict=True)) if names else {}
         self._constants = {buffer: device.upload(array) for buffer, array in plan.interface.constants.items()}
-        self._schedules: dict[Run, dict[tuple[int, ...], _Schedule]] = {}
+        self._schedules: dict[LaunchGroup, dict[tuple[int, ...], _CommandList]] = {}
 
     def transfers(self) -> list[str]:
         """The steps that wait for the device, and move data between it and the host."""
@@ -76,7 +76,7 @@ class Executor:
     def __call__(self, inputs: Sequence[Array | DeviceArray], lengths: Sequence[int]) -> list[DeviceArray]:
         """An input that is exactly an `ndarray` is on the host."""
         plan, device = self._plan, self._device
-        symbols, memory = Symbols(zip(plan.lengths, lengths, strict=True)), Memory(device, plan.scratch)
+        symbols, memory = Symbols(zip(plan.lengths, lengths, strict=True)), DeviceMemory(device, plan.scratch)
         given = dict(zip(plan.interface.inputs, inputs, strict=True))
         on_host = {buffer: array for buffer, array in given.items() if type(array) is np.ndarray}
         for buffer, array in (given | self._constants).items():
@@ -87,7 +87,7 @@ class Executor:
 
         for step in taken(plan.steps, symbols):
             match step:
-                case Run():
+                case LaunchGroup():
                     self._run(step, symbols, memory)
                 case Read(symbol, buffer, offset) if buffer in on_host:
                     symbols[symbol] = saturate(on_host[buffer].item(symbols.value(offset)))
@@ -110,27 +110,27 @@ class Executor:
             memory.array(buffer, symbols.shape(shape)) for buffer, shape in plan.interface.outputs.items()
         ]
 
-    def _run(self, run: Run, symbols: Symbols, memory: Memory) -> None:
+    def _run(self, run: LaunchGroup, symbols: Symbols, memory: DeviceMemory) -> None:
         known, key = self._schedules.setdefault(run, {}), tuple([symbols[symbol] for symbol in run.symbols])
         if (schedule := known.get(key)) is None:
-            schedule, is_whole = _Schedule(), True
+            schedule, is_whole = _CommandList(), True
             # Loops bind their positions in a copy, so that a remembered run leaves the same behind.
             for step in taken(run.steps, inner := Symbols(symbols)):
                 schedule.commands += commands_of(step, inner, schedule.needs, self._kernels, self._tf32)
                 if len(schedule.commands) >= _LONGEST_SCHEDULE:
                     self._submit(self._finished(schedule), memory)
-                    schedule, is_whole = _Schedule(), False
+                    schedule, is_whole = _CommandList(), False
             self._finished(schedule)
             if is_whole:
                 _remember(known, key, schedule, _SCHEDULES)
         self._submit(schedule, memory)
 
-    def _finished(self, schedule: _Schedule) -> _Schedule:
+    def _finished(self, schedule: _CommandList) -> _CommandList:
         slots = self._plan.scratch.slots
         schedule.needs = {b: size for b, size in schedule.needs.items() if arena_offset(slots, b) is None}
         return schedule
 
-    def _submit(self, schedule: _Schedule, memory: Memory) -> None:
+    def _submit(self, schedule: _CommandList, memory: DeviceMemory) -> None:
         memory.reserve(schedule.needs)
         key = (memory.arena_address, *map(memory.address, schedule.needs))
         if (replay := schedule.graphs.get(key)) is None:

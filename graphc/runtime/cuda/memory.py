@@ -11,7 +11,7 @@ from graphc.codegen.memory.scratch import ScratchPlan, Slot
 from graphc.runtime.cuda.device import Device, DeviceArray
 
 
-class Memory:
+class DeviceMemory:
     """Scratch of constant size lies in one arena. Any other block grows when a buffer needs more."""
 
     def __init__(self, device: Device, plan: ScratchPlan) -> None:

@@ -7,7 +7,7 @@ import os
 import threading
 from typing import TYPE_CHECKING, Any
 
-from graphc.codegen.cpu.foreign import NativeForm, Site
+from graphc.codegen.cpu.foreign import NativeForm, PythonCall
 from graphc.codegen.llvm.jit import Library
 from graphc.codegen.llvm.target import host
 from graphc.ops.external import UserScalar
@@ -56,7 +56,7 @@ class Runtime:
             case NativeForm(op):
                 assert op.native is not None
                 return op.native(self._library["allocate"]), op
-            case Site(op, operands):
+            case PythonCall(op, operands):
                 taken, given = tensors(operands), tensors((kind.dtype, kind.ndim) for kind in op.types)
                 tables = packed(Callback(op.run, taken, len(taken), given, len(given)))
                 return tables[0].ctypes.data, tables

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.codegen.cpu.foreign import Site
+from graphc.codegen.cpu.foreign import PythonCall
 from graphc.codegen.llvm.jit import Library
 from graphc.codegen.llvm.target import Target
 from graphc.ir.graph import Variable
@@ -97,7 +97,9 @@ def entry_point(
         memory_handler=shared.memory_handler,
     )
     entry: Callable[..., Any] = shared.callable(plan, library, externals)
-    runs_python = any(isinstance(wanted, Site) and wanted.op.native is None for wanted in program.externals)
+    runs_python = any(
+        isinstance(wanted, PythonCall) and wanted.op.native is None for wanted in program.externals
+    )
     return with_contexts(entry) if runs_python else entry
 
 

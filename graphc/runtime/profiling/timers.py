@@ -19,7 +19,16 @@ from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.cuda import plan as cuda
 from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import Buffer, Foreign
-from graphc.codegen.kernel.listing import Part, Region, Unit, by_line, deeds_of, survey, tally, units_in
+from graphc.codegen.kernel.listing import (
+    ListedBlock,
+    ListedKernel,
+    Part,
+    by_line,
+    kernels_in,
+    list_kernels,
+    operations_of,
+    tally,
+)
 from graphc.codegen.kernel.scheduled import Schedule
 from graphc.codegen.kernel.traversal import flattened
 from graphc.codegen.llvm.builder import Builder
@@ -44,11 +53,11 @@ class Timed(NamedTuple):
     lines: dict[Origin, str]
 
 
-def _described(units: Sequence[Unit], whole_loop: Steps | None) -> Timed:
-    lines = by_line(deed for unit in units for deed in deeds_of(unit.work))
+def _described(units: Sequence[ListedKernel], whole_loop: Steps | None) -> Timed:
+    lines = by_line(operation for unit in units for operation in operations_of(unit.work))
     kind = units[0].kind if whole_loop is None else f"all of {whole_loop.source.op}"
     numbers = range(units[0].number, units[-1].number + 1)
-    return Timed(numbers, kind, {line: tally(deeds) for line, deeds in lines.items()})
+    return Timed(numbers, kind, {line: tally(operations) for line, operations in lines.items()})
 
 
 class _Footprints:
@@ -72,7 +81,7 @@ class _Footprints:
             total -= sizes.total(b.bytes for b in set(moment) if last[b] == number)
         self._held = {step: held[id(moment)] for step, moment in hosts.items()}
 
-    def of(self, units: Sequence[Unit]) -> tuple[Size, Size]:
+    def of(self, units: Sequence[ListedKernel]) -> tuple[Size, Size]:
         steps = [step for unit in units for step in flattened(unit.steps)]
         only_read = {b for unit in units for b in unit.reads} - {b for unit in units for b in unit.writes}
         written = {b for step in steps for b in self._used[step]} - only_read
@@ -124,8 +133,8 @@ def _host_timer(schedule: Schedule, table: Array) -> _Timer:
     return timer
 
 
-def _is_brief(region: Region) -> bool:
-    units = list(units_in(region.parts))
+def _is_brief(region: ListedBlock) -> bool:
+    units = list(kernels_in(region.parts))
     if (
         not units
         or not isinstance(region.block.control, Steps)
@@ -137,23 +146,23 @@ def _is_brief(region: Region) -> bool:
 
 def with_timers(schedule: Schedule, device: str) -> tuple[Schedule, list[Timed], Array]:
     """The new schedule, what each row of the table is for, and the table."""
-    parts, rows = survey(schedule), list[Timed]()
-    table = np.zeros((len(list(units_in(parts))) + 1, 4), np.int64)
+    parts, rows = list_kernels(schedule), list[Timed]()
+    table = np.zeros((len(list(kernels_in(parts))) + 1, 4), np.int64)
     footprints = _Footprints(schedule, cpu.buffers_used if device == "cpu" else cuda.buffers_used)
     timer = (_native_timer if device == "cpu" else _host_timer)(schedule, table)
 
-    def timed(units: Sequence[Unit], loop: Any = None) -> Any:
+    def timed(units: Sequence[ListedKernel], loop: Any = None) -> Any:
         rows.append(_described(units, loop))
         return timer(len(rows) - 1, *footprints.of(units))
 
     def steps(parts: Sequence[Part]) -> Iterator[Any]:
         for part in parts:
-            if isinstance(part, Unit):
+            if isinstance(part, ListedKernel):
                 yield from (*part.steps, timed([part]))
-            elif not isinstance(part, Region):
+            elif not isinstance(part, ListedBlock):
                 yield part
             elif device == "cpu" and _is_brief(part):
-                yield from (part.block, timed(list(units_in(part.parts)), part.block.control))
+                yield from (part.block, timed(list(kernels_in(part.parts)), part.block.control))
             else:
                 yield replace(part.block, body=list(steps(part.parts)))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from graphc.codegen.cuda.builder import KernelBuilder, KernelModule
-from graphc.runtime.cuda.device import Call
+from graphc.runtime.cuda.device import KernelCall
 
 
 def launch(emulator, write_kernel):
@@ -18,7 +18,7 @@ def launch(emulator, write_kernel):
     name = module.define_kernel(code)
     with emulator.ordered():
         data = emulator.upload(np.zeros(128, "int64"))
-        emulator.submit([Call(emulator.load(module.text())(name), 2, 64, (emulator.address(data),))])
+        emulator.submit([KernelCall(emulator.load(module.text())(name), 2, 64, (emulator.address(data),))])
         return emulator.download(data).tolist()
 
 

@@ -38,14 +38,14 @@ def check(how, *shapes, dtype="float64"):
 @pytest.mark.parametrize("dual", [False, True])
 @pytest.mark.parametrize("depthwise", [False, True])
 def test_each_plan(monkeypatch, choice, dual, depthwise):
-    plans = lower_convolution._plans
+    plans = lower_convolution._strategies
 
     def only_one(problem):
         found = list(plans(problem))
         is_dual = problem.filter_letters[0] == "gc"
         return [found[min(choice, len(found) - 1)]] * (is_dual == dual)
 
-    monkeypatch.setattr(lower_convolution, "_plans", only_one)
+    monkeypatch.setattr(lower_convolution, "_strategies", only_one)
     how = {"border_mode": ((0, 2), 1), "filter_dilation": (2, 1), "subsample": (1, 1 if dual else 2)}
     shapes = ((2, 9, 6, 7), (9, 1, 2, 3)) if depthwise else ((2, 6, 6, 7), (10, 3, 2, 3))
     check(how | {"num_groups": 9 if depthwise else 2, "filter_flip": choice != 1}, shapes)

@@ -13,7 +13,7 @@ def _located(x: Matrix) -> list[Value]:
     return [x.corner, intrinsic("smax", x.builder.integer(stride), 1)]
 
 
-class Library(Fortran):
+class Lapack(Fortran):
     def _call(self, name: str, *arguments: Matrix | Value | str | float) -> None:
         self.call(
             name, *(part for x in arguments for part in (_located(x) if isinstance(x, Matrix) else [x]))

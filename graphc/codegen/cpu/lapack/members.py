@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.fortran import address_of
-from graphc.codegen.cpu.lapack.library import Library
+from graphc.codegen.cpu.lapack.library import Lapack
 from graphc.codegen.cpu.lapack.matrices import Index, Matrix
 from graphc.codegen.cpu.tasks import WORKER, WORKERS, Task, chunks_for, even_share
 from graphc.codegen.kernel.ir import Buffer, Invoke, Tensor
@@ -23,14 +23,14 @@ from graphc.ops.linalg.stacks import OnStacks
 class Member:
     """What the code for one member has at hand, beside its matrices."""
 
-    def __init__(self, library: Library, scratch: Value, piece: Index) -> None:
+    def __init__(self, library: Lapack, scratch: Value, piece: Index) -> None:
         self.library, self.builder, self.piece, self._free = library, library.builder, piece, scratch
 
     def index(self, size: Size) -> Index:
         return size if isinstance(size, int) else self.library.size(size)
 
     def scratch(self, rows: Size, columns: Size = 1) -> Matrix:
-        """The next part of what the plan asked for."""
+        """The next part of what the routine asked for."""
         taken = Matrix(
             self._free, self.library.dtype, self.index(rows), self.index(columns), self.index(columns)
         )
@@ -49,7 +49,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Plan:
+class MatrixCode:
     # (member, *operands, *results). A vector is a matrix of one column.
     code: Callable[..., None]
     # The work of one piece of a member, in the units of `cost.work`.
@@ -75,7 +75,7 @@ def _stack_of(step: Invoke) -> tuple[Shape, list[int]]:
     return step.results[0].shape[: max(ranks)], ranks + [max(ranks)] * len(step.results)
 
 
-def _position(library: Library, own: Shape, stack: Shape, number: Index) -> Index:
+def _position(library: Lapack, own: Shape, stack: Shape, number: Index) -> Index:
     """Which member of a stack that broadcasts serves this member of the results."""
     own = (1,) * (len(stack) - len(own)) + own
     if own == stack:
@@ -96,18 +96,18 @@ def _matrix(member: Member, x: Tensor, base: Value, rank: int, position: Index) 
     )
 
 
-def stack_task(step: Invoke, plan: Plan) -> list[Task]:
+def stack_task(step: Invoke, routine: MatrixCode) -> list[Task]:
     tensors, dtype = [*step.operands, *step.results], step.operands[0].view.buffer.dtype
     stack, ranks = _stack_of(step)
-    count = sizes.product(stack) * plan.pieces
+    count = sizes.product(stack) * routine.pieces
     if count == 0:
         return []
-    chunks = sizes.choose(plan.alone, 1, chunks_for(count, count * plan.work))
-    room = in_whole_lines(plan.scratch, dtype)
+    chunks = sizes.choose(routine.alone, 1, chunks_for(count, count * routine.work))
+    room = in_whole_lines(routine.scratch, dtype)
     scratch = Buffer(dtype, room * sizes.choose(sizes.less(1, chunks), WORKERS.size, sizes.less(0, count)))
 
     def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
-        library, size = Library(builder, dtype, emitter.size), emitter.size
+        library, size = Lapack(builder, dtype, emitter.size), emitter.size
         mine = builder.offset(
             pointers.get(scratch, builder.constant(0, "ptr")), size(WORKER.size * room), dtype
         )
@@ -115,16 +115,16 @@ def stack_task(step: Invoke, plan: Plan) -> list[Task]:
         with nullcontext(0) if count == 1 else builder.loop(start, stop) as item:
             number: Index = item
             piece: Index = 0
-            if plan.pieces != 1:
-                number, piece = item / size(plan.pieces), builder.integer(item) % size(plan.pieces)
+            if routine.pieces != 1:
+                number, piece = item / size(routine.pieces), builder.integer(item) % size(routine.pieces)
             member = Member(library, mine, piece)
             matrices = []
             for x, rank in zip(tensors, ranks, strict=True):
                 position = _position(library, x.shape[:rank], stack, number)
                 matrices.append(_matrix(member, x, pointers[x.view.buffer], rank, position))
-            plan.code(member, *matrices)
+            routine.code(member, *matrices)
 
     buffers = dict.fromkeys([*(x.view.buffer for x in tensors), *[scratch] * (room != 0)])
     symbols = sizes.symbols(*(length for x in tensors for length in x.shape))
-    symbols |= {address_of(name, dtype) for name in plan.calls}
-    return [Task(chunks, list(buffers), symbols, count * plan.work, emit)]
+    symbols |= {address_of(name, dtype) for name in routine.calls}
+    return [Task(chunks, list(buffers), symbols, count * routine.work, emit)]

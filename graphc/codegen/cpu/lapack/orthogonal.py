@@ -16,7 +16,7 @@ from graphc.codegen.cpu.lapack.matrices import (
     fill,
     is_finite,
 )
-from graphc.codegen.cpu.lapack.members import Member, Plan, calls_beyond, stack_task
+from graphc.codegen.cpu.lapack.members import MatrixCode, Member, calls_beyond, stack_task
 from graphc.codegen.cpu.lapack.rotations import householder, jacobi_eigh, jacobi_svd, set_identity
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import Task
@@ -59,7 +59,7 @@ def _task(
                     fill(result, math.nan)
 
     work = 200_000 + rows * columns * (5_000 + 200 * sizes.minimum(rows, columns))
-    return stack_task(step, Plan(code, work, calls, sizes.less(_THREADED, rows * columns), scratch))
+    return stack_task(step, MatrixCode(code, work, calls, sizes.less(_THREADED, rows * columns), scratch))
 
 
 @schedule_routine.register

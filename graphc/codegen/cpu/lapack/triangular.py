@@ -16,7 +16,7 @@ from graphc.codegen.cpu.lapack.matrices import (
     smaller,
     transpose,
 )
-from graphc.codegen.cpu.lapack.members import Member, Plan, calls_beyond, stack_task
+from graphc.codegen.cpu.lapack.members import MatrixCode, Member, calls_beyond, stack_task
 from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.emit.scalar import CODE
@@ -73,7 +73,7 @@ def _cholesky(op: Cholesky, step: Invoke, target: Target) -> list[Task]:
 
     work = _work(order * order * sizes.ceil_divide(order, 6), order * order)
     calls, scratch = calls_beyond(MEDIUM, order, "potrf"), _panel_rows(order) * width
-    return stack_task(step, Plan(code, work, calls, sizes.less(MEDIUM, order), scratch))
+    return stack_task(step, MatrixCode(code, work, calls, sizes.less(MEDIUM, order), scratch))
 
 
 @schedule_routine.register
@@ -100,7 +100,7 @@ def _cholesky_gradient(op: CholeskyGradient, step: Invoke, target: Target) -> li
     work = _work(order * order * sizes.ceil_divide(order, 3), order * order)
     calls = calls_beyond(MEDIUM, order, "gemm", "trsm", "trsv")
     scratch = _panel_rows(order) * width + wide_rows * _BLAS_WIDTH
-    return stack_task(step, Plan(code, work, calls, sizes.less(MEDIUM, order), scratch))
+    return stack_task(step, MatrixCode(code, work, calls, sizes.less(MEDIUM, order), scratch))
 
 
 @schedule_routine.register
@@ -131,7 +131,7 @@ def _lu(op: LU, step: Invoke, target: Target) -> list[Task]:
 
     work = _work(order * order * sizes.ceil_divide(order, 3), 4 * order * order)
     calls, scratch = calls_beyond(MEDIUM, order, "getrf"), _panel_rows(order) * width
-    return stack_task(step, Plan(code, work, calls, sizes.less(MEDIUM, order), scratch))
+    return stack_task(step, MatrixCode(code, work, calls, sizes.less(MEDIUM, order), scratch))
 
 
 # (t, whether it is lower triangular, whether its diagonal is taken to be ones)
@@ -173,7 +173,7 @@ def _solver_task(step: Invoke, target: Target, stages: Callable[..., None]) -> l
     used = sizes.minimum(share, columns)
     work = _work(order * order * sizes.maximum(used, 4), order * (used + 2))
     calls, scratch = calls_beyond(MEDIUM, order, "trsm", "trsv"), _panel_rows(order) * width
-    return stack_task(step, Plan(code, work, calls, alone, scratch, pieces))
+    return stack_task(step, MatrixCode(code, work, calls, alone, scratch, pieces))
 
 
 @schedule_routine.register

@@ -10,17 +10,17 @@ from graphc.codegen.llvm.builder import Builder, Module, once_per_module
 from graphc.codegen.llvm.values import Value, intrinsic, opaque, select
 
 
-class Matrix(NamedTuple):
+class MatrixPointer(NamedTuple):
     corner: Value
     row_stride: Value
     column_stride: Value
 
-    def at(self, row: Value, column: Value, dtype: str) -> Matrix:
+    def at(self, row: Value, column: Value, dtype: str) -> MatrixPointer:
         offset = row * self.row_stride + column * self.column_stride
         return self._replace(corner=offset.builder.offset(self.corner, offset, dtype))
 
 
-class Job(NamedTuple):
+class BlockArguments(NamedTuple):
     """The parameters of the function that follow its three matrices: left, right and the result."""
 
     rows: Value
@@ -52,7 +52,7 @@ def pieces(length: Value, piece: Value) -> Iterator[tuple[Value, Value]]:
 
 
 def multiply_panel(
-    kernel: Value, matrices: list[Matrix], rows: Value, depth: Value, columns: Value, adds: Value | int
+    kernel: Value, matrices: list[MatrixPointer], rows: Value, depth: Value, columns: Value, adds: Value | int
 ) -> None:
     left, panel, result = matrices
     strides = (left.row_stride, left.column_stride, panel.row_stride, result.row_stride)
@@ -60,51 +60,62 @@ def multiply_panel(
     kernel.builder.call(kernel, "void", *corners, *strides, rows, depth, columns, adds)
 
 
-def _pack(kernel: Value, panel: Value, source: Matrix, depth: Value, columns: Value) -> None:
+def _pack(kernel: Value, panel: Value, source: MatrixPointer, depth: Value, columns: Value) -> None:
     kernel.builder.call(kernel, "void", panel, *source, depth, columns)
 
 
-def _either(packer: Value, packed: Matrix, in_place: Matrix) -> Matrix:
-    return Matrix(*(select(packer.ne(0), *fields) for fields in zip(packed, in_place, strict=True)))
+def _either(packer: Value, packed: MatrixPointer, in_place: MatrixPointer) -> MatrixPointer:
+    return MatrixPointer(*(select(packer.ne(0), *fields) for fields in zip(packed, in_place, strict=True)))
 
 
-def _right_block(job: Job, source: Matrix, depth: Value, width: Value, dtype: str) -> Matrix:
+def _right_block(
+    given: BlockArguments, source: MatrixPointer, depth: Value, width: Value, dtype: str
+) -> MatrixPointer:
     builder = depth.builder
     # A packed block is one panel after another, so only the first column of a panel is addressed.
-    packed, top = Matrix(job.right_scratch, job.panel_width, job.block_depth), builder.constant(0)
-    with builder.when(job.pack_right.ne(0)), pieces(width, job.panel_width) as (column, count):
+    packed, top = (
+        MatrixPointer(given.right_scratch, given.panel_width, given.block_depth),
+        builder.constant(0),
+    )
+    with builder.when(given.pack_right.ne(0)), pieces(width, given.panel_width) as (column, count):
         _pack(
-            job.pack_right, packed.at(top, column, dtype).corner, source.at(top, column, dtype), depth, count
+            given.pack_right,
+            packed.at(top, column, dtype).corner,
+            source.at(top, column, dtype),
+            depth,
+            count,
         )
-    return _either(job.pack_right, packed, source)
+    return _either(given.pack_right, packed, source)
 
 
-def _left_block(job: Job, source: Matrix, depth: Value, height: Value) -> Matrix:
+def _left_block(given: BlockArguments, source: MatrixPointer, depth: Value, height: Value) -> MatrixPointer:
     builder = depth.builder
-    with builder.when(job.pack_left.ne(0)):
-        transposed = Matrix(source.corner, source.column_stride, source.row_stride)
-        _pack(job.pack_left, job.left_scratch, transposed, depth, height)
-    return _either(job.pack_left, Matrix(job.left_scratch, builder.constant(1), job.block_height), source)
+    with builder.when(given.pack_left.ne(0)):
+        transposed = MatrixPointer(source.corner, source.column_stride, source.row_stride)
+        _pack(given.pack_left, given.left_scratch, transposed, depth, height)
+    return _either(
+        given.pack_left, MatrixPointer(given.left_scratch, builder.constant(1), given.block_height), source
+    )
 
 
 @once_per_module
 def define_blocks(module: Module, dtype: str) -> str:
-    """The function takes the fields of three `Matrix` and of a `Job`, whose rows and columns are positive."""
-    job_types = ["int64"] * 3 + ["ptr"] * 5 + ["int64"] * 4
-    builder = Builder(module, "void", ["ptr", "int64", "int64"] * 3 + job_types)
-    left, right, result = (Matrix(*builder.parameters[first : first + 3]) for first in (0, 3, 6))
-    job = Job(*builder.parameters[9:])
+    """The function takes three `MatrixPointer`s and `BlockArguments`, with positive rows and columns."""
+    types = ["int64"] * 3 + ["ptr"] * 5 + ["int64"] * 4
+    builder = Builder(module, "void", ["ptr", "int64", "int64"] * 3 + types)
+    left, right, result = (MatrixPointer(*builder.parameters[first : first + 3]) for first in (0, 3, 6))
+    given = BlockArguments(*builder.parameters[9:])
     with (
-        pieces(job.columns, job.block_width) as (first, width),
-        pieces(job.inner, job.block_depth) as (step, depth),
+        pieces(given.columns, given.block_width) as (first, width),
+        pieces(given.inner, given.block_depth) as (step, depth),
     ):
-        panels = _right_block(job, right.at(step, first, dtype), depth, width, dtype)
-        with pieces(job.rows, job.block_height) as (row, height):
-            strip = _left_block(job, left.at(row, step, dtype), depth, height)
-            with pieces(width, job.panel_width) as (column, count):
+        panels = _right_block(given, right.at(step, first, dtype), depth, width, dtype)
+        with pieces(given.rows, given.block_height) as (row, height):
+            strip = _left_block(given, left.at(row, step, dtype), depth, height)
+            with pieces(width, given.panel_width) as (column, count):
                 panel, part = (
                     panels.at(builder.constant(0), column, dtype),
                     result.at(row, first + column, dtype),
                 )
-                multiply_panel(job.multiply, [strip, panel, part], height, depth, count, adds=step)
+                multiply_panel(given.multiply, [strip, panel, part], height, depth, count, adds=step)
     return module.define(builder)

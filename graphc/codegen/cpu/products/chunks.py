@@ -6,7 +6,7 @@ from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.products.blocking import Cut
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.tasks import Task, task_of
-from graphc.codegen.kernel.ir import AXES, Buffer, Loop, Store, View, load_flat
+from graphc.codegen.kernel.ir import AXES, Buffer, For, Store, View, load_flat
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value, intrinsic
 from graphc.ir.sizes import Shape, Size
@@ -42,7 +42,7 @@ def sum_tasks(partials: Buffer, parts: Size, result: Buffer, target: Target) -> 
     total = load_flat(result, element.size)
     first = Store(total, load_flat(partials, element.size))
     later = load_flat(partials, (part.size + 1) * result.size + element.size)
-    add = Loop(element, result.size, [Store(total, later, "add", frozenset([part]))])
-    loops = Loop(element, result.size, [first]), Loop(part, parts - 1, [add])
+    add = For(element, result.size, [Store(total, later, "add", frozenset([part]))])
+    loops = For(element, result.size, [first]), For(part, parts - 1, [add])
     steps = [step for loop in loops for step in schedule(loop, target)]
     return [step if isinstance(step, Task) else task_of([step]) for step in steps]

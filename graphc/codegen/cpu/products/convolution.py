@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from graphc.codegen.cpu.emit import Emitter
-from graphc.codegen.cpu.products import tabled
+from graphc.codegen.cpu.products import indirect
 from graphc.codegen.cpu.products.blocking import (
     CHUNK_ROWS,
     FEWEST_ROWS_PER_PACKING,
@@ -29,7 +29,7 @@ from graphc.codegen.kernel.ir import (
     Invoke,
     Statement,
     View,
-    filling,
+    fill_loop,
 )
 from graphc.codegen.kernel.strided_product import Axes, Axis, Overlap, StridedProduct, count
 from graphc.codegen.llvm.builder import Builder, item_bytes
@@ -41,7 +41,7 @@ from graphc.ir import sizes
 from graphc.ir.sizes import Size
 
 # `even_depth` may add half as much again.
-_BLOCK_DEPTH = tabled.DEEPEST_BLOCK * 2 // 3
+_BLOCK_DEPTH = indirect.DEEPEST_BLOCK * 2 // 3
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _cuts(op: StridedProduct, panels: _Panels) -> Cuts:
         )
         # Rows come first, since the cost of finding one is spread over the columns.
         across = splitter.cut(panels.number, 1, sizes.floor_divide(splitter.missing, sizes.maximum(tall, 1)))
-        return Cuts(matrices, deep, across, splitter.cut(rows, tall, slivers, tabled.BLOCK_HEIGHT // 2))
+        return Cuts(matrices, deep, across, splitter.cut(rows, tall, slivers, indirect.BLOCK_HEIGHT // 2))
     if rows == op.overlap.period:
         # Alternate parts run in two turns, so there are twice as many.
         parts = 2 * splitter.parts_for(sizes.floor_divide(tall, 2), sizes.floor_divide(slivers, 2))
@@ -103,7 +103,7 @@ def _schedule(op: StridedProduct, step: Invoke, target: Target) -> list[Statemen
     takes_turns = count(op.rows) == op.overlap.period and cuts.rows.parts != 1
     if not takes_turns and cuts.matrices.parts == 1:
         return [replace(chunks, clears=op.overlap).task()]
-    clear, turns = filling(buffer, 0, AXES[0]), 1 + takes_turns
+    clear, turns = fill_loop(buffer, 0, AXES[0]), 1 + takes_turns
     return [*schedule(clear, target), *(chunks.task(turn, turns) for turn in range(turns))]
 
 
@@ -127,7 +127,7 @@ class _Chunks:
     @property
     def _scratch_size(self) -> int:
         tile, item = self.panels.tile, item_bytes(self.panels.tile.dtype)
-        width = min(sizes.bounds(self.cuts.columns.share)[1] * tile.width, tabled.BLOCK_ROW_BYTES // item)
+        width = min(sizes.bounds(self.cuts.columns.share)[1] * tile.width, indirect.BLOCK_ROW_BYTES // item)
         return self._depth * (width + CACHE_LINE // item)
 
     def task(self, turn: int = 0, turns: int = 1) -> Task:
@@ -165,12 +165,12 @@ class _Chunks:
                 fields += [axis.length, *(getattr(axis, side) * item_bytes(dtype) for side in sides)]
             return builder.record(list(map(size, fields)))
 
-        last = tabled.define_multiply(module, panels.last, panels.last_columns)
+        last = indirect.define_multiply(module, panels.last, panels.last_columns)
         kernels = [
-            tabled.define_copy(module, dtype, tile.lanes)
+            indirect.define_copy(module, dtype, tile.lanes)
             if op.has_adjacent_columns
-            else tabled.define_gather(module, dtype),
-            last if panels.number == 1 else tabled.define_multiply(module, tile, tile.width),
+            else indirect.define_gather(module, dtype),
+            last if panels.number == 1 else indirect.define_multiply(module, tile, tile.width),
             last,
         ]
         fields = [
@@ -194,8 +194,8 @@ class _Chunks:
                 )
                 corners.append(builder.offset(pointers[view.buffer], offset, dtype))
             corners[-1] = builder.offset(corners[-1], parts[1] * size(self.partial_size), dtype)
-            blocks = builder.symbol(tabled.define_blocks(module, tile))
-            builder.call(blocks, "void", *tabled.Job(*corners, *fields))
+            blocks = builder.symbol(indirect.define_blocks(module, tile))
+            builder.call(blocks, "void", *indirect.IndirectArguments(*corners, *fields))
 
         with builder.when((down[1] > 0) & (across[1] > 0)):
             if self.clears:

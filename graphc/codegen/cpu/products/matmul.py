@@ -9,7 +9,7 @@ from functools import partial
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.products.blas import blas_task, suits_blas
 from graphc.codegen.cpu.products.blocking import Blocking, PackedProduct, choose_blocking
-from graphc.codegen.cpu.products.blocks import Job, Matrix, define_blocks, multiply_panel
+from graphc.codegen.cpu.products.blocks import BlockArguments, MatrixPointer, define_blocks, multiply_panel
 from graphc.codegen.cpu.products.chunks import corner_of, positions, share, sum_tasks
 from graphc.codegen.cpu.products.tiles import Tile, define_copy, define_multiply, define_transpose
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task
@@ -88,9 +88,11 @@ def _emit_chunk(
     parts = positions(emitter, size(CHUNK.size), tuple([cut.parts for cut in cuts]))
     (first, count), (start, inner), (column, columns), (row, rows) = map(partial(share, emitter), cuts, parts)
 
-    def operand(view: View, number: Value) -> Matrix:
+    def operand(view: View, number: Value) -> MatrixPointer:
         offset = corner_of(emitter, view, step.batch, number)
-        return Matrix(builder.offset(pointers[view.buffer], offset, dtype), *map(size, view.strides[-2:]))
+        return MatrixPointer(
+            builder.offset(pointers[view.buffer], offset, dtype), *map(size, view.strides[-2:])
+        )
 
     def multiply(number: Value) -> None:
         place = number if cuts.inner.parts == 1 else parts[1] * size(cuts.matrices.length) + number
@@ -98,7 +100,7 @@ def _emit_chunk(
         matrices = [
             operand(step.left, number).at(row, start, dtype),
             operand(step.right, number).at(start, column, dtype),
-            Matrix(corner, size(step.columns), size(1)).at(row, column, dtype),
+            MatrixPointer(corner, size(step.columns), size(1)).at(row, column, dtype),
         ]
         kernel = builder.symbol(define_multiply(builder.module, blocking.tile))
         if blocking.is_one_panel:
@@ -109,9 +111,11 @@ def _emit_chunk(
         left_scratch = builder.offset(mine, size(WORKER.size * sum(blocking.scratch_sizes)), dtype)
         right_scratch = builder.offset(left_scratch, blocking.scratch_sizes[0], dtype)
         block = map(size, (blocking.tile.width, blocking.height, blocking.depth, blocking.width))
-        job = Job(rows, inner, columns, kernel, pack_left, left_scratch, pack_right, right_scratch, *block)
+        arguments = BlockArguments(
+            rows, inner, columns, kernel, pack_left, left_scratch, pack_right, right_scratch, *block
+        )
         fields = (field for matrix in matrices for field in matrix)
-        builder.call(builder.symbol(define_blocks(builder.module, dtype)), "void", *fields, *job)
+        builder.call(builder.symbol(define_blocks(builder.module, dtype)), "void", *fields, *arguments)
 
     with builder.when((rows > 0) & (columns > 0)):
         if cuts.matrices.share == 1:

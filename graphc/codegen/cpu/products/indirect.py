@@ -129,7 +129,7 @@ def define_gather(module: Module, dtype: str) -> str:
     return module.define(builder)
 
 
-class Job(NamedTuple):
+class IndirectArguments(NamedTuple):
     """The parameters of the function that takes part of a strided product through the caches."""
 
     left: Value
@@ -158,9 +158,9 @@ class Job(NamedTuple):
 
 @once_per_module
 def define_blocks(module: Module, tile: Tile) -> str:
-    """The function takes the fields of a `Job`, whose rows and panels are positive."""
+    """The function takes the fields of a `IndirectArguments`, whose rows and panels are positive."""
     builder = Builder(module, "void", ["ptr"] * 10 + ["int64"] * 11)
-    job, dtype, item = Job(*builder.parameters), tile.dtype, item_bytes(tile.dtype)
+    given, dtype, item = IndirectArguments(*builder.parameters), tile.dtype, item_bytes(tile.dtype)
     tabulate, widest = builder.symbol(_define_tabulate(module)), BLOCK_ROW_BYTES + WIDEST_VECTOR
     row_table, step_table, column_table = (
         builder.stack(_PAIR_BYTES * length) for length in (BLOCK_HEIGHT, DEEPEST_BLOCK, widest // item)
@@ -171,31 +171,37 @@ def define_blocks(module: Module, tile: Tile) -> str:
     def panel(number: Value) -> tuple[Value, Value, Value, Value]:
         """Its first column in the block, its place, its columns, and whether it is the last of all."""
         column = opaque(number) * tile.width
-        is_last = (first + opaque(number)).eq(job.last_panel)
-        place = builder.offset(job.scratch, column * job.block_depth, dtype)
+        is_last = (first + opaque(number)).eq(given.last_panel)
+        place = builder.offset(given.scratch, column * given.block_depth, dtype)
         return column, place, select(is_last, remaining - column, tile.width), is_last
 
-    with pieces(job.panels, builder.constant(BLOCK_ROW_BYTES // item // tile.width)) as (skipped, panels):
-        first = job.first_panel + skipped
-        remaining = job.all_columns - first * tile.width
+    with pieces(given.panels, builder.constant(BLOCK_ROW_BYTES // item // tile.width)) as (skipped, panels):
+        first = given.first_panel + skipped
+        remaining = given.all_columns - first * tile.width
         reached = intrinsic("smin", remaining, panels * tile.width + tile.lanes)
-        builder.call(tabulate, "void", column_table, job.column_axes, first * tile.width, reached)
-        corner = builder.offset(job.result, first * tile.width, dtype)
-        with pieces(job.steps, job.block_depth) as (step, depth):
-            builder.call(tabulate, "void", step_table, job.inner_axes, job.first_step + step, depth)
+        builder.call(tabulate, "void", column_table, given.column_axes, first * tile.width, reached)
+        corner = builder.offset(given.result, first * tile.width, dtype)
+        with pieces(given.steps, given.block_depth) as (step, depth):
+            builder.call(tabulate, "void", step_table, given.inner_axes, given.first_step + step, depth)
             with builder.loop(0, panels, nonempty=True) as number:
                 column, place, columns, is_last = panel(number)
                 tables = (step_table, builder.offset(column_table, column * _PAIR_BYTES))
-                width = select(is_last, job.last_width, tile.width)
-                builder.call(job.pack, "void", place, job.right, *tables, depth, columns, width)
-            with pieces(job.rows, builder.constant(BLOCK_HEIGHT)) as (row, height):
-                builder.call(tabulate, "void", row_table, job.row_axes, job.first_row + row, height)
+                width = select(is_last, given.last_width, tile.width)
+                builder.call(given.pack, "void", place, given.right, *tables, depth, columns, width)
+            with pieces(given.rows, builder.constant(BLOCK_HEIGHT)) as (row, height):
+                builder.call(tabulate, "void", row_table, given.row_axes, given.first_row + row, height)
                 with builder.loop(height, BLOCK_HEIGHT) as spare:
                     builder.put(row_table, spare * 2, _entry(row_table, 0, 0))
                     builder.put(row_table, spare * 2 + 1, waste.cast("int64") - corner.cast("int64"))
                 with builder.loop(0, panels, nonempty=True) as number:
                     column, place, columns, is_last = panel(number)
-                    kernel = select(is_last, job.multiply_last, job.multiply)
-                    operands = (job.left, place, builder.offset(corner, column, dtype), row_table, step_table)
-                    builder.call(kernel, "void", *operands, height, depth, columns, step | job.adds)
+                    kernel = select(is_last, given.multiply_last, given.multiply)
+                    operands = (
+                        given.left,
+                        place,
+                        builder.offset(corner, column, dtype),
+                        row_table,
+                        step_table,
+                    )
+                    builder.call(kernel, "void", *operands, height, depth, columns, step | given.adds)
     return module.define(builder)
