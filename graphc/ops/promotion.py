@@ -1,7 +1,8 @@
 """The dtype that operands combine to, and their conversion to it.
 
 Python numbers, lengths and what is computed from only those are *weak*. A weak value takes the dtype of the
-tensor that it meets, as in NumPy and JAX, and is int64 or floatX otherwise.
+tensor that it meets, as in NumPy and JAX, and is int64 or floatX otherwise. Only what NumPy would hold as a
+Python int takes the dtype of an integer tensor.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ from graphc.ir.traversal import in_written_order
 from graphc.ops.control import Require
 from graphc.ops.elementwise import Cast, Elementwise, cast
 from graphc.ops.primitive import Primitive
+from graphc.ops.shape import Length
+from graphc.ops.slicing import Concatenate
 from graphc.settings import config
 
 Range: TypeAlias = tuple[int, int]
@@ -88,12 +91,36 @@ def _holds(dtype: str, values: Range) -> bool:
     return _RANGES[dtype][0] <= values[0] and values[1] <= _RANGES[dtype][1]
 
 
+def _is_python_int(x: TensorLike) -> bool:
+    """Whether a weak integer is a literal, a length, or scalar arithmetic on those."""
+    if not isinstance(x, Variable):
+        return True
+    # The flag marks what an element is picked from, which must be a shape.
+    pending, seen = [(x, False)], set()
+    while pending:
+        y, is_picked = item = pending.pop()
+        node = y.owner
+        if item in seen or (node is not None and isinstance(node.op, Length)):
+            continue
+        seen.add(item)
+        is_number = y.weak and not y.ndim and not is_picked
+        if node is not None and is_number and isinstance(node.op, Elementwise):
+            pending += [(z, False) for z in node.inputs]
+        elif node is not None and (node.op.picks_elements or isinstance(node.op, Concatenate)):
+            pending += [(z, True) for z in node.inputs[: 1 if node.op.picks_elements else None]]
+        elif not (is_number and isinstance(y, Constant)):
+            return False
+    return not x.ndim
+
+
 def _with_weak_integer(dtype: str, x: TensorLike, may_fail: bool) -> str:
     """An integer dtype is widened where it may not hold `x`, or else `converted` checks that it does."""
     own = x.dtype if isinstance(x, Variable) else literal_dtype(x)
-    if dtype == "bool":
+    if dtype in ("bool", own):
         return own
-    # In Theano a Python int is signed, and a length is int64.
+    if config.cast_policy == "numpy" and not _is_python_int(x):
+        return upcast(dtype, own)
+    # In Theano a Python int is signed, a length is int64, and `switch(c, 1, 0)` is int8.
     adapts = config.cast_policy == "numpy" or dtype == "uint64"
     if (values := _range(x)) is None:
         return dtype if adapts and may_fail and not x.ndim else upcast(dtype, own)

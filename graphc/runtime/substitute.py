@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, overload
 
 from graphc.ir.constants import as_variable, scalar_constant
-from graphc.ir.dtypes import FLOATS, upcast
+from graphc.ir.dtypes import FLOATS, INTEGERS, upcast
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
 from graphc.ir.traversal import leaves, rebuild, toposort
@@ -32,6 +32,8 @@ def as_pairs(pairs: Pairs, argument: str) -> list[tuple[Variable, TensorLike]]:
 
 
 def _takes(dtype: str, weak: TensorLike) -> bool:
+    if isinstance(weak, Variable) and weak.owner is not None and {dtype, weak.dtype} <= {*INTEGERS}:
+        return True  # its conversion is checked at the call
     return common_dtype([scalar_constant(0, dtype), weak]) == dtype
 
 

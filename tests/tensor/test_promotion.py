@@ -69,10 +69,28 @@ def test_a_dtype_that_was_asked_for_is_kept():
 
 def test_weak_integers_with_integer_tensors():
     pixels, count = T.vector(dtype="uint8"), T.iscalar()
-    found = [pixels + 1, pixels + 300, pixels * -1, count + pixels.size, count + (2 * (count > 0) - 1)]
+    found = [pixels + 1, pixels + 300, pixels * -1, count + pixels.size, count + (pixels.size // 2 - 1)]
     assert [y.dtype for y in found] == ["uint8", "int16", "int16", "int32", "int32"]
     assert (pixels + T.arange(pixels.size)).dtype == "int64"
     assert (T.fvector() * (pixels / 255.0)).dtype == "float32"
+
+
+def test_integers_that_come_from_arrays_do_not_wrap_a_small_dtype(mode):
+    u = np.array([0, 3, 200, 255], "uint8")
+    cases = [
+        lambda m, u: m.arange(4)[3] * u,
+        lambda m, u: m.full(2, 3)[0] * u,
+        lambda m, u: u + 100 * (u > 100),
+        lambda m, u: u + 100 * (u[2] > 100),
+        lambda m, u: u - 10 * (u < 100),
+        lambda m, u: u + m.where(u > 100, 100, 0),
+        lambda m, u: u + u.shape,
+        lambda m, u: u // (u.shape[::-1][0] - 1),
+    ]
+    for number, got in enumerate(run(lambda u: [case(T, u) for case in cases], u)):
+        assert_matches(got, cases[number](np, u), number)
+    got = run(lambda u: graphc.scan(lambda k: u[k] * k, T.arange(u.shape[0]))[0], u)
+    assert_matches(got, u * np.arange(4))
 
 
 def test_a_length_that_does_not_fit_is_refused_but_compares_exactly(mode):
@@ -86,7 +104,8 @@ def test_theanos_policy_keeps_integers_signed_and_lengths_wide():
     pixels = T.vector(dtype="uint8")
     with graphc.config.change_flags(cast_policy="theano"):
         centred, offset = pixels - 1, T.iscalar() * pixels.shape[0]
-    assert centred.eval({pixels: [0]}) == -1 and offset.dtype == "int64"
+        count = T.iscalar() + T.switch(pixels[0], 1, 0)
+    assert centred.eval({pixels: [0]}) == -1 and (offset.dtype, count.dtype) == ("int64", "int32")
 
 
 def test_a_weak_value_serves_as_an_update_or_an_argument():
