@@ -7,14 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import graphc.tensor as T
-from graphc.compat.shapes import (  # noqa: F401 (older pickles look for these here)
-    border_mode_to_pad,
-    get_conv_gradinputs_shape,
-    get_conv_gradweights_shape,
-    get_conv_output_shape,
-    get_conv_shape_1axis,
-    per_axis,
-)
+from graphc.compat.shapes import border_mode_to_pad, per_axis
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.tensor import nnet

@@ -159,7 +159,7 @@ class Flags(_Section):
         if name == "mode":
             settings.config.mode = _graphc_mode(value)
         if name == "compute_test_value":
-            test_values.set_policy(choose("config.compute_test_value", value, test_values.POLICIES), self)
+            test_values.set_policy(choose("config.compute_test_value", value, test_values.POLICIES))
         super().__setattr__(name, value)
 
     def _read(self, name: str) -> Any:

@@ -16,10 +16,12 @@ from graphc.compat.graphs import FunctionGraph
 from graphc.compat.modes import Mode, get_mode
 from graphc.compat.profiling import ProfileStats
 from graphc.compat.variables import Container
+from graphc.ir.garbage import without_collection
 from graphc.ir.graph import Variable
 from graphc.runtime import function as core
-from graphc.runtime.arguments import In, Out
-from graphc.runtime.profiling.profile import Profile, ProfiledFunction, start_profiling
+from graphc.runtime.arguments import In, Out, Signature, as_parameters
+from graphc.runtime.definition import Definition, define
+from graphc.runtime.profiling.profile import Profile, ProfiledFunction
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.variants.runners import Interpreting
 
@@ -47,7 +49,13 @@ class Function(core.Function):
     def __setstate__(self, notes: dict[str, Any]) -> None:
         vars(self).update(notes)
         if "watching_mode" in notes:
-            _adopted(self, notes["watching_mode"], False)
+            self._set_mode(notes["watching_mode"])
+
+    def _set_mode(self, mode: Mode) -> None:
+        self._theano_mode, runner = mode, self._runner
+        if isinstance(runner, Interpreting) and (evaluate := mode.runner(runner.assembly)) is not None:
+            self.watching_mode = mode  # a pickle holds only the modes that do something
+            runner.evaluate = evaluate
 
     @cached_property
     def maker(self) -> SimpleNamespace:
@@ -89,31 +97,29 @@ class Function(core.Function):
         definition = self._definition.copied(name, swap, delete_updates)._replace(
             returns_one=False, keys=None
         )
-        return _adopted(core.Function(name, definition), self._theano_mode, profile)
+        return _new_function(name, definition, self._theano_mode, profile)
 
     def __copy__(self) -> Function:
-        return _adopted(super().__copy__(), self._theano_mode, None)
+        return _new_function(self.name, self._definition, self._theano_mode, None)
 
 
 class _Profiled(Function, ProfiledFunction):
     pass
 
 
-def _adopted(compiled: Any, mode: Mode, profile: Any, seconds_to_assemble: float = 0.0) -> Function:
-    runner, profile = core.runner_of(compiled), config.profile if profile is None else profile
-    if profile:
-        message = profile if isinstance(profile, str) else compiled.name or runner.journal.title
+def _new_function(
+    name: str | None, definition: Definition, mode: Mode, profile: Any, seconds_to_assemble: float = 0.0
+) -> Function:
+    profile = config.profile if profile is None else profile
+    compiled = (_Profiled if profile else Function)(name, definition)
+    if isinstance(compiled, _Profiled):
+        message = profile if isinstance(profile, str) else name or compiled._runner.journal.title
         chosen = profile if isinstance(profile, Profile) else ProfileStats(message=message)
-        start_profiling(compiled, chosen, seconds_to_assemble)
+        compiled._start_profiling(chosen, seconds_to_assemble)
         if isinstance(chosen, ProfileStats):
             chosen.compile_time += seconds_to_assemble
-    compiled.__class__ = _Profiled if profile else Function
-    compiled._theano_mode = mode
-    if isinstance(runner, Interpreting) and (evaluate := mode.runner(runner.assembly)) is not None:
-        compiled.watching_mode = mode  # a pickle holds only the modes that do something
-        runner.evaluate = evaluate
-    adopted: Function = compiled
-    return adopted
+    compiled._set_mode(mode)
+    return compiled
 
 
 def _as_input(item: Any) -> Any:
@@ -149,18 +155,10 @@ def function(
     """`graphc.function`. `mode` may be a `Mode`, and a `profile` is printed at exit."""
     start, chosen = time.perf_counter(), get_mode(mode)
     inputs = [_as_input(item) for item in inputs] if isinstance(inputs, list | tuple) else inputs
-    compiled = core.function(
-        inputs,
-        outputs,
-        chosen.graphc_mode,
-        updates,
-        givens,
-        no_default_updates,
-        name=name,
-        allow_input_downcast=allow_input_downcast,
-        on_unused_input=on_unused_input,
-    )
-    return _adopted(compiled, chosen, profile, time.perf_counter() - start)
+    signature = Signature(name, as_parameters(inputs, allow_input_downcast))
+    options = updates, givens, no_default_updates, on_unused_input, chosen.graphc_mode, None
+    definition = without_collection(lambda: define(signature, outputs, *options))
+    return _new_function(name, definition, chosen, profile, time.perf_counter() - start)
 
 
 def function_dump(filename: str, *arguments: Any, extra_tag_to_remove: Any = None, **options: Any) -> None:

@@ -121,8 +121,9 @@ def clone_get_equiv(
     for roots, is_copied in ((inputs, copy_inputs), (orphans(set(inputs), outputs), copy_orphans)):
         copies.update({x: x.clone() if is_copied else x for x in roots if x not in copies})
     for node in io_toposort(inputs, outputs):
-        twin = copies.setdefault(node, node.with_inputs([copies[x] for x in node.inputs]))
-        copies.update({y: new for y, new in zip(node.outputs, twin.outputs, strict=True) if y not in copies})
+        copy = copies.setdefault(node, node.with_inputs([copies[x] for x in node.inputs]))
+        copy.syntax = node.syntax
+        copies.update({y: new for y, new in zip(node.outputs, copy.outputs, strict=True) if y not in copies})
     return copies
 
 

@@ -10,7 +10,7 @@ from graphc.ir.dtypes import Array
 from graphc.ir.graph import TensorLike, Variable
 from graphc.tensor import random
 from graphc.tensor.arguments import ShapeLike
-from graphc.tensor.random.source import Source, StreamState
+from graphc.tensor.random.source import StreamState
 from graphc.tensor.random.streams import Seed
 
 
@@ -60,7 +60,4 @@ class RandomStateSharedVariable(StreamState):
 
 
 class RandomStreams(random.RandomStreams):
-    def _source(self, name: str) -> Source:
-        source = super()._source(name)
-        source.state.__class__ = RandomStateSharedVariable
-        return source
+    _state_class = RandomStateSharedVariable

@@ -1,6 +1,6 @@
 """`compute_test_value`: evaluating each node as it is made, from the `tag.test_value` of the inputs.
 
-Nothing here runs while the flag is "off". Otherwise a hook takes the place of `Apply.__init__`.
+Nothing here runs while the flag is "off". Otherwise a hook is called with each new node.
 """
 
 from __future__ import annotations
@@ -8,12 +8,12 @@ from __future__ import annotations
 import os
 import sys
 import traceback
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable
 from typing import Any
 
 import graphc.tensor as T
 from graphc.ir.dtypes import Array
-from graphc.ir.graph import Apply, Constant, TensorLike, Variable
+from graphc.ir.graph import Apply, Constant, TensorLike, Variable, node_hooks
 from graphc.ir.origin import misuse, warn_user
 from graphc.ir.traversal import in_written_order, leaves
 from graphc.ir.types import TensorType
@@ -26,7 +26,6 @@ POLICIES = ("off", "ignore", "warn", "raise", "pdb")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Nodes that are made from within these packages are the compiler's, except a loop as it is first built.
 _COMPILER = tuple(_PACKAGE + name + os.sep for name in ("passes", "codegen", "runtime", "saving"))
-_make_node = Apply.__init__
 
 
 class _Valued:
@@ -71,7 +70,7 @@ def get_test_value(v: TensorLike) -> Array:
 def get_debug_values(*args: TensorLike) -> list[Any]:
     """A list of one item, the test value or a tuple of them, or an empty list if there are none."""
     try:
-        values = [get_test_value(x) for x in args] if Apply.__init__ is not _make_node else []
+        values = [get_test_value(x) for x in args] if _hook in node_hooks else []
     except AttributeError:
         return []
     return values if len(values) < 2 else [tuple(values)]
@@ -96,16 +95,18 @@ def _report_missing(node: Apply, policy: str, callers: Container[tuple[str, int]
             warn_user(message)
 
 
-def set_policy(policy: str, flags: Any) -> None:
-    def make_and_evaluate(node: Apply, op: Any, inputs: Sequence[Variable], *rest: Any, **named: Any) -> None:
-        _make_node(node, op, inputs, *rest, **named)
-        callers = _callers()
-        if any(file.startswith(_COMPILER) and file != build.__file__ for file, _ in callers):
-            return
-        _report_missing(node, policy, callers)
-        fill(node.outputs)
-        for y in node.outputs:
-            if flags.print_test_value and y in _Valued():
-                print(f"{y!r}\n{y.tag.test_value!r}")
+def _hook(node: Apply) -> None:
+    from graphc.compat.flags import config  # which imports this module
 
-    Apply.__init__ = _make_node if policy == "off" else make_and_evaluate  # type: ignore[method-assign, assignment]
+    callers = _callers()
+    if any(file.startswith(_COMPILER) and file != build.__file__ for file, _ in callers):
+        return
+    _report_missing(node, config.compute_test_value, callers)
+    fill(node.outputs)
+    for y in node.outputs:
+        if config.print_test_value and y in _Valued():
+            print(f"{y!r}\n{y.tag.test_value!r}")
+
+
+def set_policy(policy: str) -> None:
+    node_hooks[:] = [hook for hook in node_hooks if hook is not _hook] + [_hook] * (policy != "off")

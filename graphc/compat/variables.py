@@ -130,6 +130,5 @@ def shared(
         raise out_of_scope("A sparse shared variable", SPARSE)
     if isinstance(value, np.random.RandomState | dict | str):
         raise out_of_scope(f"A shared {type(value).__name__}", OTHER_TYPES)
-    variable = core.shared(value, name, strict, allow_downcast, borrow, broadcastable)
-    variable.__class__ = TensorSharedVariable
-    return variable
+    plain = core.shared(value, name, strict, allow_downcast, borrow, broadcastable)
+    return TensorSharedVariable(plain.type, plain.storage, name, strict, allow_downcast)

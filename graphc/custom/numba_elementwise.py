@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphc.custom.arrays import Author
-from graphc.custom.pickling import by_name, may_pickle_code
+from graphc.custom.pickling import reduce_decorated
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.facts import Facts
@@ -76,8 +76,8 @@ class ElementwiseFunction:
         return self._dispatcher._numba_type_
 
     def __reduce__(self) -> tuple[Any, ...]:
-        by_value = (_received, (self._dispatcher,)) if may_pickle_code() else (elementwise, (self._function,))
-        return by_name(self, self._function) or by_value
+        from_code = _received, (self._dispatcher,)
+        return reduce_decorated(self, self._function, (elementwise, (self._function,)), from_code)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ElementwiseFunction:
         return self

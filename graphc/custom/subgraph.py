@@ -16,7 +16,7 @@ from graphc.ir.op import Derivative, undefined
 from graphc.ir.traversal import Graph, rebuild, toposort
 from graphc.ops.call import Call
 from graphc.ops.elementwise import cast
-from graphc.ops.streams import for_next_use, is_stream, set_use_count, state_of, streams_since, use_count
+from graphc.ops.streams import for_next_use, is_stream, state_of, streams_since
 from graphc.passes.autodiff.forward import propagate
 from graphc.passes.autodiff.reverse import backpropagate
 
@@ -52,7 +52,7 @@ class Template:
 
     @cached_property
     def _own_streams(self) -> list[Variable]:
-        return [x for x in self.streams() if use_count(state_of(x)) is not None]
+        return [x for x in self.streams() if state_of(x).use_count is not None]
 
     def __call__(self, actual: Sequence[Variable]) -> Overridden:
         tensors = {key: result for key, result in self.results.items() if isinstance(result, Variable)}
@@ -143,7 +143,7 @@ class Subgraph(Call):
                 [*self.body.inputs, *placeholders], build(placeholders)
             )
             for state in map(state_of, streams_since(template.streams(), since)):
-                set_use_count(state, use_count(state) or 0)
+                state.use_count = state.use_count or 0
         return self._templates[key]
 
     def _models(self, direction: Direction) -> list[Variable]:

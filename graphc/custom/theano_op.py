@@ -11,7 +11,7 @@ from typing import Any
 
 from graphc.custom.arrays import Author, Run, as_tensor_types, take_shape
 from graphc.custom.equality import are_equal
-from graphc.custom.pickling import by_name
+from graphc.custom.pickling import reduce_decorated
 from graphc.custom.results import (
     as_derivatives,
     as_tangents,
@@ -222,7 +222,7 @@ class FunctionOp(Op):
 
     def __reduce__(self) -> tuple[Any, ...]:
         decorator = Later(as_op, self.itypes, self.otypes, getattr(self, "infer_shape", None))
-        return by_name(self, self._function) or (operator.call, (decorator, self._function))
+        return reduce_decorated(self, self._function, (operator.call, (decorator, self._function)))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> FunctionOp:
         return self

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,6 +13,7 @@ from graphc.ir.methods import TensorMethods
 from graphc.ir.origin import Origin, current_origin, misuse
 from graphc.ir.refusals import shape_label
 from graphc.ir.stored import Stored
+from graphc.ir.syntax import PythonComparison, Syntax
 
 if TYPE_CHECKING:
     from graphc.ir.op import Op
@@ -23,6 +25,8 @@ TensorLike: TypeAlias = Any
 
 # Nodes are numbered as they are made, so a node's number is greater than those of all that it reads.
 next_node_number = itertools.count().__next__
+# Each of these is called with every new node.
+node_hooks: list[Callable[[Apply], None]] = []
 
 
 class Type(Stored):
@@ -55,6 +59,14 @@ class Variable(TensorMethods, Stored):
     weak = False
     # Whether it is the shared variable that holds the state of a draw.
     is_random = False
+    # For the state of a draw that was made inside an op, how many uses of the op have drawn from it.
+    use_count: int | None = None
+
+    # Caches, so that asking twice gives the same objects: of `lengths`, `shape`, `shape_entries` and `eval`.
+    cached_lengths: tuple[Variable, ...] | None = None
+    cached_shape: Variable | None = None
+    cached_entries: tuple[Variable, ...] | None = None
+    cached_functions: dict[object, Any] | None = None
 
     def __init__(self, type: Type, name: str | None = None) -> None:
         if name is not None and not isinstance(name, str):
@@ -85,11 +97,10 @@ class Variable(TensorMethods, Stored):
         pattern: tuple[bool, ...] = self.type.broadcastable
         return pattern
 
-    @property
+    @cached_property
     def tag(self) -> SimpleNamespace:
         """A place for the user's own notes on this variable."""
-        tag: SimpleNamespace = vars(self).setdefault("tag", SimpleNamespace())
-        return tag
+        return SimpleNamespace()
 
     @property
     def origin(self) -> Origin | None:
@@ -171,7 +182,7 @@ class Constant(Variable):
 class Apply(Stored):
     """One use of `op` on `inputs`. It becomes the `owner` of `outputs`, which must be new variables."""
 
-    __slots__ = ("inputs", "number", "op", "origin", "outputs")
+    __slots__ = ("inputs", "number", "op", "origin", "outputs", "syntax")
 
     def __init__(
         self, op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable], origin: Origin | None = None
@@ -179,14 +190,21 @@ class Apply(Stored):
         self.op, self.inputs, self.outputs = op, tuple(inputs), tuple(outputs)
         self.origin = origin or current_origin()
         self.number: float = next_node_number()
+        self.syntax: Syntax | None = None
         for index, output in enumerate(self.outputs):
             if output.owner is not None:
                 raise ValueError(f"Output {index} of {op} is already computed by {output.owner.op}.")
             output.owner, output.index = self, index
+        for hook in node_hooks:
+            hook(self)
 
     def with_inputs(self, inputs: Sequence[Variable]) -> Apply:
         """The same computation on other variables of the same types."""
-        return Apply(self.op, inputs, [Variable(old.type, old.name) for old in self.outputs], self.origin)
+        copy = Apply(self.op, inputs, [Variable(old.type, old.name) for old in self.outputs], self.origin)
+        # Passes tell a variable from None by its truth value, so only `clone` copies a comparison's.
+        if type(self.syntax) is not PythonComparison:
+            copy.syntax = self.syntax
+        return copy
 
     def with_op(self, op: Op) -> Apply:
         """Another op, of the same types, on the same inputs."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import graphc
 from graphc.ir.origin import misuse
 from graphc.ir.refusals import Refusals
+from graphc.ir.syntax import PythonComparison, marked
 
 if TYPE_CHECKING:
     import numpy as np
@@ -36,12 +37,7 @@ def _reflected(name: str) -> Binary:
 
 
 def _comparison(name: str) -> Binary:
-    def compare(self: Any, other: TensorLike) -> Variable:
-        result: Variable = getattr(graphc.tensor, name)(self, other)
-        vars(result)["_truth"] = None
-        return result
-
-    return compare
+    return lambda self, other: marked(getattr(graphc.tensor, name)(self, other), PythonComparison(None))
 
 
 class Operators(Refusals):

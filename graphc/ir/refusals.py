@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from graphc.advice import ATTRIBUTES, KEYWORDS
 from graphc.ir.origin import current_origin, misuse, users_frame
+from graphc.ir.syntax import PythonComparison
 from graphc.settings import config
 
 _INSTEAD_OF_IF = "Use `T.switch` or `graphc.ifelse` for `if`, `&` and `|` for `and` and `or`"
@@ -55,16 +56,18 @@ class Refusals:
 
     def __bool__(self: Any) -> bool:
         """True, so that `if mask:` can tell a variable from None. An ordering or a computed flag raises."""
-        truth: bool | None = vars(self).get("_truth", True)
-        if truth is None:
-            compared = " with ".join(x.label for x in self.owner.inputs) if self.owner else self.label
+        if (node := self.owner) is None:
+            return True
+        if isinstance(node.syntax, PythonComparison):
+            if node.syntax.truth is not None:
+                return node.syntax.truth
+            compared = " with ".join(x.label for x in node.inputs)
             raise misuse(
                 TypeError,
                 f"The comparison of {compared} has no truth value while the graph is being built. "
                 f"{_INSTEAD_OF_IF}, and `T.maximum` for `max`.",
             )
-        is_test = self.owner is not None and "_truth" not in vars(self) and _is_flag(self.type)
-        if is_test and users_frame() is sys._getframe(1):
+        if _is_flag(self.type) and users_frame() is sys._getframe(1):
             message = (
                 f"As a Python condition, {self.label} would be true, whatever its value will be. "
                 f"{_INSTEAD_OF_IF}, and `~` for `not`."
@@ -72,7 +75,7 @@ class Refusals:
             if config.on_symbolic_condition == "raise":
                 raise misuse(TypeError, message)
             warnings.warn(message, stacklevel=2)
-        return truth
+        return True
 
     def __len__(self) -> NoReturn:
         raise no_value(
@@ -144,10 +147,10 @@ def shape_label(x: Any) -> str:
         if y.owner is None or not y.owner.inputs:
             break
         y = y.owner.inputs[0]
-        if (shape := getattr(y, "_shape", None)) is x:
+        if (shape := y.cached_shape) is x:
             return f"the shape of {y.label}"
-        for entries in (getattr(shape, "_spells", ()), getattr(y, "_lengths", ())):
-            if x in entries:
+        for entries in (shape and shape.cached_entries, y.cached_lengths):
+            if entries and x in entries:
                 return f"the length of axis {entries.index(x)} of {y.label}"
     return ""
 

@@ -41,13 +41,11 @@ class Length(Primitive):
 
 def lengths(x: Variable) -> tuple[Variable, ...]:
     """The shape of `x`, as a scalar for each axis."""
-    known: tuple[Variable, ...] | None = vars(x).get("_lengths")
-    if known is None:
-        known = tuple(
+    if x.cached_lengths is None:
+        x.cached_lengths = tuple(
             integer(1) if flag else Length(axis).apply(x) for axis, flag in enumerate(x.broadcastable)
         )
-        vars(x)["_lengths"] = known
-    return known
+    return x.cached_lengths
 
 
 @dataclass(frozen=True)

@@ -46,17 +46,8 @@ def fold_in(stream: Variable, position: TensorLike) -> Variable:
     return z ^ (z >> 31)
 
 
-def use_count(state: Variable) -> int | None:
-    """How many uses of an op have had a draw from this state. It is None unless the draw is an op's own."""
-    return vars(state).get("_uses")
-
-
-def set_use_count(state: Variable, count: int) -> None:
-    vars(state)["_uses"] = count
-
-
 def for_next_use(state: Variable) -> Variable:
     """The state of an op's own draw, for one more use of that op."""
-    count = use_count(state) or 0
-    set_use_count(state, count + 1)
+    count = state.use_count or 0
+    state.use_count = count + 1
     return fold_in(ReadStream().apply(state), count)

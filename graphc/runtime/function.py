@@ -203,12 +203,14 @@ def function(
     """
     start, signature = time.perf_counter(), Signature(name, as_parameters(inputs, allow_input_downcast))
     options = updates, givens, no_default_updates, on_unused_input, mode, device
-    compiled = without_collection(lambda: Function(name, define(signature, outputs, *options)))
-    if profile:
-        seconds = time.perf_counter() - start
-        from graphc.runtime.profiling.profile import start_profiling
+    definition = without_collection(lambda: define(signature, outputs, *options))
+    if not profile:
+        return Function(name, definition)
+    seconds = time.perf_counter() - start
+    from graphc.runtime.profiling.profile import ProfiledFunction
 
-        start_profiling(compiled, profile, seconds)
+    compiled = ProfiledFunction(name, definition)
+    compiled._start_profiling(profile, seconds)
     return compiled
 
 
@@ -218,7 +220,8 @@ def evaluate(output: Any, values: Mapping[Any, Any]) -> Array:
     if not isinstance(values, Mapping):
         raise misuse(TypeError, f"{usage} That of {output.label} got a {type(values).__name__}.")
     inputs = tuple(_named(output, key) if isinstance(key, str) else key for key in values)
-    compiled: dict[object, Function] = vars(output).setdefault("_compiled", {})
+    compiled: dict[object, Function] = output.cached_functions or {}
+    output.cached_functions = compiled
     if (key := (inputs, config.mode, config.device)) not in compiled:
         try:
             compiled[key] = function(inputs, output)

@@ -106,9 +106,9 @@ class SharedVariable(Variable):
 
     def clone(self) -> SharedVariable:
         """Another variable on the same storage."""
-        twin = SharedVariable(self.type, self.storage, self.name, self.strict, self.allow_downcast)
-        twin.is_random = self.is_random
-        return twin
+        copy = SharedVariable(self.type, self.storage, self.name, self.strict, self.allow_downcast)
+        copy.is_random, copy.use_count = self.is_random, self.use_count
+        return copy
 
 
 def _written_during_update(variable: SharedVariable) -> Exception:
@@ -179,9 +179,6 @@ def shared(
     variable = SharedVariable(kind, Storage(array), name, strict, allow_downcast)
     variable.set_value(value if is_on_device(value) else array, borrow)
     return variable
-
-
-shared.__module__ = "graphc"  # the name that the first pickles used
 
 
 def assign(variable: SharedVariable, value: TensorLike) -> Variable:

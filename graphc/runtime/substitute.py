@@ -107,5 +107,8 @@ def clone(
         streams = [x for node in toposort(outputs, replacements) for x in node.outputs if is_stream(x)]
         replacements = {x: x for x in streams if state_of(x) not in replacements} | replacements
     copies = rebuild(outputs, replacements, keep_order=True)
+    for y, copy in zip(outputs, copies, strict=True):
+        if y not in replacements and y.owner is not None and copy.owner is not None:
+            copy.owner.syntax = y.owner.syntax
     as_weak_as([replacements.get(y, y) for y in outputs], copies)
     return copies if isinstance(output, list | tuple) else copies[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.graph import Apply, Constant, Type, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import Origin
+from graphc.ir.syntax import PythonComparison, ShapeVector, mark_subscript, marked, subscript_of
 from graphc.ir.types import DisconnectedType, NullType, TensorType
 from graphc.ops import scalar
-from graphc.ops.streams import set_use_count, use_count
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.storage import Storage
 from graphc.saving.fields import (
@@ -110,7 +110,7 @@ SHARED = reference("a shared variable", SharedVariable)
 
 def _set_default_update(x: SharedVariable, value: Variable) -> None:
     x.default_update = value
-    # The first files have no `stream` records. A state is what counts the calls in the second of two words.
+    # A file may lack `stream` records. A random state is then known by its update, which adds [0, 1].
     node = value.owner if isinstance(value, Variable) else None
     if node is not None and node.op is scalar.add and node.inputs[0] is x and x.dtype == "uint64":
         step = node.inputs[1]
@@ -119,13 +119,11 @@ def _set_default_update(x: SharedVariable, value: Variable) -> None:
 
 def _set_stream(x: SharedVariable, uses: int | None) -> None:
     same_types([x], [TensorType("uint64", [False])], "a state")
-    x.is_random = True
-    if uses is not None:
-        set_use_count(x, uses)
+    x.is_random, x.use_count = True, uses
 
 
 def _set_truth(x: Variable, truth: bool | None) -> None:
-    vars(x)["_truth"] = truth
+    marked(x, PythonComparison(truth))
 
 
 def _set_weak(x: Variable, unrounded: float | None) -> None:
@@ -133,49 +131,48 @@ def _set_weak(x: Variable, unrounded: float | None) -> None:
     x.weak = True
     if unrounded is not None:
         need(isinstance(x, Constant) and x.dtype in FLOATS, "a float constant")
-        vars(x)["unrounded"] = unrounded
+        cast(Constant, x).unrounded = unrounded
 
 
 def _set_selection(x: Variable, base: Variable, mask: Variable | None) -> None:
-    inner = x
-    while inner is not base and inner.owner is not None and inner.owner.op.picks_elements:
-        inner = inner.owner.inputs[0]
-    need(inner is base, "a variable that is selected from its base")
     need(mask is None or (mask.dtype == "bool" and mask.ndim <= base.ndim), "a mask that fits its base")
-    vars(x)["_source"] = base, mask
+    need(mark_subscript(x, base, mask), "a variable that is selected from its base")
 
 
 def _set_entries(x: Variable, entries: Sequence[Variable]) -> None:
     same_types(
         [x, *entries], [TensorType("int64", [False]), *[TensorType("int64", [])] * len(entries)], "a shape"
     )
-    vars(x)["_spells"] = entries
+    marked(x, ShapeVector()).cached_entries = tuple(entries) or None
+    for entry in entries:
+        mark_subscript(entry, x)
 
 
+_RESULT = reference("a computed tensor", lambda x: isinstance(x, Variable) and x.owner is not None)
 _VALUE = reference("a value", lambda x: isinstance(x, Variable | np.ndarray | np.generic | int | float))
 _DEFAULT_UPDATE = addition("default_update", _set_default_update, variable=SHARED, value=_VALUE)
 _STREAM = addition("stream", _set_stream, variable=SHARED, uses=optional(COUNT))
 _SELECTION = addition("selection", _set_selection, variable=TENSOR, base=TENSOR, mask=optional(TENSOR))
-_ENTRIES = addition("shape_entries", _set_entries, variable=TENSOR, entries=TENSORS)
-_TRUTH = addition("truth", _set_truth, variable=TENSOR, truth=optional(FLAG))
+_ENTRIES = addition("shape_entries", _set_entries, variable=_RESULT, entries=TENSORS)
+_TRUTH = addition("truth", _set_truth, variable=_RESULT, truth=optional(FLAG))
 _WEAK = addition("weak", _set_weak, variable=TENSOR, unrounded=optional(REAL))
 
 
 def _additions(x: Variable) -> Iterator[Pending]:
-    known = vars(x)
+    syntax = x.owner.syntax if x.owner else None
     if isinstance(x, SharedVariable) and x.default_update is not None:
         value = x.default_update
         yield Pending(_DEFAULT_UPDATE, [x, np.array(value) if isinstance(value, list | tuple) else value])
     if x.is_random:
-        yield Pending(_STREAM, [x, use_count(x)])
-    if "_source" in known and known["_source"][0] is not x:
-        yield Pending(_SELECTION, [x, *known["_source"]])
-    if "_spells" in known:
-        yield Pending(_ENTRIES, [x, known["_spells"]])
-    if "_truth" in known:
-        yield Pending(_TRUTH, [x, known["_truth"]])
+        yield Pending(_STREAM, [x, x.use_count])
+    if source := subscript_of(x):
+        yield Pending(_SELECTION, [x, *source])
+    if isinstance(syntax, ShapeVector):
+        yield Pending(_ENTRIES, [x, x.cached_entries or ()])
+    if isinstance(syntax, PythonComparison):
+        yield Pending(_TRUTH, [x, syntax.truth])
     if x.weak:
-        yield Pending(_WEAK, [x, known.get("unrounded")])
+        yield Pending(_WEAK, [x, x.unrounded if isinstance(x, Constant) else None])
 
 
 # Variables and nodes

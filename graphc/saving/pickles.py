@@ -33,8 +33,8 @@ Reduced = tuple[Any, ...]
 OWN_ATTRIBUTES: dict[type, set[str]] = {
     Variable: {
         *("type", "name", "owner", "index", "declared_at", "data", "storage", "default_update", "strict"),
-        *("allow_downcast", "_lengths", "_shape", "_spells", "_entry_of", "_source", "_truth", "_compiled"),
-        *("weak", "unrounded", "is_random", "_uses", "_comparison"),
+        *("allow_downcast", "weak", "unrounded", "is_random", "use_count"),
+        *("cached_lengths", "cached_shape", "cached_entries", "cached_functions"),
     },
     OpFromGraph: {
         *(
@@ -56,7 +56,7 @@ OWN_ATTRIBUTES: dict[type, set[str]] = {
 
 # graphc's own subclasses, by names that never change. A user's subclass is pickled in the usual way.
 CLASSES = {
-    "stream_state": "graphc.tensor.random:StreamState",
+    "stream_state": "graphc.tensor.random.source:StreamState",
     "compat_stream_state": "graphc.compat.random:RandomStateSharedVariable",
     "compat_shared": "graphc.compat.variables:TensorSharedVariable",
     "compat_function": "graphc.compat.functions:Function",
@@ -112,8 +112,9 @@ def read_records(reader: Reader, records: list[Record], root: Reference) -> Any:
 def restore_notes(reader: Reader, root: Any, notes: Sequence[tuple[Any, dict[str, Any]]]) -> Any:
     for reference, attributes in notes:
         thing, rest = reader.referred(reference), dict(attributes)
-        own = rest.pop("__class__", type(thing))
-        thing.__class__ = pkgutil.resolve_name(CLASSES[own]) if isinstance(own, str) else own
+        # Notes may refer to the very object, so a pickle names its subclass only once that has been built.
+        if (own := rest.pop("__class__", None)) is not None:
+            thing.__class__ = pkgutil.resolve_name(CLASSES[own]) if isinstance(own, str) else own
         if isinstance(thing, Function) and hasattr(thing, "__setstate__"):
             thing.__setstate__(rest)
         else:

@@ -12,12 +12,13 @@ from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.methods import Axes as Axes
 from graphc.ir.origin import misuse
 from graphc.ir.sizes import Shape
+from graphc.ir.syntax import ShapeVector, Subscript, follow, marked
 from graphc.ir.types import MOST_AXES
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.operands import describe
 from graphc.ops.primitive import Primitive
-from graphc.ops.promotion import strengthened
+from graphc.ops.promotion import strengthened, weakened
 from graphc.ops.shape import CheckLengths, Length, integer
 from graphc.ops.slicing import slice_axis
 from graphc.tensor.conversion import as_tensor_variable
@@ -93,6 +94,15 @@ def require_few_axes(ndim: int) -> None:
         raise misuse(ValueError, f"A tensor has at most {MOST_AXES} axes, not {ndim}.")
 
 
+def length_source(x: Variable) -> tuple[Variable, int] | None:
+    """The variable and the axis, if `x` is the length of an axis."""
+    return (x.owner.inputs[0], x.owner.op.axis) if x.owner and isinstance(x.owner.op, Length) else None
+
+
+def _is_unit_length(x: Variable) -> bool:
+    return (source := length_source(x)) is not None and source[0].broadcastable[source[1]]
+
+
 def integer_scalar(value: TensorLike, role: str) -> Variable:
     """A fixed or symbolic integer, as an int64 scalar."""
     if is_integer(value):
@@ -101,7 +111,7 @@ def integer_scalar(value: TensorLike, role: str) -> Variable:
     if x.ndim or x.dtype not in INTEGERS:
         found = describe(x) if isinstance(value, Variable) else repr(value)
         raise misuse(TypeError, f"Expected an integer scalar for {role}, but got {found}.")
-    if x.owner and isinstance(x.owner.op, Length) and x.owner.inputs[0].broadcastable[x.owner.op.axis]:
+    if _is_unit_length(x):
         return integer(1)  # so that an axis of this length is broadcastable too
     return strengthened(cast(scalar.minimum(x, np.uint64(2**63 - 1)) if x.dtype == "uint64" else x, "int64"))
 
@@ -143,8 +153,8 @@ def as_shape(shape: ShapeLike, ndim: int | None = None, least: int = 0) -> list[
 def _entries(vector: Variable, role: str, count: int | None) -> list[Variable]:
     if vector.ndim != 1 or vector.dtype not in INTEGERS:
         raise misuse(TypeError, f"Expected an integer vector for {role}, but got {describe(vector)}.")
-    if (spelled := spelled_lengths(vector)) is not None:
-        return list(spelled)
+    if (entries := shape_entries(vector)) is not None:
+        return list(entries)
     length = known_length(vector)
     if length is None:
         if count is None:
@@ -158,9 +168,18 @@ def _entries(vector: Variable, role: str, count: int | None) -> list[Variable]:
     return [slice_axis(vector, 0, i) for i in range(length)]
 
 
-def spelled_lengths(x: Variable) -> tuple[Variable, ...] | None:
+def shape_entries(x: Variable) -> tuple[Variable, ...] | None:
     """The entries of `x`, if it is some variable's `shape`."""
-    return vars(x).get("_spells")
+    if x.cached_entries is None and x.owner is not None and isinstance(x.owner.syntax, ShapeVector):
+        x.cached_entries = tuple(_shape_entry(x, axis) for axis in range(known_length(x) or 0))
+    return x.cached_entries
+
+
+def _shape_entry(vector: Variable, axis: int) -> Variable:
+    if (length := follow(vector, (axis, 0))) is not None and _is_unit_length(length):
+        return weakened(length)
+    # The other entries are read from the vector, so that replacing it in `givens` replaces them.
+    return marked(weakened(slice_axis(vector, 0, axis)), Subscript(1))
 
 
 class _NearbyFacts(StaticFacts):

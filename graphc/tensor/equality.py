@@ -9,6 +9,7 @@ import numpy as np
 
 from graphc.ir.graph import Apply, TensorLike, Variable, next_node_number
 from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.syntax import PythonComparison
 from graphc.ir.traversal import in_written_order
 from graphc.ir.types import TensorType
 from graphc.ops import scalar
@@ -20,11 +21,15 @@ _NUMERIC = (Variable, int, float, np.generic, np.ndarray, list, tuple)
 class Equality(Variable):
     """The result of `==` or `!=`. Most are only tested, as by `in`, so its node is built on first use."""
 
+    __slots__ = ("_comparison", "_truth")
     name = None
 
     def __init__(self, x: Variable, y: TensorLike, equal: bool) -> None:
         self._truth = (x is y) == equal
         self._comparison = scalar.eq if equal else scalar.neq, (x, y), current_origin(), next_node_number()
+
+    def __bool__(self) -> bool:
+        return self._truth
 
     def _build(self) -> None:
         compare, operands, origin, number = self._comparison
@@ -33,6 +38,7 @@ class Equality(Variable):
         *conversions, model = in_written_order([result], {x for x in operands if isinstance(x, Variable)})
         self.type, self.owner = result.type, None
         nodes = [*conversions, Apply(model.op, model.inputs, [self], origin)]
+        nodes[-1].syntax = PythonComparison(self._truth)
         # They count as made where the comparison was written, which may be before the step that uses it.
         for position, node in enumerate(nodes):
             node.number = number + position / len(nodes)

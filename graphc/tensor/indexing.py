@@ -1,7 +1,7 @@
 """`x[key]` by NumPy's rules, and the updates of what a key selects.
 
-A key becomes a chain of at most one Slice and one Gather, with shuffles of axes around them. The result
-remembers where its chain began, and an update walks the chain back.
+A key becomes a chain of at most one Slice and one Gather, with shuffles of axes around them. The last node
+records how long the chain is, and an update walks the chain back.
 """
 
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from graphc.errors import IndexTypeError
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
+from graphc.ir.syntax import mark_subscript, subscript_of
 from graphc.ops import scalar
 from graphc.ops.gather import Gather, Scatter
 from graphc.ops.operands import describe
@@ -22,11 +23,13 @@ from graphc.tensor.arguments import (
     integer_tensor,
     is_integer,
     known_length,
+    length_source,
     require_few_axes,
-    spelled_lengths,
+    shape_entries,
 )
 from graphc.tensor.conversion import as_tensor_variable, cast
 from graphc.tensor.selection import nonzero
+from graphc.tensor.shapes import shape
 
 _ALL = slice(None)
 
@@ -82,7 +85,7 @@ def _read_key(key: Any, x: Variable) -> list[Any]:
     return items
 
 
-def _spelled_out(items: list[Any], x: Variable) -> list[Any]:
+def _without_ellipsis(items: list[Any], x: Variable) -> list[Any]:
     """The key with whole slices for its Ellipsis."""
     rest = [_ALL] * (x.ndim - sum(map(_axes_used, items)))
     return [each for item in items for each in (rest if item is Ellipsis else [item])]
@@ -153,33 +156,29 @@ def _selected(x: Variable, items: list[Any]) -> Variable:
     places = [place for place, item in enumerate(items) if isinstance(item, Variable)]
     if any(items[place].ndim or _is_mask(items[place]) for place in places):
         # An Ellipsis separates index tensors even if it stands for no axes.
-        return _advanced(x, _spelled_out(items, x), adjacent=places[-1] - places[0] == len(places) - 1)
-    selected = _basic(x, _spelled_out(items, x))
+        return _advanced(x, _without_ellipsis(items, x), adjacent=places[-1] - places[0] == len(places) - 1)
+    selected = _basic(x, _without_ellipsis(items, x))
     return Slice(()).apply(x) if selected is x else selected
 
 
 def subtensor(x: TensorLike, key: Any) -> Variable:
     """`x[key]`."""
     x = as_tensor_variable(x)
-    if is_integer(key) and (spelled := spelled_lengths(x)) is not None:
-        if not -len(spelled) <= key < len(spelled):
-            raise misuse(IndexError, f"Index {key} is out of range for a shape of {len(spelled)} axes.")
-        # An entry that is known to be 1 is not an indexing of the vector, so an update of it needs the key.
-        length: Variable = spelled[key]
-        vars(length)["_entry_of"] = (x, key)
-        return length
+    if is_integer(key) and (entries := shape_entries(x)) is not None:
+        if not -len(entries) <= key < len(entries):
+            raise misuse(IndexError, f"Index {key} is out of range for a shape of {len(entries)} axes.")
+        return entries[int(key)]
     items = _read_key(key, x)
     selected = _selected(x, items)
-    # What it was selected from, and the mask if that was the whole key.
-    vars(selected)["_source"] = x, items[0] if len(items) == 1 and _is_mask(items[0]) else None
+    mark_subscript(selected, x, items[0] if len(items) == 1 and _is_mask(items[0]) else None)
     return selected
 
 
 def iterate(x: TensorLike) -> Iterator[Variable]:
     """`iter(x)`."""
     x = as_tensor_variable(x)
-    if (spelled := spelled_lengths(x)) is not None:
-        return iter(spelled)
+    if (entries := shape_entries(x)) is not None:
+        return iter(entries)
     length = known_length(x) if x.ndim else None
     if length is None:
         raise misuse(
@@ -213,11 +212,10 @@ def _written_back(selected: Variable, base: Variable, value: Variable, adds: boo
 
 def _updated(x: Variable, y: TensorLike, adds: bool) -> Variable:
     function = "inc_subtensor" if adds else "set_subtensor"
-    if isinstance(x, Variable) and (entry := vars(x).get("_entry_of")):
-        x = subtensor(entry[0], (entry[1],))
-    source: tuple[Variable, Variable | None] | None = (
-        vars(x).get("_source") if isinstance(x, Variable) else None
-    )
+    if isinstance(x, Variable) and (length := length_source(x)):
+        # An entry of a shape that is known to be 1 does not index the vector.
+        x = subtensor(shape(length[0]), (length[1],))
+    source = subscript_of(x) if isinstance(x, Variable) else None
     if source is None:
         found = describe(x) if isinstance(x, Variable) else type(x).__name__
         raise misuse(TypeError, f"`{function}` takes an indexed variable, such as `a[i]`, not {found}.")

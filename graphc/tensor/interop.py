@@ -15,6 +15,7 @@ from graphc.ir.dtypes import Array
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import Origin, inheriting, misuse
 from graphc.ir.refusals import no_value
+from graphc.ir.syntax import PythonComparison, marked
 from graphc.ops.shape import lengths
 from graphc.tensor.arguments import is_integer, listed, one_axis
 from graphc.tensor.contraction import einsum
@@ -122,10 +123,10 @@ def _is_published(ufunc: np.ufunc) -> bool:
 def _elementwise(ufunc: np.ufunc, function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
     result = function(*inputs)
     if ufunc in _ORDERINGS:
-        vars(result)["_truth"] = None
-    elif ufunc in (np.equal, np.not_equal):
+        return marked(result, PythonComparison(None))
+    if ufunc in (np.equal, np.not_equal):
         # This is also how NumPy answers `array == x`, so `x in [array]` must still compare identities.
-        vars(result)["_truth"] = ufunc is np.not_equal
+        return marked(result, PythonComparison(ufunc is np.not_equal))
     return result
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from graphc.ir.constants import constant
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
+from graphc.ir.syntax import ShapeVector, marked
 from graphc.ops import scalar, slicing
 from graphc.ops import shape as primitives
 from graphc.ops.call import Identity
@@ -24,7 +25,6 @@ from graphc.ops.shape import (
     lengths,
     with_pattern,
 )
-from graphc.ops.slicing import slice_axis
 from graphc.tensor.arguments import (
     Axes,
     ShapeLike,
@@ -36,7 +36,7 @@ from graphc.tensor.arguments import (
     listed,
     one_axis,
     require_few_axes,
-    spelled_lengths,
+    shape_entries,
 )
 from graphc.tensor.conversion import as_tensor_variable
 
@@ -54,29 +54,21 @@ def product_of(factors: Iterable[Variable]) -> Variable:
 
 def shape(x: TensorLike) -> Variable:
     """The lengths of the axes, as an int64 vector that can be unpacked."""
-    return _shape_of(as_tensor_variable(x))
-
-
-def _shape_of(x: Variable) -> Variable:
-    vector: Variable | None = vars(x).get("_shape")
+    x = as_tensor_variable(x)
+    vector: Variable | None = x.cached_shape
     if vector is None:
         # A length that is known to be 1 is still read from `x`, or `x` could count as an unused input.
         items = [Length(axis).apply(x) if x.broadcastable[axis] else n for axis, n in enumerate(lengths(x))]
-        vector = stacked(items) if items else anchored(constant(np.zeros(0, "int64")), x)
-        vector.weak = True
-        # The other entries are read from the vector, so that replacing it in `givens` replaces them.
-        entries = [
-            weakened(n) if x.broadcastable[axis] else slice_axis(vector, 0, axis)
-            for axis, n in enumerate(items)
-        ]
-        vars(vector)["_spells"], vars(x)["_shape"] = tuple(entries), vector
+        joined = stacked(items) if items else anchored(constant(np.zeros(0, "int64")), x)
+        vector = x.cached_shape = marked(weakened(joined), ShapeVector())
+        shape_entries(vector)  # now, or a loop that is the first to read one would compute it at each step
     return vector
 
 
 def size(x: TensorLike) -> Variable:
     """The number of elements."""
     x = as_tensor_variable(x)
-    return reduce(scalar.mul, spelled_lengths(shape(x)) or [anchored(constant(1), x)])
+    return reduce(scalar.mul, shape_entries(shape(x)) or [anchored(constant(1), x)])
 
 
 def specify_shape(x: TensorLike, shape: ShapeLike) -> Variable:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from graphc.ir.dtypes import Array
 from graphc.ir.origin import Origin, misuse
-from graphc.runtime.function import Function, runner_of
+from graphc.runtime.function import Function
 from graphc.runtime.variants.runners import Compiling
 
 if TYPE_CHECKING:
@@ -152,6 +152,18 @@ class Profile:
 class ProfiledFunction(Function):
     profile: Profile
 
+    def _start_profiling(self, profile: Profile | str | bool, seconds_to_assemble: float) -> None:
+        """Call this first. Functions may share a profile, and a string is its title."""
+        journal = self._runner.journal
+        if profile is True or isinstance(profile, str):
+            profile = Profile(journal.title if profile is True else profile)
+        if not isinstance(profile, Profile):
+            raise misuse(TypeError, f"`profile` is True, a title, or another function's, not {profile!r}.")
+        profile.passes["assemble"] += seconds_to_assemble
+        if isinstance(runner := self._runner, Compiling):
+            vars(runner)["variant_for"] = partial(_variant_for, weakref.ref(runner), profile)
+        self.profile = journal.profile = profile
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         journal = self._runner.journal
         start, compiling = time.perf_counter(), journal.seconds
@@ -173,17 +185,3 @@ def _variant_for(reference: weakref.ref[Compiling[Any]], profile: Profile, lengt
         journal.seconds += rest
         profile.passes["start up and tidy up"] += rest
     return variant
-
-
-def start_profiling(compiled: Function, profile: Profile | str | bool, seconds_to_assemble: float) -> None:
-    """Of a function that has yet to be called. Several may share a profile, and a string is its title."""
-    journal = runner_of(compiled).journal
-    if profile is True or isinstance(profile, str):
-        profile = Profile(journal.title if profile is True else profile)
-    if not isinstance(profile, Profile):
-        raise misuse(TypeError, f"`profile` is True, a title, or another function's, not {profile!r}.")
-    profile.passes["assemble"] += seconds_to_assemble
-    if isinstance(runner := runner_of(compiled), Compiling):
-        vars(runner)["variant_for"] = partial(_variant_for, weakref.ref(runner), profile)
-    compiled.__class__ = ProfiledFunction
-    compiled.profile = journal.profile = profile

@@ -3,7 +3,6 @@
 import typing as _typing
 
 from graphc.advice import absent as _absent
-from graphc.tensor.random.source import StreamState as StreamState
 from graphc.tensor.random.streams import RandomStreams
 
 __all__ = ["RandomStreams"]

@@ -39,9 +39,6 @@ class StreamState(SharedVariable):
         self.default_update = scalar.add(self, np.array([0, 1], np.uint64))
 
 
-StreamState.__module__ = "graphc.tensor.random"  # the name that pickles use
-
-
 def _value_now(x: Variable) -> Array | None:
     """The value of an expression of a few steps, if it is made of small constants."""
     nodes: set[Apply] = set()

@@ -115,6 +115,8 @@ class RandomStreams:
     shape. `ndim` gives the length of a symbolic `size`, if the graph does not. `nstreams` has no effect.
     """
 
+    _state_class = StreamState
+
     def __init__(self, seed: Seed = None) -> None:
         self.default_instance_seed, self._entropy = seed, _entropy(seed)
         # For each draw so far, its state and the value that a call leaves there.
@@ -136,19 +138,12 @@ class RandomStreams:
     def __setitem__(self, state: SharedVariable, value: Array) -> None:
         state.set_value(value)
 
-    def __setstate__(self, stored: dict[str, Any]) -> None:
-        """An older pickle holds the states without their updates."""
-        pairs = [
-            (x, x.default_update) if isinstance(x, SharedVariable) else x for x in stored["state_updates"]
-        ]
-        vars(self).update(stored, state_updates=pairs)
-
     def _first_state(self, number: int) -> Array:
         (word,) = np.random.SeedSequence(self._entropy, spawn_key=[number]).generate_state(1, np.uint64)
         return np.array([word, 0], np.uint64)
 
     def _source(self, name: str) -> Source:
-        return Source(StreamState(self._first_state(len(self.state_updates)), f"{name}_state"), name)
+        return Source(self._state_class(self._first_state(len(self.state_updates)), f"{name}_state"), name)
 
     def _finish(self, source: Source, draw: Variable, *without_slope: Variable) -> Variable:
         """Only now does the draw count, so one that was refused leaves the streams as they were."""
