@@ -19,12 +19,13 @@ from graphc.mpi.job import claims_a_rank, job
 from graphc.mpi.messages import require_rank
 from graphc.ops import scalar
 from graphc.ops.collective import Exchange
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Require
 from graphc.ops.elementwise import cast
 from graphc.ops.operands import holds_variables
 from graphc.ops.promotion import is_weak
 from graphc.ops.shape import Reshape, integer, lengths, with_pattern
-from graphc.ops.slicing import Concatenate, slice_axis
+from graphc.ops.slicing import slice_axis
 from graphc.tensor.arguments import fixed_integer, one_of
 
 __all__ = ["allreduce", "average_gradients", "broadcast", "rank", "size"]

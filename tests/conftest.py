@@ -4,9 +4,11 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import pytest
+import verifying
 
 import graphc
 
+verifying.after_every_pass()
 # Tests compile what they run, and leave the user's cache alone. Those in cache/ turn on one of their own.
 os.environ["GRAPHC_CACHE_MB"] = "0"
 # MPI's ranks talk through shared memory, and listen on no network.

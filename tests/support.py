@@ -8,8 +8,8 @@ import graphc.tensor as T
 from graphc.codegen.llvm.target import Target, host
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
 from graphc.ir.traversal import Graph
-from graphc.passes.inline import inline_calls
-from graphc.passes.pipeline import prepare, program_of_prepared
+from graphc.passes import pipeline
+from graphc.passes.inline import inline_calls, inline_loop_bodies
 from graphc.runtime.native import runner
 
 # Empty, one element, and either side of each vector width.
@@ -126,6 +126,10 @@ def program_of(build, *shapes, dtype="float64"):
     inputs = [T.TensorType(dtype, [False] * len(shape))() for shape in shapes]
     outputs = build(*inputs)
     graph = Graph(inputs, outputs if isinstance(outputs, list) else [outputs])
-    return program_of_prepared(
-        prepare(inline_calls(graph)), [tuple(symbols.get(n, n) for n in shape) for shape in shapes]
-    )
+    sized = [tuple(symbols.get(n, n) for n in shape) for shape in shapes]
+    return pipeline.run([inline_calls, *pipeline.GPU], graph, shapes=sized)
+
+
+def compiled_program(graph, shapes):
+    """Unlike `program_of`, it rolls repeats and keeps within memory."""
+    return pipeline.program_for([inline_calls, inline_loop_bodies, *pipeline.CPU], graph, shapes)

@@ -14,9 +14,10 @@ from graphc.ir.forms import OneOrMany, in_form_of
 from graphc.ir.graph import Variable, next_node_number
 from graphc.ir.origin import inheriting, misuse
 from graphc.ir.traversal import Graph, captures
+from graphc.ops.batching import Operand, example_of
 from graphc.ops.promotion import as_weak_as
-from graphc.ops.shape import CheckLengths, Length, lengths
-from graphc.passes.batching import Operand, batch, example_of, move_axis, with_draws_for_each
+from graphc.ops.shape import CheckLengths, Length, lengths, move_axis
+from graphc.passes.batching import batch, with_draws_for_each
 from graphc.passes.stable.forms import stabilise
 
 

@@ -96,7 +96,7 @@ class Forward(_Pass):
         return _defines(self.user, "backward")
 
     @property
-    def claims_true_gradient(self) -> bool:
+    def claims_true_gradient(self) -> bool:  # type: ignore[override]
         return self.user.claims_true_gradient
 
     @property

@@ -12,7 +12,7 @@ from typing import Literal, Self, TypeAlias
 from graphc.custom.results import gradient_for, tangent_for, with_real_zeros
 from graphc.ir.dtypes import gradient_dtype
 from graphc.ir.graph import Apply, Variable, next_node_number
-from graphc.ir.op import Derivative, undefined
+from graphc.ir.op import Derivative, effects_of, undefined
 from graphc.ir.traversal import Graph, rebuild, toposort
 from graphc.ops.call import Call
 from graphc.ops.elementwise import cast
@@ -73,12 +73,10 @@ class Subgraph(Call):
 
     # An override, here or nested inside, may ignore the gradient that arrives.
     has_linear_derivatives = False
-    # Whether its overrides are meant to be the true derivatives, so that `check_overrides` looks at them.
-    claims_true_gradient = True
 
     def __init__(self, body: Graph, name: str) -> None:
         self.body, self.name = body, name
-        self.assigns = any(isinstance(node.op, Call) and node.op.assigns for node in body.nodes)
+        self.side_effects = effects_of(body.nodes)
         self._templates: dict[Hashable, Template] = {}
         parent = _expanding.get()
         # How many overrides had to be expanded ahead of need, to make this op.
@@ -90,6 +88,10 @@ class Subgraph(Call):
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _templates=dict(self._templates))
         return twin
+
+    @property
+    def nested_graph(self) -> Graph:  # type: ignore[override]
+        return self.body
 
     @property
     def is_plain(self) -> bool:

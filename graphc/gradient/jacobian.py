@@ -16,6 +16,7 @@ from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.traversal import Graph, rebuild
 from graphc.ir.types import TensorType
 from graphc.ops import scalar
+from graphc.ops.batching import Operand
 from graphc.ops.call import Identity
 from graphc.ops.control import IfElse
 from graphc.ops.elementwise import cast
@@ -24,7 +25,7 @@ from graphc.ops.primitive import operand_of
 from graphc.ops.shape import Iota, Reshape, insert_axes, integer, lengths, pad_rank, with_pattern
 from graphc.ops.slicing import slice_axis
 from graphc.passes.autodiff.loops import Scan
-from graphc.passes.batching import Operand, batch
+from graphc.passes.batching import batch
 from graphc.passes.guards import common, guard_of_input, guarded_nodes
 from graphc.passes.loops.build import build_loop
 

@@ -11,13 +11,14 @@ from graphc.inspection.subjects import op_text, operands_of, root_text
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ops.call import Call, Identity
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import IfElse
 from graphc.ops.external import External
 from graphc.ops.loop import Loop
 from graphc.ops.primitive import Primitive, operand_of
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Length, SumTo
-from graphc.ops.slicing import Concatenate, Slice, UpdateSlice
+from graphc.ops.slicing import Slice, UpdateSlice
 from graphc.runtime.shared import SharedVariable
 
 # It stands for an operand that arrives by an arrow.

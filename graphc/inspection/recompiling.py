@@ -18,10 +18,10 @@ from graphc.ir import sizes
 from graphc.ir.origin import current_origin, misuse
 from graphc.ir.sizes import MOST_ELEMENTS, Derived, Shape, Size, Symbol
 from graphc.ir.traversal import Graph
-from graphc.passes.pipeline import prepare, program_for
+from graphc.passes import pipeline
 from graphc.passes.probe import Result
 from graphc.passes.shapes.program import Check, Program
-from graphc.passes.shapes.specialise import specialise
+from graphc.passes.updates.patches import PatchedGraph
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.function import Function, definition_of, runner_of
 from graphc.runtime.native.runner import patched
@@ -94,13 +94,13 @@ def _solved(program: Program, unknown: set[Symbol]) -> dict[Symbol, Size]:
 
 
 def _program(graph: Graph, shapes: list[Shape], device: str) -> Program:
-    return program_for(graph, shapes) if device == "cpu" else cuda.program_for(graph, shapes)
+    return pipeline.program_for(pipeline.CPU if device == "cpu" else pipeline.GPU, graph, shapes)
 
 
 def _program_for_guesses(graph: Graph, shapes: list[Shape], device: str) -> tuple[Program, list[Shape]]:
     """With each unknown length settled that the graph settles, as it would be by any call that succeeds."""
     while unknown := sizes.symbols(*(n for shape in shapes for n in shape)):
-        unchecked = specialise(prepare(graph), shapes, for_a_call=False)
+        unchecked = pipeline.run(pipeline.GPU[:-1], graph, shapes=shapes, for_a_call=False)
         if not (values := _solved(unchecked, unknown)):
             try:
                 return _program(graph, shapes, device), shapes
@@ -113,8 +113,10 @@ def _program_for_guesses(graph: Graph, shapes: list[Shape], device: str) -> tupl
 def _recompile(compiled: Function, given: list[Shape] | None, basis: str, device: str) -> Recompiled:
     runner, keys = runner_of(compiled), definition_of(compiled).keys
     assembly = runner.assembly
-    graph = prepare(assembly.graph, pipeline=())
-    graph, patches = patched(assembly, graph) if device == "cpu" else (graph, ())
+    graph = (
+        patched(assembly) if device == "cpu" else PatchedGraph(assembly.graph.inputs, assembly.graph.outputs)
+    )
+    patches = graph.patches
     if given is not None:
         program, shapes = _program_for_guesses(graph, given, device)
     else:

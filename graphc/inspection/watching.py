@@ -10,7 +10,7 @@ from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply
 from graphc.ir.traversal import Graph
 from graphc.ops.loop import Loop
-from graphc.passes.pipeline import STABLE_REFERENCE_PIPELINE, prepare
+from graphc.passes import pipeline
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.reference import Interpreter
 
@@ -31,5 +31,5 @@ class _Watching(Interpreter):
 
 def watched(assembly: Assembly, watcher: Watcher) -> Callable[[Sequence[Array]], list[Array]]:
     """The assembly's graph as a function of arrays, which hands `watcher` every node, those in loops too."""
-    graph = prepare(assembly.graph, STABLE_REFERENCE_PIPELINE)
+    graph = pipeline.run(pipeline.STABLE_REFERENCE, assembly.graph)
     return partial(_Watching(graph, watcher), graph)

@@ -148,3 +148,6 @@ class StaticFacts(Facts):
         axes = range(-max(map(len, shapes), default=0), 0)
         columns = ([shape[axis] for shape in shapes if len(shape) >= -axis] for axis in axes)
         return tuple([next((length for length in column if length != 1), 1) for column in columns])
+
+
+STATIC = StaticFacts()

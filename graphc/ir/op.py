@@ -1,17 +1,23 @@
-"""What every op provides."""
+"""What every op provides: its rules, and the traits that passes ask about."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from enum import Enum
-from typing import Literal, TypeAlias
+from collections.abc import Iterable, Sequence
+from enum import Enum, Flag, auto
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from graphc.ir.dtypes import Array
-from graphc.ir.facts import Facts
+from graphc.ir.facts import STATIC, Facts
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.origin import Origin, current_origin
 from graphc.ir.stored import Stored
-from graphc.ir.types import NullType, Shaped
+from graphc.ir.types import NullType, Shaped, static_type
+
+if TYPE_CHECKING:
+    from graphc.ir.fields import Field
+    from graphc.ir.traversal import Graph
 
 
 class Zero(Enum):
@@ -29,22 +35,105 @@ def undefined(reason: str, origin: Origin | None = None) -> Variable:
     return NullType(f"{reason}.\n{origin or current_origin()}")()
 
 
-class Op(Stored):
-    """An operation. Equal ops compute equal outputs from equal inputs."""
+class Effect(Flag):
+    """What running an op does besides computing its outputs. Each forbids some transformations."""
 
+    NONE = 0
+    # It stores a value in a shared variable.
+    ASSIGNS = auto()
+    # Other processes wait for it, so it must run on all of them, and in the same order.
+    COMMUNICATES = auto()
+    # It runs code that the compiler cannot see into, which must not run a second time.
+    CALLS_OUT = auto()
+    # It may raise for some values, so it must not run at compile time, or where the program would not.
+    RAISES = auto()
+
+
+class Reads(NamedTuple):
+    """How compiled code reads a tensor. That decides whether to store it, or compute it where it is read."""
+
+    times: int = 1
+    # Whether some reader visits each element many times.
+    repeated: bool = False
+    needs_memory: bool = False
+    row_major: bool = False
+
+
+# The classes of op that have a `stored_as` of their own.
+STORED_OPS: list[type[Op]] = []
+
+
+class Op(Stored):
+    """An operation. Equal ops compute equal outputs from equal inputs.
+
+    Passes learn what they need from its traits. The default of each is safe, but forgoes an optimisation.
+    """
+
+    # Its name in files, and the type of each of its attributes. Neither may ever change.
+    stored_as: ClassVar[tuple[str, dict[str, Field]]]
     # Inputs from this position on are integer scalars that spell lengths or positions.
     first_size_input: int | None = None
-    # A built-in derivative is linear, so the passes skip it when all that arrives is zero.
-    has_linear_derivatives = True
-    # Whether each element of its result is an element of its first input, so that it commutes with
-    # elementwise functions, and its gradient rule can move a mask.
+    side_effects = Effect.NONE
+    # The body of a loop, or of an op that was made from a graph.
+    nested_graph: Graph | None = None
+
+    # Its one output is a scalar function of its inputs, which broadcast together.
+    is_elementwise = False
+    # Each element of its output is one of its first input, so it commutes with elementwise functions.
     picks_elements = False
-    # Whether error messages speak of its result as its first input: it has the same shape and meaning.
-    keeps_label = False
-    # Whether compiled code reads its operands as whole arrays, rather than element by element.
+    # It picks them by a key, which is its other inputs.
+    is_lookup = False
+    # Its output is its first input with the second set in or added to a part. The others are the key.
+    update_mode: Literal["set", "add"] | None = None
+    # Its output has the value and shape of its first input.
+    forwards_input = False
+    # It forwards its first input, and depends on the others only in name.
+    is_marker = False
+    # It needs only the shapes of its inputs.
+    reads_shapes_only = False
+    # Its elements follow from their positions or repeat fewer, so it is best never stored or folded.
+    is_generated = False
+    # Its last input is a bool scalar. The first is computed only if that is true, and any second if false.
+    is_lazy = False
+    # No pass may move work across it.
+    is_barrier = False
+    # Compiled code reads its inputs as whole arrays, rather than element by element.
     needs_memory = False
-    # Whether other processes wait for it, so that it must run on all of them alike.
-    is_collective = False
+    # Error messages speak of its output as its first input: it has the same shape and meaning.
+    keeps_label = False
+
+    # Its derivatives are the true ones of its value, and no override's.
+    has_true_derivatives = True
+    # They are linear in what arrives, so the passes skip it when that is all zero.
+    has_linear_derivatives = True
+    # It changes the gradient that passes through it in a way that is not linear, as a hook may.
+    edits_gradient = False
+
+    def __init_subclass__(cls) -> None:
+        if "stored_as" in vars(cls) and cls.__module__.startswith("graphc."):
+            STORED_OPS.append(cls)
+
+    @property
+    def is_view(self) -> bool:
+        """Whether its output is its first input with other strides."""
+        return self.picks_elements and (not self.is_lookup or self.first_size_input == 1)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a gradient had better save its output than compute it again."""
+        return not (self.is_elementwise or self.picks_elements or self.update_mode or self.forwards_input)
+
+    @property
+    def supersets(self) -> Sequence[Op]:
+        """The ops whose first outputs can stand for this one's, the most preferred first."""
+        return ()
+
+    def check_operands(self, *inputs: Any, **_: Any) -> None:
+        """Raises ValueError unless the inputs have the dtypes and ranks that its other methods assume.
+
+        An override names its inputs, and so says how many there are. The loader and the verifier call this.
+        """
+        raise NotImplementedError(f"{self} has no operand rule.")
 
     def infer_outputs(self, facts: Facts, inputs: Sequence[Variable]) -> Sequence[Shaped]:
         """The dtype and shape of each output, and the demands on the inputs' shapes."""
@@ -54,17 +143,74 @@ class Op(Stored):
         """The reference values, for inputs that meet the demands. They may be views."""
         raise NotImplementedError(f"{self} has no reference value.")
 
+    def static_types(self, inputs: Sequence[Variable]) -> Sequence[Any]:
+        """The types of the outputs, while the lengths are unknown."""
+        return [static_type(t.dtype, t.broadcastable) for t in self.infer_outputs(STATIC, inputs)]
+
+    def outputs_for(self, *inputs: Variable) -> Sequence[Variable]:
+        """The outputs of a new node, on inputs that are already of the right types."""
+        return Apply(self, inputs, [Variable(kind) for kind in self.static_types(inputs)]).outputs
+
+    def expand(self, node: Apply) -> Sequence[Variable] | None:
+        """For an op that stands for others and is inlined before compilation: its outputs, from those."""
+        return None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has an expansion whose derivatives are its own, so stable forms may reach inside."""
+        return False
+
+    def is_transparent(self, node: Apply) -> bool:
+        """Whether the derivative passes may take its expansion in its place."""
+        return self.is_plain and len(node.outputs) == 1
+
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
         """The gradient for each input, given that for each output."""
         raise NotImplementedError(f"{self} has no gradient.")
+
+    def pull_back_to(
+        self, node: Apply, gradients: Sequence[Derivative], positions: Sequence[int]
+    ) -> Sequence[Derivative]:
+        """The gradients for some of the inputs."""
+        results = self.pull_back(node, gradients)
+        return [results[i] for i in positions]
 
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
         """The tangent of each output, given that of each input."""
         raise NotImplementedError(f"{self} has no forward derivative.")
 
+    def batch_rule(self, node: Apply, size: Variable, *operands: Any, **_: Any) -> Any:
+        """The output, or a sequence of them, for `size` examples at once, with the batch as axis 0.
+
+        `node` is for one example, and each `ops.batching.Operand` stands for one of its inputs. A size input
+        is never batched, unless it is a plain index. An op that holds a graph or a user's code returns None,
+        and `passes/batching` sees to it.
+        """
+        raise NotImplementedError(f"{self} has no batching rule.\n{node.origin}")
+
     def connects(self, node: Apply, input: int, output: int) -> bool:
         """Whether the values of an input can influence those of an output."""
         return self.first_size_input is None or input < self.first_size_input
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        """The groups of inputs, by position, in which it is jointly linear while the others are fixed."""
+        return ()
+
+    def shaping_inputs(self, node: Apply) -> Sequence[Variable]:
+        """The inputs whose values can change the shape of an output, or what is run."""
+        return () if self.first_size_input is None else node.inputs[self.first_size_input :]
+
+    def spells_shape(self, node: Apply) -> bool:
+        """Whether its size inputs alone give the shape of its output."""
+        return False
+
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        """How compiled code reads an input, given how the first output is read. The shapes are known."""
+        return Reads(needs_memory=self.needs_memory)
+
+    def byproduct(self, node: Apply) -> Variable | None:
+        """A value that its derivatives need, and that costs little where its output is computed."""
+        return None
 
     def is_always_captured(self, node: Apply) -> bool:
         """Whether a body takes the node's result as an operand, even if the node was made inside it."""
@@ -72,3 +218,12 @@ class Op(Stored):
 
     def __str__(self) -> str:
         return type(self).__name__
+
+
+def effects_of(nodes: Iterable[Apply]) -> Effect:
+    """Those of all the nodes, and of whatever is in their bodies."""
+    return reduce(or_, {node.op.side_effects for node in nodes}, Effect.NONE)
+
+
+def communicates(nodes: Iterable[Apply]) -> bool:
+    return Effect.COMMUNICATES in effects_of(nodes)

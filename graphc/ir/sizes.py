@@ -316,3 +316,9 @@ _FUNCTIONS: dict[str, Callable[..., Size]] = {
     "choose": choose,
     "stretched": stretched,
 }
+
+
+def likely(length: Size) -> int:
+    """A guess at a length. The hint of one that depends on data means little, and is often 0."""
+    guess = hint(length)
+    return guess if guess > 0 else min(bounds(length)[1], 256)

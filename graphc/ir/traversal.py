@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter, is_
 from typing import TypeAlias
@@ -12,6 +12,8 @@ from graphc.ir.limits import once_per_level
 
 # What to use in the place of a node's outputs, or None to keep them.
 Rewrite: TypeAlias = Callable[[Apply], Sequence[Variable] | None]
+# (a node of the old graph, its new inputs) -> its new outputs and perhaps more, or None for a plain copy.
+Rule: TypeAlias = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
 
 
 def identical(these: Sequence[Variable], those: Sequence[Variable]) -> bool:
@@ -62,6 +64,29 @@ def leaves(outputs: Sequence[Variable], stop_at: Container[Variable] = ()) -> li
     return list(dict.fromkeys(x for x in used if x.owner is None or x in stop_at))
 
 
+def mapped(
+    nodes: Iterable[Apply], outputs: Sequence[Variable], new: dict[Variable, Variable], rule: Rule
+) -> list[Variable]:
+    """The one rebuilding driver: `outputs`, once `rule` has been applied to each node in turn.
+
+    `new` has what stands for each variable so far, and is filled in.
+    """
+    for node in nodes:
+        inputs = [new.get(x, x) for x in node.inputs]
+        if (results := rule(node, inputs) or node.with_inputs(inputs).outputs) is not node.outputs:
+            for old, result in zip(node.outputs, results, strict=False):
+                new.setdefault(old, result)
+    return [new.get(x, x) for x in outputs]
+
+
+def _on_new_nodes(rewrite: Rewrite, keep_order: bool) -> Rule:
+    def rule(node: Apply, inputs: list[Variable]) -> Sequence[Variable]:
+        current = node if not keep_order and identical(inputs, node.inputs) else node.with_inputs(inputs)
+        return rewrite(current) or current.outputs
+
+    return rule
+
+
 def rebuild(
     outputs: Sequence[Variable],
     replacements: Mapping[Variable, Variable],
@@ -73,23 +98,8 @@ def rebuild(
     Nodes that nothing changes are shared with the original graph, and so come first in written order.
     With `keep_order`, they are copied too.
     """
-    return _rebuilt(in_written_order(outputs, replacements), outputs, dict(replacements), rewrite, keep_order)
-
-
-def _rebuilt(
-    nodes: Iterable[Apply],
-    outputs: Sequence[Variable],
-    new: dict[Variable, Variable],
-    rewrite: Rewrite,
-    keep_order: bool,
-) -> list[Variable]:
-    for node in nodes:
-        inputs = [new.get(x, x) for x in node.inputs]
-        current = node if not keep_order and identical(inputs, node.inputs) else node.with_inputs(inputs)
-        if (results := rewrite(current) or current.outputs) is not node.outputs:
-            for old, result in zip(node.outputs, results, strict=True):
-                new.setdefault(old, result)
-    return [new.get(x, x) for x in outputs]
+    nodes = in_written_order(outputs, replacements)
+    return mapped(nodes, outputs, dict(replacements), _on_new_nodes(rewrite, keep_order))
 
 
 class Graph:
@@ -112,9 +122,12 @@ class Graph:
         """A copy of the outputs, computed from other variables."""
         return rebuild(self.outputs, dict(zip(self.inputs, arguments, strict=True)))
 
-    def rewritten(self, rewrite: Rewrite, keep_order: bool = False) -> Graph:
-        outputs = _rebuilt(self.nodes, self.outputs, {x: x for x in self.inputs}, rewrite, keep_order)
+    def mapped(self, rule: Rule) -> Graph:
+        outputs = mapped(self.nodes, self.outputs, {x: x for x in self.inputs}, rule)
         return self if identical(outputs, self.outputs) else Graph(self.inputs, outputs)
+
+    def rewritten(self, rewrite: Rewrite, keep_order: bool = False) -> Graph:
+        return self.mapped(_on_new_nodes(rewrite, keep_order))
 
     @cached_property
     @once_per_level
@@ -135,16 +148,10 @@ def bodies(nodes: Iterable[Apply]) -> Iterator[Graph]:
     pending, seen = [nodes], set()
     while pending:
         for node in pending.pop():
-            if isinstance(body := getattr(node.op, "body", None), Graph) and body not in seen:
+            if (body := node.op.nested_graph) is not None and body not in seen:
                 seen.add(body)
                 pending.append(body.nodes)
                 yield body
-
-
-def communicates(nodes: Collection[Apply]) -> bool:
-    """Whether one of these is a collective, or has one somewhere in its body."""
-    groups = [nodes, *(body.nodes for body in bodies(nodes))]
-    return any(node.op.is_collective for group in groups for node in group)
 
 
 class Older:

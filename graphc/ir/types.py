@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -116,6 +117,10 @@ class TensorType(Type):
             f"with `np.asarray(value, {self.dtype!r})`, or allow the loss of precision "
             "(`allow_input_downcast=True` for a function, `allow_downcast=True` for a shared variable)"
         )
+
+
+# Equal types of nodes' outputs are one object.
+static_type = cache(TensorType)
 
 
 class Shaped(TensorType):

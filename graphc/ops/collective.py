@@ -11,14 +11,16 @@ import numpy as np
 
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import Derivative
+from graphc.ir.op import Derivative, Effect
 from graphc.ir.origin import Origin, current_origin
 from graphc.ir.types import TensorType
 from graphc.ops import scalar
+from graphc.ops.batching import Operand
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.elementwise import cast
 from graphc.ops.external import External
 from graphc.ops.shape import insert_axes, integer, lengths, with_pattern
-from graphc.ops.slicing import Concatenate, slice_axis
+from graphc.ops.slicing import slice_axis
 
 TOKEN = TensorType("int64", ())
 # Each linear operation, and its transpose. `sum_to_root` gives the other ranks zeros.
@@ -65,7 +67,7 @@ class Collective(External):
     """(x, token, place, *lengths) -> (result, token). `passes/effects.py` sets the token and place."""
 
     key: Exchange
-    is_collective = True
+    side_effects = External.side_effects | Effect.COMMUNICATES
 
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return input == output == 0
@@ -92,3 +94,12 @@ class Collective(External):
             total, ties = _with_ties(self.key.derived("tangent", "sum"), own, is_extreme)
             result = total / ties
         return [with_pattern(result, x.broadcastable), None]
+
+    def batch_rule(
+        self, node: Apply, size: Variable, x: Operand, token: Operand, *rest: Operand
+    ) -> Sequence[Variable]:
+        """A batch goes to the other ranks in one message."""
+        return [self.key(x.value), token.stacked(size)]
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(0,)] if self.key.operation in _ADJOINTS else ()

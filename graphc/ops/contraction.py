@@ -10,13 +10,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import Array, sum_dtype
+from graphc.ir.dtypes import DTYPES, Array, sum_dtype
 from graphc.ir.facts import Facts
+from graphc.ir.fields import integer_in, list_of, need
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.sizes import LARGEST, Shape, Size
 from graphc.ir.types import Shaped
 from graphc.ops import scalar
+from graphc.ops.batching import Operand
+from graphc.ops.checks import need_dtype
 from graphc.ops.elementwise import cast
 from graphc.ops.matmul import Matmul
 from graphc.ops.primitive import Primitive
@@ -28,6 +31,7 @@ Labels: TypeAlias = tuple[int, ...]
 MOST_LABELS = 52
 # Beyond this many factors, trying every order takes longer than compiling does.
 _MOST_EXHAUSTIVE = 5
+_LABELS = list_of(integer_in(0, MOST_LABELS - 1))
 
 
 def merged(x: Variable, groups: Sequence[Sequence[int]]) -> Variable:
@@ -92,6 +96,7 @@ class Contraction(Primitive):
 
     operands: tuple[Labels, ...]
     result: Labels
+    stored_as = "contraction", {"operands": list_of(_LABELS), "result": _LABELS}
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         known: dict[int, Size] = {}
@@ -121,7 +126,7 @@ class Contraction(Primitive):
         path = self._path([value.shape for value in values])
         return np.asarray(np.einsum(*self._arguments(values), optimize=path))
 
-    def expand(self, inputs: Sequence[Variable], shapes: Sequence[Shape]) -> Variable:
+    def decomposed(self, inputs: Sequence[Variable], shapes: Sequence[Shape]) -> Variable:
         factors = list(map(Factor, inputs, self.operands))
         for step in self._path(shapes)[1:]:
             product, *waiting = [factors.pop(position) for position in sorted(step, reverse=True)][::-1]
@@ -146,6 +151,28 @@ class Contraction(Primitive):
             self.apply(*inputs[:i], t, *inputs[i + 1 :]) for i, t in enumerate(tangents) if t is not None
         ]
         return reduce(scalar.add, terms)
+
+    def check_operands(self, *xs: Variable) -> None:
+        need_dtype(DTYPES, *xs)
+        need(len(xs) > 2, "three or more factors")
+        need([x.ndim for x in xs] == list(map(len, self.operands)), "a label for each axis of each factor")
+        need(
+            all(len(set(labels)) == len(labels) for labels in (*self.operands, self.result)),
+            "distinct labels",
+        )
+        need(
+            set(self.result) <= set().union(*self.operands), "the result's labels among those of the factors"
+        )
+
+    def batch_rule(self, node: Apply, size: Variable, *factors: Operand) -> Variable:
+        batch = 1 + max((label for labels in self.operands for label in labels), default=-1)
+        operands = tuple(
+            (batch,) * x.batched + labels for x, labels in zip(factors, self.operands, strict=True)
+        )
+        return Contraction(operands, (batch, *self.result)).apply(*(x.value for x in factors))
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(i,) for i in range(len(self.operands))]
 
     def __str__(self) -> str:
         return "einsum"

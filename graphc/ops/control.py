@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
+from graphc.ir.fields import ERROR, TEXT, need
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import ZERO, Derivative
+from graphc.ir.op import ZERO, Derivative, Reads
 from graphc.ir.types import Shaped
+from graphc.ops.batching import Operand, values_of
+from graphc.ops.checks import need_alike, need_dtype
 from graphc.ops.primitive import Linear, Primitive
-from graphc.ops.shape import CheckLengths, lengths
-from graphc.ops.slicing import zeros_for_missing
+from graphc.ops.shape import CheckLengths, lengths, zeros_for_missing
 
 
 def exactly_like(x: Variable, model: Variable) -> Variable:
@@ -30,6 +32,9 @@ class IfElse(Primitive):
     """
 
     first_size_input = 2
+    stored_as = "ifelse", {}
+    is_lazy = True
+    is_costly = False
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         a, b, condition = inputs
@@ -50,6 +55,16 @@ class IfElse(Primitive):
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
         return self.apply(*zeros_for_missing(node.inputs[:2], tangents), node.inputs[2])
 
+    def check_operands(self, a: Variable, b: Variable, condition: Variable) -> None:
+        need_alike(a, b)
+        need(condition.dtype == "bool" and not condition.ndim, "a bool scalar as its condition")
+
+    def batch_rule(self, node: Apply, size: Variable, a: Operand, b: Operand, condition: Operand) -> Variable:
+        return self.apply(a.stacked(size), b.stacked(size), condition.value)
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(0, 1)]
+
     def __str__(self) -> str:
         return "ifelse"
 
@@ -58,7 +73,8 @@ class IfElse(Primitive):
 class Barrier(Linear):
     """(x, *earlier): `x`, as a value that merges with nothing and is not used until the others exist."""
 
-    needs_memory = True
+    stored_as = "barrier", {}
+    needs_memory = forwards_input = is_barrier = is_marker = True
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
@@ -69,6 +85,16 @@ class Barrier(Linear):
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         return [g]
 
+    def check_operands(self, x: Variable, *earlier: Variable) -> None:
+        return
+
+    def batch_rule(self, node: Apply, size: Variable, *operands: Operand) -> Variable:
+        return self.apply(*values_of(operands))
+
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        # What it hides is read again later, so nothing may take its buffer over.
+        return Reads(2, needs_memory=True)
+
 
 @dataclass(frozen=True)
 class Require(Linear):
@@ -76,7 +102,8 @@ class Require(Linear):
 
     error: type[Exception]
     message: str
-    keeps_label = True
+    stored_as = "require", {"error": ERROR, "message": TEXT}
+    forwards_input = keeps_label = True
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, condition = inputs
@@ -89,3 +116,9 @@ class Require(Linear):
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         return [self.apply(g, node.inputs[1])]
+
+    def check_operands(self, x: Variable, condition: Variable) -> None:
+        need_dtype(["bool"], condition)
+
+    def batch_rule(self, node: Apply, size: Variable, x: Operand, condition: Operand) -> Variable:
+        return self.apply(x.stacked(size), condition.value)

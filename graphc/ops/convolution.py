@@ -12,13 +12,16 @@ import numpy as np
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
+from graphc.ir.fields import FLAG, integer_in, list_of, need, one_of
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.sizes import Shape, Size
 from graphc.ir.types import Shaped
 from graphc.ops import scalar
+from graphc.ops.batching import Operand
+from graphc.ops.checks import need_alike, need_sizes
 from graphc.ops.primitive import Primitive
-from graphc.ops.shape import lengths
+from graphc.ops.shape import Reshape, lengths, move_axis
 
 Role: TypeAlias = Literal["images", "filters", "maps"]
 ROLES: tuple[Role, ...] = ("images", "filters", "maps")
@@ -26,6 +29,7 @@ ROLES: tuple[Role, ...] = ("images", "filters", "maps")
 # and output channels (k) of one group.
 LETTERS: dict[Role, tuple[str, str]] = {"images": ("n", "gc"), "filters": ("gk", "c"), "maps": ("n", "gk")}
 
+_STEPS = list_of(integer_in(1))
 _Item = TypeVar("_Item")
 
 
@@ -44,6 +48,10 @@ class Convolution(Primitive):
     flips: bool
     first_size_input = 2
     needs_memory = True
+    stored_as = (
+        "convolution",
+        {"wanted": one_of(*ROLES), "strides": _STEPS, "dilations": _STEPS, "flips": FLAG},
+    )
 
     @property
     def given(self) -> list[Role]:
@@ -163,6 +171,50 @@ class Convolution(Primitive):
         (a, b, *integers), (da, db, *_) = node.inputs, tangents
         pairs = [(x, y) for x, y in ((da, b), (a, db)) if x is not None and y is not None]
         return reduce(scalar.add, [self.apply(x, y, *integers) for x, y in pairs])
+
+    def check_operands(self, a: Variable, b: Variable, *settings: Variable) -> None:
+        rank = len(self.strides)
+        need_alike(a, b)
+        need(0 < rank == len(self.dilations) == a.ndim - 2, "a stride and a dilation for each spatial axis")
+        need_sizes(settings, 1 + rank * (2 if self.wanted == "maps" else 3))
+
+    def batch_rule(self, node: Apply, size: Variable, a: Operand, b: Operand, *integers: Operand) -> Variable:
+        """The batch joins the axis that only the batched operand shares with the result, or the groups."""
+        groups, *settings = (n.value for n in integers)
+        operands = dict(zip(self.given, (a, b), strict=True))
+        kinds = [set("".join(LETTERS[role])) for role, x in operands.items() if x.batched]
+        (joined,) = {"g"} if len(kinds) == 2 else kinds[0].intersection("".join(LETTERS[self.wanted])) - {"g"}
+
+        def shapes(role: Role, x: Variable, skipped: int) -> dict[str, Variable]:
+            pairs = zip(LETTERS[role], lengths(x)[skipped:], strict=False)
+            return {name[-1]: n if len(name) == 1 else n // scalar.maximum(groups, 1) for name, n in pairs}
+
+        counts = {"g": groups}
+        for role, x in operands.items():
+            counts |= shapes(role, x.value, x.batched)
+
+        def merged(role: Role, x: Variable, *leading: Variable, batch: Variable | None = None) -> Variable:
+            parts = [[counts[letter] for letter in name] for name in LETTERS[role]]
+            for name, factors in zip(LETTERS[role], parts, strict=True):
+                factors += [batch] if batch is not None and joined in name else []
+            spatial = lengths(x)[-len(self.strides) :]
+            return Reshape().apply(x, *leading, *(reduce(scalar.mul, factors) for factors in parts), *spatial)
+
+        def folded(role: Role, x: Variable) -> Variable:
+            letters = "".join(LETTERS[role])
+            split = Reshape().apply(x, size, *map(counts.__getitem__, letters), *lengths(x)[3:])
+            return merged(role, move_axis(split, 0, letters.index(joined)), batch=size)
+
+        tensors = [folded(role, x.value) if x.batched else x.value for role, x in operands.items()]
+        y = self.apply(*tensors, groups * size if joined == "g" else groups, *settings)
+        letters = "".join(LETTERS[self.wanted])
+        leading = [counts[letter] for letter in letters]
+        leading.insert(letters.index(joined), size)
+        split = Reshape().apply(y, *leading, *lengths(y)[2:])
+        return merged(self.wanted, move_axis(split, letters.index(joined), 0), size)
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(0,), (1,)]
 
     def __str__(self) -> str:
         return "convolution" if self.wanted == "maps" else f"convolution_gradient_for_{self.wanted}"

@@ -12,13 +12,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.ir.constants import as_variable, is_python_number, scalar_constant
-from graphc.ir.dtypes import FLOATS, Array, as_dtype
+from graphc.ir.dtypes import DIFFERENTIABLE, FLOATS, Array, as_dtype
 from graphc.ir.facts import Detail, Facts
+from graphc.ir.fields import DTYPE
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
-from graphc.ir.op import ZERO, Derivative
-from graphc.ir.types import NullType, Shaped, TensorType
-from graphc.ops.primitive import Primitive, static_type
-from graphc.ops.shape import broadcast_like
+from graphc.ir.op import ZERO, Derivative, Reads
+from graphc.ir.types import NullType, Shaped, TensorType, static_type
+from graphc.ops.batching import Operand
+from graphc.ops.primitive import Primitive, element_count
+from graphc.ops.shape import broadcast_like, sum_like
 
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
@@ -37,14 +39,12 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
 
 
 class Elementwise(Primitive):
-    """A scalar function, applied to operands that broadcast together.
-
-    Its reverse rule is `chain`, which the reverse pass applies itself to just the operands that vary.
-    """
+    """A scalar function, applied to operands that broadcast together. `chain` gives both derivatives."""
 
     name: str
     # Compile-time arguments of the scalar function.
     parameters: tuple[Any, ...] = ()
+    is_elementwise = True
 
     def result_dtype(self, inputs: Sequence[Variable]) -> str:
         raise NotImplementedError
@@ -83,6 +83,30 @@ class Elementwise(Primitive):
         total = functools.reduce(lambda a, b: a + b, terms)
         return total if len(node.inputs) == 1 else broadcast_like(total, node.outputs[0])
 
+    def pull_back_to(
+        self, node: Apply, gradients: Sequence[Derivative], positions: Sequence[int]
+    ) -> Sequence[Derivative]:
+        (g,) = gradients
+        assert isinstance(g, Variable)
+        return [self._gradient(node, position, g) for position in positions]
+
+    def _gradient(self, node: Apply, position: int, g: Variable) -> Derivative:
+        x, value = node.inputs[position], self.chain(node, position, g)
+        if value is None or isinstance(value.type, NullType):
+            return ZERO if value is None else value
+        if all(y is x or (y.ndim <= x.ndim and all(y.broadcastable)) for y in node.inputs):
+            return value
+        return sum_like(value, x)
+
+    def batch_rule(self, node: Apply, size: Variable, *operands: Operand) -> Variable:
+        return self.apply(*(x.aligned(node.outputs[0].ndim) for x in operands))
+
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        x = node.inputs[position]
+        # An operand that is given twice is read once.
+        times = int(not any(x is y for y in node.inputs[:position]))
+        return Reads(times, repeated=element_count(x) < element_count(node.outputs[0]))
+
     def __str__(self) -> str:
         return self.name
 
@@ -92,6 +116,7 @@ class Cast(Elementwise):
     dtype: str
     name = "cast"
     keeps_label = True
+    stored_as = "cast", {"dtype": DTYPE}
 
     def result_dtype(self, inputs: Sequence[Variable]) -> str:
         return self.dtype
@@ -105,3 +130,9 @@ class Cast(Elementwise):
 
     def chain(self, node: Apply, position: int, d: Variable) -> Variable | None:
         return cast(d, self.dtype)
+
+    def check_operands(self, x: Variable) -> None:
+        return
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(0,)] if self.dtype in DIFFERENTIABLE and node.inputs[0].dtype in DIFFERENTIABLE else ()

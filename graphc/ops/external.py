@@ -11,9 +11,11 @@ import numpy as np
 
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
+from graphc.ir.fields import need
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import Op
+from graphc.ir.op import Effect, Op, Reads
 from graphc.ir.types import Shaped, TensorType
+from graphc.ops.checks import need_sizes
 from graphc.ops.elementwise import Elementwise
 
 # What forward passes have kept for backward passes during the present call. Graphs hold positions in it.
@@ -53,6 +55,8 @@ class External(Op):
     """
 
     needs_memory = True
+    has_true_derivatives = False
+    side_effects = Effect.CALLS_OUT | Effect.RAISES
 
     # Externals with equal keys compute the same thing.
     key: Hashable
@@ -85,6 +89,16 @@ class External(Op):
     def evaluate_outputs(self, values: Sequence[Array]) -> Sequence[Array]:
         return [result.copy() for result in self.run(*(np.array(value, order="C") for value in values))]
 
+    def check_operands(self, *inputs: Variable) -> None:
+        ranks = (kind.ndim for kind, sized in zip(self.types, self.sized, strict=True) if sized)
+        need_sizes(inputs[self.first_size_input :], sum(ranks))
+
+    def batch_rule(self, node: Apply, size: Variable, *operands: Any, **_: Any) -> Any:
+        return None
+
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        return Reads(needs_memory=True, row_major=True)
+
     def __str__(self) -> str:
         return self.name
 
@@ -104,6 +118,9 @@ class UserScalar(Elementwise):
 
     name = "user"
     operand_dtypes: tuple[str, ...]
+    is_costly = True
+    has_true_derivatives = False
+    side_effects = Effect.RAISES
 
     @property
     def address(self) -> int:
@@ -116,3 +133,6 @@ class UserScalar(Elementwise):
     def explain(self, arguments: Sequence[np.generic]) -> Exception:
         """What the function raised for these arguments."""
         raise NotImplementedError
+
+    def check_operands(self, *inputs: Variable) -> None:
+        need(tuple(x.dtype for x in inputs) == self.operand_dtypes, f"operands of {self.operand_dtypes}")

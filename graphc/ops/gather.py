@@ -4,22 +4,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import DTYPES, Array
+from graphc.ir.dtypes import DTYPES, INTEGERS, Array
 from graphc.ir.facts import Facts
+from graphc.ir.fields import AXIS, FLAG, need
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import Derivative
+from graphc.ir.op import Reads
 from graphc.ir.sizes import Shape
 from graphc.ir.types import Shaped
 from graphc.ops import scalar
-from graphc.ops.primitive import Linear, Primitive
-from graphc.ops.shape import Iota, Reshape, filled_like, integer, lengths
-from graphc.ops.slicing import Update, require_fits_region, require_in_range
+from graphc.ops.batching import Operand
+from graphc.ops.checks import need_axes
+from graphc.ops.elementwise import cast
+from graphc.ops.indexing import Lookup, Update, require_fits_region, require_in_range
+from graphc.ops.shape import (
+    Iota,
+    Reshape,
+    filled_like,
+    insert_axes,
+    lengths,
+    move_axis,
+    pad_rank,
+    size_of_shape,
+)
 
 # The error of a float32 total grows with its terms. From these numbers on, it is worth keeping in float64:
 # for single elements, where that costs little, and for rows, where it halves the speed.
@@ -44,12 +55,22 @@ def _selected_shape(facts: Facts, axes: tuple[int, ...], x: Variable, indices: S
     return shape[: axes[0]] + picked + shape[axes[-1] + 1 :]
 
 
+def with_rows(x: Variable, indices: Sequence[Operand]) -> list[Operand]:
+    """The indices, after one that takes each example to its own row of `x`."""
+    return [Operand(Iota().apply(lengths(x)[0]), True), *indices]
+
+
+def aligned_indices(indices: Sequence[Operand]) -> list[Variable]:
+    rank = max(index.rank for index in indices)
+    return [index.aligned(rank) for index in indices]
+
+
 @dataclass(frozen=True)
-class Gather(Linear):
+class Gather(Lookup):
     """(x, *indices) -> x[:, ..., :, i, j, ...], where the index tensors start at `axis`."""
 
     axis: int
-    picks_elements = True
+    stored_as = "gather", {"axis": AXIS}
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, *indices = inputs
@@ -60,9 +81,26 @@ class Gather(Linear):
     def evaluate(self, *values: Array) -> Array:
         return np.asarray(values[0][(slice(None),) * self.axis + values[1:]])
 
-    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
-        x, *indices = node.inputs
-        return [Scatter(self.axis, adds=True).apply(filled_like(x, 0, g.dtype), g, *indices)]
+    def update(self, adds: bool) -> Scatter:
+        return Scatter(self.axis, adds)
+
+    def check_operands(self, x: Variable, index: Variable, *more: Variable) -> None:
+        need_axes(x, self.axis + len(more))
+        need(all(i.dtype in INTEGERS for i in (index, *more)), "integer indices")
+
+    def batch_rule(self, node: Apply, size: Variable, x: Operand, *indices: Operand) -> Variable:
+        if not any(index.batched for index in indices):
+            return Gather(self.axis + 1).apply(x.value, *(index.value for index in indices))
+        if x.batched:
+            picked = self.apply(
+                move_axis(x.value, 0, self.axis), *aligned_indices(with_rows(x.value, indices))
+            )
+        else:
+            picked = self.apply(x.value, *aligned_indices(indices))
+        return move_axis(picked, self.axis, 0)
+
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        return Reads(needs_memory=position == 0)
 
 
 @dataclass(frozen=True)
@@ -74,8 +112,9 @@ class Scatter(Update):
 
     axis: int
     adds: bool
+    stored_as = "scatter", {"axis": AXIS, "adds": FLAG}
 
-    def selection(self) -> Primitive:
+    def selection(self) -> Gather:
         return Gather(self.axis)
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
@@ -102,6 +141,35 @@ class Scatter(Update):
             return selected
         x, _, *indices = node.inputs
         shape = lengths(selected)
-        turns = Reshape().apply(Iota().apply(reduce(scalar.mul, shape, integer(1))), *shape)
+        turns = Reshape().apply(Iota().apply(size_of_shape(shape)), *shape)
         last_turn = self.selection().apply(self.apply(filled_like(x, 0, "int64"), turns, *indices), *indices)
         return scalar.switch(scalar.eq(last_turn, turns), selected, 0)
+
+    def keyed_axes(self, node: Apply) -> int:
+        return self.axis + len(node.inputs) - 2
+
+    def batch_rule(self, node: Apply, size: Variable, x: Operand, y: Operand, *indices: Operand) -> Variable:
+        rank = x.rank - len(indices) + max(index.rank for index in indices)
+        base, values = x.stacked(size), y.aligned(rank)
+        if not any(index.batched for index in indices):
+            return replace(self, axis=self.axis + 1).apply(base, values, *(index.value for index in indices))
+        operands = (move_axis(z, 0, self.axis) for z in (base, pad_rank(values, rank + 1)))
+        return move_axis(self.apply(*operands, *aligned_indices(with_rows(base, indices))), self.axis, 0)
+
+    def added_for_all(self, x: Variable, y: Operand, *key: Operand) -> Variable:
+        rank = x.ndim - len(key) + max(index.rank for index in key)
+        return self.apply(
+            x, move_axis(pad_rank(y.aligned(rank), rank + 1), 0, self.axis), *aligned_indices(key)
+        )
+
+    def row_numbers(self, node: Apply, shape: Sequence[Variable]) -> Variable:
+        key = [cast(index, "int64") for index in node.inputs[2:]]
+        rank = max(index.ndim for index in key)
+        total = insert_axes(Iota().apply(size_of_shape(shape[: self.axis])), range(1, 1 + rank))
+        for index, length in zip(key, shape[self.axis :], strict=False):
+            total = total * length + scalar.clip(
+                scalar.switch(index < 0, index + length, index), 0, length - 1
+            )
+        if rest := shape[self.keyed_axes(node) :]:
+            return insert_axes(total, [total.ndim]) * size_of_shape(rest) + Iota().apply(size_of_shape(rest))
+        return total

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from graphc.ir import sizes
+from graphc.ir.constants import scalar_value
 from graphc.ir.facts import Facts
+from graphc.ir.fields import need
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import Op
+from graphc.ir.limits import once_per_level
+from graphc.ir.op import Effect, Op, effects_of
+from graphc.ir.origin import inheriting
 from graphc.ir.sizes import Shape, Size
 from graphc.ir.traversal import Graph
+from graphc.ir.types import static_type
+from graphc.ops.batching import Operand, batch_of
+from graphc.ops.checks import need_sizes, same_types
 
 # Conditions, outermost first, and the value that each must have.
 Guard: TypeAlias = tuple[tuple[Variable, bool], ...]
@@ -71,7 +78,9 @@ class Loop(Op):
     # Passes keep this, so that two copies of a loop are still known to compute the same.
     family: object = field(default_factory=object)
 
-    has_linear_derivatives = False
+    has_linear_derivatives = has_true_derivatives = False
+    # The histories of an inner loop, at every outer step, would take more memory than they save time.
+    is_costly = False
 
     @property
     def first_size_input(self) -> int:  # type: ignore[override]
@@ -90,6 +99,16 @@ class Loop(Op):
         conditions = [condition for record in self.records for condition, _ in record.guard]
         inputs = [*self.constants, *(carry.current for carry in self.carries), *self.items]
         return Graph(inputs, [*(x for x, _ in self.roots), *conditions])
+
+    @property
+    def nested_graph(self) -> Graph:  # type: ignore[override]
+        return self.body
+
+    @cached_property
+    @once_per_level
+    def side_effects(self) -> Effect:  # type: ignore[override]
+        """What a step assigns has become a carry."""
+        return effects_of(self.body.nodes) & ~Effect.ASSIGNS
 
     def with_outputs(self, outputs: Sequence[Variable]) -> Loop:
         """The loop with other variables in the place of `body.outputs`."""
@@ -115,13 +134,24 @@ class Loop(Op):
             operands.first,
             operands.count,
         ]
-        histories = [r.value.type.clone(broadcastable=(False, *r.value.broadcastable)) for r in self.records]
-        types = [
-            *(carry.current.type for carry in self.carries),
-            operands.count.type.clone("int64"),
-            *histories,
-        ]
-        return Apply(self, inputs, [Variable(kind) for kind in types])
+        return Apply(self, inputs, [Variable(kind) for kind in self.static_types(inputs)])
+
+    def static_types(self, inputs: Sequence[Variable]) -> list[Any]:
+        histories = [batch_of(record.value).type for record in self.records]
+        return [*(carry.current.type for carry in self.carries), static_type("int64", ()), *histories]
+
+    def check_operands(self, *inputs: Variable) -> None:
+        need_sizes(inputs[len(self.body.inputs) :], 2)
+        currents = [carry.current for carry in self.carries]
+        same_types(inputs[:-2], [*self.constants, *currents, *map(batch_of, self.items)], "operands")
+        same_types([carry.next for carry in self.carries], currents, "next values")
+        if self.stop is not None:
+            need(self.stop.dtype == "bool" and not self.stop.ndim, "a bool scalar as its stop")
+            need(not self.backwards, "to run forwards, since it has a stop")
+            need(scalar_value(inputs[-2]) == 0, "to start at step 0, since it has a stop")
+
+    def batch_rule(self, node: Apply, size: Variable, *operands: Operand) -> None:
+        return None
 
     def finals(self, node: Apply) -> Sequence[Variable]:
         return node.outputs[: len(self.carries)]
@@ -186,3 +216,31 @@ class Loop(Op):
 
     def __str__(self) -> str:
         return self.name
+
+
+def loops_among(nodes: Iterable[Apply]) -> dict[Apply, Loop]:
+    return {node: node.op for node in nodes if isinstance(node.op, Loop)}
+
+
+def with_loops_rewritten(
+    graph: Graph, rewrite: Callable[[Apply, Loop, Operands], Sequence[Variable] | None]
+) -> Graph:
+    """`rewrite` gets each loop's node in `graph`, and its new operands. It returns what a `Rule` does."""
+    loops = loops_among(graph.nodes)
+
+    def rule(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
+        if node not in loops:
+            return None
+        with inheriting(node.origin):
+            return rewrite(node, loops[node], loops[node].operands(inputs))
+
+    return graph.mapped(rule) if loops else graph
+
+
+@once_per_level
+def on_bodies(transform: Callable[[Graph], Graph], graph: Graph) -> Graph:
+    """`graph`, with the body of each of its own loops transformed."""
+    return with_loops_rewritten(
+        graph,
+        lambda node, loop, operands: loop.with_outputs(transform(loop.body).outputs).apply(operands).outputs,
+    )

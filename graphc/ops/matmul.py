@@ -9,14 +9,17 @@ from functools import reduce
 import numpy as np
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import DTYPES, Array
 from graphc.ir.facts import Facts
+from graphc.ir.fields import need
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.types import Shaped
 from graphc.ops import scalar
+from graphc.ops.batching import Operand
+from graphc.ops.checks import need_dtype
 from graphc.ops.primitive import Primitive
-from graphc.ops.shape import DimShuffle, dimshuffle, drop_axes, insert_axes, sum_like
+from graphc.ops.shape import DimShuffle, Reshape, dimshuffle, drop_axes, insert_axes, lengths, sum_like
 
 
 def swap_last_axes(x: Variable) -> Variable:
@@ -38,11 +41,21 @@ def _product_like(a: Variable, b: Variable, model: Variable) -> Variable:
     return Matmul().apply(a, b)
 
 
+def _tall_product(x: Variable, y: Variable) -> Variable:
+    """x @ y for a matrix or vector `y`, with all the rows of `x` in one product."""
+    if x.ndim == 2:
+        return Matmul().apply(x, y)
+    *leading, inner = lengths(x)
+    product = Matmul().apply(Reshape().apply(x, reduce(scalar.mul, leading), inner), y)
+    return Reshape().apply(product, *leading, *lengths(product)[1:])
+
+
 @dataclass(frozen=True)
 class Matmul(Primitive):
     """NumPy's `matmul`, for two operands of one dtype."""
 
     needs_memory = True
+    stored_as = "matmul", {}
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, y = inputs
@@ -70,6 +83,28 @@ class Matmul(Primitive):
         return reduce(
             scalar.add, [self.apply(x, y) for x, y in ((da, b), (a, db)) if x is not None and y is not None]
         )
+
+    def check_operands(self, a: Variable, b: Variable) -> None:
+        need_dtype(DTYPES, a, b)
+        need(a.ndim and b.ndim, "operands with axes")
+
+    def batch_rule(self, node: Apply, size: Variable, a: Operand, b: Operand) -> Variable:
+        if not b.batched and b.rank <= 2:
+            return _tall_product(a.value, b.value)
+        if not a.batched and a.rank <= 2:
+            left, right = (swap_last_axes(x.value) if x.rank > 1 else x.value for x in (b, a))
+            product = _tall_product(left, right)
+            return swap_last_axes(product) if min(a.rank, b.rank) > 1 else product
+        rank = max(a.rank, b.rank, 2)
+        added = [axis for axis, x in ((rank - 1, a), (rank, b)) if x.rank == 1]
+        if a.rank == 1:
+            a = a._replace(value=insert_axes(a.value, [a.batched]))
+        if b.rank == 1:
+            b = b._replace(value=insert_axes(b.value, [b.batched + 1]))
+        return drop_axes(self.apply(a.aligned(rank), b.aligned(rank)), added)
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(0,), (1,)]
 
     def __str__(self) -> str:
         return "dot"

@@ -6,9 +6,9 @@ from typing import Any
 from graphc.ir.constants import as_variable, constant, is_python_number
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.promotion import common_dtype, converted, stays_weak
 from graphc.ops.shape import CheckLengths, insert_axes, lengths
-from graphc.ops.slicing import Concatenate
 
 
 def as_tensor(x: TensorLike, name: str | None = None) -> Variable:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
-from functools import cache
 
 import numpy as np
 
+from graphc.ir import sizes
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
-from graphc.ir.facts import Facts, StaticFacts
+from graphc.ir.facts import STATIC, Facts
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.op import Derivative, Op
-from graphc.ir.types import Shaped, TensorType
+from graphc.ir.sizes import Shape
+from graphc.ir.types import Shaped, TensorType, static_type
 
-_STATIC = StaticFacts()
-static_type = cache(TensorType)
 # A shape rule takes many times longer than all else in making a node, and graphs repeat themselves.
 _result_types: dict[Hashable, TensorType] = {}
 _MOST_REMEMBERED = 1024
@@ -46,7 +46,7 @@ class Primitive(Op):
         if (found := _result_types.get(key)) is None:
             if len(_result_types) >= _MOST_REMEMBERED:
                 _result_types.clear()
-            inferred = self.infer(_STATIC, *inputs)
+            inferred = self.infer(STATIC, *inputs)
             found = _result_types[key] = static_type(inferred.dtype, inferred.broadcastable)
         return found
 
@@ -83,6 +83,9 @@ class Primitive(Op):
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
         return [self.tangent(node, [t if isinstance(t, Variable) else None for t in tangents])]
 
+    def static_types(self, inputs: Sequence[Variable]) -> Sequence[TensorType]:
+        return [self.static_type(inputs)]
+
 
 class Linear(Primitive):
     """Linear in its first input and constant in the rest, so that forward mode is the op itself."""
@@ -94,11 +97,8 @@ class Linear(Primitive):
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return input == 0
 
-
-def outputs_of(op: Op, inputs: Sequence[Variable]) -> Sequence[Variable]:
-    """Those of a new node, for an op that has several, with the types that its shape rule gives."""
-    types = [static_type(t.dtype, t.broadcastable) for t in op.infer_outputs(_STATIC, inputs)]
-    return Apply(op, inputs, [Variable(kind) for kind in types]).outputs
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(0,)]
 
 
 def operand_of(x: Variable, op: Op | type[Op]) -> Variable | None:
@@ -106,3 +106,14 @@ def operand_of(x: Variable, op: Op | type[Op]) -> Variable | None:
     node = x.owner
     matches = node is not None and (isinstance(node.op, op) if isinstance(op, type) else node.op == op)
     return node.inputs[0] if matches and node is not None and node.inputs else None
+
+
+def shape_of(x: Variable) -> Shape:
+    """That of a variable in a program, whose type is `Shaped`."""
+    shape: Shape = x.type.shape  # type: ignore[union-attr]
+    return shape
+
+
+def element_count(x: Variable) -> int:
+    """About how many elements a variable of known shape has."""
+    return math.prod(map(sizes.likely, shape_of(x)))

@@ -8,11 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.fields import DTYPE, need, one_of
 from graphc.ir.graph import Apply, Variable
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.samplers import MOST_TURNS, SAMPLERS, Step
 from graphc.ops.scalar import FUNCTIONS
+
+# The dtypes of each sampler's result, and those of its parameters.
+SAMPLER_TYPES: dict[str, tuple[Sequence[str], list[str]]] = {
+    "random_bits": (["uint64"], []),
+    "random_uniform": (FLOATS, []),
+    "random_normal": (FLOATS, []),
+    "random_below": (["uint64"], ["uint64", "uint64"]),
+    "random_gamma": (["float64"], ["float64"]),
+    "random_poisson": (["int64"], ["float64"]),
+    "random_binomial": (["int64"], ["int64", "float64"]),
+}
 
 
 class _Arrays:
@@ -48,6 +60,7 @@ class Sample(Elementwise):
 
     name: str
     dtype: str
+    stored_as = "sample", {"name": one_of(*SAMPLER_TYPES), "dtype": DTYPE}
 
     @property
     def parameters(self) -> tuple[Any, ...]:  # type: ignore[override]
@@ -65,3 +78,8 @@ class Sample(Elementwise):
     def chain(self, node: Apply, position: int, d: Variable) -> Variable | None:
         """Whoever applies the op marks the derivatives in its parameters as undefined."""
         return None
+
+    def check_operands(self, *xs: Variable) -> None:
+        results, parameters = SAMPLER_TYPES[self.name]
+        need(self.dtype in results, f"a result of {' or '.join(results)}")
+        need([x.dtype for x in xs] == ["uint64", "uint64", *parameters], f"a key, a counter and {parameters}")

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -12,13 +11,24 @@ import numpy as np
 from graphc.ir import sizes
 from graphc.ir.dtypes import DTYPES, FLOATS, Array
 from graphc.ir.facts import Facts
+from graphc.ir.fields import AXES, AXIS, FLAG, one_of, unless
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.types import Shaped
 from graphc.ops import scalar
+from graphc.ops.batching import Operand, all_stacked
+from graphc.ops.checks import need_alike, need_axes, need_sorted_axes
 from graphc.ops.elementwise import cast
 from graphc.ops.primitive import Primitive
-from graphc.ops.shape import Reshape, broadcast_like, dimshuffle, filled_like, insert_axes, integer, lengths
+from graphc.ops.shape import (
+    Reshape,
+    broadcast_like,
+    dimshuffle,
+    filled_like,
+    insert_axes,
+    lengths,
+    size_of_shape,
+)
 from graphc.ops.slicing import flip, shift
 
 # The name of a scalar function. On booleans, "maximum" is "any" and "minimum" is "all".
@@ -58,6 +68,16 @@ class Reduce(Primitive):
     widens: bool = True
     # A gradient's sum may widen only every few terms. Its error still does not grow with its length.
     in_blocks: bool = False
+    stored_as = (
+        "reduce",
+        {
+            "combiner": one_of(*_UFUNCS),
+            "axes": AXES,
+            "needs_elements": FLAG,
+            "widens": FLAG,
+            "in_blocks": unless(False, FLAG),
+        },
+    )
 
     def accumulator(self, dtype: str) -> str:
         return accumulator_dtype(self.combiner, dtype) if self.widens else dtype
@@ -95,6 +115,15 @@ class Reduce(Primitive):
         assert t is not None
         return Reduce("add", self.axes).apply(t if self.combiner == "add" else self._chain(node, t))
 
+    def check_operands(self, x: Variable) -> None:
+        need_sorted_axes(x, self.axes)
+
+    def batch_rule(self, node: Apply, size: Variable, x: Operand) -> Variable:
+        return replace(self, axes=tuple(axis + 1 for axis in self.axes)).apply(x.value)
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(0,)] if self.combiner == "add" else ()
+
     def __str__(self) -> str:
         return _NOUNS[self.combiner]
 
@@ -111,7 +140,7 @@ def product_of_others(x: Variable, axes: tuple[int, ...]) -> Variable:
     order, last = [*kept, *axes], len(kept)
     moved = dimshuffle(x, order)
     shape = lengths(moved)
-    rows = Reshape().apply(moved, *shape[:last], reduce(scalar.mul, shape[last:], integer(1)))
+    rows = Reshape().apply(moved, *shape[:last], size_of_shape(shape[last:]))
 
     def before(values: Variable) -> Variable:
         return shift(running("mul", values, last), last, fill=1)
@@ -126,6 +155,7 @@ class Cumulative(Primitive):
 
     combiner: Literal["add", "mul"]
     axis: int
+    stored_as = "cumulative", {"combiner": one_of("add", "mul"), "axis": AXIS}
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
@@ -146,6 +176,15 @@ class Cumulative(Primitive):
             return self.apply(t)
         return Recurrence(self.axis).apply(node.inputs[0], t * shift(node.outputs[0], self.axis, fill=1))
 
+    def check_operands(self, x: Variable) -> None:
+        need_axes(x, self.axis)
+
+    def batch_rule(self, node: Apply, size: Variable, *operands: Operand) -> Variable:
+        return replace(self, axis=self.axis + 1).apply(*all_stacked(operands, size))
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(0,)] if self.combiner == "add" else ()
+
     def __str__(self) -> str:
         return f"cum{_NOUNS[self.combiner]}"
 
@@ -158,6 +197,7 @@ class Recurrence(Primitive):
     """
 
     axis: int
+    stored_as = "recurrence", {"axis": AXIS}
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         a, b = map(facts.shape, inputs)
@@ -182,3 +222,13 @@ class Recurrence(Primitive):
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
         da, db = (filled_like(node.outputs[0], 0) if t is None else t for t in tangents)
         return self.apply(node.inputs[0], da * shift(node.outputs[0], self.axis) + db)
+
+    def check_operands(self, a: Variable, b: Variable) -> None:
+        need_alike(a, b)
+        need_axes(a, self.axis)
+
+    def batch_rule(self, node: Apply, size: Variable, *operands: Operand) -> Variable:
+        return replace(self, axis=self.axis + 1).apply(*all_stacked(operands, size))
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(1,)]

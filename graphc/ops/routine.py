@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir.graph import Variable
-from graphc.ir.op import Op
-from graphc.ops.primitive import outputs_of
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import Op, Reads
 
 
 class Routine(Op):
@@ -15,4 +14,7 @@ class Routine(Op):
     needs_memory = True
 
     def apply(self, *inputs: Variable) -> Sequence[Variable]:
-        return outputs_of(self, inputs)
+        return self.outputs_for(*inputs)
+
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        return Reads(needs_memory=True, row_major=True)

@@ -133,8 +133,10 @@ def _power_base_chain(d: Variable, z: Variable, x: Variable, y: Variable) -> Var
     return d * (y * x ** switch(eq(y, 0) & eq(x, 0), 0, y - 1))
 
 
-add = row("add", "`x + y + ...`.", _anything, np.add, passes_through, passes_through, variadic=True)
-sub = row("sub", "`x - y`.", _numbers, np.subtract, passes_through, negates)
+add = row(
+    "add", "`x + y + ...`.", _anything, np.add, passes_through, passes_through, variadic=True, linear=[(0, 1)]
+)
+sub = row("sub", "`x - y`.", _numbers, np.subtract, passes_through, negates, linear=[(0, 1)])
 mul = row(
     "mul",
     "`x * y * ...`.",
@@ -143,6 +145,7 @@ mul = row(
     lambda d, z, x, y: d * y,
     lambda d, z, x, y: d * x,
     variadic=True,
+    linear=[(0,), (1,)],
 )
 true_div = row(
     "true_div",
@@ -151,6 +154,7 @@ true_div = row(
     np.divide,
     lambda d, z, x, y: d / y,
     lambda d, z, x, y: -(d / y * z),
+    linear=[(0,)],
 )
 int_div = row("int_div", "`x // y`, which rounds down.", _bools_as_int8, np.floor_divide, None, None)
 mod = row(
@@ -169,7 +173,7 @@ pow_ = row(
     _power_base_chain,
     lambda d, z, x, y: d * z * log(switch(eq(x, 0), 1, x)),
 )
-neg = row("neg", "`-x`.", _numbers, np.negative, negates)
+neg = row("neg", "`-x`.", _numbers, np.negative, negates, linear=[(0,)])
 abs_ = row("abs", "The magnitude of `x`.", _anything, np.abs, lambda d, z, x: d * sgn(x))
 sgn = row("sgn", "-1, 0 or 1, by the sign of `x`.", _bools_as_int8, np.sign, None)
 sqrt = row("sqrt", "The square root of `x`.", floating, np.sqrt, lambda d, z, x: d / (2 * z))
@@ -248,6 +252,7 @@ switch = row(
     lambda d, z, c, x, y: switch(c, 0, d),
     conditions=1,
     operands="condition x y",
+    linear=[(1, 2)],
 )
 masked = row(
     "masked",
@@ -258,6 +263,7 @@ masked = row(
     lambda d, z, mask, x: switch(mask, d, 0),
     conditions=1,
     operands="mask derivative",
+    linear=[(1,)],
 )
 maximum = row(
     "maximum",
@@ -429,8 +435,8 @@ arctanh = row(
     "arctanh", "The inverse of `tanh`.", floating, np.arctanh, lambda d, z, x: d / _one_minus_square(x)
 )
 
-# These slopes cost almost nothing where their functions are computed, and as much as those elsewhere.
-BYPRODUCTS: dict[Op, ScalarFunction] = {sigmoid: sigmoid_slope, tanh: tanh_slope}
+sigmoid.slope, tanh.slope = sigmoid_slope, tanh_slope
+SLOPES: dict[Op, Op] = {row: row.slope for row in FUNCTIONS.values() if row.slope}
 
 # Special functions
 

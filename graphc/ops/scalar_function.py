@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from inspect import Parameter, Signature
 from typing import Any, Final, Literal, TypeAlias
 
 import numpy as np
 
-from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.dtypes import DTYPES, FLOATS, Array
+from graphc.ir.fields import need
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import undefined
 from graphc.ir.origin import misuse
+from graphc.ir.types import TensorType
+from graphc.ops.checks import need_dtype
 from graphc.ops.elementwise import Elementwise, cast
 from graphc.ops.operands import as_operand, promoted
 from graphc.ops.promotion import common_dtype, converted, is_weak, stays_weak
@@ -48,6 +51,10 @@ class ScalarFunction(Elementwise):
     # How many leading operands are conditions, which take no part in promotion.
     conditions: int = 0
     parameters: tuple[Any, ...] = ()
+    # The groups of operands in which it is linear.
+    linear: Sequence[Sequence[int]] = ()
+    # Its derivative, if that costs almost nothing where it is computed, and as much as it elsewhere.
+    slope: ScalarFunction | None = None
 
     def __post_init__(self) -> None:
         """For `help`, the API reference, and programs that take it for a function."""
@@ -95,5 +102,26 @@ class ScalarFunction(Elementwise):
             return undefined(reason, node.origin)
         return None if rule is None else rule(d, node.outputs[0], *node.inputs)
 
+    @property
+    def is_costly(self) -> bool:
+        """The transcendental functions are, nearly, those that are defined only on floats."""
+        return self.promote("int64") in FLOATS and self.name not in ("true_div", "relu")
+
+    def check_operands(self, *inputs: Variable) -> None:
+        _check_types(self, *[x.type for x in inputs])
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return self.linear
+
+    def byproduct(self, node: Apply) -> Variable | None:
+        return None if self.slope is None else self.slope.apply(*node.inputs)
+
     def __repr__(self) -> str:
         return f"<elementwise {self.name}>"
+
+
+@lru_cache(256)  # most nodes are scalar functions, and few of them differ in this
+def _check_types(op: ScalarFunction, *types: TensorType) -> None:
+    need(len(types) == len(op.chains), f"{len(op.chains)} operands")
+    need_dtype(["bool"], *types[: op.conditions])
+    need_dtype([dtype for dtype in DTYPES if op.promote(dtype) == dtype], *types[op.conditions :])

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from graphc.ir import sizes
-from graphc.ir.constants import scalar_constant
+from graphc.ir.constants import scalar_constant, scalar_value
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
+from graphc.ir.fields import AXES, AXIS, ERROR, TEXT, either, list_of, need
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import Derivative
-from graphc.ir.sizes import Size
+from graphc.ir.op import Derivative, Reads
+from graphc.ir.sizes import Shape, Size
 from graphc.ir.types import Shaped
-from graphc.ops.primitive import Linear, Primitive
+from graphc.ops.checks import need_axes, need_sizes
+from graphc.ops.primitive import Linear, Primitive, element_count, operand_of, shape_of
+
+if TYPE_CHECKING:
+    from graphc.ops.batching import Operand
 
 
 def integer(number: int) -> Variable:
@@ -28,6 +35,9 @@ class Length(Primitive):
     """The length of one axis."""
 
     axis: int
+    stored_as = "length", {"axis": AXIS}
+    reads_shapes_only = True
+    is_costly = False
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped("int64", ())
@@ -37,6 +47,12 @@ class Length(Primitive):
 
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return False
+
+    def check_operands(self, x: Variable) -> None:
+        need_axes(x, self.axis)
+
+    def batch_rule(self, node: Apply, size: Variable, x: Operand) -> Variable:
+        return Length(self.axis + 1).apply(x.value)
 
 
 def lengths(x: Variable) -> tuple[Variable, ...]:
@@ -53,12 +69,18 @@ class Iota(Primitive):
     """(n) -> 0, 1, ..., n - 1."""
 
     first_size_input = 0
+    stored_as = "iota", {}
+    is_generated = True
+    is_costly = False
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped("int64", facts.lengths(inputs))
 
     def evaluate(self, *values: Array) -> Array:
         return np.arange(int(values[0]), dtype=np.int64)
+
+    def check_operands(self, length: Variable) -> None:
+        need_sizes([length])
 
 
 @dataclass(frozen=True)
@@ -67,6 +89,7 @@ class DimShuffle(Linear):
 
     order: tuple[int | Literal["x"], ...]
     picks_elements = True
+    stored_as = "dimshuffle", {"order": list_of(either(AXIS, x="x"))}
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         (x,) = inputs
@@ -88,12 +111,25 @@ class DimShuffle(Linear):
         axes = range(node.inputs[0].ndim)
         return [dimshuffle(g, [self.order.index(axis) if axis in self.order else "x" for axis in axes])]
 
+    def check_operands(self, x: Variable) -> None:
+        need_axes(x, *(axis for axis in self.order if axis != "x"))
+
+    def batch_rule(self, node: Apply, size: Variable, x: Operand) -> Variable:
+        return dimshuffle(x.value, [0, *(axis if axis == "x" else axis + 1 for axis in self.order)])
+
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        return output._replace(row_major=False)
+
     def __str__(self) -> str:
         return "dimshuffle"
 
 
 def dimshuffle(x: Variable, order: Sequence[int | Literal["x"]]) -> Variable:
     return x if tuple(order) == tuple(range(x.ndim)) else DimShuffle(tuple(order)).apply(x)
+
+
+def size_of_shape(shape: Sequence[Variable]) -> Variable:
+    return reduce(operator.mul, shape, integer(1))
 
 
 def insert_axes(x: Variable, axes: Sequence[int]) -> Variable:
@@ -106,8 +142,28 @@ def drop_axes(x: Variable, axes: Sequence[int]) -> Variable:
     return dimshuffle(x, [axis for axis in range(x.ndim) if axis not in axes])
 
 
+def move_axis(x: Variable, source: int, target: int) -> Variable:
+    order = [axis for axis in range(x.ndim) if axis != source]
+    order.insert(target, source)
+    return dimshuffle(x, order)
+
+
 def pad_rank(x: Variable, ndim: int) -> Variable:
     return insert_axes(x, range(ndim - x.ndim))
+
+
+def split_axes(old: Shape, new: Shape) -> list[range] | None:
+    """If a reshape only splits axes, the new axes that each old one becomes. Its indices are then affine."""
+    groups, stop = [], 0
+    for length in old:
+        start = stop
+        covered: Size = 1
+        while covered != length:
+            if stop == len(new):
+                return None
+            covered, stop = covered * new[stop], stop + 1
+        groups.append(range(start, stop))
+    return groups if all(length == 1 for length in new[stop:]) else None
 
 
 @dataclass(frozen=True)
@@ -116,6 +172,7 @@ class Reshape(Linear):
 
     first_size_input = 1
     picks_elements = True
+    stored_as = "reshape", {}
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, *operands = inputs
@@ -142,6 +199,23 @@ class Reshape(Linear):
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         return [self.apply(g, *lengths(node.inputs[0]))]
 
+    def check_operands(self, x: Variable, *shape: Variable) -> None:
+        need_sizes(shape)
+
+    def batch_rule(self, node: Apply, size: Variable, x: Operand, *operands: Operand) -> Variable:
+        size, *old = lengths(x.value)
+        shape: Sequence[Variable] = [n.value for n in operands]
+        if not all(operand_of(n, Length) is not None or (scalar_value(n) or 0) > 0 for n in shape):
+            # An empty batch would leave a length of -1 open, so it is worked out for one example.
+            model = Broadcast().apply(scalar_constant(0, "bool"), *old)
+            model.name = node.inputs[0].name
+            shape = lengths(self.apply(model, *shape))
+        return self.apply(x.value, size, *shape)
+
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        merges = split_axes(shape_of(node.inputs[0]), shape_of(node.outputs[0])) is None
+        return output._replace(needs_memory=True, row_major=True) if merges else output
+
 
 @dataclass(frozen=True)
 class Broadcast(Linear):
@@ -149,6 +223,8 @@ class Broadcast(Linear):
 
     first_size_input = 1
     picks_elements = True
+    stored_as = "broadcast", {}
+    is_generated = True
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, *operands = inputs
@@ -162,6 +238,20 @@ class Broadcast(Linear):
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         return [sum_like(g, node.inputs[0])]
 
+    def check_operands(self, x: Variable, *shape: Variable) -> None:
+        need_sizes(shape)
+        need(len(shape) >= x.ndim, "a length for each axis")
+
+    def batch_rule(self, node: Apply, size: Variable, x: Operand, *shape: Operand) -> Variable:
+        return self.apply(x.aligned(len(shape)), lengths(x.value)[0], *(n.value for n in shape))
+
+    def spells_shape(self, node: Apply) -> bool:
+        return True
+
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        stretches = element_count(node.inputs[0]) < element_count(node.outputs[0])
+        return Reads(output.times, output.repeated or stretches)
+
 
 def broadcast_like(x: Variable, model: Variable) -> Variable:
     return Broadcast().apply(x, *lengths(model)) if model.ndim else x
@@ -171,6 +261,14 @@ def filled_like(model: Variable, number: float, dtype: str | None = None) -> Var
     return broadcast_like(scalar_constant(number, dtype or model.dtype), model)
 
 
+def zeros_for_missing(inputs: Sequence[Variable], tangents: Sequence[Variable | None]) -> list[Variable]:
+    return [filled_like(x, 0) if t is None else t for x, t in zip(inputs, tangents, strict=False)]
+
+
+def is_zeros(x: Variable) -> bool:
+    return scalar_value(operand_of(x, Broadcast) or x) == 0
+
+
 @dataclass(frozen=True)
 class SumTo(Linear):
     """(x, *lengths): the adjoint of broadcasting from that shape. Booleans are combined with "or"."""
@@ -178,6 +276,8 @@ class SumTo(Linear):
     # Who made `x`, if that was not graphc.
     subject: str = "A gradient"
     first_size_input = 1
+    stored_as = "sum_to", {"subject": TEXT}
+    is_costly = False
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, *operands = inputs
@@ -195,6 +295,20 @@ class SumTo(Linear):
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         return [broadcast_like(g, node.inputs[0])]
 
+    def check_operands(self, x: Variable, *shape: Variable) -> None:
+        need_sizes(shape)
+        need(len(shape) <= x.ndim, "no more lengths than axes")
+
+    def batch_rule(self, node: Apply, size: Variable, x: Operand, *shape: Operand) -> Variable:
+        extra = range(1, 1 + x.rank - len(shape))
+        summed = self.apply(
+            x.value, lengths(x.value)[0], *(integer(1) for _ in extra), *(n.value for n in shape)
+        )
+        return drop_axes(summed, extra)
+
+    def spells_shape(self, node: Apply) -> bool:
+        return True
+
 
 def sum_like(g: Variable, model: Variable) -> Variable:
     return SumTo().apply(g, *lengths(model)) if g.ndim else g
@@ -209,7 +323,8 @@ class CheckLengths(Linear):
     # What the axes are being matched with.
     purpose: str = "the shape that was specified"
     first_size_input = 1
-    picks_elements = keeps_label = True
+    picks_elements = forwards_input = keeps_label = True
+    stored_as = "check_lengths", {"axes": AXES, "error": ERROR, "purpose": TEXT}
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, *operands = inputs
@@ -227,6 +342,19 @@ class CheckLengths(Linear):
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         return [g]
+
+    def check_operands(self, x: Variable, *shape: Variable) -> None:
+        need_axes(x, *self.axes)
+        need_sizes(shape, len(self.axes))
+
+    def batch_rule(self, node: Apply, size: Variable, *operands: Operand) -> Variable:
+        return replace(self, axes=tuple(axis + 1 for axis in self.axes)).apply(*(x.value for x in operands))
+
+    def spells_shape(self, node: Apply) -> bool:
+        return len(self.axes) == node.outputs[0].ndim
+
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        return output._replace(row_major=False)
 
 
 def best_known(*equals: Size) -> Size:

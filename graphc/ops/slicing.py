@@ -1,4 +1,4 @@
-"""Basic indexing, its update, and concatenation."""
+"""Basic indexing, by integers and slices, and its update."""
 
 from __future__ import annotations
 
@@ -11,16 +11,33 @@ import numpy as np
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
+from graphc.ir.fields import FLAG, either, list_of, need
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import Derivative
+from graphc.ir.op import Reads
 from graphc.ir.sizes import Shape, Size
-from graphc.ir.types import Shaped, TensorType
-from graphc.ops.primitive import Linear, Primitive, static_type
-from graphc.ops.shape import best_known, filled_like, insert_axes, integer, lengths, sum_like
+from graphc.ir.types import Shaped, TensorType, static_type
+from graphc.ops.batching import Operand
+from graphc.ops.checks import need_sizes
+from graphc.ops.gather import Gather, Scatter, aligned_indices, with_rows
+from graphc.ops.indexing import Lookup, Update, require_fits_region, require_in_range
+from graphc.ops.loop import Loop
+from graphc.ops.primitive import operand_of
+from graphc.ops.shape import (
+    DimShuffle,
+    Iota,
+    Reshape,
+    dimshuffle,
+    filled_like,
+    integer,
+    move_axis,
+    size_of_shape,
+)
 
 # For each leading axis: an integer index, or which of a slice's start, stop and step are given.
 # The integers themselves are the node's inputs.
 Layout: TypeAlias = "tuple[Literal['index'] | tuple[bool, ...], ...]"
+_LAYOUT = list_of(either(list_of(FLAG), index="index"))
+_ALL = slice(None)
 
 
 def split_key(key: Iterable[Any]) -> tuple[Layout, list[Variable]]:
@@ -87,12 +104,6 @@ def spans(layout: Layout, parts: Iterable[Size], shape: Shape) -> list[Span]:
     return named + [Span(0, 1, length) for length in shape[len(key) :]]
 
 
-def require_in_range(facts: Facts, low: Size, high: Size, x: Variable, axis: int, shape: Shape) -> None:
-    message = "Index {} is out of range for axis {} of {}, which has shape {}."
-    facts.require(sizes.less(high, shape[axis]), IndexError, message, high, axis, x.label, shape)
-    facts.require(1 - sizes.less(low, -shape[axis]), IndexError, message, low, axis, x.label, shape)
-
-
 def _region(facts: Facts, layout: Layout, x: Variable, operands: Sequence[Variable]) -> Shape:
     shape, parts = facts.shape(x), [facts.size(operand) for operand in operands]
     for axis, item in enumerate(join_key(layout, parts)):
@@ -103,19 +114,57 @@ def _region(facts: Facts, layout: Layout, x: Variable, operands: Sequence[Variab
     return tuple([span.length for span in spans(layout, parts, shape) if span.length is not None])
 
 
-def require_fits_region(facts: Facts, y: Variable, region: Shape) -> None:
-    shape = facts.shape(y)
-    message = "Cannot put {}, of shape {}, into a selection of shape {}."
-    facts.require_fit(shape, region, message, y.label, shape, region)
+def _slice_bounds(layout: Layout, parts: Sequence[Variable]) -> list[Variable]:
+    slices = [item for item in join_key(layout, parts) if isinstance(item, slice)]
+    return [part for item in slices for part in (item.start, item.stop, item.step) if part is not None]
+
+
+class _Key(NamedTuple):
+    """A key, as the part that all examples share and the plain indices that are their own."""
+
+    layout: Layout
+    parts: list[Variable]
+    own: list[Operand]
+    # Orders the axes of what the shared part selects: the batch, those that `own` indexes, then the rest.
+    order: list[int]
+
+
+def _split(layout: Layout, parts: Sequence[Operand], x: Operand) -> _Key:
+    batched = {part.value for part in parts if part.batched}
+    shared: list[Any] = [_ALL] * x.batched
+    own, axes = [], [0] * x.batched
+    for item in join_key(layout, (part.value for part in parts)):
+        if isinstance(item, Variable) and item in batched:
+            own.append(Operand(item, True))
+            axes.append(sum(isinstance(earlier, slice) for earlier in shared))
+            item = _ALL
+        shared.append(item)
+    ndim = x.value.ndim - sum(isinstance(item, Variable) for item in shared)
+    return _Key(*split_key(shared), own, axes + [axis for axis in range(ndim) if axis not in axes])
+
+
+def _shared_selection(x: Variable, key: _Key) -> Variable:
+    return dimshuffle(Slice(key.layout).apply(x, *key.parts) if key.parts else x, key.order)
+
+
+def _with_selection(x: Variable, key: _Key, selection: Variable) -> Variable:
+    """`x` with a new value for its `_shared_selection`."""
+    written = dimshuffle(selection, [key.order.index(axis) for axis in range(selection.ndim)])
+    return UpdateSlice(key.layout, adds=False).apply(x, written, *key.parts) if key.parts else written
+
+
+def _history_behind(x: Variable) -> Variable | None:
+    source = operand_of(x, DimShuffle((1, 0, *range(2, x.ndim))))
+    return source if source is not None and source.owner and isinstance(source.owner.op, Loop) else None
 
 
 @dataclass(frozen=True)
-class Slice(Linear):
+class Slice(Lookup):
     """(x, *integers) -> x[key]."""
 
     layout: Layout
     first_size_input = 1
-    picks_elements = True
+    stored_as = "slice", {"layout": _LAYOUT}
 
     def static_type(self, inputs: Sequence[Variable]) -> TensorType:
         x = inputs[0]
@@ -134,41 +183,34 @@ class Slice(Linear):
     def evaluate(self, *values: Array) -> Array:
         return np.asarray(values[0][join_key(self.layout, map(int, values[1:]))])
 
-    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
-        x, *parts = node.inputs
-        return [UpdateSlice(self.layout, adds=True).apply(filled_like(x, 0, g.dtype), g, *parts)]
+    def update(self, adds: bool) -> UpdateSlice:
+        return UpdateSlice(self.layout, adds)
 
+    def check_operands(self, x: Variable, *key: Variable) -> None:
+        need(len(self.layout) <= x.ndim, "no more indices than axes")
+        need(all(item == "index" or len(item) == 3 for item in self.layout), "three flags for each slice")
+        need_sizes(key, sum(1 if item == "index" else sum(item) for item in self.layout))
 
-class Update(Primitive):
-    """(x, y, *key): a copy of `x` in which `y` replaces, or is added to, a selection.
+    def batch_rule(self, node: Apply, size: Variable, x: Operand, *parts: Operand) -> Variable:
+        # A loop keeps only the last rows of a history if that itself is sliced, and not a view of it.
+        if self.layout and not any(part.batched for part in parts) and (history := _history_behind(x.value)):
+            first, *rest = join_key(self.layout, (part.value for part in parts))
+            layout, integers = split_key([first, _ALL, *rest])
+            rows = Slice(layout).apply(history, *integers)
+            return move_axis(rows, 1, 0) if isinstance(first, slice) else rows
+        key = _split(self.layout, parts, x)
+        selected = _shared_selection(x.value, key)
+        if not key.own:
+            return selected
+        return Gather(0).apply(
+            selected, *aligned_indices(with_rows(x.value, key.own) if x.batched else key.own)
+        )
 
-    `y` has the dtype of `x`, and broadcasts to the selection.
-    """
+    def shaping_inputs(self, node: Apply) -> Sequence[Variable]:
+        return _slice_bounds(self.layout, node.inputs[self.first_size_input :])
 
-    adds: bool
-
-    def selection(self) -> Primitive:
-        """The op that reads what this one writes."""
-        raise NotImplementedError
-
-    def connects(self, node: Apply, input: int, output: int) -> bool:
-        return input < 2
-
-    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
-        _, y, *key = node.inputs
-        outside = g if self.adds else self.apply(g, filled_like(y, 0), *key)
-        return [outside, sum_like(self._surviving(node, self.selection().apply(g, *key)), y)]
-
-    def _surviving(self, node: Apply, selected: Variable) -> Variable:
-        """`selected`, less the positions whose write is overwritten by a later one."""
-        return selected
-
-    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        return self.apply(*zeros_for_missing(node.inputs[:2], tangents), *node.inputs[2:])
-
-
-def zeros_for_missing(inputs: Sequence[Variable], tangents: Sequence[Variable | None]) -> list[Variable]:
-    return [filled_like(x, 0) if t is None else t for x, t in zip(inputs, tangents, strict=False)]
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        return Reads(output.times, output.repeated)
 
 
 @dataclass(frozen=True)
@@ -176,8 +218,9 @@ class UpdateSlice(Update):
     layout: Layout
     adds: bool
     first_size_input = 2
+    stored_as = "update_slice", {"layout": _LAYOUT, "adds": FLAG}
 
-    def selection(self) -> Primitive:
+    def selection(self) -> Slice:
         return Slice(self.layout)
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
@@ -189,6 +232,36 @@ class UpdateSlice(Update):
         result, key = values[0].copy(), join_key(self.layout, map(int, values[2:]))
         result[key] = result[key] + values[1] if self.adds else values[1]
         return result
+
+    def keyed_axes(self, node: Apply) -> int:
+        return max(
+            (axis + 1 for axis, item in enumerate(self.layout) if item == "index" or any(item)), default=0
+        )
+
+    def batch_rule(self, node: Apply, size: Variable, x: Operand, y: Operand, *parts: Operand) -> Variable:
+        base, values = x.stacked(size), y.aligned(x.rank - self.layout.count("index"))
+        key = _split(self.layout, parts, Operand(base, True))
+        if not key.own:
+            return UpdateSlice(key.layout, self.adds).apply(base, values, *key.parts)
+        indices = aligned_indices(with_rows(base, key.own))
+        return _with_selection(
+            base, key, Scatter(0, self.adds).apply(_shared_selection(base, key), values, *indices)
+        )
+
+    def added_for_all(self, x: Variable, y: Operand, *key: Operand) -> Variable:
+        split, values = (
+            _split(self.layout, key, Operand(x, False)),
+            y.aligned(x.ndim - self.layout.count("index")),
+        )
+        added = Scatter(0, True).apply(_shared_selection(x, split), values, *aligned_indices(split.own))
+        return _with_selection(x, split, added)
+
+    def shaping_inputs(self, node: Apply) -> Sequence[Variable]:
+        return _slice_bounds(self.layout, node.inputs[self.first_size_input :])
+
+    def row_numbers(self, node: Apply, shape: Sequence[Variable]) -> Variable:
+        numbers = Reshape().apply(Iota().apply(size_of_shape(shape)), *shape)
+        return Slice(self.layout[: len(shape)]).apply(numbers, *node.inputs[2:])
 
 
 def slice_axis(x: Variable, axis: int, item: Any) -> Variable:
@@ -205,37 +278,3 @@ def shift(x: Variable, axis: int, fill: float = 0) -> Variable:
     """`x` moved one place along an axis, with `fill` in the first place."""
     layout, parts = split_key([slice(None)] * axis + [slice(1, None)])
     return UpdateSlice(layout, adds=False).apply(filled_like(x, fill), slice_axis(x, axis, slice(-1)), *parts)
-
-
-@dataclass(frozen=True)
-class Concatenate(Primitive):
-    """Joins tensors of one dtype and rank."""
-
-    axis: int
-
-    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
-        shapes = [facts.shape(x) for x in inputs]
-        for x, shape in zip(inputs[1:], shapes[1:], strict=True):
-            message = "Cannot join {}, of shape {}, and {}, of shape {}, along axis {}."
-            details = (inputs[0].label, shapes[0], x.label, shape, self.axis)
-            for axis in set(range(x.ndim)) - {self.axis}:
-                facts.require(sizes.equal(shape[axis], shapes[0][axis]), ValueError, message, *details)
-        columns = enumerate(zip(*shapes, strict=True))
-        joined = [
-            sizes.total(column) if axis == self.axis else best_known(*column) for axis, column in columns
-        ]
-        return Shaped(inputs[0].dtype, tuple(joined))
-
-    def evaluate(self, *values: Array) -> Array:
-        return np.concatenate(values, self.axis)
-
-    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
-        if all(x.broadcastable[self.axis] for x in node.inputs):  # as in a stack
-            return [insert_axes(slice_axis(g, self.axis, i), [self.axis]) for i in range(len(node.inputs))]
-        ends = [integer(0)]
-        for x in node.inputs:
-            ends.append(ends[-1] + lengths(x)[self.axis])
-        return [slice_axis(g, self.axis, slice(*ends[i : i + 2])) for i in range(len(node.inputs))]
-
-    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        return self.apply(*zeros_for_missing(node.inputs, tangents))

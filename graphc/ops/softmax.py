@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.facts import Facts
+from graphc.ir.fields import AXES, FLAG, unless
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.types import Shaped
 from graphc.ops import scalar
+from graphc.ops.batching import Operand
+from graphc.ops.checks import need_dtype, need_sorted_axes
 from graphc.ops.primitive import Primitive
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import drop_axes, insert_axes
@@ -27,7 +30,7 @@ class Normalisation(Primitive):
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
 
-    def expand(self, x: Variable) -> Variable:
+    def decomposed(self, x: Variable) -> Variable:
         """The same value from simpler ops. The three share their parts, so these merge."""
         raise NotImplementedError
 
@@ -43,17 +46,21 @@ class Normalisation(Primitive):
         top = np.where(np.isinf(top), 0, top)
         return top, np.exp(x - top).sum(self.axes, keepdims=True, dtype=np.float64).astype(x.dtype)
 
-    def weights(self, node: Apply) -> Variable:
-        """The softmax that its derivatives need."""
-        return Softmax(self.axes).apply(*node.inputs)
+    def check_operands(self, x: Variable) -> None:
+        need_dtype(FLOATS, x)
+        need_sorted_axes(x, self.axes)
+
+    def batch_rule(self, node: Apply, size: Variable, x: Operand) -> Variable:
+        return replace(self, axes=tuple(axis + 1 for axis in self.axes)).apply(x.value)
 
 
 @dataclass(frozen=True)
 class Softmax(Normalisation):
     # Whether a row that is all -inf gives zeros, whose derivatives are zeros too, rather than 0 / 0.
     allows_empty: bool = False
+    stored_as = "softmax", {"axes": AXES, "allows_empty": unless(False, FLAG)}
 
-    def expand(self, x: Variable) -> Variable:
+    def decomposed(self, x: Variable) -> Variable:
         raised = scalar.exp(x - self._peak(x))
         total = self._sum(raised)
         return raised * (1 / (scalar.maximum(total, 1) if self.allows_empty else total))
@@ -72,7 +79,9 @@ class Softmax(Normalisation):
 
 
 class LogSoftmax(Normalisation):
-    def expand(self, x: Variable) -> Variable:
+    stored_as = "log_softmax", {"axes": AXES}
+
+    def decomposed(self, x: Variable) -> Variable:
         shifted = x - self._peak(x)
         return shifted - scalar.log(self._sum(scalar.exp(shifted)))
 
@@ -81,21 +90,26 @@ class LogSoftmax(Normalisation):
         return np.asarray(values[0] - top - np.log(total))
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
-        return [g - self.weights(node) * self._sum(g)]
+        return [g - self.byproduct(node) * self._sum(g)]
 
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        return tangents[0] - self._sum(tangents[0] * self.weights(node))
+        return tangents[0] - self._sum(tangents[0] * self.byproduct(node))
+
+    def byproduct(self, node: Apply) -> Variable:
+        return Softmax(self.axes).apply(*node.inputs)
 
 
 class LogSumExp(Normalisation):
+    stored_as = "logsumexp", {"axes": AXES}
+
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Reduce("add", self.axes).infer(facts, *inputs)
 
-    def expand(self, x: Variable) -> Variable:
+    def decomposed(self, x: Variable) -> Variable:
         top = self._peak(x)
         return drop_axes(top + scalar.log(self._sum(scalar.exp(x - top))), self.axes)
 
-    def weights(self, node: Apply) -> Variable:
+    def byproduct(self, node: Apply) -> Variable:
         return Softmax(self.axes, allows_empty=True).apply(*node.inputs)
 
     def evaluate(self, *values: Array) -> Array:
@@ -103,7 +117,7 @@ class LogSumExp(Normalisation):
         return np.asarray(top + np.log(total)).squeeze(self.axes)
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
-        return [self.weights(node) * insert_axes(g, self.axes)]
+        return [self.byproduct(node) * insert_axes(g, self.axes)]
 
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        return Reduce("add", self.axes).apply(tangents[0] * self.weights(node))
+        return Reduce("add", self.axes).apply(tangents[0] * self.byproduct(node))

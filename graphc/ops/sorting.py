@@ -8,14 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import DTYPES, Array
 from graphc.ir.facts import Facts
+from graphc.ir.fields import FLAG, need
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.types import Shaped
+from graphc.ops.batching import Operand, values_of
+from graphc.ops.checks import need_axes, need_dtype, need_sizes
 from graphc.ops.gather import Gather, Scatter
 from graphc.ops.routine import Routine
-from graphc.ops.shape import Iota, filled_like, insert_axes, lengths
+from graphc.ops.shape import Iota, filled_like, insert_axes, lengths, move_axis
 
 # Compiled code keeps a position in half a word.
 _LONGEST_ROW = 2**32 - 1
@@ -32,6 +35,8 @@ def along_axis(x: Variable, indices: Variable, axis: int) -> list[Variable]:
 @dataclass(frozen=True)
 class Sort(Routine):
     """Each row in ascending order."""
+
+    stored_as = "sort", {}
 
     def infer_outputs(self, facts: Facts, inputs: Sequence[Variable]) -> Sequence[Shaped]:
         return [Shaped(inputs[0].dtype, facts.shape(inputs[0]))]
@@ -52,6 +57,12 @@ class Sort(Routine):
     def _sources(x: Variable) -> list[Variable]:
         return along_axis(x, ArgSort().apply(x, lengths(x)[-1])[0], x.ndim - 1)
 
+    def check_operands(self, x: Variable) -> None:
+        need_axes(x, 0)
+
+    def batch_rule(self, node: Apply, size: Variable, *operands: Operand) -> Sequence[Variable]:
+        return self.apply(*values_of(operands))
+
 
 @dataclass(frozen=True)
 class ArgSort(Routine):
@@ -59,6 +70,7 @@ class ArgSort(Routine):
 
     descending: bool = False
     first_size_input = 1
+    stored_as = "argsort", {"descending": FLAG}
 
     def infer_outputs(self, facts: Facts, inputs: Sequence[Variable]) -> Sequence[Shaped]:
         x, count = inputs[0], facts.size(inputs[1])
@@ -80,6 +92,13 @@ class ArgSort(Routine):
             order = np.argsort(x, kind="stable")
         return [order[..., : int(count)]]
 
+    def check_operands(self, x: Variable, count: Variable) -> None:
+        need_axes(x, 0)
+        need_sizes([count])
+
+    def batch_rule(self, node: Apply, size: Variable, *operands: Operand) -> Sequence[Variable]:
+        return self.apply(*values_of(operands))
+
 
 @dataclass(frozen=True)
 class SearchSorted(Routine):
@@ -89,6 +108,7 @@ class SearchSorted(Routine):
     """
 
     right: bool
+    stored_as = "searchsorted", {"right": FLAG}
 
     def infer_outputs(self, facts: Facts, inputs: Sequence[Variable]) -> Sequence[Shaped]:
         tables, values = map(facts.shape, inputs)
@@ -103,3 +123,13 @@ class SearchSorted(Routine):
         for row in np.ndindex(tables.shape[:-1]):
             found[row] = np.searchsorted(tables[row], wanted[row], "right" if self.right else "left")
         return [found]
+
+    def check_operands(self, tables: Variable, values: Variable) -> None:
+        need_dtype(DTYPES, tables, values)
+        need(0 <= tables.ndim - 1 <= values.ndim, "values for each row of its tables")
+
+    def batch_rule(self, node: Apply, size: Variable, tables: Operand, values: Operand) -> Sequence[Variable]:
+        if tables.batched:
+            return self.apply(tables.value, values.stacked(size))
+        (found,) = self.apply(tables.value, move_axis(values.value, 0, tables.rank - 1))
+        return [move_axis(found, tables.rank - 1, 0)]

@@ -9,14 +9,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from graphc.ir.graph import Apply, TensorLike, Variable
-from graphc.ops.call import Identity
+from graphc.ops.call import UnaryIdentity
 from graphc.ops.elementwise import cast
 
 
-class ReadStream(Identity):
+class ReadStream(UnaryIdentity):
     """The state of a draw."""
 
     keeps_label = True
+    stored_as = "read_stream", {}
 
     def is_always_captured(self, node: Apply) -> bool:
         # In a copy of an op's body, the input is a state that has been derived already.

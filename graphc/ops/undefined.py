@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from graphc.ir.fields import TEXT
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import ZERO, Derivative, undefined
 from graphc.ops.call import Identity
@@ -17,6 +18,8 @@ class NoDerivative(Identity):
     reason: str
     # An integer value passes zeros back, but a draw's expectation does move with its parameters.
     has_linear_derivatives = False
+    stored_as = "no_derivative", {"reason": TEXT}
+    is_marker = False
 
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return True

@@ -11,13 +11,18 @@ import numpy as np
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
+from graphc.ir.fields import FLAG, integer_in, need
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.sizes import Shape, Size
-from graphc.ir.types import Shaped
+from graphc.ir.types import MOST_AXES, Shaped
+from graphc.ops.batching import Operand
+from graphc.ops.checks import need_alike, need_axes, need_sizes
 from graphc.ops.primitive import Linear, Primitive
 from graphc.ops.reduce import identity
 from graphc.ops.shape import filled_like, lengths
+
+_FIELDS = {"rank": integer_in(1, MOST_AXES), "keeps_partial": FLAG}
 
 
 class Sliding(NamedTuple):
@@ -40,6 +45,7 @@ class Windowed(Primitive):
     # Whether windows that hang over the end count too.
     keeps_partial: bool
     first_size_input = 1
+    sizes_per_axis = 3
 
     def slidings(self, shape: Shape, integers: Sequence[Size]) -> list[Sliding]:
         """For the last axes of the tensor that the windows lie on."""
@@ -104,10 +110,27 @@ class Windowed(Primitive):
         pooled = [*map(sizes.hint, shape[: -self.rank]), *(axis[-1] for axis in axes)]
         return pooled, map(both, np.ndindex(*reached))
 
+    def check_operands(self, *inputs: Variable) -> None:
+        (values, *tensors), settings = inputs[: self.first_size_input], inputs[self.first_size_input :]
+        need_axes(values, self.rank - 1)
+        need_sizes(settings, self.sizes_per_axis * self.rank)
+        if tensors:
+            need_alike(*tensors)
+            need(
+                values.ndim == tensors[0].ndim and values.dtype != "bool",
+                "a derivative of its operand's rank",
+            )
+
+    def batch_rule(self, node: Apply, size: Variable, *operands: Operand) -> Variable:
+        tensors, integers = operands[: self.first_size_input], operands[self.first_size_input :]
+        return self.apply(*(x.stacked(size) for x in tensors), *(n.value for n in integers))
+
 
 @dataclass(frozen=True)
 class WindowSum(Windowed, Linear):
     """(x, *settings): the sum of each window."""
+
+    stored_as = "window_sum", _FIELDS
 
     def evaluate(self, *values: Array) -> Array:
         shape, taps = self._taps(values[0].shape, values[1:])
@@ -124,6 +147,9 @@ class WindowSum(Windowed, Linear):
 @dataclass(frozen=True)
 class Spread(Windowed, Linear):
     """(y, *settings, *lengths), the adjoint of `WindowSum`: each element sums the windows that cover it."""
+
+    stored_as = "spread", _FIELDS
+    sizes_per_axis = 4
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         leading = facts.shape(inputs[0])[: -self.rank]
@@ -145,6 +171,8 @@ class Spread(Windowed, Linear):
 @dataclass(frozen=True)
 class WindowMax(Windowed):
     """(x, *settings): the maximum of each window. Tied maxima share the derivative equally."""
+
+    stored_as = "window_max", _FIELDS
 
     def evaluate(self, *values: Array) -> Array:
         x = values[0]
@@ -174,6 +202,7 @@ class SumAtMaxima(Windowed, Linear):
     """(t, x, the maxima of x, *settings): for each window, the sum of `t` where `x` has its maximum."""
 
     first_size_input = 3
+    stored_as = "sum_at_maxima", _FIELDS
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         t, x, maxima = inputs[:3]
@@ -197,6 +226,7 @@ class SpreadToMaxima(Windowed, Linear):
     """(y, x, the maxima of x, *settings): the adjoint of `SumAtMaxima`."""
 
     first_size_input = 3
+    stored_as = "spread_to_maxima", _FIELDS
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         y, x, maxima = inputs[:3]

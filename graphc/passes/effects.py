@@ -6,43 +6,45 @@ one. The token counts the collectives that the call has run, and the ranks compa
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from graphc.ir.graph import Variable
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.op import communicates
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import Graph, communicates
+from graphc.ir.traversal import Graph
 from graphc.ops.control import Require
-from graphc.ops.loop import Carry, Loop
+from graphc.ops.loop import Carry, loops_among
 from graphc.ops.shape import integer
 
 
-def _threaded(graph: Graph, token: Variable, places: Iterator[int]) -> tuple[list[Variable], Variable]:
+def _threaded(graph: Graph, token: Variable, places: Iterator[int]) -> tuple[Sequence[Variable], Variable]:
     """A copy of the outputs, and the token after the last collective."""
-    new: dict[Variable, Variable] = {}
-    for node in graph.nodes:
-        op, inputs = node.op, [new.get(x, x) for x in node.inputs]
-        if op.is_collective:
+    loops = loops_among(graph.nodes)
+
+    def rule(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
+        nonlocal token
+        if not communicates([node]):
+            return None
+        if (old := loops.get(node)) is None:
             inputs[1:3] = token, integer(next(places))
-            outputs = [*node.with_inputs(inputs).outputs]
-            token = outputs[-1]
-        elif isinstance(op, Loop) and communicates([node]):
-            current = token.type()
-            results, last = _threaded(op.body, current, places)
-            loop = op.with_outputs(results)
-            loop = replace(loop, carries=(*loop.carries, Carry(current, last, "the count of collectives")))
-            inputs.insert(len(op.constants) + len(op.carries), token)
-            with inheriting(node.origin):
-                outputs = [*loop.apply(loop.operands(inputs)).outputs]
-            token = outputs.pop(len(op.carries))
-        else:
-            outputs = [*node.with_inputs(inputs).outputs]
-        new.update(zip(node.outputs, outputs, strict=True))
-    return [new.get(y, y) for y in graph.outputs], token
+            *_, token = outputs = list(node.with_inputs(inputs).outputs)
+            return outputs
+        current = token.type()
+        results, last = _threaded(old.body, current, places)
+        loop = old.with_outputs(results)
+        loop = replace(loop, carries=(*loop.carries, Carry(current, last, "the count of collectives")))
+        inputs.insert(len(old.constants) + len(old.carries), token)
+        with inheriting(node.origin):
+            outputs = [*loop.outputs_for(*inputs)]
+        token = outputs.pop(len(old.carries))
+        return outputs
+
+    return graph.mapped(rule).outputs, token
 
 
 def _count(graph: Graph) -> int:
-    return sum(_count(n.op.body) if isinstance(n.op, Loop) else n.op.is_collective for n in graph.nodes)
+    return sum(_count(body) if (body := n.op.nested_graph) else communicates([n]) for n in graph.nodes)
 
 
 def order_collectives(graph: Graph) -> Graph:

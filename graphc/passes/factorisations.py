@@ -1,28 +1,22 @@
 """Takes a factorisation's values from a fuller one, such as their gradient needs, rather than make both."""
 
-from graphc.ir.graph import Variable
+from collections.abc import Sequence
+
+from graphc.ir.graph import Apply, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
-from graphc.ops.linalg.stacks import MatrixRoutine
 from graphc.passes.inline import inline_calls
 
 
 def share_factorisations(graph: Graph) -> Graph:
-    present = {(node.op, node.inputs) for node in graph.nodes if isinstance(node.op, MatrixRoutine)}
+    present = {(node.op, node.inputs) for node in graph.nodes if node.op.needs_memory}
     fuller = {
-        node: op
-        for node in graph.nodes
-        if isinstance(node.op, MatrixRoutine)
-        for op in node.op.supersets[::-1]
-        if (op, node.inputs) in present
+        node: op for node in graph.nodes for op in node.op.supersets[::-1] if (op, node.inputs) in present
     }
-    if not fuller:
-        return graph
-    new: dict[Variable, Variable] = {}
-    for node in graph.nodes:
-        inputs = [new.get(x, x) for x in node.inputs]
+
+    def rule(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
         with inheriting(node.origin):
-            outputs = fuller[node].apply(*inputs) if node in fuller else node.with_inputs(inputs).outputs
-        new.update(zip(node.outputs, outputs, strict=False))
-    # Inlining merges the twins.
-    return inline_calls(Graph(graph.inputs, [new.get(y, y) for y in graph.outputs]))
+            return fuller[node].outputs_for(*inputs) if node in fuller else None
+
+    # Inlining merges the factorisations that are now equal.
+    return inline_calls(graph.mapped(rule)) if fuller else graph

@@ -8,8 +8,10 @@ from functools import cache
 from graphc.ir.constants import scalar_constant
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.traversal import communicates, in_written_order, toposort
+from graphc.ir.op import communicates
+from graphc.ir.traversal import in_written_order, toposort
 from graphc.ir.types import Shaped
+from graphc.ops.checks import need_dtype, need_sizes
 from graphc.ops.control import IfElse
 from graphc.ops.loop import Guard
 from graphc.ops.primitive import Primitive
@@ -25,13 +27,21 @@ class AnySteps(Primitive):
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped("bool", ())
 
+    def check_operands(self, *inputs: Variable) -> None:
+        need_sizes(inputs, 2)
+
 
 @dataclass(frozen=True)
 class Hoisted(Primitive):
     """(x, any steps): `x`, which was moved out of a loop. With no steps, it has a shape but no values."""
 
+    is_lazy = True
+
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
+
+    def check_operands(self, x: Variable, any_steps: Variable) -> None:
+        need_dtype(["bool"], any_steps)
 
 
 def common(guards: Iterable[Guard]) -> Guard:
@@ -80,7 +90,7 @@ def either(guards: Iterable[Guard]) -> Guard:
 
 
 def guard_of_input(node: Apply, position: int, guard: Guard) -> Guard:
-    if not isinstance(node.op, IfElse | Hoisted) or position == len(node.inputs) - 1:
+    if not node.op.is_lazy or position == len(node.inputs) - 1:
         return guard
     literal = (node.inputs[-1], position == 0)
     return guard if literal in guard else (*guard, literal)
@@ -96,7 +106,7 @@ def guarded_nodes(
     """
     wanted = [*roots, *((guard[i][0], guard[:i]) for _, guard in roots for i in range(len(guard)))]
     nodes = in_written_order([x for x, _ in wanted], inputs)
-    if not any(isinstance(node.op, IfElse | Hoisted) for node in nodes) and len(wanted) == len(roots):
+    if not any(node.op.is_lazy for node in nodes) and len(wanted) == len(roots):
         return dict.fromkeys(nodes, ())
     needs: defaultdict[Variable, list[Guard]] = defaultdict(list)
     guards: dict[Apply, Guard] = {}
@@ -125,7 +135,7 @@ def guarded_nodes(
         if alternatives != [()] and communicates([node]):  # another rank may take the branch
             alternatives = [()]
         guards[node] = guard_for(node, alternatives)
-        exact = len(guards[node]) > len(common(alternatives)) and not isinstance(node.op, IfElse | Hoisted)
+        exact = len(guards[node]) > len(common(alternatives)) and not node.op.is_lazy
         for position, x in enumerate(node.inputs):
             needs[x] += alternatives if exact else [guard_of_input(node, position, guards[node])]
 

@@ -8,15 +8,18 @@ from collections.abc import Generator, Hashable, Sequence
 
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.limits import MOST_NODES, too_many_nodes
+from graphc.ir.op import communicates
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import Graph, communicates, in_written_order
-from graphc.ops.call import Call
+from graphc.ir.traversal import Graph, in_written_order
+from graphc.ops.loop import on_bodies
 
 # Yields each expansion that it needs inlined first.
 _Walk = Generator[Sequence[Variable], None, None]
 
 
 class Inliner:
+    """Common subexpression elimination, over the expansions of calls too."""
+
     def __init__(self, inputs: Sequence[Variable]) -> None:
         self._new = {x: x for x in inputs}
         self._merged: dict[Hashable, Sequence[Variable]] = {}
@@ -55,9 +58,9 @@ class Inliner:
                 if len(self._merged) > MOST_NODES:
                     raise too_many_nodes(old.origin)
                 node = old.with_inputs(inputs)
-                if isinstance(node.op, Call):
-                    with inheriting(node.origin):
-                        expansion = node.op.expand(node)
+                with inheriting(node.origin):
+                    expansion = node.op.expand(node)
+                if expansion is not None:
                     yield expansion
                     self._merged[key] = [self._lookup(y) for y in expansion]
                 else:
@@ -69,3 +72,7 @@ class Inliner:
 
 def inline_calls(graph: Graph) -> Graph:
     return Graph(graph.inputs, Inliner(graph.inputs).inline(graph.outputs))
+
+
+def inline_loop_bodies(graph: Graph) -> Graph:
+    return on_bodies(lambda body: inline_loop_bodies(inline_calls(body)), graph)

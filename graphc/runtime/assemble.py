@@ -8,11 +8,10 @@ from typing import TypeAlias
 
 from graphc.errors import MissingInputError, UnusedInputError
 from graphc.ir.graph import Constant, TensorLike, Variable, namesake
+from graphc.ir.op import Effect, effects_of
 from graphc.ir.origin import current_origin, misuse, warn_user
 from graphc.ir.traversal import Graph, rebuild
-from graphc.ops.call import Call
-from graphc.passes.inline import Inliner
-from graphc.passes.shapes.absent import without_absent
+from graphc.passes import pipeline
 from graphc.passes.updates.assignments import assigned_values, assignments, conflict
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.storage import Storage
@@ -83,21 +82,34 @@ def assemble(
     # An assignment takes the place of a default update. Against anything else, neither can be dropped.
     made_by: dict[Storage, object] = dict.fromkeys(updates, "  in the function's `updates`")
     whole = with_default_updates(inputs, outputs, updates, givens, updates_itself)
-    written = dict(zip([*range(len(outputs)), *updates], whole.outputs, strict=True))
-    inliner = Inliner(inputs)
-    inlined = dict(zip(written, inliner.inline(whole.outputs), strict=True))
+    assigned = [
+        (x, made)
+        for x, made in assigned_values(whole, updates_itself).items()
+        if isinstance(x, SharedVariable)
+    ]
+    values = [*whole.outputs, *(made.value for _, made in assigned)]
+    inlined = pipeline.run(pipeline.FUNCTION, Graph(inputs, values), is_absent=_is_absent).outputs
+    # The number of the value for each result, and for each variable.
+    chosen = {key: number for number, key in enumerate([*range(len(outputs)), *updates])}
     updated = {storage: x for storage, (x, _) in updates.items()}
-    for x, assignment in assigned_values(whole, updates_itself).items():
-        assert isinstance(x, SharedVariable)
-        (value,) = inliner.inline([assignment.value])
-        if x.storage in made_by and inlined[x.storage] is not value:
-            raise conflict(x, made_by[x.storage], assignment.origin)
-        updated[x.storage], made_by[x.storage] = x, assignment.origin
-        written[x.storage], inlined[x.storage] = assignment.value, value
-    graph = _closed(Graph(inputs, [*inlined.values()]))
+    for number, (x, made) in enumerate(assigned, len(whole.outputs)):
+        if x.storage in made_by and inlined[chosen[x.storage]] is not inlined[number]:
+            raise conflict(x, made_by[x.storage], made.origin)
+        updated[x.storage], made_by[x.storage], chosen[x.storage] = x, made.origin, number
+    graph = Graph(inputs, [inlined[number] for number in chosen.values()])
+    for x in filter(_is_absent, _others(graph)):
+        raise MissingInputError(
+            f"The function needs {x.label}, which is not among its inputs. Add it to them, or give it "
+            f"a value with `givens`. It was made here:{x.where}{namesake(x, graph.inputs)}"
+        )
     _report_unused(inputs, set(whole.roots), on_unused_input)
     state = [x for x in _others(graph) if isinstance(x, SharedVariable)]
-    return Assembly(Graph([*inputs, *state], graph.outputs), state, [*updated.values()], [*written.values()])
+    return Assembly(
+        Graph([*inputs, *state], graph.outputs),
+        state,
+        [*updated.values()],
+        [values[n] for n in chosen.values()],
+    )
 
 
 def with_default_updates(
@@ -113,8 +125,7 @@ def with_default_updates(
         if givens:
             expressions = rebuild(expressions, {**{x: x for x in inputs}, **givens})
         graph = Graph(inputs, expressions)
-        assigns = any(isinstance(node.op, Call) and node.op.assigns for node in graph.nodes)
-        targets = assignments(expressions, set(inputs)) if assigns else ()
+        targets = assignments(expressions, set(inputs)) if Effect.ASSIGNS in effects_of(graph.nodes) else ()
         taken = {*updates, *(x.storage for x in targets if isinstance(x, SharedVariable))}
         defaults = {
             x.storage: (x, standing_for(x, x.default_update, "default update"))
@@ -132,19 +143,8 @@ def _others(graph: Graph) -> list[Variable]:
     return [x for x in graph.roots if x not in inputs]
 
 
-def _absent(graph: Graph) -> list[Variable]:
-    return [x for x in _others(graph) if not isinstance(x, Constant | SharedVariable)]
-
-
-def _closed(graph: Graph) -> Graph:
-    if absent := _absent(graph):
-        graph = without_absent(graph, absent)
-        for x in _absent(graph):
-            raise MissingInputError(
-                f"The function needs {x.label}, which is not among its inputs. Add it to them, or give it "
-                f"a value with `givens`. It was made here:{x.where}{namesake(x, graph.inputs)}"
-            )
-    return graph
+def _is_absent(x: Variable) -> bool:
+    return not isinstance(x, Constant | SharedVariable)
 
 
 def _is_off(variable: Variable, no_default_updates: bool | Collection[Variable]) -> bool:

@@ -11,18 +11,8 @@ from graphc.custom.closure import Closure
 from graphc.custom.op_from_graph import OpFromGraph
 from graphc.custom.subgraph import Subgraph, Template
 from graphc.custom.transposition import Expanded
-from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import DIFFERENTIABLE, FLOATS
-from graphc.ir.graph import Apply, Constant, Variable
-from graphc.ir.op import ZERO
-from graphc.ir.traversal import Graph, leaves
-from graphc.ir.types import NullType, TensorType
-from graphc.ops.call import Call
-from graphc.ops.loop import Carry, Loop, Record
-from graphc.passes.autodiff.loops import Scan
-from graphc.passes.batching.calls import Batched
-from graphc.passes.batching.operands import batch_of
-from graphc.saving.fields import (
+from graphc.ir.fields import (
     COUNT,
     FLAG,
     PLACEHOLDER,
@@ -37,9 +27,18 @@ from graphc.saving.fields import (
     optional,
     reference,
 )
-from graphc.saving.graphs import same_types
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.op import ZERO
+from graphc.ir.traversal import Graph, leaves
+from graphc.ir.types import NullType, TensorType
+from graphc.ops.batching import batch_of
+from graphc.ops.call import Call
+from graphc.ops.checks import same_types
+from graphc.ops.loop import Carry, Loop, Record
+from graphc.passes.autodiff.loops import Scan
+from graphc.passes.batching.calls import Batched
 from graphc.saving.kinds import Pending, addition, kind
-from graphc.saving.operands import sizes
+from graphc.saving.primitives import checked_types
 
 
 def _closed(body: Graph) -> Graph:
@@ -84,28 +83,16 @@ def _loop(constants: Any, carries: Any, items: Any, records: Any, *settings: Any
     loop = replace(Scan(*parts, *rest), family=family.identity)
     _closed(loop.body)
     currents = [carry.current for carry in loop.carries]
-    same_types([carry.next for carry in loop.carries], currents, "next values")
     last = [record.value for record in loop.records[len(records) - len(carries) :]]
     need(list(map(id, last)) == list(map(id, currents)), "its carries as its last records")
     for carry, following in zip(loop.carries, [*currents[1:], None], strict=False):
         need(not carry.is_delay or carry.next is following, "each delay to take over the carry after it")
         need(not carry.is_sum or carry.current.dtype in (*FLOATS, "bool"), "floats or masks for its sums")
-    need(loop.stop is None or (loop.stop.dtype == "bool" and not loop.stop.ndim), "a bool scalar as its stop")
-    need(loop.stop is None or not loop.backwards, "to run forwards, since it has a stop")
     family.model = model = family.model or loop
     for part in ("constants", "items"):
         same_types(getattr(loop, part), getattr(model, part), f"the {part} of its family,")
     same_types(currents, [carry.current for carry in model.carries], "the carries of its family,")
     return loop
-
-
-def _loop_rule(loop: Loop, inputs: Sequence[Variable]) -> Sequence[Any]:
-    sizes(inputs[len(loop.body.inputs) :], 2)
-    need(loop.stop is None or scalar_value(inputs[-2]) == 0, "to start at step 0, since it has a stop")
-    fixed = loop.body.inputs[: len(loop.constants) + len(loop.carries)]
-    same_types(inputs[:-2], [*fixed, *map(batch_of, loop.items)], "operands")
-    histories = [batch_of(record.value) for record in loop.records]
-    return [*(carry.current for carry in loop.carries), TensorType("int64", ()), *histories]
 
 
 kind("loop_family", [FamilyOf], {}, lambda family: [], Family)
@@ -126,7 +113,7 @@ kind(
     },
     _describe_loop,
     _loop,
-    rule=_loop_rule,
+    rule=checked_types,
 )
 
 # Overrides

@@ -13,8 +13,8 @@ from typing import IO, Any
 import numpy as np
 
 from graphc.ir.dtypes import Array
+from graphc.ir.fields import COUNT, DTYPE, TEXT, expect, group, list_of
 from graphc.ir.origin import misuse
-from graphc.saving.fields import COUNT, DTYPE, TEXT, expect, group, list_of
 from graphc.saving.kinds import VERSION
 from graphc.saving.op_names import Ops, by_name, names_for
 from graphc.saving.python_ops import python_ops

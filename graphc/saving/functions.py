@@ -5,12 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphc.ir.graph import Variable
-from graphc.ir.traversal import rebuild
-from graphc.runtime.arguments import In
-from graphc.runtime.function import Function, definition_of, function, runner_of
-from graphc.runtime.native.runner import Native
-from graphc.saving.fields import (
+from graphc.ir.fields import (
     FLAG,
     KEY,
     NAME,
@@ -24,6 +19,11 @@ from graphc.saving.fields import (
     optional,
     unless,
 )
+from graphc.ir.graph import Variable
+from graphc.ir.traversal import rebuild
+from graphc.runtime.arguments import In
+from graphc.runtime.function import Function, definition_of, function, runner_of
+from graphc.runtime.native.runner import Native
 from graphc.saving.graphs import SHARED
 from graphc.saving.kinds import kind
 

@@ -11,15 +11,7 @@ import numpy as np
 from graphc.control.updates import OrderedUpdates
 from graphc.ir.constants import interned
 from graphc.ir.dtypes import FLOATS, Array
-from graphc.ir.graph import Apply, Constant, Type, Variable
-from graphc.ir.op import Op
-from graphc.ir.origin import Origin
-from graphc.ir.syntax import PythonComparison, ShapeVector, mark_subscript, marked, subscript_of
-from graphc.ir.types import DisconnectedType, NullType, TensorType
-from graphc.ops import scalar
-from graphc.runtime.shared import SharedVariable
-from graphc.runtime.storage import Storage
-from graphc.saving.fields import (
+from graphc.ir.fields import (
     ANYTHING,
     ARRAY,
     COUNT,
@@ -39,6 +31,15 @@ from graphc.saving.fields import (
     optional,
     reference,
 )
+from graphc.ir.graph import Apply, Constant, Type, Variable
+from graphc.ir.op import Op
+from graphc.ir.origin import Origin
+from graphc.ir.syntax import PythonComparison, ShapeVector, mark_subscript, marked, subscript_of
+from graphc.ir.types import DisconnectedType, NullType, TensorType
+from graphc.ops import scalar
+from graphc.ops.checks import same_types
+from graphc.runtime.shared import SharedVariable
+from graphc.runtime.storage import Storage
 from graphc.saving.kinds import BY_CLASS, Kind, Pending, addition, kind
 
 _OPEN_TO_SUBCLASSES = ("python", "elementwise", "op_from_graph", "function", "updates")
@@ -58,13 +59,6 @@ def kind_of(thing: Any) -> Kind:
         f"A {own.__name__} has no stored form. `graphc.save` takes functions, variables, ops, arrays, "
         "numbers and strings, and lists, tuples and dictionaries of them; use pickle for other objects."
     )
-
-
-def same_types(found: Sequence[Any], wanted: Sequence[Any], what: str) -> None:
-    """Of variables or types. A pattern is only a hint: lengths are found and checked at the call."""
-    if [(x.dtype, x.ndim) for x in found] != [(x.dtype, x.ndim) for x in wanted]:
-        types = [[getattr(x, "type", x) for x in side] for side in (wanted, found)]
-        need(False, f"{what} of the types {types[0]}, not {types[1]}")
 
 
 # Plain data

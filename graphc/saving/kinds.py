@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+from graphc.ir.fields import Field, group
 from graphc.ir.graph import Variable
-from graphc.saving.fields import Field, group
 
 VERSION = 1
 

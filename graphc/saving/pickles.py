@@ -40,7 +40,7 @@ OWN_ATTRIBUTES: dict[type, set[str]] = {
         *(
             "name",
             "body",
-            "assigns",
+            "side_effects",
             "claims_true_gradient",
             "_templates",
             "_order",

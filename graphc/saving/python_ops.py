@@ -10,14 +10,13 @@ from graphc.custom.numba_elementwise import Application, ElementwiseFunction
 from graphc.custom.numpy_op import Backward, CustomOp, Forward
 from graphc.custom.theano_op import NumbaOp, Op
 from graphc.ir.dtypes import DIFFERENTIABLE
+from graphc.ir.fields import COUNT, Field, need, reference
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.traversal import toposort
+from graphc.ops.checks import need_sizes, same_types
 from graphc.ops.external import HANDLE, External, UserScalar
 from graphc.saving.bodies import MODEL
-from graphc.saving.fields import COUNT, Field, need, reference
-from graphc.saving.graphs import same_types
 from graphc.saving.kinds import kind
-from graphc.saving.operands import sizes
 
 PYTHON_CLASSES = (Op, CustomOp, ElementwiseFunction)
 
@@ -67,7 +66,9 @@ def _external_rule(op: External, inputs: Sequence[Variable]) -> Sequence[Any]:
     assert isinstance(op.run, Run)
     count = op.first_size_input
     same_types(inputs[:count], op.run.node.inputs[:count], "operands")
-    sizes(inputs[count:], sum(kind.ndim for kind, sized in zip(op.types, op.sized, strict=True) if sized))
+    need_sizes(
+        inputs[count:], sum(kind.ndim for kind, sized in zip(op.types, op.sized, strict=True) if sized)
+    )
     return op.types
 
 

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphc.ir.dtypes import DTYPES, Array
+from graphc.ir.fields import expect, unexpected
 from graphc.ir.garbage import make_room, without_collection
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import Origin
@@ -20,7 +21,6 @@ from graphc.ir.types import Shaped, TensorType
 from graphc.runtime.storage import Moment, Storage
 from graphc.saving import collectives, functions, primitives  # noqa: F401 (they fill the table of kinds)
 from graphc.saving.bodies import FamilyOf
-from graphc.saving.fields import expect, unexpected
 from graphc.saving.graphs import kind_of
 from graphc.saving.kinds import KINDS, VERSION, Pending
 from graphc.saving.python_ops import PYTHON_CLASSES

@@ -5,11 +5,12 @@ from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Require
 from graphc.ops.gather import Scatter
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import CheckLengths, Reshape, filled_like, integer, lengths
-from graphc.ops.slicing import Concatenate, shift
+from graphc.ops.slicing import shift
 from graphc.tensor.arguments import Axes, as_lengths, integer_tensor, require_vector
 from graphc.tensor.conversion import as_tensor_variable, cast, floating
 from graphc.tensor.creation import positions, zeros

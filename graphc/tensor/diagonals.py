@@ -8,12 +8,13 @@ from graphc.ir.constants import is_python_number
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.gather import Gather
 from graphc.ops.operands import as_operand, describe
 from graphc.ops.promotion import common_dtype
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import CheckLengths, Iota, dimshuffle, insert_axes, lengths
-from graphc.ops.slicing import Concatenate, Slice, split_key
+from graphc.ops.slicing import Slice, split_key
 from graphc.tensor.arguments import as_shape, distinct_axes, fixed_value, integer_scalar, require_rank
 from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or
 from graphc.tensor.creation import positions, zeros

@@ -6,10 +6,11 @@ from itertools import accumulate, pairwise
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.gather import Gather, Scatter
 from graphc.ops.operands import describe, promoted, require_one_rank, stacked
 from graphc.ops.shape import Broadcast, CheckLengths, Reshape, insert_axes, integer, lengths, pad_rank
-from graphc.ops.slicing import Concatenate, slice_axis
+from graphc.ops.slicing import slice_axis
 from graphc.tensor.arguments import (
     ShapeLike,
     as_lengths,

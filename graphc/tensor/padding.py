@@ -8,11 +8,12 @@ from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Require
 from graphc.ops.gather import Gather
 from graphc.ops.operands import describe
 from graphc.ops.shape import Broadcast, Iota, insert_axes, lengths
-from graphc.ops.slicing import Concatenate, UpdateSlice, slice_axis, split_key
+from graphc.ops.slicing import UpdateSlice, slice_axis, split_key
 from graphc.tensor import reductions
 from graphc.tensor.arguments import as_lengths, fixed_value, listed, one_of
 from graphc.tensor.conversion import as_tensor_variable, cast

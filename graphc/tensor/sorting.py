@@ -6,11 +6,11 @@ from graphc.ir.dtypes import INTEGERS
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.gather import Gather
 from graphc.ops.operands import promoted
 from graphc.ops.promotion import strengthened
 from graphc.ops.shape import CheckLengths, integer, lengths
-from graphc.ops.slicing import Concatenate
 from graphc.ops.sorting import ArgSort, SearchSorted, Sort, along_axis
 from graphc.tensor.arguments import (
     fixed_value,

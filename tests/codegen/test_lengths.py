@@ -6,14 +6,14 @@ from support import assert_matches, assert_modes_agree, function_of, sample
 
 import graphc
 import graphc.tensor as T
-from graphc.runtime.native import compiler
+from graphc.passes import pipeline
 
 
 @pytest.fixture
 def compilations(monkeypatch):
     """A list that grows by one for each variant that is compiled."""
-    made, program_for = [], compiler.program_for
-    monkeypatch.setattr(compiler, "program_for", lambda *a: made.append(a) or program_for(*a))
+    made, program_for = [], pipeline.program_for
+    monkeypatch.setattr(pipeline, "program_for", lambda *a: made.append(a) or program_for(*a))
     return made
 
 

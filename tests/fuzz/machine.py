@@ -45,8 +45,8 @@ LOW_THRESHOLDS = {
     "graphc.passes.updates.coalescing._SMALL": 0,
     "graphc.passes.simplify.reductions._FEW_TERMS": 0,
     "graphc.passes.simplify.reductions._TINY_PRODUCT": 8,
-    "graphc.passes.loops.sums._LEAST_SAVING": 0,
-    "graphc.passes.loops.tables._SMALL": 1,
+    "graphc.passes.shapes.sums._LEAST_SAVING": 0,
+    "graphc.passes.simplify.branches._SMALL": 1,
     "graphc.runtime.native.runner._LEAST_PATCHED_BYTES": 0,
 }
 # With these, a small graph is compiled as a huge one would be.

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 import numpy as np
+import verifying
 from codegen.fences import fenced
 from fuzz import machine
 from fuzz.rounding import Expectation
@@ -14,8 +15,7 @@ from fuzz.written_out import TooLong, WrittenOut
 
 import graphc
 import graphc.tensor as T
-from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
-from graphc.passes.stable.forms import stabilise
+from graphc.passes import pipeline
 from graphc.runtime.function import runner_of
 from graphc.runtime.reference import evaluate_graph
 from graphc.runtime.variants.patterns import Variants, matches
@@ -31,6 +31,8 @@ _MAY_MULTIPLY_ZERO_BY_NAN = re.compile(
     r"(?s)'wild'.*wrapped\('(custom_gradient|\w+_overrides)'|switch\(.*scan\(.*slopes\("
 )
 _HAS_FALSE_GRADIENTS = re.compile(r"gradient\.|gain=|truncate_gradient")
+
+verifying.after_every_pass()
 
 
 class Runner:
@@ -71,7 +73,7 @@ class Runner:
     def expectation(self, call):
         def run_stable():
             stable = copy.copy(self.function)
-            graph = prepare(runner_of(stable).assembly.graph, [stabilise, *REFERENCE_PIPELINE])
+            graph = pipeline.run(pipeline.STABLE_REFERENCE, runner_of(stable).assembly.graph)
             runner_of(stable).evaluate = partial(evaluate_graph, graph)
             return self.run(self.values(call), stable)
 

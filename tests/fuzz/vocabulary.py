@@ -11,8 +11,8 @@ from graphc.ir.traversal import Graph, leaves
 from graphc.ir.types import NullType
 from graphc.ops.external import with_contexts
 from graphc.ops.scalar import FUNCTIONS, polygamma
+from graphc.passes import pipeline
 from graphc.passes.inline import inline_calls
-from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
 from graphc.runtime.reference import evaluate_graph
 
 
@@ -38,7 +38,7 @@ def numbers(dtype, shape, kind, rng):
 def evaluate(outputs, calls):
     """The values of `outputs` in each call. A call is a dictionary of the values that are known in it."""
     sources = [x for x in leaves(outputs, calls[0]) if not isinstance(x, Constant)]
-    graph = prepare(inline_calls(Graph(sources, outputs)), REFERENCE_PIPELINE)
+    graph = pipeline.run(pipeline.REFERENCE, inline_calls(Graph(sources, outputs)))
     return [
         with_contexts(evaluate_graph)(graph, [known[x] if x in known else x.get_value() for x in sources])
         for known in calls

@@ -23,6 +23,7 @@ import graphc.ops
 from graphc.ir.dtypes import DTYPES, FLOATS
 from graphc.ir.traversal import toposort
 from graphc.ops.call import Call
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Barrier, IfElse, Require
 from graphc.ops.elementwise import cast
 from graphc.ops.external import UserScalar
@@ -31,7 +32,7 @@ from graphc.ops.matmul import Matmul
 from graphc.ops.primitive import Primitive
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce
 from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Length, Reshape, SumTo, integer
-from graphc.ops.slicing import Concatenate, Slice, UpdateSlice, split_key
+from graphc.ops.slicing import Slice, UpdateSlice, split_key
 from graphc.ops.softmax import LogSoftmax, LogSumExp, Softmax
 
 ROWS = 5

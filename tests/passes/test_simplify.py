@@ -11,8 +11,9 @@ import graphc.tensor as T
 from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Apply, Constant
 from graphc.ops import scalar
+from graphc.ops.primitive import shape_of
 from graphc.ops.shape import SumTo
-from graphc.passes.shapes.program import Bind, Check, SizeValue, shape_of
+from graphc.passes.shapes.program import Bind, Check, SizeValue
 
 
 def ops_of(program):

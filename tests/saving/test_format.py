@@ -16,11 +16,11 @@ from support import assert_all_match
 import graphc
 import graphc.tensor as T
 from graphc.ir.op import Op
+from graphc.ops.random import SAMPLER_TYPES
 from graphc.ops.samplers import SAMPLERS
 from graphc.ops.scalar import FUNCTIONS
 from graphc.saving import pickles
 from graphc.saving.kinds import BY_CLASS, KINDS
-from graphc.saving.operands import SAMPLER_TYPES
 from graphc.saving.primitives import SCALAR_FUNCTIONS
 
 FILES, PICKLES = (sorted(specimens.DATA.glob(f"*.{suffix}")) for suffix in ("graphc", "pickle"))

@@ -8,7 +8,7 @@ import graphc
 import graphc.tensor as T
 from graphc.ir.graph import Apply
 from graphc.ops.matmul import Matmul
-from graphc.passes.shapes.program import shape_of
+from graphc.ops.primitive import shape_of
 
 ONE = [
     "ijk->kji",

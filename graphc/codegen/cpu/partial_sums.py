@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphc.codegen.fusion.nests import strip_of
-from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import (
     BLOCK_NUMBER,
     COLUMN,
@@ -18,6 +17,7 @@ from graphc.codegen.kernel.ir import (
     load_flat,
 )
 from graphc.codegen.kernel.traversal import counters_in, is_ordered, stores_in, with_stores
+from graphc.ir.sizes import likely
 
 _BLOCK_ROWS, _FEWEST_BLOCKS = 32, 8
 

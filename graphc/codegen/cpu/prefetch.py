@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphc.codegen.kernel.cost import body_cost, likely
+from graphc.codegen.kernel.cost import body_cost
 from graphc.codegen.kernel.ir import Access, For, Statement, Store, stride
 from graphc.codegen.kernel.traversal import expressions_in, loops_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
+from graphc.ir.sizes import likely
 
 # A smaller buffer stays in a core's caches. Shorter rows need no help, and longer ones would be evicted.
 _LEAST_BYTES, _ROW_BYTES = 1 << 20, range(512, 1 << 16)

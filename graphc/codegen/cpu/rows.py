@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from graphc.codegen.cpu.lanes import WIDEST_SHUFFLE
 from graphc.codegen.cpu.widths import natural_lanes
-from graphc.codegen.kernel.cost import body_cost, is_short, likely, store_cost
+from graphc.codegen.kernel.cost import body_cost, is_short, store_cost
 from graphc.codegen.kernel.ir import (
     AXES,
     COLUMN,
@@ -43,7 +43,7 @@ from graphc.codegen.kernel.traversal import (
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.rounding import divide_up, round_up
 from graphc.ir import sizes
-from graphc.ir.sizes import Size, Symbol
+from graphc.ir.sizes import Size, Symbol, likely
 from graphc.ops.reduce import identity
 
 _FEWEST_ROWS, _LONGEST_ROW, _MOST_LOCAL_BYTES = 5, 64, 16384

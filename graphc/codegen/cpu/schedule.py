@@ -25,7 +25,7 @@ from graphc.codegen.cpu.tasks import (
 from graphc.codegen.cpu.tiling import tiled
 from graphc.codegen.cpu.widths import MOST_LANES, vectorised
 from graphc.codegen.fusion.nests import strip_of
-from graphc.codegen.kernel.cost import likely, work
+from graphc.codegen.kernel.cost import work
 from graphc.codegen.kernel.ir import (
     AXES,
     Access,
@@ -48,7 +48,7 @@ from graphc.codegen.kernel.traversal import (
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.memory.scratch import in_whole_lines
 from graphc.ir import sizes
-from graphc.ir.sizes import Size
+from graphc.ir.sizes import Size, likely
 from graphc.ops.reduce import identity
 
 # The bytes of one row on the stack, and of all a nest's. A thread's stack may be as small as 128 KiB.

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from graphc.codegen.cpu.tasks import Task, outer_buffers, task_of
-from graphc.codegen.kernel.cost import SCALAR_PENALTY, body_cost, likely, work
+from graphc.codegen.kernel.cost import SCALAR_PENALTY, body_cost, work
 from graphc.codegen.kernel.ir import FAULT, Block, Buffer, Define, For, Foreign, Opaque, Statement, Store
 from graphc.codegen.kernel.traversal import buffers_touched, locals_in, symbols_in
 from graphc.ir import sizes
-from graphc.ir.sizes import Size
+from graphc.ir.sizes import Size, likely
 from graphc.passes.shapes.program import Steps
 
 CpuStep: TypeAlias = Statement | Task | Opaque

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphc.codegen.fusion.nests import strip_of
-from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import STRIP_NUMBER, For, Statement, Store, stride
 from graphc.codegen.kernel.traversal import expressions_in, loops_in, stores_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.memory.scratch import CACHE_LINE
 from graphc.ir import sizes
+from graphc.ir.sizes import likely
 
 # This many lines, each on a page of its own, stay in the first cache and in the first table of pages.
 _STRIP = 32

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphc.codegen.cpu.lanes import WIDEST_SHUFFLE
-from graphc.codegen.kernel.cost import body_cost, instructions, is_short, likely
+from graphc.codegen.kernel.cost import body_cost, instructions, is_short
 from graphc.codegen.kernel.ir import FAULT, Buffer, Expr, For, Statement, Store, stride
 from graphc.codegen.kernel.traversal import expressions_in, loops_in, stores_in, symbols_in
 from graphc.codegen.llvm.builder import item_bytes
@@ -14,6 +14,7 @@ from graphc.codegen.llvm.target import Target
 from graphc.codegen.rounding import power_of_two_at_least
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
+from graphc.ir.sizes import likely
 
 MOST_LANES = 64
 # A processor overlaps iterations by itself, unless each is a chain of more dependent instructions than this.

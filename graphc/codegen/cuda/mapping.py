@@ -22,7 +22,6 @@ from graphc.codegen.cuda.nests import (
 from graphc.codegen.cuda.ordered import in_parallel
 from graphc.codegen.cuda.teams import BLOCK, BUSY, MOST_LANES, Kernel, kernel_of, team_for, with_team_loops
 from graphc.codegen.fusion.nests import collapse_loops
-from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import Buffer, For, Statement, Store, constant, stride
 from graphc.codegen.kernel.traversal import (
     Rewriter,
@@ -35,7 +34,7 @@ from graphc.codegen.kernel.traversal import (
 )
 from graphc.codegen.rounding import divide_up
 from graphc.ir import sizes
-from graphc.ir.sizes import Size, Symbol
+from graphc.ir.sizes import Size, Symbol, likely
 from graphc.ops.reduce import identity
 
 # The counts below are of the stores that one thread makes, one after another.

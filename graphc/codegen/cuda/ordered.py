@@ -8,11 +8,10 @@ from dataclasses import replace
 
 from graphc.codegen.cuda.nests import new_element
 from graphc.codegen.cuda.teams import BUSY, Kernel, kernel_of
-from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import Buffer, Expr, For, Statement, Store, constant, load, size_expr
 from graphc.codegen.kernel.traversal import Rewriter, nested, perfect_nest
 from graphc.ir import sizes
-from graphc.ir.sizes import Size, Symbol
+from graphc.ir.sizes import Size, Symbol, likely
 from graphc.ops.reduce import identity
 
 _CHUNK = 32

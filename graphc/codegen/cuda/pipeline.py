@@ -40,19 +40,12 @@ from graphc.codegen.kernel.traversal import (
 from graphc.codegen.lowering.program import lower
 from graphc.codegen.memory.scratch import ScratchPlan, plan_scratch, timeline
 from graphc.ir import sizes
-from graphc.ir.sizes import Shape, Size, Symbol
-from graphc.ir.traversal import Graph
-from graphc.passes import pipeline
+from graphc.ir.sizes import Size, Symbol
 from graphc.passes.probe import Probe, unprobed
 from graphc.passes.shapes.program import Check, Program, Steps
 
 # Small statements share a kernel up to this cost; and up to the second, a whole loop of them is one kernel.
 _KERNEL_COST, _LOOP_COST = 600, 4000
-
-
-def program_for(graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed) -> Program:
-    """As for a CPU, except that repeats are not rolled into loops, whose steps would each be a launch."""
-    return pipeline.program_for(graph, shapes, probe, rolls=False)
 
 
 def generate(program: Program, lengths: Sequence[Symbol], probe: Probe = unprobed) -> LaunchPlan:

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 
 from graphc.codegen.cuda.builder import ALIGNMENT, WARP
 from graphc.codegen.cuda.nests import TeamFor, can_share, is_multiple, totals_of
-from graphc.codegen.kernel.cost import SHORT_LOOP, body_cost, likely
+from graphc.codegen.kernel.cost import SHORT_LOOP, body_cost
 from graphc.codegen.kernel.ir import Access, Buffer, Expr, For, Statement, Store, stride
 from graphc.codegen.kernel.traversal import Rewriter, expressions_in, locals_in, loops_in, paths
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.rounding import divide_up, power_of_two_at_least
 from graphc.ir import sizes
-from graphc.ir.sizes import Size, Symbol
+from graphc.ir.sizes import Size, Symbol, likely
 
 BLOCK = 256
 # The most iterations that a thread takes at once.

@@ -8,8 +8,8 @@ import graphc.ops.special  # noqa: F401 (both add to FUNCTIONS)
 from graphc.codegen.llvm.values import Value
 from graphc.ir.graph import Constant, Variable
 from graphc.ir.traversal import Graph
+from graphc.ir.types import static_type
 from graphc.ops.elementwise import Cast, Elementwise
-from graphc.ops.primitive import static_type
 from graphc.ops.scalar import FUNCTIONS
 
 FORMULAS = {name: row.formula for name, row in FUNCTIONS.items() if row.formula}

@@ -21,7 +21,6 @@ from graphc.codegen.kernel.cost import (
     SHORT_ROW,
     instructions,
     is_short,
-    likely,
     store_cost,
 )
 from graphc.codegen.kernel.ir import (
@@ -47,8 +46,8 @@ from graphc.codegen.kernel.traversal import (
     flattened,
 )
 from graphc.ir import sizes
-from graphc.ir.sizes import Shape, Size, Symbol
-from graphc.ops.scalar import BYPRODUCTS
+from graphc.ir.sizes import Shape, Size, Symbol, likely
+from graphc.ops.scalar import SLOPES
 
 # LLVM's time grows faster than the size of a loop, and so does the spilling of registers.
 _LARGEST_LOOP = 1500
@@ -58,7 +57,7 @@ _LONGEST_SEARCH = 200
 _WORTH_THREADS = 50_000
 _MANY_ROWS = 4 * SHORT_ROW
 # In one loop, a function and its slope on the same operand share most of their instructions.
-_SHARED_WORK = {str(op): function for function, slope in BYPRODUCTS.items() for op in (function, slope)}
+_SHARED_WORK = {str(op): function for function, slope in SLOPES.items() for op in (function, slope)}
 
 _Fusible = TypeVar("_Fusible", bound=Stage | Opaque)
 

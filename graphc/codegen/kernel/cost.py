@@ -64,11 +64,5 @@ def work(body: Iterable[Statement]) -> Size:
     )
 
 
-def likely(length: Size) -> int:
-    """A guess at a length. The hint of one that depends on data means little, and is often 0."""
-    guess = sizes.hint(length)
-    return guess if guess > 0 else min(sizes.bounds(length)[1], 256)
-
-
 def is_short(length: Size) -> bool:
     return isinstance(length, int) and length <= SHORT_LOOP

@@ -12,13 +12,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import View
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.lowering.layouts import Dense, Order, Reader, innermost, order_of, padded_shape
 from graphc.codegen.lowering.stages import Stages
 from graphc.ir import sizes
-from graphc.ir.sizes import Shape, Size
+from graphc.ir.sizes import Shape, Size, likely
 from graphc.ops.convolution import LETTERS, Convolution, Role
 
 # Costs are in cycles of a processor that does two multiply-adds on vectors of this size in each.

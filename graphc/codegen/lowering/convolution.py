@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import Expr, Invoke, Tensor, View
 from graphc.codegen.kernel.strided_product import Axes, Axis, Overlap, StridedProduct, count, merged
 from graphc.codegen.lowering.contraction import (
@@ -25,9 +24,10 @@ from graphc.codegen.rounding import divide_up, round_up
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Variable
-from graphc.ir.sizes import Shape, Size
+from graphc.ir.sizes import Shape, Size, likely
 from graphc.ops.convolution import ROLES, Convolution, Role
-from graphc.passes.shapes.program import shape_of, size_of
+from graphc.ops.primitive import shape_of
+from graphc.passes.shapes.program import size_of
 
 # In a strided product: for each element packed alone, each row or step looked up, and each matrix.
 _GATHER_COST, _ROW_COST, _MATRIX_COST = 0.7, 4, 400

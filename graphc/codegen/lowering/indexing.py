@@ -8,7 +8,6 @@ from functools import partial, reduce
 
 import numpy as np
 
-from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import (
     Access,
     Buffer,
@@ -29,13 +28,14 @@ from graphc.ir import sizes
 from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Constant, Variable
-from graphc.ir.sizes import Shape, Size, Symbol
+from graphc.ir.sizes import Shape, Size, Symbol, likely
 from graphc.ops import scalar
 from graphc.ops.gather import Gather, Scatter, total_dtype
+from graphc.ops.primitive import shape_of
 from graphc.ops.shape import DimShuffle, Iota
 from graphc.ops.slicing import Slice
 from graphc.ops.sorting import ArgSort
-from graphc.passes.shapes.program import shape_of, size_of
+from graphc.passes.shapes.program import size_of
 from graphc.passes.simplify.table import uniform_element
 from graphc.passes.updates.coalescing import LastOccurrences, is_mostly_touched
 

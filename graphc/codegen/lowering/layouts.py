@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import AXES, Access, Buffer, Expr, Tensor, View, load, stride, subexpressions
 from graphc.ir import sizes
-from graphc.ir.sizes import Shape, Size
+from graphc.ir.sizes import Shape, Size, likely
 
 # The axes, from the one with the longest stride to the one with the shortest.
 Order: TypeAlias = tuple[int, ...]

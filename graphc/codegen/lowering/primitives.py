@@ -19,21 +19,22 @@ from graphc.codegen.kernel.ir import (
     size_expr,
 )
 from graphc.codegen.lowering.layouts import Reader, loop_index
-from graphc.codegen.lowering.placement import split_axes
 from graphc.codegen.lowering.stages import Stages, memory_reader, stretched_index
 from graphc.codegen.lowering.updates import is_pointwise
 from graphc.ir import sizes
 from graphc.ir.graph import Variable
 from graphc.ir.op import Op
 from graphc.ir.sizes import Shape, Size, Symbol
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Barrier, IfElse
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.external import UserScalar
 from graphc.ops.matmul import Matmul
+from graphc.ops.primitive import shape_of
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce, accumulator_dtype, identity
-from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape, SumTo
-from graphc.ops.slicing import Concatenate, Layout, Slice, Span, UpdateSlice, spans
-from graphc.passes.shapes.program import Rejoin, SizeValue, Uninitialised, shape_of, size_of
+from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape, SumTo, split_axes
+from graphc.ops.slicing import Layout, Slice, Span, UpdateSlice, spans
+from graphc.passes.shapes.program import Rejoin, SizeValue, Uninitialised, size_of
 
 
 @singledispatch

@@ -10,6 +10,7 @@ from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.stages import Stages, memory_reader
 from graphc.ir.graph import Apply
 from graphc.ops.external import External
+from graphc.ops.primitive import shape_of
 from graphc.ops.routine import Routine
 from graphc.passes.shapes.program import (
     Append,
@@ -20,7 +21,6 @@ from graphc.passes.shapes.program import (
     Step,
     When,
     found_lengths,
-    shape_of,
     tensor_inputs,
 )
 

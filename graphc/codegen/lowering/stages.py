@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from graphc.codegen.kernel.cost import SHORT_LOOP, is_short, likely
+from graphc.codegen.kernel.cost import SHORT_LOOP, is_short
 from graphc.codegen.kernel.ir import (
     AXES,
     Access,
@@ -36,8 +36,9 @@ from graphc.codegen.lowering.layouts import (
 from graphc.codegen.lowering.placement import Placement
 from graphc.ir import sizes
 from graphc.ir.graph import Apply, Constant, Variable
-from graphc.ir.sizes import Shape, Size
-from graphc.passes.shapes.program import Iterate, Steps, shape_of
+from graphc.ir.sizes import Shape, Size, likely
+from graphc.ops.primitive import shape_of
+from graphc.passes.shapes.program import Iterate, Steps
 
 
 def stretched_index(index: Shape, shape: Shape, operand: Shape) -> Shape:
@@ -252,7 +253,7 @@ class Stages:
 
     def writable_copy(self, x: Variable) -> Buffer:
         """A buffer that holds `x` and may be overwritten: its own, if nothing else will ever read that."""
-        is_last = x in self._spent or self._placement.demand[x].reads == 1
+        is_last = x in self._spent or self._placement.demand[x].times == 1
         return self._buffers[x] if x in self._owners and is_last else self.copy(x)
 
 

@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
-from graphc.codegen.kernel.cost import likely
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import hint, product
-from graphc.ops.slicing import Update, UpdateSlice, spans
+from graphc.ops.indexing import Update
+from graphc.ops.primitive import element_count, shape_of
+from graphc.ops.slicing import UpdateSlice, spans
 from graphc.passes.shapes.program import (
     Iterate,
     Rejoin,
@@ -18,7 +19,6 @@ from graphc.passes.shapes.program import (
     Uninitialised,
     all_steps,
     read_by,
-    shape_of,
     size_of,
     tensor_inputs,
 )
@@ -28,16 +28,12 @@ from graphc.passes.sparse.regions import is_small
 _LEAST_POINTWISE = 1 << 15
 
 
-def elements(x: Variable) -> int:
-    return math.prod(map(likely, shape_of(x)))
-
-
 def is_pointwise(node: Apply) -> bool:
     """Whether it updates most of a large tensor, so that each element is best computed where it is read.
 
     The gradient of a stencil is then one pass over memory, rather than one for each neighbour.
     """
-    if not isinstance(node.op, UpdateSlice) or (whole := elements(node.outputs[0])) < _LEAST_POINTWISE:
+    if not isinstance(node.op, UpdateSlice) or (whole := element_count(node.outputs[0])) < _LEAST_POINTWISE:
         return False
     selection = spans(node.op.layout, map(size_of, node.inputs[2:]), shape_of(node.outputs[0]))
     covered = math.prod(
@@ -97,7 +93,7 @@ class _Overwrites:
             x = pending.pop()
             if x.owner is None or x in self._users:
                 return None
-            if 2 * elements(x) <= elements(table) or is_small(product(shape_of(x)), table):
+            if 2 * element_count(x) <= element_count(table) or is_small(product(shape_of(x)), table):
                 parts.add(x)
             else:
                 pending += (more := self._users[table].intersection(x.owner.inputs) - seen)

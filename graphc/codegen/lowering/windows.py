@@ -23,9 +23,10 @@ from graphc.codegen.lowering.stages import Stages
 from graphc.ir import sizes
 from graphc.ir.graph import Variable
 from graphc.ir.sizes import Shape, Size
+from graphc.ops.primitive import shape_of
 from graphc.ops.reduce import accumulator_dtype, identity
 from graphc.ops.windows import Spread, SpreadToMaxima, SumAtMaxima, Windowed, WindowMax, WindowSum
-from graphc.passes.shapes.program import shape_of, size_of
+from graphc.passes.shapes.program import size_of
 
 # A window of at most this many elements is one expression, rather than a loop.
 _MOST_UNROLLED = 27

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import Block, Buffer, For, Interface, Opaque, Statement, Store
 from graphc.codegen.kernel.traversal import (
     accesses_in,
@@ -13,6 +12,7 @@ from graphc.codegen.kernel.traversal import (
     buffers_touched,
     foreign_results,
 )
+from graphc.ir.sizes import likely
 
 # A smaller buffer stays in the cache anyway.
 _LEAST_BYTES = 1 << 14

@@ -6,8 +6,8 @@ from graphc.errors import MissingInputError
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Constant, Variable
 from graphc.ir.traversal import Graph, leaves
+from graphc.passes import pipeline
 from graphc.passes.inline import inline_calls
-from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
 from graphc.runtime.reference import evaluate_graph
 from graphc.runtime.shared import SharedVariable
 
@@ -31,7 +31,7 @@ class Piece:
         known = {*inputs, *given}
         others = [x for x in leaves(outputs, known) if x not in inputs and not isinstance(x, Constant)]
         self._others = [value_of_root(x, given) for x in others]
-        self._graph = prepare(inline_calls(Graph([*inputs, *others], outputs)), REFERENCE_PIPELINE)
+        self._graph = pipeline.run(pipeline.REFERENCE, inline_calls(Graph([*inputs, *others], outputs)))
 
     def __call__(self, *arrays: Array) -> list[Array]:
         return evaluate_graph(self._graph, [*arrays, *self._others])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphc.ir.fields import NAME
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.sizes import Shape
@@ -50,6 +51,7 @@ class LogDeterminant(MatrixFunction):
 
     # What to call `a` if it is singular, where the logarithm has no derivative.
     subject: str | None = None
+    stored_as = "log_determinant", {"subject": NAME}
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         return [Shaped(dtype, ())] * 2
@@ -74,6 +76,8 @@ class LogDeterminant(MatrixFunction):
 
 @dataclass(frozen=True)
 class Determinant(MatrixFunction):
+    stored_as = "determinant", {}
+
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         return [Shaped(dtype, ())]
 
@@ -104,6 +108,8 @@ def _rotations(a: Variable) -> tuple[Variable, Variable, Variable, Variable]:
 @dataclass(frozen=True)
 class Cofactors(MatrixFunction):
     """The gradient of the determinant."""
+
+    stored_as = "cofactors", {}
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         return [Shaped(dtype, members[0])]

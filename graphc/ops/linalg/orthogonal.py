@@ -11,11 +11,13 @@ import numpy as np
 
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
+from graphc.ir.fields import FLAG, one_of
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.sizes import Shape, Size
 from graphc.ir.types import Shaped
 from graphc.ops import scalar
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import exactly_like
 from graphc.ops.linalg.algebra import (
     as_column,
@@ -35,7 +37,7 @@ from graphc.ops.linalg.solve import Solve
 from graphc.ops.linalg.stacks import MatrixRoutine, finite
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import best_known, filled_like, lengths
-from graphc.ops.slicing import Concatenate, slice_axis
+from graphc.ops.slicing import slice_axis
 
 # The columns of an orthogonal factor: none, as many as the matrix's shorter side, or a whole basis.
 # "unsigned" ones are thin, and for formulas in which signs cancel, so a back end may choose theirs.
@@ -116,6 +118,7 @@ class Eigh(MatrixRoutine):
 
     lower: bool
     vectors: Vectors
+    stored_as = "eigh", {"lower": FLAG, "vectors": one_of("none", "unsigned", "thin")}
 
     @property
     def supersets(self) -> Sequence[Eigh]:
@@ -163,6 +166,7 @@ class SVD(MatrixRoutine):
 
     vectors: Vectors
     needs_square = False
+    stored_as = "svd", {"vectors": one_of("none", "unsigned", "thin", "full")}
 
     @property
     def supersets(self) -> Sequence[SVD]:
@@ -245,6 +249,7 @@ class QR(MatrixRoutine):
 
     vectors: Vectors
     needs_square = False
+    stored_as = "qr", {"vectors": one_of("none", "thin", "full")}
 
     @property
     def supersets(self) -> Sequence[QR]:

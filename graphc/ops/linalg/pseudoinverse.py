@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from graphc.ir.fields import TEXT
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.sizes import Shape
@@ -54,6 +55,7 @@ class PseudoInverse(MatrixFunction):
     subject: str
     ranks = (2, 0)
     needs_square = False
+    stored_as = "pseudoinverse", {"subject": TEXT}
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         return [Shaped(dtype, members[0][::-1])]

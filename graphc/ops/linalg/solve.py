@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
+from graphc.ir.fields import FLAG, NAME, one_of
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.sizes import Shape
 from graphc.ir.types import Shaped
 from graphc.ops import scalar
+from graphc.ops.batching import Operand
 from graphc.ops.linalg.algebra import (
     diagonal,
     half_triangle,
@@ -48,6 +50,15 @@ class Solve(MatrixFunction):
     transposed: bool = False
     unit_diagonal: bool = False
     ranks = (2, 2)
+    stored_as = (
+        "solve",
+        {
+            "structure": one_of(*get_args(Structure)),
+            "subject": NAME,
+            "transposed": FLAG,
+            "unit_diagonal": FLAG,
+        },
+    )
 
     def __call__(self, a: Variable, b: Variable) -> Variable:
         if a.ndim > 2 or b.ndim == 2:
@@ -106,6 +117,12 @@ class Solve(MatrixFunction):
             terms.append(-product(transposed(da) if self.transposed else da, x))
         return [self(a, total(terms))]
 
+    def batch_rule(self, node: Apply, size: Variable, *operands: Operand) -> Variable:
+        return self(*self.aligned(operands))
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(1,)]
+
     def __str__(self) -> str:
         return "solve"
 
@@ -128,6 +145,8 @@ def whitened(factor: Variable, symmetric: Variable) -> Variable:
 @dataclass(frozen=True)
 class Cholesky(MatrixRoutine):
     """a -> L, where L @ L' has the lower triangle of `a`. The upper triangle is not read."""
+
+    stored_as = "cholesky", {}
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         return [Shaped(dtype, (best_known(*members[0]),) * 2)]
@@ -164,6 +183,7 @@ class CholeskyGradient(MatrixRoutine):
     """
 
     ranks = (2, 2)
+    stored_as = "cholesky_gradient", {}
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         return [Shaped(dtype, members[0])]
@@ -201,6 +221,9 @@ class CholeskyGradient(MatrixRoutine):
             )
             terms += [half, transposed(half)]
         return [total(terms)]
+
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(1,)]
 
     def __str__(self) -> str:
         return "cholesky_gradient"

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.facts import Detail, Facts
+from graphc.ir.fields import need
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import inheriting
 from graphc.ir.sizes import Shape, Size
 from graphc.ir.types import Shaped
+from graphc.ops.batching import Operand
 from graphc.ops.call import Call
-from graphc.ops.primitive import outputs_of
+from graphc.ops.checks import need_dtype
 from graphc.ops.routine import Routine
 
 # LAPACK's interface, which other libraries copy, has 32-bit integers.
@@ -55,16 +58,25 @@ class OnStacks(Op):
         return outputs
 
     def apply(self, *inputs: Variable) -> Sequence[Variable]:
-        return outputs_of(self, inputs)
+        return self.outputs_for(*inputs)
+
+    def check_operands(self, *xs: Variable) -> None:
+        need(len(xs) == len(self.ranks), f"{len(self.ranks)} operands")
+        need(all(x.ndim >= rank for x, rank in zip(xs, self.ranks, strict=True)), "matrices")
+        need_dtype(FLOATS, *xs)
+
+    def aligned(self, operands: Sequence[Operand]) -> list[Variable]:
+        """With the batch as one more axis of the stack."""
+        pairs = list(zip(operands, self.ranks, strict=True))
+        stack_rank = max(x.rank - rank for x, rank in pairs)
+        return [x.aligned(stack_rank + rank) for x, rank in pairs]
+
+    def batch_rule(self, node: Apply, size: Variable, *operands: Any, **_: Any) -> Any:
+        return self.apply(*self.aligned(operands))
 
 
 class MatrixRoutine(OnStacks, Routine):
     """A member that cannot be factorised, or is not finite, gives results that are all NaN."""
-
-    @property
-    def supersets(self) -> Sequence[MatrixRoutine]:
-        """The ops whose first results can stand for this one's, the most preferred first."""
-        return ()
 
     def workspace(self, rows: Size, columns: Size) -> Size:
         """The elements of scratch memory with which LAPACK runs its blocked code."""

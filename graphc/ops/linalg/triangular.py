@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.facts import Facts
-from graphc.ir.graph import Variable
+from graphc.ir.fields import FLAG, need
+from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Shape
 from graphc.ir.types import Shaped
+from graphc.ops.checks import need_dtype
+from graphc.ops.control import Require
 from graphc.ops.linalg.stacks import MatrixRoutine, finite
-from graphc.ops.shape import best_known
+from graphc.ops.shape import DimShuffle, best_known
 
 
 def substituted(a: Array, b: Array, lower: bool, unit_diagonal: bool = False) -> Array:
@@ -39,6 +43,9 @@ class Solver(MatrixRoutine):
         message = "Shapes do not match in a linear system: {} has shape {}, and {} has shape {}."
         facts.require(sizes.equal(a[-1], b[-2]), ValueError, message, inputs[0].label, a, inputs[-1].label, b)
 
+    def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
+        return [(len(self.ranks) - 1,)]
+
     def __str__(self) -> str:
         return "solve"
 
@@ -51,6 +58,7 @@ class SolveTriangular(Solver):
     transposed: bool = False
     unit_diagonal: bool = False
     ranks = (2, 2)
+    stored_as = "solve_triangular", {"lower": FLAG, "transposed": FLAG, "unit_diagonal": FLAG}
 
     def evaluate_member(self, *members: Array) -> Sequence[Array]:
         a, b = members
@@ -68,6 +76,7 @@ class LU(MatrixRoutine):
     """
 
     keeps_label = True
+    stored_as = "lu", {}
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         order = best_known(*members[0])
@@ -84,12 +93,25 @@ class LU(MatrixRoutine):
         return "lu"
 
 
+def _unstacked(x: Variable, rank: int) -> Variable:
+    """What `x` is made from by checks, and by moving whole members of a stack."""
+    while (node := x.owner) is not None:
+        inner = node.inputs[0] if node.inputs else x
+        members = tuple(range(inner.ndim - rank, inner.ndim))
+        moves = isinstance(node.op, DimShuffle) and node.op.order[-rank:] == members
+        if not (moves or isinstance(node.op, Require)):
+            break
+        x = inner
+    return x
+
+
 @dataclass(frozen=True)
 class SolveLU(Solver):
     """(factors, swaps, b) -> x, where a @ x = b, or a' @ x = b. The first two are the results of `LU`."""
 
     transposed: bool = False
     ranks = (2, 1, 2)
+    stored_as = "solve_lu", {"transposed": FLAG}
 
     def evaluate_member(self, *members: Array) -> Sequence[Array]:
         factors, swaps, b = members
@@ -99,3 +121,14 @@ class SolveLU(Solver):
         if self.transposed:
             return [substituted(factors.T, substituted(factors.T, b, True), False, True)[np.argsort(order)]]
         return [substituted(factors, substituted(factors, b[order], True, True), False)]
+
+    def check_operands(self, *xs: Variable) -> None:
+        """Swaps mean something only beside the factors that they came with."""
+        factors, swaps, b = xs
+        need_dtype(FLOATS, factors, b)
+        made = _unstacked(factors, 2), _unstacked(swaps, 1)
+        node = made[0].owner
+        is_factorised = (
+            node is not None and isinstance(node.op, LU) and all(map(operator.is_, node.outputs, made))
+        )
+        need(is_factorised and b.ndim >= 2, "the results of one LU factorisation, and matrices to solve for")

@@ -12,7 +12,6 @@ from graphc.ir.origin import misuse
 from graphc.ir.traversal import bodies, toposort
 from graphc.ir.types import NullType
 from graphc.ops import scalar
-from graphc.ops.call import Call
 from graphc.passes.stable.forms import Matcher, stable_form
 
 
@@ -53,8 +52,8 @@ def links(
     def inputs_of(node: Apply) -> Sequence[Variable]:
         if next(visits) > MOST_NODES:
             raise too_many_nodes(node.origin)
-        if isinstance(node.op, Call) and node.op.is_transparent(node):
-            (stand_in,) = see.expansion(node.op, node)
+        if node.op.is_transparent(node):
+            (stand_in,) = see.expansion(node)
         elif (stable := stable_form(node, see)) is None:
             return node.inputs
         else:

@@ -10,31 +10,14 @@ from collections.abc import Sequence
 from graphc.ir.dtypes import DIFFERENTIABLE
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.traversal import Graph
-from graphc.ops.call import Call
-from graphc.ops.external import External, UserScalar
-from graphc.ops.gather import Gather
 from graphc.ops.loop import Guard, Loop
-from graphc.ops.primitive import Primitive
-from graphc.ops.slicing import Slice
 from graphc.passes.autodiff.common import links
 from graphc.passes.guards import guarded_nodes
 from graphc.passes.stable.forms import stabilise
 
 
-def _has_a_plain_gradient(node: Apply) -> bool:
-    """Hooks, overrides and users' code must see each step's gradient alone."""
-    op = node.op
-    return (
-        isinstance(op, Primitive)
-        and not isinstance(op, Call | External | UserScalar)
-        and not op.is_collective
-    )
-
-
 def _may_read_a_part(node: Apply) -> Sequence[Variable]:
-    if isinstance(node.op, Slice | Gather):
-        return node.inputs[:1]
-    return node.inputs if isinstance(node.op, Call | Loop) else ()
+    return node.inputs[:1] if node.op.is_lookup else () if node.op.has_true_derivatives else node.inputs
 
 
 def _candidates(loop: Loop, roots: Sequence[tuple[Variable, Guard]]) -> tuple[list[Variable], set[Variable]]:
@@ -42,7 +25,8 @@ def _candidates(loop: Loop, roots: Sequence[tuple[Variable, Guard]]) -> tuple[li
     invariant, reduced, found = set(loop.constants), set[Variable](), dict[Variable, None]()
     for node, guard in guarded_nodes(roots, set(loop.body.inputs)).items():
         is_fixed = all(x in invariant or isinstance(x, Constant) for x in node.inputs)
-        if is_fixed and not guard and _has_a_plain_gradient(node):
+        # Hooks, overrides and users' code must see each step's gradient alone.
+        if is_fixed and not guard and node.op.has_true_derivatives:
             invariant.update(node.outputs)
             is_reduction = not node.op.picks_elements and not all(all(x.broadcastable) for x in node.inputs)
             if is_reduction or not reduced.isdisjoint(node.inputs):

@@ -20,7 +20,7 @@ from graphc.ops.control import IfElse, exactly_like
 from graphc.ops.loop import Carry, Loop, Record
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import Broadcast, filled_like, with_pattern
-from graphc.ops.slicing import Update, UpdateSlice, slice_axis, split_key
+from graphc.ops.slicing import UpdateSlice, slice_axis, split_key
 from graphc.passes.autodiff.common import add_derivatives, is_undefined
 from graphc.passes.autodiff.forward import propagate
 from graphc.passes.autodiff.invariants import summed_invariants
@@ -79,7 +79,7 @@ def _loops_between(table: Variable, x: Variable) -> int | None:
     """How many inner loops are among the updates that make `x` of `table`, if only updates do."""
     count = 0
     while x is not table:
-        if (node := x.owner) is not None and isinstance(node.op, Update):
+        if (node := x.owner) is not None and node.op.update_mode:
             x = node.inputs[0]
         elif node is not None and isinstance(node.op, Loop) and x in node.op.finals(node):
             x, count = node.op.operands(node.inputs).initials[x.index], count + 1

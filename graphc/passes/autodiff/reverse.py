@@ -7,14 +7,13 @@ from typing import NamedTuple
 from graphc.ir.dtypes import DIFFERENTIABLE, gradient_dtype
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.limits import once_per_level
-from graphc.ir.op import ZERO, Derivative
+from graphc.ir.op import ZERO, Derivative, communicates
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import communicates, toposort
+from graphc.ir.traversal import toposort
 from graphc.ops.control import IfElse, exactly_like
-from graphc.ops.elementwise import Elementwise, cast
+from graphc.ops.elementwise import cast
 from graphc.ops.loop import Guard
-from graphc.ops.primitive import Primitive
-from graphc.ops.shape import filled_like, sum_like
+from graphc.ops.shape import filled_like
 from graphc.passes.autodiff.common import Link, add_derivatives, is_undefined, links
 from graphc.passes.guards import either, guard_of_input
 
@@ -122,7 +121,7 @@ def _pulled_under(guard: Guard, link: Link, given: Sequence[Term]) -> tuple[Guar
     node, varying, stand_in = link
     arriving = [_widened(y, term, guard) for y, term in zip(node.outputs, given, strict=True)]
     pulled = list(_pull_back(node, varying, arriving)) if stand_in is None else [(0, arriving[0])]
-    if guard and stand_in is None and not isinstance(node.op, Primitive):
+    if guard and stand_in is None and not node.op.has_true_derivatives:
         known = {*node.inputs, *node.outputs, *_tensors(arriving)}
         # A rank that does not take the branch must send zeros, and still receives the others' gradients.
         if communicates(toposort(_tensors([term for _, term in pulled]), known)):
@@ -146,20 +145,6 @@ def _pull_back(node: Apply, varying: list[int], arriving: list[Term]) -> Iterato
             yield i, Term(ZERO if reaching else None)
         elif reaching:
             active.append(i)
-    if not active:
-        return
-    if isinstance(op, Elementwise):
-        assert isinstance(values[0], Variable)
-        yield from ((i, Term(_through_elementwise(op, node, i, values[0]))) for i in active)
-        return
-    results = op.pull_back(node, [None if is_undefined(value) else value for value in values])
-    yield from ((i, Term(results[i])) for i in active)
-
-
-def _through_elementwise(op: Elementwise, node: Apply, position: int, g: Variable) -> Derivative:
-    x, value = node.inputs[position], op.chain(node, position, g)
-    if value is None or is_undefined(value):
-        return ZERO if value is None else value
-    if all(y is x or (y.ndim <= x.ndim and all(y.broadcastable)) for y in node.inputs):
-        return value
-    return sum_like(value, x)
+    if active:
+        results = op.pull_back_to(node, [None if is_undefined(value) else value for value in values], active)
+        yield from zip(active, map(Term, results), strict=True)

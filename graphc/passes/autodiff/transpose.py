@@ -6,26 +6,13 @@ from collections.abc import Collection, Sequence
 from enum import Enum
 from typing import TypeAlias
 
-from graphc.ir.dtypes import DIFFERENTIABLE
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.limits import once_per_level
 from graphc.ir.op import Derivative, undefined
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import rebuild
-from graphc.ops import scalar
-from graphc.ops.call import Call, Identity, Respelled
-from graphc.ops.collective import Collective
-from graphc.ops.contraction import Contraction
-from graphc.ops.control import Barrier, IfElse
-from graphc.ops.convolution import Convolution
-from graphc.ops.elementwise import Cast
-from graphc.ops.linalg.solve import CholeskyGradient, Solve
+from graphc.ops.call import Respelled
 from graphc.ops.loop import Loop
-from graphc.ops.matmul import Matmul
-from graphc.ops.primitive import Linear
-from graphc.ops.reduce import Cumulative, Recurrence, Reduce
-from graphc.ops.shape import Length
-from graphc.ops.slicing import Concatenate, Update
 from graphc.passes.autodiff.reverse import backpropagate
 
 
@@ -40,33 +27,6 @@ class Degree(Enum):
 # A node stands for all that it makes nonlinear.
 Dependence: TypeAlias = Degree | Apply
 _FIXED = (Degree.ZERO, Degree.CONSTANT)
-
-
-def _linear_operands(node: Apply) -> Sequence[Collection[int]]:
-    """The groups of operands in which the op is linear, while all the others are held fixed."""
-    op, positions = node.op, range(len(node.inputs))
-    if op in (scalar.add, scalar.sub) or isinstance(op, Update | IfElse):
-        return [(0, 1)]
-    if op is scalar.masked:
-        return [(1,)]
-    if op is scalar.switch:
-        return [(1, 2)]
-    if op is scalar.mul or isinstance(op, Matmul | Convolution):
-        return [(0,), (1,)]
-    if isinstance(op, Contraction):
-        return [(i,) for i in positions]
-    if isinstance(op, Concatenate):
-        return [positions]
-    if isinstance(op, Recurrence | Solve | CholeskyGradient):
-        return [(1,)]
-    is_linear = (
-        op in (scalar.neg, scalar.true_div)
-        or isinstance(op, Linear)
-        or (isinstance(op, Cast) and op.dtype in DIFFERENTIABLE)
-        or (isinstance(op, Reduce | Cumulative) and op.combiner == "add")
-        or (isinstance(op, Collective) and op.key.operation not in ("max", "min"))
-    )
-    return [(0,)] if is_linear else []
 
 
 def _either(a: Dependence, b: Dependence, node: Apply) -> Dependence:
@@ -97,9 +57,10 @@ class _Analysis:
             return node.inputs[1:]
         if varies and isinstance(op, Loop):
             return self._loop(op, node)
-        if varies and isinstance(op, Call) and (isinstance(op, Identity) or not _linear_operands(node)):
+        if varies and (op.forwards_input or not op.linear_in(node)):
             with inheriting(node.origin):
-                return self.opened(op.expand(node), node.inputs)
+                if (expansion := op.expand(node)) is not None:
+                    return self.opened(expansion, node.inputs)
         self._found |= dict.fromkeys(node.outputs, _result(node, operands))
         return node.outputs
 
@@ -126,14 +87,14 @@ class _Analysis:
 
 
 def _result(node: Apply, operands: Sequence[Dependence]) -> Dependence:
-    if isinstance(node.op, Length):
+    if node.op.reads_shapes_only:
         return Degree.CONSTANT
-    if isinstance(node.op, Barrier):
+    if node.op.is_barrier:
         return operands[0]
     varying = {i for i, operand in enumerate(operands) if operand not in _FIXED}
     if culprit := next((operand for operand in operands if isinstance(operand, Apply)), None):
         return culprit
-    for group in _linear_operands(node):
+    for group in node.op.linear_in(node):
         if varying.issubset(group) and all(operands[i] is not Degree.CONSTANT for i in group):
             return Degree.LINEAR if varying else Degree.ZERO
     return node if varying else Degree.CONSTANT

@@ -10,15 +10,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from graphc.ir.graph import Apply, Variable, next_node_number
-from graphc.ir.op import Derivative
+from graphc.ir.op import Derivative, Effect
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
-from graphc.ops.call import Call, GradScale
+from graphc.ops.batching import Operand, batch_of, example_of
+from graphc.ops.call import Call
 from graphc.passes.autodiff.common import is_undefined
-from graphc.passes.batching.driver import Batcher, batch, with_draws_for_each
-from graphc.passes.batching.operands import Operand, batch_of, example_of
+from graphc.passes.batching.driver import Batcher, batch, higher_order_rule, with_draws_for_each
 from graphc.passes.batching.sums import sum_over_batch
-from graphc.passes.batching.table import Site, batches
 
 
 def _tensors(derivatives: Sequence[Derivative]) -> dict[int, Variable]:
@@ -60,8 +59,8 @@ class Batched(Call):
     model: Apply = field(compare=False)
 
     @property
-    def assigns(self) -> bool:  # type: ignore[override]
-        return self.call.assigns
+    def side_effects(self) -> Effect:  # type: ignore[override]
+        return self.call.side_effects
 
     @property
     def has_linear_derivatives(self) -> bool:  # type: ignore[override]
@@ -71,6 +70,10 @@ class Batched(Call):
     def body(self) -> Graph:
         """What it does to one example."""
         return Graph(self.model.inputs, self.model.outputs)
+
+    @property
+    def nested_graph(self) -> Graph:  # type: ignore[override]
+        return self.body
 
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return self.call.connects(self.model, input, output)
@@ -103,13 +106,13 @@ class Batched(Call):
         return str(self.call)
 
 
-@batches(Call, GradScale)
-def call_for_each(op: Call, site: Site, *operands: Operand) -> Sequence[Variable]:
+@higher_order_rule.register
+def call_for_each(op: Call, node: Apply, size: Variable, *operands: Operand) -> Sequence[Variable]:
     if not any(x.batched for x in operands):
-        operands = (Operand(operands[0].stacked(site.size), True), *operands[1:])
-    model = site.node.with_inputs([Variable(x.type, x.name) for x in site.node.inputs])
+        operands = (Operand(operands[0].stacked(size), True), *operands[1:])
+    model = node.with_inputs([Variable(x.type, x.name) for x in node.inputs])
     batched = Batched(op, tuple(x.batched for x in operands), model)
-    node = Apply(batched, [x.value for x in operands], [batch_of(y) for y in model.outputs])
-    if op.assigns:
-        batched.expand(node)  # refuses a batched value now, rather than in `function`
-    return node.outputs
+    result = Apply(batched, [x.value for x in operands], [batch_of(y) for y in model.outputs])
+    if Effect.ASSIGNS in op.side_effects:
+        batched.expand(result)  # refuses a batched value now, rather than in `function`
+    return result.outputs

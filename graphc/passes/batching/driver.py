@@ -1,20 +1,38 @@
-"""Rebuilds a graph for a batch: by rule where the plan allows, and in one loop where it does not."""
+"""Rebuilds a graph for a batch: by rule where it can, and elsewhere in one loop over the examples."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import singledispatch
 
 from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.op import Effect, Op
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, rebuild, toposort
 from graphc.ir.types import TensorType
+from graphc.ops.batching import Operand, batch_size, typed_like
+from graphc.ops.call import assignment_error
+from graphc.ops.external import External
 from graphc.ops.shape import Iota
 from graphc.ops.streams import fold_in, streams_since
+from graphc.passes.batching.analysis import classify
 from graphc.passes.batching.mapping import map_examples
-from graphc.passes.batching.operands import Operand, batch_size, typed_like
-from graphc.passes.batching.plan import assigns, plan
-from graphc.passes.batching.rules import assignment_error
-from graphc.passes.batching.table import Site, rule_for
+
+
+@singledispatch
+def higher_order_rule(op: Op, node: Apply, size: Variable, *operands: Operand) -> Sequence[Variable]:
+    """For the ops whose `batch_rule` returns None."""
+    raise NotImplementedError(f"{op} has no batching rule.\n{node.origin}")
+
+
+@higher_order_rule.register
+def _run_for_each(op: External, node: Apply, size: Variable, *operands: Operand) -> Sequence[Variable]:
+    node = node.with_inputs([Variable(x.type, x.name) for x in node.inputs])
+    # By its family, the gradient of an enclosing loop finds these results and does not run the op again.
+    family = (op, *(x.batched for x in operands))
+    return map_examples(
+        node.outputs, dict(zip(node.inputs, operands, strict=True)), batch_size(operands), family
+    )
 
 
 class Batcher:
@@ -24,7 +42,7 @@ class Batcher:
         self.size = batch_size(operands)
         self._new = dict(zip(graph.inputs, operands, strict=True))
         self._given = set(graph.inputs)
-        self._batched, self._mapped = plan(graph, [x for x, given in self._new.items() if given.batched])
+        self._batched, self._mapped = classify(graph, [x for x, given in self._new.items() if given.batched])
         mapped = [node for node in graph.nodes if node in self._mapped]
         before = set(toposort([x for node in mapped for x in node.inputs], self._new)) - self._mapped
         after = [node for node in graph.nodes if node not in before and node not in self._mapped]
@@ -50,9 +68,9 @@ class Batcher:
         operands = [self[x] for x in node.inputs]
         with inheriting(node.origin):
             if any(x.batched for x in operands) or not self._batched.isdisjoint(node.outputs):
-                if (rule := rule_for(type(node.op))) is None:
-                    raise NotImplementedError(f"{node.op} has no batching rule.\n{node.origin}")
-                results = rule(node.op, Site(node, self.size), *operands)
+                results = node.op.batch_rule(node, self.size, *operands) or higher_order_rule(
+                    node.op, node, self.size, *operands
+                )
             else:
                 inputs = tuple(x.value for x in operands)
                 results = (node if inputs == node.inputs else node.with_inputs(inputs)).outputs
@@ -67,8 +85,9 @@ class Batcher:
 
     def _map(self, nodes: Sequence[Apply], needed: set[Variable]) -> None:
         for node in nodes:
-            if assigns(node.op):
-                raise assignment_error(node, [self[x] for x in node.inputs])
+            if Effect.ASSIGNS in node.op.side_effects:
+                target = self[node.inputs[1]].value.label if node.op.forwards_input else None
+                raise assignment_error(node, target or f"a shared variable, in {node.op}")
         made = [y for node in nodes for y in node.outputs if y not in self._new]
         inner = set(made)
         read = (x for node in nodes for x in node.inputs if x not in inner)

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from graphc.ir.graph import Variable
+from graphc.ir.graph import Apply, Variable
+from graphc.ops.batching import Operand, batch_of, typed_like
 from graphc.ops.loop import Loop
 from graphc.ops.primitive import operand_of
-from graphc.ops.shape import DimShuffle
-from graphc.passes.batching.driver import Batcher
-from graphc.passes.batching.operands import Operand, batch_of, move_axis, typed_like
-from graphc.passes.batching.plan import batched_in_loop
-from graphc.passes.batching.table import Site, batches
+from graphc.ops.shape import DimShuffle, move_axis
+from graphc.passes.batching.analysis import batched_in_loop
+from graphc.passes.batching.driver import Batcher, higher_order_rule
 
 # Loops merge only if they are one object, and an override's gradient batches its forward loop again.
 _known: WeakKeyDictionary[Loop, dict[tuple[bool, ...], Loop]] = WeakKeyDictionary()
@@ -46,20 +45,20 @@ def _time_first(sequence: Variable, original: Variable) -> Variable:
     return move_axis(sequence, 0, 1) if source is None else source
 
 
-@batches(Loop)
-def loop_over_batch(op: Loop, site: Site, *operands: Operand) -> Sequence[Variable]:
+@higher_order_rule.register
+def loop_over_batch(op: Loop, node: Apply, size: Variable, *operands: Operand) -> Sequence[Variable]:
     inner = batched_in_loop(op, [x.batched for x in operands])
     flags, versions = tuple(x in inner for x in op.body.inputs), _known.setdefault(op, {})
     if flags not in versions:
         versions[flags] = _with_batched_step(op, flags)
     loop, values = versions[flags], []
-    for x, original, given in zip(op.body.inputs, site.node.inputs, operands, strict=False):
+    for x, original, given in zip(op.body.inputs, node.inputs, operands, strict=False):
         if x not in inner:
             values.append(given.value)
         elif x in op.items:
             values.append(_time_first(given.value, original))
         else:
-            values.append(typed_like(given.stacked(site.size), x))
+            values.append(typed_like(given.stacked(size), x))
     node = loop.apply(loop.operands([*values, *(x.value for x in operands[-2:])]))
     pairs = zip(loop.histories(node), op.records, strict=True)
     histories = [move_axis(history, 1, 0) if record.value in inner else history for history, record in pairs]

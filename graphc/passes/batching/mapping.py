@@ -6,12 +6,10 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from graphc.ir.graph import Variable
 from graphc.ir.traversal import rebuild
-from graphc.ops.external import External
+from graphc.ops.batching import Operand
 from graphc.ops.loop import Record
 from graphc.ops.shape import integer
 from graphc.passes.autodiff.loops import Scan
-from graphc.passes.batching.operands import Operand, batch_size
-from graphc.passes.batching.table import Site, batches
 from graphc.passes.loops.build import build_loop
 
 
@@ -27,13 +25,3 @@ def map_examples(
     name = "the loop of `vectorize` over the examples"
     draft = Scan((), (), tuple(items), records, name=name, family=family or object())
     return build_loop(draft, [], list(items.values()), integer(0), size, bound=bound).histories
-
-
-@batches(External)
-def run_for_each(op: External, site: Site, *operands: Operand) -> Sequence[Variable]:
-    node = site.node.with_inputs([Variable(x.type, x.name) for x in site.node.inputs])
-    # By its family, the gradient of an enclosing loop finds these results and does not run the op again.
-    family = (op, *(x.batched for x in operands))
-    return map_examples(
-        node.outputs, dict(zip(node.inputs, operands, strict=True)), batch_size(operands), family
-    )

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir.constants import scalar_constant, scalar_value
+from graphc.ir.constants import scalar_constant
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import leaves, rebuild, toposort
-from graphc.ops import scalar
-from graphc.ops.call import Call
-from graphc.ops.control import Barrier, IfElse
 from graphc.ops.elementwise import cast
+from graphc.ops.indexing import Update
 from graphc.ops.loop import Carry
 from graphc.ops.matmul import Matmul, swap_last_axes
-from graphc.ops.primitive import Linear, Primitive, operand_of
-from graphc.ops.reduce import Cumulative, Reduce
-from graphc.ops.shape import Broadcast, Reshape, integer, lengths, with_pattern
-from graphc.ops.slicing import Update
+from graphc.ops.reduce import Reduce
+from graphc.ops.shape import Broadcast, Reshape, integer, is_zeros, lengths, with_pattern
 from graphc.passes.autodiff.loops import Scan
 from graphc.passes.batching.driver import Batcher
-from graphc.passes.batching.indexing import added_for_all
 from graphc.passes.loops.build import build_loop
 
 
@@ -29,32 +24,24 @@ def _rows(x: Variable) -> Variable:
     return Reshape().apply(x, size * rows, columns)
 
 
-def _is_zeros(x: Variable) -> bool:
-    return scalar_value(operand_of(x, Broadcast) or x) == 0
+def _is_built_in(node: Apply) -> bool:
+    return node.op.has_true_derivatives or node.op.forwards_input
 
 
 class _Summer:
     def __init__(self, batcher: Batcher) -> None:
         self._batcher = batcher
 
-    def _summands(self, node: Apply) -> Sequence[Variable]:
+    def _linear_positions(self, node: Apply) -> Sequence[int]:
         """The inputs that the sum can be taken of in place of the output."""
         op, batcher = node.op, self._batcher
-        if not batcher.was_batched_by_rule(node.outputs[0]):
+        if not batcher.was_batched_by_rule(node.outputs[0]) or op.is_barrier or not op.has_true_derivatives:
             return ()
-        if op in (scalar.add, scalar.sub) or isinstance(op, IfElse):
-            return node.inputs[:2]
-        batched = [i for i, x in enumerate(node.inputs) if batcher[x].batched]
-        if isinstance(op, Update):
-            return node.inputs[:2] if batched[-1] < 2 else node.inputs[: op.adds]
-        if op is scalar.mul or isinstance(op, Matmul):
-            return [node.inputs[batched[0]]] if len(batched) == 1 else ()
-        is_linear = (
-            op in (scalar.neg, scalar.true_div)
-            or (isinstance(op, Linear) and not isinstance(op, Barrier | Call) and not op.is_collective)
-            or (isinstance(op, Reduce | Cumulative) and op.combiner == "add")
+        batched = {i for i, x in enumerate(node.inputs) if batcher[x].batched}
+        # Additions at each example's own positions are all made to the sum of the tables.
+        return next(
+            (group for group in op.linear_in(node) if batched <= {*group}), (0,) * (op.update_mode == "add")
         )
-        return node.inputs[:1] if is_linear and batched == [0] else ()
 
     def total(self, y: Variable) -> Variable:
         totals: dict[Variable, Variable] = {}
@@ -64,23 +51,21 @@ class _Summer:
                 totals[x] = self._directly(x)
             return totals[x]
 
-        for node in toposort([y], (), self._summands):
-            if not (summands := self._summands(node)):
+        for node in toposort([y], (), lambda node: [node.inputs[i] for i in self._linear_positions(node)]):
+            if not (positions := self._linear_positions(node)):
                 continue
             op, operands = node.op, [self._batcher[x] for x in node.inputs]
-            assert isinstance(op, Primitive)
+            inputs = [total_of(x) if i in positions else operands[i].value for i, x in enumerate(node.inputs)]
             with inheriting(node.origin):
-                if isinstance(op, Update) and len(summands) == 1:
-                    result = added_for_all(op, total_of(summands[0]), *operands[1:])
+                if isinstance(op, Update) and len(positions) == 1:
+                    totals[node.outputs[0]] = op.added_for_all(inputs[0], *operands[1:])
                 else:
-                    pairs = zip(node.inputs, operands, strict=True)
-                    result = op.apply(*(total_of(x) if x in summands else own.value for x, own in pairs))
-            totals[node.outputs[0]] = result
+                    (totals[node.outputs[0]],) = op.outputs_for(*inputs)
         return total_of(y)
 
     def _directly(self, x: Variable) -> Variable:
         batcher, node = self._batcher, x.owner
-        if not batcher[x].batched and _is_zeros(x):
+        if not batcher[x].batched and is_zeros(x):
             return batcher[x].value
         is_product = node is not None and isinstance(node.op, Matmul) and batcher.was_batched_by_rule(x)
         if node is not None and is_product and all(z.ndim == 2 for z in node.inputs):
@@ -96,22 +81,16 @@ class _Summer:
 
         def is_own(node: Apply) -> bool:
             y = node.outputs[0]
-            return isinstance(node.op, Primitive) and (
-                batcher.was_batched_by_rule(y) or batcher.was_mapped(y)
-            )
+            return _is_built_in(node) and (batcher.was_batched_by_rule(y) or batcher.was_mapped(y))
 
         def parts(node: Apply) -> Sequence[Variable]:
             if not is_own(node):
                 return ()
-            return (
-                node.inputs[:1]
-                if isinstance(node.op, Update)
-                else [z for z in node.inputs if z.ndim == x.ndim]
-            )
+            return node.inputs[:1] if node.op.update_mode else [z for z in node.inputs if z.ndim == x.ndim]
 
         tables: set[Apply] = set()
         for node in filter(is_own, toposort([x], (), parts)):
-            is_sparse = isinstance(node.op, Update) and _is_zeros(node.inputs[0])
+            is_sparse = node.op.update_mode and is_zeros(node.inputs[0])
             if is_sparse or any(z.owner in tables for z in parts(node)):
                 tables.add(node)
         if x.owner not in tables:
@@ -121,7 +100,7 @@ class _Summer:
             [x], (), lambda node: node.inputs * (node in tables or batcher.was_mapped(node.outputs[0]))
         )
         mapped = {node for node in nodes if batcher.was_mapped(node.outputs[0])}
-        return tables | mapped if all(isinstance(node.op, Primitive) for node in mapped) else set()
+        return tables | mapped if all(map(_is_built_in, mapped)) else set()
 
     def _in_a_loop(self, x: Variable, nodes: set[Apply]) -> Variable:
         """A step that adds a few rows to a total costs only those rows."""

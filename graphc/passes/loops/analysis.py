@@ -3,19 +3,10 @@
 from collections.abc import Collection, Iterable, Sequence, Set
 
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import Op
 from graphc.ir.traversal import Graph
 from graphc.ops.call import Call
 from graphc.ops.external import External
 from graphc.ops.loop import Loop
-from graphc.ops.shape import Broadcast, CheckLengths, Length, SumTo
-from graphc.ops.slicing import Slice, UpdateSlice, join_key
-
-
-def body_of(op: Op) -> Graph | None:
-    """The graph inside a loop, a subgraph or a batched call."""
-    body = getattr(op, "body", None)
-    return body if isinstance(body, Graph) else None
 
 
 def planned_count(count: Variable) -> Variable:
@@ -25,22 +16,6 @@ def planned_count(count: Variable) -> Variable:
             break
         count = node.inputs[-1]
     return count
-
-
-def shaping_inputs(node: Apply) -> Sequence[Variable]:
-    """The inputs whose values can change the shape of the result, or what is run."""
-    op = node.op
-    sizes = () if op.first_size_input is None else node.inputs[op.first_size_input :]
-    if isinstance(op, Slice | UpdateSlice):
-        spans = [item for item in join_key(op.layout, sizes) if isinstance(item, slice)]
-        return [part for span in spans for part in (span.start, span.stop, span.step) if part is not None]
-    return sizes
-
-
-def _spells_whole_shape(node: Apply) -> bool:
-    op = node.op
-    is_full_check = isinstance(op, CheckLengths) and len(op.axes) == node.outputs[0].ndim
-    return is_full_check or isinstance(op, Broadcast | SumTo)
 
 
 def _ragged_histories(loop: Loop, flags: Sequence[bool]) -> list[bool]:
@@ -58,21 +33,22 @@ def _ragged_histories(loop: Loop, flags: Sequence[bool]) -> list[bool]:
 
 def _ragged_flags(node: Apply, varying: Set[Variable], ragged: Set[Variable]) -> Sequence[bool]:
     op, count = node.op, len(node.outputs)
+    # A body spares the copy that an expansion is. But a batched call's leaves out the batch's axis.
     if isinstance(op, Call):
-        # A body spares the copy that an expansion is. But a batched call's leaves out the batch's axis.
-        body = body_of(op) if ragged.isdisjoint(node.inputs) else None
-        body = body or Graph(node.inputs, op.expand(node))
+        body = (op.nested_graph if ragged.isdisjoint(node.inputs) else None) or Graph(
+            node.inputs, op.expand(node)
+        )
         pairs = list(zip(body.inputs, node.inputs, strict=True))
         _, inner = _spread(
             body.nodes, *([x for x, outer in pairs if outer in part] for part in (varying, ragged))
         )
         return [y in inner for y in body.outputs]
-    if not varying.isdisjoint(shaping_inputs(node)):
+    if not varying.isdisjoint(op.shaping_inputs(node)):
         return [True] * count
     if isinstance(op, External):
         return [not sized for sized in op.sized]
     if not ragged.isdisjoint(node.inputs):
-        return [not _spells_whole_shape(node)] * count
+        return [not op.spells_shape(node)] * count
     if isinstance(op, Loop):
         histories = _ragged_histories(op, [x in varying for x in node.inputs])
         return [False] * (count - len(histories)) + histories
@@ -93,7 +69,7 @@ def _spread(
     """The values that vary with `sources`, and those of them whose shape does."""
     varying, ragged = set(sources), set(ragged_sources)
     for node in nodes:
-        if not (ragged if isinstance(node.op, Length) else varying).isdisjoint(node.inputs):
+        if not (ragged if node.op.reads_shapes_only else varying).isdisjoint(node.inputs):
             ragged.update(ragged_outputs(node, varying, ragged))
             varying.update(node.outputs)
     return varying, ragged

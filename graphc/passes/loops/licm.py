@@ -1,4 +1,4 @@
-"""Moves work out of loops: invariants, and matrix products that can be done for all steps at once."""
+"""Loop-invariant code motion, also of the matrix products that can be done for all steps at once."""
 
 from __future__ import annotations
 
@@ -9,17 +9,16 @@ from functools import partial, reduce
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, leaves, rebuild
-from graphc.ops.elementwise import Cast, cast
-from graphc.ops.loop import Loop, Operands, Record
+from graphc.ops.elementwise import cast
+from graphc.ops.loop import Loop, Operands, Record, with_loops_rewritten
 from graphc.ops.matmul import Matmul, swap_last_axes
 from graphc.ops.primitive import operand_of
-from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import DimShuffle, Length, Reshape, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
 from graphc.passes.loops.analysis import planned_count, ragged_values
 from graphc.passes.loops.nested import reads_in, summands, thread_sums, with_wide_sums
-from graphc.passes.loops.scalars import vectorise_scalars
+from graphc.passes.loops.scalars import is_scalar_arithmetic
 from graphc.passes.shapes.memory import Permit, any_trade
 
 _FEW_TENSORS = 8
@@ -58,9 +57,7 @@ def _hoist_invariants(
     # Lengths and scalar arithmetic cannot fail, and may spell the shape of an empty history.
     safe = set(outside)
     for node in guards:
-        harmless = isinstance(node.op, Length) or (
-            isinstance(node.op, ScalarFunction | Cast) and not node.outputs[0].ndim
-        )
+        harmless = node.op.reads_shapes_only or is_scalar_arithmetic(node)
         if harmless and all(x in safe or isinstance(x, Constant) for x in node.inputs):
             safe.update(node.outputs)
 
@@ -154,26 +151,18 @@ def _applied_with_sums_after(
 
 def move_out_of_loops(graph: Graph, allows: Permit = any_trade) -> Graph:
     used = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
-    needed: dict[Loop, set[int]] = {}
-    for node in graph.nodes:
-        if isinstance(node.op, Loop):
-            needed.setdefault(node.op, set()).update(
-                j for j, y in enumerate(node.op.histories(node)) if y in used
+
+    def rewrite(node: Apply, loop: Loop, operands: Operands) -> Sequence[Variable]:
+        needed = {j for j, y in enumerate(loop.histories(node)) if y in used}
+        loop, operands = with_wide_sums(loop, operands, needed)
+        any_steps = AnySteps().apply(operands.first, planned_count(operands.count))
+        loop = thread_sums(loop, needed)
+        loop, operands = _hoist_invariants(loop, operands, any_steps, partial(allows, "invariants", node))
+        if loop.stop is None:  # otherwise most of the sequence may never be reached
+            loop, operands = _hoist_projections(
+                loop, operands, any_steps, partial(allows, "projections", node)
             )
+        outputs = _applied_with_sums_after(loop, operands, needed, partial(allows, "sums", node))
+        return [cast(new, old.dtype) for new, old in zip(outputs, node.outputs, strict=True)]
 
-    def rewrite(node: Apply) -> Sequence[Variable] | None:
-        if not isinstance(node.op, Loop):
-            return None
-        with inheriting(node.origin):
-            loop, operands = with_wide_sums(node.op, node.op.operands(node.inputs), needed[node.op])
-            any_steps = AnySteps().apply(operands.first, planned_count(operands.count))
-            loop = thread_sums(loop, needed[node.op])
-            loop, operands = _hoist_invariants(loop, operands, any_steps, partial(allows, "invariants", node))
-            if loop.stop is None:  # otherwise most of the sequence may never be reached
-                loop, operands = _hoist_projections(
-                    loop, operands, any_steps, partial(allows, "projections", node)
-                )
-            outputs = _applied_with_sums_after(loop, operands, needed[node.op], partial(allows, "sums", node))
-            return [cast(new, old.dtype) for new, old in zip(outputs, node.outputs, strict=True)]
-
-    return vectorise_scalars(graph.rewritten(rewrite, keep_order=True), allows) if needed else graph
+    return with_loops_rewritten(graph, rewrite)

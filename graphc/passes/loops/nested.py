@@ -7,16 +7,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.traversal import bodies, rebuild, toposort
+from graphc.ir.traversal import bodies, mapped, rebuild, toposort
 from graphc.ops import scalar
 from graphc.ops.elementwise import Cast, cast
-from graphc.ops.loop import Carry, Loop, Operands
+from graphc.ops.loop import Carry, Loop, Operands, loops_among
 from graphc.ops.primitive import operand_of
-from graphc.ops.shape import Broadcast, filled_like
-from graphc.ops.slicing import Update
+from graphc.ops.shape import filled_like, is_zeros
 
 
 def reads_in(loop: Loop, needed: Collection[int]) -> Counter[Variable]:
@@ -44,11 +42,6 @@ def _terms(carry: Carry, reads: Counter[Variable]) -> list[Variable]:
     return [x for x in terms if x is not carry.current] if carry.current in terms else []
 
 
-def _is_zeros(x: Variable) -> bool:
-    fill = operand_of(x, Broadcast)
-    return fill is not None and scalar_value(fill) == 0
-
-
 def _can_continue(x: Variable, reads: Counter[Variable]) -> bool:
     """Whether `x` is an inner loop's sum from zeros, whose steps may touch few elements."""
     inner = x.owner
@@ -59,8 +52,8 @@ def _can_continue(x: Variable, reads: Counter[Variable]) -> bool:
     return (
         bool(_terms(carry, inside))
         and inside[carry.next] == 1
-        and _is_zeros(inner.op.operands(inner.inputs).initials[x.index])
-        and any(isinstance(node.op, Update) for body in bodies([inner]) for node in body.nodes)
+        and is_zeros(inner.op.operands(inner.inputs).initials[x.index])
+        and any(node.op.update_mode for body in bodies([inner]) for node in body.nodes)
     )
 
 
@@ -74,7 +67,7 @@ def _widened(loop: Loop, operands: Operands, increases: dict[int, Variable]) -> 
             carries[k]._replace(current=current, next=current + increase),
             cast(current, old.dtype),
         )
-        initials[k] = filled_like(start, 0, current.dtype) if _is_zeros(start) else cast(start, current.dtype)
+        initials[k] = filled_like(start, 0, current.dtype) if is_zeros(start) else cast(start, current.dtype)
     loop = replace(loop, carries=tuple(carries))
     return loop.with_outputs(rebuild(loop.body.outputs, narrow)), operands._replace(initials=initials)
 
@@ -101,26 +94,26 @@ def with_wide_sums(loop: Loop, operands: Operands, needed: Collection[int]) -> t
     if not increases:
         return loop, operands
     loop, operands = _widened(loop, operands, increases)
-    new: dict[Variable, Variable] = {}
-    widened: dict[Variable, Variable] = {}
-    for node in loop.body.nodes:
-        copy = node.with_inputs([new.get(x, x) for x in node.inputs])
-        if sums := [y for y in node.outputs if y in inner_sums]:
-            copy = _wide_copy(copy, {y.index: inner_sums[y] for y in sums})
-            widened.update((y, copy.outputs[y.index]) for y in sums)
-        is_needless = isinstance(node.op, Cast) and node.inputs[0] in widened
-        results = [widened[node.inputs[0]]] if is_needless else copy.outputs
-        new.update((y, cast(result, y.dtype)) for y, result in zip(node.outputs, results, strict=True))
-    return loop.with_outputs([new.get(y, y) for y in loop.body.outputs]), operands
+    inner_loops, widened = loops_among(loop.body.nodes), dict[Variable, Variable]()
+
+    def rule(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
+        if dtypes := {y.index: inner_sums[y] for y in node.outputs if y in inner_sums}:
+            results = _with_sums_in(dtypes, inner_loops[node], inputs).outputs
+            widened.update((node.outputs[k], results[k]) for k in dtypes)
+        elif (source := operand_of(node.outputs[0], Cast)) in widened:
+            results = (widened[source],)
+        else:
+            return None
+        return [cast(result, y.dtype) for y, result in zip(node.outputs, results, strict=True)]
+
+    return loop.with_outputs(loop.body.mapped(rule).outputs), operands
 
 
-def _wide_copy(node: Apply, dtypes: dict[int, str]) -> Apply:
+def _with_sums_in(dtypes: dict[int, str], loop: Loop, inputs: Sequence[Variable]) -> Apply:
     """An inner loop, with other dtypes for some of its sums."""
-    loop = node.op
-    assert isinstance(loop, Loop)
     reads = reads_in(loop, ())
     increases = {k: cast(_total(_terms(loop.carries[k], reads)), dtype) for k, dtype in dtypes.items()}
-    loop, operands = _widened(loop, loop.operands(node.inputs), increases)
+    loop, operands = _widened(loop, loop.operands(inputs), increases)
     return loop.apply(operands)
 
 
@@ -140,17 +133,17 @@ def thread_sums(loop: Loop, needed: Collection[int]) -> Loop:
             carries[k] = carry._replace(next=_total([chain[-1], *(x for x in terms if x not in chain)]))
     if not starts:
         return loop
-    loop, new = replace(loop, carries=tuple(carries)), dict[Variable, Variable]()
+    loop, inner_loops = replace(loop, carries=tuple(carries)), loops_among(loop.body.nodes)
+    new: dict[Variable, Variable] = {}
 
     def inputs_of(node: Apply) -> list[Variable]:
         inputs = list(node.inputs)
         for y in starts.keys() & node.outputs:
-            assert isinstance(node.op, Loop)
-            inputs[len(node.op.constants) + y.index] = starts[y]
+            inputs[len(inner_loops[node].constants) + y.index] = starts[y]
         return inputs
 
-    nodes = toposort(loop.body.outputs, set(loop.body.inputs), inputs_of)
-    for node in sorted(nodes, key=attrgetter("number")):
-        copy = node.with_inputs([new.get(x, x) for x in inputs_of(node)])
-        new.update(zip(node.outputs, copy.outputs, strict=True))
-    return loop.with_outputs([new.get(y, y) for y in loop.body.outputs])
+    def rule(node: Apply, _: list[Variable]) -> Sequence[Variable]:
+        return node.with_inputs([new.get(x, x) for x in inputs_of(node)]).outputs
+
+    nodes = sorted(toposort(loop.body.outputs, set(loop.body.inputs), inputs_of), key=attrgetter("number"))
+    return loop.with_outputs(mapped(nodes, loop.body.outputs, new, rule))

@@ -1,7 +1,6 @@
 """Rolls what a Python loop wrote out many times into a loop again, so that it is compiled only once.
 
-Lengths are not known yet, and a loop needs them to be the same at every step. So `keeps_its_lengths` judges
-the specialised program, and if it says no, the graph is compiled as it was written.
+A loop needs the same shapes at every step. Unless shape inference shows that, the graph stays as written.
 """
 
 from __future__ import annotations
@@ -10,49 +9,40 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphc.ir import sizes
 from graphc.ir.constants import constant
 from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.op import communicates
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import Graph, communicates
-from graphc.ops.control import IfElse
+from graphc.ir.sizes import Shape
+from graphc.ir.traversal import Graph
 from graphc.ops.loop import Carry, Loop, Operands, Record
-from graphc.ops.shape import Length, integer
+from graphc.ops.shape import integer
 from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import guarded_nodes
 from graphc.passes.loops.repeats import MOST_LAG, Repeat, Repeats, source_of
-from graphc.passes.shapes.program import Bind, Check, Iterate, Program, all_steps, shape_of
+from graphc.passes.shapes.specialise import have_steady_shapes
 
 # A smaller graph compiles in a few seconds as it is, and fuses across the turns.
 LEAST_NODES = 2000
-_NAME = "a loop that was written out"
 
 
-def roll_repeats(graph: Graph) -> Graph:
+def roll_repeats(graph: Graph, shapes: Sequence[Shape]) -> Graph:
     if len(graph.nodes) < LEAST_NODES:
         return graph
-    nodes = [node for node in graph.nodes if not isinstance(node.op, Length)]
+    nodes = [node for node in graph.nodes if not node.op.reads_shapes_only]
     # A loop would compute its records whether or not the branch that needs them is taken.
-    has_branches = any(isinstance(node.op, IfElse) for node in nodes)
+    has_branches = any(node.op.is_lazy for node in nodes)
     guards = guarded_nodes([(y, ()) for y in graph.outputs], set(graph.inputs)) if has_branches else {}
     left_out = {node for node, guard in guards.items() if guard}
     # Whether to roll depends on shapes, and all ranks must run their collectives alike.
     if communicates(nodes):
         left_out.update(node for node in nodes if communicates([node]))
     repeats = Repeats(nodes, left_out)
-    return _Roller(graph, nodes, repeats).graph() if repeats.found else graph
-
-
-def keeps_its_lengths(program: Program) -> bool:
-    """Whether no rolled loop may fail for a change of shape, and no loop finds lengths as it goes."""
-    if any(isinstance(step, Check) and _NAME in step.complaint.details for step in all_steps(program.steps)):
-        return False
-    for loop in all_steps(program.steps, into_loops=False):
-        steps = list(all_steps(loop.body)) if isinstance(loop, Iterate) else []
-        lengths = [n for step in steps if isinstance(step, Apply) for y in step.outputs for n in shape_of(y)]
-        if not sizes.symbols(*lengths).isdisjoint(step.symbol for step in steps if isinstance(step, Bind)):
-            return False
-    return True
+    if not repeats.found:
+        return graph
+    roller = _Roller(graph, nodes, repeats)
+    rolled = roller.graph()
+    return rolled if have_steady_shapes(roller.loops, rolled, shapes) else graph
 
 
 def _measuring(length: Variable, x: Variable) -> Variable:
@@ -68,6 +58,7 @@ class _Roller:
         # For a variable of a repeat's first turn, its values in all the turns.
         self._histories: dict[Variable, Variable] = {}
         self._recorded = self._read_from_outside()
+        self.loops: set[Loop] = set()
 
     def graph(self) -> Graph:
         for position, node in enumerate(self._nodes):
@@ -159,11 +150,12 @@ class _Roller:
             tuple(Carry(carried[x], (made if y in made else carried)[y]) for x, y in following.items()),
             tuple(items.values()),
             tuple(Record(made[y]) for y in recorded),
-            name=_NAME,
+            name="a loop that was written out",
         )
         constants, initials = ([self._value(x) for x in part] for part in (fixed, carried))
         sequences = list(map(self._sequence, items))
         node = loop.apply(Operands(constants, initials, sequences, integer(0), integer(repeat.turns)))
+        self.loops.add(loop)
         self._histories.update(zip(recorded, loop.histories(node), strict=True))
 
     def _sequence(self, series: Sequence[Variable]) -> Variable:

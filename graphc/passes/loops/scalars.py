@@ -6,7 +6,6 @@ That is before the loop for those that depend on no carry, and after it for thos
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -15,18 +14,20 @@ from graphc.ir.constants import scalar_constant, scalar_value
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import Graph, in_written_order, leaves, rebuild, toposort
+from graphc.ir.traversal import Graph, in_written_order, leaves, mapped, rebuild, toposort
 from graphc.ops import scalar
 from graphc.ops.control import IfElse
-from graphc.ops.elementwise import Cast
-from graphc.ops.loop import Loop, Operands, Record
-from graphc.ops.scalar_function import ScalarFunction
+from graphc.ops.loop import Loop, Operands, Record, with_loops_rewritten
 from graphc.ops.shape import Broadcast, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.passes.guards import AnySteps, guarded_nodes
 from graphc.passes.loops.history import rows_read
-from graphc.passes.loops.residuals import is_costly
-from graphc.passes.shapes.memory import Permit
+from graphc.passes.shapes.memory import Permit, any_trade
+
+
+def is_scalar_arithmetic(node: Apply) -> bool:
+    """Such a node cannot fail."""
+    return node.op.is_elementwise and not node.op.side_effects and not node.outputs[0].ndim
 
 
 def _scalar_nodes(loop: Loop) -> list[Apply]:
@@ -34,7 +35,7 @@ def _scalar_nodes(loop: Loop) -> list[Apply]:
     return [
         node
         for node, guard in guarded_nodes(loop.roots, set(loop.body.inputs)).items()
-        if not guard and isinstance(node.op, ScalarFunction | Cast) and not node.outputs[0].ndim
+        if not guard and is_scalar_arithmetic(node)
     ]
 
 
@@ -42,7 +43,7 @@ def _costly_results(nodes: Sequence[Apply]) -> set[Variable]:
     """The values for which some of these nodes do enough work to be worth a pass over memory."""
     costly: set[Variable] = set()
     for node in nodes:
-        if is_costly(node.op) or not costly.isdisjoint(node.inputs):
+        if node.op.is_costly or not costly.isdisjoint(node.inputs):
             costly.update(node.outputs)
     return costly
 
@@ -51,12 +52,14 @@ def _for_all_steps(
     values: Sequence[Variable], given: Mapping[Variable, Variable], operands: Operands, length: Variable
 ) -> list[Variable]:
     """With no steps, the constants that were moved out of the loop must not be read."""
-    new, any_steps = dict(given), AnySteps().apply(operands.first, operands.count)
-    for node in in_written_order(values, given):
-        assert isinstance(node.op, ScalarFunction | Cast)
+
+    def rule(node: Apply, inputs: list[Variable]) -> Sequence[Variable]:
         with inheriting(node.origin):
-            new[node.outputs[0]] = node.op.apply(*(new.get(x, x) for x in node.inputs))
-    pairs = ((new[x], scalar_constant(0, x.dtype)) for x in values)
+            return node.op.outputs_for(*inputs)
+
+    any_steps = AnySteps().apply(operands.first, operands.count)
+    results = mapped(in_written_order(values, given), values, dict(given), rule)
+    pairs = ((x, scalar_constant(0, x.dtype)) for x in results)
     return [IfElse().apply(*(Broadcast().apply(x, length) for x in pair), any_steps) for pair in pairs]
 
 
@@ -115,23 +118,16 @@ def _applied_with_work_after(
     return outputs
 
 
-def vectorise_scalars(graph: Graph, allows: Permit) -> Graph:
+def vectorise_scalars(graph: Graph, allows: Permit = any_trade) -> Graph:
     read = rows_read(graph)
-    # By op, since rewriting sees copies of the nodes.
-    rows: defaultdict[Loop, dict[int, float]] = defaultdict(dict)
-    for node in graph.nodes:
-        if isinstance(loop := node.op, Loop):
-            for j, y in enumerate(loop.histories(node)):
-                if y in read:
-                    rows[loop][j] = max(read[y], rows[loop].get(j, 0))
 
-    def rewrite(node: Apply) -> Sequence[Variable] | None:
-        if not isinstance(loop := node.op, Loop) or scalar_value(node.inputs[-2]) != 0:
+    def rewrite(node: Apply, loop: Loop, operands: Operands) -> Sequence[Variable] | None:
+        if scalar_value(operands.first) != 0:
             return None
-        with inheriting(node.origin):
-            operands, may = loop.operands(node.inputs), partial(allows, "scalars", node)
-            # With a stop, most of the sequences may never be reached.
-            changed = _with_work_before(loop, operands, may) if loop.stop is None else (loop, operands)
-            return _applied_with_work_after(*changed, rows[loop], may)
+        rows = {j: read[y] for j, y in enumerate(loop.histories(node)) if y in read}
+        may = partial(allows, "scalars", node)
+        # With a stop, most of the sequences may never be reached.
+        changed = _with_work_before(loop, operands, may) if loop.stop is None else (loop, operands)
+        return _applied_with_work_after(*changed, rows, may)
 
-    return graph.rewritten(rewrite, keep_order=True)
+    return with_loops_rewritten(graph, rewrite)

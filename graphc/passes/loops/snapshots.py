@@ -20,7 +20,7 @@ from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
 from graphc.ops import scalar
 from graphc.ops.gather import Gather
-from graphc.ops.loop import Loop, Record
+from graphc.ops.loop import Loop, Record, loops_among
 from graphc.ops.shape import Iota, integer
 from graphc.ops.slicing import Slice, join_key, slice_axis, split_key
 from graphc.passes.loops.history import MOST_KEPT, rows_seen
@@ -82,7 +82,7 @@ def _rings(reads: Mapping[Apply, Array]) -> Iterator[_Ring | None]:
         yield from _rings({node: reads[node] for node in half})
 
 
-def _plan(readers: Sequence[Apply | None], count: int | None) -> list[_Ring]:
+def _rings_for(readers: Sequence[Apply | None], count: int | None) -> list[_Ring]:
     """None among the `readers` needs the whole history."""
     early = {}
     for node in readers:
@@ -110,61 +110,54 @@ def _record(record: Record, ring: _Ring, position: Variable) -> Record:
 
 def _read(node: Apply, history: Variable, size: int, steps: Variable, count: int | None) -> Variable:
     """What `node` reads, from the history of a ring. That starts at the row which is written next."""
-    first, *rest = (
-        join_key(node.op.layout, node.inputs[1:]) if isinstance(node.op, Slice) else node.inputs[1:]
-    )
-    if count is not None and isinstance(node.op, Slice) and not isinstance(first, slice):
+    layout = node.op.layout if isinstance(node.op, Slice) else None
+    first, *rest = node.inputs[1:] if layout is None else join_key(layout, node.inputs[1:])
+    if count is not None and layout and not isinstance(first, slice):
         (row,) = _rows_wanted(node, count)  # type: ignore[misc]
         picked = slice_axis(history, 0, int(row - count) % size)
     else:
         numbers = Iota().apply(steps)
         numbers.name = node.inputs[0].name
-        rows = (
-            slice_axis(numbers, 0, first) if isinstance(node.op, Slice) else Gather(0).apply(numbers, first)
-        )
+        rows = slice_axis(numbers, 0, first) if layout else Gather(0).apply(numbers, first)
         picked = Gather(0).apply(history, (rows - scalar.maximum(steps - size, 0)) % size)
     layout, parts = split_key([slice(None)] * isinstance(first, slice) + rest)
     return Slice(layout).apply(picked, *parts) if rest else picked
 
 
-def _plans(graph: Graph) -> dict[Apply, list[tuple[Record, _Ring]]]:
+def _rings_of(graph: Graph, loops: Mapping[Apply, Loop]) -> dict[Apply, list[tuple[Record, _Ring]]]:
     readers: defaultdict[Variable, list[Apply | None]] = defaultdict(list, {y: [None] for y in graph.outputs})
-    for node in graph.nodes:
+    for node in graph.nodes if loops else ():
         for position, x in enumerate(node.inputs):
-            if x.owner is not None and isinstance(x.owner.op, Loop):
+            if x.owner in loops:
                 readers[x].append(None if position else node)
-    plans = defaultdict(list)
-    for node in graph.nodes:
-        if not isinstance(loop := node.op, Loop) or loop.backwards or loop.stop is not None:
-            continue
+    rings = defaultdict(list)
+    for node, loop in loops.items():
         first, count = map(_known, node.inputs[-2:])
-        if first == 0 and (count is None or count > 0):
+        if first == 0 and (count is None or count > 0) and not loop.backwards and loop.stop is None:
             for record, history in zip(loop.records, loop.histories(node), strict=True):
-                for ring in [] if record.guard else _plan(readers[history], count):
-                    plans[node].append((record, ring))
-    return plans
+                for ring in [] if record.guard else _rings_for(readers[history], count):
+                    rings[node].append((record, ring))
+    return rings
 
 
 def keep_snapshots(graph: Graph) -> Graph:
-    if not any(isinstance(node.op, Loop) for node in graph.nodes) or not (plans := _plans(graph)):
-        return graph
-    new: dict[Variable, Variable] = {}
+    loops = loops_among(graph.nodes)
+    rings = _rings_of(graph, loops)
     # For each read, the arguments of `_read`.
     sources: dict[Apply, tuple[Variable, int, Variable, int | None]] = {}
-    for node in graph.nodes:
-        copy = node.with_inputs([new.get(x, x) for x in node.inputs])
+
+    def rule(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
         with inheriting(node.origin):
-            if node in plans:
-                loop = node.op
-                assert isinstance(loop, Loop)
-                operands, position = loop.operands(copy.inputs), Variable(integer(0).type.clone())
-                records = [_record(record, ring, position) for record, ring in plans[node]]
-                loop = replace(loop, items=(*loop.items, position), records=(*loop.records, *records))
-                positions = Iota().apply(scalar.maximum(operands.count, 0))
-                copy = loop.apply(operands._replace(sequences=[*operands.sequences, positions]))
-                for (_, ring), history in zip(plans[node], copy.outputs[len(node.outputs) :], strict=True):
-                    source = history, ring.size, loop.steps(copy), _known(operands.count)
-                    sources.update(dict.fromkeys(ring.reads, source))
-            results = [_read(copy, *sources[node])] if node in sources else copy.outputs
-        new.update(zip(node.outputs, results, strict=False))
-    return Graph(graph.inputs, [new.get(y, y) for y in graph.outputs])
+            if node not in rings:
+                return [_read(node.with_inputs(inputs), *sources[node])] if node in sources else None
+            loop, position = loops[node], Variable(integer(0).type.clone())
+            operands, records = loop.operands(inputs), [_record(*pair, position) for pair in rings[node]]
+            loop = replace(loop, items=(*loop.items, position), records=(*loop.records, *records))
+            positions = Iota().apply(scalar.maximum(operands.count, 0))
+            copy = loop.apply(operands._replace(sequences=[*operands.sequences, positions]))
+        for (_, ring), history in zip(rings[node], copy.outputs[len(node.outputs) :], strict=True):
+            source = history, ring.size, loop.steps(copy), _known(operands.count)
+            sources.update(dict.fromkeys(ring.reads, source))
+        return copy.outputs
+
+    return graph.mapped(rule) if rings else graph

@@ -8,10 +8,11 @@ from dataclasses import replace
 from graphc.ir.constants import scalar_value
 from graphc.ir.graph import Constant, Variable
 from graphc.ops.gather import Gather, Scatter
+from graphc.ops.indexing import Update
 from graphc.ops.primitive import Primitive
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Broadcast, Iota, insert_axes, integer, lengths
-from graphc.ops.slicing import Slice, Update, UpdateSlice, join_key, split_key
+from graphc.ops.slicing import Slice, UpdateSlice, join_key, split_key
 from graphc.passes.masks.algebra import (
     EVERYWHERE,
     NOWHERE,

@@ -9,13 +9,14 @@ from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.traversal import toposort
 from graphc.ops import scalar
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.convolution import Convolution
 from graphc.ops.elementwise import Cast
+from graphc.ops.indexing import Update
 from graphc.ops.matmul import Matmul
 from graphc.ops.primitive import Linear
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Length
-from graphc.ops.slicing import Concatenate, Update
 
 
 class Range(IntEnum):

@@ -9,12 +9,12 @@ from graphc.ir.constants import scalar_value
 from graphc.ir.graph import Apply, Variable
 from graphc.ops import scalar
 from graphc.ops.call import Identity, Respelled
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Barrier, IfElse, Require
 from graphc.ops.elementwise import Cast, cast
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Reshape, SumTo
-from graphc.ops.slicing import Concatenate
 from graphc.ops.windows import SpreadToMaxima
 from graphc.passes.masks.algebra import (
     NOWHERE,

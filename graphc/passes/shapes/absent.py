@@ -3,7 +3,7 @@
 A function that is not given such a variable can only take its type at its word, as Theano always does.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.origin import inheriting
@@ -14,15 +14,16 @@ from graphc.ops.shape import Broadcast, SumTo, insert_axes, with_pattern
 
 def _by_types_alone(node: Apply) -> Variable | None:
     x, pattern = node.inputs[0], node.outputs[0].broadcastable
-    if isinstance(node.op, Broadcast):
+    if node.op.picks_elements:
         return x if x.broadcastable == pattern else None
     extra, ones = x.ndim - len(pattern), [axis for axis, flag in enumerate(pattern) if flag]
     axes = (*range(extra), *(axis + extra for axis in ones))
     return with_pattern(insert_axes(Reduce("add", axes).apply(x), ones), pattern)
 
 
-def without_absent(graph: Graph, absent: Collection[Variable]) -> Graph:
-    needs_absent = set(absent)
+def drop_absent_shapes(graph: Graph, is_absent: Callable[[Variable], bool]) -> Graph:
+    if not (needs_absent := set(filter(is_absent, graph.roots)).difference(graph.inputs)):
+        return graph
 
     def rewrite(node: Apply) -> Sequence[Variable] | None:
         if needs_absent.isdisjoint(node.inputs):

@@ -22,11 +22,11 @@ from graphc.ir.origin import current_origin, inheriting
 from graphc.ir.sizes import LARGEST, MOST_ELEMENTS, Shape, Size, Symbol
 from graphc.ir.traversal import in_written_order
 from graphc.ir.types import Shaped
-from graphc.ops.primitive import Primitive
+from graphc.ops.primitive import Primitive, shape_of
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Broadcast, DimShuffle, Iota, Length, Reshape
 from graphc.passes.shapes.fold import folded_constant, folded_sizes
-from graphc.passes.shapes.program import Bind, Check, SizeValue, Step, When, shape_of, size_of
+from graphc.passes.shapes.program import Bind, Check, SizeValue, Step, When, size_of
 from graphc.passes.simplify import simplified
 
 
@@ -64,7 +64,9 @@ class Specialiser(Facts):
         self._input_symbols = sizes.symbols(*(length for x in inputs for length in shape_of(x)))
         # What a rule builds is right by construction, and needs no checks.
         self._checking = True
-        self._certain_failures = 0
+        self.certain_failures = 0
+        # The loops in which a shape may differ between steps.
+        self.unsteady: set[Op] = set()
         # A history may turn out to be unread, or to fit in a log, so only a later pass can find it too large.
         self.history_shapes: set[Shape] = set()
         self._room_for: Shape | None = None
@@ -127,11 +129,11 @@ class Specialiser(Facts):
         outputs: Sequence[Variable] | None = self._recall((op, *inputs))
         if outputs is None:
             # The rule sees the user's variables, so that its messages have their names.
-            failures = self._certain_failures
+            failures = self.certain_failures
             node = Apply(op, inputs, [Variable(t) for t in op.infer_outputs(self, originals)], self.origin)
             if not isinstance(op, Primitive):
                 outputs = self._keep(node)
-            elif failures == self._certain_failures:
+            elif failures == self.certain_failures:
                 outputs = self._improve(node)
             else:
                 outputs = [self._zeros(node.outputs[0])]
@@ -155,7 +157,7 @@ class Specialiser(Facts):
         if (value := folded_constant(node)) is not None:
             return [self._constant(value)]
         elements = folded_sizes(node, self._size_arrays)
-        if elements is not None and not elements.ndim and not isinstance(node.op, SizeValue):
+        if elements is not None and not elements.ndim and node.inputs:
             return [self.size_variable(elements.item())]
         if (better := self.absorb(lambda: simplified(node))) is not None:
             return [better]
@@ -241,7 +243,7 @@ class Specialiser(Facts):
             self.emit(Check(condition, complaint, room_for))
             return
         if condition == 0 and self.scope.may_idle:
-            self._certain_failures += 1
+            self.certain_failures += 1
             self.emit(Check(0, complaint))
             return
         if condition == 0 or (

@@ -6,17 +6,17 @@ from dataclasses import replace
 from graphc.ir import sizes
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Shape, Symbol
+from graphc.ops.primitive import shape_of
 from graphc.passes.shapes.program import (
     Append,
     Bind,
     Check,
     Iterate,
     Program,
-    SizeValue,
     Step,
     When,
     found_lengths,
-    shape_of,
+    sizes_in,
 )
 
 Live = set[Variable | Symbol | Shape]
@@ -53,9 +53,7 @@ def _if_needed(step: Step, live: Live) -> Step | None:
             [*step.outputs, *(n for shape in found_lengths(step) for n in shape)]
         ):
             _use(live, *step.inputs)
-            live.update(sizes.symbols(*(n for y in step.outputs for n in shape_of(y))))
-            if isinstance(step.op, SizeValue):
-                live.update(sizes.symbols(step.op.size))
+            live.update(sizes.symbols(*sizes_in(step)))
         case When(condition, body) if kept := _needed(body, live):
             live.update(sizes.symbols(condition))
             return When(condition, kept)

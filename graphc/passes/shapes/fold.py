@@ -15,12 +15,11 @@ from graphc.ir.op import Op
 from graphc.ir.sizes import Size
 from graphc.ir.types import MOST_AXES
 from graphc.ops import scalar
-from graphc.ops.external import UserScalar
-from graphc.ops.primitive import Primitive
+from graphc.ops.concatenate import Concatenate
+from graphc.ops.primitive import shape_of
 from graphc.ops.reduce import Reduce
-from graphc.ops.shape import Broadcast, Iota
-from graphc.ops.slicing import Concatenate, UpdateSlice
-from graphc.passes.shapes.program import SizeValue, shape_of
+from graphc.ops.slicing import UpdateSlice
+from graphc.passes.shapes.program import SizeValue
 
 # Folding may make a constant of this many elements out of smaller ones.
 _SMALL = 256
@@ -53,15 +52,15 @@ def _element_count(x: Variable) -> float:
     return count if isinstance(count, int) else math.inf
 
 
-def _is_generated(op: Op) -> bool:
-    """These cost nothing in a kernel, and say more to the compiler than their elements would."""
-    return isinstance(op, Broadcast | Iota)
+def _is_generated(x: Variable) -> bool:
+    """From constants. That costs nothing in a kernel, and says more to the compiler than elements would."""
+    return x.owner is not None and x.owner.op.is_generated and bool(x.owner.inputs)
 
 
 def _constant_value(x: Variable) -> Array | None:
     if isinstance(x, Constant):
         return x.data
-    if x.owner is None or not _is_generated(x.owner.op) or _element_count(x) > _SMALL:
+    if x.owner is None or not _is_generated(x) or _element_count(x) > _SMALL:
         return None
     return _evaluate(x.owner)
 
@@ -78,11 +77,9 @@ def _evaluate(node: Apply) -> Array | None:
 
 def folded_constant(node: Apply) -> Array | None:
     """The node's value, if its inputs are constant and it is not much larger than they are."""
-    if not isinstance(node.op, Primitive) or not node.inputs or _is_generated(node.op):
+    if not node.inputs or node.op.is_generated or node.op.side_effects:
         return None
-    if isinstance(node.op, UserScalar):  # it may raise, and may be in a branch that is not taken
-        return None
-    if not all(isinstance(x, Constant) or (x.owner and _is_generated(x.owner.op)) for x in node.inputs):
+    if not all(isinstance(x, Constant) or _is_generated(x) for x in node.inputs):
         return None
     held = sum(x.data.size for x in node.inputs if isinstance(x, Constant))
     return _evaluate(node) if _element_count(node.outputs[0]) <= max(held, _SMALL) else None

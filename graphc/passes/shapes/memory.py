@@ -14,9 +14,8 @@ from graphc.ir import sizes
 from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Size, Symbol
-from graphc.ops.gather import Gather
-from graphc.ops.shape import Iota
-from graphc.passes.shapes.program import Append, Iterate, Program, Step, all_steps, read_by, shape_of
+from graphc.ops.primitive import shape_of
+from graphc.passes.shapes.program import Append, Iterate, Program, Step, all_steps, read_by
 
 # The gradient of an LSTM takes about six times the memory with its trades, and half the time.
 _MOST_RATIO = 8
@@ -51,7 +50,7 @@ def _made_by(step: Step) -> Sequence[Variable]:
     if isinstance(step, Iterate):
         parts = all_steps(step.body, into_loops=False)
         return [*(s.final for s in step.states), *{p.history for p in parts if isinstance(p, Append)}]
-    return step.outputs if isinstance(step, Apply) and not isinstance(step.op, Iota) else ()
+    return step.outputs if isinstance(step, Apply) and not step.op.is_generated else ()
 
 
 def _peak(body: Sequence[Step], results: Sequence[Variable], size: Bytes) -> int:
@@ -61,7 +60,7 @@ def _peak(body: Sequence[Step], results: Sequence[Variable], size: Bytes) -> int
     last: dict[Variable, int] = {}
     for number, step in enumerate(steps):
         last.update((bases.get(x, x), number) for x in read_by(step))
-        if isinstance(step, Apply) and step.op.picks_elements and not isinstance(step.op, Gather):
+        if isinstance(step, Apply) and step.op.is_view:
             bases[step.outputs[0]] = bases.get(step.inputs[0], step.inputs[0])
     last.update((bases.get(y, y), len(steps)) for y in results)
     held, most, freed = 0, 0, [0] * (len(steps) + 1)

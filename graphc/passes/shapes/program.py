@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from graphc.ir import sizes
+from graphc.ir.constants import scalar_constant
 from graphc.ir.facts import Complaint, Facts, saturate
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import Shape, Size, Symbol
 from graphc.ir.types import Shaped
+from graphc.ops.checks import need_alike, need_sizes
 from graphc.ops.external import External
-from graphc.ops.primitive import Primitive
-from graphc.ops.shape import integer
+from graphc.ops.primitive import Primitive, shape_of
+from graphc.ops.shape import Broadcast, integer
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,13 @@ class SizeValue(Primitive):
     """A size as an int64 scalar. In a program, every size input of an op is one of these or a constant."""
 
     size: Size
+    is_generated = True
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped("int64", ())
+
+    def check_operands(self) -> None:
+        return
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,9 @@ class Uninitialised(Primitive):
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped(self.dtype, facts.lengths(inputs))
+
+    def check_operands(self, *shape: Variable) -> None:
+        need_sizes(shape)
 
 
 @dataclass(frozen=True)
@@ -49,9 +58,17 @@ class Rejoin(Primitive):
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped(inputs[1].dtype, facts.shape(inputs[1]))
 
+    def check_operands(self, changed: Variable, table: Variable, condition: Variable) -> None:
+        need_alike(changed, table)
+
 
 def size_variables(shape: Shape) -> list[Variable]:
     return [integer(size) if isinstance(size, int) else SizeValue(size).apply() for size in shape]
+
+
+def zeros(dtype: str, shape: Shape) -> Variable:
+    zero = scalar_constant(0, dtype)
+    return Broadcast().apply(zero, *size_variables(shape)) if shape else zero
 
 
 def size_of(x: Variable) -> Size:
@@ -61,9 +78,13 @@ def size_of(x: Variable) -> Size:
     return x.owner.op.size
 
 
-def shape_of(x: Variable) -> Shape:
-    shape: Shape = x.type.shape  # type: ignore[union-attr]
-    return shape
+def sizes_in(node: Apply) -> Shape:
+    """The sizes that a node needs apart from its inputs: its value, or else the lengths of its outputs."""
+    return (
+        (node.op.size,)
+        if isinstance(node.op, SizeValue)
+        else tuple(n for y in node.outputs for n in shape_of(y))
+    )
 
 
 def tensor_inputs(node: Apply) -> Sequence[Variable]:

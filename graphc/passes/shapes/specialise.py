@@ -19,12 +19,10 @@ from graphc.ops import scalar
 from graphc.ops.control import IfElse
 from graphc.ops.gather import Gather
 from graphc.ops.loop import Guard, Loop, Record
-from graphc.ops.primitive import operand_of
+from graphc.ops.primitive import operand_of, shape_of
 from graphc.ops.shape import CheckLengths, DimShuffle, Iota, dimshuffle, insert_axes
 from graphc.ops.slicing import UpdateSlice, slice_axis, split_key
 from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
-from graphc.passes.loops.sums import Sums
-from graphc.passes.loops.tables import choice_as_updates, with_late_updates
 from graphc.passes.shapes.builder import Doomed, Scope, Specialiser
 from graphc.passes.shapes.dce import prune
 from graphc.passes.shapes.program import (
@@ -36,9 +34,10 @@ from graphc.passes.shapes.program import (
     State,
     Step,
     Steps,
-    shape_of,
+    all_steps,
     size_variables,
 )
+from graphc.passes.shapes.sums import Sums
 
 # A larger history grows as the steps are taken, if the loop may stop early.
 _RESERVED_AT_ONCE = 1 << 16
@@ -58,8 +57,8 @@ def specialise(graph: Graph, shapes: Sequence[Shape], for_a_call: bool = True) -
     return prune(Program(inputs, program.entry_checks + program.scope.steps, outputs))
 
 
-def shapes_without_values(graph: Graph, known: Sequence[Shape | Array]) -> list[Shape]:
-    """The outputs' shapes, whether or not the graph could run, given each input's shape or else its value."""
+def _inferred(graph: Graph, known: Sequence[Shape | Array]) -> Specialiser:
+    """Shape inference alone, which raises nothing. It is given each input's shape, or else its value."""
     program = Specialiser([], [])
     program.scope = Scope([], in_branch=True, may_idle=True)
     for x, given in zip(graph.inputs, known, strict=True):
@@ -69,7 +68,27 @@ def shapes_without_values(graph: Graph, known: Sequence[Shape | Array]) -> list[
             else program.lookup(Constant(x.type, given))
         )
     _add_nodes(program, [(y, ()) for y in graph.outputs], set(graph.inputs))
-    return [program.shape(y) for y in graph.outputs]
+    return program
+
+
+def shapes_without_values(graph: Graph, known: Sequence[Shape | Array]) -> list[Shape]:
+    """The outputs' shapes, whether or not the graph could run."""
+    return list(map(_inferred(graph, known).shape, graph.outputs))
+
+
+def have_steady_shapes(loops: Collection[Loop], graph: Graph, shapes: Sequence[Shape]) -> bool:
+    """Whether nothing is sure to fail, and each of these loops has the same shapes at every step."""
+    program = _inferred(graph, shapes)
+    return not program.certain_failures and program.unsteady.isdisjoint(loops)
+
+
+def check_room(program: Program) -> Program:
+    """Raises now for a history that is still in the program, and too large for any memory."""
+    for step in all_steps(program.steps):
+        if isinstance(step, Check) and step.room_for is not None and step.condition == 0:
+            complaint = step.complaint.without(lambda size: not isinstance(size, int))
+            raise complaint.exception(complaint.sizes)
+    return program
 
 
 def _exists(program: Specialiser, x: Variable) -> bool:
@@ -130,23 +149,16 @@ def _add_nodes(
 def _outputs(program: Specialiser, node: Apply) -> Sequence[Variable]:
     existing = [x for x in node.inputs if _exists(program, x)]
     if len(existing) < len(node.inputs):
-        one_branch = isinstance(node.op, IfElse) and len(existing) == 2 and existing[1] is node.inputs[2]
+        one_branch = node.op.is_lazy and len(existing) == 2 and existing[1] is node.inputs[-1]
         return [program.lookup(existing[0])] if one_branch else ()
     match node.op:
-        case Loop():
-            return _LoopSpecialiser(program, node).outputs()
+        case Loop() as loop:
+            return _LoopSpecialiser(program, node, loop).outputs()
         case AnySteps():
             return [program.size_variable(program.any_steps(*map(program.size, node.inputs)))]
         case Hoisted():
             return [program.lookup(node.inputs[0])]
-        case IfElse() if any(isinstance(token, _LoopSpecialiser) for token in program.scope.tokens):
-            return [_choice(program, *node.inputs)]
     return program.add(node.op, node.inputs)
-
-
-def _choice(program: Specialiser, a: Variable, b: Variable, condition: Variable) -> Variable:
-    updates = partial(choice_as_updates, program.lookup(a), program.lookup(b), program.size(condition))
-    return program.absorb(updates) or program.add(IfElse(), [a, b, condition])[0]
 
 
 def _same(x: Variable) -> Variable:
@@ -158,11 +170,10 @@ def _row(x: Variable, position: Size) -> Variable:
 
 
 class _LoopSpecialiser:
-    def __init__(self, program: Specialiser, node: Apply) -> None:
-        assert isinstance(node.op, Loop)
-        self._program, self._loop, self._node = program, node.op, node
-        self._operands = node.op.operands(node.inputs)
-        self._first, self._count = node.op.checked_range(program, self._operands)
+    def __init__(self, program: Specialiser, node: Apply, loop: Loop) -> None:
+        self._program, self._loop, self._node = program, loop, node
+        self._operands = loop.operands(node.inputs)
+        self._first, self._count = loop.checked_range(program, self._operands)
         self._any_steps = program.any_steps(self._first, self._count)
         outer, stepping = program.scope, _narrowed(program.scope, self._any_steps, for_a_loop=True)
         self._scope = replace(stepping, steps=[], condition=1, tokens=stepping.tokens | {self})
@@ -178,7 +189,7 @@ class _LoopSpecialiser:
         self._zeroed: list[Symbol] = []
         # How many steps it has taken, the current one included.
         most = min(sizes.bounds(self._count)[1], LARGEST)
-        self._taken = None if node.op.stop is None else self._counter(most)
+        self._taken = None if loop.stop is None else self._counter(most)
         # For a value of the step, and how many rows are kept, the array that has its history.
         self._rows: dict[tuple[Variable, int | None], Variable] = {}
 
@@ -211,6 +222,8 @@ class _LoopSpecialiser:
             nexts = [program.lookup(carry.next) for carry in loop.carries]
             for k, (carry, old, new) in enumerate(zip(loop.carries, currents, nexts, strict=True)):
                 loop.require_steady(program, carry.label, shape_of(old), shape_of(new))
+                if any(sizes.equal(*pair) != 1 for pair in zip(shape_of(old), shape_of(new), strict=True)):
+                    program.unsteady.add(loop)
                 if 0 in map(sizes.equal, shape_of(old), shape_of(new)):
                     nexts[k] = old  # the check has failed by then
             carried = {carry.next: k for k, carry in enumerate(loop.carries)}
@@ -231,7 +244,16 @@ class _LoopSpecialiser:
             raise Doomed(doomed.complaint.without(self._is_inner)) from None
         finally:
             program.scope, program.new = outer_scope, outer_variables
-        body = with_late_updates([step for step in body if not self._checked_once(step)], currents)
+        lengths = [
+            n
+            for step in all_steps(body)
+            if isinstance(step, Apply)
+            for y in step.outputs
+            for n in shape_of(y)
+        ]
+        if any(map(self._is_inner, lengths)):
+            program.unsteady.add(loop)
+        body = [step for step in body if not self._checked_once(step)]
         finals = [program.fresh(x.dtype, shape_of(x)) for x in initials]
         program.new.update({x: x for x in stored if isinstance(x, Variable) and x.owner is None})
         counting = Steps(
@@ -268,7 +290,7 @@ class _LoopSpecialiser:
             program.scope = outer
         if self._any_steps == 1:
             return total
-        return _choice(program, total, initial, program.size_variable(self._any_steps))
+        return program.add(IfElse(), [total, initial, program.size_variable(self._any_steps)])[0]
 
     def _checked_once(self, step: Step) -> bool:
         """Moves a check that is the same at every step to before the loop, where it hinders no fusion."""

@@ -3,24 +3,13 @@
 from __future__ import annotations
 
 from graphc.ir import sizes
-from graphc.ir.constants import scalar_value
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Variable
 from graphc.ir.sizes import Shape
-from graphc.ops.primitive import operand_of
+from graphc.ops.primitive import operand_of, shape_of
 from graphc.ops.reduce import Reduce
-from graphc.ops.shape import Broadcast, pad_rank
+from graphc.ops.shape import Broadcast, is_zeros, pad_rank
 from graphc.ops.slicing import UpdateSlice
-from graphc.passes.shapes.program import shape_of
-from graphc.passes.simplify.table import padded_shape, rewrites, stretched_to, uniform_element
-
-
-def _single_addition(y: Variable) -> Apply | None:
-    """The node, if it adds to a part of zeros."""
-    node = y.owner
-    if node is None or not isinstance(node.op, UpdateSlice) or not node.op.adds:
-        return None
-    element = uniform_element(node.inputs[0])
-    return node if element is not None and scalar_value(element) == 0 else None
+from graphc.passes.simplify.table import padded_shape, rewrites, stretched_to
 
 
 @rewrites(UpdateSlice)
@@ -30,9 +19,14 @@ def addition_within_a_row(
     """x.at[i].add(zeros.at[j].add(z)) -> x.at[i, j].add(z)."""
     if not op.adds or any(item != "index" for item in op.layout) or shape_of(y) != shape[len(op.layout) :]:
         return None
-    if (node := _single_addition(y)) is None:
+    node = y.owner
+    if (
+        node is None
+        or not isinstance(node.op, UpdateSlice)
+        or not node.op.adds
+        or not is_zeros(node.inputs[0])
+    ):
         return None
-    assert isinstance(node.op, UpdateSlice)
     return UpdateSlice((*op.layout, *node.op.layout), adds=True).apply(
         x, node.inputs[1], *key, *node.inputs[2:]
     )

@@ -12,7 +12,7 @@ from graphc.ops import scalar
 from graphc.ops.contraction import Contraction
 from graphc.ops.elementwise import cast
 from graphc.ops.matmul import Matmul, as_matrices
-from graphc.ops.primitive import operand_of
+from graphc.ops.primitive import operand_of, shape_of
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import (
     Broadcast,
@@ -23,7 +23,7 @@ from graphc.ops.shape import (
     pad_rank,
 )
 from graphc.ops.softmax import Normalisation
-from graphc.passes.shapes.program import shape_of, size_variables
+from graphc.passes.shapes.program import size_variables
 from graphc.passes.simplify.table import padded_shape, rewrites, stretched_to
 
 # A product with fewer multiplications than this costs less than a call to the tiled kernel.
@@ -36,12 +36,12 @@ _LONG_PRODUCT = 8192
 
 @rewrites(Normalisation)
 def expand_normalisation(op: Normalisation, shape: Shape, x: Variable) -> Variable:
-    return op.expand(x)
+    return op.decomposed(x)
 
 
 @rewrites(Contraction)
 def expand_contraction(op: Contraction, shape: Shape, *factors: Variable) -> Variable:
-    return op.expand(factors, [shape_of(x) for x in factors])
+    return op.decomposed(factors, [shape_of(x) for x in factors])
 
 
 @rewrites(SumTo)

@@ -2,35 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import combinations
 
 from graphc.ir import sizes
-from graphc.ir.constants import scalar_constant, scalar_value
+from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Shape, Size
 from graphc.ops import scalar
-from graphc.ops.gather import Scatter
+from graphc.ops.indexing import Update, updates_among, versions_of
+from graphc.ops.primitive import shape_of
 from graphc.ops.scalar_function import ScalarFunction
-from graphc.ops.slicing import Span, Update, UpdateSlice, spans
-from graphc.passes.shapes.program import shape_of, size_of
-from graphc.passes.simplify.table import rewrites, stretched_to, uniform_element
-from graphc.passes.updates.coalescing import Rows, is_mostly_touched, keyed_axes
+from graphc.ops.shape import is_zeros
+from graphc.ops.slicing import Span, UpdateSlice, spans
+from graphc.passes.shapes.program import size_of
+from graphc.passes.simplify.table import rewrites, stretched_to
+from graphc.passes.updates.coalescing import Rows, is_mostly_touched
 
 # More updates than this take longer to compare and to compile than a pass over the tensor is likely to save.
 _MOST_UPDATES = 64
 
 
-def _additions_to_zeros(x: Variable) -> list[Apply]:
+def additions_to_zeros(x: Variable) -> dict[Apply, Update]:
     """The updates that make `x`, first to last, if it is nothing but additions to parts of zeros."""
-    updates = []
-    while x.owner is not None and isinstance(x.owner.op, Update) and x.owner.op.adds:
-        updates.append(x.owner)
-        x = x.owner.inputs[0]
-    element = uniform_element(x)
-    return updates[::-1] if element is not None and scalar_value(element) == 0 else []
+    base, *versions = versions_of(x)[::-1]
+    updates = updates_among(version.owner for version in versions)
+    return updates if is_zeros(base) and all(op.adds for op in updates.values()) else {}
 
 
 def _selection(update: Apply) -> list[Span] | None:
@@ -44,31 +43,33 @@ def _precedes(a: Span, b: Span) -> bool:
     return sizes.at_most(a.start + (1 if a.length is None else (a.length - 1) * a.step + 1), b.start)
 
 
-def _are_disjoint(updates: Sequence[Apply]) -> bool:
+def _are_disjoint(updates: Iterable[Apply]) -> bool:
     return all(
         a and b and any(_precedes(x, y) or _precedes(y, x) for x, y in zip(a, b, strict=True))
         for a, b in combinations(map(_selection, updates), 2)
     )
 
 
-def _touched(update: Apply) -> Size:
+def _touched(update: Apply, op: Update) -> Size:
     """About how many elements it writes."""
     if (selection := _selection(update)) is not None:
         return sizes.product(span.length for span in selection if span.length is not None)
-    assert isinstance(update.op, Scatter)
-    shape, axis, indices = shape_of(update.outputs[0]), update.op.axis, update.inputs[2:]
+    shape, indices = shape_of(update.outputs[0]), update.inputs[2:]
     picked = max((sizes.product(shape_of(index)) for index in indices), key=sizes.hint)
-    return picked * sizes.product((*shape[:axis], *shape[axis + len(indices) :]))
+    stop = op.keyed_axes(update)
+    return picked * sizes.product((*shape[: stop - len(indices)], *shape[stop:]))
 
 
-def _terms(updates: Sequence[Apply], table: Variable) -> Sequence[Variable] | None:
+def _terms(updates: Mapping[Apply, Update], table: Variable) -> Sequence[Variable] | None:
     """What each update is to add, such that no element gets more than one term. None if that costs more."""
     if table.dtype not in FLOATS or (len(updates) <= _MOST_UPDATES and _are_disjoint(updates)):
         return [update.inputs[1] for update in updates]
-    touched = sizes.total(map(_touched, updates[:_MOST_UPDATES]))
-    if len(updates) > _MOST_UPDATES or is_mostly_touched(sizes.product(shape_of(table)), touched):
+    touched = map(_touched, updates, updates.values())
+    if len(updates) > _MOST_UPDATES or is_mostly_touched(
+        sizes.product(shape_of(table)), sizes.total(touched)
+    ):
         return None
-    rows = Rows(updates, table, max(map(keyed_axes, updates)))
+    rows = Rows(updates, table)
     totals = reduce(rows.add, updates, rows.zeros(scalar_constant(0, table.dtype)))
     return [rows.share(totals, update) for update in updates]
 
@@ -79,15 +80,14 @@ def add_into_update(op: ScalarFunction, shape: Shape, *terms: Variable) -> Varia
     ways = [
         (updates, dense)
         for sparse, dense in (terms[::-1], terms)
-        if shape_of(sparse) == shape and (updates := _additions_to_zeros(sparse))
+        if shape_of(sparse) == shape and (updates := additions_to_zeros(sparse))
     ]
     if not ways:
         return None
     updates, dense = min(ways, key=lambda way: len(way[0]))
-    if (values := _terms(updates, updates[0].outputs[0])) is None:
+    if (values := _terms(updates, next(iter(updates)).outputs[0])) is None:
         return None
     total = stretched_to(dense, shape)
-    for node, value in zip(updates, values, strict=True):
-        assert isinstance(node.op, Update)
-        total = node.op.apply(total, value, *node.inputs[2:])
+    for (node, update), value in zip(updates.items(), values, strict=True):
+        total = update.apply(total, value, *node.inputs[2:])
     return total

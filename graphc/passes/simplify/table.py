@@ -9,10 +9,10 @@ from typing import Any
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ir.sizes import Shape
-from graphc.ops.primitive import operand_of
+from graphc.ops.primitive import operand_of, shape_of
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Broadcast
-from graphc.passes.shapes.program import shape_of, size_variables
+from graphc.passes.shapes.program import size_variables
 
 # (op, the output's shape, *inputs)
 Rule = Callable[..., "Variable | None"]

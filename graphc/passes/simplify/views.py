@@ -7,9 +7,10 @@ from graphc.ir.graph import Variable
 from graphc.ir.op import Op
 from graphc.ir.sizes import Shape
 from graphc.ops import scalar
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import IfElse, Require
 from graphc.ops.gather import Gather
-from graphc.ops.primitive import Primitive, operand_of
+from graphc.ops.primitive import Primitive, operand_of, shape_of
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import (
     Broadcast,
@@ -20,8 +21,8 @@ from graphc.ops.shape import (
     dimshuffle,
     pad_rank,
 )
-from graphc.ops.slicing import Concatenate, Slice, UpdateSlice, spans
-from graphc.passes.shapes.program import shape_of, size_of, size_variables
+from graphc.ops.slicing import Slice, UpdateSlice, spans
+from graphc.passes.shapes.program import size_of, size_variables
 from graphc.passes.simplify.table import rewrites, stretched_to, uniform_element
 
 

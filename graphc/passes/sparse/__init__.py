@@ -14,8 +14,8 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.origin import inheriting
 from graphc.ops import scalar
 from graphc.ops.control import IfElse
+from graphc.ops.indexing import Update
 from graphc.ops.primitive import operand_of
-from graphc.ops.slicing import Update
 from graphc.passes.shapes.dce import prune
 from graphc.passes.shapes.program import Iterate, Program, Step, all_steps
 from graphc.passes.sparse.builder import Builder, conditional_steps

@@ -17,8 +17,9 @@ from graphc.ops import scalar
 from graphc.ops.control import IfElse
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.external import UserScalar
+from graphc.ops.primitive import shape_of
 from graphc.ops.shape import Broadcast, DimShuffle
-from graphc.passes.shapes.program import shape_of, size_of
+from graphc.passes.shapes.program import size_of
 
 _MOST_CASES = 64
 _LOGIC = (scalar.and_, scalar.or_, scalar.invert)

@@ -13,17 +13,8 @@ from graphc.ir.sizes import MOST_ELEMENTS, Shape, Size, Symbol
 from graphc.ir.traversal import in_written_order
 from graphc.ir.types import Shaped
 from graphc.ops.control import IfElse
-from graphc.passes.shapes.program import (
-    Append,
-    Bind,
-    Iterate,
-    Rejoin,
-    Step,
-    When,
-    shape_of,
-    size_of,
-    size_variables,
-)
+from graphc.ops.primitive import shape_of
+from graphc.passes.shapes.program import Append, Bind, Iterate, Rejoin, Step, When, size_of, size_variables
 
 
 def holds(flag: Size, wanted: bool = True) -> Size:

@@ -11,7 +11,7 @@ from graphc.ops.external import UserScalar
 from graphc.ops.reduce import Cumulative, Reduce
 from graphc.ops.shape import Broadcast, DimShuffle, Reshape
 from graphc.ops.slicing import Slice
-from graphc.passes.shapes.program import Append, Iterate, SizeValue, Step, all_steps, read_by, shape_of
+from graphc.passes.shapes.program import Append, Iterate, SizeValue, Step, all_steps, read_by, sizes_in
 from graphc.passes.sparse.builder import Builder, holds
 from graphc.passes.sparse.plan import bound_in
 from graphc.passes.sparse.regions import is_small
@@ -30,7 +30,7 @@ def with_invariants_before(loop: Iterate, outside: Builder) -> Iterate:
     moved: dict[Step, None] = {}
     for node in loop.body:
         if isinstance(node, Apply) and isinstance(node.op, _SAFE) and not isinstance(node.op, UserScalar):
-            lengths = (node.op.size,) if isinstance(node.op, SizeValue) else shape_of(node.outputs[0])
+            lengths = sizes_in(node)
             if own.isdisjoint(node.inputs) and inner.isdisjoint(sizes.symbols(*lengths)):
                 own.difference_update(node.outputs)
                 moved[node] = None

@@ -10,9 +10,10 @@ from graphc.ir import sizes
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import MOST_ELEMENTS, Size, Symbol
 from graphc.ir.types import Shaped
+from graphc.ops.primitive import shape_of
 from graphc.ops.shape import Reshape
 from graphc.ops.slicing import flip, slice_axis
-from graphc.passes.shapes.program import Append, Bind, Iterate, State, Step, shape_of, size_variables
+from graphc.passes.shapes.program import Append, Bind, Iterate, State, Step, size_variables
 from graphc.passes.sparse.builder import Builder, conditional_steps
 from graphc.passes.sparse.regions import Link, Region, inner_chain, step_count
 

@@ -16,8 +16,10 @@ from graphc.ir.sizes import Size
 from graphc.ops.control import IfElse
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.gather import Gather
+from graphc.ops.indexing import Update
+from graphc.ops.primitive import shape_of
 from graphc.ops.reduce import Reduce
-from graphc.ops.slicing import Slice, Update
+from graphc.ops.slicing import Slice
 from graphc.passes.shapes.program import (
     Append,
     Bind,
@@ -27,7 +29,6 @@ from graphc.passes.shapes.program import (
     all_steps,
     found_lengths,
     read_by,
-    shape_of,
     tensor_inputs,
 )
 from graphc.passes.sparse.backgrounds import Backgrounds, Fill, is_filled_with

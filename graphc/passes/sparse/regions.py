@@ -11,9 +11,11 @@ from graphc.ir.sizes import Shape, Size
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.gather import Gather, Scatter
+from graphc.ops.indexing import Update
+from graphc.ops.primitive import shape_of
 from graphc.ops.shape import Iota, Reshape, insert_axes
-from graphc.ops.slicing import Slice, Span, Update, UpdateSlice, spans
-from graphc.passes.shapes.program import Iterate, Rejoin, State, all_steps, shape_of, size_of, size_variables
+from graphc.ops.slicing import Slice, Span, UpdateSlice, spans
+from graphc.passes.shapes.program import Iterate, Rejoin, State, all_steps, size_of, size_variables
 
 # An element costs about this many times more in a log than in a pass over a table, besides a fixed cost.
 RATIO, OVERHEAD = 16, 128

@@ -11,19 +11,10 @@ from graphc.ir.sizes import Size
 from graphc.ir.types import Shaped
 from graphc.ops.control import IfElse
 from graphc.ops.elementwise import Elementwise
+from graphc.ops.primitive import shape_of
 from graphc.ops.shape import CheckLengths, integer
 from graphc.ops.slicing import Slice, UpdateSlice, slice_axis, spans
-from graphc.passes.shapes.program import (
-    Append,
-    Iterate,
-    Program,
-    State,
-    Step,
-    all_steps,
-    read_by,
-    shape_of,
-    size_of,
-)
+from graphc.passes.shapes.program import Append, Iterate, Program, State, Step, all_steps, read_by, size_of
 from graphc.passes.simplify.table import stretched_to, uniform_element
 from graphc.passes.sparse.builder import Builder, conditional_steps, holds, substituted
 from graphc.passes.sparse.logs import Histories, LoggedHistory, Versions

@@ -14,7 +14,8 @@ from graphc.ir.constants import scalar_constant
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Size, Symbol
 from graphc.ir.types import Shaped
-from graphc.passes.shapes.program import Append, Iterate, State, Step, shape_of
+from graphc.ops.primitive import shape_of
+from graphc.passes.shapes.program import Append, Iterate, State, Step
 from graphc.passes.simplify.table import stretched_to
 from graphc.passes.sparse.backgrounds import Fill
 from graphc.passes.sparse.builder import Builder, conditional_steps, substituted

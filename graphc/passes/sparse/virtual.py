@@ -13,11 +13,12 @@ from graphc.ir.sizes import MOST_ELEMENTS, Shape, Size
 from graphc.ops import scalar
 from graphc.ops.control import IfElse
 from graphc.ops.elementwise import cast
-from graphc.ops.primitive import Primitive
+from graphc.ops.indexing import Update
+from graphc.ops.primitive import Primitive, shape_of
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Iota, Reshape, drop_axes, pad_rank
-from graphc.ops.slicing import Slice, Update
-from graphc.passes.shapes.program import Uninitialised, shape_of, size_of, size_variables
+from graphc.ops.slicing import Slice
+from graphc.passes.shapes.program import Uninitialised, size_of, size_variables
 from graphc.passes.simplify.table import stretched_to, uniform_element
 from graphc.passes.sparse.builder import Builder, holds
 from graphc.passes.sparse.plan import SparsePlan

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from functools import partial
 
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.traversal import Graph, communicates
+from graphc.ir.op import communicates
+from graphc.ir.traversal import Graph
 from graphc.ops import scalar, special
 from graphc.ops.norms import norm_root
 from graphc.ops.reduce import Reduce

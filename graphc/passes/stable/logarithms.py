@@ -10,9 +10,9 @@ from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Op
 from graphc.ops import scalar, special
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.elementwise import Cast, cast
 from graphc.ops.reduce import Reduce
-from graphc.ops.slicing import Concatenate
 from graphc.ops.softmax import LogSoftmax, LogSumExp, Softmax
 from graphc.passes.stable.matching import Matcher, is_selection, selected
 

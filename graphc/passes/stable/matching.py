@@ -17,7 +17,6 @@ from graphc.ir.op import Op
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import toposort
 from graphc.ops import scalar
-from graphc.ops.call import Call
 from graphc.ops.elementwise import Cast
 from graphc.ops.shape import filled_like
 
@@ -70,21 +69,21 @@ class Matcher:
         # For what forms find out about a variable, so that a long expression is analysed once.
         self.notes: dict[Variable, Any] = {}
 
-    def expansion(self, op: Call, node: Apply) -> Sequence[Variable]:
-        if (op, node.inputs) not in self._expansions:
-            self._expansions[op, node.inputs] = op.expand(node)
-        return self._expansions[op, node.inputs]
+    def expansion(self, node: Apply) -> Sequence[Variable]:
+        if (key := (node.op, node.inputs)) not in self._expansions:
+            self._expansions[key] = node.op.expand(node) or node.outputs
+        return self._expansions[key]
 
     def __contains__(self, x: object) -> bool:
         """Whether all is known of `x` that can be."""
         return isinstance(x, Variable) and (x.owner in self._forms or x in self._opaque)
 
     def _sources(self, node: Apply) -> Sequence[Variable]:
-        if not (isinstance(node.op, Call) and node.op.is_transparent(node)):
+        if not node.op.is_transparent(node):
             return node.inputs
         if next(self._visits) > MOST_NODES:
             raise too_many_nodes(node.origin)
-        return self.expansion(node.op, node)
+        return self.expansion(node)
 
     def form(self, node: Apply) -> Variable | None:
         """A better way to compute the node's output, if the table has one."""
@@ -109,8 +108,8 @@ class Matcher:
 
     def node(self, x: Variable | None) -> Apply | None:
         while x is not None and x not in self._opaque and (node := x.owner) is not None:
-            if isinstance(node.op, Call) and node.op.is_plain:
-                x = self.expansion(node.op, node)[x.index]
+            if node.op.is_plain:
+                x = self.expansion(node)[x.index]
             elif (x := self.form(node)) is None:
                 return node
         return None

@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from graphc.ir.graph import Variable
+from graphc.ir.op import Effect, effects_of
 from graphc.ir.origin import Origin, inheriting
 from graphc.ir.traversal import Graph
-from graphc.ops.call import Assign, Call
+from graphc.ops.call import Assign
 from graphc.ops.control import IfElse
 from graphc.ops.loop import Guard
 from graphc.ops.shape import with_pattern
@@ -42,14 +43,14 @@ def assignments(
             if isinstance(node.op, Assign):
                 value, target = node.inputs
                 found.setdefault(target, []).append(Assignment(value, node.origin, around + guard))
-            elif isinstance(node.op, Call) and node.op.assigns:
-                pending.append((node.op.expand(node), set(node.inputs), around + guard))
+            elif Effect.ASSIGNS in node.op.side_effects:
+                pending.append((node.op.expand(node) or (), set(node.inputs), around + guard))
     return found
 
 
 def assigned_values(graph: Graph, wanted: Callable[[Variable], bool]) -> dict[Variable, Assignment]:
     """The next value of each wanted target: its old one, if the branch that assigns it is not taken."""
-    if not any(isinstance(node.op, Call) and node.op.assigns for node in graph.nodes):
+    if Effect.ASSIGNS not in effects_of(graph.nodes):
         return {}
     merger, found = Inliner(graph.inputs), assignments(graph.outputs, set(graph.inputs))
     return {target: _combined(target, made, merger) for target, made in found.items() if wanted(target)}

@@ -5,9 +5,8 @@ Added one by one to a large value, small terms round away. The work here depends
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -19,12 +18,13 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.sizes import Size
 from graphc.ir.types import Shaped
-from graphc.ops import scalar
-from graphc.ops.elementwise import cast
+from graphc.ops.checks import need_dtype, need_sizes
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.gather import Scatter
+from graphc.ops.indexing import Update
 from graphc.ops.primitive import Primitive
-from graphc.ops.shape import Broadcast, Iota, Reshape, insert_axes, integer, lengths
-from graphc.ops.slicing import Concatenate, Update, UpdateSlice, slice_axis
+from graphc.ops.shape import Broadcast, Reshape, integer, lengths, size_of_shape
+from graphc.ops.slicing import slice_axis
 
 # A pass over a whole tensor costs about as much as coalescing this share of it, or this many elements.
 _DENSE_RATIO, _SMALL = 4, 256
@@ -43,6 +43,10 @@ class LastOccurrences(Primitive):
         order = np.argsort(values[0], kind="stable")
         return order[np.searchsorted(values[0][order], values[0], "right") - 1]
 
+    def check_operands(self, positions: Variable, bound: Variable) -> None:
+        need_dtype(["int64"], positions)
+        need_sizes([bound])
+
 
 def is_mostly_touched(whole: Size, touched: Size) -> bool:
     """Whether to sum in a tensor of `whole` elements. A length found at run time may grow without limit."""
@@ -52,51 +56,19 @@ def is_mostly_touched(whole: Size, touched: Size) -> bool:
     return grow_together and sizes.hint(whole) <= _DENSE_RATIO * sizes.hint(touched)
 
 
-def keyed_axes(update: Apply) -> int:
-    """How many leading axes the key speaks of. The rest make a row."""
-    op = update.op
-    if isinstance(op, Scatter):
-        return op.axis + len(update.inputs) - 2
-    assert isinstance(op, UpdateSlice)
-    return max((axis + 1 for axis, item in enumerate(op.layout) if item == "index" or any(item)), default=0)
-
-
-def _count(shape: Sequence[Variable]) -> Variable:
-    return reduce(scalar.mul, shape, integer(1))
-
-
-def _positions(update: Apply, shape: Sequence[Variable]) -> Variable:
-    """The number of each selected row, counting over all the axes of `shape`."""
-    op, key = update.op, update.inputs[2:]
-    if not isinstance(op, Scatter):
-        assert isinstance(op, UpdateSlice)
-        numbers = Reshape().apply(Iota().apply(_count(shape)), *shape)
-        return UpdateSlice(op.layout[: len(shape)], op.adds).selection().apply(numbers, *key)
-    rank = max(index.ndim for index in key)
-    total = insert_axes(Iota().apply(_count(shape[: op.axis])), range(1, 1 + rank))
-    for index, length in zip((cast(index, "int64") for index in key), shape[op.axis :], strict=False):
-        total = total * length + scalar.clip(scalar.switch(index < 0, index + length, index), 0, length - 1)
-    if rest := shape[keyed_axes(update) :]:
-        return insert_axes(total, [total.ndim]) * _count(rest) + Iota().apply(_count(rest))
-    return total
-
-
 class Rows:
-    """What some updates of a tensor like `table` write, as rows of all but its first `axes` axes."""
+    """What some updates of a tensor like `table` write, as rows of the axes that no key speaks of."""
 
-    def __init__(self, updates: Sequence[Apply], table: Variable, axes: int) -> None:
-        shape = lengths(table)
-        self._bound, self._width = _count(shape[:axes]), _count(shape[axes:])
+    def __init__(self, updates: Mapping[Apply, Update], table: Variable) -> None:
+        shape, axes = lengths(table), max(op.keyed_axes(update) for update, op in updates.items())
+        self._bound, self._width = size_of_shape(shape[:axes]), size_of_shape(shape[axes:])
         self._regions: dict[Apply, Sequence[Variable]] = {}
         self._values: dict[Apply, Variable] = {}
         positions = []
-        for update in updates:
-            assert isinstance(update.op, Update)
+        for update, op in updates.items():
             with inheriting(update.origin):
-                self._regions[update] = region = lengths(
-                    update.op.selection().apply(table, *update.inputs[2:])
-                )
-                positions.append(Reshape().apply(_positions(update, shape[:axes]), integer(-1)))
+                self._regions[update] = region = lengths(op.selection().apply(table, *update.inputs[2:]))
+                positions.append(Reshape().apply(op.row_numbers(update, shape[:axes]), integer(-1)))
                 values = Broadcast().apply(update.inputs[1], *region) if region else update.inputs[1]
                 self._values[update] = Reshape().apply(values, *lengths(positions[-1]), self._width)
         ends = accumulate((lengths(part)[0] for part in positions), initial=integer(0))

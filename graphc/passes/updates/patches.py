@@ -15,11 +15,12 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
 from graphc.ops import scalar
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.gather import Scatter
-from graphc.ops.primitive import Primitive, operand_of
+from graphc.ops.indexing import Update, updates_among
+from graphc.ops.primitive import operand_of
 from graphc.ops.shape import Broadcast, CheckLengths, Length, lengths
-from graphc.ops.slicing import Concatenate, Update
-from graphc.passes.updates.coalescing import Rows, keyed_axes
+from graphc.passes.updates.coalescing import Rows
 
 # The runtime can add rows of these dtypes, and replace rows of any.
 ADDABLE = ("float32", "float64", "int32", "int64")
@@ -37,7 +38,7 @@ class Patch(NamedTuple):
 class _Change(NamedTuple):
     """One update of the table itself, or else a sparse `term` that is added to it or subtracted."""
 
-    updates: Sequence[Apply]
+    updates: Mapping[Apply, Update]
     term: Variable | None = None
     subtracts: bool = False
 
@@ -51,29 +52,23 @@ def _is_zeros_like(x: Variable, table: Variable) -> bool:
 
 def _sparse_operands(node: Apply) -> Sequence[Variable]:
     """Those that must be sparse for the result to be. There are none if it cannot be."""
-    op, inputs = node.op, node.inputs
-    if (
-        (isinstance(op, Update) and op.adds)
-        or op is scalar.neg
-        or (op is scalar.true_div and not inputs[1].ndim)
-    ):
-        return inputs[:1]
-    if op is scalar.mul and not all(x.ndim for x in inputs):
-        return [x for x in inputs if x.ndim]
-    return inputs if op in (scalar.add, scalar.sub) else ()
+    if not node.op.is_elementwise:
+        return node.inputs[: node.op.update_mode == "add"]
+    tensors = {i for i, x in enumerate(node.inputs) if x.ndim}
+    return [node.inputs[i] for group in node.op.linear_in(node) if tensors == {*group} for i in group]
 
 
-def _additions(x: Variable, table: Variable) -> list[Apply]:
+def _additions(x: Variable, table: Variable) -> dict[Apply, Update]:
     """The updates that make `x` of zeros, as the gradient of indexing does. None if anything else does."""
-    found, level = dict[Apply, None](), [x]
+    found, level = dict[Apply, Update](), [x]
     for _ in range(_DEEPEST):
         nodes = dict.fromkeys(y.owner for y in level if not _is_zeros_like(y, table))
         if not all(node and _sparse_operands(node) for node in nodes):
             break
-        found.update(dict.fromkeys(node for node in nodes if node and isinstance(node.op, Update)))
+        found |= updates_among(nodes)
         if not (level := [y for node in nodes if node for y in _sparse_operands(node)]):
-            return list(found)
-    return []
+            return found
+    return {}
 
 
 def _changes(x: Variable, table: Variable) -> list[_Change]:
@@ -82,8 +77,8 @@ def _changes(x: Variable, table: Variable) -> list[_Change]:
     while x is not table:
         if (node := x.owner) is None or len(changes) > _DEEPEST:
             return []
-        if isinstance(node.op, Update):
-            x, change = node.inputs[0], _Change([node])
+        if update := updates_among([node]):
+            x, change = node.inputs[0], _Change(update)
         elif node.op in (scalar.add, scalar.sub):
             x, term = node.inputs[:: -1 if node.op is scalar.add and node.inputs[1] is table else 1]
             change = _Change(_additions(term, table), term, node.op is scalar.sub)
@@ -99,25 +94,27 @@ def _compact(x: Variable, rows: Rows, done: dict[Variable, Variable]) -> Variabl
     """A sparse tensor, computed only where `rows` are."""
     if x not in done:
         node = x.owner
-        assert node is not None and isinstance(node.op, Primitive)
+        assert node is not None
         sparse = _sparse_operands(node)
         inputs = [_compact(y, rows, done) if y in sparse else y for y in node.inputs]
         with inheriting(node.origin):
-            if isinstance(node.op, Update):
+            if node.op.update_mode:
                 done[x] = rows.add(inputs[0], node)
             else:
-                done[x] = node.op.apply(*inputs) if sparse else rows.zeros(scalar_constant(0, x.dtype))
+                done[x] = (
+                    node.op.outputs_for(*inputs)[0] if sparse else rows.zeros(scalar_constant(0, x.dtype))
+                )
     return done[x]
 
 
-def _rows(change: _Change, table: Variable, axes: int) -> tuple[Variable, Variable]:
+def _rows(change: _Change, table: Variable) -> tuple[Variable, Variable]:
     """The rows to write, and their positions."""
-    update = change.updates[0]
+    update = next(iter(change.updates))
     with inheriting(update.origin):
         # Asking for a length of an update keeps its checks, and computes nothing.
         for node in change.updates:
             table = CheckLengths((0,)).apply(table, lengths(node.outputs[0])[0])
-        rows = Rows(change.updates, table, axes)
+        rows = Rows(change.updates, table)
         if change.term is not None:
             values = _compact(change.term, rows, {})
         elif isinstance(update.op, Scatter) and update.op.adds and table.dtype in FLOATS:
@@ -127,20 +124,25 @@ def _rows(change: _Change, table: Variable, axes: int) -> tuple[Variable, Variab
         return -values if change.subtracts else values, rows.positions
 
 
-def with_patches(graph: Graph, tables: Mapping[int, int]) -> tuple[Graph, list[Patch]]:
+class PatchedGraph(Graph):
+    patches: Sequence[Patch] = ()
+
+
+def extract_patches(graph: Graph, tables: Mapping[int, int]) -> PatchedGraph:
     """`tables` has, for some outputs, the position of the input that each is to replace."""
     outputs, patches = list(graph.outputs), []
     for output, position in tables.items():
         table = graph.inputs[position]
         changes = _changes(outputs[output], table)
-        updates = [node for change in changes for node in change.updates]
-        kinds = {(keyed_axes(node), node.op.adds) for node in updates}  # type: ignore[attr-defined]
+        kinds = {(op.keyed_axes(node), op.adds) for change in changes for node, op in change.updates.items()}
         if len(kinds) != 1:
             continue
         ((axes, adds),) = kinds
         if axes and (table.dtype in ADDABLE or not adds):
-            rows, positions = zip(*(_rows(change, table, axes) for change in changes), strict=True)
+            rows, positions = zip(*(_rows(change, table) for change in changes), strict=True)
             outputs[output] = Concatenate(0).apply(*rows)
             outputs.append(Concatenate(0).apply(*positions))
             patches.append(Patch(output, position, adds))
-    return (Graph(graph.inputs, outputs) if patches else graph), patches
+    result = PatchedGraph(graph.inputs, outputs)
+    result.patches = patches
+    return result

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from graphc.codegen.cuda.pipeline import generate, program_for
+from graphc.codegen.cuda.pipeline import generate
 from graphc.ir.dtypes import Array
 from graphc.ir.types import TensorType
 from graphc.ops.external import with_contexts
+from graphc.passes import pipeline
 from graphc.runtime.cuda import device as devices
 from graphc.runtime.cuda.arrays import OnDevice, filtered
 from graphc.runtime.cuda.device import DeviceArray
@@ -71,9 +72,9 @@ class OnGpu(Compiling[Executor]):
         pattern = self.variants.pattern_for(lengths)
         probe = self.journal.begin(pattern, lengths)
         symbols, shapes = symbolic_shapes(
-            by_input(self.graph.inputs, pattern), run_time_lengths(pattern, lengths)
+            by_input(self.assembly.graph.inputs, pattern), run_time_lengths(pattern, lengths)
         )
-        program = program_for(self.graph, shapes, probe)
+        program = pipeline.program_for(pipeline.GPU, self.assembly.graph, shapes, probe)
         executor = Executor(generate(program, symbols, probe), self._device, self._tf32)
         self.variants = self.variants.adding(pattern, lengths, executor)
         probe.end()

@@ -16,13 +16,14 @@ import numpy as np
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply
 from graphc.ops import scalar
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Barrier, Require
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.gather import Scatter
 from graphc.ops.primitive import Primitive
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Length
-from graphc.ops.slicing import Concatenate, UpdateSlice
+from graphc.ops.slicing import UpdateSlice
 
 # Blames from MILD on are for infinities in inputs, which may be masks. They end where the result is finite.
 MILD, NONE = 1 << 61, 1 << 62

@@ -19,7 +19,7 @@ from graphc.ops.control import Require
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.loop import Loop
 from graphc.ops.routine import Routine
-from graphc.passes.pipeline import STABLE_REFERENCE_PIPELINE, prepare
+from graphc.passes import pipeline
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.nan_guard.blame import MILD, NONE, first_of, least, passed_on
 from graphc.runtime.nan_guard.report import Culprit, Finding
@@ -186,5 +186,5 @@ def guarded(
     assembly: Assembly, rules: Rules | None = None, keys: Sequence[object] | None = None
 ) -> Callable[[Sequence[Array]], list[Array]]:
     """The assembly's graph as a function of arrays. `keys` are those of a dictionary of outputs."""
-    graph = prepare(assembly.graph, STABLE_REFERENCE_PIPELINE)
+    graph = pipeline.run(pipeline.STABLE_REFERENCE, assembly.graph)
     return lambda arguments: _Guard(assembly, rules or Rules(), keys)(graph, arguments)

@@ -11,7 +11,7 @@ from graphc.codegen.llvm.parts import compile_in_parts
 from graphc.codegen.llvm.target import Target
 from graphc.ir import sizes
 from graphc.ir.traversal import Graph
-from graphc.passes.pipeline import program_for
+from graphc.passes import pipeline
 from graphc.passes.probe import Probe, unprobed
 from graphc.runtime.cache.entries import Entry
 from graphc.runtime.native import allocator, callback, entry, pool
@@ -29,7 +29,7 @@ def compile_graph(
 ) -> Compiled:
     """In the pattern of an input, ~k stands for a run-time length that is likely to be `hints[k]`."""
     symbols, shapes = symbolic_shapes(patterns, hints)
-    core = generate(program_for(graph, shapes, probe), symbols, target, probe)
+    core = generate(pipeline.program_for(pipeline.CPU, graph, shapes, probe), symbols, target, probe)
     return Compiled(
         objects=probe("LLVM", compile_in_parts(core.source, target, thread_count())),
         externals=core.externals,

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphc.codegen.llvm.target import host
 from graphc.ir.dtypes import Array
 from graphc.ir.traversal import Graph
-from graphc.passes.updates.patches import Patch, with_patches
+from graphc.passes import pipeline
+from graphc.passes.updates.patches import PatchedGraph
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.definition import Definition
 from graphc.runtime.shared import values_of
@@ -33,10 +34,12 @@ def _large_tables(assembly: Assembly) -> dict[int, int]:
     }
 
 
-def patched(assembly: Assembly, graph: Graph) -> tuple[Graph, Sequence[Patch]]:
+def patched(assembly: Assembly) -> PatchedGraph:
     from graphc.runtime.native import capi  # it loads ctypes
 
-    return with_patches(graph, _large_tables(assembly) if capi.COUNTS_REFERENCES else {})
+    tables = _large_tables(assembly) if capi.COUNTS_REFERENCES else {}
+    graph: PatchedGraph = pipeline.run(pipeline.CACHE_KEY, assembly.graph, tables=tables)
+    return graph
 
 
 class _Variant(NamedTuple):
@@ -60,7 +63,7 @@ class Native(Compiling[_Variant]):
         return self.variant_for([length for array in arrays for length in array.shape])[1].entry
 
     def _add_variant(self, lengths: Sequence[int]) -> tuple[Pattern, _Variant]:
-        graph, patches = patched(self.assembly, self.graph)
+        graph = patched(self.assembly)
         copies = self._copies(graph, lengths)
         pattern = (copies or self.variants).pattern_for(lengths)
         probe = self.journal.begin(pattern, lengths)
@@ -76,7 +79,7 @@ class Native(Compiling[_Variant]):
                 copies.add(pattern, lengths, compiled)
         link = [self._fallback]
         entry = loader.entry_point(
-            compiled, self.assembly, graph, patches, patterns, self._strict, self.returns_one, link
+            compiled, self.assembly, graph, graph.patches, patterns, self._strict, self.returns_one, link
         )
         self._keep(self.variants.adding(pattern, lengths, variant := _Variant(entry, link)))
         probe.end()

@@ -17,7 +17,6 @@ from graphc.codegen.cpu import steps as cpu
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.cuda import plan as cuda
-from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import Buffer, Foreign
 from graphc.codegen.kernel.listing import (
     ListedBlock,
@@ -37,7 +36,7 @@ from graphc.codegen.memory.scratch import timeline
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.origin import Origin
-from graphc.ir.sizes import Size
+from graphc.ir.sizes import Size, likely
 from graphc.ops.external import External
 from graphc.passes.shapes.program import Steps
 

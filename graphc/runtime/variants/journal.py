@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin
-from graphc.passes.probe import Result
+from graphc.passes.probe import Result, unprobed
 from graphc.runtime.variants.patterns import Pattern, by_input
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Compilation:
         self.may_use_cache = journal.profile is None
 
     def __call__(self, name: str, result: Result) -> Result:
-        journal = self._journal
+        journal, result = self._journal, unprobed(name, result)
         if journal.profile is not None and name == "schedule":
             result = journal.profile.instrumented(result, journal.shapes(self._pattern), journal.device)  # type: ignore[arg-type, assignment]
         now = time.perf_counter()

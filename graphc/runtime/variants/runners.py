@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from graphc.ir.dtypes import Array
 from graphc.ir.types import TensorType
 from graphc.ops.external import with_contexts
-from graphc.passes.pipeline import REFERENCE_PIPELINE, prepare
+from graphc.passes import pipeline
 from graphc.runtime.definition import Definition
 from graphc.runtime.reference import evaluate_graph
 from graphc.runtime.shared import store_values, values_of, while_updating
@@ -52,7 +52,7 @@ class Interpreting(Runner):
 
             self.evaluate = guarded(self.assembly, keys=definition.keys)
         else:
-            self.evaluate = partial(evaluate_graph, prepare(self.assembly.graph, REFERENCE_PIPELINE))
+            self.evaluate = partial(evaluate_graph, pipeline.run(pipeline.REFERENCE, self.assembly.graph))
 
     def entry_for(self, arguments: Sequence[Array]) -> Entry:
         return lambda *given: while_updating(self.assembly.updated, partial(self._run, given))
@@ -69,8 +69,6 @@ class Compiling(Runner, Generic[T]):
 
     def __init__(self, definition: Definition, journal: Journal, fallback: Entry) -> None:
         super().__init__(definition, journal, fallback)
-        # Only the calls in loops are inlined now: the other passes wait for a miss in the cache.
-        self.graph = prepare(self.assembly.graph, pipeline=())
         self.variants: Variants[T] = Variants()
 
     def variant_for(self, lengths: Sequence[int]) -> tuple[Pattern, T]:

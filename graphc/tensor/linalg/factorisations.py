@@ -3,12 +3,13 @@
 from typing import Any, NamedTuple
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import exactly_like
 from graphc.ops.linalg import pseudoinverse, solve
 from graphc.ops.linalg.algebra import mirrored, required, transposed
 from graphc.ops.linalg.orthogonal import QR, Eigh, Vectors
 from graphc.ops.shape import CheckLengths, filled_like, lengths
-from graphc.ops.slicing import Concatenate, slice_axis
+from graphc.ops.slicing import slice_axis
 from graphc.tensor.linalg.arguments import flag, floats, matrices, option, squares
 
 _IS_LOWER = {"L": True, "U": False, "l": True, "u": False}

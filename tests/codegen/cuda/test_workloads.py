@@ -13,9 +13,8 @@ from support import variable_for
 import graphc
 from graphc.codegen.cuda.pipeline import generate
 from graphc.ir.traversal import Graph
+from graphc.passes import pipeline
 from graphc.passes.inline import inline_calls
-from graphc.passes.pipeline import prepare
-from graphc.passes.shapes.specialise import specialise
 
 with patch.object(sys, "path", list(sys.path)):
     BENCHMARK = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "gpu.py"))
@@ -44,5 +43,5 @@ def test_values(gpu, name):
 def test_kernels_assemble_without_spills(name):
     inputs, outputs, arrays = graph_of(name)
     shapes = [tuple(SCALES.get(name, {}).get(n, n) for n in array.shape) for array in arrays]
-    plan = generate(specialise(prepare(inline_calls(Graph(inputs, outputs))), shapes), [])
+    plan = generate(pipeline.program_for(pipeline.GPU, inline_calls(Graph(inputs, outputs)), shapes), [])
     assert spilled_bytes(plan.source) == 0

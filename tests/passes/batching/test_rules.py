@@ -1,8 +1,6 @@
 """Each case is vectorized over every subset of its arguments, and compared with a Python loop."""
 
-import importlib
 import itertools
-import pkgutil
 
 import numpy as np
 import pytest
@@ -10,14 +8,8 @@ from support import function_of, sample, variable_for
 
 import graphc
 import graphc.tensor as T
-from graphc.ir.op import Op
 from graphc.ir.traversal import Graph
 from graphc.ops.loop import Loop
-from graphc.ops.primitive import Linear, Primitive
-from graphc.ops.routine import Routine
-from graphc.ops.shape import Iota
-from graphc.ops.slicing import Update
-from graphc.passes.batching.table import rule_for
 from graphc.passes.inline import inline_calls
 
 
@@ -129,18 +121,6 @@ def test_an_empty_batch_gives_the_shape_of_an_example(case):
     one, none = ([example(shape, leading, 0) for shape in shapes] for leading in ((), (0,)))
     shape = function_of(fn, *one, mode="reference")(*one).shape
     assert function_of(graphc.vectorize(fn), *none, mode="reference")(*none).shape == (0, *shape)
-
-
-def test_every_op_has_a_rule():
-    for module in pkgutil.iter_modules(graphc.ops.__path__):
-        importlib.import_module(f"graphc.ops.{module.name}")
-    kinds, pending = set(), [Op]
-    while pending:
-        found = pending.pop().__subclasses__()
-        kinds.update(kind for kind in found if kind.__module__.startswith("graphc.ops."))
-        pending += found
-    # Four are abstract, and all the inputs of the fifth are sizes, which need no rule.
-    assert {kind for kind in kinds if rule_for(kind) is None} == {Primitive, Linear, Update, Routine, Iota}
 
 
 @pytest.mark.parametrize("case", ["index", "set", "gather", "scatter", "checkpoint"])

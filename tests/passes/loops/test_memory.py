@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import assert_modes_agree, run, sample
+from support import assert_modes_agree, compiled_program, run, sample
 
 import graphc
 import graphc.tensor as T
@@ -14,8 +14,6 @@ from graphc.ir import sizes
 from graphc.ir.graph import Apply
 from graphc.ir.traversal import Graph
 from graphc.ops.matmul import Matmul
-from graphc.passes.inline import inline_calls
-from graphc.passes.pipeline import program_for
 from graphc.passes.shapes import memory
 from graphc.passes.shapes.program import Iterate, all_steps
 
@@ -24,7 +22,7 @@ cases = pytest.mark.parametrize
 
 def compiled(build, *shapes):
     inputs = [T.tensor("float64", [False] * len(shape)) for shape in shapes]
-    return program_for(inline_calls(Graph(inputs, build(*inputs))), shapes)
+    return compiled_program(Graph(inputs, build(*inputs)), shapes)
 
 
 def largest_buffer(program, lengths=None):

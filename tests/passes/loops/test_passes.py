@@ -11,7 +11,8 @@ from graphc.codegen.lowering.program import lower
 from graphc.ir.graph import Apply
 from graphc.ops import scalar
 from graphc.ops.matmul import Matmul
-from graphc.passes.shapes.program import Append, Check, Iterate, When, shape_of
+from graphc.ops.primitive import shape_of
+from graphc.passes.shapes.program import Append, Check, Iterate, When
 
 
 def unbranched(steps):

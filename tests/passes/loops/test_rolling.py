@@ -2,14 +2,12 @@
 
 import numpy as np
 import pytest
-from support import assert_modes_agree, function_of, sample, some_slow, variable_for
+from support import assert_modes_agree, compiled_program, function_of, sample, some_slow, variable_for
 
 import graphc
 import graphc.tensor as T
 from graphc.ir.traversal import Graph
-from graphc.passes.inline import inline_calls
 from graphc.passes.loops import repeats, rolling
-from graphc.passes.pipeline import program_for
 from graphc.passes.shapes.program import Iterate
 
 TURNS = 14
@@ -117,7 +115,7 @@ def arguments(length):
 
 def loops_of(build):
     inputs = list(map(variable_for, arguments(3)))
-    program = program_for(inline_calls(Graph(inputs, build(*inputs))), [(3,), (3, 3)])
+    program = compiled_program(Graph(inputs, build(*inputs)), [(3,), (3, 3)])
     return [str(step.steps.source.op) for step in program.steps if isinstance(step, Iterate)]
 
 

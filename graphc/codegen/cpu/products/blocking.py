@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from graphc.codegen.cpu.products.tiles import Tile
 from graphc.codegen.cpu.tasks import ENOUGH_CHUNKS, MOST_CHUNKS, for_even_threads
-from graphc.codegen.kernel.cost import likely
 from graphc.codegen.kernel.ir import Product
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.memory.scratch import CACHE_LINE
 from graphc.codegen.rounding import divide_up, power_of_two_at_least, round_up
 from graphc.ir import sizes
-from graphc.ir.sizes import Size
+from graphc.ir.sizes import Size, likely
 
 # A taller tile runs out of registers for the addresses of its rows.
 _TALLEST_TILE, _MOST_VECTORS = 8, 4

@@ -16,15 +16,11 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Size
 from graphc.ir.traversal import toposort
 from graphc.ops import scalar
-from graphc.ops.control import Barrier
-from graphc.ops.elementwise import Cast, cast
-from graphc.ops.matmul import Matmul
-from graphc.ops.primitive import Linear, Primitive
-from graphc.ops.reduce import Cumulative, Reduce
-from graphc.ops.slicing import Concatenate, Update
-from graphc.passes.loops.tables import is_zeros, zeros
+from graphc.ops.elementwise import cast
+from graphc.ops.primitive import shape_of
+from graphc.ops.shape import is_zeros
 from graphc.passes.shapes.builder import Specialiser
-from graphc.passes.shapes.program import Append, Iterate, SizeValue, State, Step, When, shape_of
+from graphc.passes.shapes.program import Append, Iterate, State, Step, When, sizes_in, zeros
 
 # A step must save this many operations, and half of those that it spends on the sum.
 _LEAST_SAVING = 32
@@ -39,23 +35,10 @@ def _elements(x: Variable) -> int:
 def _linear_in(node: Apply) -> list[Sequence[int]]:
     """The sets of inputs in which a node is linear, while the others are fixed."""
     op = node.op
-    if op in (scalar.add, scalar.sub) or (isinstance(op, Update) and op.adds):
-        return [(0, 1)]
-    if op is scalar.mul or isinstance(op, Matmul):
-        return [(0,), (1,)]
-    if op is scalar.masked:  # the sum of bools is their disjunction, which is a mask for the sum
-        return [(1,), (0, 1)]
-    if op is scalar.switch:
-        return [(1, 2)]
-    if isinstance(op, Concatenate):
-        return [range(len(node.inputs))]
-    in_first = (
-        op in (scalar.neg, scalar.true_div)
-        or (isinstance(op, Linear) and not isinstance(op, Barrier))
-        or (isinstance(op, Reduce | Cumulative) and op.combiner == "add")
-        or isinstance(op, Cast)
-    )
-    return [(0,)] if in_first and node.inputs[0].dtype in (*FLOATS, "bool") else []
+    if op.is_barrier or op.is_lazy or node.outputs[0].dtype not in (*FLOATS, "bool"):
+        return []
+    # The sum of bools is their disjunction, which is a mask for the sum.
+    return [*op.linear_in(node), *[(0, 1)] * (op is scalar.masked)]
 
 
 def _made_by(steps: Sequence[Step]) -> set[Variable]:
@@ -91,18 +74,18 @@ class Sums:
         self._totals: dict[Variable, Variable] = {}
         self.states: list[State] = []
         for step in program.scope.steps:
-            if isinstance(step, Apply) and isinstance(step.op, Primitive):
+            if isinstance(step, Apply) and len(step.outputs) == 1 and not step.op.side_effects:
                 self._study(step)
 
     def _study(self, node: Apply) -> None:
         (y,), op = node.outputs, node.op
-        if any(map(self._is_inner, (op.size,) if isinstance(op, SizeValue) else shape_of(y))):
+        if any(map(self._is_inner, sizes_in(node))):
             return
         varying = {i for i, x in enumerate(node.inputs) if x in self._varying}
         if not varying:
             self._varying.discard(y)
         positions = next((part for part in _linear_in(node) if varying.issubset(part)), None)
-        adds = isinstance(op, Update) and op.adds
+        adds = op.update_mode == "add"
         if positions is None and not adds:
             return
         self._linear[node] = positions or (0,)
@@ -137,7 +120,7 @@ class Sums:
         """What all the steps add to a carry, as an expression for after the loop, if that saves work."""
         additions: set[Variable] = set()
         for node in self._linear:
-            adds = node.op in (scalar.add, scalar.sub) or isinstance(node.op, Update)
+            adds = node.op in (scalar.add, scalar.sub) or node.op.update_mode == "add"
             bases = node.inputs[: 2 if node.op is scalar.add else 1]
             if adds and any(x is current or x in additions for x in bases):
                 additions.add(node.outputs[0])
@@ -168,11 +151,12 @@ class Sums:
 
     def _sum_of(self, node: Apply, sums: dict[Variable, Variable]) -> Variable:
         op, (y,), linear = node.op, node.outputs, self._linear[node]
-        assert isinstance(op, Primitive)
         inputs = [sums.get(x, x) if i in linear else x for i, x in enumerate(node.inputs)]
         if node not in self._moving:
-            return op.apply(*inputs)
+            return op.outputs_for(*inputs)[0]
         if y not in self._totals:
             _, term, *key = node.inputs
-            self._totals[y] = self._new_total(y, lambda total: op.apply(total, cast(term, total.dtype), *key))
+            self._totals[y] = self._new_total(
+                y, lambda total: op.outputs_for(total, cast(term, total.dtype), *key)[0]
+            )
         return inputs[0] + self._totals[y]

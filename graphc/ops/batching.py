@@ -1,4 +1,4 @@
-"""What stands for a variable of the example's graph, and ways to line up its axes."""
+"""What batching rules work on: the operands of a batch, and ways to line up their axes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from graphc.ir.graph import Variable
-from graphc.ops.shape import Broadcast, dimshuffle, insert_axes, lengths, with_pattern
+from graphc.ops.shape import Broadcast, insert_axes, lengths, with_pattern
 
 
 class Operand(NamedTuple):
@@ -47,7 +47,9 @@ def typed_like(batched: Variable, example: Variable) -> Variable:
     return with_pattern(batched, (False, *example.broadcastable))
 
 
-def move_axis(x: Variable, source: int, target: int) -> Variable:
-    order = [axis for axis in range(x.ndim) if axis != source]
-    order.insert(target, source)
-    return dimshuffle(x, order)
+def values_of(operands: Iterable[Operand]) -> list[Variable]:
+    return [x.value for x in operands]
+
+
+def all_stacked(operands: Iterable[Operand], size: Variable) -> list[Variable]:
+    return [x.stacked(size) for x in operands]

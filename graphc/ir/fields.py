@@ -54,13 +54,13 @@ def _plain(kind: type, expected: str, admits: Callable[[Any], bool] = lambda val
     return Field(lambda value, refer: kind(value), decode)
 
 
-def integer(low: int, high: int = 2**63 - 1) -> Field:
+def integer_in(low: int, high: int = 2**63 - 1) -> Field:
     return _plain(int, f"an integer from {low} to {high}", lambda value: low <= value <= high)
 
 
 FLAG = _plain(bool, "true or false")
 TEXT = _plain(str, "a string")
-COUNT, AXIS = integer(0), integer(0, MOST_AXES - 1)
+COUNT, AXIS = integer_in(0), integer_in(0, MOST_AXES - 1)
 # As a string, since JSON has no infinities.
 REAL = Field(
     lambda value, refer: repr(float(value)), lambda stored, source: float(TEXT.decode(stored, source))
@@ -182,7 +182,7 @@ TENSOR = reference("a tensor", _is_tensor)
 PLACEHOLDER = reference(
     "an input", lambda x: _is_tensor(x) and x.owner is None and not isinstance(x, Constant)
 )
-TENSORS, PLACEHOLDERS = list_of(TENSOR), list_of(PLACEHOLDER)
+AXES, TENSORS, PLACEHOLDERS = list_of(AXIS), list_of(TENSOR), list_of(PLACEHOLDER)
 ERROR = one_of(
     value=ValueError,
     type=TypeError,

@@ -11,44 +11,30 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import Op
+from graphc.ir.op import Effect, Op
 from graphc.ir.traversal import Graph, toposort
-from graphc.ops.call import Call, DisconnectedGrad, GradClip, Identity, UndefinedGrad, ZeroGrad
-from graphc.ops.control import Barrier, IfElse
-from graphc.ops.gather import Gather
 from graphc.ops.loop import Loop
-from graphc.ops.shape import Length
-from graphc.ops.slicing import Slice
-from graphc.ops.streams import ReadStream
 from graphc.passes.guards import guarded_nodes
-from graphc.passes.loops.analysis import body_of, ragged_outputs, shaping_inputs
-
-# These ops, though not their subclasses, depend on all inputs but the first only in name.
-MARKS = (Identity, Barrier, ZeroGrad, DisconnectedGrad, UndefinedGrad, ReadStream)
+from graphc.passes.loops.analysis import ragged_outputs
 
 
-class Plan(NamedTuple):
+class Classified(NamedTuple):
     batched: set[Variable]
+    # The nodes that run example by example.
     mapped: set[Apply]
-
-
-def assigns(op: Op) -> bool:
-    return isinstance(op, Call) and op.assigns
 
 
 def _edits_gradient(op: Op) -> bool:
     """Such an edit is not linear, so it must see each example's gradient even of a value that they share."""
-    if isinstance(op, GradClip) or not getattr(op, "claims_true_gradient", True):
-        return True
-    body = body_of(op)
-    return body is not None and any(_edits_gradient(node.op) for node in body.nodes)
+    body = op.nested_graph
+    return op.edits_gradient or (body is not None and any(_edits_gradient(node.op) for node in body.nodes))
 
 
 def batched_in_loop(loop: Loop, flags: Sequence[bool]) -> set[Variable]:
     """The batched values of a step. A carry is batched from the start if any step can make it so."""
     inputs = {x for x, flag in zip(loop.body.inputs, flags, strict=False) if flag}
     while True:
-        batched = plan(loop.body, inputs).batched
+        batched = classify(loop.body, inputs).batched
         spreading = {carry.current for carry in loop.carries if carry.next in batched} - inputs
         if not spreading:
             return batched
@@ -58,18 +44,14 @@ def batched_in_loop(loop: Loop, flags: Sequence[bool]) -> set[Variable]:
 def _batched_outputs(node: Apply, flags: Sequence[bool]) -> Sequence[bool] | None:
     """A flag for each output, or None if no rule can batch the node."""
     op = node.op
-    if not any(flags) or isinstance(op, Length):
-        edits = _edits_gradient(op)
-        return None if edits and isinstance(op, Loop) else [edits] * len(node.outputs)
-    if type(op) in MARKS:
-        return flags[:1]
-    if isinstance(op, Loop):
-        inner = batched_in_loop(op, flags)
-        if op.stop in inner:
-            return None
-        finals = [carry.current in inner for carry in op.carries]
-        return [*finals, False, *(record.value in inner for record in op.records)]
-    return [True] * len(node.outputs)
+    is_shared = not any(flags) or op.reads_shapes_only
+    if not isinstance(op, Loop):
+        return [_edits_gradient(op) if is_shared else flags[0] or not op.is_marker] * len(node.outputs)
+    if is_shared:
+        return None if _edits_gradient(op) else [False] * len(node.outputs)
+    inner = batched_in_loop(op, flags)
+    finals = [carry.current in inner for carry in op.carries]
+    return None if op.stop in inner else [*finals, False, *(record.value in inner for record in op.records)]
 
 
 def _spread(graph: Graph, inputs: Collection[Variable], mapped: set[Apply]) -> set[Variable]:
@@ -79,7 +61,9 @@ def _spread(graph: Graph, inputs: Collection[Variable], mapped: set[Apply]) -> s
     given = set(graph.inputs)
     for node in graph.nodes:
         uneven = ragged_outputs(node, batched, ragged)
-        regular = not uneven and ragged.isdisjoint(node.inputs) and batched.isdisjoint(shaping_inputs(node))
+        regular = (
+            not uneven and ragged.isdisjoint(node.inputs) and batched.isdisjoint(node.op.shaping_inputs(node))
+        )
         flags = _batched_outputs(node, [x in batched for x in node.inputs]) if regular else None
         if flags is None:
             mapped.add(node)
@@ -92,9 +76,12 @@ def _spread(graph: Graph, inputs: Collection[Variable], mapped: set[Apply]) -> s
 
 def _whole_branches(graph: Graph, mapped: set[Apply]) -> set[Apply]:
     """A branch stays lazy only if it is in the same loop as its `ifelse`."""
-    always = [*graph.outputs, *(node.outputs[0] for node in graph.nodes if assigns(node.op))]
+    always = [
+        *graph.outputs,
+        *(node.outputs[0] for node in graph.nodes if Effect.ASSIGNS in node.op.side_effects),
+    ]
     conditions = {
-        node: {*(condition for condition, _ in guard), *node.inputs[2:] * isinstance(node.op, IfElse)}
+        node: {*(condition for condition, _ in guard), *node.inputs[2:] * node.op.is_lazy}
         for node, guard in guarded_nodes(
             [(y, ()) for y in always], set(graph.inputs), add_conditions=False
         ).items()
@@ -119,23 +106,21 @@ def _lookups_of_edits(graph: Graph, batched: set[Variable]) -> set[Apply]:
     """
     edits = [node for node in graph.nodes if batched.isdisjoint(node.inputs) and _edits_gradient(node.op)]
     found: set[Apply] = set()
-    for edit in (node for node in edits if not assigns(node.op)):
+    for edit in (node for node in edits if Effect.ASSIGNS not in node.op.side_effects):
         made = set(edit.outputs)
-        readers = [n for n in graph.nodes if not made.isdisjoint(n.inputs) and not isinstance(n.op, Length)]
-        are_lookups = (
-            isinstance(n.op, Slice | Gather) and batched.intersection(n.inputs[1:]) for n in readers
-        )
+        readers = [n for n in graph.nodes if not made.isdisjoint(n.inputs) and not n.op.reads_shapes_only]
+        are_lookups = (n.op.is_lookup and batched.intersection(n.inputs[1:]) for n in readers)
         if readers and all(are_lookups) and made.isdisjoint(graph.outputs):
             found.update([edit, *readers])
     return found
 
 
-def plan(graph: Graph, batched_inputs: Collection[Variable]) -> Plan:
+def classify(graph: Graph, batched_inputs: Collection[Variable]) -> Classified:
     mapped: set[Apply] = set()
     while True:
         batched = _spread(graph, batched_inputs, mapped)
         mapped |= _lookups_of_edits(graph, batched)
         missing = (_whole_branches(graph, mapped) | _between(graph, mapped)) - mapped if mapped else None
         if not missing:
-            return Plan(batched, mapped)
+            return Classified(batched, mapped)
         mapped |= missing

@@ -1,0 +1,34 @@
+"""Puts off each update of a carry until it is needed, so that it can be made in place, after all reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from graphc.ir.graph import Apply, Variable
+from graphc.passes.shapes.program import Iterate, Program, Step, When, read_by
+
+
+def _sunk(body: Sequence[Step], currents: Iterable[Variable]) -> list[Step]:
+    tables, steps = set(currents), list[Step]()
+    waiting: dict[Variable, Apply] = {}
+    for step in map(_with_bodies_sunk, body):
+        if waiting and not waiting.keys().isdisjoint(read_by(step)):
+            steps += waiting.values()
+            waiting = {}
+        if isinstance(step, Apply) and step.op.update_mode and step.inputs[0] in tables:
+            tables.add(step.outputs[0])
+            waiting[step.outputs[0]] = step
+        else:
+            steps.append(step)
+    return [*steps, *waiting.values()]
+
+
+def _with_bodies_sunk(step: Step) -> Step:
+    if isinstance(step, Iterate):
+        return replace(step, body=_sunk(step.body, (state.current for state in step.states)))
+    return replace(step, body=_sunk(step.body, ())) if isinstance(step, When) else step
+
+
+def sink_updates(program: Program) -> Program:
+    return replace(program, steps=_sunk(program.steps, ()))

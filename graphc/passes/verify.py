@@ -1,0 +1,102 @@
+"""The rules that every graph and program must keep. The tests and the fuzzer check them after each pass."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from graphc.ir import sizes
+from graphc.ir.fields import need
+from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.sizes import Size, Symbol
+from graphc.ir.traversal import Graph, bodies
+from graphc.ir.types import Shaped
+from graphc.ops.call import Call
+from graphc.ops.checks import same_types
+from graphc.ops.primitive import shape_of
+from graphc.passes.shapes.program import (
+    Append,
+    Bind,
+    Check,
+    Iterate,
+    Program,
+    Step,
+    When,
+    found_lengths,
+    size_of,
+    tensor_inputs,
+)
+
+
+@contextmanager
+def _checking(subject: object) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise AssertionError(f"{subject} is malformed: {error}") from None
+
+
+def _verify_node(node: Apply, inputs: Sequence[Variable]) -> None:
+    node.op.check_operands(*inputs)
+    same_types(node.outputs, node.op.static_types(inputs), "outputs")
+
+
+def verify_graph(graph: Graph) -> None:
+    """For a graph whose own calls have been inlined. Those in the bodies of its loops need not be yet."""
+    for each in (graph, *bodies(graph.nodes)):
+        inputs = set(each.inputs)
+        for node in each.nodes:
+            with _checking(node):
+                makers = [x.owner for x in node.inputs if x.owner is not None and x not in inputs]
+                need(all(maker.number < node.number for maker in makers), "to come after its operands")
+                if not isinstance(node.op, Call):
+                    _verify_node(node, node.inputs)
+        with _checking("A body"):
+            need(
+                each is graph or all(x in inputs or isinstance(x, Constant) for x in each.roots),
+                "no free variables",
+            )
+
+
+def _verify_steps(steps: Sequence[Step], made: set[Variable], bound: set[Symbol]) -> None:
+    def use(variables: Iterable[Variable], *values: Size) -> None:
+        need(
+            all(x in made or isinstance(x, Constant) for x in variables), "its operands to be computed first"
+        )
+        need(sizes.symbols(*values) <= bound, "its symbols to be bound first")
+
+    for step in steps:
+        with _checking(step):
+            match step:
+                case Apply():
+                    bound.update(n for shape in found_lengths(step) for n in shape if n is not None)
+                    use(tensor_inputs(step), *map(size_of, step.inputs[len(tensor_inputs(step)) :]))
+                    need(all(isinstance(y.type, Shaped) for y in step.outputs), "a shape for each output")
+                    # A condition has become a size.
+                    if not step.op.is_lazy:
+                        _verify_node(step, step.inputs)
+                    made.update(step.outputs)
+                case Bind(symbol, source):
+                    use([source])
+                    bound.add(symbol)
+                case Check(condition, _):
+                    use((), condition)
+                case Append(history, row, value):
+                    use([value], row)
+                    need(history.dtype == value.dtype, "a value of its history's dtype")
+                    made.add(history)
+                case When(condition, body):
+                    use((), condition)
+                    _verify_steps(body, made, bound)
+                case Iterate(counting, states, body):
+                    use((state.initial for state in states), counting.first, counting.count)
+                    bound.update([counting.position, *counting.zeroed])
+                    made.update(state.current for state in states)
+                    _verify_steps(body, made, bound)
+                    use((state.next for state in states), counting.stop)
+                    for state in states:
+                        same_types(state, [state.current] * len(state), "values of a carry")
+                    made.update(state.final for state in states)
+
+
+def verify_program(program: Program) -> None:
+    lengths = sizes.symbols(*(n for x in program.inputs for n in shape_of(x)))
+    _verify_steps(program.steps, set(program.inputs), set(lengths))
