@@ -19,11 +19,11 @@ from graphc.ir.dtypes import DTYPES, FLOATS, INTEGERS, SIGNED, literal_dtype, up
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import in_written_order
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Require
 from graphc.ops.elementwise import Cast, Elementwise, cast
 from graphc.ops.primitive import Primitive
 from graphc.ops.shape import Length
-from graphc.ops.slicing import Concatenate
 from graphc.settings import config
 
 Range: TypeAlias = tuple[int, int]
