@@ -18,7 +18,6 @@ from graphc.ops.batching import Operand, all_stacked
 from graphc.ops.checks import need_alike, need_axes
 from graphc.ops.primitive import Primitive
 from graphc.ops.shape import best_known, insert_axes, integer, lengths, zeros_for_missing
-from graphc.ops.slicing import slice_axis
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,8 @@ class Concatenate(Primitive):
         return np.concatenate(values, self.axis)
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        from graphc.ops.slicing import slice_axis  # whose module needs the scalar functions, which need this
+
         if all(x.broadcastable[self.axis] for x in node.inputs):  # as in a stack
             return [insert_axes(slice_axis(g, self.axis, i), [self.axis]) for i in range(len(node.inputs))]
         ends = [integer(0)]
