@@ -20,7 +20,7 @@ from graphc.ir.traversal import leaves
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.loop import Carry, Loop, Record
-from graphc.ops.promotion import as_weak_as
+from graphc.ops.promotion import as_weak_as, converted, seen_as, unrounded
 from graphc.ops.shape import CheckLengths, integer, lengths
 from graphc.ops.slicing import flip, slice_axis
 from graphc.ops.streams import ReadStream
@@ -73,8 +73,7 @@ def _step_count(n_steps: TensorLike, sequences: Sequence[Variable]) -> Variable:
 def _placeholder(x: Variable, name: str | None, stepping: bool) -> Variable:
     pattern = x.broadcastable[1:] if stepping else x.broadcastable
     placeholder: Variable = x.type.clone(broadcastable=pattern)(name and f"{name}[t]")
-    # A count in a narrow dtype would wrap round, so an integer state keeps the dtype that it starts with.
-    placeholder.weak = x.weak and (stepping or x.dtype in FLOATS)
+    placeholder.weak = x.weak
     return placeholder
 
 
@@ -97,6 +96,18 @@ def _next_state(state: Tapped, current: Variable, value: TensorLike) -> Variable
             TypeError,
             f"The step returns {given.type} for {state.label}, which starts as {current.type}. {remedy}",
         ) from None
+
+
+def _widen_weak_states(returned: Returned, initials: dict[int, list[Variable]]) -> bool:
+    """A state that starts as a Python number takes a float dtype that the step needs. True if any did."""
+    widened = {}
+    for i, (start, *_) in initials.items():
+        dtype = as_variable(returned.outputs[i]).dtype
+        is_wider = start.dtype not in FLOATS or DTYPES[dtype].bits > DTYPES[start.dtype].bits
+        if start.weak and dtype in FLOATS and is_wider:
+            widened[i] = [converted(x, dtype, weak=True) for x in initials[i]]
+    initials |= widened
+    return bool(widened)
 
 
 def _narrow_weak_states(
@@ -162,20 +173,25 @@ def _run(
         (view, sequence) for sequence in as_sequences(sequences) for view in _slices(sequence, go_backwards)
     ]
     count = _step_count(n_steps, [view for view, _ in rows])
-    items = [_placeholder(view, sequence.value.name, stepping=True) for view, sequence in rows]
+    views = [unrounded(view) for view, _ in rows]
+    items = [_placeholder(x, row[1].value.name, stepping=True) for x, row in zip(views, rows, strict=True)]
     initials = {i: _past_states(state) for i, state in enumerate(states) if state}
-    pasts = {i: [_placeholder(x, x.name, stepping=False) for x in past] for i, past in initials.items()}
-    taps = [pasts[i][tap] for i, state in enumerate(states) if state for tap in state.taps]
     fixed = [x if isinstance(x, Variable) else as_variable(x) for x in listed(non_sequences)]
 
-    since = next_node_number()
-    returned = as_returned(_traced(fn, items, taps, fixed))
-    if states and len(returned.outputs) != len(states):
-        raise misuse(
-            ValueError,
-            f"The step returns {len(returned.outputs)} outputs, but `outputs_info` has {len(states)} entries."
-            " Give it one for each output, with None for those that are not fed back.",
-        )
+    while True:
+        pasts = {i: [_placeholder(x, x.name, stepping=False) for x in past] for i, past in initials.items()}
+        taps = [pasts[i][tap] for i, state in enumerate(states) if state for tap in state.taps]
+        since = next_node_number()
+        elements = [seen_as(view, item) for (view, _), item in zip(rows, items, strict=True)]
+        returned = as_returned(_traced(fn, elements, taps, fixed))
+        if states and len(returned.outputs) != len(states):
+            raise misuse(
+                ValueError,
+                f"The step returns {len(returned.outputs)} outputs, but `outputs_info` has {len(states)} "
+                "entries. Give it one for each output, with None for those that are not fed back.",
+            )
+        if not _widen_weak_states(returned, initials):
+            break
     _narrow_weak_states(returned, pasts, initials)
     carries, outputs = [], []
     for i, value in enumerate(returned.outputs):
@@ -204,9 +220,7 @@ def _run(
         draft = draft.with_outputs(following(draft.body.outputs, updates, fixed, since))
     starts = [x for past in initials.values() for x in past]
     starts += [ReadStream().apply(x) if x.is_random else x for x in updates]
-    results = build_loop(
-        draft, starts, [view for view, _ in rows], integer(0), count, since, drawn_since=since
-    )
+    results = build_loop(draft, starts, views, integer(0), count, since, drawn_since=since)
     histories = [*as_weak_as(outputs, results.histories)]
     finals = dict(zip((carry.current for carry in carries), results.finals, strict=True))
     last = [finals[pasts[i][-1]] if i in pasts else None for i in range(len(outputs))]
@@ -250,7 +264,8 @@ def scan(
     and optionally a dictionary of updates and an `until`. `dict(input=x, taps=[...])` for a sequence, and
     `dict(initial=x, taps=[...])` for an output, give it other offsets in time.
 
-    A draw that `fn` makes is new at each step, and one made outside it is the same at all.
+    A draw that `fn` makes is new at each step, and one made outside it is the same at all. If a Python
+    number in `outputs_info` turns out to need a wider float dtype, `fn` is called again with that.
 
     The loop takes `n_steps` steps, or as many as the shortest sequence allows. With `go_backwards` it visits
     the sequences from their ends. Gradients go back through the last `truncate_gradient` steps. `strict`

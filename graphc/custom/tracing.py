@@ -14,6 +14,7 @@ from graphc.ir.forms import as_list
 from graphc.ir.graph import Variable, next_node_number
 from graphc.ir.origin import inheriting, misuse
 from graphc.ir.traversal import Graph, captures, rebuild
+from graphc.ops.promotion import seen_as, unrounded
 from graphc.runtime.shared import SharedVariable
 
 
@@ -41,6 +42,7 @@ class Trace:
         self.name, self._function, self._keeps_shared = name_of(function), function, keeps_shared
         self.operands: list[Variable] = []
         self.placeholders: list[Variable] = []
+        self._given_for: dict[int, Variable] = {}
         # Keywords are put in the order of the signature, which is the order of the gradients.
         try:
             bound = _signature(function).bind(*args, **kwargs)
@@ -68,19 +70,26 @@ class Trace:
                 del values[name]
         self._since = next_node_number()
         with inheriting(None):
-            self.result = function(*bound.args, **bound.kwargs)
+            self.result = function(
+                *map(self._argument, bound.args), **{k: self._argument(x) for k, x in bound.kwargs.items()}
+            )
+
+    def _argument(self, value: Any) -> Any:
+        return seen_as(self._given_for[id(value)], value) if id(value) in self._given_for else value
 
     def _stand_in(self, value: Any, name: str) -> Any:
         if not isinstance(value, Variable | np.ndarray):
             return value
         if self._keeps_shared and isinstance(value, SharedVariable):
             return value
-        operand = as_variable(value)
+        given = as_variable(value)
+        operand = unrounded(given)
         # A shared variable's stand-in is shared too, so that the function can `assign` to it.
         placeholder = operand.clone() if isinstance(operand, SharedVariable) else operand.type()
         placeholder.name, placeholder.weak = name or None, operand.weak
         self.operands.append(operand)
         self.placeholders.append(placeholder)
+        self._given_for[id(placeholder)] = given
         return placeholder
 
     @property

@@ -213,3 +213,13 @@ def converted(x: TensorLike, dtype: str, weak: bool = False) -> Variable:
         x = Require(OverflowError, message).apply(x, (x >= max(low, least)) & (x <= min(high, most)))
     result = precisely(as_variable(x), dtype)
     return weakened(result) if weak else result
+
+
+def unrounded(x: Variable) -> Variable:
+    """`x` as the operand of a traced function. A weak float is passed in float64, which it may meet there."""
+    return converted(x, "float64", weak=True) if x.weak and x.dtype in FLOATS else x
+
+
+def seen_as(x: Variable, placeholder: Variable) -> Variable:
+    """The argument that a traced function gets for `x`, given a placeholder for `unrounded(x)`."""
+    return converted(placeholder, x.dtype, weak=True)

@@ -127,6 +127,34 @@ def test_weakness_passes_through_functions_loops_copies_and_files():
     assert_allclose(found[-1].eval({x: np.ones(4, "float32")}), [1.25, 1.625, 1.8125, 1.90625])
 
 
+@FLOATX
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("start", [0, 1, 0.1])
+def test_a_state_that_starts_as_a_python_number_takes_the_dtype_of_the_step(start, dtype, floatX):
+    x = np.array([0.1, 0.2, 0.7], dtype)
+    with graphc.config.change_flags(floatX=floatX):
+        got = run(lambda x: graphc.scan(lambda row, total: total * 2 + row, x, start)[0], x)
+    assert_matches(got, [start := start * 2 + row for row in x], ulps=2)
+
+
+def test_an_integer_state_stays_wide(mode):
+    u = np.array([200, 200], "uint8")
+    assert_matches(run(lambda u: graphc.scan(T.add, u, 0)[0], u), [200, 400])
+
+
+def test_a_weak_argument_is_not_rounded_to_floatx(mode):
+    scaled = graphc.custom_gradient(lambda a, s: (a * s, lambda g: (g * s, (g * a).sum())))
+
+    def build(x):
+        s = 1 / x.shape[0]
+        steps, _ = graphc.scan(T.mul, [x, T.full(3, s)])
+        return [graphc.checkpoint(T.mul)(x, s), scaled(x, s), graphc.grad(scaled(x, s).sum(), x), steps]
+
+    with graphc.config.change_flags(floatX="float32"):
+        assert_array_equal(run(build, np.ones(3)), np.full((4, 3), 1 / 3))
+        assert {y.dtype for y in build(T.fvector())} == {"float32"}
+
+
 def test_a_weak_value_that_is_widened_keeps_its_gradient():
     with graphc.config.change_flags(floatX="float32"):
         x = T.dvector()
