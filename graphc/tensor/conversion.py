@@ -1,9 +1,10 @@
 """Conversions to tensors, and between dtypes."""
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.advice import unsupported
-from graphc.ir.dtypes import FLOATS, as_dtype
+from graphc.ir.dtypes import FLOATS, INTEGERS, as_dtype
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops.call import Identity
@@ -30,6 +31,17 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
     """`x` converted to a dtype, as by NumPy's `astype`. "floatX" stands for `config.floatX`."""
     name = dtype_or(dtype)
     return strengthened(precisely(as_operand(x), name))
+
+
+def element(x: TensorLike, dtype: DTypeLike) -> Variable:
+    """`x` as a value to store in a tensor. As in NumPy, a Python int or a length must fit the dtype."""
+    name, value = dtype_or(dtype), as_operand(x)
+    if name in INTEGERS and config.cast_policy == "numpy":
+        if type(value) is int and not np.iinfo(name).min <= value <= np.iinfo(name).max:
+            raise misuse(OverflowError, f"{name} cannot hold {value}. Convert the tensor to a wider dtype.")
+        if isinstance(value, Variable) and not value.ndim:
+            value = converted(value, name)
+    return cast(value, name)
 
 
 def widened(x: Variable, dtype: str) -> Variable:

@@ -14,7 +14,7 @@ from graphc.ops.operands import as_operand, describe
 from graphc.ops.promotion import common_dtype, is_weak, weakened
 from graphc.ops.shape import Broadcast, Iota, broadcast_like, insert_axes, integer, lengths
 from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value, one_of
-from graphc.tensor.conversion import as_tensor_variable, cast, copy, dtype_or
+from graphc.tensor.conversion import as_tensor_variable, cast, copy, dtype_or, element
 from graphc.tensor.shapes import anchored, flatten
 
 
@@ -36,7 +36,7 @@ def broadcast_to(array: TensorLike, shape: ShapeLike) -> Variable:
 
 def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Variable:
     """`fill_value` broadcast to a shape, in its own dtype unless another is given."""
-    value = as_tensor_variable(fill_value) if dtype is None else cast(fill_value, dtype)
+    value = as_tensor_variable(fill_value) if dtype is None else element(fill_value, dtype)
     result = _stretched(value, as_shape(shape))
     # Like a fill of any other shape, a scalar one can be an input of a function, which a constant cannot.
     return copy(result) if isinstance(result, Constant) else result
@@ -55,7 +55,7 @@ def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Variable:
 def full_like(a: TensorLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Variable:
     """`fill_value` in the shape of `a`, and in its dtype unless another is given."""
     a = as_tensor_variable(a)
-    return anchored(_stretched(cast(fill_value, dtype_or(dtype, a.dtype)), list(lengths(a))), a)
+    return anchored(_stretched(element(fill_value, dtype_or(dtype, a.dtype)), list(lengths(a))), a)
 
 
 def zeros_like(model: TensorLike, dtype: DTypeLike | None = None, opt: bool = False) -> Variable:

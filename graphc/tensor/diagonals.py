@@ -16,7 +16,7 @@ from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import CheckLengths, Iota, dimshuffle, insert_axes, lengths
 from graphc.ops.slicing import Slice, split_key
 from graphc.tensor.arguments import as_shape, distinct_axes, fixed_value, integer_scalar, require_rank
-from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or
+from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, element
 from graphc.tensor.creation import positions, zeros
 from graphc.tensor.shapes import anchored
 
@@ -108,7 +108,7 @@ def _filler(val: TensorLike, a: Variable) -> Variable:
     if (not is_python_number(value) and value.ndim) or common_dtype([a, value]) != a.dtype:
         found = describe(value) if isinstance(value, Variable) else repr(value)
         raise misuse(TypeError, f"Expected a scalar that fits the dtype of {describe(a)}, but got {found}.")
-    return cast(value, a.dtype)
+    return element(value, a.dtype)
 
 
 def fill_diagonal(a: TensorLike, val: TensorLike) -> Variable:

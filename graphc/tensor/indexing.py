@@ -27,7 +27,7 @@ from graphc.tensor.arguments import (
     require_few_axes,
     shape_entries,
 )
-from graphc.tensor.conversion import as_tensor_variable, cast
+from graphc.tensor.conversion import as_tensor_variable, element
 from graphc.tensor.selection import nonzero
 from graphc.tensor.shapes import shape
 
@@ -227,7 +227,7 @@ def _updated(x: Variable, y: TensorLike, adds: bool) -> Variable:
         raise misuse(
             TypeError, f"Cannot add {describe(given)} to {describe(base)}; convert one of them first."
         )
-    value = cast(given, base.dtype)
+    value = element(y if type(y) is int else given, base.dtype)
     if mask is None or value.ndim:
         return _written_back(x, base, value, adds)
     # One value for all the true positions needs no search for them.

@@ -16,7 +16,7 @@ from graphc.ops.shape import Broadcast, Iota, insert_axes, lengths
 from graphc.ops.slicing import UpdateSlice, slice_axis, split_key
 from graphc.tensor import reductions
 from graphc.tensor.arguments import as_lengths, fixed_value, listed, one_of
-from graphc.tensor.conversion import as_tensor_variable, cast
+from graphc.tensor.conversion import as_tensor_variable, cast, element
 from graphc.tensor.statistics import median
 
 # (x, axis, width, whether it is the far side, that side's option) -> what is added there.
@@ -25,7 +25,7 @@ _Margin = Callable[[Variable, int, Variable, bool, Any], Variable]
 
 def _filled(x: Variable, axis: int, width: Variable, far: bool, value: TensorLike) -> Variable:
     shape = [width if other == axis else length for other, length in enumerate(lengths(x))]
-    return Broadcast().apply(cast(value, x.dtype), *shape)
+    return Broadcast().apply(element(value, x.dtype), *shape)
 
 
 def _copied(
@@ -112,7 +112,9 @@ def _on_background(x: Variable, widths: list[list[Variable]], value: TensorLike)
     spans = [slice(before, before + length) for (before, _), length in zip(widths, lengths(x), strict=True)]
     shape = [span.stop + after for span, (_, after) in zip(spans, widths, strict=True)]
     layout, parts = split_key(spans)
-    return UpdateSlice(layout, adds=False).apply(Broadcast().apply(cast(value, x.dtype), *shape), x, *parts)
+    return UpdateSlice(layout, adds=False).apply(
+        Broadcast().apply(element(value, x.dtype), *shape), x, *parts
+    )
 
 
 def pad(array: TensorLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Variable:

@@ -100,6 +100,24 @@ def test_a_length_that_does_not_fit_is_refused_but_compares_exactly(mode):
         run(lambda k: k + k.shape[0], np.ones(200, "int8"))
 
 
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda u, n: T.set_subtensor(u[0], n),
+        lambda u, n: T.inc_subtensor(u[u < 1], n),
+        lambda u, n: T.full_like(u, n),
+        lambda u, n: T.full(2, n, u.dtype),
+        lambda u, n: T.pad(u, 1, constant_values=n),
+    ],
+)
+def test_a_stored_integer_must_fit(store):
+    zeros = np.zeros(300, "uint8")
+    assert run(lambda u: store(u, 255), zeros)[0] == 255
+    for build in (lambda u: store(u, 300), lambda u: store(u, -1), lambda u: store(u, u.size)):
+        with pytest.raises(OverflowError, match="uint8 cannot hold"):
+            run(build, zeros)
+
+
 def test_theanos_policy_keeps_integers_signed_and_lengths_wide():
     pixels = T.vector(dtype="uint8")
     with graphc.config.change_flags(cast_policy="theano"):
