@@ -240,7 +240,13 @@ invert = row("invert", "`~x`, of booleans or integers.", _bits, np.invert, None)
 left_shift = row("left_shift", "`x << y`.", _integers, np.left_shift, None, None)
 right_shift = row("right_shift", "`x >> y`.", _integers, np.right_shift, None, None)
 
-# Choices. At a tie, `maximum` and `minimum` follow their first operand.
+# Choices
+
+
+def _shared(d: Variable, is_tie: Variable) -> Variable:
+    """Two operands that tie get half of the derivative each."""
+    return switch(is_tie, d * 0.5, d)
+
 
 switch = row(
     "switch",
@@ -270,25 +276,27 @@ maximum = row(
     "The greater of `x` and `y`, or NaN if either is.",
     _anything,
     np.maximum,
-    lambda d, z, x, y: switch(x < y, 0, d),
-    lambda d, z, x, y: switch(x < y, d, 0),
+    lambda d, z, x, y: switch(x < y, 0, _shared(d, eq(x, y))),
+    lambda d, z, x, y: switch(x <= y, _shared(d, eq(x, y)), 0),
 )
 minimum = row(
     "minimum",
     "The lesser of `x` and `y`, or NaN if either is.",
     _anything,
     np.minimum,
-    lambda d, z, x, y: switch(x > y, 0, d),
-    lambda d, z, x, y: switch(x > y, d, 0),
+    lambda d, z, x, y: switch(x > y, 0, _shared(d, eq(x, y))),
+    lambda d, z, x, y: switch(x >= y, _shared(d, eq(x, y)), 0),
 )
 clip = row(
     "clip",
     "`x` limited to a range, or NaN if any of the three is.",
     _anything,
     lambda x, low, high: np.select([np.isnan(high), x < low], [high, low], np.clip(x, low, high)),
-    lambda d, z, x, low, high: switch((x < low) | (x > high), 0, d),
-    lambda d, z, x, low, high: switch(x < low, d, 0),
-    lambda d, z, x, low, high: switch(~(x < low) & (x > high), d, 0),
+    lambda d, z, x, low, high: switch(
+        (x < low) | (x > high) | eq(low, high), 0, _shared(d, eq(x, low) | eq(x, high))
+    ),
+    lambda d, z, x, low, high: switch(x <= low, _shared(d, eq(x, low)), 0),
+    lambda d, z, x, low, high: switch(~(x < low) & (x >= high), _shared(d, eq(x, high)), 0),
     operands="x low high",
 )
 relu = row(

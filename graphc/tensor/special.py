@@ -21,7 +21,7 @@ def ndtri(p: TensorLike) -> Variable:
 def chi2sf(x: TensorLike, k: TensorLike) -> Variable:
     """The chance that a chi-squared variable with `k` degrees of freedom exceeds `x`."""
     x, k = map(as_float, promoted([x, k]))
-    chance = gammaincc(scalar.switch(k > 0, k / 2, math.nan), scalar.maximum(x, 0) / 2)
+    chance = gammaincc(scalar.switch(k > 0, k / 2, math.nan), scalar.switch(x < 0, 0, x) / 2)
     return scalar.switch((x < 0) & (k > 0), 1, chance)  # flat there, though the slope at 0 may be infinite
 
 

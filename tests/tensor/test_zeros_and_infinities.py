@@ -113,3 +113,21 @@ def test_an_observation_of_weight_zero_adds_nothing_to_a_covariance(missing, mod
 
     value, slope = run(build, [1.0, missing, 3], [1.0, 0, 1])
     assert (value, slope.tolist()) == (2, [-2, 0, 2])
+
+
+@cases(
+    ("build", "slope"),
+    [
+        (lambda z: T.maximum(z, 0) - z + T.log1p(T.exp(-abs(z))), -0.5),
+        (lambda z: T.clip(z, 0, None) - z + T.log1p(T.exp(-abs(z))), -0.5),
+        (lambda z: T.maximum(z, 0) + T.minimum(z, 0), 1),
+        (lambda z: T.maximum(z, 3 * z), 2),
+        (lambda z: T.minimum(z, 3 * z), 2),
+        (lambda z: T.clip(z, -1, 0) + T.clip(z, 0, 1), 1),
+        (lambda z: T.clip(z, 3 * z, 1) + T.clip(z, -1, 5 * z), 5),
+        (lambda z: T.clip(z, 3 * z, 3 * z), 3),
+    ],
+)
+def test_operands_that_tie_share_the_derivative(build, slope, mode):
+    got = run(lambda z: [graphc.grad(build(z), z), graphc.Rop(build(z), z, T.ones_like(z))], 0.0)
+    assert_array_equal(got, [slope, slope])
