@@ -10,12 +10,15 @@ from graphc.ir.dtypes import Array
 from graphc.ir.graph import TensorLike, Variable
 from graphc.tensor import random
 from graphc.tensor.arguments import ShapeLike
+from graphc.tensor.random.misreadings import is_scalar
 from graphc.tensor.random.source import StreamState
 from graphc.tensor.random.streams import Seed
 
 
 class MRG_RandomStreams(random.RandomStreams):
     """Without a seed, every run draws the same numbers."""
+
+    _refuses_numpy_calls = False
 
     def __init__(self, seed: Seed = 12345, use_cuda: bool | None = None) -> None:
         super().__init__(seed)
@@ -33,7 +36,7 @@ class MRG_RandomStreams(random.RandomStreams):
         self.rstate = seed
 
     def choice(self, size: ShapeLike = 1, *arguments: Any, **options: Any) -> Variable:
-        return super().choice(size, *arguments, **options)
+        return super().choice((size,) if is_scalar(size) else size, *arguments, **options)
 
     def multinomial_wo_replacement(
         self, size: None = None, n: TensorLike = 1, pvals: TensorLike = None, **options: Any
@@ -61,3 +64,4 @@ class RandomStateSharedVariable(StreamState):
 
 class RandomStreams(random.RandomStreams):
     _state_class = RandomStateSharedVariable
+    _refuses_numpy_calls = False

@@ -148,7 +148,7 @@ def draws(v):
     counted, _ = graphc.map(lambda x: x + graphc.assign(count, count + 1), v)
     return [
         *(streams.uniform(3), streams.normal(avg=v), streams.gamma(shape=v), streams.poisson(lam=v), counted),
-        *(streams.binomial(n=5, p=v), streams.integers(3, 0, 9), streams.permutation(n=4)),
+        *(streams.binomial(n=5, p=v), streams.integers((3,), 0, 9), streams.permutation(n=4)),
         gradient.undefined_grad(v),
     ]
 

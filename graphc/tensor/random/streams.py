@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeAlias
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.ir.constants import scalar_value
-from graphc.ir.dtypes import FLOATS, Array, upcast
+from graphc.ir.dtypes import DTYPES, FLOATS, INTEGERS, Array, upcast
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
+from graphc.ops.control import Require
 from graphc.ops.operands import as_operand, describe
 from graphc.ops.shape import Broadcast, CheckLengths, lengths
 from graphc.ops.undefined import without_derivative
@@ -26,22 +27,23 @@ from graphc.tensor.arguments import (
     as_shape,
     fixed_value,
     integer_scalar,
-    is_integer,
     require_few_axes,
     require_rank,
 )
 from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or
 from graphc.tensor.creation import positions
 from graphc.tensor.random import discrete
+from graphc.tensor.random.misreadings import size_first
 from graphc.tensor.random.source import Source, StreamState
 
 Seed: TypeAlias = "int | Sequence[int] | None"
-_Parameters = ParamSpec("_Parameters")
 
 # The standard deviation of a unit normal that is cut off at -2 and 2.
 _TRUNCATED_STD = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / math.erf(math.sqrt(2)))
 # Ten standard deviations short of the largest int64.
 _LARGEST_MEAN = 2.0**63 - 10 * 2.0**31.5
+# For the dtypes that cannot hold every count.
+_LARGEST = {"bool": 1} | {name: np.iinfo(name).max for name in INTEGERS if DTYPES[name].bits < 64}
 
 
 def _entropy(seed: Seed) -> Any:
@@ -89,21 +91,12 @@ def _trials(source: Source, n: TensorLike) -> Variable:
     return count
 
 
-def _size_first(draw: Callable[_Parameters, Variable]) -> Callable[_Parameters, Variable]:
-    """Refuses NumPy's order of arguments where it would be taken for an empty draw, as in `normal(0, 1)`."""
-
-    @functools.wraps(draw)
-    def checked(*arguments: _Parameters.args, **options: _Parameters.kwargs) -> Variable:
-        if len(arguments) > 2 and is_integer(arguments[1]) and arguments[1] == 0:
-            named = ", ".join(map("{}={!r}".format, draw.__code__.co_varnames[2:], arguments[1:]))
-            raise misuse(
-                ValueError,
-                f"The first argument of `{draw.__name__}` is `size`, so this would draw no numbers.",
-                f"Name the parameters, as in `{draw.__name__}({named})`. For an empty vector, write `(0,)`.",
-            )
-        return draw(*arguments, **options)
-
-    return checked
+def _holding(source: Source, most: Variable, dtype: DTypeLike) -> str:
+    """The dtype of a draw, which must hold integers up to `most`."""
+    name = dtype_or(dtype, "int64")
+    if (largest := _LARGEST.get(name)) is not None:
+        source.require(most <= largest, f"its results to fit in {name}", most)
+    return name
 
 
 class RandomStreams:
@@ -116,6 +109,8 @@ class RandomStreams:
     """
 
     _state_class = StreamState
+    # Whether a call that NumPy would read otherwise is refused even if it is valid in Theano.
+    _refuses_numpy_calls = True
 
     def __init__(self, seed: Seed = None) -> None:
         self.default_instance_seed, self._entropy = seed, _entropy(seed)
@@ -155,7 +150,7 @@ class RandomStreams:
 
     # Continuous distributions
 
-    @_size_first
+    @size_first()
     def uniform(
         self,
         size: ShapeLike = None,
@@ -172,7 +167,7 @@ class RandomStreams:
         width = high if scalar_value(low) == 0 else high - low
         return self._finish(source, _moved(source.sample("uniform", low.dtype, shape), low, width))
 
-    @_size_first
+    @size_first()
     def normal(
         self,
         size: ShapeLike = None,
@@ -194,7 +189,7 @@ class RandomStreams:
             unit = source.sample("normal", avg.dtype, shape)
         return self._finish(source, _moved(unit, avg, std))
 
-    @_size_first
+    @size_first()
     def truncated_normal(
         self,
         size: ShapeLike = None,
@@ -206,8 +201,9 @@ class RandomStreams:
     ) -> Variable:
         """`normal(..., truncate=True)`, widened so that `std` is the standard deviation of the result."""
         avg, std = _floats("truncated_normal", dtype, avg, std)
-        return self.normal(size, avg, std / _TRUNCATED_STD, ndim, avg.dtype, truncate=True)
+        return self.normal(size, avg=avg, std=std / _TRUNCATED_STD, ndim=ndim, dtype=avg.dtype, truncate=True)
 
+    @size_first("shape")
     def gamma(
         self,
         size: ShapeLike = None,
@@ -226,6 +222,7 @@ class RandomStreams:
 
     # Counts
 
+    @size_first("n")
     def binomial(
         self,
         size: ShapeLike = None,
@@ -238,14 +235,16 @@ class RandomStreams:
         """The number of successes in `n` trials that each have the chance `p`."""
         source, chance = self._source("binomial"), cast(as_operand(p), "float64")
         trials = _trials(source, n)
+        dtype = _holding(source, trials, dtype)
         source.require((chance >= 0) & (chance <= 1), "`p` to be between 0 and 1", chance)
         shape, (trials, chance) = _fitted(size, ndim, trials, chance)
         if not trials.ndim and fixed_value(trials) == 1:
             count = source.sample("uniform", "float64", shape) < chance
         else:
             count = source.sample("binomial", "int64", shape, trials, chance)
-        return self._finish(source, cast(count, dtype_or(dtype, "int64")), chance)
+        return self._finish(source, cast(count, dtype), chance)
 
+    @size_first("lam", data=(list, np.ndarray))
     def poisson(
         self,
         size: ShapeLike = None,
@@ -258,8 +257,12 @@ class RandomStreams:
         source.require((mean >= 0) & (mean <= _LARGEST_MEAN), "`lam` to be between 0 and 9.2e18", mean)
         shape, (mean,) = _fitted(size, ndim, mean)
         count = source.sample("poisson", "int64", shape, mean)
-        return self._finish(source, cast(count, dtype_or(dtype, "int64")), mean)
+        if (dtype := dtype_or(dtype, "int64")) in _LARGEST:
+            message = f"`poisson` drew a count that does not fit in {dtype}."
+            count = Require(ValueError, message).apply(count, count <= _LARGEST[dtype])
+        return self._finish(source, cast(count, dtype), mean)
 
+    @size_first("n")
     def multinomial(
         self,
         size: ShapeLike = None,
@@ -275,13 +278,14 @@ class RandomStreams:
         """
         source = self._source("multinomial")
         trials, p = _trials(source, n), discrete.probabilities(source, pvals, "pvals", last_takes_rest=True)
+        dtype = _holding(source, trials, dtype)
         shape, (trials, _) = _fitted(size, ndim, trials, p.sum(-1))
-        counts = cast(discrete.counts(source, shape, trials, p), dtype_or(dtype, "int64"))
+        counts = cast(discrete.counts(source, shape, trials, p), dtype)
         return self._finish(source, counts, as_tensor_variable(pvals))
 
     # Integers and orders
 
-    @_size_first
+    @size_first("low")
     def integers(
         self,
         size: ShapeLike = None,
@@ -300,7 +304,7 @@ class RandomStreams:
         shape, (first, last) = _fitted(size, ndim, first, last)
         return self._finish(source, cast(discrete.between(source, shape, first, last), dtype))
 
-    @_size_first
+    @size_first("low")
     def random_integers(
         self,
         size: ShapeLike = None,
@@ -310,8 +314,9 @@ class RandomStreams:
         dtype: DTypeLike = "int64",
     ) -> Variable:
         """From `low` to `high`, both included."""
-        return self.integers(size, low, high, ndim, dtype, endpoint=True)
+        return self.integers(size, low=low, high=high, ndim=ndim, dtype=dtype, endpoint=True)
 
+    @size_first("a", "p", data=object)
     def choice(
         self,
         size: ShapeLike = None,
@@ -336,11 +341,14 @@ class RandomStreams:
             chances = check.apply(chances, population)
         if isinstance(replace, Variable):
             raise misuse(TypeError, f"`replace` is True or False, not the symbolic {describe(replace)}.")
+        if dtype is not None and not items.ndim:
+            dtype = _holding(source, population - 1, dtype)
         chosen = discrete.positions(source, shape, population, replace, chances)
         draw = items[chosen] if items.ndim else chosen
         draw = cast(draw, dtype_or(dtype, draw.dtype))
         return self._finish(source, draw, *([] if given is None else [given]))
 
+    @size_first("n", data=object)
     def permutation(
         self, size: ShapeLike = None, n: TensorLike = 1, ndim: int | None = None, dtype: DTypeLike = "int64"
     ) -> Variable:
@@ -348,8 +356,8 @@ class RandomStreams:
         source, shape = self._source("permutation"), [] if size is None else as_shape(size, ndim)
         count = integer_scalar(n, "`n`")
         source.require(count >= 0, "`n` to be at least 0", count)
-        order = discrete.permutations(source, shape, count)
-        return self._finish(source, cast(order, dtype_or(dtype, "int64")))
+        dtype = _holding(source, count - 1, dtype)
+        return self._finish(source, cast(discrete.permutations(source, shape, count), dtype))
 
     def shuffle_row_elements(self, input: TensorLike) -> Variable:
         """Each row along the last axis in an order of its own, which is the result's `permutation`."""

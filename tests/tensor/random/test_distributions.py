@@ -49,10 +49,10 @@ def test_continuous(streams, dtype):
     cut = stats.truncnorm(-2, 2)
     cases = [
         (streams.uniform(N, dtype=dtype), stats.uniform()),
-        (streams.uniform(N, -3, 5, dtype=dtype), stats.uniform(-3, 8)),
-        (streams.normal(N, 2, 0.5, dtype=dtype), stats.norm(2, 0.5)),
-        (streams.normal(N, 1, 3, dtype=dtype, truncate=True), stats.truncnorm(-2, 2, 1, 3)),
-        (streams.truncated_normal(N, 1, 3, dtype=dtype), stats.truncnorm(-2, 2, 1, 3 / cut.std())),
+        (streams.uniform((N,), -3, 5, dtype=dtype), stats.uniform(-3, 8)),
+        (streams.normal((N,), 2, 0.5, dtype=dtype), stats.norm(2, 0.5)),
+        (streams.normal((N,), 1, 3, dtype=dtype, truncate=True), stats.truncnorm(-2, 2, 1, 3)),
+        (streams.truncated_normal((N,), 1, 3, dtype=dtype), stats.truncnorm(-2, 2, 1, 3 / cut.std())),
     ]
     for sample, (_, law) in zip(graphc.function([], [draw for draw, _ in cases])(), cases, strict=True):
         assert sample.dtype == dtype
@@ -69,7 +69,7 @@ def test_the_tails_of_a_float32_normal(streams):
 
 def test_gamma(streams):
     shape = T.dscalar("shape")
-    f = graphc.function([shape], streams.gamma(N, shape, 2.0))
+    f = graphc.function([shape], streams.gamma((N,), shape, 2.0))
     for value in (0.02, 0.5, 1, 1.01, 3, 50, 1e6):
         assert_follows(f(value), stats.gamma(value, scale=2), value)
     assert_follows(f(1e18), stats.norm(2e18, 2e9))
@@ -80,7 +80,7 @@ def test_gamma(streams):
 
 def test_poisson(streams):
     lam = T.dscalar("lam")
-    f = graphc.function([lam], streams.poisson(N, lam))
+    f = graphc.function([lam], streams.poisson((N,), lam))
     for value in (0.01, 1, 4.5, 9.99, 10, 13.3, 100, 1e5):
         assert_follows(f(value), stats.poisson(value), value)
     for value in (1e13, 9e18):
@@ -90,7 +90,7 @@ def test_poisson(streams):
 
 def test_binomial(streams):
     n, p = T.lscalar("n"), T.dscalar("p")
-    f = graphc.function([n, p], streams.binomial(N, n, p))
+    f = graphc.function([n, p], streams.binomial((N,), n, p))
     for case in [(1, 0.3), (5, 0.5), (19, 0.5), (20, 0.5), (30, 0.9), (101, 0.1), (500, 0.77), (10**9, 1e-9)]:
         assert_follows(f(*case), stats.binom(*case), case)
     assert_follows(f(2**60, 0.75), stats.norm(0.75 * 2**60, math.sqrt(3 * 2**56)))
@@ -107,7 +107,7 @@ def test_single_trials(streams):
 
 def test_integers(streams):
     low, high = T.lscalars("low", "high")
-    f = graphc.function([low, high], streams.integers(N, low, high))
+    f = graphc.function([low, high], streams.integers((N,), low, high))
     for ends in [(0, 2), (-3, 4), (10, 1010)]:
         assert_frequencies(np.bincount(f(*ends) - ends[0]), np.ones(ends[1] - ends[0]))
     assert set(f(7, 8)) == {7}
@@ -119,10 +119,10 @@ def test_integers(streams):
 
 def test_integers_over_whole_dtypes(streams):
     draws = [
-        streams.integers(N, 2**64, dtype="uint64"),
-        streams.random_integers(N, -(2**63), 2**63 - 1),
-        streams.random_integers(N, -128, 127, dtype="int8"),
-        streams.integers(N, dtype="bool"),
+        streams.integers((N,), 2**64, dtype="uint64"),
+        streams.random_integers((N,), -(2**63), 2**63 - 1),
+        streams.random_integers((N,), -128, 127, dtype="int8"),
+        streams.integers((N,), dtype="bool"),
     ]
     unsigned, signed, small, flags = graphc.function([], draws)()
     assert_follows(unsigned, stats.uniform(0, 2.0**64))
@@ -135,7 +135,7 @@ def test_integers_over_whole_dtypes(streams):
 def test_multinomial(streams, mode, n):
     rows = np.array([[0.2, 0, 0.5, 0.3], [0.5, 0.25, 0.25, 0], [0.1, 0.1, 0.1, 0.1]])
     each, shared = graphc.function(
-        [], [streams.multinomial((9000, 3), n, rows), streams.multinomial(9000, n, rows[0])]
+        [], [streams.multinomial((9000, 3), n, rows), streams.multinomial((9000,), n, rows[0])]
     )()
     rows[2, 3] = 0.7
     outcomes = [row for row in itertools.product(range(n + 1), repeat=4) if sum(row) == n]
@@ -152,13 +152,13 @@ def test_multinomial_of_many_trials(streams):
 
 def test_rounding_never_gives_an_impossible_category(streams):
     p = np.array([0.5, 0.4998, 0], "float32")
-    assert not any(streams.multinomial(N, n, p).eval()[:, 2].any() for n in (1, 1000))
+    assert not any(streams.multinomial((N,), n, p).eval()[:, 2].any() for n in (1, 1000))
 
 
 def test_choice_with_replacement(streams, mode):
     p = np.array([[0.1, 0, 0.6, 0.3, 0], [0, 0.5, 0.5, 0, 0]])
     draws = [
-        streams.choice(N, 5),
+        streams.choice((N,), 5),
         streams.choice((N // 4, 4), np.arange(5) / 2, p=p[0]),
         streams.choice(N, p=p),
     ]
@@ -174,7 +174,7 @@ def test_choice_without_replacement(streams, mode):
     pairs = list(itertools.permutations(range(4), 2))
     weighted = streams.choice(2, replace=False, p=np.tile(p, (20_000, 1))).eval()
     assert_outcomes(weighted, {(i, j): p[i] * p[j] / (1 - p[i]) for i, j in pairs})
-    even, _ = graphc.scan(lambda: streams.choice(2, 4, replace=False), n_steps=400)
+    even, _ = graphc.scan(lambda: streams.choice((2,), 4, replace=False), n_steps=400)
     assert_outcomes(even.eval(), dict.fromkeys(pairs, 1))
 
 
@@ -182,7 +182,7 @@ def test_permutations(streams, mode):
     x = np.arange(20_000 * 3).reshape(2, -1, 3)
     shuffled = streams.shuffle_row_elements(x)
     orders, got, used = graphc.function(
-        [], [streams.permutation(20_000, 4), shuffled, shuffled.permutation]
+        [], [streams.permutation((20_000,), 4), shuffled, shuffled.permutation]
     )()
     assert_outcomes(orders, dict.fromkeys(itertools.permutations(range(4)), 1))
     assert_outcomes(used.reshape(-1, 3), dict.fromkeys(itertools.permutations(range(3)), 1))

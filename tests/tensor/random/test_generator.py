@@ -54,13 +54,13 @@ def every_sampler(streams, size):
     return [
         streams.uniform(size, dtype="float32"),
         streams.uniform(size, dtype="float64"),
-        streams.integers(size, -5, 3 << 61),
-        streams.binomial(size, p=0.3),
-        streams.binomial(size, T.arange(size) % 90, 0.7),
-        streams.poisson(size, T.arange(size) % 23),
+        streams.integers((size,), -5, 3 << 61),
+        streams.binomial((size,), p=0.3),
+        streams.binomial((size,), T.arange(size) % 90, 0.7),
+        streams.poisson((size,), T.arange(size) % 23),
         streams.normal(size, dtype="float32"),
         streams.normal(size, dtype="float64"),
-        streams.gamma(size, 0.8 + T.arange(size) % 3, dtype="float64"),
+        streams.gamma((size,), 0.8 + T.arange(size) % 3, dtype="float64"),
     ]
 
 

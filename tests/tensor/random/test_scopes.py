@@ -157,4 +157,4 @@ def test_a_draw_from_a_first_file_has_one_value_in_a_new_loop():
 def test_numpys_order_of_arguments_is_refused(streams, name):
     with pytest.raises(ValueError, match=rf"`size`(.|\n)*test_scopes(.|\n)*{name}\(\w+=0, \w+=1\)"):
         getattr(streams, name)(0, 1)
-    assert getattr(streams, name)(0).eval().shape == (0,)
+    assert getattr(streams, name)(size=0).eval().shape == (0,)

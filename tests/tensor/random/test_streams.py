@@ -44,7 +44,7 @@ def test_updates_can_be_switched_off_or_given(streams):
 
 def test_seeding():
     streams, other = RandomStreams(1), RandomStreams([2, 3])
-    f, g = (graphc.function([], [s.uniform(4), s.poisson(4, 50)]) for s in (streams, other))
+    f, g = (graphc.function([], [s.uniform(4), s.poisson((4,), 50)]) for s in (streams, other))
     first = f()
     streams.seed()
     assert_array_equal(f(), first)
@@ -88,7 +88,7 @@ def test_shapes_and_dtypes(streams, mode):
             (streams.multinomial(n=5), (2,), "int64"),
             (streams.choice(), (), "int64"),
             (streams.choice(a=3, replace=False), (), "int64"),
-            (streams.choice(0, 0), (0,), "int64"),
+            (streams.choice((0,), 0), (0,), "int64"),
             (streams.choice((4, 5), x), (4, 5, 3), "float32"),
             (streams.permutation(n=x.shape[1]), (3,), "int64"),
         ]
@@ -99,9 +99,13 @@ def test_shapes_and_dtypes(streams, mode):
 
 def test_location_and_scale_have_gradients(streams, mode):
     a, b = T.dscalars("a", "b")
-    draws = [streams.normal(9, a, b), streams.truncated_normal(9, a, b), streams.uniform(9, a, a + b)]
+    draws = [
+        streams.normal((9,), a, b),
+        streams.truncated_normal((9,), a, b),
+        streams.uniform((9,), a, a + b),
+    ]
     items = T.arange(4) * b + a
-    for draw in [*draws, a + streams.gamma(9, 2.0, b), streams.choice(9, items, p=T.ones(4) / 4)]:
+    for draw in [*draws, a + streams.gamma((9,), 2.0, b), streams.choice((9,), items, p=T.ones(4) / 4)]:
         outputs = [draw, *graphc.grad(draw.sum(), [a, b]), graphc.Rop(draw, b, T.ones_like(b))]
         value, by_location, by_scale, tangent = graphc.function([a, b], outputs)(1.5, 2.0)
         assert_allclose([by_location, by_scale], [9, np.sum(value - 1.5) / 2])
@@ -139,7 +143,7 @@ def test_gradients_of_nested_loops_see_the_same_draws(streams, mode):
     w = T.dscalar("w")
 
     def inner(h):
-        noise = streams.uniform(2, 0.5, 1.5)
+        noise = streams.uniform((2,), 0.5, 1.5)
         return h * w * noise, noise
 
     def outer(h):
@@ -174,20 +178,20 @@ def test_draws_inside_ops(streams, mode, wrapper):
 
 
 INVALID = {
-    "std": (lambda s, x: s.normal(3, 0, x), 1, [-1]),
-    "range": (lambda s, x: s.uniform(3, 0, x), 1, [np.inf, np.nan]),
-    "`p`": (lambda s, x: s.binomial(3, 1, x), 1, [-0.1, 1.1, np.nan]),
-    "`n`": (lambda s, x: s.binomial(3, x, 0.5), 4, [-1, 2.5, np.nan]),
-    "lam": (lambda s, x: s.poisson(3, x), 1, [-1, np.nan, 1e19]),
-    "shape": (lambda s, x: s.gamma(3, x), 1, [-1]),
-    "scale": (lambda s, x: s.gamma(3, 1, x), 1, [-1]),
-    "`low`": (lambda s, x: s.integers(3, 2, T.cast(x, "int64")), 3, [2, -4]),
-    "int8": (lambda s, x: s.integers(3, 0, T.cast(x, "int64"), dtype="int8"), 128, [129]),
-    "pvals": (lambda s, x: s.multinomial(3, 2, [0.5, x, 0]), 0.5, [-0.1, 0.6, np.nan]),
+    "std": (lambda s, x: s.normal((3,), 0, x), 1, [-1]),
+    "range": (lambda s, x: s.uniform((3,), 0, x), 1, [np.inf, np.nan]),
+    "`p`": (lambda s, x: s.binomial((3,), 1, x), 1, [-0.1, 1.1, np.nan]),
+    "`n`": (lambda s, x: s.binomial((3,), x, 0.5), 4, [-1, 2.5, np.nan]),
+    "lam": (lambda s, x: s.poisson((3,), x), 1, [-1, np.nan, 1e19]),
+    "shape": (lambda s, x: s.gamma((3,), x), 1, [-1]),
+    "scale": (lambda s, x: s.gamma((3,), 1, x), 1, [-1]),
+    "`low`": (lambda s, x: s.integers((3,), 2, T.cast(x, "int64")), 3, [2, -4]),
+    "int8": (lambda s, x: s.integers((3,), 0, T.cast(x, "int64"), dtype="int8"), 128, [129]),
+    "pvals": (lambda s, x: s.multinomial((3,), 2, [0.5, x, 0]), 0.5, [-0.1, 0.6, np.nan]),
     "add up": (lambda s, x: s.choice(3, p=[0.5, x]), 0.5, [0.4, 0.6]),
     "nonzero": (lambda s, x: s.choice(2, replace=False, p=[1 - x, x]), 0.5, [0]),
-    "items": (lambda s, x: s.choice(3, T.cast(x, "int64"), replace=False), 3, [2]),
-    "choose from": (lambda s, x: s.choice(3, T.cast(x, "int64")), 1, [0, -1]),
+    "items": (lambda s, x: s.choice((3,), T.cast(x, "int64"), replace=False), 3, [2]),
+    "choose from": (lambda s, x: s.choice((3,), T.cast(x, "int64")), 1, [0, -1]),
     "negative": (lambda s, x: s.uniform((T.cast(x, "int64"), T.cast(x, "int64"))), 1, [-1, -2]),
 }
 
@@ -216,16 +220,16 @@ def test_invalid_parameters_raise_and_change_nothing(streams, mode, subject):
         (ValueError, lambda s: s.uniform((2, -1))),
         (ValueError, lambda s: s.uniform(T.lvector())),
         (ValueError, lambda s: s.uniform((2, 2), ndim=3)),
-        (ValueError, lambda s: s.normal(3, T.dmatrix())),
-        (ValueError, lambda s: s.integers(3, 0, 300, dtype="uint8")),
+        (ValueError, lambda s: s.normal((3,), T.dmatrix())),
+        (ValueError, lambda s: s.integers((3,), 0, 300, dtype="uint8")),
         (ValueError, lambda s: s.permutation(n=-1)),
         (ValueError, lambda s: s.multinomial(pvals=0.5)),
         (ValueError, lambda s: s.seed(-1)),
         (TypeError, lambda s: s.seed("one")),
         (TypeError, lambda s: s.normal(3, dtype="int32")),
         (TypeError, lambda s: s.uniform(2.5)),
-        (TypeError, lambda s: s.integers(3, 0.5, 2)),
-        (TypeError, lambda s: s.choice(3, 4, T.bscalar())),
+        (TypeError, lambda s: s.integers((3,), 0.5, 2)),
+        (TypeError, lambda s: s.choice((3,), 4, T.bscalar())),
     ],
 )
 def test_mistakes_that_show_in_the_graph(streams, error, build):
@@ -236,7 +240,7 @@ def test_mistakes_that_show_in_the_graph(streams, error, build):
 
 def test_parameters_must_fit_the_size(streams, mode):
     x = T.dvector("x")
-    for draw in (streams.normal(1, x), streams.binomial(3, p=x), streams.choice(1, 3, p=x)):
+    for draw in (streams.normal((1,), x), streams.binomial((3,), p=x), streams.choice((1,), 3, p=x)):
         with pytest.raises(ValueError, match=r"\(2,\)"):
             draw.eval({x: [0.5, 0.5]})
 
@@ -252,3 +256,47 @@ def test_samplers_end_whatever_they_are_given(mode):
     ]
     f = graphc.function([x], draws)
     assert [y[-1] for y in f(odd)] == [y[-1] for y in f(np.full(9, 0.3))]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda s: s.permutation(5),
+        lambda s: s.permutation(T.vector().shape[0]),
+        lambda s: s.choice(np.array([1, 2, 3])),
+        lambda s: s.choice(5, 3),
+        lambda s: s.poisson(np.array([2, 3])),
+        lambda s: s.normal(100, 15),
+        lambda s: s.integers(1, 7),
+        lambda s: s.integers(7),
+        lambda s: s.gamma(2),
+        lambda s: s.binomial(10, p=0.5),
+    ],
+)
+def test_calls_that_read_as_numpys_are_refused(streams, call):
+    with pytest.raises(ValueError, match=r"(?s)is `size`, where NumPy has.*Name the arguments"):
+        call(streams)
+
+
+def test_calls_that_plainly_give_a_size_are_kept(streams):
+    draws = [streams.normal(3), streams.normal((3,), 100, 15), streams.poisson(3, lam=2), streams.gamma((3,))]
+    draws += [streams.truncated_normal(3), streams.random_integers(size=3), streams.choice(3, p=[0.5, 0.5])]
+    assert {y.shape for y in graphc.function([], draws)()} == {(3,)}
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda s, n: s.binomial(n=n, p=1, dtype="uint8"),
+        lambda s, n: s.multinomial(n=n, pvals=[1, 0], dtype="uint8"),
+        lambda s, n: s.poisson(lam=n, dtype="uint8"),
+        lambda s, n: s.permutation(n=n, dtype="uint8"),
+        lambda s, n: s.choice(a=n, dtype="uint8"),
+    ],
+)
+def test_a_count_must_fit_its_dtype(streams, draw, mode):
+    n = T.lscalar()
+    f = graphc.function([n], draw(streams, n))
+    assert f(100).dtype == "uint8"
+    with pytest.raises(ValueError, match="fit in uint8"):
+        f(1000)
