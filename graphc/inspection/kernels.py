@@ -28,7 +28,7 @@ from graphc.inspection.recompiling import Shapes, recompiled
 from graphc.inspection.subjects import one_line
 from graphc.ir import sizes
 from graphc.ir.sizes import Atom, Derived, Shape, Size
-from graphc.passes.shapes.program import Check, Steps
+from graphc.passes.shapes.program import Check, LoopHeader
 from graphc.runtime.function import Function, runner_of
 
 _FORMULAS = {
@@ -194,8 +194,8 @@ class _Listing:
         for line, operations in by_line(operations_of(unit.work)).items():
             yield from (str(line).strip(), f"    {tally(operations)}")
 
-    def _heading(self, control: Size | Steps) -> str:
-        if not isinstance(control, Steps):
+    def _heading(self, control: Size | LoopHeader) -> str:
+        if not isinstance(control, LoopHeader):
             return f"if {self._size(control)}:"
         count = f"{'at most ' * (control.stop != 0)}{self._size(control.count - control.first)} steps"
         return f"{control.source.op}, {count}{' backwards' * control.backwards}:"
@@ -211,7 +211,7 @@ class _Listing:
                     yield from _indented(self._unit(part))
                 elif isinstance(part, ListedBlock):
                     yield self._heading(part.block.control)
-                    if isinstance(part.block.control, Steps):
+                    if isinstance(part.block.control, LoopHeader):
                         yield f"| {str(part.block.control.source.origin).strip()}"
                     yield from (f"| {line}" for line in self._lines(part.parts))
                 elif isinstance(part, Read):

@@ -21,7 +21,7 @@ _SATURATED: dict[object, str] = {LARGEST: "2^60 or more", -LARGEST: "-2^60 or le
 
 
 @dataclass(frozen=True)
-class Complaint:
+class DeferredError:
     """An error in waiting, whose message quotes lengths that may be known only at run time."""
 
     error: type[Exception]
@@ -34,7 +34,7 @@ class Complaint:
         numeric = [detail for detail in self.details if not isinstance(detail, str)]
         return [size for detail in numeric for size in (detail if isinstance(detail, tuple) else [detail])]
 
-    def without(self, is_unknown: Callable[[Size], bool]) -> Complaint:
+    def without(self, is_unknown: Callable[[Size], bool]) -> DeferredError:
         """The same, with "..." in the place of each length that will never have a value."""
 
         def quoted(detail: Detail) -> Detail:

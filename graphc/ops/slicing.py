@@ -119,7 +119,7 @@ def _slice_bounds(layout: Layout, parts: Sequence[Variable]) -> list[Variable]:
     return [part for item in slices for part in (item.start, item.stop, item.step) if part is not None]
 
 
-class _Key(NamedTuple):
+class _BatchedKey(NamedTuple):
     """A key, as the part that all examples share and the plain indices that are their own."""
 
     layout: Layout
@@ -129,7 +129,7 @@ class _Key(NamedTuple):
     order: list[int]
 
 
-def _split(layout: Layout, parts: Sequence[Operand], x: Operand) -> _Key:
+def _split(layout: Layout, parts: Sequence[Operand], x: Operand) -> _BatchedKey:
     batched = {part.value for part in parts if part.batched}
     shared: list[Any] = [_ALL] * x.batched
     own, axes = [], [0] * x.batched
@@ -140,14 +140,14 @@ def _split(layout: Layout, parts: Sequence[Operand], x: Operand) -> _Key:
             item = _ALL
         shared.append(item)
     ndim = x.value.ndim - sum(isinstance(item, Variable) for item in shared)
-    return _Key(*split_key(shared), own, axes + [axis for axis in range(ndim) if axis not in axes])
+    return _BatchedKey(*split_key(shared), own, axes + [axis for axis in range(ndim) if axis not in axes])
 
 
-def _shared_selection(x: Variable, key: _Key) -> Variable:
+def _shared_selection(x: Variable, key: _BatchedKey) -> Variable:
     return dimshuffle(Slice(key.layout).apply(x, *key.parts) if key.parts else x, key.order)
 
 
-def _with_selection(x: Variable, key: _Key, selection: Variable) -> Variable:
+def _with_selection(x: Variable, key: _BatchedKey, selection: Variable) -> Variable:
     """`x` with a new value for its `_shared_selection`."""
     written = dimshuffle(selection, [key.order.index(axis) for axis in range(selection.ndim)])
     return UpdateSlice(key.layout, adds=False).apply(x, written, *key.parts) if key.parts else written

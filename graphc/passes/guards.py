@@ -21,7 +21,7 @@ _MOST_ALTERNATIVES = 32
 
 
 @dataclass(frozen=True)
-class AnySteps(Primitive):
+class LoopGuard(Primitive):
     """(first, count): whether a loop takes a step. Like `Hoisted`, it ends at the specialiser."""
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
@@ -40,8 +40,8 @@ class Hoisted(Primitive):
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
 
-    def check_operands(self, x: Variable, any_steps: Variable) -> None:
-        need_dtype(["bool"], any_steps)
+    def check_operands(self, x: Variable, loop_guard: Variable) -> None:
+        need_dtype(["bool"], loop_guard)
 
 
 def common(guards: Iterable[Guard]) -> Guard:

@@ -12,7 +12,7 @@ from graphc.passes.effects import order_collectives
 from graphc.passes.factorisations import share_factorisations
 from graphc.passes.inline import inline_calls, inline_loop_bodies
 from graphc.passes.loops.history import drop_unread_contexts, trim_histories
-from graphc.passes.loops.licm import move_out_of_loops
+from graphc.passes.loops.licm import hoist_loop_invariants
 from graphc.passes.loops.residuals import save_residuals, save_results_of_calls
 from graphc.passes.loops.rolling import roll_repeats
 from graphc.passes.loops.scalars import vectorise_scalars
@@ -42,7 +42,7 @@ _CANONICAL = (
     save_residuals,  # while a loop and its derivative still spell a step alike
     order_collectives,  # before anything moves, or depends on shapes
 )
-_LOOPS = (move_out_of_loops, vectorise_scalars, keep_snapshots, drop_unread_contexts, trim_histories)
+_LOOPS = (hoist_loop_invariants, vectorise_scalars, keep_snapshots, drop_unread_contexts, trim_histories)
 _PROGRAM = (
     specialise,  # it folds and simplifies each node as it adds it, since that is what settles lengths
     sink_updates,

@@ -16,8 +16,8 @@ from graphc.passes.shapes.program import (
     Append,
     Bind,
     Check,
-    Iterate,
     Program,
+    ProgramLoop,
     Step,
     When,
     found_lengths,
@@ -86,15 +86,15 @@ def _verify_steps(steps: Sequence[Step], made: set[Variable], bound: set[Symbol]
                 case When(condition, body):
                     use((), condition)
                     _verify_steps(body, made, bound)
-                case Iterate(counting, states, body):
-                    use((state.initial for state in states), counting.first, counting.count)
-                    bound.update([counting.position, *counting.zeroed])
-                    made.update(state.current for state in states)
+                case ProgramLoop(header, carries, body):
+                    use((carry.initial for carry in carries), header.first, header.count)
+                    bound.update([header.position, *header.zeroed])
+                    made.update(carry.current for carry in carries)
                     _verify_steps(body, made, bound)
-                    use((state.next for state in states), counting.stop)
-                    for state in states:
-                        same_types(state, [state.current] * len(state), "values of a carry")
-                    made.update(state.final for state in states)
+                    use((carry.next for carry in carries), header.stop)
+                    for carry in carries:
+                        same_types(carry, [carry.current] * len(carry), "values of a carry")
+                    made.update(carry.final for carry in carries)
 
 
 def verify_program(program: Program) -> None:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 
 from graphc.ir.dtypes import Array
-from graphc.ir.facts import Complaint, Detail, Facts, saturate
+from graphc.ir.facts import DeferredError, Detail, Facts, saturate
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import LARGEST, Shape, Size, hint
 from graphc.ir.traversal import Graph
@@ -36,8 +36,8 @@ class _ValueFacts(Facts):
 
     def require(self, condition: Size, error: type[Exception], template: str, *details: Detail) -> None:
         if condition != 1:
-            complaint = Complaint(error, template, details, self._origin)
-            raise complaint.exception(complaint.sizes)
+            deferred = DeferredError(error, template, details, self._origin)
+            raise deferred.exception(deferred.sizes)
 
 
 class _Evaluator:

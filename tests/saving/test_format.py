@@ -27,14 +27,14 @@ FILES, PICKLES = (sorted(specimens.DATA.glob(f"*.{suffix}")) for suffix in ("gra
 # These appear only inside a compilation, after the stage at which a function is stored.
 NEVER_STORED = {
     "SizeValue",
-    "AnySteps",
+    "LoopGuard",
     "Hoisted",
     "StridedProduct",
     "Pack",
     "LastOccurrences",
     "FindLast",
     "Uninitialised",
-    "Rejoin",
+    "Phi",
 }
 
 

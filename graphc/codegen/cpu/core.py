@@ -4,7 +4,7 @@
 
 `externals` has what `Core.externals` names, and `lengths` the values of the inputs' symbols. The function
 allocates the outputs, which start null and become the caller's even if it fails. It returns 0, with the
-outputs' shapes in `report`; or n > 0, with the sizes of complaint n - 1; or OUT_OF_MEMORY, with a byte
+outputs' shapes in `report`; or n > 0, with the sizes of error n - 1; or OUT_OF_MEMORY, with a byte
 count; or PYTHON_ERROR, with an exception set.
 """
 
@@ -36,10 +36,10 @@ from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
-from graphc.ir.facts import Complaint
+from graphc.ir.facts import DeferredError
 from graphc.ir.sizes import LARGEST, Size, Symbol
 from graphc.ops.external import UserScalar
-from graphc.passes.shapes.program import Check, Steps
+from graphc.passes.shapes.program import Check, LoopHeader
 
 OUT_OF_MEMORY, PYTHON_ERROR = -1, -2
 
@@ -53,7 +53,7 @@ _External: TypeAlias = str | Buffer | PythonCall | NativeForm | UserScalar
 class Core:
     source: str
     externals: Sequence[Wanted]
-    complaints: Sequence[Complaint | Fault]
+    errors: Sequence[DeferredError | Fault]
     report_length: int
     work: Size
 
@@ -86,7 +86,7 @@ class _CoreEmitter:
         self._builder = builder = Builder(module, "int64", ["ptr"] * 5)
         self._table, _, self._lengths, _, self._report = builder.parameters
         self._externals: dict[_External, int] = {}
-        self._complaints: list[Complaint | Fault] = []
+        self._errors: list[DeferredError | Fault] = []
         self._symbols = _Symbols(builder)
         self._pointers: dict[Buffer, Value] = {}
         self._emitter = Emitter(builder, self._symbols, self._pointers)
@@ -104,7 +104,7 @@ class _CoreEmitter:
         self._symbols.update({symbol: builder.get(self._lengths, i) for i, symbol in enumerate(lengths)})
         self._symbols[WORKERS] = self._external("workers").cast("int64")
         if interface.functions:
-            self._complaints.append(Fault(list(interface.functions)))
+            self._errors.append(Fault(list(interface.functions)))
             self._symbols.update(
                 {symbol: self._external(f).cast("int64") for f, symbol in interface.functions.items()}
             )
@@ -120,9 +120,9 @@ class _CoreEmitter:
         builder.ret(self._status.get())
         self._module.define(builder, "core")
         externals = [interface.constants[key] if isinstance(key, Buffer) else key for key in self._externals]
-        report_length = max(1, len(shapes), *(len(complaint.sizes) for complaint in self._complaints))
+        report_length = max(1, len(shapes), *(len(error.sizes) for error in self._errors))
         work = sizes.total(map(step_work, self._steps))
-        return Core(self._module.text(), externals, self._complaints, report_length, work)
+        return Core(self._module.text(), externals, self._errors, report_length, work)
 
     def _external(self, key: _External) -> Value:
         return self._builder.get(self._table, self._externals.setdefault(key, len(self._externals)), "ptr")
@@ -166,10 +166,10 @@ class _CoreEmitter:
     def _step(self, step: CpuStep) -> None:
         builder, emitter = self._builder, self._emitter
         match step:
-            case Check(condition, complaint):
-                self._complaints.append(complaint)
-                with self._failing_when(emitter.size(condition).eq(0), len(self._complaints)):
-                    self._write_report([emitter.size(size) for size in complaint.sizes])
+            case Check(condition, error):
+                self._errors.append(error)
+                with self._failing_when(emitter.size(condition).eq(0), len(self._errors)):
+                    self._write_report([emitter.size(size) for size in error.sizes])
             case Define(symbol, value):
                 self._symbols.register(symbol).set(_saturated(emitter.value(value)))
             case Foreign():
@@ -192,14 +192,14 @@ class _CoreEmitter:
 
     def _block(self, block: Block) -> None:
         self._emitter.forget()
-        with self._memory.region(block.control.zeroed if isinstance(block.control, Steps) else ()):
-            if isinstance(block.control, Steps):
+        with self._memory.region(block.control.zeroed if isinstance(block.control, LoopHeader) else ()):
+            if isinstance(block.control, LoopHeader):
                 self._repeat(block.control, block.body)
             else:
                 with self._builder.when(self._emitter.size(block.control).ne(0)):
                     self._run(block.body)
 
-    def _repeat(self, steps: Steps, body: Sequence[CpuStep]) -> None:
+    def _repeat(self, steps: LoopHeader, body: Sequence[CpuStep]) -> None:
         builder, size = self._builder, self._emitter.size
         for symbol in steps.zeroed:
             self._symbols.register(symbol).set(0)

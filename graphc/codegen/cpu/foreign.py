@@ -39,7 +39,7 @@ class NativeForm:
 
 @dataclass(frozen=True)
 class Fault:
-    """Stands among the complaints for an exception in one of the users' scalar functions."""
+    """Stands among the errors for an exception in one of the users' scalar functions."""
 
     functions: Sequence[UserScalar]
 

@@ -12,7 +12,7 @@ from graphc.codegen.kernel.ir import FAULT, Block, Buffer, Define, For, Foreign,
 from graphc.codegen.kernel.traversal import buffers_touched, locals_in, symbols_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, likely
-from graphc.passes.shapes.program import Steps
+from graphc.passes.shapes.program import LoopHeader
 
 CpuStep: TypeAlias = Statement | Task | Opaque
 
@@ -54,7 +54,7 @@ def outlined(steps: Sequence[CpuStep], inline: int = _FUNCTION_COST) -> list[Cpu
         if isinstance(step, Store) and joins:
             pending.append(step)
         elif isinstance(step, Block):
-            budget = _LOOP_COST if isinstance(step.control, Steps) else max(inline, _BRANCH_COST)
+            budget = _LOOP_COST if isinstance(step.control, LoopHeader) else max(inline, _BRANCH_COST)
             result.append(replace(step, body=outlined(step.body, budget)))
         else:
             result.append(task_of([step]) if isinstance(step, For) and inline < 0 else step)
@@ -86,7 +86,7 @@ def step_work(step: CpuStep, with_inner_loops: bool = True) -> Size:
             return step.work
         case Foreign():
             return 0 if step.op.native is None else POLL_WORK  # Python has the GIL, and sees Ctrl-C itself
-        case Block(Steps() as steps, body):
+        case Block(LoopHeader() as steps, body):
             return (steps.count if with_inner_loops else 0) * (STEP_WORK + sizes.total(map(step_work, body)))
         case Block(_, body):
             return sizes.total(step_work(part, with_inner_loops) for part in body)

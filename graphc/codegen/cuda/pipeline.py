@@ -42,7 +42,7 @@ from graphc.codegen.memory.scratch import ScratchPlan, plan_scratch, timeline
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 from graphc.passes.probe import Probe, unprobed
-from graphc.passes.shapes.program import Check, Program, Steps
+from graphc.passes.shapes.program import Check, LoopHeader, Program
 
 # Small statements share a kernel up to this cost; and up to the second, a whole loop of them is one kernel.
 _KERNEL_COST, _LOOP_COST = 600, 4000
@@ -70,7 +70,7 @@ def _counted(steps: Sequence[HostStep]) -> Iterator[Symbol]:
     """What loops count as they run."""
     for step in steps:
         if isinstance(step, Block):
-            yield from step.control.zeroed if isinstance(step.control, Steps) else ()
+            yield from step.control.zeroed if isinstance(step.control, LoopHeader) else ()
             yield from _counted(step.body)
 
 
@@ -124,7 +124,7 @@ class _Launcher:
 
     def _whole_loop(self, block: Block) -> Launch | None:
         steps, body = block.control, block.body
-        if not isinstance(steps, Steps) or steps.stop != 0 or steps.zeroed:
+        if not isinstance(steps, LoopHeader) or steps.stop != 0 or steps.zeroed:
             return None
         if not body or not all(isinstance(part, Statement) for part in body) or body_cost(body) > _LOOP_COST:
             return None
@@ -136,7 +136,7 @@ class _Launcher:
 
 def _sizes_in(step: HostStep) -> Iterator[Size]:
     match step:
-        case Block(Steps() as steps, body):
+        case Block(LoopHeader() as steps, body):
             yield from (steps.first, steps.count, steps.stop, *(s for part in body for s in _sizes_in(part)))
             return
         case Block(condition, body):

@@ -15,7 +15,7 @@ from graphc.ir.op import Op
 from graphc.ir.sizes import MOST_ELEMENTS, Shape, Size, Symbol
 from graphc.ir.types import MOST_AXES
 from graphc.ops.external import External, UserScalar
-from graphc.passes.shapes.program import Check, Steps
+from graphc.passes.shapes.program import Check, LoopHeader
 
 # The counter of a loop is named by its depth, so loops fuse without any renaming.
 AXES = tuple(Symbol(0, MOST_ELEMENTS) for _ in range(2 * MOST_AXES))
@@ -276,7 +276,7 @@ class Fence:
 class Block:
     """Steps that run if a condition holds, or once for each step of a loop. Passes change their kind."""
 
-    control: Size | Steps
+    control: Size | LoopHeader
     body: Sequence[Any]
 
 

@@ -19,8 +19,8 @@ from graphc.ops.primitive import element_count
 from graphc.ops.scalar import SLOPES
 from graphc.passes.shapes.program import (
     Append,
-    Iterate,
     Program,
+    ProgramLoop,
     Step,
     When,
     all_steps,
@@ -40,13 +40,13 @@ class Placement:
     stored: set[Variable]
     demand: dict[Variable, Reads]
     # The steps of loops after which nothing reads some tables, though earlier steps did.
-    overwritten: dict[Apply | Iterate, list[Variable]]
+    overwritten: dict[Apply | ProgramLoop, list[Variable]]
 
 
 def _wants(step: Step, demand: defaultdict[Variable, Reads]) -> list[tuple[Variable, Reads]]:
     """How a step reads each of its variables."""
-    if isinstance(step, Iterate):
-        return [(state.initial, Reads()) for state in step.states]
+    if isinstance(step, ProgramLoop):
+        return [(carry.initial, Reads()) for carry in step.carries]
     if not isinstance(step, Apply):
         return [(x, Reads()) for x in read_by(step)]
     result, inputs = step.outputs[0], tensor_inputs(step)
@@ -62,8 +62,8 @@ def _made_in(steps: Sequence[Step]) -> Iterator[Variable]:
     for step in steps:
         if isinstance(step, When):
             yield from _made_in(step.body)
-        elif isinstance(step, Iterate):
-            yield from (state.final for state in step.states)
+        elif isinstance(step, ProgramLoop):
+            yield from (carry.final for carry in step.carries)
             yield from (
                 part.history for part in all_steps(step.body, into_loops=False) if isinstance(part, Append)
             )
@@ -91,9 +91,9 @@ def _add_demands(
     for y in results:
         add(y, Reads(needs_memory=True, row_major=True))
     for step in reversed(list(all_steps(steps, into_loops=False))):
-        if isinstance(step, Iterate):
-            inner = {*(state.current for state in step.states), *_made_in(step.body)}
-            _add_demands(step.body, [state.next for state in step.states], demand, inner)
+        if isinstance(step, ProgramLoop):
+            inner = {*(carry.current for carry in step.carries), *_made_in(step.body)}
+            _add_demands(step.body, [carry.next for carry in step.carries], demand, inner)
         for x, wanted in _wants(step, demand):
             add(x, wanted)
 
@@ -145,7 +145,7 @@ def place(program: Program) -> Placement:
             inlined[result] = expression
         else:
             stored.add(result)
-    overwritten: dict[Apply | Iterate, list[Variable]] = {}
+    overwritten: dict[Apply | ProgramLoop, list[Variable]] = {}
     for step, table in (pair for loop in loops_of(program.steps) for pair in overwrites(loop, stored)):
         overwritten.setdefault(step, []).append(table)
     return Placement(stored, demand, overwritten)

@@ -34,7 +34,7 @@ from graphc.ops.primitive import shape_of
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce, accumulator_dtype, identity
 from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape, SumTo, split_axes
 from graphc.ops.slicing import Layout, Slice, Span, UpdateSlice, spans
-from graphc.passes.shapes.program import Rejoin, SizeValue, Uninitialised, size_of
+from graphc.passes.shapes.program import Phi, SizeValue, Uninitialised, size_of
 
 
 @singledispatch
@@ -175,7 +175,7 @@ def _uninitialised(op: Uninitialised, stages: Stages, y: Variable, *lengths: Var
 
 
 @lowered.register
-def _rejoin(op: Rejoin, stages: Stages, y: Variable, a: Variable, b: Variable, condition: Variable) -> Buffer:
+def _phi(op: Phi, stages: Stages, y: Variable, a: Variable, b: Variable, condition: Variable) -> Buffer:
     return stages.common_buffer(a, b) or _if_else(IfElse(), stages, y, a, b, condition)
 
 

@@ -16,8 +16,8 @@ from graphc.passes.shapes.program import (
     Append,
     Bind,
     Check,
-    Iterate,
     Program,
+    ProgramLoop,
     Step,
     When,
     found_lengths,
@@ -66,7 +66,7 @@ def _lower_steps(stages: Stages, steps: Sequence[Step]) -> None:
                 rows = (shape_of(history)[0], *(shape if is_one else shape[1:]))
                 target = load(Access(stages.history(history), place, rows))
                 stages.add(shape, target, stages.read(value, index))
-            case Iterate():
+            case ProgramLoop():
                 _lower_loop(stages, step)
     stages.source = None
 
@@ -89,21 +89,21 @@ def _lower_routine(stages: Stages, node: Apply) -> None:
         stages.define(y, result.view.buffer)
 
 
-def _lower_loop(stages: Stages, loop: Iterate) -> None:
+def _lower_loop(stages: Stages, loop: ProgramLoop) -> None:
     """Each carry has one buffer. Fusion removes the copy into it wherever a step can update it in place."""
     stages.begin(loop)
-    buffers = [stages.writable_copy(state.initial) for state in loop.states]
-    for state, buffer in zip(loop.states, buffers, strict=True):
-        stages.define(state.current, buffer)
-    with stages.block(loop.steps):
+    buffers = [stages.writable_copy(carry.initial) for carry in loop.carries]
+    for carry, buffer in zip(loop.carries, buffers, strict=True):
+        stages.define(carry.current, buffer)
+    with stages.block(loop.header):
         _lower_steps(stages, loop.body)
         moves = []
-        for state, buffer in zip(loop.states, buffers, strict=True):
-            if (source := stages.buffer(state.next)) is not buffer:
+        for carry, buffer in zip(loop.carries, buffers, strict=True):
+            if (source := stages.buffer(carry.next)) is not buffer:
                 moves.append(
-                    (buffer, stages.copy(state.next) if source in buffers else source, shape_of(state.next))
+                    (buffer, stages.copy(carry.next) if source in buffers else source, shape_of(carry.next))
                 )
         for buffer, source, shape in moves:
             stages.fill(buffer, shape, memory_reader(source, shape))
-    for state, buffer in zip(loop.states, buffers, strict=True):
-        stages.define(state.final, buffer)
+    for carry, buffer in zip(loop.carries, buffers, strict=True):
+        stages.define(carry.final, buffer)

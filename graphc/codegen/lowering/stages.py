@@ -38,7 +38,7 @@ from graphc.ir import sizes
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import Shape, Size, likely
 from graphc.ops.primitive import shape_of
-from graphc.passes.shapes.program import Iterate, Steps
+from graphc.passes.shapes.program import LoopHeader, ProgramLoop
 
 
 def stretched_index(index: Shape, shape: Shape, operand: Shape) -> Shape:
@@ -78,7 +78,7 @@ class Stages:
             self._notes[topic] = self.steps, []
         return self._notes[topic][1]
 
-    def begin(self, step: Apply | Iterate) -> None:
+    def begin(self, step: Apply | ProgramLoop) -> None:
         self._spent.update(self._placement.overwritten.get(step, ()))
 
     def common_buffer(self, a: Variable, b: Variable) -> Buffer | None:
@@ -111,7 +111,7 @@ class Stages:
             self._readers[x] = self.materialise(x.dtype, shape, order, partial(self.read, x)).at
 
     @contextmanager
-    def block(self, control: Size | Steps) -> Iterator[None]:
+    def block(self, control: Size | LoopHeader) -> Iterator[None]:
         """Collects the stages of a branch or a loop."""
         outer = self.steps, self._local, self._copies
         self.steps, self._local, self._copies = [], set(), dict(self._copies)
@@ -119,7 +119,7 @@ class Stages:
         block = Block(control, self.steps)
         self.steps, self._local, self._copies = outer
         # A branch is empty if its values are all computed where they are read.
-        if block.body or isinstance(control, Steps):
+        if block.body or isinstance(control, LoopHeader):
             self.steps.append(block)
 
     def history(self, x: Variable) -> Buffer:

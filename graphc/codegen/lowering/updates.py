@@ -13,8 +13,8 @@ from graphc.ops.indexing import Update
 from graphc.ops.primitive import element_count, shape_of
 from graphc.ops.slicing import UpdateSlice, spans
 from graphc.passes.shapes.program import (
-    Iterate,
-    Rejoin,
+    Phi,
+    ProgramLoop,
     Step,
     Uninitialised,
     all_steps,
@@ -49,34 +49,32 @@ def updates_in_memory(step: Step) -> TypeGuard[Apply]:
 class _Overwrites:
     """Follows a loop's steps, and the values that may be read out of the memory of each carry."""
 
-    def __init__(self, loop: Iterate, stored: set[Variable]) -> None:
-        self.found: list[tuple[Apply | Iterate, Variable]] = []
+    def __init__(self, loop: ProgramLoop, stored: set[Variable]) -> None:
+        self.found: list[tuple[Apply | ProgramLoop, Variable]] = []
         self._stored, steps = stored, list(all_steps(loop.body, into_loops=False))
-        # Each read, as the number of its step. `Rejoin` reads the old table only where it was left alone.
+        # Each read, as the number of its step. `Phi` reads the old table only where it was left alone.
         self._reads: defaultdict[Variable, list[int]] = defaultdict(list)
         for number, step in enumerate(steps):
-            for x in read_by(step)[: 1 if isinstance(step, Apply) and isinstance(step.op, Rejoin) else None]:
+            for x in read_by(step)[: 1 if isinstance(step, Apply) and isinstance(step.op, Phi) else None]:
                 self._reads[x].append(number)
-        for state in loop.states:
-            self._reads[state.next].append(len(steps))
+        for carry in loop.carries:
+            self._reads[carry.next].append(len(steps))
         self._rejoined = {
-            step.inputs[1]: step.inputs[0]
-            for step in steps
-            if isinstance(step, Apply) and step.op == Rejoin()
+            step.inputs[1]: step.inputs[0] for step in steps if isinstance(step, Apply) and step.op == Phi()
         }
         # For each carry and each later version of one, the values that depend on its memory; and the reverse.
-        self._users = {state.current: {state.current} for state in loop.states}
+        self._users = {carry.current: {carry.current} for carry in loop.carries}
         self._sources = {x: {x} for x in self._users}
         for number, step in enumerate(steps):
-            if isinstance(step, Iterate):
-                for state in step.states:
-                    self._consume(step, number, state.initial, state.final)
+            if isinstance(step, ProgramLoop):
+                for carry in step.carries:
+                    self._consume(step, number, carry.initial, carry.final)
             elif updates_in_memory(step):
                 self._consume(step, number, step.inputs[0], step.outputs[0])
             elif isinstance(step, Apply):
                 self._follow(step)
 
-    def _consume(self, step: Apply | Iterate, number: int, table: Variable, result: Variable) -> None:
+    def _consume(self, step: Apply | ProgramLoop, number: int, table: Variable, result: Variable) -> None:
         if table not in self._users:
             return
         late = [x for x in self._users[table] if sum(at >= number for at in self._reads[x]) > (x is table)]
@@ -101,7 +99,7 @@ class _Overwrites:
         return parts
 
     def _follow(self, node: Apply) -> None:
-        if isinstance(node.op, Uninitialised) or (node.op == Rejoin() and node.inputs[0] in self._users):
+        if isinstance(node.op, Uninitialised) or (node.op == Phi() and node.inputs[0] in self._users):
             (y,) = node.outputs
             self._users[y], self._sources[y] = {y}, {y}
             return
@@ -115,7 +113,7 @@ class _Overwrites:
                 self._users[table].add(y)
 
 
-def overwrites(loop: Iterate, stored: set[Variable]) -> list[tuple[Apply | Iterate, Variable]]:
+def overwrites(loop: ProgramLoop, stored: set[Variable]) -> list[tuple[Apply | ProgramLoop, Variable]]:
     """The updates and inner loops that may write into a carry itself, each with the version that it takes.
 
     Adds to `stored` the parts of that version which are needed afterwards.
@@ -123,7 +121,7 @@ def overwrites(loop: Iterate, stored: set[Variable]) -> list[tuple[Apply | Itera
     return _Overwrites(loop, stored).found
 
 
-def loops_of(steps: Sequence[Step]) -> Iterator[Iterate]:
+def loops_of(steps: Sequence[Step]) -> Iterator[ProgramLoop]:
     for step in all_steps(steps, into_loops=False):
-        if isinstance(step, Iterate):
+        if isinstance(step, ProgramLoop):
             yield from (step, *loops_of(step.body))

@@ -13,7 +13,7 @@ from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.rounding import round_up
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
-from graphc.passes.shapes.program import Steps
+from graphc.passes.shapes.program import LoopHeader
 
 CACHE_LINE = 64
 # Only this many of the most recently freed slots are considered, which keeps planning linear.
@@ -53,7 +53,7 @@ def timeline(steps: Sequence[Any], used: Mapping[Any, Sequence[Buffer]]) -> list
                 continue
             inside = Counter(buffer for part in flattened(step.body) for buffer in used[part])
             crossing = [buffer for buffer, count in inside.items() if count < everywhere[buffer]]
-            edge = [crossing] if isinstance(step.control, Steps) else []
+            edge = [crossing] if isinstance(step.control, LoopHeader) else []
             found += [*edge, *moments(step.body), *edge]
         return found
 

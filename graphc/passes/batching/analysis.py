@@ -18,7 +18,7 @@ from graphc.passes.guards import guarded_nodes
 from graphc.passes.loops.analysis import ragged_outputs
 
 
-class Classified(NamedTuple):
+class Classification(NamedTuple):
     batched: set[Variable]
     # The nodes that run example by example.
     mapped: set[Apply]
@@ -115,12 +115,12 @@ def _lookups_of_edits(graph: Graph, batched: set[Variable]) -> set[Apply]:
     return found
 
 
-def classify(graph: Graph, batched_inputs: Collection[Variable]) -> Classified:
+def classify(graph: Graph, batched_inputs: Collection[Variable]) -> Classification:
     mapped: set[Apply] = set()
     while True:
         batched = _spread(graph, batched_inputs, mapped)
         mapped |= _lookups_of_edits(graph, batched)
         missing = (_whole_branches(graph, mapped) | _between(graph, mapped)) - mapped if mapped else None
         if not missing:
-            return Classified(batched, mapped)
+            return Classification(batched, mapped)
         mapped |= missing

@@ -15,11 +15,11 @@ from graphc.ops.matmul import Matmul, swap_last_axes
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import DimShuffle, Length, Reshape, lengths
 from graphc.ops.slicing import slice_axis
-from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
+from graphc.passes.guards import Hoisted, LoopGuard, guarded_nodes
 from graphc.passes.loops.analysis import planned_count, ragged_values
 from graphc.passes.loops.nested import reads_in, summands, thread_sums, with_wide_sums
 from graphc.passes.loops.scalars import is_scalar_arithmetic
-from graphc.passes.shapes.memory import Permit, any_trade
+from graphc.passes.shapes.memory import TradeoffPolicy, allow_all
 
 _FEW_TENSORS = 8
 
@@ -34,7 +34,7 @@ def _computed_among(loop: Loop, values: Collection[Variable]) -> list[Variable]:
 
 
 def _hoist_invariants(
-    loop: Loop, operands: Operands, any_steps: Variable, may: Callable[[], bool]
+    loop: Loop, operands: Operands, loop_guard: Variable, may: Callable[[], bool]
 ) -> tuple[Loop, Operands]:
     outside = dict(zip(loop.constants, operands.constants, strict=True))
     shapes = {c.current: lengths(x) for c, x in zip(loop.carries, operands.initials, strict=True)}
@@ -46,10 +46,10 @@ def _hoist_invariants(
             invariant.update(node.outputs)
         # What has left an inner loop may leave this one too, and takes its guard along.
         elif all(x in invariant or isinstance(x, Constant) for x in node.inputs) and all(
-            x in invariant and operand_of(x, AnySteps) is not None for x, _ in guard
+            x in invariant and operand_of(x, LoopGuard) is not None for x, _ in guard
         ):
             invariant.update(node.outputs)
-    invariant -= {x for x in invariant if operand_of(x, AnySteps) is not None}
+    invariant -= {x for x in invariant if operand_of(x, LoopGuard) is not None}
     hoisted = _computed_among(loop, invariant)
     # They are all held at once, where a step as written may hold only one at a time.
     if sum(x.ndim > 0 for x in hoisted) > _FEW_TENSORS and not may():
@@ -63,10 +63,10 @@ def _hoist_invariants(
 
     def guarded(x: Variable) -> Variable:
         assert x.owner is not None
-        conditions = [any_steps, *(condition for condition, _ in guards[x.owner])]
+        conditions = [loop_guard, *(condition for condition, _ in guards[x.owner])]
         return x if x in safe else reduce(Hoisted().apply, reversed(conditions), x)
 
-    values = rebuild([*map(guarded, hoisted)], outside | {any_steps: any_steps})
+    values = rebuild([*map(guarded, hoisted)], outside | {loop_guard: loop_guard})
     roots = {x: x.clone() for x in hoisted}
     loop = replace(loop, constants=(*loop.constants, *roots.values())).with_outputs(
         rebuild(loop.body.outputs, roots)
@@ -81,7 +81,7 @@ def _as_rows(x: Variable) -> Variable:
 
 
 def _hoist_projections(
-    loop: Loop, operands: Operands, any_steps: Variable, may: Callable[[], bool]
+    loop: Loop, operands: Operands, loop_guard: Variable, may: Callable[[], bool]
 ) -> tuple[Loop, Operands]:
     """item @ constant, at every step -> sequence @ constant, once."""
     sequences = dict(zip(loop.items, operands.sequences, strict=True))
@@ -98,7 +98,7 @@ def _hoist_projections(
                     used = slice_axis(sequences[item], 0, slice(operands.count))
                     rows = Matmul().apply(_as_rows(used), weights if on_right else swap_last_axes(weights))
                     whole = Reshape().apply(rows, *lengths(used)[:-1], lengths(rows)[1])
-                    projected[node.outputs[0]] = Hoisted().apply(whole, any_steps)
+                    projected[node.outputs[0]] = Hoisted().apply(whole, loop_guard)
     items = {y: y.clone() for y in projected}
     loop = replace(loop, items=(*loop.items, *items.values())).with_outputs(rebuild(loop.body.outputs, items))
     return loop, operands._replace(sequences=[*operands.sequences, *projected.values()])
@@ -149,18 +149,18 @@ def _applied_with_sums_after(
     return outputs
 
 
-def move_out_of_loops(graph: Graph, allows: Permit = any_trade) -> Graph:
+def hoist_loop_invariants(graph: Graph, allows: TradeoffPolicy = allow_all) -> Graph:
     used = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
 
     def rewrite(node: Apply, loop: Loop, operands: Operands) -> Sequence[Variable]:
         needed = {j for j, y in enumerate(loop.histories(node)) if y in used}
         loop, operands = with_wide_sums(loop, operands, needed)
-        any_steps = AnySteps().apply(operands.first, planned_count(operands.count))
+        loop_guard = LoopGuard().apply(operands.first, planned_count(operands.count))
         loop = thread_sums(loop, needed)
-        loop, operands = _hoist_invariants(loop, operands, any_steps, partial(allows, "invariants", node))
+        loop, operands = _hoist_invariants(loop, operands, loop_guard, partial(allows, "invariants", node))
         if loop.stop is None:  # otherwise most of the sequence may never be reached
             loop, operands = _hoist_projections(
-                loop, operands, any_steps, partial(allows, "projections", node)
+                loop, operands, loop_guard, partial(allows, "projections", node)
             )
         outputs = _applied_with_sums_after(loop, operands, needed, partial(allows, "sums", node))
         return [cast(new, old.dtype) for new, old in zip(outputs, node.outputs, strict=True)]

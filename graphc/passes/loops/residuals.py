@@ -19,7 +19,7 @@ from graphc.ops.loop import Loop, Operands, Record, loops_among, with_loops_rewr
 from graphc.passes.guards import guarded_nodes
 from graphc.passes.loops.analysis import ragged_values
 from graphc.passes.loops.cse import AvailableValues
-from graphc.passes.shapes.memory import Permit, any_trade
+from graphc.passes.shapes.memory import TradeoffPolicy, allow_all
 
 
 def _runs_python(op: Op) -> bool:
@@ -131,7 +131,7 @@ def _share(
         theirs.loop = forward.with_records(list(saved.values()))
 
 
-def save_residuals(graph: Graph, allows: Permit = any_trade) -> Graph:
+def save_residuals(graph: Graph, allows: TradeoffPolicy = allow_all) -> Graph:
     """Records that nothing turns out to read are dropped later, once shapes are known."""
     loops = loops_among(graph.nodes)
     drafts = {node: _Draft(loop) for node, loop in loops.items()}

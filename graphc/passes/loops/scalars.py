@@ -20,9 +20,9 @@ from graphc.ops.control import IfElse
 from graphc.ops.loop import Loop, Operands, Record, with_loops_rewritten
 from graphc.ops.shape import Broadcast, lengths
 from graphc.ops.slicing import slice_axis
-from graphc.passes.guards import AnySteps, guarded_nodes
+from graphc.passes.guards import LoopGuard, guarded_nodes
 from graphc.passes.loops.history import rows_read
-from graphc.passes.shapes.memory import Permit, any_trade
+from graphc.passes.shapes.memory import TradeoffPolicy, allow_all
 
 
 def is_scalar_arithmetic(node: Apply) -> bool:
@@ -57,10 +57,10 @@ def _for_all_steps(
         with inheriting(node.origin):
             return node.op.outputs_for(*inputs)
 
-    any_steps = AnySteps().apply(operands.first, operands.count)
+    loop_guard = LoopGuard().apply(operands.first, operands.count)
     results = mapped(in_written_order(values, given), values, dict(given), rule)
     pairs = ((x, scalar_constant(0, x.dtype)) for x in results)
-    return [IfElse().apply(*(Broadcast().apply(x, length) for x in pair), any_steps) for pair in pairs]
+    return [IfElse().apply(*(Broadcast().apply(x, length) for x in pair), loop_guard) for pair in pairs]
 
 
 def _with_work_before(loop: Loop, operands: Operands, may: Callable[[], bool]) -> tuple[Loop, Operands]:
@@ -118,7 +118,7 @@ def _applied_with_work_after(
     return outputs
 
 
-def vectorise_scalars(graph: Graph, allows: Permit = any_trade) -> Graph:
+def vectorise_scalars(graph: Graph, allows: TradeoffPolicy = allow_all) -> Graph:
     read = rows_read(graph)
 
     def rewrite(node: Apply, loop: Loop, operands: Operands) -> Sequence[Variable] | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from graphc.ir.graph import Apply, Variable
-from graphc.passes.shapes.program import Iterate, Program, Step, When, read_by
+from graphc.passes.shapes.program import Program, ProgramLoop, Step, When, read_by
 
 
 def _sunk(body: Sequence[Step], currents: Iterable[Variable]) -> list[Step]:
@@ -25,8 +25,8 @@ def _sunk(body: Sequence[Step], currents: Iterable[Variable]) -> list[Step]:
 
 
 def _with_bodies_sunk(step: Step) -> Step:
-    if isinstance(step, Iterate):
-        return replace(step, body=_sunk(step.body, (state.current for state in step.states)))
+    if isinstance(step, ProgramLoop):
+        return replace(step, body=_sunk(step.body, (carry.current for carry in step.carries)))
     return replace(step, body=_sunk(step.body, ())) if isinstance(step, When) else step
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from graphc.ir import sizes
 from graphc.ir.dtypes import UNSIGNED, Array, as_dtype
-from graphc.ir.facts import Complaint, Detail, Facts, saturate
+from graphc.ir.facts import DeferredError, Detail, Facts, saturate
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import current_origin, inheriting
@@ -30,11 +30,11 @@ from graphc.passes.shapes.program import Bind, Check, SizeValue, Step, When, siz
 from graphc.passes.simplify import simplified
 
 
-class Doomed(Exception):
+class StaticCheckError(Exception):
     """A demand that no call with these shapes can meet."""
 
-    def __init__(self, complaint: Complaint) -> None:
-        self.complaint = complaint
+    def __init__(self, error: DeferredError) -> None:
+        self.error = error
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Scope:
     may_idle: bool = False
 
 
-class Specialiser(Facts):
+class ProgramBuilder(Facts):
     def __init__(self, originals: Sequence[Variable], inputs: Sequence[Variable]) -> None:
         self.scope = Scope([])
         self.entry_checks: list[Step] = []
@@ -227,7 +227,7 @@ class Specialiser(Facts):
 
     def require(self, condition: Size, error: type[Exception], template: str, *details: Detail) -> None:
         if condition != 1 and self._checking:
-            self.check(condition, Complaint(error, template, details, self.origin), self._room_for)
+            self.check(condition, DeferredError(error, template, details, self.origin), self._room_for)
 
     def require_room(self, shape: Shape, room: Size = MOST_ELEMENTS) -> None:
         self._room_for = shape if shape in self.history_shapes else None
@@ -236,27 +236,27 @@ class Specialiser(Facts):
         finally:
             self._room_for = None
 
-    def check(self, condition: Size, complaint: Complaint, room_for: Shape | None = None) -> None:
+    def check(self, condition: Size, error: DeferredError, room_for: Shape | None = None) -> None:
         if condition == 1 or self._recall(("holds", condition)):
             return
         if room_for is not None:
-            self.emit(Check(condition, complaint, room_for))
+            self.emit(Check(condition, error, room_for))
             return
         if condition == 0 and self.scope.may_idle:
             self.certain_failures += 1
-            self.emit(Check(0, complaint))
+            self.emit(Check(0, error))
             return
         if condition == 0 or (
             not self.scope.in_branch and self.is_given(condition) and not sizes.hint(condition)
         ):
-            raise Doomed(complaint)
+            raise StaticCheckError(error)
         self._remember(("holds", condition))
-        if not self.scope.in_branch and self.is_given(condition, *complaint.sizes):
-            self.entry_checks.append(Check(condition, complaint))
+        if not self.scope.in_branch and self.is_given(condition, *error.sizes):
+            self.entry_checks.append(Check(condition, error))
         else:
-            self.emit(Check(condition, complaint))
+            self.emit(Check(condition, error))
 
-    def any_steps(self, first: Size, count: Size) -> Size:
+    def loop_guard(self, first: Size, count: Size) -> Size:
         """Whether a loop takes a step. Never plainly 0, since the shapes of its results depend on a step."""
         holds = sizes.less(sizes.maximum(first, 0), sizes.maximum(count, 0))
         return self._never if holds == 0 else holds

@@ -11,8 +11,8 @@ from graphc.passes.shapes.program import (
     Append,
     Bind,
     Check,
-    Iterate,
     Program,
+    ProgramLoop,
     Step,
     When,
     found_lengths,
@@ -22,7 +22,7 @@ from graphc.passes.shapes.program import (
 Live = set[Variable | Symbol | Shape]
 
 
-def prune(program: Program) -> Program:
+def eliminate_dead_code(program: Program) -> Program:
     """Keeps the checks, and what they and the outputs need."""
     live: Live = set()
     _use(live, *program.outputs)
@@ -42,8 +42,8 @@ def _needed(steps: Sequence[Step], live: Live) -> list[Step]:
 
 def _if_needed(step: Step, live: Live) -> Step | None:
     match step:
-        case Check(condition, complaint, room_for) if room_for is None or room_for in live:
-            live.update(sizes.symbols(condition, *complaint.sizes))
+        case Check(condition, error, room_for) if room_for is None or room_for in live:
+            live.update(sizes.symbols(condition, *error.sizes))
         case Bind(symbol, source) if symbol in live:
             _use(live, source)
         case Append(history, row, value) if history in live:
@@ -57,22 +57,22 @@ def _if_needed(step: Step, live: Live) -> Step | None:
         case When(condition, body) if kept := _needed(body, live):
             live.update(sizes.symbols(condition))
             return When(condition, kept)
-        case Iterate():
+        case ProgramLoop():
             return _loop_if_needed(step, live)
         case _:
             return None
     return step
 
 
-def _loop_if_needed(loop: Iterate, live: Live) -> Iterate | None:
+def _loop_if_needed(loop: ProgramLoop, live: Live) -> ProgramLoop | None:
     """What one step reads, the step before must compute, so this repeats until nothing more is live."""
     while True:
         known = len(live)
-        states = [state for state in loop.states if state.current in live or state.final in live]
-        _use(live, *(x for state in states for x in (state.initial, state.current, state.next)))
+        carries = [carry for carry in loop.carries if carry.current in live or carry.final in live]
+        _use(live, *(x for carry in carries for x in (carry.initial, carry.current, carry.next)))
         body = _needed(loop.body, live)
-        if not body and not states:
+        if not body and not carries:
             return None
-        live.update(sizes.symbols(loop.steps.first, loop.steps.count, loop.steps.stop))
+        live.update(sizes.symbols(loop.header.first, loop.header.count, loop.header.stop))
         if len(live) == known:
-            return Iterate(loop.steps, states, body)
+            return ProgramLoop(loop.header, carries, body)

@@ -15,7 +15,7 @@ from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.primitive import shape_of
-from graphc.passes.shapes.program import Append, Iterate, Program, Step, all_steps, read_by
+from graphc.passes.shapes.program import Append, Program, ProgramLoop, Step, all_steps, read_by
 
 # The gradient of an LSTM takes about six times the memory with its trades, and half the time.
 _MOST_RATIO = 8
@@ -27,14 +27,14 @@ _MOST_TRIALS, _MOST_SYMBOLS = 8, 16
 
 Bytes = Callable[[Variable], int]
 # (kind of trade, loop) -> whether a pass may make it.
-Permit = Callable[[str, Apply], bool]
+TradeoffPolicy = Callable[[str, Apply], bool]
 
 
-def any_trade(kind: str, loop: Apply) -> bool:
+def allow_all(kind: str, loop: Apply) -> bool:
     return True
 
 
-class _Trades:
+class _Tradeoffs:
     """Which trades may be made, by default all. Each is a kind, for the loops on one line of the program."""
 
     def __init__(self, allowed: Collection[Hashable] | None = None) -> None:
@@ -47,9 +47,9 @@ class _Trades:
 
 
 def _made_by(step: Step) -> Sequence[Variable]:
-    if isinstance(step, Iterate):
+    if isinstance(step, ProgramLoop):
         parts = all_steps(step.body, into_loops=False)
-        return [*(s.final for s in step.states), *{p.history for p in parts if isinstance(p, Append)}]
+        return [*(s.final for s in step.carries), *{p.history for p in parts if isinstance(p, Append)}]
     return step.outputs if isinstance(step, Apply) and not step.op.is_generated else ()
 
 
@@ -69,7 +69,9 @@ def _peak(body: Sequence[Step], results: Sequence[Variable], size: Bytes) -> int
             if y not in bases:
                 held += size(y)
                 freed[last.get(y, number)] += size(y)
-        inside = _peak(step.body, [s.next for s in step.states], size) if isinstance(step, Iterate) else 0
+        inside = (
+            _peak(step.body, [s.next for s in step.carries], size) if isinstance(step, ProgramLoop) else 0
+        )
         most = max(most, held + inside)
         held -= freed[number]
     return most
@@ -89,15 +91,15 @@ def _sizes_if(steady: Collection[Symbol] | None) -> Bytes:
     return lambda x: DTYPES[x.dtype].bits // 8 * math.prod(map(length, shape_of(x)))
 
 
-def _loops(steps: Sequence[Step]) -> Iterator[Iterate]:
+def _loops(steps: Sequence[Step]) -> Iterator[ProgramLoop]:
     for step in all_steps(steps, into_loops=False):
-        if isinstance(step, Iterate):
+        if isinstance(step, ProgramLoop):
             yield from (step, *_loops(step.body))
 
 
 def _scenarios(program: Program) -> list[Bytes]:
     """The call at hand; and later ones with more steps, in which one other length has grown too, or all."""
-    counts = sizes.symbols(*(s.steps.count for s in _loops(program.steps)))
+    counts = sizes.symbols(*(s.header.count for s in _loops(program.steps)))
     others = sizes.symbols(*(n for x in program.inputs for n in shape_of(x))) - counts
     singly = sorted(others, key=lambda symbol: symbol.number)[:_MOST_SYMBOLS]
     steady = dict.fromkeys(map(frozenset, [others, (), *(others - {symbol} for symbol in singly)]))
@@ -108,9 +110,9 @@ def peak_bytes(program: Program, size: Bytes) -> int:
     return sum(map(size, program.inputs)) + _peak(program.steps, program.outputs, size)
 
 
-def within_memory(build: Callable[[Permit], Program]) -> Program:
+def within_memory(build: Callable[[TradeoffPolicy], Program]) -> Program:
     """The program with as many trades as fit."""
-    everything, eager = _Trades(), None
+    everything, eager = _Tradeoffs(), None
     # If the fault is not in a trade, the program without them raises it again.
     with suppress(MemoryError):
         eager = build(everything)
@@ -125,13 +127,13 @@ def within_memory(build: Callable[[Permit], Program]) -> Program:
 
     if eager is not None and fits(eager, lambda size: sum(map(size, (*eager.inputs, *eager.outputs)))):
         return eager
-    best = frugal = build(_Trades(()))
+    best = frugal = build(_Tradeoffs(()))
     needed = partial(peak_bytes, frugal)
     if eager is not None and fits(eager, needed):
         return eager
     allowed: list[Hashable] = []
     for trade in list(everything.offered)[:_MOST_TRIALS] if len(everything.offered) > 1 else ():
         with suppress(MemoryError):
-            if fits(program := build(_Trades([*allowed, trade])), needed):
+            if fits(program := build(_Tradeoffs([*allowed, trade])), needed):
                 best, allowed = program, [*allowed, trade]
     return best

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from graphc.ir import sizes
 from graphc.ir.constants import scalar_constant
-from graphc.ir.facts import Complaint, Facts, saturate
+from graphc.ir.facts import DeferredError, Facts, saturate
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import Shape, Size, Symbol
 from graphc.ir.types import Shaped
@@ -47,7 +47,7 @@ class Uninitialised(Primitive):
 
 
 @dataclass(frozen=True)
-class Rejoin(Primitive):
+class Phi(Primitive):
     """(changed, table, condition): `ifelse`, straight after the step that makes `changed` of `table`.
 
     That step runs exactly where the condition holds, so it may work in place, and then this costs nothing.
@@ -104,7 +104,7 @@ class Check:
     """Ends the call unless the condition holds. Every later step may rely on it."""
 
     condition: Size
-    complaint: Complaint
+    error: DeferredError
     # If set, it checks that there is room for this shape, and is dropped if no such tensor is left.
     room_for: Shape | None = None
 
@@ -126,7 +126,7 @@ class Append:
     value: Variable
 
 
-class State(NamedTuple):
+class CarriedValue(NamedTuple):
     initial: Variable
     current: Variable
     next: Variable
@@ -134,7 +134,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Steps:
+class LoopHeader:
     """How a loop counts: `position` takes each value in range(first, count), until `stop` holds."""
 
     position: Symbol
@@ -149,13 +149,13 @@ class Steps:
 
 
 @dataclass(frozen=True, eq=False)
-class Iterate:
-    steps: Steps
-    states: Sequence[State]
+class ProgramLoop:
+    header: LoopHeader
+    carries: Sequence[CarriedValue]
     body: Sequence[Step]
 
 
-Step: TypeAlias = Apply | Bind | Check | When | Append | Iterate
+Step: TypeAlias = Apply | Bind | Check | When | Append | ProgramLoop
 
 
 @dataclass(frozen=True)
@@ -167,9 +167,9 @@ class Program:
 
 def all_steps(steps: Sequence[Step], into_loops: bool = True) -> Iterator[Step]:
     for step in steps:
-        nested = isinstance(step, When) or (isinstance(step, Iterate) and into_loops)
+        nested = isinstance(step, When) or (isinstance(step, ProgramLoop) and into_loops)
         yield from (
-            all_steps(step.body, into_loops) if isinstance(step, When | Iterate) and nested else [step]
+            all_steps(step.body, into_loops) if isinstance(step, When | ProgramLoop) and nested else [step]
         )
 
 
@@ -182,8 +182,8 @@ def read_by(step: Step) -> list[Variable]:
             return [value]
         case When(_, body):
             return [x for part in body for x in read_by(part)]
-        case Iterate(_, states, body):
-            ends = [x for state in states for x in (state.initial, state.next)]
+        case ProgramLoop(_, carries, body):
+            ends = [x for carry in carries for x in (carry.initial, carry.next)]
             return [*ends, *(x for part in body for x in read_by(part))]
     return []
 

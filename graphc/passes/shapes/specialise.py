@@ -22,18 +22,18 @@ from graphc.ops.loop import Guard, Loop, Record
 from graphc.ops.primitive import operand_of, shape_of
 from graphc.ops.shape import CheckLengths, DimShuffle, Iota, dimshuffle, insert_axes
 from graphc.ops.slicing import UpdateSlice, slice_axis, split_key
-from graphc.passes.guards import AnySteps, Hoisted, guarded_nodes
-from graphc.passes.shapes.builder import Doomed, Scope, Specialiser
-from graphc.passes.shapes.dce import prune
+from graphc.passes.guards import Hoisted, LoopGuard, guarded_nodes
+from graphc.passes.shapes.builder import ProgramBuilder, Scope, StaticCheckError
+from graphc.passes.shapes.dce import eliminate_dead_code
 from graphc.passes.shapes.program import (
     Append,
     Bind,
+    CarriedValue,
     Check,
-    Iterate,
+    LoopHeader,
     Program,
-    State,
+    ProgramLoop,
     Step,
-    Steps,
     all_steps,
     size_variables,
 )
@@ -46,20 +46,20 @@ _RESERVED_AT_ONCE = 1 << 16
 def specialise(graph: Graph, shapes: Sequence[Shape], for_a_call: bool = True) -> Program:
     """`for_a_call`, the symbols' hints are their values: if they fail a check, it raises that error now."""
     inputs = [Variable(Shaped(x.dtype, shape), x.name) for x, shape in zip(graph.inputs, shapes, strict=True)]
-    program = Specialiser(graph.inputs, inputs)
+    program = ProgramBuilder(graph.inputs, inputs)
     program.scope = Scope([], in_branch=not for_a_call)
     try:
         _add_nodes(program, [(y, ()) for y in graph.outputs], set(graph.inputs))
-    except Doomed as doomed:
-        complaint = doomed.complaint.without(lambda size: not program.is_given(size))
-        raise complaint.exception([sizes.hint(size) for size in complaint.sizes]) from None
+    except StaticCheckError as failure:
+        error = failure.error.without(lambda size: not program.is_given(size))
+        raise error.exception([sizes.hint(size) for size in error.sizes]) from None
     outputs = [program.lookup(y) for y in graph.outputs]
-    return prune(Program(inputs, program.entry_checks + program.scope.steps, outputs))
+    return eliminate_dead_code(Program(inputs, program.entry_checks + program.scope.steps, outputs))
 
 
-def _inferred(graph: Graph, known: Sequence[Shape | Array]) -> Specialiser:
+def _inferred(graph: Graph, known: Sequence[Shape | Array]) -> ProgramBuilder:
     """Shape inference alone, which raises nothing. It is given each input's shape, or else its value."""
-    program = Specialiser([], [])
+    program = ProgramBuilder([], [])
     program.scope = Scope([], in_branch=True, may_idle=True)
     for x, given in zip(graph.inputs, known, strict=True):
         program.new[x] = (
@@ -86,12 +86,12 @@ def check_room(program: Program) -> Program:
     """Raises now for a history that is still in the program, and too large for any memory."""
     for step in all_steps(program.steps):
         if isinstance(step, Check) and step.room_for is not None and step.condition == 0:
-            complaint = step.complaint.without(lambda size: not isinstance(size, int))
-            raise complaint.exception(complaint.sizes)
+            error = step.error.without(lambda size: not isinstance(size, int))
+            raise error.exception(error.sizes)
     return program
 
 
-def _exists(program: Specialiser, x: Variable) -> bool:
+def _exists(program: ProgramBuilder, x: Variable) -> bool:
     """A variable does not, if it lies in a branch that is never taken, or that fails whenever it is."""
     return x in program.new or isinstance(x, Constant)
 
@@ -104,13 +104,13 @@ def _narrowed(scope: Scope, holds: Size, for_a_loop: bool) -> Scope:
 
 
 @contextmanager
-def _under(program: Specialiser, guard: Guard) -> Iterator[bool]:
+def _under(program: ProgramBuilder, guard: Guard) -> Iterator[bool]:
     """Adds steps under a guard. Yields whether it can ever hold."""
     outer = program.scope
     try:
         for condition, wanted in guard:
             flag = program.size(condition) if _exists(program, condition) else int(not wanted)
-            for_a_loop = operand_of(condition, AnySteps) is not None
+            for_a_loop = operand_of(condition, LoopGuard) is not None
             # As an atom: a product of terms like 1 - flag would double in size with each nested branch.
             holds = flag if wanted and sizes.as_atom(flag) else sizes.equal(flag, int(wanted))
             program.scope = _narrowed(program.scope, holds, for_a_loop)
@@ -120,9 +120,9 @@ def _under(program: Specialiser, guard: Guard) -> Iterator[bool]:
 
 
 def _add_nodes(
-    program: Specialiser, roots: Sequence[tuple[Variable, Guard]], inputs: Collection[Variable]
+    program: ProgramBuilder, roots: Sequence[tuple[Variable, Guard]], inputs: Collection[Variable]
 ) -> None:
-    failures: list[Doomed] = []
+    failures: list[StaticCheckError] = []
     nodes = guarded_nodes(roots, inputs)
     for node in nodes:
         for y in node.outputs:
@@ -133,11 +133,11 @@ def _add_nodes(
         with _under(program, guard) as reached:
             try:
                 results = _outputs(program, node) if reached else ()
-            except Doomed as doomed:
+            except StaticCheckError as failure:
                 if program.scope.condition == 1:
                     raise
-                failures.append(doomed)
-                program.emit(Check(0, doomed.complaint))
+                failures.append(failure)
+                program.emit(Check(0, failure.error))
             else:
                 program.new.update(
                     (y, new) for y, new in zip(node.outputs, results, strict=False) if y not in inputs
@@ -146,7 +146,7 @@ def _add_nodes(
         raise failures[0]
 
 
-def _outputs(program: Specialiser, node: Apply) -> Sequence[Variable]:
+def _outputs(program: ProgramBuilder, node: Apply) -> Sequence[Variable]:
     existing = [x for x in node.inputs if _exists(program, x)]
     if len(existing) < len(node.inputs):
         one_branch = node.op.is_lazy and len(existing) == 2 and existing[1] is node.inputs[-1]
@@ -154,8 +154,8 @@ def _outputs(program: Specialiser, node: Apply) -> Sequence[Variable]:
     match node.op:
         case Loop() as loop:
             return _LoopSpecialiser(program, node, loop).outputs()
-        case AnySteps():
-            return [program.size_variable(program.any_steps(*map(program.size, node.inputs)))]
+        case LoopGuard():
+            return [program.size_variable(program.loop_guard(*map(program.size, node.inputs)))]
         case Hoisted():
             return [program.lookup(node.inputs[0])]
     return program.add(node.op, node.inputs)
@@ -170,12 +170,12 @@ def _row(x: Variable, position: Size) -> Variable:
 
 
 class _LoopSpecialiser:
-    def __init__(self, program: Specialiser, node: Apply, loop: Loop) -> None:
-        self._program, self._loop, self._node = program, loop, node
+    def __init__(self, program: ProgramBuilder, node: Apply, loop: Loop) -> None:
+        self._builder, self._loop, self._node = program, loop, node
         self._operands = loop.operands(node.inputs)
         self._first, self._count = loop.checked_range(program, self._operands)
-        self._any_steps = program.any_steps(self._first, self._count)
-        outer, stepping = program.scope, _narrowed(program.scope, self._any_steps, for_a_loop=True)
+        self._loop_guard = program.loop_guard(self._first, self._count)
+        outer, stepping = program.scope, _narrowed(program.scope, self._loop_guard, for_a_loop=True)
         self._scope = replace(stepping, steps=[], condition=1, tokens=stepping.tokens | {self})
         # So that a shape which an integer spells is known outside the loop too.
         for x in self._operands.constants:
@@ -201,12 +201,12 @@ class _LoopSpecialiser:
         return any(symbol.number >= self._position.number for symbol in sizes.symbols(size))
 
     def _build(self, build: partial[Variable]) -> Variable:
-        result = self._program.absorb(build)
+        result = self._builder.absorb(build)
         assert result is not None
         return result
 
     def outputs(self) -> list[Variable]:
-        program, loop = self._program, self._loop
+        program, loop = self._builder, self._loop
         constants, initials, sequences = ([*map(program.lookup, part)] for part in self._operands[:3])
         outer_scope, outer_variables = program.scope, program.new
         program.scope, program.new = self._scope, dict(program.new)
@@ -239,9 +239,9 @@ class _LoopSpecialiser:
             stop = 0 if loop.stop is None else program.size(loop.stop)
             increases, added = self._sums(currents, nexts)
             body = program.scope.steps
-        except Doomed as doomed:
+        except StaticCheckError as failure:
             # The loop will not be in the program, so its own symbols have no value to quote.
-            raise Doomed(doomed.complaint.without(self._is_inner)) from None
+            raise StaticCheckError(failure.error.without(self._is_inner)) from None
         finally:
             program.scope, program.new = outer_scope, outer_variables
         lengths = [
@@ -256,12 +256,14 @@ class _LoopSpecialiser:
         body = [step for step in body if not self._checked_once(step)]
         finals = [program.fresh(x.dtype, shape_of(x)) for x in initials]
         program.new.update({x: x for x in stored if isinstance(x, Variable) and x.owner is None})
-        counting = Steps(
+        header = LoopHeader(
             self._position, self._first, self._count, loop.backwards, stop, self._zeroed, self._node
         )
-        added = [state._replace(initial=self._build(partial(_same, state.initial))) for state in added]
-        program.new.update({state.final: state.final for state in added})
-        program.emit(Iterate(counting, [*map(State, initials, currents, nexts, finals), *added], body))
+        added = [carry._replace(initial=self._build(partial(_same, carry.initial))) for carry in added]
+        program.new.update({carry.final: carry.final for carry in added})
+        program.emit(
+            ProgramLoop(header, [*map(CarriedValue, initials, currents, nexts, finals), *added], body)
+        )
         for k, increase in increases.items():
             finals[k] = self._increased(initials[k], increase)
         buffers = [x if isinstance(x, Variable) else insert_axes(finals[x], [0]) for x in stored]
@@ -271,37 +273,37 @@ class _LoopSpecialiser:
 
     def _sums(
         self, currents: Sequence[Variable], nexts: Sequence[Variable]
-    ) -> tuple[dict[int, Variable], list[State]]:
-        """For some carries, by number, a cheaper way to what the steps add; and the states for that."""
+    ) -> tuple[dict[int, Variable], list[CarriedValue]]:
+        """For some carries, by number, a cheaper way to what the steps add; and the carries for that."""
         numbers = [k for k, carry in enumerate(self._loop.carries) if carry.is_sum]
         if not numbers:
             return {}, []
-        sums = Sums(self._program, currents, self._is_inner)
+        sums = Sums(self._builder, currents, self._is_inner)
         found = {k: sums.increase(currents[k], nexts[k]) for k in numbers}
-        return {k: increase for k, increase in found.items() if increase is not None}, sums.states
+        return {k: increase for k, increase in found.items() if increase is not None}, sums.carries
 
     def _increased(self, initial: Variable, increase: Variable) -> Variable:
         """With no steps, the invariants in `increase` have no values."""
-        program, outer = self._program, self._program.scope
-        program.scope = _narrowed(outer, self._any_steps, for_a_loop=True)
+        program, outer = self._builder, self._builder.scope
+        program.scope = _narrowed(outer, self._loop_guard, for_a_loop=True)
         try:
             total = self._build(partial(scalar.add, initial, increase))
         finally:
             program.scope = outer
-        if self._any_steps == 1:
+        if self._loop_guard == 1:
             return total
-        return program.add(IfElse(), [total, initial, program.size_variable(self._any_steps)])[0]
+        return program.add(IfElse(), [total, initial, program.size_variable(self._loop_guard)])[0]
 
     def _checked_once(self, step: Step) -> bool:
         """Moves a check that is the same at every step to before the loop, where it hinders no fusion."""
-        if not isinstance(step, Check) or any(map(self._is_inner, [step.condition, *step.complaint.sizes])):
+        if not isinstance(step, Check) or any(map(self._is_inner, [step.condition, *step.error.sizes])):
             return False
-        self._program.check(sizes.maximum(step.condition, 1 - self._any_steps), step.complaint, step.room_for)
+        self._builder.check(sizes.maximum(step.condition, 1 - self._loop_guard), step.error, step.room_for)
         return True
 
     def _store(self, record: Record, row_shape: Shape | None = None) -> Variable:
         """The buffer of a history: all of its rows, or a ring of the last few."""
-        program, position = self._program, self._position.size
+        program, position = self._builder, self._position.size
         keep = record.keep
         rows = self._count if keep is None else 1 if keep == 1 else sizes.minimum(keep, self._count)
         row = position if keep is None else position - keep * sizes.floor_divide(position, keep)
@@ -337,7 +339,7 @@ class _LoopSpecialiser:
 
     def _settled(self, record: Record, shape: Shape) -> Shape:
         """Lengths that are found inside the loop are taken from its first row, and checked at the others."""
-        program = self._program
+        program = self._builder
         found = {length: self._counter(MOST_ELEMENTS) for length in shape if self._is_inner(length)}
         settled = tuple([found[length].size if length in found else length for length in shape])
         if found:

@@ -19,8 +19,8 @@ from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.primitive import shape_of
 from graphc.ops.shape import is_zeros
-from graphc.passes.shapes.builder import Specialiser
-from graphc.passes.shapes.program import Append, Iterate, State, Step, When, sizes_in, zeros
+from graphc.passes.shapes.builder import ProgramBuilder
+from graphc.passes.shapes.program import Append, CarriedValue, ProgramLoop, Step, When, sizes_in, zeros
 
 # A step must save this many operations, and half of those that it spends on the sum.
 _LEAST_SAVING = 32
@@ -48,10 +48,10 @@ def _made_by(steps: Sequence[Step]) -> set[Variable]:
             made.update(step.outputs)
         elif isinstance(step, Append):
             made.add(step.history)
-        elif isinstance(step, When | Iterate):
+        elif isinstance(step, When | ProgramLoop):
             made |= _made_by(step.body)
-        if isinstance(step, Iterate):
-            made.update(state.final for state in step.states)
+        if isinstance(step, ProgramLoop):
+            made.update(carry.final for carry in step.carries)
     return made
 
 
@@ -59,9 +59,9 @@ class Sums:
     """Adds carries to the step that `program` is specialising. They sum what linear work is applied to."""
 
     def __init__(
-        self, program: Specialiser, currents: Sequence[Variable], is_inner: Callable[[Size], bool]
+        self, program: ProgramBuilder, currents: Sequence[Variable], is_inner: Callable[[Size], bool]
     ) -> None:
-        self._program = program
+        self._builder = program
         self._varying = _made_by(program.scope.steps) | set(currents)
         # The inputs in which a node is linear, and the work that a step spends on such nodes for a value.
         self._linear: dict[Apply, Sequence[int]] = {}
@@ -72,7 +72,7 @@ class Sums:
         self._moving: set[Apply] = set()
         self._is_inner = is_inner
         self._totals: dict[Variable, Variable] = {}
-        self.states: list[State] = []
+        self.carries: list[CarriedValue] = []
         for step in program.scope.steps:
             if isinstance(step, Apply) and len(step.outputs) == 1 and not step.op.side_effects:
                 self._study(step)
@@ -110,10 +110,10 @@ class Sums:
     def _new_total(self, x: Variable, add_to: Callable[[Variable], Variable]) -> Variable:
         """The work that follows may cancel most of a total and leave its drift, so float32 is widened."""
         dtype = DTYPES[x.dtype].accumulates_in
-        current, final = (self._program.fresh(dtype, shape_of(x)) for _ in range(2))
-        following = self._program.absorb(partial(add_to, current))
+        current, final = (self._builder.fresh(dtype, shape_of(x)) for _ in range(2))
+        following = self._builder.absorb(partial(add_to, current))
         assert following is not None
-        self.states.append(State(zeros(dtype, shape_of(x)), current, following, final))
+        self.carries.append(CarriedValue(zeros(dtype, shape_of(x)), current, following, final))
         return cast(final, x.dtype)
 
     def increase(self, current: Variable, following: Variable) -> Variable | None:

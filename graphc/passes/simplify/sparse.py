@@ -19,7 +19,7 @@ from graphc.ops.shape import is_zeros
 from graphc.ops.slicing import Span, UpdateSlice, spans
 from graphc.passes.shapes.program import size_of
 from graphc.passes.simplify.table import rewrites, stretched_to
-from graphc.passes.updates.coalescing import Rows, is_mostly_touched
+from graphc.passes.updates.coalescing import CoalescedRows, is_mostly_touched
 
 # More updates than this take longer to compare and to compile than a pass over the tensor is likely to save.
 _MOST_UPDATES = 64
@@ -69,7 +69,7 @@ def _terms(updates: Mapping[Apply, Update], table: Variable) -> Sequence[Variabl
         sizes.product(shape_of(table)), sizes.total(touched)
     ):
         return None
-    rows = Rows(updates, table)
+    rows = CoalescedRows(updates, table)
     totals = reduce(rows.add, updates, rows.zeros(scalar_constant(0, table.dtype)))
     return [rows.share(totals, update) for update in updates]
 

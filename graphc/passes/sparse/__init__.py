@@ -16,26 +16,26 @@ from graphc.ops import scalar
 from graphc.ops.control import IfElse
 from graphc.ops.indexing import Update
 from graphc.ops.primitive import operand_of
-from graphc.passes.shapes.dce import prune
-from graphc.passes.shapes.program import Iterate, Program, Step, all_steps
-from graphc.passes.sparse.builder import Builder, conditional_steps
+from graphc.passes.shapes.dce import eliminate_dead_code
+from graphc.passes.shapes.editor import ProgramEditor, conditional_steps
+from graphc.passes.shapes.program import Program, ProgramLoop, Step, all_steps
+from graphc.passes.sparse.analysis import TableAnalysis
 from graphc.passes.sparse.hoisting import with_invariants_before
 from graphc.passes.sparse.logs import LoggedHistory
-from graphc.passes.sparse.plan import SparsePlan
 from graphc.passes.sparse.regions import is_small
 from graphc.passes.sparse.replay import replayable_histories, with_replays
 from graphc.passes.sparse.rewriting import LoopRewriter
 
 
-def _has_a_table(loop: Iterate) -> bool:
+def _has_a_table(loop: ProgramLoop) -> bool:
     """Whether it updates or chooses a large tensor, or may carry one along unchanged."""
-    for state in loop.states:
-        is_kept = state.next is state.current or operand_of(state.next, scalar.switch) is not None
-        if is_kept and is_small(0, state.current):
+    for carry in loop.carries:
+        is_kept = carry.next is carry.current or operand_of(carry.next, scalar.switch) is not None
+        if is_kept and is_small(0, carry.current):
             return True
     return any(
         _has_a_table(step)
-        if isinstance(step, Iterate)
+        if isinstance(step, ProgramLoop)
         else isinstance(step, Apply) and isinstance(step.op, Update | IfElse) and is_small(0, step.outputs[0])
         for step in all_steps(loop.body, into_loops=False)
     )
@@ -44,22 +44,26 @@ def _has_a_table(loop: Iterate) -> bool:
 def _rewritten(
     steps: Sequence[Step], replayable: Collection[Variable], histories: dict[Variable, LoggedHistory]
 ) -> list[Step]:
-    builder = Builder()
+    editor = ProgramEditor()
     for condition, step in conditional_steps(steps):
-        with builder.under(condition):
-            if isinstance(step, Iterate):
-                with inheriting(step.steps.source.origin):
+        with editor.under(condition):
+            if isinstance(step, ProgramLoop):
+                with inheriting(step.header.source.origin):
                     step = with_replays(step, histories) if histories else step
                     step = replace(step, body=_rewritten(step.body, replayable, histories))
                     if histories or _has_a_table(step):
-                        step = with_invariants_before(step, builder)
-                        step = LoopRewriter(step, SparsePlan(step, replayable), builder).rewritten(histories)
-            builder.emit(step)
-    return builder.steps
+                        step = with_invariants_before(step, editor)
+                        step = LoopRewriter(step, TableAnalysis(step, replayable), editor).rewritten(
+                            histories
+                        )
+            editor.emit(step)
+    return editor.steps
 
 
 def sparsify_loops(program: Program) -> Program:
-    loops = (step for step in all_steps(program.steps, into_loops=False) if isinstance(step, Iterate))
+    loops = (step for step in all_steps(program.steps, into_loops=False) if isinstance(step, ProgramLoop))
     if not any(map(_has_a_table, loops)):
         return program
-    return prune(replace(program, steps=_rewritten(program.steps, replayable_histories(program), {})))
+    return eliminate_dead_code(
+        replace(program, steps=_rewritten(program.steps, replayable_histories(program), {}))
+    )

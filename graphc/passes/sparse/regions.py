@@ -15,7 +15,7 @@ from graphc.ops.indexing import Update
 from graphc.ops.primitive import shape_of
 from graphc.ops.shape import Iota, Reshape, insert_axes
 from graphc.ops.slicing import Slice, Span, UpdateSlice, spans
-from graphc.passes.shapes.program import Iterate, Rejoin, State, all_steps, size_of, size_variables
+from graphc.passes.shapes.program import CarriedValue, Phi, ProgramLoop, all_steps, size_of, size_variables
 
 # An element costs about this many times more in a log than in a pass over a table, besides a fixed cost.
 RATIO, OVERHEAD = 16, 128
@@ -104,39 +104,39 @@ class Region(NamedTuple):
         return insert_axes(total, [total.ndim]) * rest + Iota().apply(rest)
 
 
-class Link(NamedTuple):
+class Definition(NamedTuple):
     """A step that makes one version of a table from the one before."""
 
-    step: Apply | Iterate
+    step: Apply | ProgramLoop
     before: Variable
     after: Variable
 
     @property
-    def state(self) -> State:
-        assert isinstance(self.step, Iterate)
-        return next(state for state in self.step.states if state.final is self.after)
+    def carry(self) -> CarriedValue:
+        assert isinstance(self.step, ProgramLoop)
+        return next(carry for carry in self.step.carries if carry.final is self.after)
 
     @property
     def is_by_updates(self) -> bool:
-        assert isinstance(self.step, Iterate)
-        return chain_of(self.state, inner_loops(self.step)) is not None
+        assert isinstance(self.step, ProgramLoop)
+        return chain_of(self.carry, inner_loops(self.step)) is not None
 
 
-def inner_loops(loop: Iterate) -> dict[Variable, Link]:
+def inner_loops(loop: ProgramLoop) -> dict[Variable, Definition]:
     """By their final values."""
-    inner = [step for step in all_steps(loop.body, into_loops=False) if isinstance(step, Iterate)]
-    return {s.final: Link(step, s.initial, s.final) for step in inner for s in step.states}
+    inner = [step for step in all_steps(loop.body, into_loops=False) if isinstance(step, ProgramLoop)]
+    return {s.final: Definition(step, s.initial, s.final) for step in inner for s in step.carries}
 
 
-def chain_of(state: State, finals: Mapping[Variable, Link]) -> list[Link] | None:
+def chain_of(carry: CarriedValue, finals: Mapping[Variable, Definition]) -> list[Definition] | None:
     """The links from a carry to its next value, if it is made by updates alone, in inner loops too."""
-    links, x = [], state.next
-    while x is not state.current:
-        if x.owner is not None and isinstance(x.owner.op, Rejoin):
+    links, x = [], carry.next
+    while x is not carry.current:
+        if x.owner is not None and isinstance(x.owner.op, Phi):
             x = x.owner.inputs[0]
             continue
         if x.owner is not None and isinstance(x.owner.op, Update):
-            links.append(Link(x.owner, x.owner.inputs[0], x))
+            links.append(Definition(x.owner, x.owner.inputs[0], x))
         elif x in finals and finals[x].is_by_updates:
             links.append(finals[x])
         else:
@@ -145,28 +145,28 @@ def chain_of(state: State, finals: Mapping[Variable, Link]) -> list[Link] | None
     return links[::-1]
 
 
-def inner_chain(link: Link) -> list[Link]:
-    assert isinstance(link.step, Iterate)
-    return chain_of(link.state, inner_loops(link.step)) or []
+def inner_chain(link: Definition) -> list[Definition]:
+    assert isinstance(link.step, ProgramLoop)
+    return chain_of(link.carry, inner_loops(link.step)) or []
 
 
-def step_count(loop: Iterate) -> Size:
-    return loop.steps.count if loop.steps.stop == 0 else sizes.minimum(loop.steps.count, _USUAL_STEPS)
+def step_count(loop: ProgramLoop) -> Size:
+    return loop.header.count if loop.header.stop == 0 else sizes.minimum(loop.header.count, _USUAL_STEPS)
 
 
-def elements_written(links: Sequence[Link]) -> Size:
+def elements_written(links: Sequence[Definition]) -> Size:
     return sizes.total(
         step_count(link.step) * elements_written(inner_chain(link))
-        if isinstance(link.step, Iterate)
+        if isinstance(link.step, ProgramLoop)
         else Region.updated_by(link.step).elements(link.after)
         for link in links
     )
 
 
-def keyed_axes(links: Sequence[Link]) -> int:
+def keyed_axes(links: Sequence[Definition]) -> int:
     counts = (
         keyed_axes(inner_chain(link))
-        if isinstance(link.step, Iterate)
+        if isinstance(link.step, ProgramLoop)
         else Region.updated_by(link.step).keyed_axes
         for link in links
     )

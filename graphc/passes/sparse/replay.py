@@ -14,10 +14,19 @@ from graphc.ops.elementwise import Elementwise
 from graphc.ops.primitive import shape_of
 from graphc.ops.shape import CheckLengths, integer
 from graphc.ops.slicing import Slice, UpdateSlice, slice_axis, spans
-from graphc.passes.shapes.program import Append, Iterate, Program, State, Step, all_steps, read_by, size_of
+from graphc.passes.shapes.editor import ProgramEditor, conditional_steps, holds, substituted
+from graphc.passes.shapes.program import (
+    Append,
+    CarriedValue,
+    Program,
+    ProgramLoop,
+    Step,
+    all_steps,
+    read_by,
+    size_of,
+)
 from graphc.passes.simplify.table import stretched_to, uniform_element
-from graphc.passes.sparse.builder import Builder, conditional_steps, holds, substituted
-from graphc.passes.sparse.logs import Histories, LoggedHistory, Versions
+from graphc.passes.sparse.logs import Histories, LoggedHistory, LoggedVersions
 
 
 def _leading_rows(node: Apply) -> Size | None:
@@ -42,22 +51,22 @@ def _row_sources(step: Step) -> Sequence[Variable]:
     return operands if all(not x.ndim or shape_of(x) == shape for x in operands) else ()
 
 
-def _is_item(step: Step, loop: Iterate) -> bool:
+def _is_item(step: Step, loop: ProgramLoop) -> bool:
     is_row = isinstance(step, Apply) and step.op == Slice(("index",))
-    return is_row and size_of(step.inputs[1]) == loop.steps.position.size  # type: ignore[union-attr]
+    return is_row and size_of(step.inputs[1]) == loop.header.position.size  # type: ignore[union-attr]
 
 
 def replayable_histories(program: Program) -> set[Variable]:
     """Those of which nothing reads more than later loops do, a row at each step."""
     whole, histories = set(program.outputs), set()
 
-    def visit(steps: Sequence[Step], loop: Iterate | None) -> None:
+    def visit(steps: Sequence[Step], loop: ProgramLoop | None) -> None:
         for step in reversed(list(all_steps(steps, into_loops=False))):
-            if isinstance(step, Iterate):
-                whole.update(x for state in step.states for x in (state.initial, state.next))
+            if isinstance(step, ProgramLoop):
+                whole.update(x for carry in step.carries for x in (carry.initial, carry.next))
                 visit(step.body, step)
                 continue
-            if isinstance(step, Append) and loop is not None and step.row == loop.steps.position.size:
+            if isinstance(step, Append) and loop is not None and step.row == loop.header.position.size:
                 histories.add(step.history)
             passes_on = _row_sources(step) and step.outputs[0] not in whole  # type: ignore[union-attr]
             if not passes_on and not (loop is not None and _is_item(step, loop)):
@@ -68,9 +77,9 @@ def replayable_histories(program: Program) -> set[Variable]:
 
 
 class _Replayer:
-    def __init__(self, loop: Iterate, histories: Histories) -> None:
-        self._loop, self._histories, self._position = loop, histories, loop.steps.position.size
-        self.builder, self.states = Builder(), list[State]()
+    def __init__(self, loop: ProgramLoop, histories: Histories) -> None:
+        self._loop, self._histories, self._position = loop, histories, loop.header.position.size
+        self.editor, self.carries = ProgramEditor(), list[CarriedValue]()
         self._logged: dict[Variable, bool] = {}
 
     def is_logged(self, x: Variable) -> bool:
@@ -81,93 +90,93 @@ class _Replayer:
         return self._logged[x]
 
     def row(self, x: Variable) -> Variable:
-        builder, node = self.builder, x.owner
+        editor, node = self.editor, x.owner
         if x in self._histories:
             return self._replayed(x, self._histories[x])
         if (element := uniform_element(x)) is not None:
-            return builder.add(stretched_to(element, shape_of(x)[1:]))
+            return editor.add(stretched_to(element, shape_of(x)[1:]))
         if node is None or not self.is_logged(x):
             return self._plain_row(x)
         if isinstance(node.op, Elementwise):
-            return builder.add(node.op.apply(*(self.row(y) if y.ndim else y for y in node.inputs)))
+            return editor.add(node.op.apply(*(self.row(y) if y.ndim else y for y in node.inputs)))
         if isinstance(node.op, IfElse):
             return self._either(size_of(node.inputs[2]), node.inputs[0], node.inputs[1], shape_of(x)[1:])
         if not isinstance(node.op, UpdateSlice):
             return self.row(node.inputs[0])
         (old, new), rows = node.inputs[:2], _leading_rows(node)
         assert rows is not None
-        if rows == self._loop.steps.first:
+        if rows == self._loop.header.first:
             return self.row(old)
         if not node.op.adds:
             return self._either(sizes.less(self._position, rows), new, old, shape_of(x)[1:])
-        zero = builder.add(integer(0).astype(x.dtype))
+        zero = editor.add(integer(0).astype(x.dtype))
         added = self._either(sizes.less(self._position, rows), new, zero, shape_of(x)[1:])
-        return builder.add(self.row(old) + added)
+        return editor.add(self.row(old) + added)
 
     def _plain_row(self, x: Variable) -> Variable:
-        return self.builder.add(slice_axis(x, 0, self.builder.integer(self._position)))
+        return self.editor.add(slice_axis(x, 0, self.editor.integer(self._position)))
 
     def _either(self, condition: Size, a: Variable, b: Variable, shape: sizes.Shape) -> Variable:
         rows = []
         for x, wanted in ((a, True), (b, False)):
-            with self.builder.under(holds(condition, wanted)):
-                rows.append(self.row(x) if x.ndim else self.builder.add(stretched_to(x, shape)))
-        return self.builder.choose(condition, *rows)
+            with self.editor.under(holds(condition, wanted)):
+                rows.append(self.row(x) if x.ndim else self.editor.add(stretched_to(x, shape)))
+        return self.editor.choose(condition, *rows)
 
     def _mark(self, marks: Variable, history: LoggedHistory, otherwise: Size) -> Size:
         """A step that the writer skipped has none."""
-        skips = history.first not in (0, self._loop.steps.first)
-        with self.builder.under(holds(sizes.less(self._position, history.first), False) if skips else 1):
-            return sizes.choose(self.builder.condition, self.builder.bind(self._plain_row(marks)), otherwise)
+        skips = history.first not in (0, self._loop.header.first)
+        with self.editor.under(holds(sizes.less(self._position, history.first), False) if skips else 1):
+            return sizes.choose(self.editor.condition, self.editor.bind(self._plain_row(marks)), otherwise)
 
     def _replayed(self, x: Variable, history: LoggedHistory) -> Variable:
-        builder, background = self.builder, history.background
-        if isinstance(background, Versions):
-            row = self._version(background, history)
+        editor, base = self.editor, history.base
+        if isinstance(base, LoggedVersions):
+            row = self._version(base, history)
         else:
-            row = builder.add(stretched_to(background, shape_of(x)[1:]))
+            row = editor.add(stretched_to(base, shape_of(x)[1:]))
         if history.patches is None:
             return row
         log, *marks = history.patches
         start, stop = (self._mark(part, history, 0) for part in marks)
-        region, values = log.entries(builder, start, builder.bind(stop - start, log.per_step), undo=False)
-        return builder.add(region.write(row, values))
+        region, values = log.entries(editor, start, editor.bind(stop - start, log.per_step), undo=False)
+        return editor.add(region.write(row, values))
 
-    def _version(self, versions: Versions, history: LoggedHistory) -> Variable:
-        builder, (log, marks, source) = self.builder, versions
-        undo = history.backwards != self._loop.steps.backwards
+    def _version(self, versions: LoggedVersions, history: LoggedHistory) -> Variable:
+        editor, (log, marks, source) = self.editor, versions
+        undo = history.backwards != self._loop.header.backwards
         table, cursor = Variable(source.current.type), Variable(Shaped("int64", ()))
-        condition, builder.condition = builder.condition, 1
-        here = builder.bind(cursor)
+        condition, editor.condition = editor.condition, 1
+        here = editor.bind(cursor)
         # The cursor counts from the end of the log that the replay starts at.
         here = log.length.size - here if undo else here
-        with builder.under(condition):
+        with editor.under(condition):
             there = self._mark(marks, history, here)
         start, stop = (there, here) if undo else (here, there)
-        count = builder.bind(stop - start, log.per_step)
-        region, values = log.entries(builder, builder.bind(start), count, undo)
+        count = editor.bind(stop - start, log.per_step)
+        region, values = log.entries(editor, editor.bind(start), count, undo)
         moved, advanced = (
-            builder.add(region.write(table, values)),
-            builder.add(cursor + builder.integer(count)),
+            editor.add(region.write(table, values)),
+            editor.add(cursor + editor.integer(count)),
         )
-        builder.condition = condition
-        self.states += [
-            State(source.final if undo else source.initial, table, moved, Variable(table.type)),
-            State(integer(0), cursor, advanced, Variable(cursor.type)),
+        editor.condition = condition
+        self.carries += [
+            CarriedValue(source.final if undo else source.initial, table, moved, Variable(table.type)),
+            CarriedValue(integer(0), cursor, advanced, Variable(cursor.type)),
         ]
         return moved
 
 
-def with_replays(loop: Iterate, histories: Histories) -> Iterate:
+def with_replays(loop: ProgramLoop, histories: Histories) -> ProgramLoop:
     replayer, new = _Replayer(loop, histories), dict[Variable, Variable]()
     for condition, step in conditional_steps(loop.body):
-        with replayer.builder.under(condition):
+        with replayer.editor.under(condition):
             if isinstance(step, Apply) and _is_item(step, loop) and replayer.is_logged(step.inputs[0]):
                 with inheriting(step.origin):
                     new[step.outputs[0]] = replayer.row(step.inputs[0])
             else:
-                replayer.builder.emit(substituted(step, new))
+                replayer.editor.emit(substituted(step, new))
     if not new:
         return loop
-    states = [state._replace(next=new.get(state.next, state.next)) for state in loop.states]
-    return Iterate(loop.steps, [*states, *replayer.states], replayer.builder.steps)
+    carries = [carry._replace(next=new.get(carry.next, carry.next)) for carry in loop.carries]
+    return ProgramLoop(loop.header, [*carries, *replayer.carries], replayer.editor.steps)

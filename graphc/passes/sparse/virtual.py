@@ -1,4 +1,4 @@
-"""Computes a virtual table at a region, and spells one as writes to its background."""
+"""Computes a virtual table at a region, and spells one as writes to its base."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from graphc.ops.primitive import Primitive, shape_of
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Iota, Reshape, drop_axes, pad_rank
 from graphc.ops.slicing import Slice
+from graphc.passes.shapes.editor import ProgramEditor, holds
 from graphc.passes.shapes.program import Uninitialised, size_of, size_variables
 from graphc.passes.simplify.table import stretched_to, uniform_element
-from graphc.passes.sparse.builder import Builder, holds
-from graphc.passes.sparse.plan import SparsePlan
+from graphc.passes.sparse.analysis import TableAnalysis
 from graphc.passes.sparse.regions import Region
 
 
@@ -30,9 +30,9 @@ class Write(NamedTuple):
     values: Variable
     adds: bool = False
 
-    def to(self, builder: Builder, table: Variable) -> Variable:
-        with builder.under(self.region.condition):
-            return builder.rejoined(builder.add(self.region.write(table, self.values, self.adds)), table)
+    def to(self, editor: ProgramEditor, table: Variable) -> Variable:
+        with editor.under(self.region.condition):
+            return editor.phi(editor.add(self.region.write(table, self.values, self.adds)), table)
 
 
 def _coincide(a: Region, b: Region, shape: Shape) -> Size | None:
@@ -49,10 +49,10 @@ def _coincide(a: Region, b: Region, shape: Shape) -> Size | None:
 
 
 class VirtualTables:
-    """Takes the variables of the step as it was. `new` has what stands for each in the builder's steps."""
+    """Takes the variables of the step as it was. `new` has what stands for each in the editor's steps."""
 
-    def __init__(self, plan: SparsePlan, builder: Builder, new: dict[Variable, Variable]) -> None:
-        self._plan, self._builder, self._new = plan, builder, new
+    def __init__(self, analysis: TableAnalysis, editor: ProgramEditor, new: dict[Variable, Variable]) -> None:
+        self._analysis, self._editor, self._new = analysis, editor, new
         # The write that makes a table of its source, for those that are made so.
         self.made_by: dict[Variable, Write] = {}
         self._known: dict[tuple[Variable, Region, Size], Variable] = {}
@@ -60,30 +60,30 @@ class VirtualTables:
     def note(self, original: Apply, node: Apply) -> None:
         """`node` stands for a virtual table's own."""
         if isinstance(node.op, Update):
-            region = Region.updated_by(node, self._builder.condition)
+            region = Region.updated_by(node, self._editor.condition)
             self.made_by[original.outputs[0]] = Write(region, node.inputs[1], node.op.adds)
 
     def read(self, x: Variable, region: Region) -> Variable:
         region = region._replace(condition=1)
-        key = x, region, self._builder.condition
+        key = x, region, self._editor.condition
         if key not in self._known:
-            self._known[key] = self._known.get((x, region, 1)) or self._builder.add(self._read(x, region))
+            self._known[key] = self._known.get((x, region, 1)) or self._editor.add(self._read(x, region))
         return self._known[key]
 
     def _read(self, x: Variable, region: Region) -> Variable:
         whole = shape_of(x)
-        if x not in self._plan.sources:
+        if x not in self._analysis.sources:
             return self._part(self._new.get(x, x), region, whole)
         if x in self.made_by:
-            return self._written(x, self.read(self._plan.sources[x][0], region), region)
+            return self._written(x, self.read(self._analysis.sources[x][0], region), region)
         node = x.owner
         assert node is not None and isinstance(node.op, Primitive)
         if isinstance(node.op, IfElse):
             taken, sides = size_of(node.inputs[2]), []
             for side, wanted in zip(node.inputs, (True, False), strict=False):
-                with self._builder.under(holds(taken, wanted)):
+                with self._editor.under(holds(taken, wanted)):
                     sides.append(self.read(side, region))
-            return self._builder.choose(taken, *sides)
+            return self._editor.choose(taken, *sides)
         operands = [
             self.read(y, region)
             if shape_of(y) == whole
@@ -115,43 +115,43 @@ class VirtualTables:
         changed = stretched_to(old + values if adds else values, shape_of(old))
         if isinstance(same, int):
             return changed if same else old
-        return scalar.switch(cast(self._builder.integer(same), "bool"), changed, old)
+        return scalar.switch(cast(self._editor.integer(same), "bool"), changed, old)
 
     def patches(self, x: Variable) -> list[Write]:
-        """Writes that replace each region in which `x` may differ from its background."""
+        """Writes that replace each region in which `x` may differ from its base."""
         found = []
-        for region in dict.fromkeys(self.made_by[y].region for y in self._plan.updates_behind(x)):
-            with self._builder.under(region.condition):
+        for region in dict.fromkeys(self.made_by[y].region for y in self._analysis.updates_behind(x)):
+            with self._editor.under(region.condition):
                 found.append(Write(region, self.read(x, region)))
         return found
 
     def total(self, node: Apply) -> Variable:
-        """The sum of a table whose background is zero. Where patches overlap, the last counts."""
-        builder, (x,), op = self._builder, node.inputs, node.op
+        """The sum of a table whose base is zero. Where patches overlap, the last counts."""
+        editor, (x,), op = self._editor, node.inputs, node.op
         assert isinstance(op, Reduce)
         patches, claims, taken = self.patches(x), [], 0
-        owners = builder.add(Uninitialised("int64").apply(*size_variables(shape_of(x))))
+        owners = editor.add(Uninitialised("int64").apply(*size_variables(shape_of(x))))
         for region, _, _ in patches:
             shape = region.shape(shape_of(x))
-            with builder.under(region.condition):
-                numbers = Iota().apply(builder.integer(sizes.product(shape))) + builder.integer(taken)
-                claims.append(builder.add(Reshape().apply(numbers, *size_variables(shape))))
-            owners, taken = Write(region, claims[-1]).to(builder, owners), taken + MOST_ELEMENTS
+            with editor.under(region.condition):
+                numbers = Iota().apply(editor.integer(sizes.product(shape))) + editor.integer(taken)
+                claims.append(editor.add(Reshape().apply(numbers, *size_variables(shape))))
+            owners, taken = Write(region, claims[-1]).to(editor, owners), taken + MOST_ELEMENTS
         zero = scalar_constant(0, x.dtype)
         total: Variable = zero
         for (region, values, _), claim in zip(patches, claims, strict=True):
-            with builder.under(region.condition):
+            with editor.under(region.condition):
                 terms = scalar.switch(scalar.eq(region.read(owners), claim), values, zero)
-                part = builder.add(
+                part = editor.add(
                     replace(op, axes=tuple(range(terms.ndim))).apply(terms) if terms.ndim else terms
                 )
-            total = total + (part if region.condition == 1 else builder.choose(region.condition, part, zero))
-        return builder.add(pad_rank(total, node.outputs[0].ndim))
+            total = total + (part if region.condition == 1 else editor.choose(region.condition, part, zero))
+        return editor.add(pad_rank(total, node.outputs[0].ndim))
 
     def writes(self, x: Variable) -> list[Write]:
-        """Writes that make `x` of its background."""
+        """Writes that make `x` of its base."""
         last: list[Write] = []
         while x in self.made_by:
             last.append(self.made_by[x])
-            x = self._plan.sources[x][0]
+            x = self._analysis.sources[x][0]
         return [*self.patches(x), *last[::-1]]

@@ -56,7 +56,7 @@ def is_mostly_touched(whole: Size, touched: Size) -> bool:
     return grow_together and sizes.hint(whole) <= _DENSE_RATIO * sizes.hint(touched)
 
 
-class Rows:
+class CoalescedRows:
     """What some updates of a tensor like `table` write, as rows of the axes that no key speaks of."""
 
     def __init__(self, updates: Mapping[Apply, Update], table: Variable) -> None:

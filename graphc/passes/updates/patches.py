@@ -20,7 +20,7 @@ from graphc.ops.gather import Scatter
 from graphc.ops.indexing import Update, updates_among
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import Broadcast, CheckLengths, Length, lengths
-from graphc.passes.updates.coalescing import Rows
+from graphc.passes.updates.coalescing import CoalescedRows
 
 # The runtime can add rows of these dtypes, and replace rows of any.
 ADDABLE = ("float32", "float64", "int32", "int64")
@@ -90,7 +90,7 @@ def _changes(x: Variable, table: Variable) -> list[_Change]:
     return changes[::-1]
 
 
-def _compact(x: Variable, rows: Rows, done: dict[Variable, Variable]) -> Variable:
+def _compact(x: Variable, rows: CoalescedRows, done: dict[Variable, Variable]) -> Variable:
     """A sparse tensor, computed only where `rows` are."""
     if x not in done:
         node = x.owner
@@ -114,7 +114,7 @@ def _rows(change: _Change, table: Variable) -> tuple[Variable, Variable]:
         # Asking for a length of an update keeps its checks, and computes nothing.
         for node in change.updates:
             table = CheckLengths((0,)).apply(table, lengths(node.outputs[0])[0])
-        rows = Rows(change.updates, table)
+        rows = CoalescedRows(change.updates, table)
         if change.term is not None:
             values = _compact(change.term, rows, {})
         elif isinstance(update.op, Scatter) and update.op.adds and table.dtype in FLOATS:

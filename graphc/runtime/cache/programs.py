@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from graphc.codegen.cpu.foreign import Fault, NativeForm, PythonCall
-from graphc.ir.facts import Complaint
+from graphc.ir.facts import DeferredError
 from graphc.ir.origin import current_origin
 from graphc.ops.external import UserScalar
 from graphc.runtime.cache.entries import Entry
 from graphc.runtime.cache.fingerprint import Fingerprint, Uncacheable, class_name, class_named
 from graphc.runtime.native.compiled import Compiled
 
-_LISTS = ("objects", "externals", "complaints")
+_LISTS = ("objects", "externals", "errors")
 
 
 def _positions(items: Iterable[object]) -> dict[int, int]:
@@ -57,7 +57,7 @@ class _Encoder:
                 return ["site", self._user_op(op), operands]
             case Fault(functions):
                 return ["fault", [self._user_op(function) for function in functions]]
-            case Complaint(error, template, details, origin) if type(item) is Complaint:
+            case DeferredError(error, template, details, origin) if type(item) is DeferredError:
                 # A node that a pass has made may come from the line that made the function.
                 if id(origin) not in self._origins and origin != current_origin():
                     raise Uncacheable(origin)
@@ -65,7 +65,7 @@ class _Encoder:
                 blanks = [
                     d if isinstance(d, str) else len(d) if isinstance(d, tuple) else None for d in details
                 ]
-                return ["complaint", class_name(error), template, blanks, self._origins.get(id(origin))]
+                return ["error", class_name(error), template, blanks, self._origins.get(id(origin))]
         raise Uncacheable(item)
 
 
@@ -101,7 +101,7 @@ def from_entry(entry: Entry, graph: Fingerprint) -> Compiled:
         details = tuple([b if isinstance(b, str) else 0 if b is None else (0,) * b for b in blanks])
         if (kind := class_named(*error)) is None:
             raise Uncacheable(error)
-        return Complaint(kind, template, details, otherwise if origin is None else graph.origins[origin])
+        return DeferredError(kind, template, details, otherwise if origin is None else graph.origins[origin])
 
     lists = {name: [decode(item) for item in entry.header[name]] for name in _LISTS}
     return Compiled(**entry.header | lists)

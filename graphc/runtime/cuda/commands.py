@@ -12,7 +12,7 @@ from graphc.codegen.kernel.ir import Block, Buffer, Product, View
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
-from graphc.passes.shapes.program import Check, Steps
+from graphc.passes.shapes.program import Check, LoopHeader
 from graphc.runtime.cuda.device import Gemm, KernelCall, Matrices
 
 
@@ -36,10 +36,10 @@ def taken(steps: Sequence[HostStep], symbols: Symbols) -> Iterator[HostStep]:
     """The steps that run, one by one, with the loops' positions bound. It makes the checks itself."""
     for step in steps:
         match step:
-            case Check(condition, complaint):
+            case Check(condition, error):
                 if not symbols.value(condition):
-                    raise complaint.exception(symbols.shape(complaint.sizes))
-            case Block(Steps() as loop, body):
+                    raise error.exception(symbols.shape(error.sizes))
+            case Block(LoopHeader() as loop, body):
                 symbols.update(dict.fromkeys(loop.zeroed, 0))
                 positions = range(symbols.value(loop.first), symbols.value(loop.count))
                 for position in positions[:: -1 if loop.backwards else 1]:

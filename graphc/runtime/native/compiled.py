@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from graphc.codegen.cpu.core import Wanted
     from graphc.codegen.cpu.foreign import Fault
-    from graphc.ir.facts import Complaint
+    from graphc.ir.facts import DeferredError
 
 
 class Compiled(NamedTuple):
     objects: Sequence[bytes]
     externals: Sequence[Wanted]
-    complaints: Sequence[Complaint | Fault]
+    errors: Sequence[DeferredError | Fault]
     # The cache stores the remaining fields as JSON.
     length_count: int
     report_length: int

@@ -33,7 +33,7 @@ def compile_graph(
     return Compiled(
         objects=probe("LLVM", compile_in_parts(core.source, target, thread_count())),
         externals=core.externals,
-        complaints=core.complaints,
+        errors=core.errors,
         length_count=len(symbols),
         report_length=core.report_length,
         out_of_memory_status=OUT_OF_MEMORY,

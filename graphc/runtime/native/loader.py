@@ -62,13 +62,13 @@ def entry_point(
 ) -> Callable[..., Any]:
     shared, library = runtime(), Library(program.objects, ["core"])
     externals = [shared.external(wanted) for wanted in program.externals]
-    complaints, out_of_memory = program.complaints, program.out_of_memory_status
+    errors, out_of_memory = program.errors, program.out_of_memory_status
 
     def explain(report: bytes) -> None:
         status, *values = np.frombuffer(report, np.int64).tolist()
         if status == out_of_memory:
             raise MemoryError(f"Unable to allocate {values[0]:,} bytes for a tensor.")
-        raise complaints[status - 1].exception(values)
+        raise errors[status - 1].exception(values)
 
     plan = Plan(
         core=library["core"],

@@ -38,7 +38,7 @@ from graphc.ir.dtypes import Array
 from graphc.ir.origin import Origin
 from graphc.ir.sizes import Size, likely
 from graphc.ops.external import External
-from graphc.passes.shapes.program import Steps
+from graphc.passes.shapes.program import LoopHeader
 
 # The columns of the table. The first two are totals, and the others the most that any run had.
 NANOSECONDS, RUNS, WRITTEN, HELD = range(4)
@@ -52,7 +52,7 @@ class Timed(NamedTuple):
     lines: dict[Origin, str]
 
 
-def _described(units: Sequence[ListedKernel], whole_loop: Steps | None) -> Timed:
+def _described(units: Sequence[ListedKernel], whole_loop: LoopHeader | None) -> Timed:
     lines = by_line(operation for unit in units for operation in operations_of(unit.work))
     kind = units[0].kind if whole_loop is None else f"all of {whole_loop.source.op}"
     numbers = range(units[0].number, units[-1].number + 1)
@@ -136,7 +136,7 @@ def _is_brief(region: ListedBlock) -> bool:
     units = list(kernels_in(region.parts))
     if (
         not units
-        or not isinstance(region.block.control, Steps)
+        or not isinstance(region.block.control, LoopHeader)
         or any(isinstance(u.work[0], Foreign) for u in units)
     ):
         return False

@@ -8,7 +8,7 @@ from graphc import ifelse
 from graphc.codegen.kernel.ir import Block, Stage
 from graphc.codegen.lowering.program import lower
 from graphc.ir import sizes
-from graphc.passes.shapes.program import Steps
+from graphc.passes.shapes.program import LoopHeader
 from graphc.tensor import inc_subtensor, set_subtensor
 
 ROWS = 1_000_003
@@ -17,7 +17,7 @@ ROWS = 1_000_003
 def stages_in_loops(steps, inside=False):
     for step in steps:
         if isinstance(step, Block):
-            yield from stages_in_loops(step.body, inside or isinstance(step.control, Steps))
+            yield from stages_in_loops(step.body, inside or isinstance(step.control, LoopHeader))
         elif inside and isinstance(step, Stage):
             yield step
 

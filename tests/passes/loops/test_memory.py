@@ -15,7 +15,7 @@ from graphc.ir.graph import Apply
 from graphc.ir.traversal import Graph
 from graphc.ops.matmul import Matmul
 from graphc.passes.shapes import memory
-from graphc.passes.shapes.program import Iterate, all_steps
+from graphc.passes.shapes.program import ProgramLoop, all_steps
 
 cases = pytest.mark.parametrize
 
@@ -32,7 +32,7 @@ def largest_buffer(program, lengths=None):
 
 
 def products_in_loops(program):
-    loops = [step for step in all_steps(program.steps, into_loops=False) if isinstance(step, Iterate)]
+    loops = [step for step in all_steps(program.steps, into_loops=False) if isinstance(step, ProgramLoop)]
     return [sum(isinstance(s, Apply) and isinstance(s.op, Matmul) for s in all_steps(x.body)) for x in loops]
 
 

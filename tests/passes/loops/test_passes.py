@@ -12,7 +12,7 @@ from graphc.ir.graph import Apply
 from graphc.ops import scalar
 from graphc.ops.matmul import Matmul
 from graphc.ops.primitive import shape_of
-from graphc.passes.shapes.program import Append, Check, Iterate, When
+from graphc.passes.shapes.program import Append, Check, ProgramLoop, When
 
 
 def unbranched(steps):
@@ -21,7 +21,7 @@ def unbranched(steps):
 
 
 def loops_in(steps):
-    return [step for step in unbranched(steps) if isinstance(step, Iterate)]
+    return [step for step in unbranched(steps) if isinstance(step, ProgramLoop)]
 
 
 def count(op, steps):
@@ -92,7 +92,7 @@ def test_weight_gradients_are_summed_by_one_product_each(shapes, left):
     steps = program_of(recurrent_gradient, *shapes).steps
     forward, backward = loops_in(steps)
     assert [count(Matmul(), part) for part in (steps, forward.body, backward.body)] == [3, left, left]
-    assert len(backward.states) == 1
+    assert len(backward.carries) == 1
 
 
 def test_the_gradient_reads_costly_values_and_recomputes_cheap_ones():
@@ -133,7 +133,7 @@ def test_unread_outputs_are_not_computed():
         return graphc.reduce(lambda x, y, z: [y + x, T.exp(z), T.sin(x)], xs, [0.0, 0.0, None])[0][0]
 
     (loop,) = loops_in(program_of(build, ("t",)).steps)
-    assert (len(loop.states), histories(loop), count(scalar.exp, loop.body)) == (1, [], 0)
+    assert (len(loop.carries), histories(loop), count(scalar.exp, loop.body)) == (1, [], 0)
 
 
 def test_a_loop_read_only_at_its_end_needs_no_room_for_its_history():

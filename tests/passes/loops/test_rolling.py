@@ -8,7 +8,7 @@ import graphc
 import graphc.tensor as T
 from graphc.ir.traversal import Graph
 from graphc.passes.loops import repeats, rolling
-from graphc.passes.shapes.program import Iterate
+from graphc.passes.shapes.program import ProgramLoop
 
 TURNS = 14
 
@@ -116,7 +116,7 @@ def arguments(length):
 def loops_of(build):
     inputs = list(map(variable_for, arguments(3)))
     program = compiled_program(Graph(inputs, build(*inputs)), [(3,), (3, 3)])
-    return [str(step.steps.source.op) for step in program.steps if isinstance(step, Iterate)]
+    return [str(step.header.source.op) for step in program.steps if isinstance(step, ProgramLoop)]
 
 
 @pytest.mark.parametrize("name", ROLLED)

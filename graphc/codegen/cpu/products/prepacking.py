@@ -20,7 +20,7 @@ from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value, intrinsic, opaque
 from graphc.ir import sizes
 from graphc.ir.op import Op
-from graphc.passes.shapes.program import Steps
+from graphc.passes.shapes.program import LoopHeader
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Pack(Op):
 
 def packed_ahead(steps: Sequence[Any], target: Target) -> Iterator[Any]:
     for step in steps:
-        if not (isinstance(step, Block) and isinstance(loop := step.control, Steps)):
+        if not (isinstance(step, Block) and isinstance(loop := step.control, LoopHeader)):
             yield step
             continue
         body, packings, written = list(step.body), [], set(buffers_of(step)[1])
@@ -54,7 +54,7 @@ def _gains(step: Product, target: Target) -> bool:
     return not suits_blas(step, target) and gains_from_packing(step, target)
 
 
-def _is_steady(step: Product, loop: Steps, written: set[Buffer]) -> bool:
+def _is_steady(step: Product, loop: LoopHeader, written: set[Buffer]) -> bool:
     view = step.right
     used = sizes.symbols(step.inner, step.columns, view.offset, view.buffer.size, *view.strides)
     # The symbols that a loop binds are made after its position.

@@ -1,4 +1,4 @@
-"""Finds what a table holds outside the regions that updates have touched: its background.
+"""Finds what a table holds outside the regions that updates have touched: its base.
 
 That of `w - 0.1 * zeros.at[i].add(g)` is `w`. So is that of `switch(c, w, 0) + switch(c, 0, w)`, which is
 found by taking each value of `c` in turn.
@@ -41,24 +41,24 @@ class Fill(NamedTuple):
 
 
 # None stands for elements that would have to be computed.
-Background: TypeAlias = Fill | Variable | None
-# A background for each way that some conditions can turn out.
-_Cases: TypeAlias = list[tuple[dict[Hashable, bool], Background]]
+Base: TypeAlias = Fill | Variable | None
+# A base for each way that some conditions can turn out.
+_Cases: TypeAlias = list[tuple[dict[Hashable, bool], Base]]
 
 
 def _both_ways(condition: Hashable) -> _Cases:
     return [({condition: value}, Fill.of(value, "bool")) for value in (True, False)]
 
 
-def _same(a: Background, b: Background) -> bool:
+def _same(a: Base, b: Base) -> bool:
     return a == b if isinstance(a, Fill) and isinstance(b, Fill) else a is b
 
 
-def is_filled_with(x: Background, number: int) -> bool:
+def is_filled_with(x: Base, number: int) -> bool:
     return isinstance(x, Fill) and bool(x.number == number)
 
 
-def _result(node: Apply, operands: Sequence[Background]) -> Background:
+def _result(node: Apply, operands: Sequence[Base]) -> Base:
     op, dtype = node.op, node.outputs[0].dtype
     if isinstance(op, IfElse) or op is scalar.switch:
         condition, a, b = operands if op is scalar.switch else (operands[2], *operands[:2])
@@ -94,7 +94,7 @@ def _result(node: Apply, operands: Sequence[Background]) -> Background:
 
 
 def _combined(node: Apply, operands: Sequence[_Cases]) -> _Cases:
-    ways: list[tuple[dict[Hashable, bool], list[Background]]] = [({}, [])]
+    ways: list[tuple[dict[Hashable, bool], list[Base]]] = [({}, [])]
     for cases in operands:
         ways = [
             (assumed | own, [*earlier, x])
@@ -112,8 +112,8 @@ def _is_condition(x: Variable) -> bool:
     return x.dtype == "bool" and all(x.broadcastable)
 
 
-class Backgrounds:
-    """`sources` has the tables that each virtual one is made from. Any other table is its own background."""
+class Bases:
+    """`sources` has the tables that each virtual one is made from. Any other table is its own base."""
 
     def __init__(self, sources: Mapping[Variable, Sequence[Variable]]) -> None:
         self._sources = sources
@@ -121,7 +121,7 @@ class Backgrounds:
         for x in sources:
             self._known[x] = self._of_virtual(x)
 
-    def __getitem__(self, x: Variable) -> Background:
+    def __getitem__(self, x: Variable) -> Base:
         (_, found), *others = self._cases(x)
         return None if others or (isinstance(found, Variable) and shape_of(found) != shape_of(x)) else found
 

@@ -14,7 +14,7 @@ from graphc.ir.traversal import in_written_order
 from graphc.ir.types import Shaped
 from graphc.ops.control import IfElse
 from graphc.ops.primitive import shape_of
-from graphc.passes.shapes.program import Append, Bind, Iterate, Rejoin, Step, When, size_of, size_variables
+from graphc.passes.shapes.program import Append, Bind, Phi, ProgramLoop, Step, When, size_of, size_variables
 
 
 def holds(flag: Size, wanted: bool = True) -> Size:
@@ -38,7 +38,7 @@ class _Specialised:
         return isinstance(x, Variable) and isinstance(x.type, Shaped)
 
 
-class Builder(Facts):
+class ProgramEditor(Facts):
     """What it is given is right by construction, so it adds no checks. Nor does it merge or simplify."""
 
     def __init__(self) -> None:
@@ -82,12 +82,12 @@ class Builder(Facts):
     def choose(self, condition: Size, a: Variable, b: Variable) -> Variable:
         return self.add(IfElse().apply(a, b, self.integer(condition)))
 
-    def rejoined(self, changed: Variable, table: Variable) -> Variable:
+    def phi(self, changed: Variable, table: Variable) -> Variable:
         """`changed`, which was just made of `table`; or `table`, where the present condition fails."""
         if (condition := self.condition) == 1:
             return changed
         self.condition = 1
-        result = self.add(Rejoin().apply(changed, table, self.integer(condition)))
+        result = self.add(Phi().apply(changed, table, self.integer(condition)))
         self.condition = condition
         return result
 
@@ -131,13 +131,13 @@ def substituted(step: Step, new: dict[Variable, Variable]) -> Step:
             return replace(step, value=new.get(step.value, step.value))
         case When():
             return replace(step, body=[substituted(part, new) for part in step.body])
-        case Iterate():
+        case ProgramLoop():
             body = [substituted(part, new) for part in step.body]
-            states = [
-                state._replace(
-                    initial=new.get(state.initial, state.initial), next=new.get(state.next, state.next)
+            carries = [
+                carry._replace(
+                    initial=new.get(carry.initial, carry.initial), next=new.get(carry.next, carry.next)
                 )
-                for state in step.states
+                for carry in step.carries
             ]
-            return Iterate(step.steps, states, body)
+            return ProgramLoop(step.header, carries, body)
     return step
