@@ -23,6 +23,8 @@ class Exact:
     expit = staticmethod(lambda x: 1 / (1 + mp.exp(-x)))
     xlogy = staticmethod(lambda w, y: w * mp.log(y))
     xlog1py = staticmethod(lambda w, y: w * mp.log1p(y))
+    gammainc = staticmethod(lambda k, x: mp.gammainc(k, 0, x, regularized=True))
+    gammaincc = staticmethod(lambda k, x: 1 - Exact.gammainc(k, x))
     ones_like = staticmethod(lambda x: 1)
     constant = staticmethod(lambda x: mp.mpf(x[0]))
 
@@ -82,6 +84,20 @@ SPELLINGS = {
     "1 - ndtr(x)": TAILS,
     "erf(x) - 1": TAILS,
 }
+PROBABILITIES = {
+    "log(1 - 0.5 * (1 + erf(x / 2)))": [-2, 0.25, 9, 45],
+    "log(ndtr(x + 1) - ndtr(x))": [*TAILS, -0.25],
+    "log(ndtr(x) - ndtr(-x))": [2**-60, 0.5, 9],
+    "log(0.5 * (1 + erf(x + 1)) - 0.5 * (1 + erf(x)))": TAILS,
+    "log(erf(2 * x) - erf(x))": [2**-60, 0.25, 9],
+    "log(expit(x + 1) - expit(x))": WIDE,
+    "log(-expit(x) + expit(2 * x))": [2**-60, 0.5, 40, 800],
+    "log(1 - gammainc(2.5, x))": [2**-30, 1, 60, 230, 250, 900],
+    "log(1 - gammainc(500.0, x))": [400, 1100, 1200, 2500],
+    "log(1 - gammaincc(2.5, x))": [2**-30, 1, 60],
+    "log(1 - gammaincc(500.0, x))": [8, 150, 170, 600],
+}
+SPELLINGS |= PROBABILITIES
 
 
 def formula(text, library):
@@ -110,6 +126,27 @@ def test_value_and_derivatives(text):
         ).T
     assert_allclose(got[:3], [value, slope, slope], rtol=1e-12, atol=1e-300)
     assert_allclose(got[3:], [curvature] * 2, rtol=1e-9, atol=1e-14)
+
+
+@pytest.mark.parametrize("text", PROBABILITIES)
+def test_probabilities_in_single_precision(text):
+    points = np.array(PROBABILITIES[text], "float32")
+    single, double = (
+        run(lambda x: with_derivatives(formula(text, T)(x), x)[:3], x) for x in (points, points.astype(float))
+    )
+    assert {y.dtype.name for y in single} == {"float32"}
+    assert_allclose(single, double, rtol=1e-5, atol=1e-37)
+
+
+@pytest.mark.parametrize("name", ["ndtr", "expit"])
+def test_an_interval_may_be_unbounded(name):
+    def build(a, b):
+        y = T.log(getattr(T, name)(b) - getattr(T, name)(a))
+        return [y, *graphc.grad(y.sum(), [a, b])]
+
+    half, rate = np.log(0.5), {"ndtr": np.sqrt(2 / np.pi), "expit": 0.5}[name]
+    got = run(build, [-np.inf, 0, -np.inf], [0, np.inf, np.inf])
+    assert_allclose(got, [[half, half, 0], [0, -rate, 0], [rate, 0, 0]], rtol=1e-14)
 
 
 def test_an_array_of_ones_still_broadcasts():

@@ -25,26 +25,29 @@ __all__ = ["Matcher", "stabilise", "stable_form"]
 
 # Sums that cancel
 
-# For f and a sign: 1 + sign * f(t), given t.
-_COMPLEMENTS: dict[tuple[ScalarFunction, float], Callable[[Variable], Variable]] = {
+# For f and a factor: 1 / abs(factor) + sign(factor) * f(...), given the operands of f.
+_COMPLEMENTS: dict[tuple[ScalarFunction, float], Callable[..., Variable]] = {
     (scalar.exp, -1): lambda t: -scalar.expm1(t),
     (scalar.expm1, 1): scalar.exp,
     (scalar.erf, -1): scalar.erfc,
     (scalar.erf, 1): lambda t: scalar.erfc(-t),
+    (scalar.erfc, -0.5): lambda t: scalar.erfc(-t),
     (special.ndtr, -1): lambda t: special.ndtr(-t),
+    (special.gammainc, -1): special.gammaincc,
+    (special.gammaincc, -1): special.gammainc,
 }
 
 
 def complement(see: Matcher, x: Variable, y: Variable, op: ScalarFunction) -> Variable | None:
     """exp(t) - 1 -> expm1(t), 1 - erf(t) -> erfc(t) and so on, or a multiple: the leading digits cancel."""
     offset = see.offset(op, x, y)
-    if offset is None or not abs(offset.factor) == abs(offset.number) < math.inf:
+    if offset is None or not math.isfinite(offset.number):
         return None
-    for (function, direction), formula in _COMPLEMENTS.items():
-        if direction * offset.number == offset.factor and (t := see.argument(offset.term, function)):
-            result = formula(offset.spread(t))
+    for (function, factor), formula in _COMPLEMENTS.items():
+        if factor * offset.number == offset.factor and (found := see.arguments(offset.term, function)):
+            result = formula(*map(offset.spread, found))
             result = result if offset.number > 0 else see.negated(result)
-            return result if abs(offset.number) == 1 else result * abs(offset.number)
+            return result if abs(offset.factor) == 1 else result * abs(offset.factor)
     return None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from graphc.ir.dtypes import FLOATS
@@ -14,6 +15,7 @@ from graphc.ops.concatenate import Concatenate
 from graphc.ops.elementwise import Cast, cast
 from graphc.ops.reduce import Reduce
 from graphc.ops.softmax import LogSoftmax, LogSumExp, Softmax
+from graphc.passes.stable.distributions import gamma_tail, logistic_interval, normal_interval
 from graphc.passes.stable.matching import Matcher, is_selection, selected
 
 
@@ -34,13 +36,22 @@ class Logarithm(NamedTuple):
         return self.is_exponential or not (self.is_stable or self.may_be_negative)
 
 
-_OF_FUNCTIONS: dict[Op, Callable[[Matcher, Variable], Logarithm]] = {
+_OF_FUNCTIONS: dict[Op, Callable[..., Logarithm]] = {
     scalar.exp: lambda see, t: Logarithm(t, is_exponential=True),
     scalar.exp2: lambda see, t: Logarithm(t * math.log(2), is_exponential=True),
     scalar.expm1: lambda see, t: Logarithm(t + special.log1mexp(see.negated(t)), may_be_negative=True),
     scalar.sigmoid: lambda see, t: Logarithm(-scalar.softplus(see.negated(t))),
     scalar.erfc: lambda see, t: Logarithm(special.log_erfc(t)),
     special.ndtr: lambda see, t: Logarithm(special.log_ndtr(t)),
+    special.gammainc: lambda see, a, t: Logarithm(gamma_tail(a, t, is_upper=False)),
+    special.gammaincc: lambda see, a, t: Logarithm(gamma_tail(a, t, is_upper=True)),
+}
+# For f: a height, and log((f(b) - f(a)) / height) given a and b.
+_OF_INTERVALS: dict[Op, tuple[float, Callable[[Variable, Variable], Variable]]] = {
+    scalar.sigmoid: (1, logistic_interval),
+    special.ndtr: (1, normal_interval),
+    scalar.erf: (2, partial(normal_interval, scale=math.sqrt(2))),
+    scalar.erfc: (-2, partial(normal_interval, scale=math.sqrt(2))),
 }
 
 
@@ -93,7 +104,7 @@ def _of_node(see: Matcher, node: Apply) -> Logarithm | None:
     if isinstance(op, Cast) and node.inputs[0].dtype == "bool":
         return Logarithm(scalar.switch(node.inputs[0], cast(0, op.dtype), -math.inf), is_stable=False)
     if op in (scalar.add, scalar.sub):
-        return _of_complement(see, node) or _of_sum(see, node)
+        return _of_complement(see, node) or _of_interval(see, node) or _of_sum(see, node)
     if op in (scalar.mul, scalar.true_div):
         return _of_product(see, node, *parts)
     return _of_one_part(see, node, parts[0]) if parts and parts[0] else None
@@ -129,6 +140,19 @@ def _of_complement(see: Matcher, node: Apply) -> Logarithm | None:
         return None
     value = -scalar.softplus(offset.spread(t))
     return Logarithm(value if offset.number == 1 else value + math.log(offset.number))
+
+
+def _of_interval(see: Matcher, node: Apply) -> Logarithm | None:
+    """For the difference of a distribution function at two points, where it may round to the same value."""
+    (factor, first), (other, second) = map(see.scaled, node.inputs)
+    if factor != (other if node.op is scalar.sub else -other):
+        return None
+    for function, (height, formula) in _OF_INTERVALS.items():
+        if (b := see.argument(first, function)) and (a := see.argument(second, function)):
+            size = factor * height
+            value = formula(a, b) if size > 0 else formula(b, a)
+            return Logarithm(value if abs(size) == 1 else value + math.log(abs(size)), may_be_negative=True)
+    return None
 
 
 def terms_of(see: Matcher, node: Apply) -> list[tuple[int, Variable, Logarithm]]:

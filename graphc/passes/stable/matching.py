@@ -18,6 +18,7 @@ from graphc.ir.origin import inheriting
 from graphc.ir.traversal import toposort
 from graphc.ops import scalar
 from graphc.ops.elementwise import Cast
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import filled_like
 
 # (matcher, *operands) -> a better way to compute the op's result, or None.
@@ -133,6 +134,12 @@ class Matcher:
         for selection in reversed(selections):
             t = selected(selection, t)
         return t
+
+    def arguments(self, x: Variable, function: ScalarFunction) -> Sequence[Variable]:
+        """The operands of `function`. Only a single one is found behind selections, since two broadcast."""
+        if len(function.chains) > 1:
+            return self.operands(x, function)
+        return () if (t := self.argument(x, function)) is None else (t,)
 
     def constant(self, x: Variable) -> Constant | None:
         return x if isinstance(x, Constant) and x not in self._opaque else None
