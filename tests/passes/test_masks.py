@@ -1,8 +1,10 @@
 """An element that a program discards contributes exactly zero to a derivative, whatever its slope."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
-from support import assert_all_match, run, sample
+from support import assert_all_match, check_derivatives, run, sample
 
 import graphc
 import graphc.tensor as T
@@ -92,6 +94,10 @@ DISCARDS = {
     "running sum": lambda x, root: T.cumsum(root[:, ::-1], 1)[:, 1],
     "max": lambda x, root: root[:, :2].max(1) + root[:, ::2].max(1),
     "max pooling": lambda x, root: T.nnet.pool_2d(root[:, [0, 1, 0, 2]], (1, 2), ignore_border=True),
+    "many reshapes": lambda x, root: reduce(lambda y, _: y.flatten().reshape(x.shape), range(30), root)[
+        :, 1:
+    ],
+    "many joins": lambda x, root: reduce(lambda y, _: T.concatenate([y[1:], y[:1]]), range(20), root)[:, 1:],
     "sort": lambda x, root: T.sort(root, 1)[:, 1:],
     "softmax": lambda x, root: T.nnet.softmax(root.T)[1:].sum() + root[:, 1:] / 4 * 4,
     "product": lambda x, root: (root.T @ np.ones((2, 1)))[1:],
@@ -191,3 +197,17 @@ def test_rows_of_padding_do_not_reach_the_weights(mode, model, drop):
     padded = np.vstack([x, np.full(3, np.nan)])
     got = run(lambda x, w: graphc.grad(drop(model(x, w), ~T.isnan(x[:, 0])).sum(), w), padded, w)
     np.testing.assert_allclose(got, run(lambda x, w: graphc.grad(model(x, w).sum(), w), x, w), atol=1e-13)
+
+
+def test_rows_that_a_test_for_nan_discards(mode):
+    def build(x, w):
+        return graphc.grad(T.switch(T.isnan(x @ w), 0, x @ w).sum(), w)
+
+    assert run(build, np.array([[1, 2], [np.nan, 5], [3, 4]]), np.ones(2)).tolist() == [4, 6]
+
+
+def test_a_lookup_in_a_normalised_table():
+    def build(x):
+        return [T.nnet.relu((x / T.sqrt((x * x).sum(1, keepdims=True)))[[0, 2, 0]])]
+
+    check_derivatives(build, sample((3, 4)))

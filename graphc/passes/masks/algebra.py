@@ -17,9 +17,9 @@ from graphc.ops import scalar
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import Broadcast, dimshuffle, integer, lengths
 
-# A factor that has been through more steps than this is dropped, so that an unrolled simulation does not run
-# a second one on its masks.
-_MOST_STEPS = 12
+# A factor that has been combined with others more often than this is dropped, so that an unrolled simulation
+# does not run a second one on its masks. A mask also keeps only its latest factors.
+_MOST_MERGES, _MOST_FACTORS = 48, 12
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class Factor:
     value: Variable
     # For each axis of `value`, that of the derivative, counted from the end. None stands for a length of 1.
     axes: tuple[int | None, ...]
-    # Whether it depends on what is differentiated, as that of `relu` does and that of padding does not.
-    varies: bool = field(default=False, compare=False)
+    # Whether it is an activation's, such as that of `relu`, which never discards a NaN as padding's may.
+    keeps_nan: bool = field(default=False, compare=False)
     # Whether an index went into it; and whether it is nothing but additions to parts of zeros.
     is_indexed: bool = field(default=False, compare=False)
     is_sparse: bool = field(default=False, compare=False)
     # The value of the factor that this one sums up, and which of its axes each of this one's is.
     source: tuple[Variable, tuple[int | None, ...]] | None = field(default=None, compare=False)
-    steps: int = field(default=0, compare=False)
+    merges: int = field(default=0, compare=False)
 
     @property
     def spans(self) -> set[int]:
@@ -82,10 +82,13 @@ def shape_on(x: Variable, axes: Collection[int]) -> list[Variable]:
 def factor_of(value: Variable, parents: Iterable[Factor] = (), **traits: bool) -> Factor:
     """A tensor that was computed from `parents`, and whose last axes are those of the derivative."""
     parents = list(parents)
-    inherited = {"varies": any(f.varies for f in parents), "is_indexed": any(f.is_indexed for f in parents)}
+    inherited = {
+        "keeps_nan": any(f.keeps_nan for f in parents),
+        "is_indexed": any(f.is_indexed for f in parents),
+    }
     axes = tuple(None if one else axis for axis, one in enumerate(value.broadcastable, -value.ndim))
-    steps = max((f.steps + 1 for f in parents), default=0)
-    return Factor(value, axes, **inherited | traits, source=None, steps=steps)
+    merges = max((f.merges for f in parents), default=0)
+    return Factor(value, axes, **inherited | traits, source=None, merges=merges)
 
 
 def merged(mask: Iterable[Factor]) -> Factor:
@@ -105,8 +108,8 @@ def split(mask: Mask, axes: Collection[int]) -> tuple[Mask, Mask]:
 def intersection(*masks: Mask) -> Mask:
     if any(mask is NOWHERE for mask in masks):
         return NOWHERE
-    factors = dict.fromkeys(f for mask in masks for f in mask if f.steps <= _MOST_STEPS)
-    return tuple(factors)[-_MOST_STEPS:]
+    factors = dict.fromkeys(f for mask in masks for f in mask if f.merges <= _MOST_MERGES)
+    return tuple(factors)[-_MOST_FACTORS:]
 
 
 def union(a: Mask, b: Mask) -> Mask:
@@ -127,7 +130,7 @@ def union(a: Mask, b: Mask) -> Mask:
     is_sparse = left.is_sparse and right.is_sparse and (left.spans == right.spans or not left.spans)
     ndim = max(len(left.axes), -min(left.spans | right.spans, default=0))
     either = factor_of(left.aligned(ndim) + right.aligned(ndim), [left, right], is_sparse=is_sparse)
-    return (*common, replace(either, steps=max(left.steps, right.steps)))
+    return (*common, replace(either, merges=either.merges + 1))
 
 
 def masked(x: Variable, mask: Mask) -> Variable:

@@ -115,7 +115,7 @@ def projected(f: Factor, summed: tuple[int, ...]) -> Variable | None:
     takes no work. For `x[i]` it does not depend on `i`, so it is the same at every step of a loop.
     """
     node = f.value.owner
-    if f.is_sparse and node is not None and isinstance(node.op, Update):
+    if f.is_sparse and node is not None and node.op.update_mode:
         zeros, value, *parts = node.inputs
         shape = [integer(1) if axis in summed else n for axis, n in enumerate(lengths(zeros))]
         smaller = Broadcast().apply(NOWHERE[0].value, *shape)
@@ -125,10 +125,12 @@ def projected(f: Factor, summed: tuple[int, ...]) -> Variable | None:
             counts = all(made is not None and isinstance(made.op, Iota) for made in kept)
             if counts and value is EVERYWHERE.value:
                 return None
-            key = [index * 0 if axis in summed else index for axis, index in keyed.items()]
-            return node.op.apply(smaller, value, *key)
-        assert isinstance(node.op, UpdateSlice)
-        if {axis for axis, item in enumerate(node.op.layout) if item == "index"}.issuperset(summed):
+            if keyed.keys() >= {*summed} or not value.ndim:
+                key = [index * 0 if axis in summed else index for axis, index in keyed.items()]
+                return node.op.apply(smaller, value, *key)
+        elif isinstance(node.op, UpdateSlice) and {
+            axis for axis, item in enumerate(node.op.layout) if item == "index"
+        }.issuperset(summed):
             items = join_key(node.op.layout, parts)
             _, key = split_key(0 if axis in summed else item for axis, item in enumerate(items))
             return node.op.apply(smaller, value, *key)

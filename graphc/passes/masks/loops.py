@@ -52,7 +52,7 @@ class _MaskedLoop:
             return replace(f, value=placeholder, source=None, is_indexed=is_indexed, is_sparse=False)
         placeholder = _flags(x, f.spans)
         self._sequences[placeholder] = f.spread(self._operands[x])
-        return factor_of(placeholder, varies=f.varies)
+        return factor_of(placeholder, keeps_nan=f.keeps_nan)
 
     def _start(self, carry: Carry) -> Mask:
         return self._site.masking.mask_of(self._operands[carry.current])
@@ -93,7 +93,7 @@ class _MaskedLoop:
                 ):
                     refused.add(x)
                     del carried[x]
-                elif mask and (old is None or not new.spans <= old.spans or new.varies > old.varies):
+                elif mask and (old is None or not new.spans <= old.spans or new.keeps_nan > old.keeps_nan):
                     carried[x] = self._carried(carry, new, *[old] * (old is not None))
             if carried == before:
                 return carried, masking, outputs
@@ -102,12 +102,12 @@ class _MaskedLoop:
     def _carried(carry: Carry, *factors: Factor | None) -> Factor:
         known = [f for f in factors if f is not None]
         placeholder = _flags(carry.current, set().union(*(f.spans for f in known)))
-        return factor_of(placeholder, varies=any(f.varies for f in known), is_sparse=carry.is_sum)
+        return factor_of(placeholder, keeps_nan=any(f.keeps_nan for f in known), is_sparse=carry.is_sum)
 
     def _final(self, carry: Carry, value: Variable, carried: Factor, last: Mask) -> Factor:
         """A sum of sparse masks is sparse, so a loop around this one can go on with it."""
         is_sparse = carry.is_sum and self._start(carry) is NOWHERE and merged(last).is_sparse
-        return factor_of(value, last, varies=carried.varies, is_sparse=is_sparse)
+        return factor_of(value, last, keeps_nan=carried.keeps_nan, is_sparse=is_sparse)
 
     def results(self) -> list[Masked]:
         loop, node = self._loop, self._site.node
@@ -151,7 +151,7 @@ class _MaskedLoop:
         ]
         masks: dict[int, Mask] = {}
         for (j, f), history in zip(factors, histories[own:], strict=False):
-            masks[j] = (*masks.get(j, ()), factor_of(history, varies=f.varies))
+            masks[j] = (*masks.get(j, ()), factor_of(history, keeps_nan=f.keeps_nan))
         others = [*histories[:own], *histories[own + len(records) :][:count]]
         return [*found, Masked(steps, ()), *(Masked(y, masks.get(j, ())) for j, y in enumerate(others))]
 

@@ -51,7 +51,7 @@ def product(op: Matmul, site: Site) -> Outcome:
         found += [stacks, tuple(f.moved(places) for f in lines)]
         if not _is_finite(site, other):
             across = {axis: axis for axis in range(-own.ndim, -2)} | {summed: partner}
-            rows = tuple(f.moved(across) for f in along if not f.varies and free not in f.spans)
+            rows = tuple(f.moved(across) for f in along if not f.keeps_nan and free not in f.spans)
             inputs[1 - side] = _cleared(
                 other, rows if other.ndim > 1 else split(rows, range(-ndim - 1, -1))[1]
             )
@@ -69,7 +69,7 @@ def convolution(op: Convolution, site: Site) -> Outcome:
     mask: Mask = ()
     for position, role in enumerate(op.given):
         if role != "filters" and site.is_derivative(position):
-            mask = tuple(f for f in split(site.mask(position), range(1 - ndim, 0))[1] if not f.varies)
+            mask = tuple(f for f in split(site.mask(position), range(1 - ndim, 0))[1] if not f.keeps_nan)
             operands.pop(role)
     if op.wanted != "filters":
         return mask

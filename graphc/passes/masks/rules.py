@@ -34,6 +34,8 @@ from graphc.passes.masks.poles import Range
 
 # Elementwise ops
 
+_KEEP_NAN = (scalar.lt, scalar.le, scalar.gt, scalar.ge, scalar.or_)
+
 
 @has_slopes.register
 def _scales(op: ScalarFunction, node: Apply) -> bool:
@@ -67,7 +69,10 @@ def _scaled(op: ScalarFunction, site: Site) -> Outcome:
 def _where(site: Site, condition: Variable, mask: Mask, holds: bool = True) -> Mask:
     if mask is NOWHERE:
         return mask
-    return (*mask, factor_of(condition if holds else ~condition, varies=site.masking.varies(condition)))
+    # An ordering is false for NaN.
+    is_ordering = not holds and condition.owner is not None and condition.owner.op in _KEEP_NAN
+    keeps_nan = is_ordering and site.masking.varies(condition)
+    return (*mask, factor_of(condition if holds else ~condition, keeps_nan=keeps_nan))
 
 
 @rule.register
@@ -80,7 +85,8 @@ def elementwise(op: ScalarFunction, site: Site) -> Outcome:
         condition, sides = site.node.inputs[0], (site.mask(1), site.mask(2))
         return union(_where(site, condition, sides[0]), _where(site, condition, sides[1], holds=False))
     if op is scalar.masked:
-        return _where(site, site.node.inputs[0], site.mask(1))
+        kept, mask = site.node.inputs[0], site.mask(1)
+        return mask if mask is NOWHERE else (*mask, factor_of(kept, keeps_nan=site.masking.varies(kept)))
     if op is scalar.clip:
         low, high = map(scalar_value, site.node.inputs[1:])
         return site.mask() if low is not None and high is not None and low <= 0 <= high else ()
@@ -152,7 +158,7 @@ def anywhere_along(f: Factor, axes: set[int]) -> Mask:
         return ()
     kept = tuple(None if position in summed else position for position in range(len(f.axes)))
     places = tuple(None if position is None else f.axes[position] for position in kept)
-    return (replace(f, value=value, axes=places, source=(f.value, kept), is_sparse=False, steps=f.steps + 1),)
+    return (replace(f, value=value, axes=places, source=(f.value, kept), is_sparse=False),)
 
 
 @rule.register
@@ -176,8 +182,7 @@ def sum_to(op: SumTo, site: Site) -> Outcome:
     for f in (*others, *(anywhere_along(merged(summed), lost) if summed else ())):
         if f.spans:
             shape = shape_on(y, f.spans)
-            g = factor_of(SumTo().apply(f.spread(x), *shape), [f], is_sparse=f.is_sparse)
-            f = replace(g, steps=f.steps)
+            f = factor_of(SumTo().apply(f.spread(x), *shape), [f], is_sparse=f.is_sparse)
         found.append(f)
     return NOWHERE if site.mask() is NOWHERE else tuple(found)
 
@@ -210,7 +215,7 @@ def spread_to_maxima(op: SpreadToMaxima, site: Site) -> Outcome:
         return ()
     y, *others = site.node.inputs
     kept = cast(merged(site.mask()).spread(y, range(-y.ndim, 0)), y.dtype)
-    return (factor_of(op.apply(kept, *others) > 0, site.mask(), varies=True),)
+    return (factor_of(op.apply(kept, *others) > 0, site.mask(), keeps_nan=True),)
 
 
 # Branches
@@ -226,5 +231,5 @@ def branch(op: IfElse, site: Site) -> Outcome:
     # Each side's mask is computed only if that side is taken, like its derivative.
     value = op.apply(sides[0].spread(a, axes), sides[1].spread(b, axes), condition)
     is_sparse = all(f.is_sparse and f.spans in (axes, set()) for f in sides)
-    varies = site.masking.varies(condition) or any(f.varies for f in sides)
-    return (factor_of(value, sides, is_sparse=is_sparse, varies=varies),)
+    keeps_nan = site.masking.varies(condition) or any(f.keeps_nan for f in sides)
+    return (factor_of(value, sides, is_sparse=is_sparse, keeps_nan=keeps_nan),)
