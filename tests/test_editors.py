@@ -46,7 +46,7 @@ def test_a_module_offers_its_public_names(typed, module):
 @pytest.mark.parametrize(
     "expression",
     ["x", "a", "(x + 1)", "x.sum()", "x[0]", "T.exp(x)", "graphc.grad(x, w)", "graphc.grad(x, [w])[0]"]
-    + ["history", "identity(x)", "graphc.OpFromGraph([x], [x])(x)"],
+    + ["x.exp()", "history", "identity(x)", "graphc.OpFromGraph([x], [x])(x)"],
 )
 def test_an_expression_offers_the_methods_of_a_variable(typed, expression):
     names = offered(typed(f"{expression}."))
@@ -55,7 +55,8 @@ def test_an_expression_offers_the_methods_of_a_variable(typed, expression):
 
 @pytest.mark.parametrize(
     ("function", "parameter"),
-    [("graphc.grad", "known_grads"), ("w.get_value", "borrow"), ("identity", "value"), ("T.exp", "inputs")],
+    [("graphc.grad", "known_grads"), ("w.get_value", "borrow"), ("identity", "value"), ("T.exp", "inputs")]
+    + [("x.sum", "keepdims")],
 )
 def test_a_call_shows_its_parameters(typed, function, parameter):
     assert parameter in [each.name for each in typed(f"{function}(").get_signatures()[0].params]

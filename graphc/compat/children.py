@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 
-class _Prelude:
-    """Stands for `get_preparation_data`, whose result a child unpickles before it imports `__main__`."""
+class _PreparationHook:
+    """Wraps `get_preparation_data` to add a call, which a child unpickles before it imports `__main__`."""
 
     def __init__(self, original: Callable[[str], dict[str, Any]], call: tuple[Any, ...]) -> None:
         self._original, self._call = original, call
@@ -24,7 +24,7 @@ def call_first(function: Callable[..., object], *arguments: object) -> None:
     from multiprocessing import forkserver, spawn
 
     present, call = spawn.get_preparation_data, (function, arguments)
-    if not isinstance(present, _Prelude) or present._call != call:
-        spawn.get_preparation_data = _Prelude(present, call)
+    if not isinstance(present, _PreparationHook) or present._call != call:
+        spawn.get_preparation_data = _PreparationHook(present, call)
     # The fork server would import `__main__` without that preparation.
     forkserver.set_forkserver_preload([])

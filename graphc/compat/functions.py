@@ -43,7 +43,7 @@ class Function(core.Function):
 
     @cached_property
     def _theano_mode(self) -> Mode:
-        """Of a function that was unpickled."""
+        """The `Mode` of an unpickled function. `_set_mode` sets that of any other."""
         return get_mode(self._definition.mode)
 
     def __setstate__(self, notes: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The helpers of `theano.gof.graph` and its kin, which walk and compare graphs."""
+"""The helpers of `theano.gof.graph` and `scan_utils`, which walk and compare graphs."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ class OrderedUpdates(control_updates.OrderedUpdates, OrderedDict[Variable, Any])
 
 
 def _first_step(arguments: dict[str, Any], backwards: bool) -> list[Variable]:
-    """What the step's arguments stand for when it first runs."""
+    """The expressions that the step's arguments equal in the first iteration."""
     rows = [
         sequence.value[tap - max(0, *sequence.taps) - 1 if backwards else tap - min(0, *sequence.taps)]
         for sequence in as_sequences(arguments.get("sequences"))
@@ -72,7 +72,7 @@ def _with_test_values(step: Callable[..., Any], models: Sequence[Variable]) -> C
 
 
 def _carrying_draws(step: Callable[..., Any], fixed_count: int) -> Callable[..., Any]:
-    """In Theano a loop advances the state of every draw that its step uses, wherever that was made."""
+    """Wraps a step to update the state of every draw that it uses, wherever that was made, as in Theano."""
 
     def with_states(*arguments: Variable) -> Any:
         returned = as_returned(step(*arguments))
@@ -87,7 +87,7 @@ def _carrying_draws(step: Callable[..., Any], fixed_count: int) -> Callable[...,
 
 
 def _depending_on(results: Any, non_sequences: Any) -> Any:
-    """For Theano, an input that a loop is handed counts as used, even if the step ignores it."""
+    """Makes the results depend on every non-sequence, since Theano counts even an ignored one as used."""
     used = {x for y in listed(results) for x in (y.owner.inputs if y.owner else ())}
     ignored = [x for x in listed(non_sequences) if isinstance(x, Variable) and x not in used]
     if not ignored or results is None:
@@ -96,7 +96,7 @@ def _depending_on(results: Any, non_sequences: Any) -> Any:
     return anchored if isinstance(results, list) else anchored[0]
 
 
-def _theanos(loop: Callable[..., Any]) -> Callable[..., tuple[Any, OrderedUpdates]]:
+def _theano_loop(loop: Callable[..., Any]) -> Callable[..., tuple[Any, OrderedUpdates]]:
     signature = inspect.signature(loop)
 
     @functools.wraps(loop, assigned=("__name__", "__qualname__", "__doc__"))
@@ -114,7 +114,7 @@ def _theanos(loop: Callable[..., Any]) -> Callable[..., tuple[Any, OrderedUpdate
 
 
 scan, map, reduce, foldl, foldr = (
-    _theanos(loop) for loop in (graphc.scan, graphc.map, graphc.reduce, graphc.foldl, graphc.foldr)
+    _theano_loop(loop) for loop in (graphc.scan, graphc.map, graphc.reduce, graphc.foldl, graphc.foldr)
 )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import graphc.tensor as T
 from graphc.compat.unavailable import C_CODE, OLD_PICKLE, out_of_scope
-from graphc.compat.variables import Kind
+from graphc.compat.variables import VirtualClass
 from graphc.custom.theano_op import Op
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.origin import misuse
@@ -33,7 +33,7 @@ def op_class(function: Callable[..., Any], *settings: str) -> Callable[..., Any]
     return lambda *values, **named: partial(function, **dict(zip(settings, values, strict=False)), **named)
 
 
-class Elemwise(metaclass=Kind):
+class Elemwise(metaclass=VirtualClass):
     """Its instances are the elementwise ops, as found in `node.op`. Only the built-in ones can be made."""
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
@@ -50,7 +50,7 @@ class Elemwise(metaclass=Kind):
 
 
 @dataclass(frozen=True)
-class DimShuffle(metaclass=Kind):
+class DimShuffle(metaclass=VirtualClass):
     input_broadcastable: Sequence[bool]
     new_order: Sequence[int | str]
     inplace: bool = True

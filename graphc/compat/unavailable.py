@@ -73,7 +73,7 @@ def out_of_scope(subject: str, reason: str) -> Exception:
 
 
 class _Unavailable(type):
-    """A class, so that libraries can subclass it or test for it as they load. Nothing is an instance."""
+    """The metaclass of a placeholder that libraries can subclass or test for, but that raises when used."""
 
     _path: str
     _reason: str

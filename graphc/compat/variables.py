@@ -17,15 +17,15 @@ from graphc.runtime.shared import SharedVariable
 from graphc.runtime.storage import Storage
 
 
-class Kind(type):
-    """A class that defines `_admits` has as instances whatever that accepts. Its subclasses are ordinary."""
+class VirtualClass(type):
+    """A metaclass for which `isinstance` calls the class's own `_admits`. Subclasses do not inherit that."""
 
     def __instancecheck__(cls, instance: object) -> bool:
         admits = vars(cls).get("_admits")
         return bool(admits(instance)) if admits else super().__instancecheck__(instance)
 
 
-class Type(metaclass=Kind):
+class Type(metaclass=VirtualClass):
     def __new__(cls, *arguments: Any, **options: Any) -> NoReturn:
         raise out_of_scope("A new kind of `Type`", OTHER_TYPES)
 
@@ -34,7 +34,7 @@ class Type(metaclass=Kind):
         return isinstance(instance, graph.Type)
 
 
-class TensorType(types.TensorType, metaclass=Kind):
+class TensorType(types.TensorType, metaclass=VirtualClass):
     def __init__(
         self, dtype: Any, broadcastable: Iterable[bool], name: str | None = None, sparse_grad: bool = False
     ) -> None:
@@ -48,7 +48,7 @@ class TensorType(types.TensorType, metaclass=Kind):
         types.TensorType.__init__(self, state["dtype"], state["broadcastable"], state.get("name"))
 
 
-class TensorVariable(Variable, metaclass=Kind):
+class TensorVariable(Variable, metaclass=VirtualClass):
     """A tensor that is neither a constant nor shared."""
 
     def __init__(
@@ -69,7 +69,7 @@ class TensorVariable(Variable, metaclass=Kind):
 
 
 class Container:
-    """Where a value is kept."""
+    """Theano's view of the storage of a shared variable."""
 
     def __init__(self, variable: SharedVariable) -> None:
         self.variable, self.type, self.storage = variable, variable.type, variable.storage.cell
@@ -85,7 +85,7 @@ class Container:
     data = value
 
 
-class TensorSharedVariable(SharedVariable, metaclass=Kind):
+class TensorSharedVariable(SharedVariable, metaclass=VirtualClass):
     @property
     def container(self) -> Container:
         return Container(self)
@@ -109,7 +109,7 @@ class ScalarSharedVariable(TensorSharedVariable):
         return isinstance(instance, SharedVariable) and not instance.ndim
 
 
-class Record:
+class PickledAttributes:
     """Theano's `scratchpad` and `Container`, as they appear in a pickle."""
 
     def __reduce__(self) -> tuple[Any, ...]:

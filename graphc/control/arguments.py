@@ -35,7 +35,7 @@ class until:
         self.condition = cast(test, "bool")
 
 
-class Tapped(NamedTuple):
+class TappedValue(NamedTuple):
     """A sequence or an initial state, and the offsets in time at which a step sees it."""
 
     value: Variable
@@ -51,7 +51,7 @@ def is_count(value: object) -> bool:
     return hasattr(value, "__index__") and not isinstance(value, Variable)
 
 
-def _tapped(spec: Any, key: str, default: int, role: str) -> Tapped:
+def _tapped(spec: Any, key: str, default: int, role: str) -> TappedValue:
     value, taps = (spec.get(key), spec.get("taps")) if isinstance(spec, Mapping) else (spec, None)
     if isinstance(spec, Mapping) and (
         value is None or spec.keys() - {key, "taps", "inplace", "return_steps"}
@@ -67,10 +67,10 @@ def _tapped(spec: Any, key: str, default: int, role: str) -> Tapped:
     if not offsets or not all(map(is_count, offsets)):
         raise misuse(TypeError, f"The taps of {role} are a list of integers, not {taps!r}.")
     x = as_variable(value)
-    return Tapped(x, [int(tap) for tap in offsets], f"{role} ({x.name!r})" if x.name else role)
+    return TappedValue(x, [int(tap) for tap in offsets], f"{role} ({x.name!r})" if x.name else role)
 
 
-def as_sequences(sequences: Any) -> list[Tapped]:
+def as_sequences(sequences: Any) -> list[TappedValue]:
     found = [_tapped(spec, "input", 0, f"sequence {i}") for i, spec in enumerate(listed(sequences))]
     for sequence in found:
         if not sequence.value.ndim:
@@ -83,9 +83,9 @@ def as_sequences(sequences: Any) -> list[Tapped]:
     return found
 
 
-def as_states(outputs_info: Any) -> list[Tapped | None]:
+def as_states(outputs_info: Any) -> list[TappedValue | None]:
     """None stands for an output that is not fed back."""
-    states: list[Tapped | None] = []
+    states: list[TappedValue | None] = []
     for i, spec in enumerate(listed(outputs_info)):
         if spec is None or (
             isinstance(spec, Mapping) and spec.get("initial") is None and not spec.get("taps")
@@ -108,7 +108,7 @@ def as_states(outputs_info: Any) -> list[Tapped | None]:
 
 
 @dataclass
-class Returned:
+class StepResult:
     outputs: list[TensorLike]
     updates: list[tuple[Variable, TensorLike]]
     stop: Variable | None
@@ -132,9 +132,9 @@ def _is_updates(item: Any) -> bool:
     )
 
 
-def as_returned(result: Any) -> Returned:
+def as_returned(result: Any) -> StepResult:
     """Outputs, updates and a stop, each of them optional, with the outputs in a list or not."""
-    returned = Returned([], [], None)
+    returned = StepResult([], [], None)
     for item in [result] if _is_updates(result) else listed(result):
         if isinstance(item, until):
             if returned.stop is not None:

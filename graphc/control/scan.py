@@ -8,8 +8,16 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from graphc.control.arguments import Returned, Tapped, as_returned, as_sequences, as_states, is_count, listed
-from graphc.control.updates import OrderedUpdates, following, step_updates
+from graphc.control.arguments import (
+    StepResult,
+    TappedValue,
+    as_returned,
+    as_sequences,
+    as_states,
+    is_count,
+    listed,
+)
+from graphc.control.updates import OrderedUpdates, moved_into_step, step_updates
 from graphc.errors import MissingInputError
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import DTYPES, FLOATS
@@ -29,14 +37,14 @@ from graphc.passes.loops.build import build_loop
 from graphc.runtime.substitute import standing_for
 
 
-class _Outcome(NamedTuple):
+class _LoopResults(NamedTuple):
     histories: list[Variable]
     # The final state of each output that is fed back.
     finals: list[Variable | None]
     updates: OrderedUpdates
 
 
-def _slices(sequence: Tapped, backwards: bool) -> list[Variable]:
+def _slices(sequence: TappedValue, backwards: bool) -> list[Variable]:
     """For each tap, the rows that it sees, in the order of the steps."""
     low, high = min(0, *sequence.taps), max(0, *sequence.taps)
     views = [
@@ -46,7 +54,7 @@ def _slices(sequence: Tapped, backwards: bool) -> list[Variable]:
     return [flip(view, 0) for view in views] if backwards else views
 
 
-def _past_states(state: Tapped) -> list[Variable]:
+def _past_states(state: TappedValue) -> list[Variable]:
     """The initial states, oldest first."""
     if state.taps == [-1]:
         return [state.value]
@@ -77,7 +85,7 @@ def _placeholder(x: Variable, name: str | None, stepping: bool) -> Variable:
     return placeholder
 
 
-def _next_state(state: Tapped, current: Variable, value: TensorLike) -> Variable:
+def _next_state(state: TappedValue, current: Variable, value: TensorLike) -> Variable:
     if isinstance(value, Variable) and value.ndim == current.ndim:
         axes = tuple(k for k, one in enumerate(current.broadcastable) if one and not value.broadcastable[k])
         if axes:
@@ -111,7 +119,7 @@ def _widen_weak_states(returned: Returned, initials: dict[int, list[Variable]]) 
 
 
 def _narrow_weak_states(
-    returned: Returned, pasts: dict[int, list[Variable]], initials: dict[int, list[Variable]]
+    returned: StepResult, pasts: dict[int, list[Variable]], initials: dict[int, list[Variable]]
 ) -> None:
     """A state that starts as a Python float takes the dtype of the float tensor that the step makes of it."""
     narrowed: dict[Variable, Variable] = {}
@@ -161,7 +169,7 @@ def _run(
     name: str | None = None,
     strict: bool = False,
     has_state: bool = True,
-) -> _Outcome:
+) -> _LoopResults:
     if not callable(fn):
         raise misuse(TypeError, f"A loop's first argument is the function for one step, not {fn!r}.")
     if not is_count(truncate_gradient) or truncate_gradient < -1:
@@ -217,14 +225,14 @@ def _run(
         item_labels=tuple(sequence.label for _, sequence in rows),
     )
     if has_state:
-        draft = draft.with_outputs(following(draft.body.outputs, updates, fixed, since))
+        draft = draft.with_outputs(moved_into_step(draft.body.outputs, updates, fixed, since))
     starts = [x for past in initials.values() for x in past]
     starts += [ReadStream().apply(x) if x.is_random else x for x in updates]
     results = build_loop(draft, starts, views, integer(0), count, since, drawn_since=since)
     histories = [*as_weak_as(outputs, results.histories)]
     finals = dict(zip((carry.current for carry in carries), results.finals, strict=True))
     last = [finals[pasts[i][-1]] if i in pasts else None for i in range(len(outputs))]
-    return _Outcome(histories, last, OrderedUpdates({x: finals[x] for x in updates}))
+    return _LoopResults(histories, last, OrderedUpdates({x: finals[x] for x in updates}))
 
 
 def library_loop(

@@ -71,10 +71,10 @@ def step_updates(
     return dict(updates.values())
 
 
-def following(
+def moved_into_step(
     outputs: Sequence[Variable], updated: Collection[Variable], fixed: Collection[Variable], since: int
 ) -> list[Variable]:
-    """`outputs` with new nodes for all that depends on what the step updates or assigns, short of `fixed`.
+    """Copies the nodes of `outputs` that depend on a shared variable that the step changes, up to `fixed`.
 
     A loop takes the nodes that are older than its step for constants, so this moves them into the step.
     """

@@ -27,7 +27,7 @@ from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import Derivative, undefined
 from graphc.ir.origin import current_origin, inheriting, misuse
-from graphc.ir.stored import Later, Ordinary
+from graphc.ir.stored import DefaultPickling, DeferredCall
 from graphc.ops.call import Call
 from graphc.ops.elementwise import cast
 from graphc.ops.external import External
@@ -35,7 +35,7 @@ from graphc.ops.shape import CheckLengths, lengths
 from graphc.runtime.substitute import standing_for
 
 
-class Op(Ordinary, Call):
+class Op(DefaultPickling, Call):
     """The base class of an op in Theano's style.
 
     Define `make_node(*inputs)`, or the lists `itypes` and `otypes`, and `perform(node, inputs,
@@ -221,7 +221,7 @@ class FunctionOp(Op):
         return self._name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        decorator = Later(as_op, self.itypes, self.otypes, getattr(self, "infer_shape", None))
+        decorator = DeferredCall(as_op, self.itypes, self.otypes, getattr(self, "infer_shape", None))
         return reduce_decorated(self, self._function, (operator.call, (decorator, self._function)))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> FunctionOp:

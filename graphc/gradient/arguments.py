@@ -37,7 +37,7 @@ def variables(items: Iterable[Any] | None, argument: str) -> list[Variable]:
 
 
 def held_constant(given: Iterable[Variable] | None) -> set[Variable]:
-    """One variable counts as a list of one. Iterating over it would give its rows, which hold nothing."""
+    """The argument `consider_constant` as a set. A lone variable is not iterated, which would give rows."""
     return set(variables([given] if isinstance(given, Variable) else given, "consider_constant"))
 
 

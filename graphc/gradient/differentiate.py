@@ -11,7 +11,7 @@ from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import DIFFERENTIABLE, gradient_dtype
 from graphc.ir.forms import OneOrMany, as_list, in_form_of
 from graphc.ir.garbage import without_collection
-from graphc.ir.graph import Constant, TensorLike, Variable, namesake, next_node_number
+from graphc.ir.graph import Constant, TensorLike, Variable, next_node_number, same_name_note
 from graphc.ir.op import ZERO, Derivative
 from graphc.ir.origin import current_origin, inheriting, misuse, warn_user
 from graphc.ir.traversal import leaves
@@ -31,7 +31,7 @@ Seeds: TypeAlias = Sequence[tuple[Variable, Derivative]]
 def _derivatives(
     differentiate: Callable[[Seeds], Sequence[Derivative]], seeds: Seeds, wrt: Sequence[Variable]
 ) -> list[Derivative]:
-    """What a pass makes of the seeds, with exact zeros for the elements that the program discards."""
+    """Runs a derivative pass on the seeds, and keeps exact zeros for elements that the program discards."""
     # Arithmetic on a constant may be folded, and the result would not be known for a derivative.
     with inheriting(current_origin()._replace(in_gradient=True)):
         seeds = [(x, Identity().apply(d) if isinstance(d, Constant) else d) for x, d in seeds]
@@ -40,7 +40,7 @@ def _derivatives(
 
 
 def _finished(x: Variable, derivative: Derivative, anchors: Sequence[Variable]) -> Variable:
-    """A derivative as a tensor of its variable's type, which depends on what was differentiated."""
+    """The derivative as a tensor of the type of `x`, with a nominal dependence on `x` and `anchors`."""
     dtype = gradient_dtype(x.dtype)
     value = cast(derivative, dtype) if isinstance(derivative, Variable) else filled_like(x, 0, dtype)
     return Identity().apply(with_pattern(value, x.broadcastable), x, *anchors)
@@ -82,7 +82,7 @@ def _gradients(
                 f"`disconnected_grad`, or through an override that returns None for it.{x.where}"
             )
             if x.owner is None:
-                message += namesake(x, leaves(anchors))
+                message += same_name_note(x, leaves(anchors))
             else:
                 message += (
                     "\nThe cost must be built from this very variable: an expression written twice is two "

@@ -102,7 +102,7 @@ def jacobian(
     gradients = Lop(
         scalar.switch(seed, y, np.zeros((), y.dtype)), targets, seed, consider_constant, disconnected_inputs
     )
-    # The dependence on `y` in name is restored outside the loop, where it costs nothing.
+    # The nominal dependence on `y` is restored outside the loop, where it costs nothing.
     stacks = _rows(y, seed, [g if (inner := operand_of(g, Identity)) is None else inner for g in gradients])
     results = []
     for x, rows in zip(targets, stacks, strict=True):

@@ -1,4 +1,4 @@
-"""Whatever users give in the place of an array, as an array, or an error that says why not."""
+"""Conversion of array-like values to NumPy arrays, with errors that explain common mistakes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.graph import Type, Variable
-from graphc.ir.refusals import NoValueError
+from graphc.ir.misuse import NoValueError
 
 # NumPy makes no array of more deeply nested lists.
 _DEEPEST_LIST = 64
@@ -49,7 +49,7 @@ def _is_list(kind: type) -> bool:
 
 
 def _converted(value: Any) -> Array:
-    """The result may be of a subclass."""
+    """`value` as an ndarray, or a subclass of it, by way of DLPack, pandas or NumPy."""
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         try:
             return np.from_dlpack(value)
@@ -82,7 +82,7 @@ def _from_column(column: Any) -> Array:
 
 
 def _with_huge_integers(objects: Array, wanted: str | None) -> Array:
-    """NumPy makes objects of all the numbers in a list if one integer needs more than 64 bits."""
+    """As float64, the object array that NumPy makes of a list with an integer of over 64 bits."""
     if not all(isinstance(item, int | float | np.integer | np.floating | np.bool_) for item in objects.flat):
         return objects
     if wanted in (None, *FLOATS):
@@ -92,7 +92,7 @@ def _with_huge_integers(objects: Array, wanted: str | None) -> Array:
 
 
 def _unrounded(value: Any, rounded: Array, dtype: str) -> Array:
-    """NumPy makes floats of a list or table that mixes uint64, int64 or floats, and loses low bits."""
+    """The exact integers of a list or table that NumPy rounded to floats, because it mixes dtypes."""
     if _is_table(value):
         numbers = np.stack([np.array(column.tolist(), object) for _, column in value.items()], axis=1)
     else:
@@ -107,7 +107,7 @@ def _unrounded(value: Any, rounded: Array, dtype: str) -> Array:
 
 
 def _refuse_masks(value: object) -> None:
-    """NumPy would drop the masks of arrays in a list."""
+    """Raises TypeError for a masked array, at any depth of lists, since NumPy would drop its mask."""
     masked, level = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None), [value]
     for _ in range(_DEEPEST_LIST if masked else 0):
         kinds = set(map(type, level))

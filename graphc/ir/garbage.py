@@ -1,6 +1,7 @@
-"""A node and its outputs refer to each other, so only the collector frees a dropped graph and its values.
+"""Control of Python's cyclic garbage collector.
 
-It counts objects, not bytes, and would let a dozen dropped data sets pile up.
+A node and its outputs form a cycle, so only the collector frees a dropped graph and its values. It counts
+objects, not bytes, and would let a dozen dropped data sets pile up.
 """
 
 import gc
@@ -17,7 +18,7 @@ _is_paused = False
 
 
 def make_room(size: int) -> None:
-    """Call this before giving a new variable a value of that many bytes."""
+    """Counts `size` bytes for a new variable's value, and collects garbage once enough have been counted."""
     global _uncollected
     if size < _LEAST_COUNTED:
         return
@@ -28,7 +29,7 @@ def make_room(size: int) -> None:
 
 
 def without_collection(action: Callable[[], T]) -> T:
-    """For making many objects that stay, which the collector would scan again and again.
+    """Runs `action` with the collector paused, which would otherwise rescan all the nodes that it makes.
 
     Only a call into C undoes this, so Ctrl-C cannot leave the collector off.
     """

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphc.ir.dtypes import Array
 from graphc.ir.methods import TensorMethods
+from graphc.ir.misuse import shape_label
 from graphc.ir.origin import Origin, current_origin, misuse
-from graphc.ir.refusals import shape_label
 from graphc.ir.stored import Stored
 from graphc.ir.syntax import PythonComparison, Syntax
 
@@ -49,7 +49,8 @@ class Variable(TensorMethods, Stored):
     """A symbolic value: an input if it has no `owner`, or else output `index` of that node.
 
     It has a `type`, an optional `name`, and NumPy's operators and indexing. As a Python condition, `==`
-    compares identities, so variables serve as dictionary keys. `T.vector` and its kin make inputs.
+    compares identities, so variables serve as dictionary keys. `T.vector` and the like make inputs.
+    A method such as `x.sum()` is the function `T.sum`, with the variable as its first argument.
     """
 
     owner: Apply | None = None
@@ -139,11 +140,11 @@ class Variable(TensorMethods, Stored):
         return self.name or (f"{self.owner.op}.{self.index}" if self.owner else f"<{self.type}>")
 
 
-def namesake(x: Variable, others: Iterable[Variable]) -> str:
-    """For the end of an error message, if `x` may have been mistaken for one of `others`."""
-    twin = next((y for y in others if y is not x and x.name and y.name == x.name), None)
+def same_name_note(x: Variable, others: Iterable[Variable]) -> str:
+    """A note for an error message, if one of `others` is a different variable with the name of `x`."""
+    other = next((y for y in others if y is not x and x.name and y.name == x.name), None)
     return (
-        "" if twin is None else f"\nA different variable of the same name is in use, made here:{twin.where}"
+        "" if other is None else f"\nA different variable of the same name is in use, made here:{other.where}"
     )
 
 
@@ -171,9 +172,9 @@ class Constant(Variable):
         return repr(self.name) if self.name else "a constant"
 
     def clone(self) -> Constant:
-        twin = Constant(self.type, self.data, self.name)
-        twin.weak, twin.unrounded = self.weak, self.unrounded
-        return twin
+        copy = Constant(self.type, self.data, self.name)
+        copy.weak, copy.unrounded = self.weak, self.unrounded
+        return copy
 
     def __repr__(self) -> str:
         return self.name or (str(self.data) if self.data.size <= 8 else f"<constant {self.type}>")

@@ -26,7 +26,7 @@ def too_many_nodes(origin: Origin) -> ValueError:
 
 
 def once_per_level(visit: Callable[P, T]) -> Callable[P, T]:
-    """For a function that is called again for each loop or op that lies inside another."""
+    """Limits the depth of a function that recurses into nested bodies, and gives it enough stack."""
 
     @wraps(visit)
     def counted(*arguments: P.args, **keywords: P.kwargs) -> T:

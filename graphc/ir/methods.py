@@ -1,24 +1,55 @@
 """The methods of a variable.
 
-This is a seam in the layering: each is a function of a higher layer, looked up on the package when it is
-called.
+This is a seam in the layering: each is a function of `graphc.tensor`, which is loaded on first use. Only a
+method whose parameters or meaning differ from its function's is written out.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import graphc
-from graphc.ir.operators import Operators
-from graphc.ir.refusals import with_keyword_advice
+from graphc.ir.misuse import with_keyword_advice
+from graphc.ir.operators import Operators, unary
 
+
+class _TensorFunction:
+    """Stands for a function of `graphc.tensor`, and installs that as the method when first looked up."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, x: Any, owner: type) -> Any:
+        function = getattr(graphc.tensor, self._name)
+        if isinstance(function, FunctionType):
+            method = with_keyword_advice(function)
+        else:  # an op, which does not bind as a method
+            method = unary(self._name)
+            method.__name__, method.__doc__ = self._name, function.__doc__
+        setattr(TensorMethods, self._name, method)
+        return method.__get__(x, owner)
+
+
+def _op_method(name: str) -> Callable[[Any], Variable]:
+    return cast("Callable[[Any], Variable]", _TensorFunction(name))
+
+
+class _TensorFunctions:
+    def __getattr__(self, name: str) -> _TensorFunction:
+        return _TensorFunction(name)
+
+
+# Editors and type checkers see the functions themselves, with their signatures and docstrings.
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+    from graphc import tensor as _functions
     from graphc.ir.dtypes import Array
     from graphc.ir.graph import TensorLike, Variable
+else:
+    _functions = _TensorFunctions()
 
 # One axis, several, or None for all.
 Axes: TypeAlias = "int | Iterable[int] | None"
@@ -47,21 +78,14 @@ class TensorMethods(Operators):
         """A new variable with the same value."""
         return graphc.tensor.conversion.copy(self, name)
 
-    def round(self, mode: str | None = None) -> Variable:
-        """The nearest whole numbers. `mode` is "half_to_even" or "half_away_from_zero"."""
-        return graphc.tensor.round(self, mode)
+    round = _functions.round
 
     def clip(self, a_min: TensorLike | None, a_max: TensorLike | None) -> Variable:
         """Each element limited to a range. A bound of None is no limit."""
         return graphc.tensor.clip(self, a_min, a_max)
 
-    def zeros_like(self, dtype: DTypeLike | None = None) -> Variable:
-        """Zeros of this shape, and of this dtype unless another is given."""
-        return graphc.tensor.zeros_like(self, dtype)
-
-    def ones_like(self, dtype: DTypeLike | None = None) -> Variable:
-        """Ones of this shape, and of this dtype unless another is given."""
-        return graphc.tensor.ones_like(self, dtype)
+    zeros_like = _functions.zeros_like
+    ones_like = _functions.ones_like
 
     def fill(self, value: TensorLike) -> Variable:
         """`value`, in the shape that it broadcasts to with this variable."""
@@ -73,105 +97,31 @@ class TensorMethods(Operators):
 
     # Elementwise functions
 
-    def exp(self) -> Variable:
-        """e to the power of each element."""
-        return graphc.tensor.exp(self)
-
-    def exp2(self) -> Variable:
-        """2 to the power of each element."""
-        return graphc.tensor.exp2(self)
-
-    def expm1(self) -> Variable:
-        """`exp(x) - 1`, accurate near 0."""
-        return graphc.tensor.expm1(self)
-
-    def sqrt(self) -> Variable:
-        """The square root of each element."""
-        return graphc.tensor.sqrt(self)
-
-    def log(self) -> Variable:
-        """The natural logarithm of each element."""
-        return graphc.tensor.log(self)
-
-    def log2(self) -> Variable:
-        """The logarithm to base 2."""
-        return graphc.tensor.log2(self)
-
-    def log10(self) -> Variable:
-        """The logarithm to base 10."""
-        return graphc.tensor.log10(self)
-
-    def log1p(self) -> Variable:
-        """`log(1 + x)`, accurate near 0."""
-        return graphc.tensor.log1p(self)
-
-    def sin(self) -> Variable:
-        """The sine of angles in radians."""
-        return graphc.tensor.sin(self)
-
-    def cos(self) -> Variable:
-        """The cosine of angles in radians."""
-        return graphc.tensor.cos(self)
-
-    def tan(self) -> Variable:
-        """The tangent of angles in radians."""
-        return graphc.tensor.tan(self)
-
-    def arcsin(self) -> Variable:
-        """The inverse sine, in radians."""
-        return graphc.tensor.arcsin(self)
-
-    def arccos(self) -> Variable:
-        """The inverse cosine, in radians."""
-        return graphc.tensor.arccos(self)
-
-    def arctan(self) -> Variable:
-        """The inverse tangent, in radians."""
-        return graphc.tensor.arctan(self)
-
-    def sinh(self) -> Variable:
-        """The hyperbolic sine."""
-        return graphc.tensor.sinh(self)
-
-    def cosh(self) -> Variable:
-        """The hyperbolic cosine."""
-        return graphc.tensor.cosh(self)
-
-    def tanh(self) -> Variable:
-        """The hyperbolic tangent."""
-        return graphc.tensor.tanh(self)
-
-    def arcsinh(self) -> Variable:
-        """The inverse hyperbolic sine."""
-        return graphc.tensor.arcsinh(self)
-
-    def arccosh(self) -> Variable:
-        """The inverse hyperbolic cosine."""
-        return graphc.tensor.arccosh(self)
-
-    def arctanh(self) -> Variable:
-        """The inverse hyperbolic tangent."""
-        return graphc.tensor.arctanh(self)
-
-    def deg2rad(self) -> Variable:
-        """Degrees as radians."""
-        return graphc.tensor.deg2rad(self)
-
-    def rad2deg(self) -> Variable:
-        """Radians as degrees."""
-        return graphc.tensor.rad2deg(self)
-
-    def ceil(self) -> Variable:
-        """Each element rounded up."""
-        return graphc.tensor.ceil(self)
-
-    def floor(self) -> Variable:
-        """Each element rounded down."""
-        return graphc.tensor.floor(self)
-
-    def trunc(self) -> Variable:
-        """Each element rounded towards 0."""
-        return graphc.tensor.trunc(self)
+    exp = _op_method("exp")
+    exp2 = _op_method("exp2")
+    expm1 = _op_method("expm1")
+    sqrt = _op_method("sqrt")
+    log = _op_method("log")
+    log2 = _op_method("log2")
+    log10 = _op_method("log10")
+    log1p = _op_method("log1p")
+    sin = _op_method("sin")
+    cos = _op_method("cos")
+    tan = _op_method("tan")
+    arcsin = _op_method("arcsin")
+    arccos = _op_method("arccos")
+    arctan = _op_method("arctan")
+    sinh = _op_method("sinh")
+    cosh = _op_method("cosh")
+    tanh = _op_method("tanh")
+    arcsinh = _op_method("arcsinh")
+    arccosh = _op_method("arccosh")
+    arctanh = _op_method("arctanh")
+    deg2rad = _functions.deg2rad
+    rad2deg = _functions.rad2deg
+    ceil = _op_method("ceil")
+    floor = _op_method("floor")
+    trunc = _op_method("trunc")
 
     def conj(self) -> Variable:
         """This variable, since no tensor is complex."""
@@ -212,9 +162,7 @@ class TensorMethods(Operators):
             shape, more = (shape, *more), ()
         return graphc.tensor.reshape(self, shape, *more or [ndim])
 
-    def ravel(self) -> Variable:
-        """The elements as a vector, row by row."""
-        return graphc.tensor.ravel(self)
+    ravel = _functions.ravel
 
     def flatten(self, ndim: int = 1) -> Variable:
         """The trailing axes merged, so that `ndim` remain."""
@@ -228,81 +176,35 @@ class TensorMethods(Operators):
         """The axes in this order, or reversed."""
         return graphc.tensor.transpose(self, _unpacked(axes) if axes else None)
 
-    def swapaxes(self, axis1: int, axis2: int) -> Variable:
-        """Two axes exchanged."""
-        return graphc.tensor.swapaxes(self, axis1, axis2)
-
-    def squeeze(self, axis: Axes = None) -> Variable:
-        """Without the broadcastable axes, or the given ones, whose length must turn out to be 1."""
-        return graphc.tensor.squeeze(self, axis)
-
-    def repeat(self, repeats: TensorLike, axis: int | None = None) -> Variable:
-        """Each element along an axis, or in flattened order, so many times."""
-        return graphc.tensor.repeat(self, repeats, axis)
+    swapaxes = _functions.swapaxes
+    squeeze = _functions.squeeze
+    repeat = _functions.repeat
 
     # Selections
 
-    def take(self, indices: TensorLike, axis: int | None = None, mode: str = "raise") -> Variable:
-        """The entries at `indices` along an axis, or in flattened order. `mode` may be "wrap" or "clip"."""
-        return graphc.tensor.take(self, indices, axis, mode)
-
-    def choose(self, choices: TensorLike, out: None = None, mode: str = "raise") -> Variable:
-        """At each position, the element of the choice that this variable numbers there."""
-        return graphc.tensor.choose(self, choices, out, mode)
+    take = _functions.take
+    choose = _functions.choose
 
     def compress(self, a: TensorLike, axis: int | None = None) -> Variable:
         """The entries of `a` where this variable is nonzero. NumPy's method has the roles reversed."""
         return graphc.tensor.compress(self, a, axis)
 
-    def nonzero(self, return_matrix: bool = False) -> Variable | Any:
-        """The positions of the nonzero elements: a tuple with a vector for each axis, or a matrix."""
-        return graphc.tensor.nonzero(self, return_matrix)
-
-    def nonzero_values(self) -> Variable:
-        """The nonzero elements, as a vector."""
-        return graphc.tensor.nonzero_values(self)
-
-    def diagonal(self, offset: TensorLike = 0, axis1: int = 0, axis2: int = 1) -> Variable:
-        """A diagonal of two axes, as the last axis of the result."""
-        return graphc.tensor.diagonal(self, offset, axis1, axis2)
-
-    def trace(self, offset: TensorLike = 0, axis1: int = 0, axis2: int = 1) -> Variable:
-        """The sum of a diagonal."""
-        return graphc.tensor.trace(self, offset, axis1, axis2)
+    nonzero = _functions.nonzero
+    nonzero_values = _functions.nonzero_values
+    diagonal = _functions.diagonal
+    trace = _functions.trace
 
     def sort(self, axis: int | None = -1, kind: str | None = "quicksort", order: None = None) -> Variable:
         """A sorted copy. NumPy's method sorts in place."""
         return graphc.tensor.sort(self, axis, kind, order)
 
-    def argsort(self, axis: int | None = -1, kind: str | None = "quicksort", order: None = None) -> Variable:
-        """The positions that would sort it. Equal elements keep their order."""
-        return graphc.tensor.argsort(self, axis, kind, order)
-
-    def searchsorted(self, v: TensorLike, side: str = "left", sorter: TensorLike | None = None) -> Variable:
-        """Where each of `v` would go in this sorted vector: before its equals, or on the "right"."""
-        return graphc.tensor.searchsorted(self, v, side, sorter)
+    argsort = _functions.argsort
+    searchsorted = _functions.searchsorted
 
     # Reductions
 
-    def sum(
-        self,
-        axis: Axes = None,
-        dtype: DTypeLike | None = None,
-        keepdims: bool = False,
-        acc_dtype: DTypeLike | None = None,
-    ) -> Variable:
-        """The sum over some axes, or all. Integers and booleans give 64 bits."""
-        return graphc.tensor.sum(self, axis, dtype, keepdims, acc_dtype)
-
-    def prod(
-        self,
-        axis: Axes = None,
-        dtype: DTypeLike | None = None,
-        keepdims: bool = False,
-        acc_dtype: DTypeLike | None = None,
-    ) -> Variable:
-        """The product over some axes, or all."""
-        return graphc.tensor.prod(self, axis, dtype, keepdims, acc_dtype)
+    sum = _functions.sum
+    prod = _functions.prod
 
     def mean(
         self,
@@ -314,57 +216,22 @@ class TensorMethods(Operators):
         """The mean over some axes, or all. Integers give float64."""
         return graphc.tensor.mean(self, axis, dtype, keepdims=keepdims, acc_dtype=acc_dtype)
 
-    def var(
-        self, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
-    ) -> Variable:
-        """The variance, with `n - ddof` as the divisor."""
-        return graphc.tensor.var(self, axis, ddof, keepdims, corrected)
-
-    def std(
-        self, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
-    ) -> Variable:
-        """The square root of `var`."""
-        return graphc.tensor.std(self, axis, ddof, keepdims, corrected)
+    var = _functions.var
+    std = _functions.std
 
     def norm(self, L: float, axis: Axes = None, keepdims: bool = False) -> Variable:
         """The `L`-norm of the elements. `L` may be infinite, and with 0 it counts those that are nonzero."""
         return graphc.tensor.reductions.norm(self, L, axis, keepdims)
 
-    def max(self, axis: Axes = None, keepdims: bool = False) -> Variable:
-        """The greatest element. Tied elements share the gradient equally."""
-        return graphc.tensor.max(self, axis, keepdims)
-
-    def min(self, axis: Axes = None, keepdims: bool = False) -> Variable:
-        """The least element. Tied elements share the gradient equally."""
-        return graphc.tensor.min(self, axis, keepdims)
-
-    def argmax(self, axis: Axes = None, keepdims: bool = False) -> Variable:
-        """The position of the first maximum."""
-        return graphc.tensor.argmax(self, axis, keepdims)
-
-    def argmin(self, axis: Axes = None, keepdims: bool = False) -> Variable:
-        """The position of the first minimum."""
-        return graphc.tensor.argmin(self, axis, keepdims)
-
-    def ptp(self, axis: Axes = None, keepdims: bool = False) -> Variable:
-        """The greatest element less the least."""
-        return graphc.tensor.ptp(self, axis, keepdims)
-
-    def any(self, axis: Axes = None, keepdims: bool = False) -> Variable:
-        """Whether some element is nonzero."""
-        return graphc.tensor.any(self, axis, keepdims)
-
-    def all(self, axis: Axes = None, keepdims: bool = False) -> Variable:
-        """Whether every element is nonzero."""
-        return graphc.tensor.all(self, axis, keepdims)
-
-    def cumsum(self, axis: int | None = None) -> Variable:
-        """The running sum along an axis, or in flattened order."""
-        return graphc.tensor.cumsum(self, axis)
-
-    def cumprod(self, axis: int | None = None) -> Variable:
-        """The running product along an axis, or in flattened order."""
-        return graphc.tensor.cumprod(self, axis)
+    max = _functions.max
+    min = _functions.min
+    argmax = _functions.argmax
+    argmin = _functions.argmin
+    ptp = _functions.ptp
+    any = _functions.any
+    all = _functions.all
+    cumsum = _functions.cumsum
+    cumprod = _functions.cumprod
 
 
 for _name, _method in list(vars(TensorMethods).items()):

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import graphc
+from graphc.ir.misuse import MisuseErrors
 from graphc.ir.origin import misuse
-from graphc.ir.refusals import Refusals
 from graphc.ir.syntax import PythonComparison, marked
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ Unary: TypeAlias = "Callable[[Any], Variable]"
 Binary: TypeAlias = "Callable[[Any, TensorLike], Variable]"
 
 
-def _unary(name: str) -> Unary:
+def unary(name: str) -> Unary:
     return lambda self: getattr(graphc.tensor, name)(self)
 
 
@@ -40,7 +40,7 @@ def _comparison(name: str) -> Binary:
     return lambda self, other: marked(getattr(graphc.tensor, name)(self, other), PythonComparison(None))
 
 
-class Operators(Refusals):
+class Operators(MisuseErrors):
     # Makes `array * variable` symbolic for the kinds of array that do not ask `__array_ufunc__`.
     __array_priority__ = 1000
     __pandas_priority__ = 5000
@@ -64,9 +64,9 @@ class Operators(Refusals):
         _comparison("gt"),
         _comparison("ge"),
     )
-    __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs_"), _unary("invert")
-    __ceil__, __floor__, __trunc__ = _unary("ceil"), _unary("floor"), _unary("trunc")
-    __pos__ = _unary("as_tensor_variable")
+    __neg__, __abs__, __invert__ = unary("neg"), unary("abs_"), unary("invert")
+    __ceil__, __floor__, __trunc__ = unary("ceil"), unary("floor"), unary("trunc")
+    __pos__ = unary("as_tensor_variable")
 
     def __eq__(self: Any, other: object) -> Any:
         return graphc.tensor.equality.compared(self, other, True)

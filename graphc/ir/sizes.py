@@ -173,7 +173,7 @@ def as_atom(size: Size) -> Atom | None:
 
 
 def derived_atoms(size: Size) -> list[Derived]:
-    """Those that a size is computed from, each after its own arguments."""
+    """The derived atoms that `size` is computed from, in topological order."""
     found: set[Derived] = set()
     pending = [size]
     while pending:
@@ -186,7 +186,7 @@ def derived_atoms(size: Size) -> list[Derived]:
 
 
 def substitute(size: Size, values: Mapping[Any, Size]) -> Size:
-    """`values` replace atoms."""
+    """`size` with each atom that is a key of `values` replaced, and simplified again."""
     new = dict(values)
 
     def replaced(size: Size) -> Size:

@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 
 
 class Stored:
-    """Pickled and deep-copied as records. Its shallow copy is itself, since it never changes."""
+    """A base for immutable objects that are pickled and deep-copied as records. `copy.copy` returns them."""
 
     __slots__ = ()
 
@@ -25,16 +25,16 @@ class Stored:
         return self
 
 
-class Ordinary:
-    """A base that gives a class of `Stored` back to Python's usual ways of pickling and copying."""
+class DefaultPickling:
+    """A mixin that restores Python's default pickling and copying for a subclass of `Stored`."""
 
     __reduce_ex__ = object.__reduce_ex__
     __deepcopy__: Any = None
     __copy__: Any = None
 
 
-class Later:
-    """In a pickle, it stands for the result of a call."""
+class DeferredCall:
+    """Pickles as a call of `function`, and so unpickles as the result of that call."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._call = function, arguments

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphc.errors import MissingInputError, UnusedInputError
-from graphc.ir.graph import Constant, TensorLike, Variable, namesake
+from graphc.ir.graph import Constant, TensorLike, Variable, same_name_note
 from graphc.ir.op import Effect, effects_of
 from graphc.ir.origin import current_origin, misuse, warn_user
 from graphc.ir.traversal import Graph, rebuild
@@ -100,7 +100,7 @@ def assemble(
     for x in filter(_is_absent, _others(graph)):
         raise MissingInputError(
             f"The function needs {x.label}, which is not among its inputs. Add it to them, or give it "
-            f"a value with `givens`. It was made here:{x.where}{namesake(x, graph.inputs)}"
+            f"a value with `givens`. It was made here:{x.where}{same_name_note(x, graph.inputs)}"
         )
     _report_unused(inputs, set(whole.roots), on_unused_input)
     state = [x for x in _others(graph) if isinstance(x, SharedVariable)]

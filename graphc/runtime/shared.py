@@ -71,7 +71,7 @@ class SharedVariable(Variable):
         self.storage.put(value)
 
     def admitted(self, value: Any, borrow: bool = False) -> Array | Remote:
-        """What `set_value` would store."""
+        """`value` converted and checked, as `set_value` would store it."""
         return self._converted(value, self.strict, self.allow_downcast, copy=not borrow)
 
     def _converted(
@@ -121,19 +121,19 @@ def _written_during_update(variable: SharedVariable) -> Exception:
 
 
 def require_idle(variables: Iterable[SharedVariable]) -> None:
-    """For a thread that holds their locks, so that only a call of its own can be computing their updates."""
+    """Raises if this thread, which must hold their locks, is inside a call that updates the variables."""
     for variable in variables:
         if variable.storage.is_busy:
             raise _written_during_update(variable)
 
 
 def snapshot(variables: Sequence[SharedVariable]) -> list[Array | Remote]:
-    """Their values at one moment."""
+    """The values of the variables, read atomically."""
     return stored_values([variable.storage for variable in variables])
 
 
 def values_of(variables: Sequence[SharedVariable]) -> list[Array]:
-    """The same, on the host."""
+    """A `snapshot`, with every value in host memory."""
     for variable in variables:
         variable.checked_value()
     return [value.copy() if isinstance(value, Remote) else value for value in snapshot(variables)]

@@ -97,7 +97,7 @@ _FILE = Field(TEXT.encode, lambda stored, source: source.file_name(TEXT.decode(s
 kind("origin", [Origin], {"file": _FILE, "line": COUNT, "in_gradient": FLAG}, tuple, Origin, is_value=True)
 _ORIGIN = reference("an origin", Origin)
 
-# What a variable knows besides how it is computed
+# Records that complete a variable or its node
 
 SHARED = reference("a shared variable", SharedVariable)
 

@@ -21,7 +21,7 @@ def _own_name(op: Any) -> str:
 
 
 def _are_alike(a: Any, b: Any) -> bool:
-    """Whether one can stand for the other. Unlike `vars`, an object's state has its slots too."""
+    """Whether two ops are equal, or have equal state, which unlike `vars` includes slots."""
     try:
         return type(a) is type(b) and (are_equal(a, b) or are_equal(*map(object.__getstate__, (a, b))))
     except (TypeError, ValueError, RecursionError):  # their attributes cannot be compared
@@ -38,7 +38,7 @@ def _claim(named: dict[str, Any], name: str, op: Any) -> None:
 
 
 def by_name(ops: Ops) -> dict[str, Any]:
-    """The argument `ops` of `save` or `load`."""
+    """The argument `ops` of `save` or `load`, as a dictionary from names to ops."""
     listed = ops if isinstance(ops, Iterable) else [ops]
     pairs = ops.items() if isinstance(ops, Mapping) else [(_own_name(op), op) for op in listed]
     named: dict[str, Any] = {}
@@ -51,7 +51,7 @@ def by_name(ops: Ops) -> dict[str, Any]:
 
 
 def names_for(ops: Iterable[Any], chosen: Mapping[str, Any]) -> dict[int, str]:
-    """By each op's id: the name that was chosen for it, or for one like it, or else its own."""
+    """Maps each op's id to the name that was chosen for it or for an equal op, or else to its own name."""
     named, names = dict(chosen), {id(op): name for name, op in chosen.items()}
     for op in ops:
         if id(op) not in names:

@@ -2,7 +2,8 @@
 
 One dump has one table, and each variable or function that the pickler meets adds what is new to it. That
 keeps identity, and keeps the cost linear. But `__reduce__` is not told which dump it serves. So each dump
-plants a mark in its pickler's memo, and a pickler shows whose marks it has by not reducing them again.
+has a sentinel object, which its pickler memoises. Every reduction first hands the pickler the sentinels of
+all dumps in progress: one that it does not reduce again was in its memo, and so identifies the dump.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ import numpy as np
 
 from graphc.custom.op_from_graph import OpFromGraph
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.stored import Later
+from graphc.ir.stored import DeferredCall
 from graphc.runtime.function import Function
 from graphc.runtime.shared import SharedVariable
 from graphc.saving.kinds import VERSION
@@ -72,7 +73,7 @@ def _stored_class(own: type) -> type | str | None:
 
 
 def _parts(writer: Writer) -> list[Any]:
-    """What the last `write` wrote, with each node's outputs in its place."""
+    """The objects that the last `write` wrote, with each node replaced by its outputs."""
     return [y for thing in writer.written for y in (thing.outputs if isinstance(thing, Apply) else [thing])]
 
 
@@ -125,16 +126,16 @@ def restore_notes(reader: Reader, root: Any, notes: Sequence[tuple[Any, dict[str
 start_reading.__module__ = read_records.__module__ = restore_notes.__module__ = "graphc.saving"
 
 
-# Which dump is this?
+# Finding the dump in progress
 
 
 class _Dump:
     def __init__(self) -> None:
-        self.writer, self.reader = Writer(), Later(start_reading, VERSION)
+        self.writer, self.reader = Writer(), DeferredCall(start_reading, VERSION)
 
 
-class _Mark:
-    """Only the memos of picklers keep it, and its dump, alive."""
+class _Sentinel:
+    """Identifies a dump, and counts its own reductions. Only picklers' memos keep it and the dump alive."""
 
     _numbers = itertools.count()
 
@@ -151,36 +152,39 @@ class _Mark:
         return tuple, ()
 
 
-# The latest mark of each dump.
-_marks: WeakValueDictionary[int, _Mark] = WeakValueDictionary()
+# The newest sentinel of each dump.
+_sentinels: WeakValueDictionary[int, _Sentinel] = WeakValueDictionary()
 
 
-class _AfterMarks:
-    """Reduced once the pickler has been shown every mark. The latest one that it knew is its own."""
+class _DumpLookup:
+    """Reduced after the sentinels. The newest that the pickler had memoised gives the dump for `thing`."""
 
-    def __init__(self, thing: Any, marks: list[_Mark]) -> None:
-        self._thing, self._before = thing, [(mark, mark.times_reduced) for mark in marks]
+    def __init__(self, thing: Any, sentinels: list[_Sentinel]) -> None:
+        self._thing, self._before = thing, [(sentinel, sentinel.times_reduced) for sentinel in sentinels]
 
     def __reduce__(self) -> Reduced:
-        known = [mark for mark, times in self._before if mark.times_reduced == times]
-        mark = max(known, key=lambda mark: mark.number, default=None)
-        if mark is None or len(known) < len(self._before):
-            mark = _Mark(_Dump() if mark is None else mark.dump)
-            _marks[id(mark.dump)] = mark
-        return _last(mark, _Addition(mark.dump, self._thing))
+        known = [sentinel for sentinel, times in self._before if sentinel.times_reduced == times]
+        sentinel = max(known, key=lambda sentinel: sentinel.number, default=None)
+        if sentinel is None or len(known) < len(self._before):
+            sentinel = _Sentinel(_Dump() if sentinel is None else sentinel.dump)
+            _sentinels[id(sentinel.dump)] = sentinel
+        return _last(sentinel, _Addition(sentinel.dump, self._thing))
 
 
 def _last(*things: Any) -> Reduced:
+    """Pickles the things in order, and unpickles as the last."""
     return operator.getitem, (things, -1)
 
 
-class _Records(Later):
+class _Records(DeferredCall):
     def __init__(self, dump: _Dump, records: list[Record], thing: Any) -> None:
         super().__init__(read_records, dump.reader, records, dump.writer.reference(thing))
         self.written, self.moment = dump.writer.written, dump.writer.moment
 
 
 class _Addition:
+    """Pickles as the records that `thing` adds to the table of a dump."""
+
     def __init__(self, dump: _Dump, thing: Any, has_ops: bool = False) -> None:
         self._dump, self._thing, self._has_ops = dump, thing, has_ops
 
@@ -195,8 +199,8 @@ class _Addition:
 
 
 def reduced(thing: Any) -> Reduced:
-    marks = [mark for weak in _marks.valuerefs() if (mark := weak()) is not None]
-    return _last(marks, _AfterMarks(thing, marks))
+    sentinels = [sentinel for weak in _sentinels.valuerefs() if (sentinel := weak()) is not None]
+    return _last(sentinels, _DumpLookup(thing, sentinels))
 
 
 def names_of_arrays(item: Any) -> dict[int, str]:
@@ -225,7 +229,7 @@ class _Copier(Reader):
         return deepcopy(stored, self._memo)
 
     def _given(self) -> list[Any]:
-        """What the caller has put in the memo, as in `deepcopy(model, {id(w): w})`."""
+        """The objects that the caller has put in the memo, as in `deepcopy(model, {id(w): w})`."""
         return [
             x for x in _parts(self.writer) if id(x) in self._memo and isinstance(x, Variable | OpFromGraph)
         ]

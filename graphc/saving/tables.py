@@ -1,4 +1,4 @@
-"""Writing things as a table of records, each of which refers only to earlier ones, and reading it back.
+"""Writing objects as a table of records, each of which refers only to earlier ones, and reading it back.
 
 Nothing here recurses. A table can grow, so that things which are reached one at a time keep their identity.
 """
@@ -31,7 +31,7 @@ Record: TypeAlias = dict[str, Any]
 Reference: TypeAlias = int | list[int]
 
 _DTYPES = frozenset(dtype for name in DTYPES for dtype in (np.dtype(name), np.dtype(name).newbyteorder()))
-# Equal ones of these have one record. Anything else is known by its identity.
+# Equal objects of these classes share a record. Others are told apart by identity.
 _KNOWN_BY_VALUE = frozenset({FamilyOf, Origin, TensorType, Shaped})
 
 
@@ -58,7 +58,7 @@ class Writer:
         return self._references[_key(thing)]
 
     def adopt(self, thing: Any) -> None:
-        """Gives the next number to something that the reader has already."""
+        """Numbers an object without writing a record, for a reader that is given the object itself."""
         self._number(thing, self._count)
         self._count += 1
 
@@ -91,9 +91,9 @@ class Writer:
                 table.popitem()
 
     def _write_all(self, things: list[Any], records: list[Record]) -> list[Pending]:
-        """Each comes after what it refers to. It returns the records that complete them."""
+        """Appends records in dependency order, and returns the additional records that are still due."""
         references, stack = self._references, self._in_order(things)[::-1]
-        # The values of those that have had to wait for others.
+        # The field values of the objects that are waiting for their dependencies.
         begun: dict[Hashable, Sequence[Any]] = {}
         missing: list[Any] = []
         additions: list[Pending] = []

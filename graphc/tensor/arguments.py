@@ -183,7 +183,7 @@ def _shape_entry(vector: Variable, axis: int) -> Variable:
 
 
 class _NearbyFacts(StaticFacts):
-    """The lengths that follow from constants a few nodes away."""
+    """Static shape inference that looks a bounded number of nodes back."""
 
     def __init__(self) -> None:
         # This bounds both the time taken and the depth of the recursion.

@@ -22,7 +22,7 @@ _LETTERS = ascii_uppercase + ascii_lowercase
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
-def _spelled(sublist: Any) -> str:
+def _subscripts(sublist: Any) -> str:
     """A list of integers and Ellipsis, as subscripts."""
     if not isinstance(sublist, list | tuple) or not all(
         item is Ellipsis or (is_integer(item) and 0 <= item < len(_LETTERS)) for item in sublist
@@ -37,8 +37,8 @@ def _subscripts_and_operands(arguments: Sequence[Any]) -> tuple[str, Sequence[An
         raise misuse(ValueError, "`einsum` needs subscripts and at least one operand.")
     if isinstance(arguments[0], str):
         return arguments[0].replace(" ", ""), arguments[1:]
-    result = "->" + _spelled(arguments[-1]) if len(arguments) % 2 else ""
-    return ",".join(map(_spelled, arguments[1::2])) + result, arguments[:-1:2]
+    result = "->" + _subscripts(arguments[-1]) if len(arguments) % 2 else ""
+    return ",".join(map(_subscripts, arguments[1::2])) + result, arguments[:-1:2]
 
 
 def _parts(term: str) -> tuple[str, bool, str]:

@@ -13,8 +13,8 @@ import numpy as np
 from graphc import tensor
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.misuse import no_value
 from graphc.ir.origin import Origin, inheriting, misuse
-from graphc.ir.refusals import no_value
 from graphc.ir.syntax import PythonComparison, marked
 from graphc.ops.shape import lengths
 from graphc.tensor.arguments import is_integer, listed, one_axis
@@ -114,7 +114,7 @@ def _refusal(name: str, ours: str, reason: str = "cannot take a symbolic variabl
 
 
 def _is_published(ufunc: np.ufunc) -> bool:
-    """A ufunc that somebody else has made may have any name."""
+    """Whether NumPy or SciPy exports this ufunc. The name of any other says nothing of its meaning."""
     return any(
         getattr(sys.modules.get(home), ufunc.__name__, None) is ufunc for home in ("numpy", "scipy.special")
     )

@@ -108,7 +108,7 @@ def _pairs(value: Any, x: Variable, role: str) -> list[list[Any]]:
 
 
 def _on_background(x: Variable, widths: list[list[Variable]], value: TensorLike) -> Variable:
-    """One copy of `x`, however many axes are padded."""
+    """Writes `x` into a constant tensor, which copies it once however many axes are padded."""
     spans = [slice(before, before + length) for (before, _), length in zip(widths, lengths(x), strict=True)]
     shape = [span.stop + after for span, (_, after) in zip(spans, widths, strict=True)]
     layout, parts = split_key(spans)

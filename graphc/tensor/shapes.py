@@ -42,7 +42,7 @@ from graphc.tensor.conversion import as_tensor_variable
 
 
 def anchored(value: Variable, model: Variable) -> Variable:
-    """`value`, made from the lengths of `model`, as a use of `model` even if those are all constants."""
+    """`value`, with a nominal dependence on `model` if the lengths that it reads of that are all constant."""
     return Identity().apply(value, model) if all(model.broadcastable) else value
 
 

@@ -74,7 +74,7 @@ def topk_and_argtopk(
 
 
 def _either_end(x: Variable, k: Variable) -> Variable:
-    """One of the two selections is empty, and costs nothing."""
+    """The top `k` positions joined to the bottom `-k`. One of the two is empty, and costs nothing."""
     ends = [ArgSort(sign > 0).apply(x, scalar.maximum(sign * k, 0))[0] for sign in (1, -1)]
     return Concatenate(x.ndim - 1).apply(*ends)
 

@@ -12,7 +12,7 @@ from graphc.tensor.conversion import as_tensor_variable, cast
 
 
 def _fmod(x: Variable, y: Variable) -> Variable:
-    """`%` takes the sign of the divisor, so that is given the sign of `x`."""
+    """The remainder with the sign of `x`: that of `%`, once the divisor is given this sign."""
     return x % scalar.switch(scalar.eq(x < 0, y < 0), y, 0 - y)
 
 

@@ -43,8 +43,8 @@ def members(kind: type, inherited: bool = True) -> list[list[str]]:
     for owner in kind.__mro__ if inherited else [kind]:
         names = MEMBERS.get(owner.__name__, "").split()
         if names == ["*"]:
-            found = vars(owner).items()
-            names = [n for n, m in found if n[0] != "_" and (callable(m) or isinstance(m, property))]
+            found = [(name, getattr(owner, name)) for name in vars(owner) if name[0] != "_"]
+            names = [n for n, m in found if callable(m) or isinstance(m, property)]
         for name in names:
             member = getattr(owner, name)
             rows.append([f"`.{call(name, member, bound=True)}`", prose(member)])

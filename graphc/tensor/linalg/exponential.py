@@ -20,12 +20,12 @@ _MOST_SAVED = {"float32": 8, "float64": 24}
 
 
 def _largest(x: Variable, count: int = 1) -> Variable:
-    """Of the last axes, and at least 0."""
+    """The maximum over the last `count` axes, and at least 0."""
     return scalar.maximum(Reduce("maximum", tuple(range(x.ndim - count, x.ndim))).apply(x), 0)
 
 
 def _squarings(a: Variable, reach: float) -> Variable:
-    """The error depends on high powers, which for a far from normal matrix are much below the norm's."""
+    """The number of squarings, from the norms of powers: for a non-normal matrix they are far smaller."""
     sizes = abs(cast(ZeroGrad().apply(a), "float64"))
     sums = sizes.sum(-2)
     norm = _largest(sums)

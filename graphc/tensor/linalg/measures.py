@@ -52,7 +52,7 @@ def matrix_rank(A: TensorLike, tol: TensorLike | None = None) -> Variable:
 
 
 def _extreme(sizes: Variable, axis: int, largest: bool) -> Variable:
-    """The largest of no sizes is 0."""
+    """The largest or least of some magnitudes along an axis. The largest of none is 0."""
     if not largest:
         return reductions.min(sizes, axis)
     found = Reduce("maximum", (axis % sizes.ndim,)).apply(sizes)

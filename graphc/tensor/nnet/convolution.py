@@ -46,7 +46,7 @@ def _for_each_axis(values: Any, rank: int, role: str) -> tuple[int, ...]:
 
 
 def _padding(mode: BorderMode, spans: Sequence[Variable]) -> list[Variable]:
-    """That before each axis, and then that after each, for filters that span so many elements."""
+    """The padding before each axis and then after each, for filters that span so many elements."""
     if isinstance(mode, str) and mode in ("full", "half"):
         return [scalar.maximum(span - 1 if mode == "full" else span // 2, 0) for span in spans] * 2
     mode_or_none = 0 if isinstance(mode, str) and mode == "valid" else mode
@@ -78,7 +78,7 @@ def _spatial_lengths(shape: ShapeLike, rank: int, ndim: int, role: str) -> list[
 
 
 def _check_hint(input_shape: ShapeLike, ndim: int) -> None:
-    """In other libraries the third argument is the strides or the padding, which must not go unnoticed."""
+    """Checks the length of `input_shape`, in whose position other libraries take strides or padding."""
     if input_shape is not None and not isinstance(input_shape, Variable) and len(listed(input_shape)) != ndim:
         raise misuse(
             ValueError,

@@ -16,11 +16,11 @@ from graphc.ops import scalar
 from graphc.ops.shape import Broadcast, Iota, Reshape, dimshuffle, insert_axes, integer, lengths
 from graphc.tensor.arguments import fixed_value, integer_tensor, is_integer, require_rank
 from graphc.tensor.conversion import as_tensor_variable, cast
-from graphc.tensor.random.source import Source
+from graphc.tensor.random.source import DrawSource
 from graphc.tensor.sorting import argsort, argtopk, searchsorted
 
 
-def limit(source: Source, value: TensorLike, less: int, dtype: str) -> Variable:
+def limit(source: DrawSource, value: TensorLike, less: int, dtype: str) -> Variable:
     """`value - less`, an end of a range of integers that `dtype` holds. It is int64 unless that is uint64."""
     wide = "uint64" if dtype == "uint64" else "int64"
     held = np.iinfo(wide if dtype in FLOATS else "uint8" if dtype == "bool" else dtype)
@@ -37,15 +37,15 @@ def limit(source: Source, value: TensorLike, less: int, dtype: str) -> Variable:
     return cast(x, wide) - less if less else cast(x, wide)
 
 
-def between(source: Source, shape: Sequence[Variable], first: Variable, last: Variable) -> Variable:
-    """Each integer from `first` to `last` is exactly as likely."""
+def between(source: DrawSource, shape: Sequence[Variable], first: Variable, last: Variable) -> Variable:
+    """Exactly uniform integers from `first` to `last`, both included."""
     bound = cast(last - first, "uint64") + 1
     offsets = source.sample("below", "uint64", shape, bound, (0 - bound) % bound)
     return first + cast(offsets, first.dtype)
 
 
-def permutations(source: Source, shape: Sequence[Variable], n: Variable) -> Variable:
-    """The generator is a bijection, so there are no ties to bias the order."""
+def permutations(source: DrawSource, shape: Sequence[Variable], n: Variable) -> Variable:
+    """Random permutations, by sorting random words. The generator is a bijection, so none are tied."""
     return argsort(source.sample("bits", "uint64", [*shape, n]))
 
 
@@ -54,7 +54,7 @@ def _tolerance(dtype: str) -> float:
     return float(np.sqrt(np.finfo("float32").eps)) if dtype == "float32" else 1e-6
 
 
-def probabilities(source: Source, given: TensorLike, name: str, last_takes_rest: bool) -> Variable:
+def probabilities(source: DrawSource, given: TensorLike, name: str, last_takes_rest: bool) -> Variable:
     """Rows of float64 weights, whose sums are 1 but for rounding."""
     x = as_tensor_variable(given)
     require_rank(x, 1, source.name)
@@ -80,7 +80,7 @@ def _categories(p: Variable, u: Variable) -> Variable:
 
 
 def positions(
-    source: Source, shape: Sequence[Variable], population: Variable, replace: bool, p: Variable | None
+    source: DrawSource, shape: Sequence[Variable], population: Variable, replace: bool, p: Variable | None
 ) -> Variable:
     """Positions in a population: a sample of this shape, or one such for each row of `p`."""
     count, rows = functools.reduce(scalar.mul, shape, integer(1)), () if p is None else lengths(p)[:-1]
@@ -104,7 +104,7 @@ def positions(
     )
 
 
-def counts(source: Source, shape: Sequence[Variable], trials: Variable, p: Variable) -> Variable:
+def counts(source: DrawSource, shape: Sequence[Variable], trials: Variable, p: Variable) -> Variable:
     """How many of the trials fall in each category."""
     categories = lengths(p)[-1]
     if p.ndim > 1:

@@ -59,7 +59,7 @@ def _value_now(x: Variable) -> Array | None:
     return values[x]
 
 
-class Source:
+class DrawSource:
     """The random numbers of one draw. Whatever is sampled from it waits for the checks made so far."""
 
     def __init__(self, state: StreamState, name: str) -> None:

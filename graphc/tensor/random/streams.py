@@ -34,7 +34,7 @@ from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or
 from graphc.tensor.creation import positions
 from graphc.tensor.random import discrete
 from graphc.tensor.random.misreadings import size_first
-from graphc.tensor.random.source import Source, StreamState
+from graphc.tensor.random.source import DrawSource, StreamState
 
 Seed: TypeAlias = "int | Sequence[int] | None"
 
@@ -84,7 +84,7 @@ def _moved(x: Variable, location: Variable, scale: Variable) -> Variable:
     return scaled if scalar_value(location) == 0 and not location.ndim else scaled + location
 
 
-def _trials(source: Source, n: TensorLike) -> Variable:
+def _trials(source: DrawSource, n: TensorLike) -> Variable:
     given = as_tensor_variable(n)
     count = cast(given, "int64")
     source.require((count >= 0) & scalar.eq(count, given), "`n` to be a whole number, at least 0", given)
@@ -137,11 +137,13 @@ class RandomStreams:
         (word,) = np.random.SeedSequence(self._entropy, spawn_key=[number]).generate_state(1, np.uint64)
         return np.array([word, 0], np.uint64)
 
-    def _source(self, name: str) -> Source:
-        return Source(self._state_class(self._first_state(len(self.state_updates)), f"{name}_state"), name)
+    def _source(self, name: str) -> DrawSource:
+        return DrawSource(
+            self._state_class(self._first_state(len(self.state_updates)), f"{name}_state"), name
+        )
 
-    def _finish(self, source: Source, draw: Variable, *without_slope: Variable) -> Variable:
-        """Only now does the draw count, so one that was refused leaves the streams as they were."""
+    def _finish(self, source: DrawSource, draw: Variable, *without_slope: Variable) -> Variable:
+        """Registers the draw's state. This comes last, so a draw that raised leaves the streams unchanged."""
         draw = without_derivative(draw, without_slope, _no_gradient(source.name))
         state = source.state
         self.state_updates.append((state, state.default_update))

@@ -1,4 +1,4 @@
-"""What a variable says when it is used as if it had a value, or as another library's tensor."""
+"""The errors for using a variable as if it had a value, or as if it were another library's tensor."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ def no_value(x: Any, use: str, remedy: str) -> NoValueError:
     return error
 
 
-class _Absent:
-    """An attribute that is missing, with advice. A `__getattr__` would slow down all the others."""
+class _MissingAttribute:
+    """A descriptor that raises AttributeError with advice. A `__getattr__` would slow every lookup down."""
 
     def __init__(self, name: str, advice: str) -> None:
         self._name, self._advice = name, advice
@@ -42,13 +42,13 @@ class _Absent:
     def __get__(self, x: Any, owner: type) -> Any:
         if x is None:
             return self
-        if hasattr(later := super(Refusals, x), self._name):  # a subclass may have another base
+        if hasattr(later := super(MisuseErrors, x), self._name):  # a subclass may have another base
             return getattr(later, self._name)
         advice = self._advice.format(name=self._name)
         raise misuse(AttributeError, f"There is no attribute {self._name!r} on {x.label}. {advice}")
 
 
-class Refusals:
+class MisuseErrors:
     if TYPE_CHECKING:
 
         @property
@@ -117,16 +117,20 @@ class Refusals:
 
         def __dir__(self):
             kind, own = type(self), vars(self)
-            return [n for n in super().__dir__() if n in own or not isinstance(getattr(kind, n, 0), _Absent)]
+            return [
+                n
+                for n in super().__dir__()
+                if n in own or not isinstance(getattr(kind, n, 0), _MissingAttribute)
+            ]
 
 
 for _names, _advice in ATTRIBUTES.items():
     for _name in _names.split():
-        setattr(Refusals, _name, _Absent(_name, _advice))
+        setattr(MisuseErrors, _name, _MissingAttribute(_name, _advice))
 
 
 def with_keyword_advice(method: Callable[..., Any]) -> Callable[..., Any]:
-    """The method, which answers another library's keyword with its own."""
+    """Wraps a method so that another library's keyword, such as `dim`, raises an error that names ours."""
     own = method.__code__.co_varnames[: method.__code__.co_argcount]
     meant = {theirs: ours for theirs, ours in KEYWORDS.items() if ours in own}
 
@@ -141,7 +145,7 @@ def with_keyword_advice(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def shape_label(x: Any) -> str:
-    """For `y.shape` or an entry of it, whose ops the user never wrote, words in terms of `y`."""
+    """The label of `x` in terms of `y`, if it is `y.shape` or an entry of that. Otherwise it is empty."""
     y = x
     for _ in range(_DEEPEST_SHAPE if getattr(x.type, "dtype", None) == "int64" else 0):
         if y.owner is None or not y.owner.inputs:
