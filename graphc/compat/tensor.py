@@ -15,8 +15,6 @@ from graphc.ir.dtypes import Array
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ir.traversal import leaves
-from graphc.ops.call import Identity
-from graphc.ops.shape import Broadcast, DimShuffle
 from graphc.runtime.function import function
 from graphc.settings import config
 from graphc.tensor.arguments import known_length
@@ -49,7 +47,7 @@ def upcast(dtype: Any, *others: Any) -> str:
 def get_scalar_constant_value(orig_v: TensorLike, *options: Any, **named_options: Any) -> Array:
     """The one number that fills a variable, if constants alone decide it."""
     x = T.as_tensor_variable(orig_v)
-    while x.owner and isinstance(x.owner.op, Broadcast | DimShuffle | Identity):
+    while x.owner and ((op := x.owner.op).is_marker or (op.picks_elements and not op.is_lookup)):
         x = x.owner.inputs[0]
     if all(isinstance(root, Constant) for root in leaves([x])):
         values = np.unique(x.data if isinstance(x, Constant) else function([], x, "reference")())

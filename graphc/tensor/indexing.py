@@ -13,7 +13,8 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ir.syntax import mark_subscript, subscript_of
 from graphc.ops import scalar
-from graphc.ops.gather import Gather, Scatter
+from graphc.ops.gather import Gather
+from graphc.ops.indexing import Lookup
 from graphc.ops.operands import describe
 from graphc.ops.shape import CheckLengths, DimShuffle, dimshuffle, insert_axes, lengths, pad_rank
 from graphc.ops.slicing import Slice, UpdateSlice, slice_axis, split_key
@@ -198,11 +199,9 @@ def _written_back(selected: Variable, base: Variable, value: Variable, adds: boo
     while selected is not base:
         assert selected.owner is not None
         op, (inner, *key) = selected.owner.op, selected.owner.inputs
-        if isinstance(op, Slice | Gather):
+        if isinstance(op, Lookup):
             # Only the first update can add: each later one puts back what has been updated already.
-            adding = adds and not written
-            update = UpdateSlice(op.layout, adding) if isinstance(op, Slice) else Scatter(op.axis, adding)
-            value, written = update.apply(inner, value, *key), True
+            value, written = op.update(adds and not written).apply(inner, value, *key), True
         elif value.ndim:
             assert isinstance(op, DimShuffle)
             value = dimshuffle(pad_rank(value, selected.ndim), [op.order.index(a) for a in range(inner.ndim)])
