@@ -109,7 +109,7 @@ class ScalarSharedVariable(TensorSharedVariable):
         return isinstance(instance, SharedVariable) and not instance.ndim
 
 
-class PickledAttributes:
+class Record:
     """Theano's `scratchpad` and `Container`, as they appear in a pickle."""
 
     def __reduce__(self) -> tuple[Any, ...]:
