@@ -106,7 +106,7 @@ def _next_state(state: TappedValue, current: Variable, value: TensorLike) -> Var
         ) from None
 
 
-def _widen_weak_states(returned: Returned, initials: dict[int, list[Variable]]) -> bool:
+def _widen_weak_states(returned: StepResult, initials: dict[int, list[Variable]]) -> bool:
     """A state that starts as a Python number takes a float dtype that the step needs. True if any did."""
     widened = {}
     for i, (start, *_) in initials.items():

@@ -91,7 +91,7 @@ def _trials(source: DrawSource, n: TensorLike) -> Variable:
     return count
 
 
-def _holding(source: Source, most: Variable, dtype: DTypeLike) -> str:
+def _holding(source: DrawSource, most: Variable, dtype: DTypeLike) -> str:
     """The dtype of a draw, which must hold integers up to `most`."""
     name = dtype_or(dtype, "int64")
     if (largest := _LARGEST.get(name)) is not None:
