@@ -52,7 +52,8 @@ class Config:
       meet an integer tensor;
     - `mode`: "native", "reference" or "nan_guard";
     - `on_unused_input`: "raise", "warn" or "ignore";
-    - `on_symbolic_condition`: "raise" or "warn", for a computed bool scalar in a Python `if`;
+    - `on_symbolic_condition`: "raise", or "warn", in which a computed bool tensor is true in a Python `if`
+      and `==` gives a Python bool, as in Theano;
     - `device`: "cpu" or "cuda";
     - `cuda_matmul`: "float32" or "tf32".
     """

@@ -67,14 +67,15 @@ class MisuseErrors:
                 f"The comparison of {compared} has no truth value while the graph is being built. "
                 f"{_INSTEAD_OF_IF}, and `T.maximum` for `max`.",
             )
-        if _is_flag(self.type) and users_frame() is sys._getframe(1):
+        if getattr(self.type, "dtype", None) == "bool" and users_frame() is sys._getframe(1):
             message = (
                 f"As a Python condition, {self.label} would be true, whatever its value will be. "
                 f"{_INSTEAD_OF_IF}, and `~` for `not`."
             )
             if config.on_symbolic_condition == "raise":
                 raise misuse(TypeError, message)
-            warnings.warn(message, stacklevel=2)
+            if not self.ndim:  # Theano programs tell a mask from None in this way
+                warnings.warn(message, stacklevel=2)
         return True
 
     def __len__(self) -> NoReturn:
@@ -157,7 +158,3 @@ def shape_label(x: Any) -> str:
             if entries and x in entries:
                 return f"the length of axis {entries.index(x)} of {y.label}"
     return ""
-
-
-def _is_flag(kind: Any) -> bool:
-    return getattr(kind, "dtype", None) == "bool" and not kind.ndim

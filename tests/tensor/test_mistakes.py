@@ -164,6 +164,15 @@ def test_a_symbolic_condition_is_an_error_or_as_in_theano_true(mistake, remedy):
     assert [(each.filename, each.lineno) for each in caught] == [(__file__, mistake.__code__.co_firstlineno)]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("mask", [T.isnan(v), (v > 0) & (v < 1), ~(v > 0), T.eq(v, 0)])
+def test_a_computed_mask_is_no_condition_but_in_theano(mask):
+    with pytest.raises(TypeError, match="Python condition"):
+        bool(mask)
+    with graphc.config.change_flags(on_symbolic_condition="warn"):
+        assert mask
+
+
 def test_the_advice_leaves_sound_programs_alone():
     class Noted:
         value = 3
