@@ -14,6 +14,7 @@ from graphc.ir.traversal import in_written_order
 from graphc.ir.types import TensorType
 from graphc.ops import scalar
 from graphc.ops.operands import as_operand
+from graphc.settings import config
 
 _NUMERIC = (Variable, int, float, np.generic, np.ndarray, list, tuple)
 
@@ -58,6 +59,8 @@ def compared(x: Variable, other: object, equal: bool) -> Any:
     """`x == other` or `x != other`. With what is no tensor, Python falls back on identity."""
     if not isinstance(other, _NUMERIC) or not isinstance(x.type, TensorType):
         return NotImplemented
+    if config.on_symbolic_condition == "warn":  # Theano programs count, index and print with the result
+        return (x is other) == equal
     try:
         return Equality(x, as_operand(other), equal)
     except (TypeError, ValueError):

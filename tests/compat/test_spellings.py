@@ -240,3 +240,9 @@ def test_scan_checkpoints_draws_a_sequence_once(theano, T):
 def test_theanos_integers_are_signed(T):
     pixels = T.vector(dtype="uint8")
     assert (pixels - 128).eval({pixels: [0]}) == -128
+
+
+def test_equality_gives_python_bools(T):
+    a, b = T.lscalars("ab")
+    assert sum(s == -1 for s in (a, -1, b)) == 1 and int(a != b) == 1 and "pq"[a == b] == "p"
+    assert (a == a) is True and (a == [1]) is False and str(a == b) == "False"

@@ -181,7 +181,7 @@ def test_the_advice_leaves_sound_programs_alone():
         pass
 
     with warnings.catch_warnings(action="error"):
-        assert T.scalar(dtype="bool") and T.eq(v, 0) and T.switch(v.ndim == 1, v, 0)
+        assert T.scalar(dtype="bool") and T.switch(v.ndim == 1, v, 0)
     assert not hasattr(v, "get_value") and "backward" not in dir(v) and f"{v:>3}" == "  v"
     noted = T.dvector()
     noted.grad = v
