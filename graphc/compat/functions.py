@@ -23,7 +23,7 @@ from graphc.runtime.arguments import In, Out, Signature, as_parameters
 from graphc.runtime.definition import Definition, define
 from graphc.runtime.profiling.profile import Profile, ProfiledFunction
 from graphc.runtime.shared import SharedVariable
-from graphc.runtime.variants.runners import Interpreting
+from graphc.runtime.variants.runners import InterpretedRunner
 
 __all__ = ["Function", "Param", "ProfileStats", "function", "function_dump"]
 
@@ -53,7 +53,7 @@ class Function(core.Function):
 
     def _set_mode(self, mode: Mode) -> None:
         self._theano_mode, runner = mode, self._runner
-        if isinstance(runner, Interpreting) and (evaluate := mode.runner(runner.assembly)) is not None:
+        if isinstance(runner, InterpretedRunner) and (evaluate := mode.runner(runner.assembly)) is not None:
             self.watching_mode = mode  # a pickle holds only the modes that do something
             runner.evaluate = evaluate
 
@@ -113,7 +113,7 @@ def _new_function(
     profile = config.profile if profile is None else profile
     compiled = (_Profiled if profile else Function)(name, definition)
     if isinstance(compiled, _Profiled):
-        message = profile if isinstance(profile, str) else name or compiled._runner.journal.title
+        message = profile if isinstance(profile, str) else name or compiled._runner.log.title
         chosen = profile if isinstance(profile, Profile) else ProfileStats(message=message)
         compiled._start_profiling(chosen, seconds_to_assemble)
         if isinstance(chosen, ProfileStats):

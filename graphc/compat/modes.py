@@ -17,7 +17,7 @@ from graphc.settings import MODES, choose
 from graphc.settings import config as settings
 
 if TYPE_CHECKING:
-    from graphc.runtime.nan_guard.report import Finding
+    from graphc.runtime.nan_guard.report import Diagnosis
 
 __all__ = [
     "FAST_COMPILE", "FAST_RUN", "DebugMode", "Mode", "MonitorMode", "NanGuardMode", "get_default_mode",
@@ -117,9 +117,9 @@ class NanGuardMode(Mode):
         return guarded(assembly, Rules("nan" in self._kinds, "inf" in self._kinds, largest, _alarm))
 
 
-def _alarm(finding: Finding) -> None:
-    word = "NaN" if np.isnan(finding.number) else "Inf" if np.isinf(finding.number) else "Big value"
-    message = f"{word} detected by NanGuardMode: {finding}"
+def _alarm(diagnosis: Diagnosis) -> None:
+    word = "NaN" if np.isnan(diagnosis.number) else "Inf" if np.isinf(diagnosis.number) else "Big value"
+    message = f"{word} detected by NanGuardMode: {diagnosis}"
     if config.NanGuardMode.action != "warn":
         raise AssertionError(message)
     warn_user(message)

@@ -26,7 +26,7 @@ class Run:
         return self.function(*arrays)
 
 
-class Author:
+class UserCode:
     """A user's method or function, and the line where its op was applied."""
 
     def __init__(self, name: str, origin: Origin) -> None:

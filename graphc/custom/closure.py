@@ -55,7 +55,7 @@ class Closure(CustomGradient):
                 outer._recurs = True
             self._close([x for outer in running for x in outer._in_scope])
         else:
-            with self.ahead_of_need():
+            with self.tracing_eagerly():
                 self._trace_at_once()
 
     @property

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphc.custom.arrays import Author
+from graphc.custom.arrays import UserCode
 from graphc.custom.pickling import reduce_decorated
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import FLOATS
@@ -66,7 +66,7 @@ class ElementwiseFunction:
 
         dtypes = tuple(x.dtype for x in operands)
         if dtypes not in self._scalars:
-            author = Author(f"the elementwise function {self.__name__!r}", current_origin())
+            author = UserCode(f"the elementwise function {self.__name__!r}", current_origin())
             self._scalars.setdefault(dtypes, NumbaScalar(self, self._dispatcher, dtypes, author))
         return self._scalars[dtypes]
 

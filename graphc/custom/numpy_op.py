@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.custom.arrays import Author, Run, as_tensor_types, take_shape
+from graphc.custom.arrays import Run, UserCode, as_tensor_types, take_shape
 from graphc.custom.results import with_real_zeros
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import DIFFERENTIABLE, Array
@@ -74,7 +74,7 @@ def _defines(op: CustomOp, method: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class _Pass(Call):
+class _CustomCall(Call):
     user: CustomOp
 
     # Users' classes may define equality as they like, so ops go by identity.
@@ -88,7 +88,7 @@ class _Pass(Call):
         return type(self.user).__name__
 
 
-class Forward(_Pass):
+class Forward(_CustomCall):
     """(*inputs) -> (*outputs, handle), where the handle finds this run's context."""
 
     @property
@@ -107,7 +107,7 @@ class Forward(_Pass):
         return output < len(node.outputs) - 1
 
     def expand(self, node: Apply) -> Sequence[Variable]:
-        user, author, count = self.user, Author(f"{self}.forward", node.origin), len(node.inputs)
+        user, author, count = self.user, UserCode(f"{self}.forward", node.origin), len(node.inputs)
         types = tuple(y.type for y in node.outputs[:-1])
         like_first = not _defines(user, "output_types")
         remedy = (
@@ -150,7 +150,7 @@ class Forward(_Pass):
 
 
 @dataclass(frozen=True, eq=False)
-class Backward(_Pass):
+class Backward(_CustomCall):
     """(handle, *gradients, *the forward's inputs) -> a gradient for each float input.
 
     The forward's inputs are not passed at run time. They are here for their shapes, and because they
@@ -160,7 +160,7 @@ class Backward(_Pass):
     gradient_count: int
 
     def expand(self, node: Apply) -> Sequence[Variable]:
-        user, author, count = self.user, Author(f"{self}.backward", node.origin), self.gradient_count
+        user, author, count = self.user, UserCode(f"{self}.backward", node.origin), self.gradient_count
         inputs = node.inputs[1 + count :]
         floats = {i: x.type for i, x in enumerate(inputs) if x.dtype in DIFFERENTIABLE}
 

@@ -92,7 +92,7 @@ class OpFromGraph(Subgraph):
         super().__init__(self._closed_graph(inputs, outputs), self.name)
         self._declared, self._number = len(inputs), next_node_number()
         # The overrides to trace again, each with the ops that it applied, or None if it failed.
-        self._unsettled: dict[Direction, set[OpFromGraph] | None] = {}
+        self._to_retrace: dict[Direction, set[OpFromGraph] | None] = {}
         pattern = connection_pattern
         if pattern is not None and not is_pattern(pattern, self._input_counts, len(outputs)):
             example = [[True] * len(outputs)] * len(inputs)
@@ -134,19 +134,19 @@ class OpFromGraph(Subgraph):
     def _bind(self, direction: Direction) -> None:
         """Traces a new override's functions, unless one of them is making this op and so would never end."""
         self._templates.pop(direction, None)
-        self._unsettled = {key: ops for key, ops in self._unsettled.items() if key != direction}
+        self._to_retrace = {key: ops for key, ops in self._to_retrace.items() if key != direction}
         codes = self._codes(direction)
         if codes and all(codes.isdisjoint(trace.codes) for trace in _running.get()):
             applied = self._traced(direction, is_first=True)
             if applied is None or applied:
-                self._unsettled[direction] = applied
+                self._to_retrace[direction] = applied
 
     def _traced(self, direction: Direction, is_first: bool) -> set[OpFromGraph] | None:
         """Makes the template, and returns the other ops that it names. A failure waits for the derivative."""
         trace, since = _Trace(self._codes(direction), is_first, set()), next_node_number()
         token = _running.set((*_running.get(), trace))
         try:
-            with self.ahead_of_need(), inheriting(current_origin()._replace(in_gradient=True)):
+            with self.tracing_eagerly(), inheriting(current_origin()._replace(in_gradient=True)):
                 self._override(direction)
         except Exception:
             return None
@@ -154,10 +154,10 @@ class OpFromGraph(Subgraph):
             _running.reset(token)
         return {op for op in trace.applied if op._number < since and op is not self}
 
-    def _settle(self) -> None:
+    def _retrace(self) -> None:
         """In `op = OpFromGraph(..., lambda: op(...))`, the name was at first unbound, or an older op."""
-        unsettled, self._unsettled = self._unsettled, {}
-        for direction, applied in unsettled.items():
+        pending, self._to_retrace = self._to_retrace, {}
+        for direction, applied in pending.items():
             first = self._templates.pop(direction, None)
             if self._traced(direction, is_first=False) in (applied, None) and first is not None:
                 self._templates[direction] = first
@@ -216,7 +216,7 @@ class OpFromGraph(Subgraph):
         for trace in _running.get():
             trace.applied.add(self)
         if not any(trace.is_first for trace in _running.get()):
-            self._settle()
+            self._retrace()
         role = f"argument to {self.name!r}"
         given = [standing_for(formal, x, role) for formal, x in zip(self.body.inputs, inputs, strict=False)]
         given += [for_next_use(x) if x.is_random else x for x in self.body.inputs[self._declared :]]
@@ -241,7 +241,8 @@ class OpFromGraph(Subgraph):
             return position < len(self._reverse) and not _is_default(self._reverse[position])
         return not _is_default(self._reverse)
 
-    def overrides_tangents(self) -> bool:
+    @property
+    def has_forward_rule(self) -> bool:
         return not all(
             map(_is_default, self._forward if isinstance(self._forward, list) else [self._forward])
         )

@@ -27,12 +27,12 @@ Direction: TypeAlias = Literal["gradient", "tangent"]
 # An override may make new ops with overrides, without end. Saving follows them for this many derivatives.
 MOST_STORED_ORDERS = 4
 # In a nest each new op makes many more, so after the first derivative it stops at this many from one op.
-MOST_STORED_KIN = 250
+MOST_STORED_OPS = 250
 _expanding: ContextVar[Subgraph | None] = ContextVar("expanding", default=None)
 
 
 @dataclass
-class _Kin:
+class _Lineage:
     """An op of the user's, and all that expanding overrides ahead of need has made from it."""
 
     count: int = 0
@@ -81,13 +81,13 @@ class Subgraph(Call):
         parent = _expanding.get()
         # How many overrides had to be expanded ahead of need, to make this op.
         self._order: int = 0 if parent is None else parent._order + 1
-        self._kin: _Kin = _Kin() if parent is None else parent._kin
-        self._kin.count += 1
+        self._lineage: _Lineage = _Lineage() if parent is None else parent._lineage
+        self._lineage.count += 1
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _templates=dict(self._templates))
-        return twin
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), _templates=dict(self._templates))
+        return copy
 
     @property
     def nested_graph(self) -> Graph:  # type: ignore[override]
@@ -95,7 +95,7 @@ class Subgraph(Call):
 
     @property
     def is_plain(self) -> bool:
-        return not (self.overrides_tangents() or self.has_reverse_rule)
+        return not (self.has_forward_rule or self.has_reverse_rule)
 
     def overrides_gradient(self, position: int) -> bool:
         """Whether the gradient for one input is replaced."""
@@ -106,7 +106,8 @@ class Subgraph(Call):
         """Whether the gradient for any input is replaced."""
         return any(map(self.overrides_gradient, range(len(self.body.inputs))))
 
-    def overrides_tangents(self) -> bool:
+    @property
+    def has_forward_rule(self) -> bool:
         """Whether the forward derivative is replaced."""
         return False
 
@@ -131,7 +132,7 @@ class Subgraph(Call):
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return (
             self.overrides_gradient(input)
-            or self.overrides_tangents()
+            or self.has_forward_rule
             or bool(self.body.influences[output] >> input & 1)
         )
 
@@ -163,7 +164,7 @@ class Subgraph(Call):
         return self._template(direction, self._models(direction), build)
 
     @contextmanager
-    def ahead_of_need(self) -> Iterator[None]:
+    def tracing_eagerly(self) -> Iterator[None]:
         """Ops made in this context count as one order above this one."""
         token = _expanding.set(self)
         try:
@@ -175,10 +176,10 @@ class Subgraph(Call):
         """An override as a graph, for saving. One that has none gives derivatives that say why."""
         orders = "1 derivative" if self._order == 1 else f"{self._order} derivatives"
         reason = f"overrides that keep making new ops are stored for only {orders}"
-        has_room = self._order < MOST_STORED_ORDERS and self._kin.count <= MOST_STORED_KIN
+        has_room = self._order < MOST_STORED_ORDERS and self._lineage.count <= MOST_STORED_OPS
         if direction in self._templates or not self._order or has_room:
             try:
-                with self.ahead_of_need():
+                with self.tracing_eagerly():
                     return self._override(direction)
             except Exception as error:  # the graph is still good for its values, as the original is
                 reason = f"its override raised {type(error).__name__}: {error}"
@@ -225,7 +226,7 @@ class Subgraph(Call):
 
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
         results: Overridden = {}
-        if self.overrides_tangents():
+        if self.has_forward_rule:
             actual = [*node.inputs, *with_real_zeros(tangents, node.inputs)]
             author = f"The forward override of {self.name!r}"
             found = self._override("tangent")(actual)

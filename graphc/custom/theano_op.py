@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from graphc.custom.arrays import Author, Run, as_tensor_types, take_shape
+from graphc.custom.arrays import Run, UserCode, as_tensor_types, take_shape
 from graphc.custom.equality import are_equal
 from graphc.custom.pickling import reduce_decorated
 from graphc.custom.results import (
@@ -180,7 +180,7 @@ class Op(DefaultPickling, Call):
         native: Callable[[int], int] | None = None,
     ) -> External:
         types, count = tuple(y.type for y in node.outputs), len(node.inputs)
-        author, sized = Author(self._runner_name, node.origin), tuple(shape is not None for shape in shapes)
+        author, sized = UserCode(self._runner_name, node.origin), tuple(shape is not None for shape in shapes)
         remedy = "Convert it, or change the type or the shape that the op declares."
 
         def run(*arrays: Array) -> list[Array]:
@@ -236,7 +236,7 @@ class FunctionOp(Op):
 
     def perform(self, node: Apply, inputs: list[Array], storage: list[list[Any]]) -> None:
         returned = self._function(*self._arguments(inputs))
-        results = Author(self._runner_name, node.origin).listed(returned, len(storage), "output")
+        results = UserCode(self._runner_name, node.origin).listed(returned, len(storage), "output")
         for cell, result in zip(storage, results, strict=True):
             cell[0] = result
 
@@ -258,7 +258,7 @@ class NumbaOp(FunctionOp):
         from graphc.custom.numba.arrays import native_form
 
         itypes, otypes = [[x.type for x in variables] for variables in (node.inputs, node.outputs)]
-        return native_form(self._function, itypes, otypes, Author(self._runner_name, node.origin))
+        return native_form(self._function, itypes, otypes, UserCode(self._runner_name, node.origin))
 
     def expand(self, node: Apply) -> Sequence[Variable]:
         native = self._native(node)

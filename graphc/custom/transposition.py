@@ -78,5 +78,6 @@ class Expanded(CustomGradient):
     def overrides_gradient(self, position: int) -> bool:
         return bool(self._replaced) and self._replaced[position]
 
-    def overrides_tangents(self) -> bool:
+    @property
+    def has_forward_rule(self) -> bool:
         return "tangent" in self._templates

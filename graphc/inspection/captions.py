@@ -69,7 +69,7 @@ def role_of(op: Op) -> str:
 
 def title_of(op: Op) -> list[str]:
     if isinstance(op, Subgraph):
-        own = ["gradient"] * op.has_reverse_rule + ["tangent"] * op.overrides_tangents()
+        own = ["gradient"] * op.has_reverse_rule + ["tangent"] * op.has_forward_rule
         return [str(op), f"with its own {' and '.join(own)}" if own else ""]
     if isinstance(op, Primitive) and str(op) == type(op).__name__:
         return [re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(op)).lower()]

@@ -62,12 +62,12 @@ def _shapes_in(step: Any) -> list[tuple[Buffer, Shape]]:
 
 class _Listing:
     def __init__(self, compiled: Function, shapes: Shapes | None, device: str | None) -> None:
-        journal = runner_of(compiled).journal
-        self._title, self._code = journal.title, recompiled(compiled, shapes, device)
+        log = runner_of(compiled).log
+        self._title, self._code = log.title, recompiled(compiled, shapes, device)
         code, interface = self._code, self._code.schedule.interface
         self._parts = list_kernels(code.schedule)
         self._units = list(kernels_in(self._parts))
-        inputs = [x.name or f"input {i}" for i, x in enumerate(journal.inputs)]
+        inputs = [x.name or f"input {i}" for i, x in enumerate(log.inputs)]
         self._names = dict.fromkeys(interface.constants, "constant")
         self._names |= zip(
             [*interface.inputs, *interface.outputs], [*inputs, *code.output_names], strict=True

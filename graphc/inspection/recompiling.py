@@ -120,8 +120,8 @@ def _recompile(compiled: Function, given: list[Shape] | None, basis: str, device
     if given is not None:
         program, shapes = _program_for_guesses(graph, given, device)
     else:
-        assert runner.journal.latest is not None
-        pattern, lengths = runner.journal.latest
+        assert runner.log.latest is not None
+        pattern, lengths = runner.log.latest
         _, shapes = symbolic_shapes(by_input(graph.inputs, pattern), run_time_lengths(pattern, lengths))
         program = _program(graph, shapes, device)
     symbols = sorted(sizes.symbols(*(n for shape in shapes for n in shape)), key=lambda symbol: symbol.number)
@@ -148,14 +148,14 @@ def _recompile(compiled: Function, given: list[Shape] | None, basis: str, device
 def recompiled(compiled: Function, shapes: Shapes | None, device: str | None) -> Recompiled:
     """For `shapes`; or else as the function was last compiled; or else for any lengths."""
     runner = runner_of(compiled)
-    journal, assembly = runner.journal, runner.assembly
-    device = choose("device", device or journal.device, DEVICES)
-    given = None if shapes is None and journal.latest else _given_shapes(assembly, shapes)
+    log, assembly = runner.log, runner.assembly
+    device = choose("device", device or log.device, DEVICES)
+    given = None if shapes is None and log.latest else _given_shapes(assembly, shapes)
     if given is None:
-        basis = f"the latest of {journal.count} variants" if journal.count > 1 else "the shapes of its call"
+        basis = f"the latest of {log.count} variants" if log.count > 1 else "the shapes of its call"
     else:
         basis = "any lengths, since it has no variant yet" if shapes is None else "the shapes given"
-    return exclusively(journal.origin, lambda: _recompile(compiled, given, basis, device))
+    return exclusively(log.origin, lambda: _recompile(compiled, given, basis, device))
 
 
 def generated_code(

@@ -19,12 +19,12 @@ from graphc.ir.stored import Stored
 from graphc.ir.traversal import leaves
 from graphc.runtime.arguments import In, Out, Signature, as_parameters
 from graphc.runtime.definition import Definition, define
-from graphc.runtime.native.runner import Native
+from graphc.runtime.native.runner import NativeRunner
 from graphc.runtime.shared import SharedVariable, require_idle, snapshot, store_values
 from graphc.runtime.storage import Remote, holding_locks
 from graphc.runtime.substitute import Pairs
-from graphc.runtime.variants.journal import Journal
-from graphc.runtime.variants.runners import Entry, Interpreting, Runner
+from graphc.runtime.variants.log import CompileLog
+from graphc.runtime.variants.runners import EntryPoint, InterpretedRunner, Runner
 from graphc.settings import config
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def _kind_of_runner(definition: Definition) -> type[Runner]:
         from graphc.runtime.cuda.runner import OnGpu
 
         return OnGpu
-    return Native if definition.mode == "native" else Interpreting
+    return NativeRunner if definition.mode == "native" else InterpretedRunner
 
 
 class _PythonSignature:
@@ -65,10 +65,10 @@ class Function(Stored):
         self._early_locks = definition.assembly.locked if definition.updates_a_default else []
         # Without a cycle of references, the machine code goes as soon as the function does.
         proxy: Any = weakref.proxy(self)
-        self._entry: Entry = partial(Function._call_with_conversion, proxy)
+        self._entry: EntryPoint = partial(Function._call_with_conversion, proxy)
         fallback = self._entry if self._is_plain else partial(Function._run, proxy)
-        journal = Journal(name, definition.assembly.graph.inputs, definition.device)
-        self._runner = _kind_of_runner(definition)(definition, journal, fallback)
+        log = CompileLog(name, definition.assembly.graph.inputs, definition.device)
+        self._runner = _kind_of_runner(definition)(definition, log, fallback)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
@@ -111,7 +111,7 @@ class Function(Stored):
     def _run(self, *arrays: Array) -> Any:
         entry = self._runner.entry_for(arrays)
         if self._is_plain:
-            self._entry = self._runner.first_link[0]
+            self._entry = self._runner.dispatch[0]
         return entry(*arrays)
 
     def __getitem__(self, key: str | int | Variable) -> Array:

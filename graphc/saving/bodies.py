@@ -164,7 +164,7 @@ def _overrides(op: Subgraph) -> Iterator[Pending]:
     if op.has_reverse_rule:
         template, replaced = op.expanded_now("gradient"), list(map(op.overrides_gradient, range(count)))
         yield Pending(_GRADIENT, [op, template.placeholders[count:], template.results.items(), replaced])
-    if op.overrides_tangents():
+    if op.has_forward_rule:
         template = op.expanded_now("tangent")
         yield Pending(_TANGENT, [op, template.placeholders[count:], template.results.items()])
 

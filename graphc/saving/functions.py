@@ -23,7 +23,7 @@ from graphc.ir.graph import Variable
 from graphc.ir.traversal import rebuild
 from graphc.runtime.arguments import In
 from graphc.runtime.function import Function, definition_of, function, runner_of
-from graphc.runtime.native.runner import Native
+from graphc.runtime.native.runner import NativeRunner
 from graphc.saving.graphs import SHARED
 from graphc.saving.kinds import kind
 
@@ -76,7 +76,7 @@ def _function(
         on_unused_input="ignore",
         **dict(zip(OPTIONS, chosen, strict=True)),
     )
-    if isinstance(runner := runner_of(made), Native):
+    if isinstance(runner := runner_of(made), NativeRunner):
         runner.is_copy = True
     return made
 

@@ -224,7 +224,7 @@ def test_a_spawned_process_runs_a_pickled_function():
 
 
 def test_a_nest_of_endless_overrides_is_stored_to_fewer_orders(monkeypatch):
-    monkeypatch.setattr("graphc.custom.subgraph.MOST_STORED_KIN", 3)
+    monkeypatch.setattr("graphc.custom.subgraph.MOST_STORED_OPS", 3)
 
     def around(inner):
         return graphc.custom_gradient(lambda v, n: (inner(v, n), lambda g: g * inner(v, n + 1)))

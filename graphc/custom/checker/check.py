@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from graphc.custom.checker.judge import Judge, omitted
+from graphc.custom.checker.judge import GradientChecker, omitted
 from graphc.custom.checker.report import Entry, Finding, Omission, Report
-from graphc.custom.checker.uses import Value, Walk
+from graphc.custom.checker.uses import Evaluated, Walk
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Variable
@@ -35,13 +35,13 @@ def _given(values: Mapping[Any, Any], outputs: Sequence[Variable]) -> dict[Varia
 def _report(verdicts: Sequence[Entry]) -> Report:
     """One line of a program may apply an op many times. The worst verdict on each input speaks for all."""
 
-    def gravity(entry: Entry) -> float:
+    def severity(entry: Entry) -> float:
         return 1 + entry.error if isinstance(entry, Finding) else -1 if isinstance(entry, Omission) else 0
 
     worst: dict[object, Entry] = {}
     for entry in verdicts:
         key = entry.op, entry.origin.file, entry.origin.line, entry.input
-        worst[key] = max(worst.get(key, entry), entry, key=gravity)
+        worst[key] = max(worst.get(key, entry), entry, key=severity)
     return Report(
         [entry for entry in worst.values() if isinstance(entry, Finding)],
         [entry for entry in worst.values() if type(entry) is Entry],
@@ -60,12 +60,12 @@ def check_overrides(
     """
     outputs = [as_variable(y) for y in (cost if isinstance(cost, list | tuple) else [cost])]
     given = _given({} if values is None else values, outputs)
-    graph, judge = Graph(list(given), outputs), Judge(given, seed)
+    graph, judge = Graph(list(given), outputs), GradientChecker(given, seed)
     verdicts: list[Entry] = []
     walk = Walk(given, lambda use: verdicts.extend(judge(use)))
     # Steps may leave an op's domain, and that is no news to its user.
     with np.errstate(all="ignore"):
-        with_contexts(walk.run)(graph, [Value(array) for array in given.values()])
+        with_contexts(walk.run)(graph, [Evaluated(array) for array in given.values()])
     judged = {(entry.op, entry.origin) for entry in verdicts}
     missed = [omitted(node, "these values do not reach it") for node in walk.unreached(graph)]
     return _report([*verdicts, *(entry for entry in missed if (entry.op, entry.origin) not in judged)])

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from graphc.custom.checker.differences import DOUBLE, SINGLE, Differences, Slope
-from graphc.custom.checker.subject import Subject
+from graphc.custom.checker.isolated import IsolatedOp
 from graphc.ir.dtypes import Array
 
 # A larger input is checked at this many elements, and along directions that move all of them at once.
@@ -27,13 +27,13 @@ def random_gradients(outputs: Sequence[Array], rng: np.random.Generator) -> list
 class Comparison:
     def __init__(
         self,
-        subject: Subject,
+        isolated: IsolatedOp,
         position: int,
         inputs: Sequence[Array],
         arriving: Sequence[Array],
         rng: np.random.Generator,
     ) -> None:
-        self._subject, self._position, self._inputs, self._arriving = subject, position, inputs, arriving
+        self._isolated, self._position, self._inputs, self._arriving = isolated, position, inputs, arriving
         self._x, self._rng = inputs[position], rng
         is_single = any(x.dtype == np.float32 for x in (*inputs, *arriving))
         self.precision = SINGLE if is_single else DOUBLE
@@ -42,7 +42,7 @@ class Comparison:
 
     def gradient_with(self, factor: float) -> Array:
         """What the op makes of a multiple of the incoming gradient."""
-        return self._subject.gradient(self._position, self._inputs, self._scaled(factor))
+        return self._isolated.gradient(self._position, self._inputs, self._scaled(factor))
 
     def _scaled(self, factor: float) -> list[Array]:
         return [np.asarray(factor * g) for g in self._arriving]
@@ -51,7 +51,7 @@ class Comparison:
         return [x if i == self._position else old for i, old in enumerate(self._inputs)]
 
     def with_factor(self, factor: float) -> Comparison:
-        return Comparison(self._subject, self._position, self._inputs, self._scaled(factor), self._rng)
+        return Comparison(self._isolated, self._position, self._inputs, self._scaled(factor), self._rng)
 
     def nearby(self) -> Comparison | None:
         """The same at a point close by, which is free of exact zeros and ties, if the op is defined there."""
@@ -60,11 +60,11 @@ class Comparison:
         moved = np.asarray(x + shift, x.dtype)
         if not np.isfinite(self._terms(moved)).all():
             return None
-        return Comparison(self._subject, self._position, self._replaced(moved), self._arriving, rng)
+        return Comparison(self._isolated, self._position, self._replaced(moved), self._arriving, rng)
 
     def _terms(self, x: Array) -> Array:
         try:
-            outputs = self._subject.forward(*self._replaced(x))
+            outputs = self._isolated.forward(*self._replaced(x))
         except Exception:  # the step left the domain that the op accepts
             outputs = []
         if [y.shape for y in outputs] != [g.shape for g in self._arriving]:

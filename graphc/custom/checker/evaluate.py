@@ -22,7 +22,7 @@ def value_of_root(x: Variable, given: Mapping[Variable, Array]) -> Array:
     raise MissingInputError(f"`check_overrides` needs a value for {x.label}, which was made here:{x.where}")
 
 
-class Piece:
+class ArrayFunction:
     """`outputs` as a function of `inputs`. Whatever else they read is shared, or has its value in `given`."""
 
     def __init__(

@@ -6,8 +6,8 @@ import numpy as np
 
 from graphc.custom.checker.causes import OTHER_FACTOR, is_linear, likely_cause
 from graphc.custom.checker.compare import Comparison, Index, random_gradients
+from graphc.custom.checker.isolated import IsolatedOp
 from graphc.custom.checker.report import Entry, Finding, Omission
-from graphc.custom.checker.subject import Subject
 from graphc.custom.checker.uses import Use
 from graphc.custom.numpy_op import Forward
 from graphc.custom.subgraph import Subgraph
@@ -20,11 +20,11 @@ from graphc.passes.autodiff.common import is_undefined
 def omitted(node: Apply, reason: str) -> Omission:
     op = node.op
     assert isinstance(op, Subgraph | Forward | Op)
-    return Omission(str(op), node.origin, None, None, reason, op.has_reverse_rule or _has_forward_rule(op))
+    return Omission(str(op), node.origin, None, None, reason, op.has_reverse_rule or _forward_rule_of(op))
 
 
-def _has_forward_rule(op: Subgraph | Forward | Op) -> bool:
-    return op.overrides_tangents() if isinstance(op, Subgraph) else hasattr(op, "R_op")
+def _forward_rule_of(op: Subgraph | Forward | Op) -> bool:
+    return op.has_forward_rule if isinstance(op, Subgraph) else hasattr(op, "R_op")
 
 
 def _place(index: Index, use: Use) -> str:
@@ -32,10 +32,10 @@ def _place(index: Index, use: Use) -> str:
     return element + "".join(f", in {step}" for step in reversed(use.steps))
 
 
-class Judge:
+class GradientChecker:
     def __init__(self, given: Mapping[Variable, Array], seed: int) -> None:
         self._given, self._rng = given, np.random.default_rng(seed)
-        self._subjects: dict[Apply, Subject] = {}
+        self._isolated: dict[Apply, IsolatedOp] = {}
 
     def __call__(self, use: Use) -> Iterator[Entry]:
         node, op = use.node, use.node.op
@@ -43,31 +43,31 @@ class Judge:
         if not op.claims_true_gradient:
             yield omitted(node, "it does not claim to give the true gradient")
             return
-        if _has_forward_rule(op):
+        if _forward_rule_of(op):
             yield omitted(node, "its forward-mode rule is outside this check")
         if not op.has_reverse_rule:
             if not isinstance(op, Subgraph):
                 yield omitted(node, "it has no gradient")
             return
-        if node not in self._subjects:
-            self._subjects[node] = Subject(node, self._given)
-        subject, inputs = self._subjects[node], [x.array for x in use.inputs]
-        outputs = subject.forward(*inputs)
-        pairs = zip(outputs, subject.forward(*inputs), strict=True)
-        if not subject.derivatives:
+        if node not in self._isolated:
+            self._isolated[node] = IsolatedOp(node, self._given)
+        isolated, inputs = self._isolated[node], [x.array for x in use.inputs]
+        outputs = isolated.forward(*inputs)
+        pairs = zip(outputs, isolated.forward(*inputs), strict=True)
+        if not isolated.derivatives:
             yield omitted(node, "only gradients between floats can be measured")
         elif not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
             yield omitted(node, "its forward pass gives different results for the same inputs")
         else:
             arriving = random_gradients(outputs, self._rng)
             is_finite = all(np.isfinite(y).all() for y in outputs)
-            for i, derivative in subject.derivatives.items():
+            for i, derivative in isolated.derivatives.items():
                 name = (op.body.inputs if isinstance(op, Subgraph) else node.inputs)[i].name
                 entry = Entry(str(op), node.origin, i, name)
                 if is_undefined(derivative):
                     yield Omission(**vars(entry), reason="its gradient is declared undefined")
                     continue
-                comparison = Comparison(subject, i, inputs, arriving, self._rng)
+                comparison = Comparison(isolated, i, inputs, arriving, self._rng)
                 if use.inputs[i].is_constant and not comparison.gradient.any():
                     continue
                 fault = _not_finite(entry, use, comparison) if is_finite else None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphc.custom.checker.evaluate import Piece, value_of_root
+from graphc.custom.checker.evaluate import ArrayFunction, value_of_root
 from graphc.custom.numpy_op import Forward
 from graphc.custom.subgraph import Subgraph
 from graphc.custom.theano_op import Op
@@ -22,7 +22,7 @@ from graphc.passes.guards import guarded_nodes
 STEPS_VISITED, INNER_STEPS_VISITED, CHECKS_PER_LOOP, CHECKS_PER_NODE = 32, 4, 5, 20
 
 
-class Value(NamedTuple):
+class Evaluated(NamedTuple):
     array: Array
     # Computed from constants alone, so that nobody needs its gradient.
     is_constant: bool = False
@@ -30,7 +30,7 @@ class Value(NamedTuple):
 
 class Use(NamedTuple):
     node: Apply
-    inputs: Sequence[Value]
+    inputs: Sequence[Evaluated]
     # The step of each loop around it, or the example of each batch, outermost first.
     steps: tuple[str, ...]
 
@@ -38,7 +38,7 @@ class Use(NamedTuple):
 def is_custom(node: Apply) -> bool:
     op = node.op
     if isinstance(op, Subgraph):
-        return op.overrides_tangents() or op.has_reverse_rule
+        return op.has_forward_rule or op.has_reverse_rule
     return isinstance(op, Forward | Op)
 
 
@@ -53,7 +53,7 @@ class Walk:
     def __init__(self, given: Mapping[Variable, Array], visit: Callable[[Use], None]) -> None:
         self._given, self._visit = given, visit
         self._opened: dict[Graph, Graph] = {}
-        self._pieces: dict[Apply, Piece] = {}
+        self._functions: dict[Apply, ArrayFunction] = {}
         self._checks: Counter[Apply] = Counter()
         self._checks_in_loop: Counter[tuple[Apply, tuple[str, ...]]] = Counter()
 
@@ -79,12 +79,12 @@ class Walk:
     def unreached(self, graph: Graph) -> list[Apply]:
         return [node for node in self._custom_nodes(graph) if node not in self._checks]
 
-    def run(self, graph: Graph, arguments: Sequence[Value], steps: tuple[str, ...] = ()) -> None:
+    def run(self, graph: Graph, arguments: Sequence[Evaluated], steps: tuple[str, ...] = ()) -> None:
         graph = self._open(graph)
         values = dict(zip(graph.inputs, arguments, strict=True))
 
-        def read(x: Variable) -> Value:
-            return values.get(x) or Value(value_of_root(x, self._given), isinstance(x, Constant))
+        def read(x: Variable) -> Evaluated:
+            return values.get(x) or Evaluated(value_of_root(x, self._given), isinstance(x, Constant))
 
         for node, guard in guarded_nodes([(y, ()) for y in graph.outputs], set(graph.inputs)).items():
             if not all(read(condition).array == wanted for condition, wanted in guard):
@@ -97,12 +97,12 @@ class Walk:
                 arrays, is_constant = self._evaluate(node, inputs), all(x.is_constant for x in inputs)
                 self._enter(Use(node, inputs, steps), arrays)
             for y, array in zip(node.outputs, arrays, strict=True):
-                values.setdefault(y, Value(array, is_constant))
+                values.setdefault(y, Evaluated(array, is_constant))
 
-    def _evaluate(self, node: Apply, inputs: Sequence[Value]) -> list[Array]:
-        if node not in self._pieces:
-            self._pieces[node] = Piece(node.inputs, node.outputs, self._given)
-        return self._pieces[node](*(x.array for x in inputs))
+    def _evaluate(self, node: Apply, inputs: Sequence[Evaluated]) -> list[Array]:
+        if node not in self._functions:
+            self._functions[node] = ArrayFunction(node.inputs, node.outputs, self._given)
+        return self._functions[node](*(x.array for x in inputs))
 
     def _enter(self, use: Use, outputs: Sequence[Array]) -> None:
         node, op, place = use.node, use.node.op, (use.node, use.steps[:-1])
@@ -123,10 +123,10 @@ class Walk:
         """A loop's last histories are its carries before each step, so any step can be run again alone."""
         fixed, carried = len(loop.constants), len(loop.carries)
         *sequences, first, _ = use.inputs[fixed + carried :]
-        rows = [*map(Value, outputs[len(outputs) - carried :]), *sequences]
+        rows = [*map(Evaluated, outputs[len(outputs) - carried :]), *sequences]
         most = INNER_STEPS_VISITED if use.steps else STEPS_VISITED
         for t in _spread(max(int(first.array), 0), int(outputs[carried]), most):
-            items = [Value(row.array[t, ...], row.is_constant) for row in rows]
+            items = [Evaluated(row.array[t, ...], row.is_constant) for row in rows]
             self.run(loop.body, [*use.inputs[:fixed], *items], (*use.steps, f"step {t} of a loop"))
 
     def _sample(self, op: Batched, use: Use, count: int) -> None:

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
-from graphc.custom.arrays import Author
+from graphc.custom.arrays import UserCode
 from graphc.custom.numba.bridge import Glue, c_function, dtype_of, numba_type, overload_for
 from graphc.custom.numba.readonly import respects_readonly
 from graphc.ir.types import TensorType
@@ -22,7 +22,7 @@ _WORD = ir.IntType(64)
 
 
 def native_form(
-    function: Any, input_types: Sequence[TensorType], output_types: Sequence[TensorType], author: Author
+    function: Any, input_types: Sequence[TensorType], output_types: Sequence[TensorType], author: UserCode
 ) -> Callable[[int], int] | None:
     """Given the allocator's address, that of `int64 f(int64 *frame)`. None for object mode."""
     if function.targetoptions.get("forceobj"):
@@ -68,7 +68,7 @@ def _parts(returned: Any) -> list[Any]:
     return list(returned) if isinstance(returned, types.BaseTuple) else [returned]
 
 
-def _check_results(returned: Any, declared: Sequence[TensorType], author: Author) -> None:
+def _check_results(returned: Any, declared: Sequence[TensorType], author: UserCode) -> None:
     parts = _parts(returned)
     found = [(p.dtype, p.ndim) if isinstance(p, types.Array) else (p, 0) for p in parts]
     if any(dtype_of(element) is None for element, _ in found):

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numba.core import cgutils
 
-from graphc.custom.arrays import Author
+from graphc.custom.arrays import UserCode
 from graphc.custom.numba.bridge import Glue, c_function, dtype_of, numba_type, overload_for
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Variable
@@ -34,7 +34,7 @@ def as_dispatcher(function: Callable[..., Any]) -> Any:
 
 class NumbaScalar(UserScalar):
     def __init__(
-        self, function: Any, dispatcher: Any, operand_dtypes: tuple[str, ...], author: Author
+        self, function: Any, dispatcher: Any, operand_dtypes: tuple[str, ...], author: UserCode
     ) -> None:
         self.function = function
         self.operand_dtypes, self._dispatcher = operand_dtypes, dispatcher

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from graphc.codegen.llvm.target import host
 from graphc.ir.traversal import Graph
-from graphc.runtime.cache.entries import Entry
+from graphc.runtime.cache.entries import CacheEntry
 from graphc.runtime.cache.fingerprint import Fingerprint, Uncacheable, fingerprint
 from graphc.runtime.cache.programs import as_entry, from_entry
 from graphc.runtime.native.compiled import Compiled
@@ -21,11 +21,11 @@ from graphc.settings import config
 
 _MOST_FUNCTIONS, _MOST_BYTES = 64, 64 << 20
 # It keeps the place of code that cannot be shared, so that the choice of patterns still moves on.
-_UNCACHEABLE = Entry(None, ())
+_UNCACHEABLE = CacheEntry(None, ())
 
 
 # The most recently used come last. It is used only while compiling, so by one thread at a time.
-_kept: OrderedDict[Hashable, Variants[Entry]] = OrderedDict()
+_kept: OrderedDict[Hashable, Variants[CacheEntry]] = OrderedDict()
 
 
 def _byte_count() -> int:
@@ -34,7 +34,7 @@ def _byte_count() -> int:
     )
 
 
-class Copies:
+class MemoryCache:
     """What has been compiled for graphs that are equal to one. It holds no graph, and none of users' code."""
 
     def __init__(self, known: Fingerprint, state_lengths: Sequence[int]) -> None:
@@ -59,14 +59,14 @@ class Copies:
                 entry = as_entry(compiled, self._known)
             self._keep(self._variants.adding(pattern, lengths, entry))
 
-    def _keep(self, variants: Variants[Entry]) -> None:
+    def _keep(self, variants: Variants[CacheEntry]) -> None:
         _kept[self._key] = variants
         _kept.move_to_end(self._key)
         while len(_kept) > _MOST_FUNCTIONS or _byte_count() > _MOST_BYTES:
             _kept.popitem(last=False)
 
 
-def copies_of(graph: Graph, state_lengths: Sequence[int]) -> Copies | None:
+def memory_cache_for(graph: Graph, state_lengths: Sequence[int]) -> MemoryCache | None:
     """Models whose shared variables have other shapes are no copies: each deserves code for its own."""
     known = fingerprint(graph)
-    return None if known is None else Copies(known, state_lengths)
+    return None if known is None else MemoryCache(known, state_lengths)

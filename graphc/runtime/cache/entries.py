@@ -21,7 +21,7 @@ from graphc.runtime.cache import store
 _PACKAGE = os.path.dirname(settings.__file__)
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     header: Any
     blocks: Sequence[bytes | memoryview]
 
@@ -71,16 +71,16 @@ def key_of(*parts: object) -> bytes:
     return hashlib.sha256(ascii((_installation(), parts)).encode()).digest()
 
 
-def load(key: bytes) -> Entry | None:
+def load(key: bytes) -> CacheEntry | None:
     if (content := store.read(key)) is None:
         return None
     start = 8 + int.from_bytes(content[:8], "little")
     header, lengths = json.loads(bytes(content[8:start]))
     bounds = itertools.pairwise(itertools.accumulate(lengths, initial=start))
-    return Entry(header, [content[low:high] for low, high in bounds])
+    return CacheEntry(header, [content[low:high] for low, high in bounds])
 
 
-def save(key: bytes, entry: Entry) -> None:
+def save(key: bytes, entry: CacheEntry) -> None:
     lengths = [len(block) for block in entry.blocks]
     if store.has_room_for(sum(lengths)) and _runs_its_sources(len(sys.modules)):
         text = json.dumps([entry.header, lengths]).encode()

@@ -15,7 +15,7 @@ from graphc.codegen.cpu.foreign import Fault, NativeForm, PythonCall
 from graphc.ir.facts import DeferredError
 from graphc.ir.origin import current_origin
 from graphc.ops.external import UserScalar
-from graphc.runtime.cache.entries import Entry
+from graphc.runtime.cache.entries import CacheEntry
 from graphc.runtime.cache.fingerprint import Fingerprint, Uncacheable, class_name, class_named
 from graphc.runtime.native.compiled import Compiled
 
@@ -69,13 +69,13 @@ class _Encoder:
         raise Uncacheable(item)
 
 
-def as_entry(compiled: Compiled, graph: Fingerprint) -> Entry:
+def as_entry(compiled: Compiled, graph: Fingerprint) -> CacheEntry:
     encoder = _Encoder(graph)
     lists = {name: [encoder.encode(item) for item in getattr(compiled, name)] for name in _LISTS}
-    return Entry(compiled._asdict() | lists, encoder.blocks)
+    return CacheEntry(compiled._asdict() | lists, encoder.blocks)
 
 
-def from_entry(entry: Entry, graph: Fingerprint) -> Compiled:
+def from_entry(entry: CacheEntry, graph: Fingerprint) -> Compiled:
     user_ops: Any = graph.user_ops
     otherwise = current_origin()
 

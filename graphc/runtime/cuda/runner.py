@@ -17,16 +17,16 @@ from graphc.runtime.cuda.device import DeviceArray
 from graphc.runtime.cuda.executor import Executor
 from graphc.runtime.definition import Definition
 from graphc.runtime.shared import SharedVariable, is_on_device, snapshot, store_values, while_updating
-from graphc.runtime.variants.journal import Journal
+from graphc.runtime.variants.log import CompileLog
 from graphc.runtime.variants.patterns import Pattern, by_input, run_time_lengths, symbolic_shapes
-from graphc.runtime.variants.runners import Compiling, Entry
+from graphc.runtime.variants.runners import CompiledRunner, EntryPoint
 from graphc.settings import config
 
 
-class OnGpu(Compiling[Executor]):
-    def __init__(self, definition: Definition, journal: Journal, fallback: Entry) -> None:
+class OnGpu(CompiledRunner[Executor]):
+    def __init__(self, definition: Definition, log: CompileLog, fallback: EntryPoint) -> None:
         self._device, self._tf32 = devices.current_device(), config.cuda_matmul == "tf32"
-        super().__init__(definition, journal, fallback)
+        super().__init__(definition, log, fallback)
 
     @staticmethod
     def filter(kind: TensorType, value: Any, strict: bool, allow_downcast: bool | None) -> Any:
@@ -37,7 +37,7 @@ class OnGpu(Compiling[Executor]):
     def transfers(self) -> list[str]:
         return next((executor.transfers() for _, executor in reversed(self.variants.kept)), [])
 
-    def entry_for(self, arguments: Sequence[Array]) -> Entry:
+    def entry_for(self, arguments: Sequence[Array]) -> EntryPoint:
         return self._call
 
     def _call(self, *arguments: Array | OnDevice) -> Any:
@@ -70,7 +70,7 @@ class OnGpu(Compiling[Executor]):
 
     def _add_variant(self, lengths: Sequence[int]) -> tuple[Pattern, Executor]:
         pattern = self.variants.pattern_for(lengths)
-        probe = self.journal.begin(pattern, lengths)
+        probe = self.log.begin(pattern, lengths)
         symbols, shapes = symbolic_shapes(
             by_input(self.assembly.graph.inputs, pattern), run_time_lengths(pattern, lengths)
         )

@@ -40,7 +40,9 @@ def first_of(blames: Sequence[Array]) -> int:
     return min((int(blame.min(initial=NONE)) for blame in blames), default=NONE)
 
 
-def _needless(node: Apply, values: Sequence[Array], blames: Sequence[Array], result: Array) -> list[Any]:
+def _ignored_operands(
+    node: Apply, values: Sequence[Array], blames: Sequence[Array], result: Array
+) -> list[Any]:
     """For each operand of an elementwise op, where the result owes nothing to it, or was meant to test it."""
     op, sound = node.op, [blame == NONE for blame in blames]
     if op is scalar.switch:
@@ -87,7 +89,7 @@ def passed_on(
     if isinstance(op, Barrier | Require):
         return [blames[0]]
     if isinstance(op, Elementwise):
-        pairs = zip(_needless(node, values, blames, result), blames, strict=True)
+        pairs = zip(_ignored_operands(node, values, blames, result), blames, strict=True)
         return [np.broadcast_to(least([np.where(free, NONE, blame) for free, blame in pairs]), result.shape)]
     if isinstance(op, Reduce):
         return [np.asarray(blames[0].min(op.axes, initial=NONE))]

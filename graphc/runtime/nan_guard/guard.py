@@ -22,14 +22,14 @@ from graphc.ops.routine import Routine
 from graphc.passes import pipeline
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.nan_guard.blame import MILD, NONE, first_of, least, passed_on
-from graphc.runtime.nan_guard.report import Culprit, Finding
+from graphc.runtime.nan_guard.report import Culprit, Diagnosis
 from graphc.runtime.reference import Interpreter
 
 _BIG, _INFINITE, _NAN = 1, 2, 3
 
 
-def _raise(finding: Finding) -> None:
-    raise FloatingPointError(str(finding))
+def _raise(diagnosis: Diagnosis) -> None:
+    raise FloatingPointError(str(diagnosis))
 
 
 class Rules(NamedTuple):
@@ -37,7 +37,7 @@ class Rules(NamedTuple):
     infinities: bool = True
     largest: float = np.inf
     # It is called at most once in a call, which goes on if it returns.
-    alarm: Callable[[Finding], None] = _raise
+    alarm: Callable[[Diagnosis], None] = _raise
 
     def badness(self, value: Array) -> Array:
         """For each element; or one zero, if none is bad."""
@@ -77,7 +77,7 @@ class _Guard(Interpreter):
         self._culprits: list[Culprit] = []
         self._starts = [0]
 
-    def _accuse(self, culprit: Culprit, where: Array, mildly: Array | bool = False) -> Array:
+    def _add_culprit(self, culprit: Culprit, where: Array, mildly: Array | bool = False) -> Array:
         if not where.any():
             return np.array(NONE)
         self._culprits.append(culprit._replace(steps=tuple(self._steps)))
@@ -85,25 +85,27 @@ class _Guard(Interpreter):
         own = np.arange(*self._starts[-2:]).reshape(culprit.value.shape)
         return np.where(where, own + np.where(mildly, MILD, 0), NONE)
 
-    def _finding(self, blame: int, effect: str) -> Finding:
+    def _diagnosis(self, blame: int, effect: str) -> Diagnosis:
         number = bisect_right(self._starts, blame % MILD) - 1
         culprit = self._culprits[number]
         if isinstance(culprit.variable, Constant):  # as in `median`, it may stand for a NaN that was detected
             for earlier in self._culprits[:number]:
                 if not isinstance(earlier.variable, Constant) and np.isnan(earlier.value).any():
-                    return Finding(earlier, int(np.isnan(earlier.value).argmax()), effect)
-        return Finding(culprit, blame % MILD - self._starts[number], effect)
+                    return Diagnosis(earlier, int(np.isnan(earlier.value).argmax()), effect)
+        return Diagnosis(culprit, blame % MILD - self._starts[number], effect)
 
     def _check(self, blame: int, effect: str) -> None:
         if blame != NONE and not self._has_alarmed:
             self._has_alarmed = True
-            self._rules.alarm(self._finding(blame, effect))
+            self._rules.alarm(self._diagnosis(blame, effect))
 
     def __call__(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
         given = []
         for x, value in zip(graph.inputs, arguments, strict=True):
             badness = self._rules.badness(value)
-            given.append(_with_blame(value, self._accuse(Culprit(x, value), badness > 0, np.isinf(value))))
+            given.append(
+                _with_blame(value, self._add_culprit(Culprit(x, value), badness > 0, np.isinf(value)))
+            )
         return super().__call__(graph, given)
 
     def outputs(self, values: Sequence[Array]) -> list[Array]:
@@ -117,7 +119,7 @@ class _Guard(Interpreter):
     def _operands(self, node: Apply, values: Sequence[Array]) -> list[Array]:
         """An infinite constant is there on purpose, but a NaN is still worth naming if it matters."""
         return [
-            _with_blame(value, self._accuse(Culprit(x, value, node, values), np.isnan(value)))
+            _with_blame(value, self._add_culprit(Culprit(x, value, node, values), np.isnan(value)))
             if isinstance(x, Constant) and value.dtype.kind == "f" and self._rules.nans
             else value
             for x, value in zip(node.inputs, values, strict=True)
@@ -141,7 +143,7 @@ class _Guard(Interpreter):
             ]
 
     def _is_of_a_routine(self, blame: int) -> bool:
-        maker = self._finding(blame, "").culprit.node
+        maker = self._diagnosis(blame, "").culprit.node
         return maker is not None and isinstance(maker.op, Routine)
 
     def _result(self, node: Apply, operands: Sequence[Array], index: int, made: tuple[Array, Array]) -> Array:
@@ -156,7 +158,7 @@ class _Guard(Interpreter):
             is_fixed = all(isinstance(x, Constant) for x in node.inputs) and isinstance(node.op, Elementwise)
             is_worse = badness > -least([-_INFINITE * is_fixed, *(-part for part in given)])
             culprit = Culprit(node.outputs[index], value, node, operands)
-            blame = least([blame, self._accuse(culprit, is_worse & (blame >= MILD))])
+            blame = least([blame, self._add_culprit(culprit, is_worse & (blame >= MILD))])
         return _with_blame(value, blame)
 
     def loop(self, loop: Loop, node: Apply, values: Sequence[Array]) -> list[Array]:

@@ -58,7 +58,7 @@ def _label(x: Variable, loops: Sequence[Apply]) -> str:
     return f"this step's row of {labels[0] if labels else 'a sequence'}"
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     culprit: Culprit
     # The position of the element in the culprit's flattened value, and what came of it.
     element: int
@@ -79,10 +79,10 @@ class Finding(NamedTuple):
             yield from [str(x.origin)] if x.origin else []
             yield f"  {x.label}: {_range(value)}"
             return
-        deed = f"was given a constant with {what}" if isinstance(x, Constant) else f"made {what}"
+        action = f"was given a constant with {what}" if isinstance(x, Constant) else f"made {what}"
         places = ["in a gradient"] * node.origin.in_gradient
         places += [f"in step {position} of {loop.op}" for loop, position in reversed(steps)]
-        yield ", ".join([f"{node.op} {deed}{at}", *places, f"and {self.effect}."])
+        yield ", ".join([f"{node.op} {action}{at}", *places, f"and {self.effect}."])
         yield str(node.origin)
         if isinstance(node.op, Elementwise) and x.owner is node:
             there = [_number(np.broadcast_to(v, value.shape)[tuple(index)]) for v in operands]

@@ -1,11 +1,12 @@
-"""The entry point from other native code, which may not hold the GIL: `int64 call(Gate *, int64 *frame)`.
+"""The entry point from other native code, which may not hold the GIL.
 
-The frame is that of `codegen/cpu/foreign.py`, and its results become the caller's, to `release`. A call runs
-a variant's core directly if it can. Otherwise it takes the GIL and makes an ordinary call, which compiles,
-stores updates or raises. It returns 1 if that raised, with the exception in `Gate.raised`.
+It is `int64 call(FunctionHandle *, int64 *frame)`. The frame is that of `codegen/cpu/foreign.py`, and the
+caller must `release` its results. A call runs a variant's core directly if it can. Otherwise it takes the GIL
+and calls the function through Python, which compiles, stores updates or raises. It returns 1 if that raised,
+with the exception in `FunctionHandle.raised`.
 
-Without the GIL nothing can be given a reference. So the gate keeps a tuple of what its cells last held, which
-is replaced only while no call reads it. A call that finds the cells unchanged knows that their contents live.
+Reference counts cannot change without the GIL. So the handle pins the objects that its cells last held, in a
+tuple that is replaced only while no call reads it. If the cells still hold those objects, they stay alive.
 """
 
 from __future__ import annotations
@@ -22,15 +23,15 @@ from graphc.runtime.native import capi
 from graphc.runtime.native.callback import holding_gil
 from graphc.runtime.native.entry import define_match, match_lengths, zeroed
 from graphc.runtime.native.library import runtime
-from graphc.runtime.native.records import Object, Record, field
-from graphc.runtime.native.tables import Callback, Input, Output, Plan
+from graphc.runtime.native.structs import Object, Struct, field
+from graphc.runtime.native.tables import Callback, InputSpec, OutputSpec, VariantSpec
 
 # Taken from the count of readers while the tuple is replaced.
 _WRITER = 1 << 32
 _DONE, _NO_MATCH, _FAILED = range(3)
 
 
-class Gate(NamedTuple):
+class FunctionHandle(NamedTuple):
     readers: int
     call: int
     release: int
@@ -39,9 +40,9 @@ class Gate(NamedTuple):
     cell_count: int
     # A list whose one item is the tuple of what the cells last held.
     pinned: Object
-    # The ordinary call, whose `run` is taken each time from the list `first_link`.
+    # The ordinary call, whose `run` is taken each time from the list `dispatch`.
     ordinary: Callback
-    first_link: Object
+    dispatch: Object
     # A dictionary from a thread's identifier to the exception of its last call that failed.
     raised: object
 
@@ -55,37 +56,37 @@ def _item(items: Value, position: Value | int) -> Value:
 
 
 def _define_run(module: Module) -> None:
-    """`run(plan, frame, pinned)` tries one variant."""
+    """`run(spec, frame, pinned)` tries one variant."""
     builder = Builder(module, "int64", ["ptr"] * 3)
     address, frame, pinned = builder.parameters
-    plan, cursor = Record(Plan, address), builder.register("ptr", initial=frame)
-    counts = [plan.number(name) for name in ("input_count", "length_count", "output_count", "report_length")]
+    spec, cursor = Struct(VariantSpec, address), builder.register("ptr", initial=frame)
+    counts = [spec.number(name) for name in ("input_count", "length_count", "output_count", "report_length")]
     data, lengths, blocks, report = (zeroed(count) for count in counts)
 
     def require(condition: Value) -> None:
         with builder.when(~condition):
             builder.ret(builder.constant(_NO_MATCH))
 
-    given = plan.number("argument_count")
+    given = spec.number("argument_count")
     with builder.loop(0, given) as i:
-        expected, words = Record(Input, plan.item("inputs", i)), cursor.get()
+        expected, words = Struct(InputSpec, spec.item("inputs", i)), cursor.get()
         match_lengths(expected, builder.offset(words, 1, "int64"), lengths, require)
         builder.put(data, i, builder.get(words, 0))
         cursor.set(builder.offset(words, expected.number("ndim") + 1, "int64"))
-    with builder.loop(given, plan.number("input_count")) as i:
+    with builder.loop(given, spec.number("input_count")) as i:
         value = _item(pinned, i - given + 1)
-        found = builder.call("match", "ptr", plan.item("inputs", i), value, lengths, data.like(0))
+        found = builder.call("match", "ptr", spec.item("inputs", i), value, lengths, data.like(0))
         require(found.ne(0))
         builder.put(data, i, found)
 
-    tables = (plan.pointer("externals"), data, lengths, blocks, report)
-    with builder.when(builder.call(plan.pointer("core"), "int64", *tables).ne(0)):
-        with builder.loop(0, plan.number("output_count")) as i:
+    tables = (spec.pointer("externals"), data, lengths, blocks, report)
+    with builder.when(builder.call(spec.pointer("core"), "int64", *tables).ne(0)):
+        with builder.loop(0, spec.number("output_count")) as i:
             builder.call("release", "void", builder.get(blocks, i, "ptr"))
         builder.ret(builder.constant(_FAILED))
     shape = builder.register("ptr", initial=report)
-    with builder.loop(0, plan.number("output_count")) as i:
-        ndim, words = Record(Output, plan.item("outputs", i)).number("ndim"), cursor.get()
+    with builder.loop(0, spec.number("output_count")) as i:
+        ndim, words = Struct(OutputSpec, spec.item("outputs", i)).number("ndim"), cursor.get()
         builder.put(words, 0, builder.get(blocks, i))
         with builder.loop(0, ndim) as axis:
             builder.put(words, axis + 1, builder.get(shape.get(), axis))
@@ -95,10 +96,10 @@ def _define_run(module: Module) -> None:
     module.define(builder, "run")
 
 
-def _run_directly(gate: Record, frame: Value, give_up: Callable[[], None]) -> Value:
-    builder, pinned = frame.builder, _content(gate.pointer("pinned"))
-    with builder.loop(0, gate.number("cell_count")) as i:  # noqa: SIM117
-        with builder.when(_content(gate.item("cells", i)).ne(_item(pinned, i))):
+def _run_directly(handle: Struct, frame: Value, give_up: Callable[[], None]) -> Value:
+    builder, pinned = frame.builder, _content(handle.pointer("pinned"))
+    with builder.loop(0, handle.number("cell_count")) as i:  # noqa: SIM117
+        with builder.when(_content(handle.item("cells", i)).ne(_item(pinned, i))):
             give_up()
     entries, status = _item(pinned, 0), builder.register("int64", initial=_NO_MATCH)
     with builder.block() as stop, builder.loop(0, builder.call("PyTuple_Size", "int64", entries)) as i:
@@ -106,26 +107,26 @@ def _run_directly(gate: Record, frame: Value, give_up: Callable[[], None]) -> Va
         entry = _item(entries, i)
         with builder.when(field(entry, capi.TYPE).ne(capi.type_object(builder, "PyCFunction_Type"))):
             stop()
-        plan = field(_item(builder.call("PyCFunction_GetSelf", "ptr", entry), 0), capi.DATA)
-        status.set(builder.call("run", "int64", plan, frame, pinned))
+        spec = field(_item(builder.call("PyCFunction_GetSelf", "ptr", entry), 0), capi.DATA)
+        status.set(builder.call("run", "int64", spec, frame, pinned))
         with builder.when(status.get().ne(_NO_MATCH)):
             stop()
     return status.get()
 
 
-def _call_ordinarily(gate: Record, frame: Value) -> None:
-    builder, run = frame.builder, _content(gate.pointer("first_link"))
+def _call_through_python(handle: Struct, frame: Value) -> None:
+    builder, run = frame.builder, _content(handle.pointer("dispatch"))
     builder.call("Py_IncRef", "void", run)
-    # Other threads use the gate too, so this call has its own copy of the table.
+    # Other threads use the handle too, so this call has its own copy of the table.
     size = 8 * len(Callback._fields)
     site = builder.stack(size)
-    builder.call("memcpy", "ptr", site, gate.pointer("ordinary"), size)
+    builder.call("memcpy", "ptr", site, handle.pointer("ordinary"), size)
     builder.put(site, Callback._fields.index("run"), run)
     builder.call("call_python", "int64", site, frame)
     builder.call("Py_DecRef", "void", run)
 
 
-def _keep_exception(gate: Record, builder: Builder) -> None:
+def _keep_exception(handle: Struct, builder: Builder) -> None:
     parts = [builder.stack(8) for _ in range(3)]
     builder.call("PyErr_Fetch", "void", *parts)
     builder.call("PyErr_NormalizeException", "void", *parts)
@@ -134,41 +135,41 @@ def _keep_exception(gate: Record, builder: Builder) -> None:
         builder.call("PyException_SetTraceback", "int32", exception, traceback)
     thread = builder.call("PyLong_FromSize_t", "ptr", builder.call("PyThread_get_thread_ident", "int64"))
     with builder.when(thread.ne(0)):
-        builder.call("PyDict_SetItem", "int32", gate.pointer("raised"), thread, exception)
+        builder.call("PyDict_SetItem", "int32", handle.pointer("raised"), thread, exception)
     for thing in (kind, exception, traceback, thread):
         builder.call("Py_DecRef", "void", thing)
 
 
-def _pin(gate: Record, readers: Value) -> None:
+def _pin(handle: Struct, readers: Value) -> None:
     builder = readers.builder
     with builder.when(builder.atomic("sub", readers, _WRITER).eq(0)):
-        pinned = builder.call("PyTuple_New", "ptr", gate.number("cell_count"))
+        pinned = builder.call("PyTuple_New", "ptr", handle.number("cell_count"))
         with builder.when(pinned.ne(0)):
-            with builder.loop(0, gate.number("cell_count")) as i:
-                content = _content(gate.item("cells", i))
+            with builder.loop(0, handle.number("cell_count")) as i:
+                content = _content(handle.item("cells", i))
                 builder.call("Py_IncRef", "void", content)
                 builder.call("PyTuple_SetItem", "int32", pinned, i, content)
-            builder.call("PyList_SetItem", "int32", gate.pointer("pinned"), 0, pinned)
+            builder.call("PyList_SetItem", "int32", handle.pointer("pinned"), 0, pinned)
     builder.atomic("add", readers, _WRITER)
 
 
 def _define_call(module: Module) -> None:
     builder = Builder(module, "int64", ["ptr", "ptr"])
     readers, frame = builder.parameters
-    gate, done = Record(Gate, readers), builder.register("bool", initial=0)
+    handle, done = Struct(FunctionHandle, readers), builder.register("bool", initial=0)
     with builder.when(builder.atomic("add", readers, 1) >= 0), builder.block() as give_up:
-        done.set(_run_directly(gate, frame, give_up).eq(_DONE))
+        done.set(_run_directly(handle, frame, give_up).eq(_DONE))
     builder.atomic("sub", readers, 1)
     with builder.when(done.get()):
         builder.ret(builder.constant(0))
     with holding_gil(builder):
         # A core that failed has stored nothing, so it can run again to raise, unless Ctrl-C already has.
         with builder.when(builder.call("PyErr_Occurred", "ptr").eq(0)):
-            _call_ordinarily(gate, frame)
+            _call_through_python(handle, frame)
         failed = builder.call("PyErr_Occurred", "ptr").ne(0)
         with builder.when(failed):
-            _keep_exception(gate, builder)
-        _pin(gate, readers)
+            _keep_exception(handle, builder)
+        _pin(handle, readers)
         builder.call("PyErr_Clear", "void")  # a lack of memory for either of those
     builder.ret(failed.cast("int64"))
     module.define(builder, "call")

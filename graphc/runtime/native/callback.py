@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from graphc.codegen.llvm.builder import Builder, Module, Register
 from graphc.codegen.llvm.values import Value
 from graphc.runtime.native import capi
-from graphc.runtime.native.records import Record, field
-from graphc.runtime.native.tables import Callback, Tensor
+from graphc.runtime.native.structs import Struct, field
+from graphc.runtime.native.tables import Callback, TensorSpec
 
 EXPORTS = ("call_python", "interrupted", "set_main_thread")
 # Taking the GIL can mean waiting for another thread, so a loop asks about signals only this often.
@@ -23,7 +23,7 @@ def holding_gil(builder: Builder) -> Iterator[None]:
     builder.call("PyGILState_Release", "void", state)
 
 
-def _byte_count(builder: Builder, tensor: Record, shape: Value) -> Value:
+def _byte_count(builder: Builder, tensor: Struct, shape: Value) -> Value:
     count = builder.register("int64", initial=tensor.number("item_bytes"))
     with builder.loop(0, tensor.number("ndim")) as axis:
         count.set(count.get() * builder.get(shape, axis))
@@ -32,17 +32,17 @@ def _byte_count(builder: Builder, tensor: Record, shape: Value) -> Value:
 
 @contextmanager
 def _each_tensor(
-    builder: Builder, site: Record, kind: str, cursor: Register
-) -> Iterator[tuple[Value, Record, Value]]:
+    builder: Builder, site: Struct, kind: str, cursor: Register
+) -> Iterator[tuple[Value, Struct, Value]]:
     """Walks the frame. Yields each tensor's position, its description, and its words."""
     with builder.loop(0, site.number(f"{kind}_count")) as i:
-        tensor, words = Record(Tensor, site.item(f"{kind}s", i)), cursor.get()
+        tensor, words = Struct(TensorSpec, site.item(f"{kind}s", i)), cursor.get()
         cursor.set(builder.offset(words, tensor.number("ndim") + 1, "int64"))
         yield i, tensor, words
 
 
 def _copy_operands(
-    builder: Builder, site: Record, cursor: Register, arguments: Value, fail: Callable[[], None]
+    builder: Builder, site: Struct, cursor: Register, arguments: Value, fail: Callable[[], None]
 ) -> None:
     """Copies, so that the op can keep them, and cannot corrupt the originals."""
     with _each_tensor(builder, site, "operand", cursor) as (i, tensor, words):
@@ -56,7 +56,7 @@ def _copy_operands(
 
 
 def _copy_results(
-    builder: Builder, site: Record, cursor: Register, results: Value, fail: Callable[[], None]
+    builder: Builder, site: Struct, cursor: Register, results: Value, fail: Callable[[], None]
 ) -> None:
     with _each_tensor(builder, site, "result", cursor) as (i, tensor, words):
         item = builder.register("ptr", initial=results)
@@ -79,7 +79,7 @@ def _define_call_python(module: Module) -> None:
     """Takes a packed `Callback` and a frame, as `codegen/cpu/foreign.py` describes it."""
     builder = Builder(module, "int64", ["ptr", "ptr"])
     site, cursor = (
-        Record(Callback, builder.parameters[0]),
+        Struct(Callback, builder.parameters[0]),
         builder.register("ptr", initial=builder.parameters[1]),
     )
     status, owned = (

@@ -13,7 +13,7 @@ from graphc.ir import sizes
 from graphc.ir.traversal import Graph
 from graphc.passes import pipeline
 from graphc.passes.probe import Probe, unprobed
-from graphc.runtime.cache.entries import Entry
+from graphc.runtime.cache.entries import CacheEntry
 from graphc.runtime.native import allocator, callback, entry, pool
 from graphc.runtime.native.compiled import Compiled
 from graphc.runtime.variants.patterns import symbolic_shapes
@@ -41,7 +41,7 @@ def compile_graph(
     )
 
 
-def compile_runtime(threads: int, target: Target) -> Entry:
+def compile_runtime(threads: int, target: Target) -> CacheEntry:
     """The native code that all functions share. Like theirs, it may hold no address of this process."""
     module, workers = Module(target), min(threads, MOST_CHUNKS)
     allocator.define_allocator(module)
@@ -50,4 +50,4 @@ def compile_runtime(threads: int, target: Target) -> Entry:
     callback.define_callbacks(module)
     exports = allocator.EXPORTS + pool.EXPORTS + entry.EXPORTS + callback.EXPORTS
     header = {"workers": workers, "exports": exports, "numpy_handler": allocator.NUMPY_HANDLER}
-    return Entry(header, [compile_object(module.text(), target)])
+    return CacheEntry(header, [compile_object(module.text(), target)])

@@ -1,7 +1,7 @@
 """The entry point from Python: it checks arguments, runs a core, wraps outputs and stores updates.
 
-One METH_FASTCALL function serves all compiled variants. Each has a `Plan`, a table that describes it, so
-no variant spends compile time on this code. Arguments that do not match go, unchanged, to the next callable.
+One METH_FASTCALL function serves all compiled variants, driven by the `VariantSpec` of each, so no variant
+spends compile time on this code. Arguments that do not match go, unchanged, to the next callable.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from graphc.codegen.llvm.values import Value, select
 from graphc.ir.sizes import MOST_ELEMENTS
 from graphc.runtime.native import capi
 from graphc.runtime.native.patching import claim_tables, define_write_rows, write_patches
-from graphc.runtime.native.records import Record, field
-from graphc.runtime.native.tables import Input, Output, Plan
+from graphc.runtime.native.structs import Struct, field
+from graphc.runtime.native.tables import InputSpec, OutputSpec, VariantSpec
 from graphc.runtime.storage import BUSY, WRITER
 
 EXPORTS = ("enter",)
@@ -30,7 +30,7 @@ def zeroed(count: Value) -> Value:
     return table
 
 
-def match_lengths(expected: Record, shape: Value, lengths: Value, require: Callable[[Value], None]) -> None:
+def match_lengths(expected: Struct, shape: Value, lengths: Value, require: Callable[[Value], None]) -> None:
     builder = shape.builder
     with builder.loop(0, expected.number("ndim")) as axis:
         length, wanted = builder.get(shape, axis), builder.get(expected.pointer("shape"), axis)
@@ -45,7 +45,7 @@ def define_match(module: Module) -> None:
     """The address of an argument's data, or null if it does not fit. It fills in the run-time lengths."""
     builder = Builder(module, "ptr", ["ptr"] * 4)
     description, argument, lengths, cell = builder.parameters
-    expected, kind = Record(Input, description), field(argument, capi.TYPE)
+    expected, kind = Struct(InputSpec, description), field(argument, capi.TYPE)
 
     def require(condition: Value) -> None:
         with builder.when(~condition):
@@ -80,41 +80,41 @@ def define_match(module: Module) -> None:
 def _define_unlock(module: Module) -> None:
     """Releases the first `count` locks, whether or not an exception is pending."""
     builder = Builder(module, "void", ["ptr", "int64"])
-    plan, count = Record(Plan, builder.parameters[0]), builder.parameters[1]
+    spec, count = Struct(VariantSpec, builder.parameters[0]), builder.parameters[1]
     with builder.when(count > 0):
         error = [builder.stack(8) for _ in range(3)]
         builder.call("PyErr_Fetch", "void", *error)
         with builder.loop(0, count) as i:
             builder.call(
-                "Py_DecRef", "void", builder.call("PyObject_CallNoArgs", "ptr", plan.item("releases", i))
+                "Py_DecRef", "void", builder.call("PyObject_CallNoArgs", "ptr", spec.item("releases", i))
             )
         builder.call("PyErr_Restore", "void", *(builder.load(part, "ptr") for part in error))
     module.define(builder, "unlock")
 
 
-class _Enter:
+class _EntryEmitter:
     def __init__(self, module: Module) -> None:
         self.builder = builder = Builder(module, "ptr", ["ptr", "ptr", "int64"])
         context, self.arguments, self.given = builder.parameters
         self.words = field(builder.call("PyTuple_GetItem", "ptr", context, 0), capi.DATA)
-        self.plan = plan = Record(Plan, self.words)
+        self.spec = spec = Struct(VariantSpec, self.words)
         self.null = builder.constant(0, "ptr")
-        inputs, outputs = plan.number("input_count"), plan.number("output_count")
-        self.lock_count = outputs - plan.number("result_count") - plan.number("patch_count")
+        inputs, outputs = spec.number("input_count"), spec.number("output_count")
+        self.lock_count = outputs - spec.number("result_count") - spec.number("patch_count")
         # Each output's entry holds its block, and then the array that has taken the block over.
         counts = [
             inputs,
             inputs,
             outputs,
             outputs,
-            plan.number("length_count"),
-            plan.number("report_length") + 1,
+            spec.number("length_count"),
+            spec.number("report_length") + 1,
         ]
         self.data, self.held, self.blocks, self.arrays, self.lengths, self.report = map(zeroed, counts)
 
     def _pass_on(self) -> None:
         builder = self.builder
-        following = builder.call("PyList_GetItem", "ptr", self.plan.pointer("otherwise"), 0)
+        following = builder.call("PyList_GetItem", "ptr", self.spec.pointer("otherwise"), 0)
         builder.call("Py_IncRef", "void", following)  # it may leave the chain while it runs
         result = builder.call("PyObject_Vectorcall", "ptr", following, self.arguments, self.given, self.null)
         builder.call("Py_DecRef", "void", following)
@@ -123,49 +123,49 @@ class _Enter:
     def _lock(self) -> None:
         builder = self.builder
         with builder.loop(0, self.lock_count) as i:
-            acquired = builder.call("PyObject_CallNoArgs", "ptr", self.plan.item("acquires", i))
+            acquired = builder.call("PyObject_CallNoArgs", "ptr", self.spec.item("acquires", i))
             with builder.when(acquired.eq(0)):
                 builder.call("unlock", "void", self.words, i)
                 builder.ret(self.null)
             builder.call("Py_DecRef", "void", acquired)
         # The locks let in a call that an op or a signal handler makes on the thread that holds them.
         with builder.loop(0, self.lock_count) as i:  # noqa: SIM117
-            with builder.when(builder.get(self.plan.item("statuses", i), BUSY).ne(0)):
-                builder.call("PyObject_CallNoArgs", "ptr", self.plan.pointer("refuse"))
+            with builder.when(builder.get(self.spec.item("statuses", i), BUSY).ne(0)):
+                builder.call("PyObject_CallNoArgs", "ptr", self.spec.pointer("refuse"))
                 builder.call("unlock", "void", self.words, self.lock_count)
                 builder.ret(self.null)
 
     def _mark(self, word: int, value: Value | int) -> None:
         with self.builder.loop(0, self.lock_count) as i:
-            self.builder.put(self.plan.item("statuses", i), word, value)
+            self.builder.put(self.spec.item("statuses", i), word, value)
 
     def _match(self) -> None:
-        builder, plan = self.builder, self.plan
-        with builder.loop(0, plan.number("input_count")) as i:
+        builder, spec = self.builder, self.spec
+        with builder.loop(0, spec.number("input_count")) as i:
             thing = builder.register("ptr")
             with builder.when(i < self.given):
                 thing.set(builder.get(self.arguments, i, "ptr"))
             with builder.when(i >= self.given):
-                thing.set(builder.call("PyList_GetItem", "ptr", plan.item("cells", i - self.given), 0))
+                thing.set(builder.call("PyList_GetItem", "ptr", spec.item("cells", i - self.given), 0))
                 builder.put(self.held, i, thing.get())
             cell = builder.offset(self.held, i, "ptr")
-            data = builder.call("match", "ptr", plan.item("inputs", i), thing.get(), self.lengths, cell)
+            data = builder.call("match", "ptr", spec.item("inputs", i), thing.get(), self.lengths, cell)
             with builder.when(data.eq(0)):
                 builder.call("unlock", "void", self.words, self.lock_count)
                 self._pass_on()
             builder.put(self.data, i, data)
 
     def _on_state(self, function: str) -> None:
-        with self.builder.loop(self.given, self.plan.number("input_count")) as i:
+        with self.builder.loop(self.given, self.spec.number("input_count")) as i:
             self.builder.call(function, "void", self.builder.get(self.held, i, "ptr"))
 
     def _run(self) -> Value:
-        builder, plan = self.builder, self.plan
+        builder, spec = self.builder, self.spec
         thread = builder.register("ptr", initial=0)
-        with builder.when(plan.number("releases_gil").ne(0)):
+        with builder.when(spec.number("releases_gil").ne(0)):
             thread.set(builder.call("PyEval_SaveThread", "ptr"))
         tables = (self.data, self.lengths, self.blocks, builder.offset(self.report, 1, "int64"))
-        status = builder.call(plan.pointer("core"), "int64", plan.pointer("externals"), *tables)
+        status = builder.call(spec.pointer("core"), "int64", spec.pointer("externals"), *tables)
         with builder.when(thread.get().ne(0)):
             builder.call("PyEval_RestoreThread", "void", thread.get())
         return status
@@ -173,18 +173,18 @@ class _Enter:
     def _explain(self, status: Value) -> None:
         builder, message = self.builder, self.builder.stack(8)
         builder.put(self.report, 0, status)
-        size = (self.plan.number("report_length") + 1) * 8
+        size = (self.spec.number("report_length") + 1) * 8
         report = builder.call("PyBytes_FromStringAndSize", "ptr", self.report, size)
         with builder.when(report.ne(0)):
             builder.store(message, report)
-            builder.call("PyObject_Vectorcall", "ptr", self.plan.pointer("explain"), message, 1, self.null)
+            builder.call("PyObject_Vectorcall", "ptr", self.spec.pointer("explain"), message, 1, self.null)
             builder.call("Py_DecRef", "void", report)
 
     def _wrap_outputs(self, fail: Any) -> None:
-        builder, plan = self.builder, self.plan
+        builder, spec = self.builder, self.spec
         shape = builder.register("ptr", initial=builder.offset(self.report, 1, "int64"))
-        with builder.loop(0, plan.number("output_count")) as i:
-            output = Record(Output, plan.item("outputs", i))
+        with builder.loop(0, spec.number("output_count")) as i:
+            output = Struct(OutputSpec, spec.item("outputs", i))
             dtype, ndim, block = (
                 output.pointer("dtype"),
                 output.number("ndim"),
@@ -197,8 +197,8 @@ class _Enter:
             builder.store(
                 builder.offset(array, capi.FLAGS), field(array, capi.FLAGS, "int32") | capi.OWNS_DATA
             )
-            builder.call("Py_IncRef", "void", plan.pointer("memory_handler"))
-            builder.store(builder.offset(array, capi.MEM_HANDLER), plan.pointer("memory_handler"))
+            builder.call("Py_IncRef", "void", spec.pointer("memory_handler"))
+            builder.store(builder.offset(array, capi.MEM_HANDLER), spec.pointer("memory_handler"))
             builder.put(self.blocks, i, 0)
             builder.put(self.arrays, i, array)
             shape.set(builder.offset(shape.get(), ndim, "int64"))
@@ -210,10 +210,10 @@ class _Enter:
 
     def _commit(self) -> None:
         """Nothing here can fail, or run Python: the old values are dropped only afterwards."""
-        builder, plan = self.builder, self.plan
-        write_patches(plan, self.held, self.arrays)
+        builder, spec = self.builder, self.spec
+        write_patches(spec, self.held, self.arrays)
         with builder.loop(0, self.lock_count) as i:
-            cell, position = plan.item("targets", i), plan.number("result_count") + i
+            cell, position = spec.item("targets", i), spec.number("result_count") + i
             old = builder.call("PyList_GetItem", "ptr", cell, 0)
             builder.call("Py_IncRef", "void", old)
             builder.call("PyList_SetItem", "int32", cell, 0, self._take_array(position))
@@ -222,8 +222,8 @@ class _Enter:
             self._mark(WRITER, builder.call("PyThread_get_thread_ident", "int64"))
 
     def emit(self) -> Builder:
-        builder, plan = self.builder, self.plan
-        with builder.when(self.given.ne(plan.number("argument_count"))):
+        builder, spec = self.builder, self.spec
+        with builder.when(self.given.ne(spec.number("argument_count"))):
             self._pass_on()
         self._lock()
         self._match()
@@ -242,13 +242,13 @@ class _Enter:
             ):
                 fail()
             self._wrap_outputs(fail)
-            claim_tables(plan, self.held, fail)
-            several = plan.number("returns_one").eq(0)
+            claim_tables(spec, self.held, fail)
+            several = spec.number("returns_one").eq(0)
             with builder.when(several):
-                result.set(builder.call("PyList_New", "ptr", plan.number("result_count")))
+                result.set(builder.call("PyList_New", "ptr", spec.number("result_count")))
                 with builder.when(result.get().eq(0)):
                     fail()
-            with builder.loop(0, plan.number("result_count")) as i:
+            with builder.loop(0, spec.number("result_count")) as i:
                 array = self._take_array(i)
                 with builder.when(several):
                     builder.call("PyList_SetItem", "int32", result.get(), i, array)
@@ -258,7 +258,7 @@ class _Enter:
         builder.call("unlock", "void", self.words, self.lock_count)
         self._on_state("Py_DecRef")
         with builder.loop(
-            select(result.get().eq(0), 0, plan.number("result_count")), plan.number("output_count")
+            select(result.get().eq(0), 0, spec.number("result_count")), spec.number("output_count")
         ) as i:
             builder.call("release", "void", builder.get(self.blocks, i, "ptr"))
             builder.call("Py_DecRef", "void", builder.get(self.arrays, i, "ptr"))
@@ -270,4 +270,4 @@ def define_entry(module: Module) -> None:
     define_match(module)
     _define_unlock(module)
     define_write_rows(module)
-    module.define(_Enter(module).emit(), "enter")
+    module.define(_EntryEmitter(module).emit(), "enter")

@@ -14,15 +14,15 @@ from graphc.ops.external import UserScalar
 from graphc.runtime.cache import entries
 from graphc.runtime.native import capi
 from graphc.runtime.native.addresses import library_address
-from graphc.runtime.native.records import packed
-from graphc.runtime.native.tables import Callback, Plan, tensors
+from graphc.runtime.native.structs import packed
+from graphc.runtime.native.tables import Callback, VariantSpec, tensors
 from graphc.settings import thread_count
 
 if TYPE_CHECKING:
     from graphc.codegen.cpu.core import Wanted
 
 
-def _shared_code() -> entries.Entry:
+def _shared_code() -> entries.CacheEntry:
     threads = thread_count()
     key = entries.key_of("runtime", threads, host()) if entries.is_on() else None
     if key is None or (entry := entries.load(key)) is None:
@@ -67,8 +67,8 @@ class Runtime:
             return self.workers
         return library_address(name) if "." in name else self._library[name]
 
-    def callable(self, plan: Plan, *kept_alive: object) -> Any:
-        return capi.builtin_function(self._library["enter"], (*packed(plan), kept_alive))
+    def callable(self, spec: VariantSpec, *kept_alive: object) -> Any:
+        return capi.builtin_function(self._library["enter"], (*packed(spec), kept_alive))
 
 
 _made: list[Runtime] = []

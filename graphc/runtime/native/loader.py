@@ -22,10 +22,10 @@ from graphc.runtime.cache.fingerprint import Uncacheable, fingerprint
 from graphc.runtime.cache.programs import as_entry, from_entry
 from graphc.runtime.native.compiled import Compiled
 from graphc.runtime.native.library import runtime
-from graphc.runtime.native.records import Object
-from graphc.runtime.native.tables import Input, Output, Plan, Rows
+from graphc.runtime.native.structs import Object
+from graphc.runtime.native.tables import InputSpec, OutputSpec, PatchSpec, VariantSpec
 from graphc.runtime.shared import require_idle
-from graphc.runtime.variants.journal import Compilation
+from graphc.runtime.variants.log import Compilation
 from graphc.settings import config
 
 
@@ -70,20 +70,22 @@ def entry_point(
             raise MemoryError(f"Unable to allocate {values[0]:,} bytes for a tensor.")
         raise errors[status - 1].exception(values)
 
-    plan = Plan(
+    spec = VariantSpec(
         core=library["core"],
         externals=[word for word, _ in externals],
-        inputs=list(map(_input, graph.inputs, patterns, strict)),
+        inputs=list(map(_input_spec, graph.inputs, patterns, strict)),
         input_count=len(graph.inputs),
         argument_count=assembly.argument_count,
         cells=[Object(variable.storage.cell) for variable in assembly.state],
         length_count=program.length_count,
         report_length=program.report_length,
-        outputs=[Output(np.dtype(y.dtype), y.ndim) for y in graph.outputs],
+        outputs=[OutputSpec(np.dtype(y.dtype), y.ndim) for y in graph.outputs],
         output_count=len(graph.outputs),
         result_count=assembly.result_count,
         targets=[Object(variable.storage.cell) for variable in assembly.updated],
-        patches=[_rows(assembly, patch, len(assembly.graph.outputs) + i) for i, patch in enumerate(patches)],
+        patches=[
+            _patch_spec(assembly, patch, len(assembly.graph.outputs) + i) for i, patch in enumerate(patches)
+        ],
         patch_count=len(patches),
         copy=np.ndarray.copy,
         returns_one=returns_one,
@@ -96,17 +98,17 @@ def entry_point(
         explain=explain,
         memory_handler=shared.memory_handler,
     )
-    entry: Callable[..., Any] = shared.callable(plan, library, externals)
+    entry: Callable[..., Any] = shared.callable(spec, library, externals)
     runs_python = any(
         isinstance(wanted, PythonCall) and wanted.op.native is None for wanted in program.externals
     )
     return with_contexts(entry) if runs_python else entry
 
 
-def _rows(assembly: Assembly, patch: Patch, positions: int) -> Rows:
+def _patch_spec(assembly: Assembly, patch: Patch, positions: int) -> PatchSpec:
     table = assembly.state[patch.table - assembly.argument_count]
     adds_as = ADDABLE.index(table.dtype) if patch.adds else -1
-    return Rows(
+    return PatchSpec(
         patch.table,
         Object(table.storage.cell),
         patch.output,
@@ -116,9 +118,9 @@ def _rows(assembly: Assembly, patch: Patch, positions: int) -> Rows:
     )
 
 
-def _input(x: Variable, pattern: Sequence[int], strict: bool) -> Input:
+def _input_spec(x: Variable, pattern: Sequence[int], strict: bool) -> InputSpec:
     dtype = np.dtype(x.dtype)
-    described = Input(dtype.num, x.ndim, pattern, None if x.ndim else dtype.type, None, 0, 0)
+    described = InputSpec(dtype.num, x.ndim, pattern, None if x.ndim else dtype.type, None, 0, 0)
     if strict or x.ndim:
         return described
     if dtype.kind in "iu":

@@ -8,8 +8,8 @@ from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.values import Value
 from graphc.passes.updates.patches import ADDABLE
 from graphc.runtime.native import capi
-from graphc.runtime.native.records import Record, field
-from graphc.runtime.native.tables import Rows
+from graphc.runtime.native.structs import Struct, field
+from graphc.runtime.native.tables import PatchSpec
 
 _LANES = 8
 
@@ -26,7 +26,7 @@ def define_write_rows(module: Module) -> None:
     """`write_rows(description, table, rows, positions)`, of which the last three are arrays."""
     builder = Builder(module, "void", ["ptr"] * 4)
     description, table, rows, positions = builder.parameters
-    patch, shape = Record(Rows, description), field(rows, capi.SHAPE)
+    patch, shape = Struct(PatchSpec, description), field(rows, capi.SHAPE)
     length = builder.get(shape, 1)
     size = length * patch.number("item_bytes")
     with builder.loop(0, builder.get(shape, 0)) as i:
@@ -40,7 +40,7 @@ def define_write_rows(module: Module) -> None:
     module.define(builder, "write_rows")
 
 
-def claim_tables(plan: Record, held: Value, fail: Callable[[], None]) -> None:
+def claim_tables(spec: Struct, held: Value, fail: Callable[[], None]) -> None:
     """Makes each table an array that only its variable and this call refer to.
 
     NumPy lets other threads run while it copies, so this goes round until a round has copied nothing.
@@ -48,15 +48,15 @@ def claim_tables(plan: Record, held: Value, fail: Callable[[], None]) -> None:
     builder, wanted = held.builder, capi.OWNS_DATA | capi.WRITEABLE
     with builder.forever() as leave:
         copied = builder.register("bool", initial=0)
-        with builder.loop(0, plan.number("patch_count")) as i:
-            patch = Record(Rows, plan.item("patches", i))
+        with builder.loop(0, spec.number("patch_count")) as i:
+            patch = Struct(PatchSpec, spec.item("patches", i))
             place, cell = builder.offset(held, patch.number("table"), "ptr"), patch.pointer("cell")
             table = builder.load(place, "ptr")
             alone = capi.has_references(table, 2) & builder.call("PyList_GetItem", "ptr", cell, 0).eq(table)
             alone &= field(table, capi.WEAKREFS).eq(0)  # joblib has one to each array it has sent
             with builder.when(~alone | (field(table, capi.FLAGS, "int32") & wanted).ne(wanted)):
                 copy = builder.call(
-                    "PyObject_Vectorcall", "ptr", plan.pointer("copy"), place, 1, table.like(0)
+                    "PyObject_Vectorcall", "ptr", spec.pointer("copy"), place, 1, table.like(0)
                 )
                 with builder.when(copy.eq(0)):
                     fail()
@@ -69,14 +69,14 @@ def claim_tables(plan: Record, held: Value, fail: Callable[[], None]) -> None:
             leave()
 
 
-def write_patches(plan: Record, held: Value, arrays: Value) -> None:
+def write_patches(spec: Struct, held: Value, arrays: Value) -> None:
     """Each table then takes the place of its rows among `arrays`, to be stored like any other update."""
     builder = held.builder
-    with builder.loop(0, plan.number("patch_count")) as i:
-        patch = Record(Rows, plan.item("patches", i))
+    with builder.loop(0, spec.number("patch_count")) as i:
+        patch = Struct(PatchSpec, spec.item("patches", i))
         table = builder.get(held, patch.number("table"), "ptr")
         rows, positions = (builder.get(arrays, patch.number(name), "ptr") for name in ("rows", "positions"))
-        builder.call("write_rows", "void", plan.item("patches", i), table, rows, positions)
+        builder.call("write_rows", "void", spec.item("patches", i), table, rows, positions)
         builder.call("Py_IncRef", "void", table)
         builder.put(arrays, patch.number("rows"), table)
         builder.call("Py_DecRef", "void", rows)

@@ -13,12 +13,12 @@ from graphc.passes.updates.patches import PatchedGraph
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.definition import Definition
 from graphc.runtime.shared import values_of
-from graphc.runtime.variants.journal import Journal
+from graphc.runtime.variants.log import CompileLog
 from graphc.runtime.variants.patterns import Pattern, Variants, by_input, run_time_lengths
-from graphc.runtime.variants.runners import Compiling, Entry
+from graphc.runtime.variants.runners import CompiledRunner, EntryPoint
 
 if TYPE_CHECKING:
-    from graphc.runtime.cache.copies import Copies
+    from graphc.runtime.cache.copies import MemoryCache
 
 # A smaller variable is quicker to copy than to patch.
 _LEAST_PATCHED_BYTES = 1 << 15
@@ -43,22 +43,22 @@ def patched(assembly: Assembly) -> PatchedGraph:
 
 
 class _Variant(NamedTuple):
-    entry: Entry
+    entry: EntryPoint
     # A list whose one item takes the arguments that `entry` cannot.
-    link: list[Entry]
+    link: list[EntryPoint]
 
 
-class Native(Compiling[_Variant]):
-    def __init__(self, definition: Definition, journal: Journal, fallback: Entry) -> None:
-        super().__init__(definition, journal, fallback)
+class NativeRunner(CompiledRunner[_Variant]):
+    def __init__(self, definition: Definition, log: CompileLog, fallback: EntryPoint) -> None:
+        super().__init__(definition, log, fallback)
         parameters, self._fallback = definition.signature.parameters, fallback
         self._strict = [p.strict for p in parameters if p.update is None] + [True] * len(self.assembly.state)
         # Whether the function was made from its stored form, so that more like it may follow.
         self.is_copy = False
         # For native code to read: a list whose one item has all the entries of the chain.
-        self.entries: list[tuple[Entry, ...]] = [()]
+        self.entries: list[tuple[EntryPoint, ...]] = [()]
 
-    def entry_for(self, arguments: Sequence[Array]) -> Entry:
+    def entry_for(self, arguments: Sequence[Array]) -> EntryPoint:
         arrays = [*arguments, *values_of(self.assembly.state)]
         return self.variant_for([length for array in arrays for length in array.shape])[1].entry
 
@@ -66,7 +66,7 @@ class Native(Compiling[_Variant]):
         graph = patched(self.assembly)
         copies = self._copies(graph, lengths)
         pattern = (copies or self.variants).pattern_for(lengths)
-        probe = self.journal.begin(pattern, lengths)
+        probe = self.log.begin(pattern, lengths)
         from graphc.runtime.native import loader
 
         probe("import LLVM", None)
@@ -85,16 +85,16 @@ class Native(Compiling[_Variant]):
         probe.end()
         return pattern, variant
 
-    def _copies(self, graph: Graph, lengths: Sequence[int]) -> Copies | None:
-        if not self.is_copy or self.journal.profile is not None:
+    def _copies(self, graph: Graph, lengths: Sequence[int]) -> MemoryCache | None:
+        if not self.is_copy or self.log.profile is not None:
             return None
-        from graphc.runtime.cache.copies import copies_of
+        from graphc.runtime.cache.copies import memory_cache_for
 
-        return copies_of(graph, lengths[sum(x.ndim for x in self.assembly.arguments) :])
+        return memory_cache_for(graph, lengths[sum(x.ndim for x in self.assembly.arguments) :])
 
     def _keep(self, variants: Variants[_Variant]) -> None:
         """The chain works after each step, and after Ctrl-C the next compilation completes it."""
         entries, links = zip(*(variant for _, variant in variants.kept), strict=True)
-        for link, entry in zip([self.first_link, *links], entries, strict=False):
+        for link, entry in zip([self.dispatch, *links], entries, strict=False):
             link[0] = entry
         self.entries[0], self.variants = entries, variants

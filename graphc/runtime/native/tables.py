@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphc.runtime.native.records import Object
+from graphc.runtime.native.structs import Object
 
 
-class Input(NamedTuple):
+class InputSpec(NamedTuple):
     type_number: int
     ndim: int
     # A length, or ~k for the run-time length number k.
@@ -21,12 +21,12 @@ class Input(NamedTuple):
     most: int
 
 
-class Output(NamedTuple):
+class OutputSpec(NamedTuple):
     dtype: object
     ndim: int
 
 
-class Rows(NamedTuple):
+class PatchSpec(NamedTuple):
     """An update of some rows of an input, whose variable has `cell`. Two outputs say what and where."""
 
     table: int
@@ -38,22 +38,22 @@ class Rows(NamedTuple):
     adds_as: int
 
 
-class Plan(NamedTuple):
+class VariantSpec(NamedTuple):
     core: int
     externals: Sequence[int]
     # The arguments come first, then the shared variables, which are read from `cells`.
-    inputs: Sequence[Input]
+    inputs: Sequence[InputSpec]
     input_count: int
     argument_count: int
     cells: Sequence[Object]
     length_count: int
     report_length: int
     # The results come first, then the updates, which are stored in `targets`, then those of `patches`.
-    outputs: Sequence[Output]
+    outputs: Sequence[OutputSpec]
     output_count: int
     result_count: int
     targets: Sequence[Object]
-    patches: Sequence[Rows]
+    patches: Sequence[PatchSpec]
     patch_count: int
     copy: object
     returns_one: int
@@ -71,21 +71,21 @@ class Plan(NamedTuple):
     memory_handler: object
 
 
-class Tensor(NamedTuple):
+class TensorSpec(NamedTuple):
     dtype: object
     ndim: int
     item_bytes: int
 
 
-def tensors(dtypes_and_ranks: Iterable[tuple[str, int]]) -> list[Tensor]:
-    return [Tensor(np.dtype(dtype), ndim, np.dtype(dtype).itemsize) for dtype, ndim in dtypes_and_ranks]
+def tensors(dtypes_and_ranks: Iterable[tuple[str, int]]) -> list[TensorSpec]:
+    return [TensorSpec(np.dtype(dtype), ndim, np.dtype(dtype).itemsize) for dtype, ndim in dtypes_and_ranks]
 
 
 class Callback(NamedTuple):
     """`run` takes an array for each operand, and returns contiguous results: a list, or the only one."""
 
     run: object
-    operands: Sequence[Tensor]
+    operands: Sequence[TensorSpec]
     operand_count: int
-    results: Sequence[Tensor]
+    results: Sequence[TensorSpec]
     result_count: int

@@ -1,4 +1,4 @@
-"""Emits a call from Numba's code through a function's gate, and makes Numba's values of the results."""
+"""Emits a call from Numba's code through a function's handle, and makes Numba's values of the results."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
-from graphc.runtime.native.c_entry import Gate
+from graphc.runtime.native.c_entry import FunctionHandle
 
 _WORD, _POINTER = ir.IntType(64), cgutils.voidptr_t
 # The slot of `manage_memory` in Numba's `NRT_api_functions`.
@@ -51,7 +51,7 @@ class Parameter(NamedTuple):
     def takes_all(self, dtype: str) -> bool:
         return self.downcasts or np.can_cast(dtype, self.dtype)
 
-    def objection(self, kind: Any) -> str | None:
+    def mismatch(self, kind: Any) -> str | None:
         is_array = isinstance(kind, types.Array)
         element, ndim = (kind.dtype, kind.ndim) if is_array else (kind, 0)
         if not isinstance(element, types.Boolean | types.Integer | types.Float):
@@ -70,11 +70,11 @@ def numba_type(dtype: str, ndim: int) -> Any:
     return types.Array(element, ndim, "C") if ndim else element
 
 
-class Call:
-    def __init__(self, context: Any, builder: Any, gate: Any) -> None:
-        self._context, self._builder, self._gate = context, builder, gate
+class CallEmitter:
+    def __init__(self, context: Any, builder: Any, handle: Any) -> None:
+        self._context, self._builder, self._handle = context, builder, handle
         self._copies: list[tuple[Any, Any]] = []
-        self._misfits: list[tuple[Any, str]] = []
+        self._range_errors: list[tuple[Any, str]] = []
 
     def _function(self, table: Any, slot: int, result: Any, *parameters: Any) -> Any:
         kind = ir.FunctionType(result, parameters).as_pointer()
@@ -100,7 +100,7 @@ class Call:
             test = _is_in_range if parameter.rounds else _is_same
             fits = context.compile_internal(builder, test, types.bool_(kind, element), [value, converted])
             problem = f"for {parameter.label}, {parameter.dtype} cannot hold this {kind} value"
-            self._misfits.append((builder.not_(fits), f"Bad call to a graphc function: {problem}."))
+            self._range_errors.append((builder.not_(fits), f"Bad call to a graphc function: {problem}."))
         place = cgutils.alloca_once(builder, context.get_data_type(element))
         context.pack_value(builder, element, converted, place)
         return [builder.ptrtoint(place, _WORD)]
@@ -124,7 +124,9 @@ class Call:
     def _result(self, kind: Any, words: Sequence[Any]) -> Any:
         context, builder = self._context, self._builder
         block, shape = builder.inttoptr(words[0], _POINTER), list(words[1:])
-        release = self._function(self._gate, Gate._fields.index("release"), ir.VoidType(), _POINTER)
+        release = self._function(
+            self._handle, FunctionHandle._fields.index("release"), ir.VoidType(), _POINTER
+        )
         element = context.get_data_type(kind.dtype if shape else kind)
         data = builder.bitcast(block, element.as_pointer())
         if not shape:
@@ -167,10 +169,10 @@ class Call:
                 self._raise(error, *arguments)
                 builder.branch(finish)
 
-        for condition, message in self._misfits:
+        for condition, message in self._range_errors:
             fail_if(condition, TypeError, message)
-        call = self._function(self._gate, Gate._fields.index("call"), _WORD, _POINTER, frame.type)
-        fail_if(cgutils.is_true(builder, builder.call(call, [self._gate, frame])), _Raised)
+        call = self._function(self._handle, FunctionHandle._fields.index("call"), _WORD, _POINTER, frame.type)
+        fail_if(cgutils.is_true(builder, builder.call(call, [self._handle, frame])), _Raised)
         self._drop_copies()
         parts = [
             self._result(kind, [builder.load(place) for place in places[start:stop]])

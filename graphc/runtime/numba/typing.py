@@ -1,4 +1,4 @@
-"""Teaches Numba to call a function through its gate. This loads when Numba first meets a function.
+"""Teaches Numba to call a function through its handle. This loads when Numba first meets a function.
 
 Functions with equal signatures have one Numba type. The code for a call holds no address, so Numba may cache
 it when the function is an argument.
@@ -22,14 +22,14 @@ from numba.extending import NativeValue, box, models, register_model, unbox
 from graphc.ir.dtypes import FLOATS
 from graphc.runtime.function import Function, definition_of, runner_of
 from graphc.runtime.native import capi
-from graphc.runtime.native.c_entry import Gate, call_address
+from graphc.runtime.native.c_entry import FunctionHandle, call_address
 from graphc.runtime.native.library import runtime
-from graphc.runtime.native.records import Object, packed
-from graphc.runtime.native.runner import Native
+from graphc.runtime.native.runner import NativeRunner
+from graphc.runtime.native.structs import Object, packed
 from graphc.runtime.native.tables import Callback, tensors
-from graphc.runtime.numba.call import Call, Parameter, numba_type, raised
+from graphc.runtime.numba.call import CallEmitter, Parameter, numba_type, raised
 
-_gates: WeakKeyDictionary[Function, tuple[Any, ...]] = WeakKeyDictionary()
+_handles: WeakKeyDictionary[Function, tuple[Any, ...]] = WeakKeyDictionary()
 _types: WeakKeyDictionary[Function, FunctionType] = WeakKeyDictionary()
 
 
@@ -52,8 +52,8 @@ class FunctionType(types.Callable):  # type: ignore[misc]
             wanted = f"{count} argument{'s' * (count != 1)}"
             raise TypingError(f"Bad call to a graphc function: pass {wanted} by position: {labels}.")
         for parameter, kind in zip(self.parameters, kinds, strict=True):
-            if objection := parameter.objection(kind):
-                raise TypingError(f"Bad call to a graphc function: for {parameter.label}, {objection}.")
+            if mismatch := parameter.mismatch(kind):
+                raise TypingError(f"Bad call to a graphc function: for {parameter.label}, {mismatch}.")
         return numba.core.typing.signature(self.returned, *kinds, recvr=self)
 
     def get_call_signatures(self) -> tuple[Sequence[Any], bool]:
@@ -83,18 +83,18 @@ def type_of(function: Function) -> FunctionType:
     return _types[function]
 
 
-def _gate_address(function: Function) -> int:
-    if function not in _gates:
+def _handle_address(function: Function) -> int:
+    if function not in _handles:
         assembly = (runner := runner_of(function)).assembly
         # Storing an update needs the GIL, so a function that has one offers no core to run directly.
         cells: list[Any] = [[()]]
-        if isinstance(runner, Native) and not assembly.updated:
+        if isinstance(runner, NativeRunner) and not assembly.updated:
             cells = [runner.entries, *(x.storage.cell for x in assembly.state)]
         if function.profile is not None:
             function.profile.note_numba()
         taken = tensors((x.dtype, x.ndim) for x in assembly.arguments)
         given = tensors((y.dtype, y.ndim) for y in assembly.graph.outputs[: assembly.result_count])
-        gate = Gate(
+        handle = FunctionHandle(
             readers=0,
             call=call_address(),
             release=runtime().address("release"),
@@ -102,18 +102,18 @@ def _gate_address(function: Function) -> int:
             cell_count=len(cells),
             pinned=Object([(None,) * len(cells)]),
             ordinary=Callback(None, taken, len(taken), given, len(given)),
-            first_link=Object(runner.first_link),
+            dispatch=Object(runner.dispatch),
             raised=raised,
         )
-        tables = packed(gate)
-        _gates.setdefault(function, (tables[0].ctypes.data, *tables))
-    address: int = _gates[function][0]
+        tables = packed(handle)
+        _handles.setdefault(function, (tables[0].ctypes.data, *tables))
+    address: int = _handles[function][0]
     return address
 
 
 def _forget_readers() -> None:
-    for _, words, *_ in _gates.values():
-        words[Gate._fields.index("readers")] = 0
+    for _, words, *_ in _handles.values():
+        words[FunctionHandle._fields.index("readers")] = 0
 
 
 os.register_at_fork(after_in_child=_forget_readers)
@@ -124,7 +124,7 @@ class _Model(models.StructModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: FunctionType) -> None:
         owner = types.MemInfoPointer(types.voidptr)
         super().__init__(
-            manager, kind, [("owner", owner), ("gate", types.voidptr), ("object", types.pyobject)]
+            manager, kind, [("owner", owner), ("handle", types.voidptr), ("object", types.pyobject)]
         )
 
 
@@ -132,7 +132,7 @@ class _Model(models.StructModel):  # type: ignore[misc]
 def _constant(context: Any, builder: Any, kind: FunctionType, function: Function) -> Any:
     """Numba never unloads machine code, so a function that the code names is never freed."""
     value = cgutils.create_struct_proxy(kind)(context, builder)
-    value.gate = context.add_dynamic_addr(builder, _gate_address(function), info=str(kind))
+    value.handle = context.add_dynamic_addr(builder, _handle_address(function), info=str(kind))
     value.object = context.add_dynamic_addr(builder, id(capi.immortal(function)), info=str(kind))
     return value._getvalue()
 
@@ -141,13 +141,13 @@ def _constant(context: Any, builder: Any, kind: FunctionType, function: Function
 def _unbox(kind: FunctionType, function: Any, c: Any) -> Any:
     builder, api = c.builder, c.pyapi
     value = cgutils.create_struct_proxy(kind)(c.context, builder)
-    finder = api.unserialize(api.serialize_object(_gate_address))
+    finder = api.unserialize(api.serialize_object(_handle_address))
     address = api.call_function_objargs(finder, [function])
     api.decref(finder)
     failed = cgutils.is_null(builder, address)
     with builder.if_then(builder.not_(failed), likely=True):
-        value.gate, value.object = api.long_as_voidptr(address), function
-        value.owner = api.nrt_meminfo_new_from_pyobject(value.gate, function)
+        value.handle, value.object = api.long_as_voidptr(address), function
+        value.owner = api.nrt_meminfo_new_from_pyobject(value.handle, function)
         api.decref(address)
     return NativeValue(value._getvalue(), is_error=failed)
 
@@ -163,8 +163,10 @@ def _box(kind: FunctionType, value: Any, c: Any) -> Any:
 @lower_builtin(FunctionType, FunctionType, types.VarArg(types.Any))  # type: ignore[untyped-decorator]
 def _call(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
     function, *kinds = signature.args
-    gate = cgutils.create_struct_proxy(function)(context, builder, values[0]).gate
-    return Call(context, builder, gate).emit(function.parameters, function.returned, kinds, values[1:])
+    handle = cgutils.create_struct_proxy(function)(context, builder, values[0]).handle
+    return CallEmitter(context, builder, handle).emit(
+        function.parameters, function.returned, kinds, values[1:]
+    )
 
 
 # Numba may be in the middle of a compilation, and past the point where it looks for extensions.

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 from graphc.ir.dtypes import Array
 from graphc.ir.origin import Origin, misuse
 from graphc.runtime.function import Function
-from graphc.runtime.variants.runners import Compiling
+from graphc.runtime.variants.runners import CompiledRunner
 
 if TYPE_CHECKING:
     from graphc.codegen.kernel.scheduled import Schedule
@@ -154,34 +154,36 @@ class ProfiledFunction(Function):
 
     def _start_profiling(self, profile: Profile | str | bool, seconds_to_assemble: float) -> None:
         """Call this first. Functions may share a profile, and a string is its title."""
-        journal = self._runner.journal
+        log = self._runner.log
         if profile is True or isinstance(profile, str):
-            profile = Profile(journal.title if profile is True else profile)
+            profile = Profile(log.title if profile is True else profile)
         if not isinstance(profile, Profile):
             raise misuse(TypeError, f"`profile` is True, a title, or another function's, not {profile!r}.")
         profile.passes["assemble"] += seconds_to_assemble
-        if isinstance(runner := self._runner, Compiling):
+        if isinstance(runner := self._runner, CompiledRunner):
             vars(runner)["variant_for"] = partial(_variant_for, weakref.ref(runner), profile)
-        self.profile = journal.profile = profile
+        self.profile = log.profile = profile
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        journal = self._runner.journal
-        start, compiling = time.perf_counter(), journal.seconds
+        log = self._runner.log
+        start, compiling = time.perf_counter(), log.seconds
         try:
             return super().__call__(*args, **kwargs)
         finally:
-            self.profile.add_call(time.perf_counter() - start, journal.seconds - compiling)
+            self.profile.add_call(time.perf_counter() - start, log.seconds - compiling)
 
 
-def _variant_for(reference: weakref.ref[Compiling[Any]], profile: Profile, lengths: Sequence[int]) -> Any:
+def _variant_for(
+    reference: weakref.ref[CompiledRunner[Any]], profile: Profile, lengths: Sequence[int]
+) -> Any:
     """The passes are not all of compiling: modules load before them, and the collector catches up after."""
     runner = reference()
     assert runner is not None
-    journal = runner.journal
-    start, count, seconds = time.perf_counter(), journal.count, journal.seconds
-    variant = Compiling.variant_for(runner, lengths)
-    if journal.count != count:
-        rest = max(time.perf_counter() - start - (journal.seconds - seconds), 0)
-        journal.seconds += rest
+    log = runner.log
+    start, count, seconds = time.perf_counter(), log.count, log.seconds
+    variant = CompiledRunner.variant_for(runner, lengths)
+    if log.count != count:
+        rest = max(time.perf_counter() - start - (log.seconds - seconds), 0)
+        log.seconds += rest
         profile.passes["start up and tidy up"] += rest
     return variant

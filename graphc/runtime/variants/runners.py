@@ -13,40 +13,40 @@ from graphc.passes import pipeline
 from graphc.runtime.definition import Definition
 from graphc.runtime.reference import evaluate_graph
 from graphc.runtime.shared import store_values, values_of, while_updating
-from graphc.runtime.variants.journal import Journal
 from graphc.runtime.variants.lock import exclusively
+from graphc.runtime.variants.log import CompileLog
 from graphc.runtime.variants.patterns import Pattern, Variants
 
 T = TypeVar("T")
 # Takes the arguments, stores the updates, and returns the result or a list of them.
-Entry = Callable[..., Any]
+EntryPoint = Callable[..., Any]
 
 
 class Runner:
-    def __init__(self, definition: Definition, journal: Journal, fallback: Entry) -> None:
-        self.assembly, self.returns_one, self.journal = definition.assembly, definition.returns_one, journal
+    def __init__(self, definition: Definition, log: CompileLog, fallback: EntryPoint) -> None:
+        self.assembly, self.returns_one, self.log = definition.assembly, definition.returns_one, log
         # Its one item takes any arguments. What it cannot take as they are goes to `fallback`.
-        self.first_link = [fallback]
+        self.dispatch = [fallback]
 
     @staticmethod
     def filter(kind: TensorType, value: Any, strict: bool, allow_downcast: bool | None) -> Any:
         return kind.filter(value, strict, allow_downcast)
 
-    def entry_for(self, arguments: Sequence[Array]) -> Entry:
+    def entry_for(self, arguments: Sequence[Array]) -> EntryPoint:
         raise NotImplementedError
 
     def transfers(self) -> list[str]:
         return []
 
 
-class Interpreting(Runner):
+class InterpretedRunner(Runner):
     """Node by node, with NumPy."""
 
     # (the arguments and the state) -> the results and the updates
     evaluate: Callable[[Sequence[Array]], list[Array]]
 
-    def __init__(self, definition: Definition, journal: Journal, fallback: Entry) -> None:
-        super().__init__(definition, journal, fallback)
+    def __init__(self, definition: Definition, log: CompileLog, fallback: EntryPoint) -> None:
+        super().__init__(definition, log, fallback)
         if definition.mode == "nan_guard":
             from graphc.runtime.nan_guard.guard import guarded
 
@@ -54,7 +54,7 @@ class Interpreting(Runner):
         else:
             self.evaluate = partial(evaluate_graph, pipeline.run(pipeline.REFERENCE, self.assembly.graph))
 
-    def entry_for(self, arguments: Sequence[Array]) -> Entry:
+    def entry_for(self, arguments: Sequence[Array]) -> EntryPoint:
         return lambda *given: while_updating(self.assembly.updated, partial(self._run, given))
 
     def _run(self, arguments: Sequence[Array]) -> Any:
@@ -64,17 +64,17 @@ class Interpreting(Runner):
         return values[0] if self.returns_one else values[: assembly.result_count]
 
 
-class Compiling(Runner, Generic[T]):
+class CompiledRunner(Runner, Generic[T]):
     """By code that is generated for each pattern of shapes, when a call first needs it."""
 
-    def __init__(self, definition: Definition, journal: Journal, fallback: Entry) -> None:
-        super().__init__(definition, journal, fallback)
+    def __init__(self, definition: Definition, log: CompileLog, fallback: EntryPoint) -> None:
+        super().__init__(definition, log, fallback)
         self.variants: Variants[T] = Variants()
 
     def variant_for(self, lengths: Sequence[int]) -> tuple[Pattern, T]:
         # Another thread may compile it while this one waits.
         return self.variants.find(lengths) or exclusively(
-            self.journal.origin, lambda: self.variants.find(lengths) or self._add_variant(lengths)
+            self.log.origin, lambda: self.variants.find(lengths) or self._add_variant(lengths)
         )
 
     def _add_variant(self, lengths: Sequence[int]) -> tuple[Pattern, T]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from graphc.custom.checker.evaluate import Piece
+from graphc.custom.checker.evaluate import ArrayFunction
 from graphc.custom.subgraph import Subgraph, derivative_placeholder
 from graphc.ir.dtypes import DIFFERENTIABLE, Array
 from graphc.ir.graph import Apply, Constant, Variable
@@ -15,7 +15,7 @@ from graphc.passes.autodiff.common import is_undefined
 from graphc.passes.autodiff.reverse import backpropagate
 
 
-class Subject:
+class IsolatedOp:
     def __init__(self, node: Apply, given: Mapping[Variable, Array]) -> None:
         # An op's methods may look at the value of a constant axis or flag.
         inputs = [
@@ -34,8 +34,8 @@ class Subject:
         self._tensors = {
             i: g for i, g in self.derivatives.items() if isinstance(g, Variable) and not is_undefined(g)
         }
-        backward = Piece([*inputs, *arriving.values()], list(self._tensors.values()), given)
-        self.forward = with_contexts(Piece(inputs, list(arriving), given))
+        backward = ArrayFunction([*inputs, *arriving.values()], list(self._tensors.values()), given)
+        self.forward = with_contexts(ArrayFunction(inputs, list(arriving), given))
         self._backward = with_contexts(backward)
 
     def gradient(self, position: int, inputs: Sequence[Array], arriving: Sequence[Array]) -> Array:

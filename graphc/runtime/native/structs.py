@@ -36,7 +36,7 @@ def packed(record: tuple[Any, ...]) -> tuple[Any, ...]:
     return tables[-1], tables, record
 
 
-class Record:
+class Struct:
     """Reads the fields of a packed named tuple."""
 
     def __init__(self, kind: Any, address: Value) -> None:

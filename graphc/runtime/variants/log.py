@@ -15,10 +15,10 @@ from graphc.runtime.variants.patterns import Pattern, by_input
 if TYPE_CHECKING:
     from graphc.runtime.profiling.profile import Profile
 
-_log = logging.getLogger("graphc")
+_logger = logging.getLogger("graphc")
 
 
-class Journal:
+class CompileLog:
     def __init__(self, name: str | None, inputs: Sequence[Variable], device: str) -> None:
         self._name, self.inputs, self.device, self.origin = name, inputs, device, current_origin()
         self.profile: Profile | None = None
@@ -57,43 +57,43 @@ class Journal:
                 yield f"{axis} is {n} and {other[0]} is {other[1]}, but they have always been equal"
 
     def begin(self, pattern: Pattern, lengths: Sequence[int]) -> Compilation:
-        if _log.isEnabledFor(logging.INFO):
+        if _logger.isEnabledFor(logging.INFO):
             why = "this is its first call" if self.latest is None else "; ".join(self._changes(lengths))
             verb = "Recompiling" if self.count else "Compiling"
-            _log.info("%s %s for %s: %s", verb, self.title, self.shapes(pattern), why)
+            _logger.info("%s %s for %s: %s", verb, self.title, self.shapes(pattern), why)
         return Compilation(self, pattern, lengths)
 
 
 class Compilation:
     """A probe that times each pass, and puts the timers into a profiled program."""
 
-    def __init__(self, journal: Journal, pattern: Pattern, lengths: Sequence[int]) -> None:
-        self._journal, self._pattern, self._lengths = journal, pattern, lengths
+    def __init__(self, log: CompileLog, pattern: Pattern, lengths: Sequence[int]) -> None:
+        self._journal, self._pattern, self._lengths = log, pattern, lengths
         self._passes: dict[str, float] = {}
         self._last = time.perf_counter()
         # Timers hold an address, and a profile is to show the passes.
-        self.may_use_cache = journal.profile is None
+        self.may_use_cache = log.profile is None
 
     def __call__(self, name: str, result: Result) -> Result:
-        journal, result = self._journal, unprobed(name, result)
-        if journal.profile is not None and name == "schedule":
-            result = journal.profile.instrumented(result, journal.shapes(self._pattern), journal.device)  # type: ignore[arg-type, assignment]
+        log, result = self._journal, unprobed(name, result)
+        if log.profile is not None and name == "schedule":
+            result = log.profile.instrumented(result, log.shapes(self._pattern), log.device)  # type: ignore[arg-type, assignment]
         now = time.perf_counter()
         self._passes[name], self._last = self._passes.get(name, 0) + now - self._last, now
         return result
 
     def end(self) -> None:
         self("load", None)
-        journal, seconds = self._journal, sum(self._passes.values())
-        journal.count, journal.latest = journal.count + 1, (self._pattern, self._lengths)
-        journal.seconds += seconds
-        if journal.profile is not None:
+        log, seconds = self._journal, sum(self._passes.values())
+        log.count, log.latest = log.count + 1, (self._pattern, self._lengths)
+        log.seconds += seconds
+        if log.profile is not None:
             for name, spent in self._passes.items():
-                journal.profile.passes[name] += spent
-        if _log.isEnabledFor(logging.INFO):
+                log.profile.passes[name] += spent
+        if _logger.isEnabledFor(logging.INFO):
             how = "Loaded %s from the cache" if "cache hit" in self._passes else "Compiled %s"
-            _log.info(f"{how} in %.0f ms", journal.title, seconds * 1e3)
-        if _log.isEnabledFor(logging.DEBUG):
-            _log.debug(
+            _logger.info(f"{how} in %.0f ms", log.title, seconds * 1e3)
+        if _logger.isEnabledFor(logging.DEBUG):
+            _logger.debug(
                 "Passes: %s", ", ".join(f"{name} {s * 1e3:.1f} ms" for name, s in self._passes.items())
             )
