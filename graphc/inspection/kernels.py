@@ -57,7 +57,7 @@ def _shapes_in(step: Any) -> list[tuple[Buffer, Shape]]:
             return [(x.view.buffer, x.shape) for x in (*step.results, *step.operands)]
         case Foreign():
             return list(step.operands)
-    return [(a.buffer, a.shape) for store in stores_in([step]) for a in (store.access, *store.loads)]
+    return [(a.buffer, a.shape) for store in stores_in([step]) for a in store.accesses]
 
 
 class _Listing:

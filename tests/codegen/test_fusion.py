@@ -23,7 +23,7 @@ from graphc.ir import sizes
 class Fused:
     def __init__(self, build, *shapes):
         stages, interface = lower(program_of(build, *shapes))
-        steps = [step for step in fuse(stages, interface) if isinstance(step, Statement)]
+        steps = [step for step in fuse(stages, interface).steps if isinstance(step, Statement)]
         given = {*interface.inputs, *interface.constants, *interface.outputs}
         self.nests = [step for step in steps if isinstance(step, For)]
         self.scratch = [sizes.hint(buffer.size) for buffer in outer_buffers(steps) if buffer not in given]

@@ -8,7 +8,7 @@ from support import assert_modes_agree, sample
 import graphc
 import graphc.tensor as T
 from graphc.codegen.cpu.rows import across_rows
-from graphc.codegen.kernel.ir import AXES, Access, Buffer, Expr, For, Store, load
+from graphc.codegen.kernel.ir import AXES, Access, Buffer, Expr, For, Load, Store
 from graphc.codegen.llvm.target import host
 
 CONDITIONS = (np.array(0), np.array(1))
@@ -49,7 +49,7 @@ def test_a_row_that_other_threads_share_is_not_written_back_whole():
     half, row, column = AXES[:3]
     buffer = Buffer("float32", 4000)
     place = Access(buffer, (row.size, half.size, column.size), (1000, 2, 2))
-    passes = [For(column, 2, [Store(load(place), Expr("exp", "float32", [load(place)]))]) for _ in range(3)]
+    passes = [For(column, 2, [Store(Load(place), Expr("exp", "float32", [Load(place)]))]) for _ in range(3)]
     assert across_rows(For(row, 1000, passes), host()).locals == []
 
 

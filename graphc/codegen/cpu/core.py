@@ -16,17 +16,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphc.codegen.cpu.emit import Emitter
-from graphc.codegen.cpu.foreign import Fault, NativeForm, PythonCall, write_frame
+from graphc.codegen.cpu.foreign import Fault, NativeForm, PythonCall
 from graphc.codegen.cpu.memory import HostMemory
-from graphc.codegen.cpu.steps import (
-    POLL_WORK,
-    STEP_WORK,
-    CpuStep,
-    buffers_used,
-    may_fault,
-    outlined,
-    step_work,
-)
+from graphc.codegen.cpu.steps import POLL_WORK, STEP_WORK, CpuStep, buffers_used, may_fault, step_work
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Address, Task
 from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.kernel.ir import FAULT, Block, Buffer, Define, For, Foreign, Interface, Store
@@ -61,7 +53,7 @@ class Core:
 def emit_core(
     steps: Sequence[CpuStep], interface: Interface, lengths: Sequence[Symbol], target: Target
 ) -> Core:
-    return _CoreEmitter(outlined(steps), interface, Module(target)).emit(lengths)
+    return _CoreEmitter(steps, interface, Module(target)).emit(lengths)
 
 
 class _Symbols(dict[Symbol, Value]):
@@ -190,7 +182,7 @@ class _CoreEmitter:
         if not is_short:
             self._fail_when(interrupted.ne(0), PYTHON_ERROR)
 
-    def _block(self, block: Block) -> None:
+    def _block(self, block: Block[CpuStep]) -> None:
         self._emitter.forget()
         with self._memory.region(block.control.zeroed if isinstance(block.control, LoopHeader) else ()):
             if isinstance(block.control, LoopHeader):
@@ -228,7 +220,7 @@ class _CoreEmitter:
 
     def _foreign(self, step: Foreign) -> None:
         builder, op = self._builder, step.op
-        frame, results = write_frame(builder, self._emitter, step, self._pointers)
+        frame, results = _write_frame(self._emitter, step)
         site = PythonCall(op, [(buffer.dtype, len(shape)) for buffer, shape in step.operands])
         status = builder.register("int64", initial=0)
         with ExitStack() as fallback:
@@ -263,8 +255,21 @@ class _CoreEmitter:
             buffer: inner.offset(copies[base], offset) if offset else copies[base]
             for buffer, (base, offset) in zip(task.buffers, places, strict=True)
         }
-        task.emit(inner, Emitter(inner, known, pointers), pointers)
+        task.emit(Emitter(inner, known, pointers))
         return outer.symbol(self._module.define(inner)), captured
+
+
+def _write_frame(emitter: Emitter, step: Foreign) -> tuple[Value, list[Value]]:
+    """The frame that `foreign.py` describes, and the address of each result's part of it."""
+    words: list[Value | int] = []
+    for buffer, shape in step.operands:
+        words += [emitter.address(buffer), *map(emitter.size, shape)]
+    starts = []
+    for _, lengths in step.results:
+        starts.append(len(words))
+        words += [0] * (1 + len(lengths))
+    frame = emitter.builder.passing(words)
+    return frame, [emitter.builder.offset(frame, start, "int64") for start in starts]
 
 
 def _saturated(value: Value) -> Value:

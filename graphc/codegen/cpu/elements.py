@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from functools import reduce
 
 from graphc.codegen.cpu.lanes import Lanes, Place, fold_lanes, on_stack
-from graphc.codegen.cpu.user_calls import call_user
 from graphc.codegen.emit.expressions import ExpressionEmitter
 from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.emit.sizes import size_value
-from graphc.codegen.kernel.ir import Buffer, Expr, For, Store, stride
+from graphc.codegen.kernel.ir import Buffer, Expr, For, Index, Load, Store, stride
 from graphc.codegen.llvm.builder import Builder, Register, item_bytes
 from graphc.codegen.llvm.target import WIDEST_VECTOR
 from graphc.codegen.llvm.values import Value, select
@@ -51,11 +50,11 @@ class ElementEmitter(ExpressionEmitter):
             first = self._symbols[symbol]
             return first + self._lanes.numbers if symbol is self._vector_counter else first
 
-        return size_value(self._builder, size, symbol_value)
+        return size_value(self.builder, size, symbol_value)
 
     def _compute(self, x: Expr) -> Value:
-        if x.op == "size":
-            return self._size_in_every_lane(x.detail)
+        if isinstance(x, Index):
+            return self._size_in_every_lane(x.size)
         return self._user_value(x) if x.op == "user" else super()._compute(x)
 
     def _value_when(self, x: Expr, otherwise: Expr, *tests: Expr) -> Value:
@@ -63,61 +62,73 @@ class ElementEmitter(ExpressionEmitter):
         if not doubtful:
             return self.value(x)
         holds, lanes = reduce(Value.__and__, doubtful), self._lanes
-        result = self._builder.register(x.dtype, lanes.count, self.value(otherwise))
+        result = self.builder.register(x.dtype, lanes.count, self.value(otherwise))
         self._lanes, in_any = lanes.narrowed(holds)
-        with self._builder.when(in_any), self._scope():
+        with self.builder.when(in_any), self._scope():
             result.set(select(holds, self.value(x), self.value(otherwise)))
         self._lanes = lanes
         return result.get()
 
     # Users' scalar functions
 
-    def _is_run(self, x: Expr, counter: Symbol | None) -> bool:
-        """Whether successive iterations load it from consecutive memory, which a function can read itself."""
-        direct = x.op == "load" and not x.arguments and x.detail.buffer not in self._registers
-        return direct and counter is not None and stride(x.detail.offset, counter) == 1
+    def _contiguous(self, x: Expr, counter: Symbol | None) -> Load | None:
+        """`x`, if iterations load it from consecutive memory, which a user's function can read itself."""
+        if not isinstance(x, Load) or x.arguments or x.access.buffer in self._registers or counter is None:
+            return None
+        return x if stride(x.access.offset, counter) == 1 else None
 
     def _call_user(self, x: Expr, operands: Sequence[Place], result: Place, count: Value | int) -> None:
-        function, fault = map(self.value, x.arguments[-2:])
-        call_user(function, x.detail, operands, result, self._builder.integer(count), fault)
+        """Calls it as `UserScalar.address` describes. The first to raise leaves its arguments at FAULT."""
+        builder, (function, fault) = self.builder, map(self.value, x.arguments[-2:])
+        record, count = fault.cast("ptr"), builder.integer(count)
+        table = builder.record([place.address for place in (*operands, result)])
+        # After a fault no element is computed: the arguments may be what the failed call left unwritten.
+        count = select(builder.load_acquire(record).eq(0), count, 0)
+        failed = builder.call(function.cast("ptr"), "int64", table, count)
+        with builder.when(failed >= 0, rarely=True), builder.when(builder.atomic("xchg", record, 1).eq(0)):
+            builder.put(record, 1, int(x.parameters[0]))
+            for position, place in enumerate(operands):
+                argument = builder.get(place.address, failed, place.dtype)
+                builder.store(builder.offset(record, 2 + position, "int64"), argument)
 
     def _user_value(self, x: Expr) -> Value:
-        builder, arguments = self._builder, x.arguments[:-2]
-        values = {a: self.value(a) for a in arguments if not self._is_run(a, self._vector_counter)}
-        lanes = (
-            self._lanes.count if len(values) < len(set(arguments)) else max(v.lanes for v in values.values())
-        )
-        operands = [on_stack(values[a].splat(lanes)) if a in values else self._place(a) for a in arguments]
+        builder, arguments = self.builder, x.arguments[:-2]
+        direct = {a: load for a in arguments if (load := self._contiguous(a, self._vector_counter))}
+        values = {a: self.value(a) for a in arguments if a not in direct}
+        lanes = self._lanes.count if direct else max(v.lanes for v in values.values())
+        operands = [
+            self._place(direct[a]) if a in direct else on_stack(values[a].splat(lanes)) for a in arguments
+        ]
         result = Place(builder.stack(item_bytes(x.dtype) * lanes, WIDEST_VECTOR), x.dtype, 1)
         self._call_user(x, operands, result, self._lanes.active if lanes > 1 else 1)
         return builder.load(result.address, x.dtype, lanes)
 
     # Memory
 
-    def _place(self, x: Expr) -> Place:
-        buffer, offset = x.detail.buffer, x.detail.offset
+    def _place(self, x: Load) -> Place:
+        buffer, offset = x.access.buffer, x.access.offset
         step = 0 if self._vector_counter is None else stride(offset, self._vector_counter)
         indirect = [self.value(argument) for argument in x.arguments]
         if buffer in self._arrays:
             position = reduce(Value.__add__, indirect, self._size_in_every_lane(offset))
             position = position * self._lanes.count
             position = position + self._lanes.numbers if position.lanes > 1 else position
-            return Place(self._builder.offset(self._pointers[buffer], position, x.dtype), x.dtype, 1)
+            return Place(self.address(buffer, position), x.dtype, 1)
         regular = isinstance(step, int) and all(jump.lanes == 1 for jump in indirect)
         position = reduce(
             Value.__add__, indirect, self.size(offset) if regular else self._size_in_every_lane(offset)
         )
-        address = self._builder.offset(self._pointers[buffer], position, x.dtype)
+        address = self.address(buffer, position)
         return Place(address, x.dtype, step if isinstance(step, int) else None)
 
-    def _lanes_for(self, x: Expr) -> Lanes:
+    def _lanes_for(self, x: Load) -> Lanes:
         """An idle lane has room in an array of vectors, so it needs no mask if all have the same index."""
         count, same_index = self._lanes.count, not x.arguments and self._vector_counter not in x.symbols
-        unmasked = same_index and x.detail.buffer in self._arrays
-        return Lanes(self._builder, count, count) if unmasked else self._lanes
+        unmasked = same_index and x.access.buffer in self._arrays
+        return Lanes(self.builder, count, count) if unmasked else self._lanes
 
-    def _load(self, x: Expr) -> Value:
-        buffer, offset = x.detail.buffer, x.detail.offset
+    def _load(self, x: Load) -> Value:
+        buffer, offset = x.access.buffer, x.access.offset
         if buffer in self._registers:
             return self._registers[buffer].get()
         if x.arguments:
@@ -172,9 +183,9 @@ class ElementEmitter(ExpressionEmitter):
         count = self._lanes.count
         for buffer in buffers:
             if buffer.size == 1 and buffer not in addressed:
-                self._registers[buffer] = self._builder.register(buffer.dtype, count)
+                self._registers[buffer] = self.builder.register(buffer.dtype, count)
             else:
-                self._pointers[buffer] = self._builder.stack(count * hint(buffer.bytes), WIDEST_VECTOR)
+                self._pointers[buffer] = self.builder.stack(count * hint(buffer.bytes), WIDEST_VECTOR)
                 self._arrays.update([buffer] * (count > 1))
         yield
         for buffer in buffers:
@@ -198,7 +209,7 @@ class ElementEmitter(ExpressionEmitter):
     @contextmanager
     def _in_lanes(self, counter: Symbol | None, count: int, active: Value | int) -> Iterator[None]:
         outer = self._lanes, self._vector_counter
-        self._lanes, self._vector_counter = Lanes(self._builder, count, active), counter
+        self._lanes, self._vector_counter = Lanes(self.builder, count, active), counter
         with self._scope():
             yield
         self._lanes, self._vector_counter = outer

@@ -10,8 +10,8 @@ from graphc.codegen.cpu.lanes import fold_lanes
 from graphc.codegen.cpu.totals import totals_of
 from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.kernel.cost import body_cost, instructions, is_short
-from graphc.codegen.kernel.ir import Buffer, Expr, For, Statement, Store, load, stride
-from graphc.codegen.kernel.traversal import loops_in, stores_in
+from graphc.codegen.kernel.ir import Buffer, Expr, For, Index, Load, Statement, Store, stride
+from graphc.codegen.kernel.traversal import expressions_in, loops_in, stores_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.values import Value, select
 from graphc.codegen.memory.scratch import CACHE_LINE
@@ -55,15 +55,16 @@ def _unrolls(loop: For) -> bool:
 
 def _edge_tests(loop: For) -> list[Expr]:
     """The tests in an innermost loop that can fail only near its ends, or else throughout."""
-    parts = [] if loops_in(loop.body) else [part for store in stores_in(loop.body) for part in store.parts]
-    tests = dict.fromkeys(part for part in parts if part.op == "inside")
-    return [test for test in tests if stride(test.arguments[0].detail, loop.counter) in (0, 1)]
+    parts = [] if loops_in(loop.body) else expressions_in(loop.body)
+    positions = {part: part.arguments[0] for part in parts if part.op == "inside"}
+    return [
+        x for x, at in positions.items() if isinstance(at, Index) and stride(at.size, loop.counter) in (0, 1)
+    ]
 
 
-def _only_store(loop: For, op: str) -> Store | None:
-    """The loop's body, if that is one store of such an expression."""
+def _only_store(loop: For) -> Store | None:
     store, *others = loop.body
-    return store if not others and isinstance(store, Store) and store.value.op == op else None
+    return store if not others and isinstance(store, Store) else None
 
 
 def _written_by_lanes(loop: For) -> set[Buffer]:
@@ -86,7 +87,7 @@ class Emitter(ElementEmitter):
                 self._loop(statement)
 
     def _loop(self, loop: For) -> None:
-        builder, stores = self._builder, stores_in(loop.body)
+        builder, stores = self.builder, stores_in(loop.body)
         written = {store.access.buffer for store in stores}
         for buffer in written:
             self._contents.pop(buffer, None)
@@ -101,30 +102,39 @@ class Emitter(ElementEmitter):
 
     def _as_one_call(self, loop: For, start: Value, extent: Value) -> bool:
         """Emits a loop that only maps a user's function from memory to memory, if this is one."""
-        if (store := _only_store(loop, "user")) is None or store.combiner or store.carrying:
+        if (
+            (store := _only_store(loop)) is None
+            or store.value.op != "user"
+            or store.combiner
+            or store.carrying
+        ):
             return False
-        runs = [*store.value.arguments[:-2], store.target]
-        if loop.locals or not all(self._is_run(x, loop.counter) for x in runs):
+        loads = [self._contiguous(x, loop.counter) for x in (*store.value.arguments[:-2], store.target)]
+        if loop.locals or None in loads:
             return False
         self._symbols[loop.counter] = start
-        *operands, result = map(self._place, runs)
+        *operands, result = map(self._place, filter(None, loads))
         self._call_user(store.value, operands, result, extent)
         return True
 
     def _as_shuffle(self, loop: For) -> bool:
         """Emits a loop that only copies very short rows to or from an array of vectors, if this is one."""
-        if (store := _only_store(loop, "load")) is None or not self._lanes.are_full:
+        if (
+            (store := _only_store(loop)) is None
+            or not isinstance(store.value, Load)
+            or not self._lanes.are_full
+        ):
             return False
         inward, counter = store.access.buffer in self._arrays, self._vector_counter
         ours, theirs = (store.target, store.value) if inward else (store.value, store.target)
-        array, offset = ours.detail.buffer, theirs.detail.offset
+        array, offset = ours.access.buffer, theirs.access.offset
         is_copy = not (ours.arguments or theirs.arguments or (inward and store.combiner))
         if not is_copy or counter is None or array not in self._arrays or not is_short(loop.extent):
             return False
-        in_order = ours.detail.offset == loop.counter.size and stride(offset, loop.counter) == 1
+        in_order = ours.access.offset == loop.counter.size and stride(offset, loop.counter) == 1
         if not (in_order and array.size == loop.extent == stride(offset, counter)):
             return False
-        builder, lanes = self._builder, self._lanes
+        builder, lanes = self.builder, self._lanes
         self._symbols[loop.counter] = builder.constant(0)
         place, first = self._place(theirs), self._pointers[array]
         if inward:
@@ -156,7 +166,7 @@ class Emitter(ElementEmitter):
             lanes, dtype = (inner.lanes if inner else self._lanes.count), store.access.buffer.dtype
             start = identity(store.combiner, dtype)
             count = len(_pieces(row)) if row else 1
-            self._totals[store] = [self._builder.register(dtype, lanes, start) for _ in range(count)]
+            self._totals[store] = [self.builder.register(dtype, lanes, start) for _ in range(count)]
         self._unrolled.update(total.row for total in totals if total.row)
         yield
         for store, inner, row in totals:
@@ -164,7 +174,7 @@ class Emitter(ElementEmitter):
             values = [register.get() for register in self._totals.pop(store)]
             for (first, active), value in zip(_pieces(row) if row else [(0, 1)], values, strict=True):
                 if row:
-                    self._symbols[row.counter] = self._builder.constant(first)
+                    self._symbols[row.counter] = self.builder.constant(first)
                 if row and row is inner:
                     with self._in_lanes(row.counter, row.lanes, active):
                         self._store(store, value)
@@ -173,7 +183,7 @@ class Emitter(ElementEmitter):
                         self._store(store, fold_lanes(value, CODE[store.combiner]) if inner else value)
 
     def _iterate(self, loop: For, start: Value, extent: Value) -> None:
-        builder, lanes, stop = self._builder, loop.lanes, start + extent
+        builder, lanes, stop = self.builder, loop.lanes, start + extent
         if loop in self._unrolled or _unrolls(loop):
             for self._piece, (first, active) in enumerate(_pieces(loop)):
                 self._iteration(loop, start + first, lanes, active)
@@ -191,7 +201,7 @@ class Emitter(ElementEmitter):
 
     def _iterate_in_vectors(self, loop: For, stop: Value, extent: Value) -> None:
         """Several vectors at once, then one at a time, and then a masked one for what is left."""
-        builder, lanes = self._builder, loop.lanes
+        builder, lanes = self.builder, loop.lanes
         rest: Value | int = loop.extent if isinstance(loop.extent, int) else extent
         for width in dict.fromkeys([lanes * loop.vectors, lanes]):
             left = 0 if sizes.exact_quotient(loop.extent, width) is not None else rest & (width - 1)
@@ -206,7 +216,7 @@ class Emitter(ElementEmitter):
 
     def _iterate_with_edges(self, loop: For, start: Value, stop: Value, tests: Sequence[Expr]) -> None:
         """Runs the middle, where all the tests hold, without them. One masked copy serves both edges."""
-        builder, least, most = self._builder, CODE["minimum"], CODE["maximum"]
+        builder, least, most = self.builder, CODE["minimum"], CODE["maximum"]
         low, high, width = start, stop, loop.lanes * loop.vectors
         self._symbols[loop.counter] = builder.constant(0)
         for test in tests:
@@ -238,7 +248,7 @@ class Emitter(ElementEmitter):
             self._with_locals(loop.locals, _written_by_lanes(loop)),
         ):
             for access in loop.ahead if self._lanes.are_full else ():
-                first = self._place(load(access)).address
+                first = self._place(Load(access)).address
                 for line in range(0, self._lanes.count * item_bytes(access.buffer.dtype), CACHE_LINE):
-                    self._builder.prefetch(self._builder.offset(first, line))
+                    self.builder.prefetch(self.builder.offset(first, line))
             self.statements(loop.body)

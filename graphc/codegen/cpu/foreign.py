@@ -8,19 +8,12 @@ same op runs in Python, where it can raise a real exception.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphc.ops.external import External, UserScalar
-
-if TYPE_CHECKING:  # a program that comes from the cache needs none of these
-    from graphc.codegen.cpu.emit import Emitter
-    from graphc.codegen.kernel.ir import Buffer, Foreign
-    from graphc.codegen.llvm.builder import Builder
-    from graphc.codegen.llvm.values import Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,18 +44,3 @@ class Fault:
     def exception(self, values: Sequence[int]) -> Exception:
         function, words = self.functions[values[1]], np.array(values[2:], np.int64)
         return function.explain([words[i:].view(dtype)[0] for i, dtype in enumerate(function.operand_dtypes)])
-
-
-def write_frame(
-    builder: Builder, emitter: Emitter, step: Foreign, pointers: Mapping[Buffer, Value]
-) -> tuple[Value, list[Value]]:
-    """The frame, and the address of each result's part of it."""
-    words: list[Value | int] = []
-    for buffer, shape in step.operands:
-        words += [pointers[buffer], *map(emitter.size, shape)]
-    starts = []
-    for _, lengths in step.results:
-        starts.append(len(words))
-        words += [0] * (1 + len(lengths))
-    frame = builder.passing(words)
-    return frame, [builder.offset(frame, start, "int64") for start in starts]

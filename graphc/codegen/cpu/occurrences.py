@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from graphc.codegen.cpu.emit import Emitter
-from graphc.codegen.cpu.routines import schedule_routine
-from graphc.codegen.cpu.tasks import Task
+from graphc.codegen.cpu.tasks import Task, schedule_routine
 from graphc.codegen.kernel.ir import Buffer, Invoke
 from graphc.codegen.kernel.occurrences import FindLast
-from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.llvm.values import Value, select
+from graphc.codegen.llvm.values import select
 from graphc.ir import sizes
 
 # 2**64 over the golden ratio, as in Fibonacci hashing.
@@ -25,8 +21,9 @@ def _find_last(op: FindLast, step: Invoke, target: Target) -> list[Task]:
     (positions,), (found,) = ([x.view.buffer for x in part] for part in (step.operands, step.results))
     table = Buffer("int64", 4 * positions.size)
 
-    def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
-        count, keys, slots = emitter.size(positions.size), pointers[positions], pointers[table]
+    def emit(emitter: Emitter) -> None:
+        builder, count = emitter.builder, emitter.size(positions.size)
+        keys, slots, owners = map(emitter.address, (positions, table, found))
         with builder.when(count > 0):
             # A power of two of slots, of which at most half are filled.
             shift = builder.call("llvm.ctlz.i64", "uint64", 2 * count, builder.constant(0, "bool"))
@@ -40,7 +37,7 @@ def _find_last(op: FindLast, step: Invoke, target: Target) -> list[Task]:
                 with builder.forever() as leave:
                     held = builder.get(slots, slot.get())
                     builder.put(slots, slot.get(), owner := select(held < 0, here, held))
-                    builder.put(pointers[found], here, owner)
+                    builder.put(owners, here, owner)
                     with builder.when(builder.get(keys, owner).eq(key)):
                         leave()
                     slot.set(slot.get() + 1 & mask)

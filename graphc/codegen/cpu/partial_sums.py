@@ -10,10 +10,10 @@ from graphc.codegen.kernel.ir import (
     COLUMN,
     Buffer,
     For,
+    Load,
     Store,
     convert,
     fill_loop,
-    load,
     load_flat,
 )
 from graphc.codegen.kernel.traversal import counters_in, is_ordered, stores_in, with_stores
@@ -38,7 +38,7 @@ def in_blocks(rows: For) -> For:
     def narrowed(store: Store) -> Store:
         if store.access.buffer not in narrow:
             return store.also_overlapping(BLOCK_NUMBER, like=rows.counter)
-        target = load(replace(store.access, buffer=narrow[store.access.buffer]))
+        target = Load(replace(store.access, buffer=narrow[store.access.buffer]))
         return replace(store, target=target, value=store.value.arguments[0])
 
     def flush(wide: Buffer) -> For:

@@ -1,27 +1,30 @@
 """From a specialised program to the LLVM module that runs it on a CPU."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
-from graphc.codegen.cpu import lapack, occurrences, sorting  # noqa: F401 (they fill the table of routines)
+from graphc.codegen.cpu import occurrences, sorting  # noqa: F401 (they fill the table of routines)
 from graphc.codegen.cpu.core import Core, emit_core
-from graphc.codegen.cpu.products import convolution  # noqa: F401 (so does this)
+from graphc.codegen.cpu.lapack import orthogonal, triangular  # noqa: F401
+from graphc.codegen.cpu.products import convolution  # noqa: F401
 from graphc.codegen.cpu.products.matmul import schedule_product
-from graphc.codegen.cpu.products.prepacking import packed_ahead
-from graphc.codegen.cpu.routines import schedule_routine
+from graphc.codegen.cpu.products.prepacking import prepacked
 from graphc.codegen.cpu.rows import across_rows
 from graphc.codegen.cpu.schedule import schedule
-from graphc.codegen.cpu.steps import CpuStep
+from graphc.codegen.cpu.steps import CpuStep, outlined
+from graphc.codegen.cpu.tasks import schedule_routine
 from graphc.codegen.fusion.fuse import fuse
 from graphc.codegen.fusion.nests import collapse_loops
 from graphc.codegen.fusion.versioning import versioned
-from graphc.codegen.kernel.ir import Block, Invoke, Opaque, Product, Statement
+from graphc.codegen.kernel.ir import Block, Fused, Invoke, KernelProgram, Product, Statement
 from graphc.codegen.kernel.scheduled import Schedule
 from graphc.codegen.llvm.target import Target
+from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.program import lower
 from graphc.codegen.memory.in_place import overwritten
+from graphc.ir.op import Op
 from graphc.ir.sizes import Symbol
+from graphc.ops.routine import Routine
 from graphc.passes.probe import Probe, unprobed
 from graphc.passes.shapes.program import Program
 
@@ -29,34 +32,37 @@ from graphc.passes.shapes.program import Program
 def generate(program: Program, lengths: Sequence[Symbol], target: Target, probe: Probe = unprobed) -> Core:
     """`lengths` are the symbols in the inputs' shapes, in the order that the caller will pass them."""
     stages, interface = probe("lower", lower(program))  # tensors end here; indices begin
-    nests = probe("fuse", fuse(stages, interface))
+    nests = probe("fuse", fuse(stages, interface)).steps
     interface.hosts = overwritten(nests, interface)
-    unscheduled: dict[CpuStep, Statement | Opaque] = {}
-    steps = probe("schedule", Schedule(_scheduled(nests, target, unscheduled), interface, unscheduled)).steps
-    return probe("emit", emit_core(steps, interface, lengths, target))  # plans the buffers, too
+    nests = probe("prepack", KernelProgram(prepacked(nests, target), interface)).steps
+    unscheduled: dict[CpuStep, Fused] = {}
+    steps = [new for step in nests for new in _scheduled(target, unscheduled, step)]
+    scheduled = probe("schedule", Schedule(steps, interface, unscheduled)).steps
+    functions = probe("outline", KernelProgram(outlined(scheduled), interface)).steps
+    return probe("emit", emit_core(functions, interface, lengths, target))  # plans the buffers, too
 
 
-def _scheduled(
-    steps: Sequence[Statement | Opaque], target: Target, unscheduled: dict[CpuStep, Statement | Opaque]
-) -> list[CpuStep]:
-    result: list[CpuStep] = []
-    rows = partial(across_rows, target=target)
-    for step in packed_ahead(steps, target):
-        start = len(result)
-        if isinstance(step, Statement) and (versions := versioned(step)):
-            result += [
-                replace(block, body=schedule(collapse_loops(block.body[0], rows), target))
-                for block in versions
-            ]
-        elif isinstance(step, Statement):
-            result += schedule(collapse_loops(step, rows), target)
-        elif isinstance(step, Product):
-            result += schedule_product(step, target)
-        elif isinstance(step, Invoke):
-            result += schedule_routine(step.op, step, target)
-        elif isinstance(step, Block):
-            result.append(replace(step, body=_scheduled(step.body, target, unscheduled)))
-        else:
-            result.append(step)
-        unscheduled.update(dict.fromkeys(result[start:], step))
-    return result
+def _scheduled(target: Target, unscheduled: dict[CpuStep, Fused], step: Fused) -> list[CpuStep]:
+    """Notes in `unscheduled` where each new step came from."""
+    made: list[CpuStep] = []
+    if isinstance(step, Statement):
+        rows = partial(across_rows, target=target)
+        made += versioned(step, lambda nest: schedule(collapse_loops(nest, rows), target))
+    elif isinstance(step, Product):
+        made += schedule_product(step, target)
+    elif isinstance(step, Invoke):
+        made += schedule_routine(step.op, step, target)
+    else:
+        made.append(
+            step.expanded(partial(_scheduled, target, unscheduled)) if isinstance(step, Block) else step
+        )
+    unscheduled.update(dict.fromkeys(made, step))
+    return made
+
+
+def has_native_form(kind: type[Op]) -> bool:
+    """Whether ops of this class have a lowering rule. A `Routine` also needs its code for the CPU."""
+    rule = lowered.dispatch(kind)
+    if rule is lowered.dispatch(Routine):
+        return schedule_routine.dispatch(kind) is not schedule_routine.dispatch(Op)
+    return rule is not lowered.dispatch(Op)

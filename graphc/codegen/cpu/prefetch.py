@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from graphc.codegen.kernel.cost import body_cost
 from graphc.codegen.kernel.ir import Access, For, Statement, Store, stride
-from graphc.codegen.kernel.traversal import expressions_in, loops_in
+from graphc.codegen.kernel.traversal import loads_in, loops_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
 from graphc.ir.sizes import likely
@@ -20,14 +20,14 @@ _LEAST_BYTES, _ROW_BYTES = 1 << 20, range(512, 1 << 16)
 
 def _next_rows(outer: For, inner: For) -> list[Access]:
     found = []
-    for part in expressions_in(inner.body):
-        if part.op != "load" or part.arguments or likely(part.detail.buffer.bytes) < _LEAST_BYTES:
+    for part in loads_in(inner.body):
+        if part.arguments or likely(part.access.buffer.bytes) < _LEAST_BYTES:
             continue
-        offset, row = part.detail.offset, likely(inner.extent) * item_bytes(part.dtype)
+        offset, row = part.access.offset, likely(inner.extent) * item_bytes(part.dtype)
         step = stride(offset, outer.counter)
         if stride(offset, inner.counter) == 1 and step not in (None, 0) and row in _ROW_BYTES:
             following = sizes.substitute(offset, {outer.counter: outer.counter.size + 1})
-            found.append(Access.flat(part.detail.buffer, following))
+            found.append(Access.flat(part.access.buffer, following))
     return found
 
 

@@ -23,9 +23,10 @@ from graphc.codegen.kernel.ir import (
     Buffer,
     Expr,
     For,
+    Load,
+    Number,
     Statement,
     Store,
-    constant,
     load_flat,
     stride,
 )
@@ -52,7 +53,7 @@ _MOVE, _FOLD = 3, 10
 
 
 class _Visit(NamedTuple):
-    place: Expr
+    place: Load
     # How many times a row makes it, and the store if it writes.
     trips: int
     store: Store | None
@@ -88,7 +89,7 @@ def _row_of(visits: Sequence[_Visit], loop: For) -> tuple[Size, int] | None:
     outer = set(AXES) - inner - {loop.counter} if any(visit.store for visit in visits) else set()
     rows = set()
     for place, _, _ in visits:
-        access: Access = place.detail
+        access = place.access
         axis = access.axis_of(loop.counter)
         if axis is None or not inner.isdisjoint(sizes.symbols(*access.index[:axis])):
             return None
@@ -139,23 +140,23 @@ def _copy_of(buffer: Buffer, visits: Sequence[_Visit], loop: For) -> _Copy | Non
     if not outer:
         first, last = [] if _overwrites(visits[0], length) else [Store(ours, theirs)], [Store(theirs, ours)]
     elif len(visits) == 1 and (combiner := stores[0].combiner):  # a total over the loops outside
-        first = [Store(ours, constant(identity(combiner, buffer.dtype), buffer.dtype))]
+        first = [Store(ours, Number(identity(combiner, buffer.dtype), buffer.dtype))]
         last = [Store(theirs, ours, combiner, outer)]
     else:
         return None
     last = last if stores else []
-    moves = sum(store.value.op == "load" for store in first + last) * length
+    moves = sum(isinstance(store.value, Load) for store in first + last) * length
     cost = moves * (_MOVE if length > WIDEST_SHUFFLE else 1)
     cost += sum(2 * _MOVE * visit.trips for visit in visits if visit.place.arguments)
     before, after = ([For(COLUMN, length, [store]) for store in stores] for stores in (first, last))
     return _Copy(copy, start, before, after, cost)
 
 
-def _lane_cost(place: Expr, loop: For, local: set[Buffer]) -> int:
+def _lane_cost(place: Load, loop: For, local: set[Buffer]) -> int:
     """The moves that one visit takes for each row."""
     if any(loop.counter in x.symbols or not x.reads.isdisjoint(local) for x in place.arguments):
         return 2 * _MOVE
-    return 0 if stride(place.detail.offset, loop.counter) in (0, 1) else _MOVE
+    return 0 if stride(place.access.offset, loop.counter) in (0, 1) else _MOVE
 
 
 def _can_have_lanes(loop: For) -> bool:
@@ -181,9 +182,8 @@ def _choose_copies(loop: For) -> tuple[dict[Buffer, _Copy], int]:
     """The buffers whose rows are best copied, and the moves that each row then takes."""
     visits: defaultdict[Buffer, list[_Visit]] = defaultdict(list)
     for store, trips in _counted(loop.body):
-        for part in store.parts:
-            if part.op == "load":
-                visits[part.detail.buffer].append(_Visit(part, trips, None))
+        for part in store.loads:
+            visits[part.access.buffer].append(_Visit(part, trips, None))
         visits[store.access.buffer].append(_Visit(store.target, trips, store))
     local, certain = set(locals_in([loop])), _in_every_row(stores_in(loop.body), counters_in(loop.body))
     copies, moves = {}, 0
@@ -198,10 +198,10 @@ def _choose_copies(loop: For) -> tuple[dict[Buffer, _Copy], int]:
 
 def _through_copies(loop: For, copies: Mapping[Buffer, _Copy]) -> For:
     def to_copy(access: Access) -> Access:
-        copy = copies.get(access.buffer)
-        return access if copy is None else Access.flat(copy.buffer, access.offset - copy.start)
+        copy = copies[access.buffer]
+        return Access.flat(copy.buffer, access.offset - copy.start)
 
-    inner, rewriter = counters_in(loop.body), Rewriter({}, to_copy)
+    inner, rewriter = counters_in(loop.body), Rewriter({}, copies, to_copy)
 
     def moved(store: Store) -> Store:
         if store.access.buffer in copies:

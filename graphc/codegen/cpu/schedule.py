@@ -26,16 +26,7 @@ from graphc.codegen.cpu.tiling import tiled
 from graphc.codegen.cpu.widths import MOST_LANES, vectorised
 from graphc.codegen.fusion.nests import strip_of
 from graphc.codegen.kernel.cost import work
-from graphc.codegen.kernel.ir import (
-    AXES,
-    Access,
-    Buffer,
-    For,
-    Statement,
-    Store,
-    fill_loop,
-    load_flat,
-)
+from graphc.codegen.kernel.ir import AXES, Access, Buffer, For, Statement, Store, fill_loop, load_flat
 from graphc.codegen.kernel.traversal import (
     Rewriter,
     is_ordered,
@@ -44,6 +35,7 @@ from graphc.codegen.kernel.traversal import (
     nested,
     perfect_nest,
     stores_in,
+    with_loops,
 )
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.memory.scratch import in_whole_lines
@@ -85,11 +77,9 @@ def _copies(buffers: Sequence[Buffer], count: Size, which: Size) -> tuple[dict[B
     copies = {buffer: Buffer(buffer.dtype, count * _padded(buffer)) for buffer in buffers}
 
     def redirect(access: Access) -> Access:
-        if access.buffer not in copies:
-            return access
         return Access.flat(copies[access.buffer], which * _padded(access.buffer) + access.offset)
 
-    return copies, Rewriter({}, redirect)
+    return copies, Rewriter({}, copies, redirect)
 
 
 def _too_large_for_the_stack(statement: Statement) -> list[Buffer]:
@@ -111,18 +101,13 @@ def _without_large_locals(statement: Statement, per_worker: bool) -> Statement:
     if not (large := _too_large_for_the_stack(statement)):
         return statement
 
-    def released(part: Statement) -> Statement:
-        if isinstance(part, Store):
-            return part
-        # An innermost loop keeps one element as a mark that its lanes would share the row.
-        marks = [] if loops_in(part.body) or set(part.locals).isdisjoint(large) else [Buffer("uint8", 2)]
-        kept = [buffer for buffer in part.locals if buffer not in large] + marks
-        return replace(part, body=[released(inner) for inner in part.body], locals=kept)
+    def released(loop: For) -> For:
+        # An innermost loop keeps a small array, so that it is not vectorised: its lanes would share the row.
+        marks = [] if loops_in(loop.body) or set(loop.locals).isdisjoint(large) else [Buffer("uint8", 2)]
+        return replace(loop, locals=[buffer for buffer in loop.locals if buffer not in large] + marks)
 
-    if not per_worker:
-        return released(statement)
-    _, to_own_copy = _copies(large, WORKERS.size, WORKER.size)
-    return to_own_copy.body([released(statement)])[0]
+    body = with_loops([statement], released)
+    return (_copies(large, WORKERS.size, WORKER.size)[1].body(body) if per_worker else body)[0]
 
 
 def _shared_totals(loop: For) -> dict[Buffer, str]:

@@ -6,14 +6,13 @@ That is stable, and several times as fast as NumPy's own stable `argsort`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from graphc.codegen.cpu.emit import Emitter
-from graphc.codegen.cpu.routines import schedule_routine
-from graphc.codegen.cpu.tasks import WORKER, WORKERS, Address, Task, chunks_for, even_share
+from graphc.codegen.cpu.tasks import WORKER, WORKERS, Address, Task, chunks_for, even_share, schedule_routine
 from graphc.codegen.kernel.ir import Buffer, Invoke
-from graphc.codegen.llvm.builder import Builder, item_bytes
+from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import BITS, Value, intrinsic, select
 from graphc.ir import sizes
@@ -27,8 +26,8 @@ _ELEMENT_WORK, _SKIP_WORK = 2000, 150
 # Searches that run side by side, so that each waits for memory while the others work.
 _SEARCHES = 8
 
-# (emitter, pointers, start, stop) emits the work for a range of items.
-_Share = Callable[[Emitter, Mapping[Buffer, Value], Value, Value], None]
+# (emitter, start, stop) emits the work for a range of items.
+_Share = Callable[[Emitter, Value, Value], None]
 
 
 def _shared(
@@ -42,8 +41,8 @@ def _shared(
     """Work on `items` independent things, in even shares."""
     tensors, chunks = [*step.operands, *step.results], chunks_for(items, work)
 
-    def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
-        share(emitter, pointers, *map(emitter.size, even_share(items, chunks)))
+    def emit(emitter: Emitter) -> None:
+        share(emitter, *map(emitter.size, even_share(items, chunks)))
 
     buffers = dict.fromkeys([*(x.view.buffer for x in tensors), *scratch])
     symbols = sizes.symbols(*needs, *(length for x in tensors for length in x.shape))
@@ -61,10 +60,10 @@ def _sort_rows(op: Sort, step: Invoke, target: Target) -> list[Task]:
     (x,), (y,) = step.operands, step.results
     dtype, rows = x.view.buffer.dtype, sizes.product(x.shape[:-1])
 
-    def share(emitter: Emitter, pointers: Mapping[Buffer, Value], start: Value, stop: Value) -> None:
+    def share(emitter: Emitter, start: Value, stop: Value) -> None:
         builder, length = start.builder, emitter.size(x.shape[-1])
         with builder.loop(start, stop) as row:
-            source, result = (builder.offset(pointers[z.view.buffer], row * length, dtype) for z in (x, y))
+            source, result = (emitter.address(z.view.buffer, row * length) for z in (x, y))
             size, volatile = length * item_bytes(dtype), builder.constant(0, "bool")
             builder.call("llvm.memcpy.p0.p0.i64", "void", result, source, size, volatile)
             _sort(emitter.size(_SORTS[dtype].size), result, length)
@@ -162,14 +161,14 @@ def _argsort_rows(op: ArgSort, step: Invoke, target: Target) -> list[Task]:
     spacing, copies = room + 8, 1 if chunks_for(rows, work) == 1 else WORKERS.size
     scratch = [] if y.shape == x.shape else [Buffer("uint64", spacing * copies)]
 
-    def share(emitter: Emitter, pointers: Mapping[Buffer, Value], start: Value, stop: Value) -> None:
+    def share(emitter: Emitter, start: Value, stop: Value) -> None:
         builder, (length, count) = start.builder, (emitter.size(z.shape[-1]) for z in (x, y))
         slots, mine, function = map(emitter.size, (room, WORKER.size * spacing, sort))
         bits = 64 - builder.call("llvm.ctlz.i64", "uint64", length, builder.constant(0, "bool"))
         with builder.when(count > 0), builder.loop(start, stop) as number:
-            elements = builder.offset(pointers[x.view.buffer], number * length, dtype)
-            result = builder.offset(pointers[y.view.buffer], number * count, "int64")
-            words = builder.offset(pointers[scratch[0]], mine, "uint64") if scratch else result
+            elements = emitter.address(x.view.buffer, number * length)
+            result = emitter.address(y.view.buffer, number * count)
+            words = emitter.address(scratch[0], mine) if scratch else result
             row = _Row(elements, dtype, op.descending, words, bits, function)
             row.select(length, count, slots)
             with builder.loop(0, count) as slot:
@@ -206,17 +205,17 @@ def _search_rows(op: SearchSorted, step: Invoke, target: Target) -> list[Task]:
     width = max(1, min(_SEARCHES, sizes.bounds(per_table)[1]))
     groups = sizes.ceil_divide(per_table, width)
 
-    def share(emitter: Emitter, pointers: Mapping[Buffer, Value], start: Value, stop: Value) -> None:
+    def share(emitter: Emitter, start: Value, stop: Value) -> None:
         builder = start.builder
         length, count, each = map(emitter.size, (tables.shape[-1], per_table, sizes.maximum(groups, 1)))
         with builder.loop(start, stop) as group:
             row, first = group / each, group % each * width
             # A short group repeats its last value.
             places = [row * count + intrinsic("smin", first + i, count - 1) for i in range(width)]
-            table = builder.offset(pointers[tables.view.buffer], row * length, dtype)
-            wanted = [builder.get(pointers[values.view.buffer], place, dtype) for place in places]
+            table = emitter.address(tables.view.buffer, row * length)
+            wanted = [builder.get(emitter.address(values.view.buffer), place, dtype) for place in places]
             for place, answer in zip(places, _search(table, length, wanted, op.right), strict=True):
-                builder.put(pointers[found.view.buffer], place, answer)
+                builder.put(emitter.address(found.view.buffer), place, answer)
 
     items = sizes.product(tables.shape[:-1]) * groups
     return _shared(step, items, items * width * _ELEMENT_WORK, share, [])

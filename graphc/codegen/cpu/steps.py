@@ -14,7 +14,7 @@ from graphc.ir import sizes
 from graphc.ir.sizes import Size, likely
 from graphc.passes.shapes.program import LoopHeader
 
-CpuStep: TypeAlias = Statement | Task | Opaque
+CpuStep: TypeAlias = Statement | Task | Opaque | Block["CpuStep"]
 
 # Code beyond this cost goes into functions of about this size: LLVM is slow on one large function, and
 # equal functions are compiled once.
@@ -38,7 +38,8 @@ def _needs_own_function(nest: For) -> bool:
     return stack_bytes > _MOST_INLINE_STACK_BYTES or likely(work([nest])) > _WORTH_A_CALL
 
 
-def outlined(steps: Sequence[CpuStep], inline: int = _FUNCTION_COST) -> list[CpuStep]:
+def outlined(steps: Sequence[CpuStep], inline: int = _FUNCTION_COST) -> Sequence[CpuStep]:
+    """Moves large nests, and code beyond the cost `inline`, into functions of their own."""
     result: list[CpuStep] = []
     pending: list[Statement] = []
     room = _FUNCTION_COST
@@ -62,9 +63,9 @@ def outlined(steps: Sequence[CpuStep], inline: int = _FUNCTION_COST) -> list[Cpu
 
 
 def buffers_used(step: CpuStep) -> Sequence[Buffer]:
-    """Of a step that is not a block."""
     if isinstance(step, Task):
         return step.buffers
+    assert not isinstance(step, Block)
     return outer_buffers([step]) if isinstance(step, Statement) else buffers_touched(step)
 
 

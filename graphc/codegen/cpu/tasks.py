@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import singledispatch
 
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.kernel.cost import work
-from graphc.codegen.kernel.ir import Buffer, Statement
+from graphc.codegen.kernel.ir import Buffer, Invoke, Statement
 from graphc.codegen.kernel.traversal import buffers_touched, locals_in, symbols_in
-from graphc.codegen.llvm.builder import Builder
-from graphc.codegen.llvm.values import Value
+from graphc.codegen.llvm.target import Target
 from graphc.codegen.rounding import power_of_two_at_most
 from graphc.ir import sizes
+from graphc.ir.op import Op
 from graphc.ir.sizes import Size, Symbol
 
 # This many chunks balance the threads well enough, where more would cost something.
@@ -44,9 +45,15 @@ class Task:
     # The symbols that the code needs the values of.
     symbols: set[Symbol]
     work: Size
-    emit: Callable[[Builder, Emitter, Mapping[Buffer, Value]], None]
+    emit: Callable[[Emitter], None]
     # What `emit` writes, if that is statements.
     body: Sequence[Statement] = ()
+
+
+@singledispatch
+def schedule_routine(op: Op, step: Invoke, target: Target) -> Sequence[Statement | Task]:
+    """The table of the CPU's code for each op that is run on whole arrays."""
+    raise NotImplementedError(f'{op} has no code for the CPU; it runs only with mode="reference".')
 
 
 def chunks_for(items: Size, total_work: Size) -> Size:
@@ -73,9 +80,7 @@ def outer_buffers(body: Sequence[Statement]) -> list[Buffer]:
 
 def task_of(body: Sequence[Statement], chunks: Size = 1, total_work: Size | None = None) -> Task:
     """The work of a body that depends on CHUNK has to be given."""
-
-    def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
-        emitter.statements(body)
-
     total = work(body) if total_work is None else total_work
-    return Task(chunks, outer_buffers(body), symbols_in(body), total, emit, body)
+    return Task(
+        chunks, outer_buffers(body), symbols_in(body), total, lambda emitter: emitter.statements(body), body
+    )

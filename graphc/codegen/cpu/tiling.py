@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from graphc.codegen.fusion.nests import strip_of
 from graphc.codegen.kernel.ir import STRIP_NUMBER, For, Statement, Store, stride
-from graphc.codegen.kernel.traversal import expressions_in, loops_in, stores_in
+from graphc.codegen.kernel.traversal import accesses_in, loops_in, stores_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.memory.scratch import CACHE_LINE
 from graphc.ir import sizes
@@ -18,10 +18,10 @@ _FEWEST_STRIPS = 8
 
 
 def _is_transposed(outer: For, inner: For) -> bool:
-    for part in expressions_in(inner.body):
-        if part.op == "load" and stride(part.detail.offset, outer.counter) in (1, -1):
-            step = stride(part.detail.offset, inner.counter)
-            if step is not None and abs(sizes.hint(step)) * item_bytes(part.dtype) >= CACHE_LINE:
+    for access in accesses_in(inner.body):
+        if stride(access.offset, outer.counter) in (1, -1):
+            step = stride(access.offset, inner.counter)
+            if step is not None and abs(sizes.hint(step)) * item_bytes(access.buffer.dtype) >= CACHE_LINE:
                 return True
     return False
 

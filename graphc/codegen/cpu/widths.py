@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from graphc.codegen.cpu.lanes import WIDEST_SHUFFLE
 from graphc.codegen.kernel.cost import body_cost, instructions, is_short
-from graphc.codegen.kernel.ir import FAULT, Buffer, Expr, For, Statement, Store, stride
-from graphc.codegen.kernel.traversal import expressions_in, loops_in, stores_in, symbols_in
+from graphc.codegen.kernel.ir import FAULT, Buffer, Expr, For, Load, Statement, Store, stride
+from graphc.codegen.kernel.traversal import expressions_in, loads_in, loops_in, stores_in, symbols_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.rounding import power_of_two_at_least
@@ -52,10 +52,10 @@ def _scattered(loop: For, stores: Sequence[Store]) -> list[Expr]:
     """The accesses that memory serves one element at a time."""
     return [
         part
-        for part in dict.fromkeys(expressions_in(stores))
-        if part.op == "load" and loop.counter in part.symbols
+        for part in dict.fromkeys(loads_in(stores))
+        if loop.counter in part.symbols
         if any(loop.counter in x.symbols or not x.reads.isdisjoint(loop.locals) for x in part.arguments)
-        or stride(part.detail.offset, loop.counter) not in range(-WIDEST_SHUFFLE, WIDEST_SHUFFLE + 1)
+        or stride(part.access.offset, loop.counter) not in range(-WIDEST_SHUFFLE, WIDEST_SHUFFLE + 1)
     ]
 
 
@@ -79,7 +79,7 @@ def _longest_chain(stores: Sequence[Store]) -> int:
 
     def depth(x: Expr) -> int:
         if x not in depths:
-            earlier = written.get(x.detail.buffer, 0) if x.op == "load" else instructions(x.op)
+            earlier = written.get(x.access.buffer, 0) if isinstance(x, Load) else instructions(x.op)
             depths[x] = earlier + max(map(depth, x.arguments), default=0)
         return depths[x]
 

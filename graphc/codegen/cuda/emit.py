@@ -16,7 +16,7 @@ from graphc.codegen.cuda.teams import MEMBER, TEAM, Kernel, is_aligned, team_loo
 from graphc.codegen.emit.expressions import ExpressionEmitter
 from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.kernel.cost import body_cost, is_short
-from graphc.codegen.kernel.ir import Access, Buffer, Expr, For, Statement, Store
+from graphc.codegen.kernel.ir import Access, Buffer, Expr, For, Load, Statement, Store
 from graphc.codegen.kernel.traversal import accesses_in, locals_in, loops_in, nested, stores_in, symbols_in
 from graphc.codegen.llvm.builder import Register, item_bytes
 from graphc.codegen.llvm.values import Value, select
@@ -43,7 +43,7 @@ def emit_kernel(kernel: Kernel, module: KernelModule) -> Launch:
 
 
 class _Thread(ExpressionEmitter):
-    _builder: KernelBuilder
+    builder: KernelBuilder
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class _Thread(ExpressionEmitter):
         self._running: dict[Store, list[Register]] = {}
 
     def run(self) -> None:
-        builder, kernel = self._builder, self._kernel
+        builder, kernel = self.builder, self._kernel
         thread, teams = builder.special("tid"), kernel.threads // kernel.team
         self._symbols[MEMBER] = thread & (kernel.team - 1)
         self._symbols[TEAM] = builder.special("ctaid") * teams + (thread >> kernel.team.bit_length() - 1)
@@ -121,17 +121,17 @@ class _Thread(ExpressionEmitter):
                 self._copied = counter, self._symbols[counter]
             for buffer in own:
                 size = self._kernel.divided.get(buffer, sizes.hint(buffer.size)) * item_bytes(buffer.dtype)
-                self._private[buffer] = [self._builder.stack(size) for _ in self._copies]
+                self._private[buffer] = [self.builder.stack(size) for _ in self._copies]
             for part in body:
                 if isinstance(part, Store):
                     self._statement(part)
                 else:
                     self._loop(part)
                 if self._team_loop is None and not self._kernel.contested.isdisjoint(touched([part])):
-                    self._builder.barrier(self._kernel.team)
+                    self.builder.barrier(self._kernel.team)
 
     def _loop(self, loop: For) -> None:
-        builder = self._builder
+        builder = self.builder
         self._invalidate({store.access.buffer for store in stores_in(loop.body)})
         totals = {store: str(store.combiner) for store in totals_of(loop) if store not in self._running}
         for store, combiner in totals.items():
@@ -155,7 +155,7 @@ class _Thread(ExpressionEmitter):
             yield from (start + position for position in range(extent))
         else:
             step = self.size(loop.step) if isinstance(loop, StridedFor) else 1
-            with self._builder.stepping(start, start + self.size(extent), step) as counter:
+            with self.builder.stepping(start, start + self.size(extent), step) as counter:
                 yield counter
 
     def _unrolls(self, loop: For, extent: int) -> bool:
@@ -165,7 +165,7 @@ class _Thread(ExpressionEmitter):
         return not loops_in(loop.body) and (is_short(extent) or indexes) and code <= _LARGEST_UNROLLED
 
     def _shared_out(self, loop: For) -> Iterator[Value]:
-        builder, width = self._builder, self._kernel.team * loop.lanes
+        builder, width = self.builder, self._kernel.team * loop.lanes
         start, extent, first = self.size(loop.start), loop.extent, self._symbols[MEMBER] * loop.lanes
         self._team_loop = loop
         if isinstance(extent, int) and (extent <= width or self._kernel.divided.keys() & touched([loop])):
@@ -180,9 +180,8 @@ class _Thread(ExpressionEmitter):
 
     # Memory
 
-    def _address(self, x: Expr) -> Value:
-        access: Access = x.detail
-        buffer, offset = access.buffer, access.offset
+    def _address(self, x: Load) -> Value:
+        access, buffer, offset = x.access, x.access.buffer, x.access.offset
         if buffer in self._kernel.divided:
             assert self._team_loop is not None
             axis = access.axis_of(self._team_loop.counter)
@@ -192,33 +191,33 @@ class _Thread(ExpressionEmitter):
             offset = Access(buffer, (self._turn + self._copy, *index), (0, *shape)).offset
         position = sum(map(self.value, x.arguments), self.size(offset))
         bases = self._private.get(buffer) or [self._pointers[buffer]]
-        return self._builder.offset(bases[self._copy % len(bases)], position, x.dtype)
+        return self.builder.offset(bases[self._copy % len(bases)], position, x.dtype)
 
-    def _is_vector(self, x: Expr) -> bool:
-        if self._copied is None or self._is_conditional or x.detail.buffer in self._private:
+    def _is_vector(self, x: Load) -> bool:
+        if self._copied is None or self._is_conditional or x.access.buffer in self._private:
             return False
         return is_aligned(x, self._copied[0], len(self._copies))
 
-    def _vector_address(self, x: Expr) -> Value:
-        return self._builder.offset(self._address(x), -self._copy, x.dtype)
+    def _vector_address(self, x: Load) -> Value:
+        return self.builder.offset(self._address(x), -self._copy, x.dtype)
 
-    def _load(self, x: Expr) -> Value:
-        if x.detail.buffer in self._private:
-            return self._builder.load(self._address(x), x.dtype)
+    def _load(self, x: Load) -> Value:
+        if x.access.buffer in self._private:
+            return self.builder.load(self._address(x), x.dtype)
         if not self._is_vector(x):
-            return self._builder.read(self._address(x), x.dtype)[0]
-        if (key := (x.detail.buffer, x.detail.offset)) not in self._vectors:
-            self._vectors[key] = self._builder.read(self._vector_address(x), x.dtype, len(self._copies))
+            return self.builder.read(self._address(x), x.dtype)[0]
+        if (key := (x.access.buffer, x.access.offset)) not in self._vectors:
+            self._vectors[key] = self.builder.read(self._vector_address(x), x.dtype, len(self._copies))
         return self._vectors[key][self._copy]
 
     def _value_when(self, x: Expr, otherwise: Expr, *tests: Expr) -> Value:
         fallback, conditions = self.value(otherwise), list(map(self.value, tests))
         if not conditions:
             return self.value(x)
-        holds, result = reduce(Value.__and__, conditions), self._builder.register(x.dtype, 1, fallback)
+        holds, result = reduce(Value.__and__, conditions), self.builder.register(x.dtype, 1, fallback)
         outside = self._values, self._is_conditional
         self._values, self._is_conditional = dict(self._values), True
-        with self._builder.when(holds):
+        with self.builder.when(holds):
             result.set(select(holds, self.value(x), fallback))
         self._values, self._is_conditional = outside
         return result.get()
@@ -230,7 +229,7 @@ class _Thread(ExpressionEmitter):
         if self._kernel.team == 1 or self._team_loop is not None or buffer in self._private:
             yield
         else:
-            with self._builder.when(self._symbols[MEMBER].eq(0)), self._region():
+            with self.builder.when(self._symbols[MEMBER].eq(0)), self._region():
                 yield
         self._invalidate({buffer})
 
@@ -246,11 +245,11 @@ class _Thread(ExpressionEmitter):
                 return
             for _ in self._each_copy():
                 (value, holds), address = map(self.value, store.value.arguments), self._address(store.target)
-                with self._builder.when(holds):
-                    self._builder.write(address, [value])
+                with self.builder.when(holds):
+                    self.builder.write(address, [value])
 
     def _put(self, store: Store, values: Sequence[Value]) -> None:
-        builder, target, combiner = self._builder, store.target, store.combiner
+        builder, target, combiner = self.builder, store.target, store.combiner
         is_private, is_vector = store.access.buffer in self._private, self._is_vector(target)
         at_once = [*self._kernel.rows, *filter(None, [self._team_loop])]
         is_atomic = not is_private and any(loop.counter in store.overlapping for loop in at_once)

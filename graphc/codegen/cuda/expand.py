@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial, singledispatch
 
 from graphc.codegen.kernel.ir import (
     FAULT,
@@ -12,18 +13,19 @@ from graphc.codegen.kernel.ir import (
     Buffer,
     Define,
     Expr,
+    Index,
     Interface,
     Invoke,
-    Opaque,
+    KernelProgram,
+    Load,
+    Lowered,
+    Number,
     Product,
     Stage,
     Store,
     Tensor,
     View,
-    constant,
-    load,
     load_flat,
-    size_expr,
 )
 from graphc.codegen.kernel.occurrences import FindLast
 from graphc.codegen.kernel.strided_product import Axes, StridedProduct, count
@@ -31,61 +33,70 @@ from graphc.codegen.lowering.layouts import loop_index
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply
+from graphc.ir.op import Op
 from graphc.ir.sizes import Shape, Size
 from graphc.ops.external import UserScalar
 
 
-def expanded(steps: Sequence[Stage | Opaque], interface: Interface) -> list[Stage | Opaque]:
-    result: list[Stage | Opaque] = []
-    for step in steps:
-        match step:
-            case Block():
-                result.append(replace(step, body=expanded(step.body, interface)))
-            case Product():
-                result += _serving(step.source, _product(step))
-            case Invoke(StridedProduct() as op):
-                result += _serving(step.source, _strided_product(op, step))
-            case Invoke(FindLast() as op):
-                result += _serving(step.source, _find_last(op, step))
-            case Stage(extents, store) if FAULT in store.target.symbols | store.value.symbols:
-                calls = _HostCalls(extents, list(interface.functions))
-                store = replace(store, target=calls.without(store.target), value=calls.without(store.value))
-                result += [*calls.steps, Stage(extents, store)]
-            case Define(symbol, value):
-                calls = _HostCalls((), list(interface.functions))
-                value = calls.without(value)
-                if value.op != "load" or value.arguments:
-                    value = calls.stored(value)
-                result += [*calls.steps, Define(symbol, value)]
-            case _:
-                result.append(step)
-    return result
+def expanded(steps: Sequence[Lowered], interface: Interface) -> KernelProgram[Lowered]:
+    functions = list(interface.functions)
+    return KernelProgram([new for step in steps for new in _expanded(functions, step)], interface)
 
 
-def _serving(source: Apply | None, steps: Iterator[Stage | Opaque]) -> Iterator[Stage | Opaque]:
-    for step in steps:
+def _expanded(functions: Sequence[UserScalar], step: Lowered) -> Sequence[Lowered]:
+    match step:
+        case Block():
+            return [step.expanded(partial(_expanded, functions))]
+        case Product():
+            return _attributed(step.source, _product(step))
+        case Invoke():
+            return _attributed(step.source, _in_stages(step.op, step))
+        case Stage(extents, store) if FAULT in store.target.symbols | store.value.symbols:
+            calls = _HostCalls(extents, functions)
+            target, value = calls.without(store.target), calls.without(store.value)
+            assert isinstance(target, Load)
+            return [*calls.steps, Stage(extents, replace(store, target=target, value=value))]
+        case Define(symbol, value):
+            calls = _HostCalls((), functions)
+            value = calls.without(value)
+            if not isinstance(value, Load) or value.arguments:
+                value = calls.stored(value)
+            return [*calls.steps, Define(symbol, value)]
+    return [step]
+
+
+def _attributed(source: Apply | None, steps: Iterator[Lowered]) -> Sequence[Lowered]:
+    """Marks the steps as the work of a node, for inspection."""
+    made = [replace(step, source=source) if isinstance(step, Product) else step for step in steps]
+    for step in made:
         if isinstance(step, Stage):
             step.store.target.source = source
-        yield replace(step, source=source) if isinstance(step, Product) else step
+    return made
 
 
-def _stage(shape: Shape, target: Expr, value: Expr, summed: Shape | None = None) -> list[Stage]:
+@singledispatch
+def _in_stages(op: Op, step: Invoke) -> Iterator[Lowered]:
+    """The table of routines that become stages and products. The others are left to the runtime."""
+    yield step
+
+
+def _stage(shape: Shape, target: Load, value: Expr, summed: Shape | None = None) -> list[Stage]:
     """A store at each `loop_index`. It adds if given the parts of that index along which places may meet."""
-    store = Store(target, value, None if summed is None else "add", frozenset(sizes.symbols(*summed or ())))
-    return [] if 0 in shape else [Stage(tuple([length for length in shape if length != 1]), store)]
+    combiner, overlapping = None if summed is None else "add", frozenset(sizes.symbols(*summed or ()))
+    return Stage.over(shape, Store(target, value, combiner, overlapping))
 
 
-def _whole(buffer: Buffer, shape: Shape) -> Expr:
-    return load(Access(buffer, loop_index(shape), shape))
+def _whole(buffer: Buffer, shape: Shape) -> Load:
+    return Load(Access(buffer, loop_index(shape), shape))
 
 
-def _element(view: View, index: Shape) -> Expr:
+def _element(view: View, index: Shape) -> Load:
     offset = view.offset + sizes.total(i * step for i, step in zip(index, view.strides, strict=True))
     return load_flat(view.buffer, offset)
 
 
 def _cleared(buffer: Buffer) -> list[Stage]:
-    return _stage((buffer.size,), _whole(buffer, (buffer.size,)), constant(0, buffer.dtype))
+    return _stage((buffer.size,), _whole(buffer, (buffer.size,)), Number(0, buffer.dtype))
 
 
 def _copied(view: View, shape: Shape) -> tuple[Buffer, list[Stage]]:
@@ -99,12 +110,12 @@ class _HostCalls:
     def __init__(self, extents: Shape, functions: Sequence[UserScalar]) -> None:
         self._extents, self._functions = extents, functions
         self._done: dict[Expr, Expr] = {}
-        self.steps: list[Stage | Opaque] = []
+        self.steps: list[Lowered] = []
 
-    def _new(self, dtype: str) -> Expr:
+    def _new(self, dtype: str) -> Load:
         return _whole(Buffer(dtype, sizes.product(self._extents)), self._extents)
 
-    def stored(self, x: Expr) -> Expr:
+    def stored(self, x: Expr) -> Load:
         self.steps += _stage(self._extents, place := self._new(x.dtype), x)
         return place
 
@@ -113,32 +124,37 @@ class _HostCalls:
             return x
         if x not in self._done and x.op == "user":
             places = [*(self.stored(self.without(part)) for part in x.arguments[:-2]), self._new(x.dtype)]
-            *operands, result = (Tensor.row_major(p.detail.buffer, self._extents) for p in places)
-            self.steps.append(Invoke(self._functions[x.detail], operands, [result], source=x.source))
+            *operands, result = (Tensor.row_major(p.access.buffer, self._extents) for p in places)
+            self.steps.append(
+                Invoke(self._functions[int(x.parameters[0])], operands, [result], source=x.source)
+            )
             self._done[x] = places[-1]
         elif x not in self._done:
-            self._done[x] = Expr(x.op, x.dtype, list(map(self.without, x.arguments)), x.detail)
+            parts = list(map(self.without, x.arguments))
+            self._done[x] = (
+                Load(x.access, *parts) if isinstance(x, Load) else Expr(x.op, x.dtype, parts, x.parameters)
+            )
             self._done[x].source = x.source
         return self._done[x]
 
 
-def _find_last(op: FindLast, step: Invoke) -> Iterator[Stage | Opaque]:
+@_in_stages.register
+def _find_last(op: FindLast, step: Invoke) -> Iterator[Lowered]:
     """Each position claims its entry of a table. The other entries are never read, so nothing clears them."""
     (positions,), (found,) = step.operands, step.results
     shape, (turn,) = positions.shape, loop_index(positions.shape)
-    claim = load(Access.flat(Buffer("int64", op.bound), 0), _whole(positions.view.buffer, shape))
-    for stage in _stage(shape, claim, size_expr(turn)):
-        yield replace(stage, store=replace(stage.store, overlapping=frozenset(sizes.symbols(turn))))
+    claim = Load(Access.flat(Buffer("int64", op.bound), 0), _whole(positions.view.buffer, shape))
+    yield from Stage.over(shape, Store(claim, Index(turn), overlapping=frozenset(sizes.symbols(turn))))
     yield from _stage(shape, _whole(found.view.buffer, shape), claim)
 
 
-def _product(step: Product) -> Iterator[Stage | Opaque]:
+def _product(step: Product) -> Iterator[Lowered]:
     """Leaves to cuBLAS only floats, an inner length that is not zero, and stacks that run forwards."""
     if step.result.dtype not in FLOATS:
         shape = (*step.batch, step.rows, step.inner, step.columns)
         *batch, row, inner, column = loop_index(shape)
         factors = [_element(step.left, (*batch, row, inner)), _element(step.right, (*batch, inner, column))]
-        target = load(Access(step.result, (*batch, row, column), (*step.batch, step.rows, step.columns)))
+        target = Load(Access(step.result, (*batch, row, column), (*step.batch, step.rows, step.columns)))
         yield from _cleared(step.result)
         yield from _stage(shape, target, Expr("mul", target.dtype, factors), (inner,))
         return
@@ -154,7 +170,8 @@ def _product(step: Product) -> Iterator[Stage | Opaque]:
     yield replace(step, left=views[0], right=views[1])
 
 
-def _strided_product(op: StridedProduct, step: Invoke) -> Iterator[Stage | Opaque]:
+@_in_stages.register
+def _strided_product(op: StridedProduct, step: Invoke) -> Iterator[Lowered]:
     """Copies each operand's patches into a matrix, multiplies those, and puts the product in its places."""
     left, right, result = (tensor.view for tensor in (*step.operands, *step.results))
 

@@ -22,7 +22,7 @@ from graphc.codegen.cuda.nests import (
 from graphc.codegen.cuda.ordered import in_parallel
 from graphc.codegen.cuda.teams import BLOCK, BUSY, MOST_LANES, Kernel, kernel_of, team_for, with_team_loops
 from graphc.codegen.fusion.nests import collapse_loops
-from graphc.codegen.kernel.ir import Buffer, For, Statement, Store, constant, stride
+from graphc.codegen.kernel.ir import Buffer, For, Number, Statement, Store, stride
 from graphc.codegen.kernel.traversal import (
     Rewriter,
     accesses_in,
@@ -178,9 +178,9 @@ def _in_two_stages(
         assert store.combiner is not None
         dtype, axes = store.target.dtype, [loop for loop in around if loop.counter in store.target.symbols]
         total, partial = (new_element(dtype, loops) for loops in (axes, [chunk, *rows, *axes]))
-        own.append(total.detail.buffer)
+        own.append(total.access.buffer)
         changes[store] = replace(store, target=total)
-        before += nested(axes, [Store(total, constant(identity(store.combiner, dtype), dtype))])
+        before += nested(axes, [Store(total, Number(identity(store.combiner, dtype), dtype))])
         after += nested(axes, [Store(partial, total)])
         combining = Store(store.target, partial, store.combiner, frozenset([chunk.counter]))
         later += nested([For(loop.counter, loop.extent, ()) for loop in (chunk, *rows, *axes)], [combining])

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphc.codegen.kernel.ir import Access, Buffer, Expr, For, Statement, Store, load
+from graphc.codegen.kernel.ir import Access, Buffer, For, Load, Statement, Store
 from graphc.codegen.kernel.traversal import (
     Rewriter,
     accesses_in,
@@ -33,11 +33,11 @@ class StridedFor(For):
     step: Size = 1
 
 
-def new_element(dtype: str, loops: Sequence[For]) -> Expr:
+def new_element(dtype: str, loops: Sequence[For]) -> Load:
     """The element of a new buffer which has one for each iteration."""
     shape = tuple([loop.extent for loop in loops])
     index = tuple([loop.counter.size for loop in loops])
-    return load(Access(Buffer(dtype, sizes.product(shape)), index, shape))
+    return Load(Access(Buffer(dtype, sizes.product(shape)), index, shape))
 
 
 def touched(body: Sequence[Statement]) -> list[Buffer]:
@@ -110,10 +110,8 @@ def distributed(nest: For) -> list[Statement] | None:
     }
 
     def expanded(access: Access) -> Access:
-        if access.buffer not in whole:
-            return access
         return Access(whole[access.buffer], index + access.index, shape + access.shape)
 
     kept = [[b for b in loops[-1].locals if b in buffers and b not in whole] for buffers in used]
-    rewriter = Rewriter({}, expanded)
+    rewriter = Rewriter({}, whole, expanded)
     return [nested(loops, rewriter.body(group), own)[0] for group, own in zip(groups, kept, strict=True)]

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from graphc.codegen.cuda.nests import new_element
 from graphc.codegen.cuda.teams import BUSY, Kernel, kernel_of
-from graphc.codegen.kernel.ir import Buffer, Expr, For, Statement, Store, constant, load, size_expr
+from graphc.codegen.kernel.ir import Buffer, Expr, For, Index, Load, Number, Statement, Store
 from graphc.codegen.kernel.traversal import Rewriter, nested, perfect_nest
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol, likely
@@ -29,7 +29,7 @@ def in_parallel(nest: For) -> Sequence[Kernel | Statement] | None:
         return _last_wins(loops, store)
     (carried,) = (loop for loop in loops if loop.counter in store.carrying)
     rows = math.prod(likely(loop.extent) for loop in loops if loop is not carried)
-    regroups = store.value.op in _REGROUPED and store.value.arguments[0].op == "load"
+    regroups = store.value.op in _REGROUPED and isinstance(store.value.arguments[0], Load)
     if not regroups or rows > BUSY // 8 or sizes.at_most(carried.extent, 2 * _CHUNK):
         return None
     return _in_chunks(loops, carried, store)
@@ -37,11 +37,11 @@ def in_parallel(nest: For) -> Sequence[Kernel | Statement] | None:
 
 def _last_wins(loops: Sequence[For], store: Store) -> list[Statement]:
     """Iterations claim their places with their numbers. Only the one whose claim stands then writes."""
-    number = size_expr(new_element("int64", loops).detail.offset)
+    number = Index(new_element("int64", loops).access.offset)
     claims = Buffer("int64", store.access.buffer.size)
-    claim = load(replace(store.access, buffer=claims), *store.target.arguments)
+    claim = Load(replace(store.access, buffer=claims), *store.target.arguments)
     stores = [
-        Store(claim, constant(0, "int64")),
+        Store(claim, Number(0, "int64")),
         Store(claim, number, "maximum", store.overlapping),
         Store(
             store.target,
@@ -60,25 +60,23 @@ def _in_chunks(loops: Sequence[For], carried: For, store: Store) -> list[Kernel 
     def across(count: Size) -> list[For]:
         return [For(chunk, count, ()) if loop is carried else loop for loop in loops]
 
-    def at(x: Expr, counter: Symbol, position: Size) -> Expr:
-        return Rewriter({counter: position}).expression(x)
-
     whole = across(sizes.maximum(chunks - 1, 0))
     start, total, running = (new_element(dtype, axes) for axes in (across(chunks), whole, []))
-    term, target = (at(x, carried.counter, chunk.size * _CHUNK + step.size) for x in (term, store.target))
+    in_chunk = Rewriter({carried.counter: chunk.size * _CHUNK + step.size})
+    term, target = in_chunk.expression(term), in_chunk.load(store.target)
     adding: list[Statement] = [
-        Store(total, constant(identity(combiner, dtype), dtype)),
+        Store(total, Number(identity(combiner, dtype), dtype)),
         For(step, _CHUNK, [Store(total, term, combiner, frozenset([step]))]),
     ]
-    passing = Store(
-        at(start, chunk, chunk.size + 1), Expr(combiner, dtype, [start, total]), carrying=frozenset([chunk])
-    )
+    first = Rewriter({carried.counter: 0}).expression(earlier)
+    following = Rewriter({chunk: chunk.size + 1}).load(start)
+    passing = Store(following, Expr(combiner, dtype, [start, total]), carrying=frozenset([chunk]))
     (passing_on,) = (loop for loop in whole if loop.counter is chunk)
     rows = [loop for loop in whole if loop is not passing_on]
     finishing = [Store(running, Expr(combiner, dtype, [running, term])), Store(target, running)]
     length = sizes.minimum(carried.extent - chunk.size * _CHUNK, _CHUNK)
     return [
-        *nested(across(sizes.minimum(chunks, 1)), [Store(start, at(earlier, carried.counter, 0))]),
+        *nested(across(sizes.minimum(chunks, 1)), [Store(start, first)]),
         *nested(whole, adding),
         *(
             _in_chunks(whole, passing_on, passing)
@@ -88,7 +86,7 @@ def _in_chunks(loops: Sequence[For], carried: For, store: Store) -> list[Kernel 
         kernel_of(
             across(chunks),
             [Store(running, start), For(step, length, finishing)],
-            [running.detail.buffer],
+            [running.access.buffer],
             team=1,
         ),
     ]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from typing import TypeAlias
 
 from graphc.codegen.cuda.builder import KernelModule
 from graphc.codegen.cuda.emit import emit_kernel
@@ -24,19 +24,18 @@ from graphc.codegen.kernel.ir import (
     Define,
     Fence,
     For,
+    Foreign,
+    Fused,
     Interface,
-    Opaque,
+    Invoke,
+    KernelProgram,
+    Load,
     Product,
     Statement,
+    Store,
 )
 from graphc.codegen.kernel.scheduled import Schedule
-from graphc.codegen.kernel.traversal import (
-    Rewriter,
-    buffers_touched,
-    flattened,
-    foreign_results,
-    locals_in,
-)
+from graphc.codegen.kernel.traversal import Rewriter, buffers_touched, flattened, foreign_results, locals_in
 from graphc.codegen.lowering.program import lower
 from graphc.codegen.memory.scratch import ScratchPlan, plan_scratch, timeline
 from graphc.ir import sizes
@@ -47,11 +46,14 @@ from graphc.passes.shapes.program import Check, LoopHeader, Program
 # Small statements share a kernel up to this cost; and up to the second, a whole loop of them is one kernel.
 _KERNEL_COST, _LOOP_COST = 600, 4000
 
+_Mapped: TypeAlias = Kernel | Statement | Product | Invoke | Define | Check | Foreign | Block["_Mapped"]
+
 
 def generate(program: Program, lengths: Sequence[Symbol], probe: Probe = unprobed) -> LaunchPlan:
     stages, interface = probe("lower", lower(program))
-    nests = probe("fuse", fuse(expanded(stages, interface), interface))
-    parts = probe("map", list(_mapped(nests)))
+    stages = probe("expand", expanded(stages, interface)).steps
+    nests = probe("fuse", fuse(stages, interface)).steps
+    parts = probe("map", KernelProgram([part for step in nests for part in _mapped(step)], interface)).steps
     uses = Counter(buffer for part in flattened(parts) for buffer in _touched(part))
     launcher = _Launcher(uses + Counter(interface.given))
     steps = probe("schedule", Schedule(list(launcher.steps(parts)), interface, {})).steps
@@ -74,19 +76,16 @@ def _counted(steps: Sequence[HostStep]) -> Iterator[Symbol]:
             yield from _counted(step.body)
 
 
-def _mapped(steps: Sequence[Statement | Opaque]) -> Iterator[Kernel | Statement | Opaque]:
-    for step in steps:
-        if isinstance(step, Statement) and (versions := versioned(step)):
-            yield from (replace(block, body=list(mapped(block.body[0]))) for block in versions)
-        elif isinstance(step, Statement):
-            yield from mapped(step)
-        elif isinstance(step, Block):
-            yield replace(step, body=list(_mapped(step.body)))
-        elif not isinstance(step, Fence):
-            yield step
+def _mapped(step: Fused) -> Iterable[_Mapped]:
+    if isinstance(step, Statement):
+        return versioned(step, mapped)
+    if isinstance(step, Block):
+        return [step.expanded(_mapped)]
+    return [] if isinstance(step, Fence) else [step]
 
 
-def _touched(part: Kernel | Statement | Opaque) -> list[Buffer]:
+def _touched(part: _Mapped) -> list[Buffer]:
+    assert not isinstance(part, Block)
     return touched(part.body) if isinstance(part, Kernel) else buffers_touched(part)
 
 
@@ -94,7 +93,7 @@ class _Launcher:
     def __init__(self, uses: Counter[Buffer]) -> None:
         self.module, self._uses = KernelModule(), uses
 
-    def steps(self, parts: Sequence[Kernel | Statement | Opaque]) -> Iterator[HostStep]:
+    def steps(self, parts: Sequence[_Mapped]) -> Iterator[HostStep]:
         pending: list[Statement] = []
         cost = 0
         for part in parts:
@@ -105,14 +104,15 @@ class _Launcher:
                 case Kernel():
                     yield emit_kernel(part, self.module)
                 case Define(symbol, value):
-                    yield Read(symbol, value.detail.buffer, value.detail.offset)
+                    assert isinstance(value, Load), "`expanded` has put it in memory"
+                    yield Read(symbol, value.access.buffer, value.access.offset)
                 case Block():
-                    yield self._whole_loop(part) or replace(part, body=list(self.steps(part.body)))
-                case _ if isinstance(part, Statement):
+                    yield self._whole_loop(part) or Block(part.control, list(self.steps(part.body)))
+                case Store() | For():
                     pending.append(part)
                     cost += body_cost([part])
                 case _:
-                    yield part  # type: ignore[misc]
+                    yield part
         if pending:
             yield self._one_block(with_team_loops(pending))
 
@@ -122,11 +122,12 @@ class _Launcher:
         own = [b for b, count in Counter(touched(body)).items() if count == self._uses[b] and b not in inner]
         return emit_kernel(kernel_of([], body, own, team_for(body)), self.module)
 
-    def _whole_loop(self, block: Block) -> Launch | None:
-        steps, body = block.control, block.body
+    def _whole_loop(self, block: Block[_Mapped]) -> Launch | None:
+        """One kernel for all the steps of a loop whose body is only small statements."""
+        steps, body = block.control, [part for part in block.body if isinstance(part, Statement)]
         if not isinstance(steps, LoopHeader) or steps.stop != 0 or steps.zeroed:
             return None
-        if not body or not all(isinstance(part, Statement) for part in body) or body_cost(body) > _LOOP_COST:
+        if not body or len(body) < len(block.body) or body_cost(body) > _LOOP_COST:
             return None
         counter = Symbol(0)
         position = steps.count - 1 - counter.size if steps.backwards else steps.first + counter.size
@@ -136,11 +137,11 @@ class _Launcher:
 
 def _sizes_in(step: HostStep) -> Iterator[Size]:
     match step:
-        case Block(LoopHeader() as steps, body):
-            yield from (steps.first, steps.count, steps.stop, *(s for part in body for s in _sizes_in(part)))
-            return
-        case Block(condition, body):
-            yield from (condition, *(size for part in body for size in _sizes_in(part)))  # type: ignore[misc]
+        case Block(control, body):
+            yield from (
+                (control.first, control.count, control.stop) if isinstance(control, LoopHeader) else [control]
+            )
+            yield from (size for part in body for size in _sizes_in(part))
             return
         case Check():
             yield step.condition
@@ -151,14 +152,14 @@ def _sizes_in(step: HostStep) -> Iterator[Size]:
     yield from (buffer.size for buffer in buffers_used(step))
 
 
-def _in_groups(steps: Sequence[HostStep]) -> list[HostStep]:
+def _in_groups(steps: Sequence[HostStep]) -> Sequence[HostStep]:
     def never_waits(step: HostStep) -> bool:
         return all(isinstance(part, Launch | Product | Check) for part in flattened([step]))
 
     result: list[HostStep] = []
-    for is_run, group in groupby(steps, never_waits):
-        parts: list[Any] = list(group)
-        if is_run:
+    for is_group, group in groupby(steps, never_waits):
+        parts = list(group)
+        if is_group:
             result.append(
                 LaunchGroup(parts, list(sizes.symbols(*(s for part in parts for s in _sizes_in(part)))))
             )

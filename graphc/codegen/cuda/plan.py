@@ -40,11 +40,11 @@ class Read:
 class LaunchGroup:
     """Steps that never wait for the device. Given `symbols` and addresses, they always do the same."""
 
-    steps: Sequence[Launch | Product | Check | Block]
+    steps: Sequence[HostStep]
     symbols: Sequence[Symbol]
 
 
-HostStep: TypeAlias = Launch | Product | Check | Block | Read | Foreign | Invoke | LaunchGroup
+HostStep: TypeAlias = Launch | Product | Check | Read | Foreign | Invoke | LaunchGroup | Block["HostStep"]
 
 
 @dataclass(frozen=True)
@@ -62,5 +62,5 @@ def buffers_used(step: HostStep) -> Sequence[Buffer]:
     """Of a step that has no others inside it."""
     if isinstance(step, Launch | Read):
         return step.buffers if isinstance(step, Launch) else [step.buffer]
-    assert not isinstance(step, LaunchGroup)
+    assert not isinstance(step, LaunchGroup | Block)
     return buffers_touched(step)

@@ -6,14 +6,14 @@ Outside those loops every thread of the team computes the same, and only the fir
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphc.codegen.cuda.builder import ALIGNMENT, WARP
 from graphc.codegen.cuda.nests import TeamFor, can_share, is_multiple, totals_of
 from graphc.codegen.kernel.cost import SHORT_LOOP, body_cost
-from graphc.codegen.kernel.ir import Access, Buffer, Expr, For, Statement, Store, stride
-from graphc.codegen.kernel.traversal import Rewriter, expressions_in, locals_in, loops_in, paths
+from graphc.codegen.kernel.ir import Access, Buffer, For, Load, Statement, Store, stride
+from graphc.codegen.kernel.traversal import Rewriter, loads_in, locals_in, loops_in, paths, with_loops
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.rounding import divide_up, power_of_two_at_least
 from graphc.ir import sizes
@@ -52,14 +52,14 @@ class Kernel:
     contested: frozenset[Buffer]
 
 
-def is_aligned(x: Expr, counter: Symbol, lanes: int) -> bool:
+def is_aligned(x: Load, counter: Symbol, lanes: int) -> bool:
     """Whether this load is one vector for `lanes` iterations, from a multiple of `lanes` on."""
-    offset = x.detail.offset
+    offset = x.access.offset
     return not x.arguments and stride(offset, counter) == 1 and is_multiple(offset - counter.size, lanes)
 
 
 def _lanes_for(loop: For, body: Sequence[Statement]) -> int:
-    places = [x for x in expressions_in(body) if x.op == "load"]
+    places = loads_in(body)
     # The copies of an iteration share the loops inside it.
     ranges = sizes.symbols(*(size for inner in loops_in(body) for size in (inner.start, inner.extent)))
     if loop.counter not in ranges and body_cost(body) <= _COSTLIEST_VECTORISED:
@@ -109,14 +109,12 @@ def _with_lanes(body: Sequence[Statement], most: int) -> list[Statement]:
     for loop in team_loops_in(body):
         found[loop.extent] = max(found[loop.extent], min(_lanes_for(loop, loop.body), most))
 
-    def changed(part: Statement) -> Statement:
-        if isinstance(part, TeamFor):
-            return replace(
-                part, lanes=found[part.extent] if is_multiple(part.start, found[part.extent]) else 1
-            )
-        return part if isinstance(part, Store) else replace(part, body=list(map(changed, part.body)))
+    def changed(loop: For) -> For:
+        if not isinstance(loop, TeamFor):
+            return loop
+        return replace(loop, lanes=found[loop.extent] if is_multiple(loop.start, found[loop.extent]) else 1)
 
-    return list(map(changed, body))
+    return with_loops(body, changed)
 
 
 @dataclass(frozen=True)
@@ -142,22 +140,13 @@ def _visits(body: Sequence[Statement]) -> Iterator[tuple[Buffer, bool, _Share | 
     totals = {store for loop in team_loops_in(body) for store in totals_of(loop)}
     for store, around in paths(body):
         loop = next((loop for loop in around if isinstance(loop, TeamFor)), None)
-        places = [(x, False) for x in store.parts if x.op == "load"]
-        for x, writes in [(store.target, True), *places]:
+        for x, writes in [(store.target, True), *((x, False) for x in store.loads)]:
             who: _Share | str = "any"
             if writes and (loop is None or store in totals):
                 who = "first"
-            elif loop and not x.arguments and (slab := x.detail.slab(loop.counter)):
+            elif loop and not x.arguments and (slab := x.access.slab(loop.counter)):
                 who = _Share(loop.start, loop.extent, loop.lanes, slab)
-            yield x.detail.buffer, writes, who
-
-
-def _without_locals(body: Iterable[Statement], moved: Collection[Buffer]) -> list[Statement]:
-    def released(loop: For) -> For:
-        kept = [buffer for buffer in loop.locals if buffer not in moved]
-        return replace(loop, body=_without_locals(loop.body, moved), locals=kept)
-
-    return [part if isinstance(part, Store) else released(part) for part in body]
+            yield x.access.buffer, writes, who
 
 
 def _fits(buffer: Buffer) -> bool:
@@ -212,12 +201,13 @@ def _in_scratch(
     scratch = {buffer: Buffer(buffer.dtype, number * buffer.size) for buffer, (_, number) in copies.items()}
 
     def moved(access: Access) -> Access:
-        if access.buffer not in scratch:
-            return access
         which, number = copies[access.buffer]
         return Access(scratch[access.buffer], (which, *access.index), (number, *access.shape))
 
-    return Rewriter({}, moved).body(_without_locals(body, scratch)) if scratch else body, scratch
+    def released(loop: For) -> For:
+        return replace(loop, locals=[buffer for buffer in loop.locals if buffer not in scratch])
+
+    return Rewriter({}, scratch, moved).body(with_loops(body, released)) if scratch else body, scratch
 
 
 def kernel_of(rows: Sequence[For], body: Sequence[Statement], own: Sequence[Buffer], team: int) -> Kernel:

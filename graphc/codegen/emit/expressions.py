@@ -8,7 +8,7 @@ from collections.abc import MutableMapping
 from graphc.codegen.emit.scalar import CODE, cast
 from graphc.codegen.emit.sizes import size_value
 from graphc.codegen.kernel.cost import instructions
-from graphc.codegen.kernel.ir import Buffer, Expr
+from graphc.codegen.kernel.ir import Buffer, Expr, Index, Load, Number
 from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.values import Value
 from graphc.ir.sizes import Size, Symbol
@@ -18,11 +18,15 @@ class ExpressionEmitter(ABC):
     def __init__(
         self, builder: Builder, symbols: MutableMapping[Symbol, Value], pointers: dict[Buffer, Value]
     ) -> None:
-        self._builder, self._symbols, self._pointers = builder, symbols, pointers
+        self.builder, self._symbols, self._pointers = builder, symbols, pointers
         self._values: dict[Expr, Value] = {}
 
     def size(self, size: Size) -> Value:
-        return size_value(self._builder, size, self._symbols.__getitem__)
+        return size_value(self.builder, size, self._symbols.__getitem__)
+
+    def address(self, buffer: Buffer, offset: Value | int = 0) -> Value:
+        """The address of an element of a buffer."""
+        return self.builder.offset(self._pointers[buffer], offset, buffer.dtype)
 
     def value(self, x: Expr) -> Value:
         if x not in self._values:
@@ -30,17 +34,17 @@ class ExpressionEmitter(ABC):
         return self._values[x]
 
     @abstractmethod
-    def _load(self, x: Expr) -> Value: ...
+    def _load(self, x: Load) -> Value: ...
 
     @abstractmethod
     def _value_when(self, x: Expr, otherwise: Expr, *tests: Expr) -> Value: ...
 
     def _compute(self, x: Expr) -> Value:
-        if x.op == "constant":
-            return self._builder.constant(x.detail, x.dtype)
-        if x.op == "size":
-            return self.size(x.detail)
-        if x.op == "load":
+        if isinstance(x, Number):
+            return self.builder.constant(x.value, x.dtype)
+        if isinstance(x, Index):
+            return self.size(x.size)
+        if isinstance(x, Load):
             return self._load(x)
         if x.op == "when":
             return self._value_when(*x.arguments)
@@ -52,7 +56,7 @@ class ExpressionEmitter(ABC):
         lanes = max(operand.lanes for operand in operands)
         operands = [operand.splat(lanes) for operand in operands]
         if instructions(x.op) < instructions("exp"):
-            return CODE[x.op](*operands, *x.detail)
-        return self._builder.long_routine(
-            (x.op, *x.detail), lambda *xs: CODE[x.op](*xs, *x.detail), *operands
+            return CODE[x.op](*operands, *x.parameters)
+        return self.builder.long_routine(
+            (x.op, *x.parameters), lambda *xs: CODE[x.op](*xs, *x.parameters), *operands
         )

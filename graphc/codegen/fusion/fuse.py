@@ -29,9 +29,11 @@ from graphc.codegen.kernel.ir import (
     Block,
     Buffer,
     For,
+    Fused,
     Interface,
     Invoke,
-    Opaque,
+    KernelProgram,
+    Lowered,
     Product,
     Stage,
     Statement,
@@ -42,8 +44,8 @@ from graphc.codegen.kernel.traversal import (
     accesses_in,
     buffers_of,
     buffers_touched,
-    expressions_in,
     flattened,
+    loads_in,
 )
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size, Symbol, likely
@@ -59,13 +61,13 @@ _MANY_ROWS = 4 * SHORT_ROW
 # In one loop, a function and its slope on the same operand share most of their instructions.
 _SHARED_WORK = {str(op): function for function, slope in SLOPES.items() for op in (function, slope)}
 
-_Fusible = TypeVar("_Fusible", bound=Stage | Opaque)
+_Fusible = TypeVar("_Fusible", bound=Lowered)
 
 
 class _Group:
     """Steps that will share a loop at one depth; or a single step that has no loop there."""
 
-    def __init__(self, number: int, step: Stage | Opaque, depth: int) -> None:
+    def __init__(self, number: int, step: Lowered, depth: int) -> None:
         self.members = [number]
         # Each neighbour, and whether all that passes between the two stays within an iteration.
         self.before: dict[_Group, bool] = {}
@@ -154,7 +156,7 @@ _Slab: TypeAlias = tuple[Size, Size] | None
 _Use: TypeAlias = tuple[Buffer, _Slab]
 
 
-def _uses_of(step: Stage | Opaque, counter: Symbol) -> tuple[list[_Use], list[_Use]]:
+def _uses_of(step: Lowered, counter: Symbol) -> tuple[list[_Use], list[_Use]]:
     """What it reads, and what it writes."""
     if isinstance(step, Stage):
         written, *read = ((access.buffer, access.slab(counter)) for access in step.store.accesses)
@@ -177,7 +179,7 @@ class _Grouper:
         self._computers: dict[Hashable, int] = {}
         self._last_barrier: _Group | None = None
 
-    def add(self, step: Stage | Opaque) -> None:
+    def add(self, step: Lowered) -> None:
         number = len(self._group_of)
         self._group_of.append(group := _Group(number, step, self._depth))
         reads, writes = _uses_of(step, AXES[self._depth])
@@ -249,22 +251,24 @@ def _in_order(groups: Sequence[_Group]) -> list[_Group]:
 
 
 class _Nester:
-    def __init__(self, steps: Sequence[Stage | Opaque], interface: Interface) -> None:
-        steps = list(flattened(steps))
-        opaque = [step for step in steps if not isinstance(step, Stage)]
+    def __init__(self, steps: Sequence[Lowered], interface: Interface) -> None:
+        leaves: list[Lowered] = list(flattened(steps))
+        opaque = [step for step in leaves if not isinstance(step, Stage)]
         self._pinned = interface.given.union(*map(buffers_touched, opaque))
-        self._uses = Counter(b for step in steps if isinstance(step, Stage) for b in buffers_touched(step))
+        self._uses = Counter(b for step in leaves if isinstance(step, Stage) for b in buffers_touched(step))
         # For each buffer that stays inside a loop, the depths of the loops whose axes it loses.
         self._depths: defaultdict[Buffer, list[int]] = defaultdict(list)
         self._shrunk: dict[Buffer, Buffer] = {}
-        self._rewriter = Rewriter({}, self._shrink)
+        self._rewriter = Rewriter({}, self._depths, self._shrink)
 
-    def steps(self, steps: Sequence[Stage | Opaque]) -> Iterator[Statement | Opaque]:
+    def steps(self, steps: Sequence[Lowered]) -> Iterator[Fused]:
         for group in _grouped(steps, 0):
             if isinstance(first := group[0], Stage):
                 yield self._statement([step for step in group if isinstance(step, Stage)], 0)
             else:
-                yield replace(first, body=list(self.steps(first.body))) if isinstance(first, Block) else first
+                yield (
+                    Block(first.control, list(self.steps(first.body))) if isinstance(first, Block) else first
+                )
 
     def _statement(self, stages: Sequence[Stage], depth: int) -> Statement:
         if len(stages[0].extents) == depth:
@@ -285,7 +289,7 @@ class _Nester:
         # Nothing writes an empty buffer, though a loop that will not run may read it.
         written = {store.access.buffer for store in stores} - self._pinned
         # An indirect offset was computed with the strides of the whole buffer.
-        indirect = [x.detail for x in expressions_in(stores) if x.op == "load" and x.arguments]
+        indirect = [x.access for x in loads_in(stores) if x.arguments]
         written -= {access.buffer for access in indirect if not self._leads(access, depth)}
         return [
             buffer
@@ -300,8 +304,6 @@ class _Nester:
         return all(access.shape[axis] == 1 or access.index[axis] in dropped for axis in axes)
 
     def _shrink(self, access: Access) -> Access:
-        if access.buffer not in self._depths:
-            return access
         dropped = {access.axis_of(AXES[depth]) for depth in self._depths[access.buffer]}
         index, shape = (
             tuple([part for axis, part in enumerate(parts) if axis not in dropped])
@@ -312,5 +314,5 @@ class _Nester:
         return replace(access, buffer=self._shrunk[access.buffer], index=index, shape=shape)
 
 
-def fuse(steps: Sequence[Stage | Opaque], interface: Interface) -> list[Statement | Opaque]:
-    return list(_Nester(steps, interface).steps(steps))
+def fuse(steps: Sequence[Lowered], interface: Interface) -> KernelProgram[Fused]:
+    return KernelProgram(list(_Nester(steps, interface).steps(steps)), interface)

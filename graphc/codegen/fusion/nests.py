@@ -5,8 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from graphc.codegen.kernel.ir import Access, For, Statement, Store, stride
-from graphc.codegen.kernel.traversal import Rewriter, expressions_in, loops_in, stores_in, with_stores
+from graphc.codegen.kernel.ir import For, Index, Statement, Store, stride
+from graphc.codegen.kernel.traversal import (
+    Rewriter,
+    accesses_in,
+    buffers_touched,
+    expressions_in,
+    loops_in,
+    stores_in,
+    with_stores,
+)
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
 
@@ -22,8 +30,8 @@ def collapse_loops(statement: Statement, across_rows: Callable[[For], For | None
 
 
 def _sizes_in(body: Sequence[Statement]) -> set[Size]:
-    parts = expressions_in(body)
-    return {x.detail.offset if x.op == "load" else x.detail for x in parts if x.op in ("load", "size")}
+    values = {x.size for x in expressions_in(body) if isinstance(x, Index)}
+    return values | {access.offset for access in accesses_in(body)}
 
 
 def _collapsed(outer: For) -> For | None:
@@ -39,7 +47,7 @@ def _collapsed(outer: For) -> For | None:
             return None
     # The inner counter stands for both, also in what the stores say about overlap.
     merged = with_stores(inner.body, lambda store: store.also_overlapping(inner.counter, like=outer.counter))
-    body = Rewriter({outer.counter: 0}, lambda access: Access.flat(access.buffer, access.offset)).body(merged)
+    body = Rewriter({outer.counter: 0}, set(buffers_touched(inner))).body(merged)
     return For(inner.counter, outer.extent * inner.extent, body, inner.locals)
 
 

@@ -3,9 +3,10 @@
 A length that may be 1 has a stride of 0 or 1, which is too little to know for loading a vector.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from graphc.codegen.kernel.ir import AXES, Block, For, Statement, Store
+from graphc.codegen.kernel.ir import AXES, Block, For, Statement, StepT, Store
 from graphc.codegen.kernel.traversal import Rewriter, accesses_in, with_stores
 from graphc.ir import sizes
 from graphc.ir.sizes import Atom, Derived
@@ -25,10 +26,16 @@ def _without_false_overlap(store: Store) -> Store:
     return replace(store, overlapping=frozenset(c for c in store.overlapping if c.size not in index))
 
 
-def versioned(statement: Statement) -> list[Block] | None:
+def versioned(
+    statement: Statement, schedule: Callable[[Statement], Iterable[StepT]]
+) -> Iterable[StepT | Block[StepT]]:
+    """Schedules the statement; or each of its versions, in a branch."""
     flags = _stretch_flags(statement) if isinstance(statement, For) else []
     if not flags:
-        return None
+        return schedule(statement)
     usual = with_stores(Rewriter(dict.fromkeys(flags, 0)).body([statement]), _without_false_overlap)
     none_is_one = sizes.equal(sizes.total(flag.size for flag in flags))
-    return [Block(none_is_one, usual), Block(1 - none_is_one, [statement])]
+    return [
+        Block(none_is_one, usual).expanded(schedule),
+        Block(1 - none_is_one, [statement]).expanded(schedule),
+    ]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
@@ -63,49 +63,63 @@ class Access:
 
 
 class Expr:
-    """A scalar expression. According to `op`, its `detail` is:
+    """A scalar function of `arguments`, with compile-time `parameters`. The leaves are the subclasses.
 
-    "constant"         the number
-    "size"             a Size, which may mention loop counters
-    "load"             an Access; an argument, if there is one, is added to its offset
-    "user"             the number of a user's function; its address and FAULT follow its arguments
-    "when"             nothing. (a, b, *tests) is b unless all the tests hold, and only there is a evaluated
-    "inside"           nothing. Such a test, of two sizes: whether the first is in the range of the second
-    "only_if"          nothing. As a store's value on a GPU, (a, test) is written only where the test holds
-    a scalar function  its compile-time parameters
+    `op` is a key of `emit.scalar.CODE`, or one of these:
 
-    `source` is the node that it gives an element of; or, in the target of a store, the node that the store
-    serves. Only inspection looks at it, so it never affects the code.
+    "user"     A user's scalar function. Its number is the parameter; its address and FAULT end the arguments.
+    "when"     (a, b, *tests): a where all the tests hold, and otherwise b. Only there is a evaluated.
+    "inside"   (position, length), both `Index`: whether 0 <= position < length.
+    "only_if"  (a, test), as the value of a store on a GPU: a is written only where the test holds.
     """
 
-    __slots__ = ("arguments", "detail", "dtype", "op", "reads", "source", "symbols")
+    __slots__ = ("arguments", "dtype", "op", "parameters", "reads", "source", "symbols")
 
-    def __init__(self, op: str, dtype: str, arguments: Sequence[Expr] = (), detail: Any = ()) -> None:
-        self.op, self.dtype, self.arguments, self.detail = op, dtype, tuple(arguments), detail
+    def __init__(
+        self, op: str, dtype: str, arguments: Sequence[Expr] = (), parameters: tuple[int | str, ...] = ()
+    ) -> None:
+        self.op, self.dtype, self.arguments, self.parameters = op, dtype, tuple(arguments), parameters
+        # The node that this is an element of; in a store's target, the node stored. Only inspection reads it.
         self.source: Apply | None = None
-        self.symbols: set[Symbol] = sizes.symbols(
-            detail.offset if op == "load" else detail if op == "size" else 0
-        )
-        self.reads: set[Buffer] = {detail.buffer} if op == "load" else set()
+        self.symbols: set[Symbol] = set()
+        self.reads: set[Buffer] = set()
         for argument in arguments:
             self.symbols |= argument.symbols
             self.reads |= argument.reads
 
 
-def constant(number: float, dtype: str) -> Expr:
-    return Expr("constant", dtype, detail=number)
+class Number(Expr):
+    __slots__ = ("value",)
+
+    def __init__(self, value: float, dtype: str) -> None:
+        super().__init__("constant", dtype)
+        self.value = value
 
 
-def size_expr(size: Size) -> Expr:
-    return Expr("size", "int64", detail=size)
+class Index(Expr):
+    """A size as an int64. It may mention loop counters."""
+
+    __slots__ = ("size",)
+
+    def __init__(self, size: Size) -> None:
+        super().__init__("size", "int64")
+        self.size, self.symbols = size, sizes.symbols(size)
 
 
-def load(access: Access, *indirect: Expr) -> Expr:
-    return Expr("load", access.buffer.dtype, indirect, access)
+class Load(Expr):
+    """An element in memory. An `indirect` argument, computed from data, is added to the access's offset."""
+
+    __slots__ = ("access",)
+
+    def __init__(self, access: Access, *indirect: Expr) -> None:
+        super().__init__("load", access.buffer.dtype, indirect)
+        self.access = access
+        self.symbols |= sizes.symbols(access.offset)
+        self.reads.add(access.buffer)
 
 
-def load_flat(buffer: Buffer, offset: Size) -> Expr:
-    return load(Access.flat(buffer, offset))
+def load_flat(buffer: Buffer, offset: Size) -> Load:
+    return Load(Access.flat(buffer, offset))
 
 
 def convert(x: Expr, dtype: str) -> Expr:
@@ -127,7 +141,7 @@ def subexpressions(roots: Iterable[Expr]) -> list[Expr]:
 class Store:
     """Writes the place that `target` would load, or combines `value` with what is there."""
 
-    target: Expr
+    target: Load
     value: Expr
     combiner: str | None = None
     # Counters whose iterations may write the same place.
@@ -139,8 +153,7 @@ class Store:
 
     @property
     def access(self) -> Access:
-        access: Access = self.target.detail
-        return access
+        return self.target.access
 
     @cached_property
     def parts(self) -> list[Expr]:
@@ -148,12 +161,12 @@ class Store:
         return subexpressions([self.value, *self.target.arguments])
 
     @cached_property
-    def loads(self) -> list[Access]:
-        return [part.detail for part in self.parts if part.op == "load"]
+    def loads(self) -> list[Load]:
+        return [part for part in self.parts if isinstance(part, Load)]
 
     @property
     def accesses(self) -> list[Access]:
-        return [self.access, *self.loads]
+        return [self.access, *(x.access for x in self.loads)]
 
     def also_overlapping(self, counter: Symbol, like: Symbol) -> Store:
         """For a counter that takes over some of the iterations of another."""
@@ -169,6 +182,11 @@ class Stage:
 
     extents: Shape
     store: Store
+
+    @staticmethod
+    def over(shape: Shape, store: Store) -> list[Stage]:
+        """The stage that visits `shape`, with no loop for a length of 1; or none, if the shape is empty."""
+        return [] if 0 in shape else [Stage(tuple([length for length in shape if length != 1]), store)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,7 +209,7 @@ Statement: TypeAlias = Store | For
 
 
 def fill_loop(buffer: Buffer, number: float, counter: Symbol) -> For:
-    return For(counter, buffer.size, [Store(load_flat(buffer, counter.size), constant(number, buffer.dtype))])
+    return For(counter, buffer.size, [Store(load_flat(buffer, counter.size), Number(number, buffer.dtype))])
 
 
 @dataclass(frozen=True)
@@ -246,6 +264,8 @@ class Invoke(WholeArrays):
     op: Op
     operands: Sequence[Tensor]
     results: Sequence[Tensor]
+    # What a listing of kernels calls it.
+    kind: str = "routine"
 
 
 @dataclass(frozen=True, eq=False)
@@ -272,16 +292,27 @@ class Fence:
     buffers: Sequence[Buffer]
 
 
+StepT = TypeVar("StepT", covariant=True)
+_New = TypeVar("_New")
+
+
 @dataclass(frozen=True, eq=False)
-class Block:
-    """Steps that run if a condition holds, or once for each step of a loop. Passes change their kind."""
+class Block(Generic[StepT]):
+    """A branch, whose `control` is its condition, or a sequential loop. The body has steps of one kind."""
 
     control: Size | LoopHeader
-    body: Sequence[Any]
+    body: Sequence[StepT]
+
+    def expanded(self, expand: Callable[[StepT], Iterable[_New]]) -> Block[_New]:
+        """The same block, with each step replaced by any number of others."""
+        return Block(self.control, [new for step in self.body for new in expand(step)])
 
 
-# The steps that fusion only puts in order.
-Opaque: TypeAlias = Product | Invoke | Define | Check | Foreign | Fence | Block
+# The steps that fusion orders but does not look into.
+Opaque: TypeAlias = Product | Invoke | Define | Check | Foreign | Fence
+# The steps of a program after lowering, and after fusion.
+Lowered: TypeAlias = Stage | Opaque | Block["Lowered"]
+Fused: TypeAlias = Statement | Opaque | Block["Fused"]
 
 
 # The address at which a user's scalar function leaves its number and its arguments, if it raises.
@@ -292,9 +323,13 @@ FAULT = Symbol()
 class Interface:
     """The buffers through which a program meets its caller."""
 
+    # The symbols in the inputs' shapes.
+    lengths: set[Symbol] = field(default_factory=set)
     inputs: list[Buffer] = field(default_factory=list)
     constants: dict[Buffer, Array] = field(default_factory=dict)
     outputs: dict[Buffer, Shape] = field(default_factory=dict)
+    # The buffers that may be read though nothing has written them. Such values are never used.
+    undefined: set[Buffer] = field(default_factory=set)
     # The buffers that live in the memory of another.
     hosts: dict[Buffer, Buffer] = field(default_factory=dict)
     # Users' scalar functions, and the symbol for the address of each.
@@ -304,6 +339,13 @@ class Interface:
     def given(self) -> set[Buffer]:
         """The buffers that are not the program's own scratch."""
         return {*self.inputs, *self.constants, *self.outputs}
+
+
+class KernelProgram(NamedTuple, Generic[StepT]):
+    """What each pass over the kernel IR hands to the probe."""
+
+    steps: Sequence[StepT]
+    interface: Interface
 
 
 def stride(size: Size, counter: Symbol) -> Size | None:

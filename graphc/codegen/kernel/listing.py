@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
-from graphc.codegen.cpu.products.prepacking import Pack
 from graphc.codegen.cuda.plan import Launch
 from graphc.codegen.kernel.ir import (
     Block,
@@ -18,6 +17,7 @@ from graphc.codegen.kernel.ir import (
     For,
     Foreign,
     Invoke,
+    Load,
     Product,
     Store,
     WholeArrays,
@@ -42,7 +42,7 @@ class Operation(NamedTuple):
 def _computed(roots: Iterable[Expr]) -> list[Operation]:
     def is_work(x: Expr, node: Apply) -> bool:
         if x.op in ("load", "cast"):
-            return bool(x.arguments) if x.op == "load" else isinstance(node.op, Cast)
+            return bool(x.arguments) if isinstance(x, Load) else isinstance(node.op, Cast)
         return x.op not in ("constant", "size")
 
     return [
@@ -68,9 +68,12 @@ def operations_of(work: Iterable[Any]) -> list[Operation]:
     operations: list[Operation] = []
     for step in work:
         if isinstance(step, WholeArrays):
-            is_own = isinstance(step, Invoke) and (step.source is None or isinstance(step.op, Elementwise))
-            name = step.op if is_own else step.source and step.source.op  # type: ignore[attr-defined]
-            operations.append(Operation(str(name), step.source))
+            op = (
+                step.op
+                if isinstance(step, Invoke) and step.source is None
+                else step.source and step.source.op
+            )
+            operations.append(Operation(str(op), step.source))
         elif isinstance(step, Define):
             operations += _computed([step.value])
         else:
@@ -116,10 +119,8 @@ class ListedKernel:
                 return "fused loops"
             case Product():
                 return "matrix product"
-            case Invoke(Pack()):
-                return "packing for a loop"
-            case Invoke():
-                return "routine"
+            case Invoke(kind=kind):
+                return kind
             case Foreign(op):
                 return "Python" if op.native is None else "Numba"
         return "scalar code"
@@ -128,7 +129,7 @@ class ListedKernel:
 class ListedBlock(NamedTuple):
     """A branch or a loop over steps."""
 
-    block: Block
+    block: Block[Any]
     parts: Sequence[Part]
 
 

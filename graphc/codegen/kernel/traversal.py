@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +15,15 @@ from graphc.codegen.kernel.ir import (
     Fence,
     For,
     Foreign,
+    Fused,
+    Index,
     Invoke,
-    Opaque,
+    Load,
+    Lowered,
     Product,
     Stage,
     Statement,
+    StepT,
     Store,
     subexpressions,
 )
@@ -50,6 +54,11 @@ def accesses_in(body: Iterable[Statement]) -> list[Access]:
 def expressions_in(body: Iterable[Statement]) -> list[Expr]:
     """Those that are evaluated, and the targets of the stores."""
     return [part for store in stores_in(body) for part in (store.target, *store.parts)]
+
+
+def loads_in(body: Iterable[Statement]) -> list[Load]:
+    """Those that are evaluated, and the targets of the stores."""
+    return [x for store in stores_in(body) for x in (store.target, *store.loads)]
 
 
 def locals_in(body: Sequence[Statement]) -> list[Buffer]:
@@ -85,12 +94,13 @@ def is_ordered(loop: For) -> bool:
     return any(store.keeps_order(loop.counter) for store in stores_in(loop.body))
 
 
-def flattened(steps: Iterable[Any]) -> Iterator[Any]:
+def flattened(steps: Sequence[StepT]) -> Iterator[StepT]:
+    """The steps other than blocks, at any depth."""
     for step in steps:
         yield from flattened(step.body) if isinstance(step, Block) else [step]
 
 
-def buffers_of(step: Stage | Statement | Opaque) -> tuple[list[Buffer], list[Buffer]]:
+def buffers_of(step: Lowered | Fused) -> tuple[list[Buffer], list[Buffer]]:
     """The buffers that a step reads, and those that it writes, in a fixed order."""
     match step:
         case Product():
@@ -98,7 +108,7 @@ def buffers_of(step: Stage | Statement | Opaque) -> tuple[list[Buffer], list[Buf
         case Invoke():
             return [x.view.buffer for x in step.operands], [y.view.buffer for y in step.results]
         case Define():
-            return [part.detail.buffer for part in subexpressions([step.value]) if part.op == "load"], []
+            return [part.access.buffer for part in subexpressions([step.value]) if isinstance(part, Load)], []
         case Check():
             return [], []
         case Foreign():
@@ -109,16 +119,16 @@ def buffers_of(step: Stage | Statement | Opaque) -> tuple[list[Buffer], list[Buf
             parts = [buffers_of(part) for part in step.body]
             return [b for reads, _ in parts for b in reads], [b for _, writes in parts for b in writes]
     stores = stores_in([step.store if isinstance(step, Stage) else step])
-    loads = [access.buffer for store in stores for access in store.loads]
+    loads = [x.access.buffer for store in stores for x in store.loads]
     return loads, [store.access.buffer for store in stores]
 
 
-def buffers_touched(step: Stage | Statement | Opaque) -> list[Buffer]:
+def buffers_touched(step: Lowered | Fused) -> list[Buffer]:
     reads, writes = buffers_of(step)
     return reads + writes
 
 
-def foreign_results(steps: Iterable[Any]) -> list[Buffer]:
+def foreign_results(steps: Sequence[object]) -> list[Buffer]:
     """The buffers that users' functions allocate."""
     return [buffer for step in flattened(steps) if isinstance(step, Foreign) for buffer, _ in step.results]
 
@@ -134,38 +144,60 @@ def with_stores(body: Iterable[Statement], change: Callable[[Store], Store]) -> 
     return [change(s) if isinstance(s, Store) else replace(s, body=with_stores(s.body, change)) for s in body]
 
 
+def with_loops(body: Iterable[Statement], change: Callable[[For], For]) -> list[Statement]:
+    """Rebuilds each loop, after those inside it."""
+    return [s if isinstance(s, Store) else change(replace(s, body=with_loops(s.body, change))) for s in body]
+
+
 class Rewriter:
-    """Copies statements with counters, or other atoms, substituted, and then accesses redirected."""
+    """Copies statements with atoms replaced by `values`, and accesses to the `moved` buffers redirected.
+
+    By default, such an access is only made flat.
+    """
 
     def __init__(
-        self, values: Mapping[Any, Size], redirect: Callable[[Access], Access] = lambda access: access
+        self,
+        values: Mapping[Any, Size],
+        moved: Container[Buffer] = (),
+        redirect: Callable[[Access], Access] = lambda access: Access.flat(access.buffer, access.offset),
     ) -> None:
-        self._values, self._redirect = values, redirect
+        self._values, self._moved, self._redirect = values, moved, redirect
+        self._loads: dict[Load, Load] = {}
         self._symbols = sizes.symbols(*(atom.size for atom in values))
         self._done: dict[Expr, Expr] = {}
 
     def _size(self, size: Size) -> Size:
         return sizes.substitute(size, self._values) if self._values else size
 
-    def expression(self, x: Expr) -> Expr:
-        if x not in self._done:
-            arguments, detail = tuple(map(self.expression, x.arguments)), x.detail
-            if x.op == "size":
-                detail = self._size(detail)
-            elif x.op == "load":
-                if not x.symbols.isdisjoint(self._symbols):
-                    detail = Access(detail.buffer, tuple(map(self._size, detail.index)), detail.shape)
-                detail = self._redirect(detail)
-            unchanged = detail is x.detail and arguments == x.arguments
-            self._done[x] = copy = x if unchanged else Expr(x.op, x.dtype, arguments, detail)
+    def load(self, x: Load) -> Load:
+        if x not in self._loads:
+            arguments, access = tuple(map(self.expression, x.arguments)), x.access
+            if not x.symbols.isdisjoint(self._symbols):
+                access = Access(access.buffer, tuple(map(self._size, access.index)), access.shape)
+            if access.buffer in self._moved:
+                access = self._redirect(access)
+            unchanged = access is x.access and arguments == x.arguments
+            self._loads[x] = copy = x if unchanged else Load(access, *arguments)
             copy.source = x.source
+        return self._loads[x]
+
+    def expression(self, x: Expr) -> Expr:
+        if isinstance(x, Load):
+            return self.load(x)
+        if x not in self._done:
+            copy = x
+            if isinstance(x, Index) and (size := self._size(x.size)) is not x.size:
+                copy = Index(size)
+            elif (arguments := tuple(map(self.expression, x.arguments))) != x.arguments:
+                copy = Expr(x.op, x.dtype, arguments, x.parameters)
+            self._done[x], copy.source = copy, x.source
         return self._done[x]
 
     def _counters(self, counters: frozenset[Symbol]) -> frozenset[Symbol]:
         return frozenset(sizes.symbols(*(self._values.get(counter, counter.size) for counter in counters)))
 
     def store(self, store: Store) -> Store:
-        target, value = self.expression(store.target), self.expression(store.value)
+        target, value = self.load(store.target), self.expression(store.value)
         counters = self._counters(store.overlapping), self._counters(store.carrying)
         return Store(target, value, store.combiner, *counters, store.in_blocks)
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from graphc.codegen.kernel.ir import Expr, Invoke, Tensor, View
+from graphc.codegen.kernel.ir import Expr, Invoke, Load, Tensor, View
 from graphc.codegen.kernel.strided_product import Axes, Axis, Overlap, StridedProduct, count, merged
 from graphc.codegen.lowering.contraction import (
     COPY_COST,
@@ -185,7 +185,7 @@ def _as_loops(problem: Problem, along_groups: bool) -> Strategy:
         for x in operands.values():
             x.prepare(stages)
 
-        def place(index: Shape) -> Expr:
+        def place(index: Shape) -> Load:
             return result.at(problem.index(op.wanted, dict(zip(names, index, strict=True))))
 
         def product(index: Shape) -> Expr:

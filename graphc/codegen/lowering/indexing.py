@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial, reduce, singledispatch
 
 import numpy as np
 
@@ -12,22 +12,23 @@ from graphc.codegen.kernel.ir import (
     Access,
     Buffer,
     Expr,
+    Index,
     Invoke,
+    Load,
+    Number,
     Tensor,
-    constant,
     convert,
-    load,
-    size_expr,
     stride,
 )
 from graphc.codegen.kernel.occurrences import FindLast
-from graphc.codegen.lowering.layouts import Reader, loop_index
+from graphc.codegen.lowering.layouts import MemoryReader, Reader, loop_index
 from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.stages import Stages, memory_reader
 from graphc.ir import sizes
 from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Constant, Variable
+from graphc.ir.op import Op
 from graphc.ir.sizes import Shape, Size, Symbol, likely
 from graphc.ops import scalar
 from graphc.ops.gather import Gather, Scatter, total_dtype
@@ -48,7 +49,7 @@ def _indexed(
     indices: Sequence[Variable],
     index: Shape,
     shape: Shape,
-) -> Expr:
+) -> Load:
     """The load of the element of `x` that lands at `index` in the result, of `shape`, of indexing it."""
     picked = slice(axis, axis + max(positions.ndim for positions in indices))
     middle: list[Size] = []
@@ -57,30 +58,29 @@ def _indexed(
         position = stages.read_stretched(positions, index[picked], shape[picked])
         if length == 1:
             middle.append(0)
-        elif position.op in ("size", "constant"):
-            middle.append(
-                sizes.choose(sizes.less(position.detail), position.detail + length, position.detail)
-            )
+        elif isinstance(position, Index | Number):
+            known = position.size if isinstance(position, Index) else int(position.value)
+            middle.append(sizes.choose(sizes.less(known), known + length, known))
         else:
             placeholder = Symbol(0)
-            from_data[placeholder] = Expr("wrap", "int64", [convert(position, "int64"), size_expr(length)])
+            from_data[placeholder] = Expr("wrap", "int64", [convert(position, "int64"), Index(length)])
             middle.append(placeholder.size)
     element = reader((*index[:axis], *middle, *index[picked.stop :]))
+    assert isinstance(element, Load), "a table is in memory"
     if not from_data:
         return element
-    access: Access = element.detail
-    jumps = []
+    access, jumps = element.access, []
     for placeholder, position in from_data.items():
         step = stride(access.offset, placeholder)
         assert step is not None, "a table is in memory, so its offsets are affine"
-        jumps.append(Expr("mul", "int64", [position, size_expr(step)]))
+        jumps.append(Expr("mul", "int64", [position, Index(step)]))
     # An axis that data indexes must not pass for one that a counter indexes alone.
     base = replace(
         access, index=tuple([0 if sizes.symbols(i) & from_data.keys() else i for i in access.index])
     )
     rest = sizes.substitute(access.offset, dict.fromkeys(from_data, 0)) - base.offset
-    indirect = reduce(lambda a, b: Expr("add", "int64", [a, b]), jumps + [size_expr(rest)] * (rest != 0))
-    return load(base, indirect)
+    indirect = reduce(lambda a, b: Expr("add", "int64", [a, b]), jumps + [Index(rest)] * (rest != 0))
+    return Load(base, indirect)
 
 
 @lowered.register
@@ -105,18 +105,24 @@ def _occurrences(op: LastOccurrences, stages: Stages, y: Variable, x: Variable, 
 
 def _distinct_axis(x: Variable) -> int | None:
     """An axis along which an index tensor is known not to repeat, counted from the end."""
-    if (node := x.owner) is None:
-        return None
-    op, inputs = node.op, node.inputs
-    if isinstance(op, Iota | ArgSort):
-        return -1
+    return None if x.owner is None else _distinct_result_axis(x.owner.op, x, *x.owner.inputs)
+
+
+@singledispatch
+def _distinct_result_axis(op: Op, y: Variable, *inputs: Variable) -> int | None:
     shifts = op in (scalar.add, scalar.sub) and not inputs[1].ndim
     scales = op is scalar.mul and not inputs[1].ndim and scalar_value(inputs[1]) not in (None, 0)
-    if shifts or scales or (isinstance(op, Slice) and x.ndim == inputs[0].ndim):
-        return _distinct_axis(inputs[0])
-    if isinstance(op, DimShuffle) and (axis := _distinct_axis(inputs[0])) is not None:
-        return op.order.index(axis + inputs[0].ndim) - x.ndim if axis + inputs[0].ndim in op.order else None
-    return None
+    return _distinct_axis(inputs[0]) if shifts or scales else None
+
+
+_distinct_result_axis.register(Iota | ArgSort, lambda *_: -1)
+_distinct_result_axis.register(Slice, lambda op, y, x, *_: _distinct_axis(x) if y.ndim == x.ndim else None)
+
+
+@_distinct_result_axis.register
+def _distinct_after_shuffle(op: DimShuffle, y: Variable, x: Variable) -> int | None:
+    axis = _distinct_axis(x)
+    return op.order.index(axis + x.ndim) - y.ndim if axis is not None and axis + x.ndim in op.order else None
 
 
 def _most_repeats(indices: Sequence[Variable], picked: Shape, places: Shape) -> Size:
@@ -140,13 +146,13 @@ class _Scatter:
         # That of the selection.
         self.shape = (*self._before, *self.picked, *self._after)
 
-    def _element(self, buffer: Buffer, index: Shape) -> Expr:
+    def _element(self, buffer: Buffer, index: Shape) -> Load:
         table = memory_reader(buffer, shape_of(self._whole))
         return _indexed(self._stages, table, self._whole, self._op.axis, self._indices, index, self.shape)
 
-    def _store(self, target: Reader, values: Reader) -> None:
+    def _store(self, target: MemoryReader, values: Reader) -> None:
         place = target(index := loop_index(self.shape))
-        overlapping = [i for i in index if i not in place.detail.index]
+        overlapping = [i for i in index if i not in place.access.index]
         value = convert(values(index), place.dtype)
         self._stages.add(self.shape, place, value, "add" if self._op.adds else None, overlapping)
 
@@ -155,7 +161,7 @@ class _Scatter:
 
     def _totals(self, dtype: str, shape: Shape) -> Buffer:
         """They start at -0, which changes nothing that it is added to."""
-        return self._stages.fill(Buffer(dtype, sizes.product(shape)), shape, lambda _: constant(-0.0, dtype))
+        return self._stages.fill(Buffer(dtype, sizes.product(shape)), shape, lambda _: Number(-0.0, dtype))
 
     def add_through_whole(self, buffer: Buffer, values: Reader, dtype: str) -> None:
         """Sums the terms in a tensor like the whole."""
@@ -165,11 +171,11 @@ class _Scatter:
         self._stages.add(shape, target, convert(total, buffer.dtype), "add")
 
     def _position(self, index: Shape) -> Expr:
-        total = size_expr(0)
+        total: Expr = Index(0)
         for x, length in zip(self._indices, self.places, strict=True):
             given = convert(self._stages.read_stretched(x, index, self.picked), "int64")
-            earlier = Expr("mul", "int64", [total, size_expr(length)])
-            total = Expr("add", "int64", [earlier, Expr("wrap", "int64", [given, size_expr(length)])])
+            earlier = Expr("mul", "int64", [total, Index(length)])
+            total = Expr("add", "int64", [earlier, Expr("wrap", "int64", [given, Index(length)])])
         return total
 
     def add_coalesced(self, buffer: Buffer, values: Reader, dtype: str) -> None:
@@ -179,10 +185,10 @@ class _Scatter:
         slots = memory_reader(_last_occurrences(stages, positions, sizes.product(self.places)), self.picked)
         totals = self._totals(dtype, self.shape)
 
-        def total_for(index: Shape) -> Expr:
+        def total_for(index: Shape) -> Load:
             first = (*index[: picked.start], *[0] * len(self.picked), *index[picked.stop :])
-            jump = Expr("mul", "int64", [slots(index[picked]), size_expr(sizes.product(self._after))])
-            return load(Access(totals, first, self.shape), jump)
+            jump = Expr("mul", "int64", [slots(index[picked]), Index(sizes.product(self._after))])
+            return Load(Access(totals, first, self.shape), jump)
 
         self._store(total_for, values)
         self.write(buffer, memory_reader(totals, self.shape))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphc.codegen.kernel.ir import AXES, Access, Buffer, Expr, Tensor, View, load, stride, subexpressions
+from graphc.codegen.kernel.ir import AXES, Access, Buffer, Expr, Load, Tensor, View, stride, subexpressions
 from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size, likely
 
@@ -15,6 +15,8 @@ from graphc.ir.sizes import Shape, Size, likely
 Order: TypeAlias = tuple[int, ...]
 # A tensor, as a function from an index to the expression for that element.
 Reader: TypeAlias = Callable[[Shape], Expr]
+# One whose elements are in memory, so that they can also be written.
+MemoryReader: TypeAlias = Callable[[Shape], Load]
 
 
 def loop_index(shape: Shape) -> Shape:
@@ -39,8 +41,8 @@ def order_of(reader: Reader, shape: Shape) -> Order:
     counters = dict(zip((axis for axis, length in enumerate(shape) if length != 1), AXES, strict=False))
     votes = Counter({tuple(range(len(shape))): 0})
     for part in subexpressions([element]) if len(counters) > 1 else ():
-        if part.op == "load" and not part.arguments:
-            steps = {axis: stride(part.detail.offset, counter) for axis, counter in counters.items()}
+        if isinstance(part, Load) and not part.arguments:
+            steps = {axis: stride(part.access.offset, counter) for axis, counter in counters.items()}
             jumps = {axis: abs(sizes.hint(s)) for axis, s in steps.items() if s is not None and s != 0}
             if len(jumps) == len(counters):
                 moving = iter(sorted(jumps, key=lambda axis: -jumps[axis]))
@@ -54,7 +56,7 @@ def innermost(order: Order, shape: Shape) -> int | None:
 
 @dataclass(frozen=True)
 class Dense:
-    """A tensor in a buffer of its own."""
+    """A tensor that fills a buffer, with its axes in some order."""
 
     buffer: Buffer
     shape: Shape
@@ -64,15 +66,15 @@ class Dense:
     def new(dtype: str, shape: Shape, order: Order) -> Dense:
         return Dense(Buffer(dtype, sizes.product(shape)), shape, order)
 
-    def at(self, index: Shape) -> Expr:
-        return load(Access(self.buffer, arranged(index, self.order), arranged(self.shape, self.order)))
+    def at(self, index: Shape) -> Load:
+        return Load(Access(self.buffer, arranged(index, self.order), arranged(self.shape, self.order)))
 
     def view_inside(self, before: Sequence[Size]) -> View:
         steps = Tensor.row_major(self.buffer, arranged(self.shape, self.order)).view.strides
         strides = tuple([steps[self.order.index(axis)] for axis in range(len(steps))])
-        return View(self.buffer, self.inside(before)((0,) * len(steps)).detail.offset, strides)
+        return View(self.buffer, self.inside(before)((0,) * len(steps)).access.offset, strides)
 
-    def inside(self, before: Sequence[Size]) -> Reader:
+    def inside(self, before: Sequence[Size]) -> MemoryReader:
         """Reads it without this much padding before each of the last axes."""
         margins = (*[0] * (len(self.shape) - len(before)), *before)
         return lambda index: self.at(tuple([i + n for i, n in zip(index, margins, strict=True)]))

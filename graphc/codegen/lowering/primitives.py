@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, singledispatch
 
 from graphc.codegen.kernel.ir import (
@@ -11,12 +11,15 @@ from graphc.codegen.kernel.ir import (
     Buffer,
     Expr,
     Fence,
+    Foreign,
+    Index,
+    Invoke,
+    Load,
+    Number,
     Product,
+    Tensor,
     View,
-    constant,
     convert,
-    load,
-    size_expr,
 )
 from graphc.codegen.lowering.layouts import Reader, loop_index
 from graphc.codegen.lowering.stages import Stages, memory_reader, stretched_index
@@ -28,18 +31,23 @@ from graphc.ir.sizes import Shape, Size, Symbol
 from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Barrier, IfElse
 from graphc.ops.elementwise import Elementwise
-from graphc.ops.external import UserScalar
+from graphc.ops.external import External, UserScalar
 from graphc.ops.matmul import Matmul
 from graphc.ops.primitive import shape_of
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce, accumulator_dtype, identity
+from graphc.ops.routine import Routine
 from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Iota, Reshape, SumTo, split_axes
 from graphc.ops.slicing import Layout, Slice, Span, UpdateSlice, spans
-from graphc.passes.shapes.program import Phi, SizeValue, Uninitialised, size_of
+from graphc.passes.shapes.program import Phi, SizeValue, Uninitialised, found_lengths, size_of, tensor_inputs
 
 
 @singledispatch
-def lowered(op: Op, stages: Stages, y: Variable, *inputs: Variable) -> Reader | Buffer:
-    """How to read the output `y`, once any stages that it needs are added."""
+def lowered(op: Op, stages: Stages, y: Variable, *inputs: Variable) -> Reader | Buffer | list[Buffer]:
+    """The lowering rule of each op, which serves every back end.
+
+    A rule adds any stages that it needs. It returns a function from an index to that element of the output
+    `y`, or the buffer that holds `y`, or a buffer for each of several outputs.
+    """
     raise NotImplementedError(f'{op} has no native form; it runs only with mode="reference".')
 
 
@@ -48,12 +56,12 @@ def lowered(op: Op, stages: Stages, y: Variable, *inputs: Variable) -> Reader | 
 
 @lowered.register
 def _size_value(op: SizeValue, stages: Stages, y: Variable) -> Reader:
-    return lambda index: size_expr(op.size)
+    return lambda index: Index(op.size)
 
 
 @lowered.register
 def _iota(op: Iota, stages: Stages, y: Variable, length: Variable) -> Reader:
-    return lambda index: size_expr(index[0])
+    return lambda index: Index(index[0])
 
 
 @lowered.register
@@ -67,10 +75,10 @@ def _elementwise(op: Elementwise, stages: Stages, y: Variable, *inputs: Variable
 @lowered.register
 def _user_scalar(op: UserScalar, stages: Stages, y: Variable, *inputs: Variable) -> Reader:
     functions, shape = stages.interface.functions, shape_of(y)
-    hidden = [size_expr(functions.setdefault(op, Symbol()).size), size_expr(FAULT.size)]
+    hidden = [Index(functions.setdefault(op, Symbol()).size), Index(FAULT.size)]
     number = list(functions).index(op)
     return lambda index: Expr(
-        "user", y.dtype, [stages.read_stretched(x, index, shape) for x in inputs] + hidden, number
+        "user", y.dtype, [stages.read_stretched(x, index, shape) for x in inputs] + hidden, (number,)
     )
 
 
@@ -137,14 +145,14 @@ def _updated_element(
 ) -> Expr:
     within = tuple([i - start for i, start in zip(index, starts, strict=True)])
     tests = [
-        Expr("inside", "bool", [size_expr(i), size_expr(length)])
+        Expr("inside", "bool", [Index(i), Index(length)])
         for i, length, whole in zip(within, shape, shape_of(x), strict=True)
         if length != whole
     ]
     old, new = stages.read(x, index), values(within)
-    if not op.adds or (old.op == "constant" and old.detail == 0):
+    if not op.adds or (isinstance(old, Number) and old.value == 0):
         return Expr("when", x.dtype, [new, old, *tests])
-    return Expr("add", x.dtype, [old, Expr("when", x.dtype, [new, constant(0, x.dtype), *tests])])
+    return Expr("add", x.dtype, [old, Expr("when", x.dtype, [new, Number(0, x.dtype), *tests])])
 
 
 @lowered.register
@@ -164,14 +172,15 @@ def _update_slice(
         return partial(_updated_element, op, stages, x, stretched, starts, shape)
     buffer = stages.writable_copy(x)
     index = loop_index(shape)
-    target = load(Access(buffer, _selected_index(selection, index), shape_of(y)))
+    target = Load(Access(buffer, _selected_index(selection, index), shape_of(y)))
     stages.add(shape, target, stages.read_stretched(values, index, shape), "add" if op.adds else None)
     return buffer
 
 
 @lowered.register
 def _uninitialised(op: Uninitialised, stages: Stages, y: Variable, *lengths: Variable) -> Buffer:
-    return stages.new_buffer(y)
+    stages.interface.undefined.add(buffer := stages.new_buffer(y))
+    return buffer
 
 
 @lowered.register
@@ -202,7 +211,7 @@ def _concatenate(op: Concatenate, stages: Stages, y: Variable, *parts: Variable)
         shape = shape_of(part)
         index = loop_index(shape)
         stages.add(
-            shape, load(Access(buffer, _moved(index, op.axis, start), shape_of(y))), stages.read(part, index)
+            shape, Load(Access(buffer, _moved(index, op.axis, start), shape_of(y))), stages.read(part, index)
         )
         start = start + shape[op.axis]
     return buffer
@@ -214,13 +223,13 @@ def _accumulated(
     """Combines the element of `x` at each loop index into that `place` of `y`."""
     shape, index = shape_of(y), loop_index(shape_of(x))
     buffer = stages.fill(
-        stages.new_buffer(y, dtype), shape, lambda _: constant(identity(combiner, dtype), dtype)
+        stages.new_buffer(y, dtype), shape, lambda _: Number(identity(combiner, dtype), dtype)
     )
     value, overlapping = convert(stages.read(x, index), dtype), [i for i in index if i not in place]
     stages.add(
-        shape_of(x), load(Access(buffer, place, shape)), value, combiner, overlapping, in_blocks=in_blocks
+        shape_of(x), Load(Access(buffer, place, shape)), value, combiner, overlapping, in_blocks=in_blocks
     )
-    return buffer if dtype == y.dtype else lambda at: convert(load(Access(buffer, at, shape)), y.dtype)
+    return buffer if dtype == y.dtype else lambda at: convert(Load(Access(buffer, at, shape)), y.dtype)
 
 
 @lowered.register
@@ -235,22 +244,37 @@ def _sum_to(op: SumTo, stages: Stages, y: Variable, x: Variable, *lengths: Varia
     return _accumulated(stages, y, x, place, "add", accumulator_dtype("add", x.dtype))
 
 
-@lowered.register(Cumulative)
-@lowered.register(Recurrence)
-def _running(op: Cumulative | Recurrence, stages: Stages, y: Variable, *inputs: Variable) -> Buffer:
-    buffer, shape, axis = stages.new_buffer(y), shape_of(y), op.axis
+def _scanned(
+    stages: Stages, y: Variable, x: Variable, axis: int, step: Callable[[Expr, Shape], Expr]
+) -> Buffer:
+    """A prefix scan. It starts as `x` does, and `step` gives each later element from the one before it."""
+    buffer, shape = stages.new_buffer(y), shape_of(y)
     result = memory_reader(buffer, shape)
     first = (*shape[:axis], sizes.minimum(shape[axis], 1), *shape[axis + 1 :])
-    stages.add(first, result(loop_index(first)), stages.read(inputs[-1], loop_index(first)))
+    stages.add(first, result(loop_index(first)), stages.read(x, loop_index(first)))
     rest = (*shape[:axis], sizes.maximum(shape[axis] - 1, 0), *shape[axis + 1 :])
     before = loop_index(rest)
-    index, earlier = _moved(before, axis, 1), result(before)
-    if isinstance(op, Recurrence):
-        earlier = Expr("mul", y.dtype, [stages.read(inputs[0], index), earlier])
-    combiner = op.combiner if isinstance(op, Cumulative) else "add"
-    value = Expr(combiner, y.dtype, [earlier, stages.read(inputs[-1], index)])
-    stages.add(rest, result(index), value, carrying=[before[axis]])
+    index = _moved(before, axis, 1)
+    stages.add(rest, result(index), step(result(before), index), carrying=[before[axis]])
     return buffer
+
+
+@lowered.register
+def _cumulative(op: Cumulative, stages: Stages, y: Variable, x: Variable) -> Buffer:
+    return _scanned(
+        stages, y, x, op.axis, lambda last, i: Expr(op.combiner, y.dtype, [last, stages.read(x, i)])
+    )
+
+
+@lowered.register
+def _recurrence(op: Recurrence, stages: Stages, y: Variable, a: Variable, b: Variable) -> Buffer:
+    def step(last: Expr, i: Shape) -> Expr:
+        return Expr("add", y.dtype, [Expr("mul", y.dtype, [stages.read(a, i), last]), stages.read(b, i)])
+
+    return _scanned(stages, y, b, op.axis, step)
+
+
+# LoopHeader on whole arrays
 
 
 def _matrices(stages: Stages, x: Variable, batch: Shape) -> View:
@@ -276,3 +300,22 @@ def _matmul(op: Matmul, stages: Stages, y: Variable, a: Variable, b: Variable) -
     left, right = _matrices(stages, a, batch), _matrices(stages, b, batch)
     stages.steps.append(Product(buffer, left, right, batch, rows, shape_of(a)[-1], columns, source=y.owner))
     return buffer
+
+
+@lowered.register
+def _routine(op: Routine, stages: Stages, y: Variable, *inputs: Variable) -> list[Buffer]:
+    assert y.owner is not None
+    operands = [Tensor.row_major(stages.buffer(x), shape_of(x)) for x in tensor_inputs(y.owner)]
+    results = [Tensor.row_major(stages.new_buffer(z), shape_of(z)) for z in y.owner.outputs]
+    stages.steps.append(Invoke(op, operands, results, source=y.owner))
+    return [result.view.buffer for result in results]
+
+
+@lowered.register
+def _external(op: External, stages: Stages, y: Variable, *inputs: Variable) -> list[Buffer]:
+    assert y.owner is not None
+    operands = [(stages.buffer(x), shape_of(x)) for x in inputs]
+    buffers = list(map(stages.new_buffer, y.owner.outputs))
+    results = list(zip(buffers, found_lengths(y.owner), strict=True))
+    stages.steps.append(Foreign(op, operands, results, source=y.owner))
+    return buffers

@@ -2,33 +2,23 @@
 
 from collections.abc import Sequence
 
-from graphc.codegen.kernel.ir import Access, Define, Foreign, Interface, Invoke, Opaque, Stage, Tensor, load
+from graphc.codegen.kernel.ir import Access, Define, KernelProgram, Load, Lowered
 from graphc.codegen.lowering import convolution, indexing, windows  # noqa: F401 (they add to the rules)
 from graphc.codegen.lowering.layouts import loop_index
 from graphc.codegen.lowering.placement import place
 from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.stages import Stages, memory_reader
+from graphc.ir import sizes
 from graphc.ir.graph import Apply
-from graphc.ops.external import External
 from graphc.ops.primitive import shape_of
-from graphc.ops.routine import Routine
-from graphc.passes.shapes.program import (
-    Append,
-    Bind,
-    Check,
-    Program,
-    ProgramLoop,
-    Step,
-    When,
-    found_lengths,
-    tensor_inputs,
-)
+from graphc.passes.shapes.program import Append, Bind, Check, Program, ProgramLoop, Step, When
 
 
-def lower(program: Program) -> tuple[list[Stage | Opaque], Interface]:
+def lower(program: Program) -> KernelProgram[Lowered]:
     stages = Stages(place(program))
     interface = stages.interface
     for x in program.inputs:
+        interface.lengths |= sizes.symbols(*shape_of(x))
         interface.inputs.append(stages.new_buffer(x))
         stages.define(x, interface.inputs[-1], owned=False)
     _lower_steps(stages, program.steps)
@@ -37,20 +27,18 @@ def lower(program: Program) -> tuple[list[Stage | Opaque], Interface]:
         buffer = stages.buffer(y)
         taken = buffer in inputs or buffer in interface.constants or buffer in interface.outputs
         interface.outputs[stages.copy(y) if taken else buffer] = shape_of(y)
-    return stages.steps, interface
+    return KernelProgram(stages.steps, interface)
 
 
 def _lower_steps(stages: Stages, steps: Sequence[Step]) -> None:
     for step in steps:
         stages.source = step if isinstance(step, Apply) else None
         match step:
-            case Apply(op=External() as op):
-                _lower_external(stages, op, step)
-            case Apply(op=Routine()):
-                _lower_routine(stages, step)
             case Apply():
                 stages.begin(step)
-                stages.define(step.outputs[0], lowered(step.op, stages, step.outputs[0], *step.inputs))
+                made = lowered(step.op, stages, step.outputs[0], *step.inputs)
+                for y, value in zip(step.outputs, made if isinstance(made, list) else [made], strict=True):
+                    stages.define(y, value)
             case Bind(symbol, source):
                 stages.steps.append(Define(symbol, stages.read(source, ())))
             case Check():
@@ -64,29 +52,11 @@ def _lower_steps(stages: Stages, steps: Sequence[Step]) -> None:
                 is_one = value.ndim < history.ndim
                 place = (row, *index) if is_one else (row + index[0], *index[1:])
                 rows = (shape_of(history)[0], *(shape if is_one else shape[1:]))
-                target = load(Access(stages.history(history), place, rows))
+                target = Load(Access(stages.history(history), place, rows))
                 stages.add(shape, target, stages.read(value, index))
             case ProgramLoop():
                 _lower_loop(stages, step)
     stages.source = None
-
-
-def _lower_external(stages: Stages, op: External, node: Apply) -> None:
-    operands = [(stages.buffer(x), shape_of(x)) for x in node.inputs]
-    buffers = [stages.new_buffer(y) for y in node.outputs]
-    stages.steps.append(
-        Foreign(op, operands, list(zip(buffers, found_lengths(node), strict=True)), source=node)
-    )
-    for y, buffer in zip(node.outputs, buffers, strict=True):
-        stages.define(y, buffer)
-
-
-def _lower_routine(stages: Stages, node: Apply) -> None:
-    operands = [Tensor.row_major(stages.buffer(x), shape_of(x)) for x in tensor_inputs(node)]
-    results = [Tensor.row_major(stages.new_buffer(y), shape_of(y)) for y in node.outputs]
-    stages.steps.append(Invoke(node.op, operands, results, source=node))
-    for y, result in zip(node.outputs, results, strict=True):
-        stages.define(y, result.view.buffer)
 
 
 def _lower_loop(stages: Stages, loop: ProgramLoop) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from graphc.codegen.kernel.cost import SHORT_LOOP, is_short
 from graphc.codegen.kernel.ir import (
@@ -15,17 +15,19 @@ from graphc.codegen.kernel.ir import (
     Buffer,
     Expr,
     Interface,
-    Opaque,
+    Load,
+    Lowered,
+    Number,
     Stage,
     Store,
     View,
-    constant,
-    load,
+    convert,
     stride,
 )
 from graphc.codegen.kernel.traversal import Rewriter
 from graphc.codegen.lowering.layouts import (
     Dense,
+    MemoryReader,
     Order,
     Reader,
     arranged,
@@ -38,7 +40,11 @@ from graphc.ir import sizes
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import Shape, Size, likely
 from graphc.ops.primitive import shape_of
+from graphc.ops.reduce import identity
 from graphc.passes.shapes.program import LoopHeader, ProgramLoop
+
+# A value for each pair of indices.
+Term: TypeAlias = Callable[[Shape, Shape], Expr]
 
 
 def stretched_index(index: Shape, shape: Shape, operand: Shape) -> Shape:
@@ -48,13 +54,13 @@ def stretched_index(index: Shape, shape: Shape, operand: Shape) -> Shape:
     return tuple([i if own == full else i * (1 - sizes.equal(own, 1)) for i, full, own in parts])
 
 
-def memory_reader(buffer: Buffer, shape: Shape) -> Reader:
-    return lambda index: load(Access(buffer, index, shape))
+def memory_reader(buffer: Buffer, shape: Shape) -> MemoryReader:
+    return lambda index: Load(Access(buffer, index, shape))
 
 
 class Stages:
     def __init__(self, placement: Placement) -> None:
-        self.steps: list[Stage | Opaque] = []
+        self.steps: list[Lowered] = []
         self.interface = Interface()
         # The node that is being lowered.
         self.source: Apply | None = None
@@ -130,9 +136,10 @@ class Stages:
     def read(self, x: Variable, index: Shape) -> Expr:
         if x not in self._readers:
             if not isinstance(x, Constant):
-                self.history(x)  # its rows are in a branch that is never taken, so none is read either
+                # Its rows are written in a branch that is never taken, so none is used either.
+                self.interface.undefined.add(self.history(x))
             elif not x.ndim:
-                return constant(x.data.item(), x.dtype)
+                return Number(x.data.item(), x.dtype)
             else:
                 self.interface.constants[buffer := self.new_buffer(x)] = x.data
                 self.define(x, buffer, owned=False)
@@ -152,7 +159,7 @@ class Stages:
     def add(
         self,
         shape: Shape,
-        target: Expr,
+        target: Load,
         value: Expr,
         combiner: str | None = None,
         overlapping: Collection[sizes.Size] = (),
@@ -160,19 +167,16 @@ class Stages:
         in_blocks: bool = False,
     ) -> None:
         """A store at each `loop_index` of `shape`. `overlapping` and `carrying` are parts of that index."""
-        if 0 not in shape:
-            target.source = self.source
-            apart, carried = (frozenset(sizes.symbols(*parts)) for parts in (overlapping, carrying))
-            extents = tuple([length for length in shape if length != 1])
-            self.steps.append(
-                _in_best_order(Stage(extents, Store(target, value, combiner, apart, carried, in_blocks)))
-            )
+        target.source = self.source
+        apart, carried = (frozenset(sizes.symbols(*parts)) for parts in (overlapping, carrying))
+        store = Store(target, value, combiner, apart, carried, in_blocks)
+        self.steps += map(_in_best_order, Stage.over(shape, store))
 
     def add_in_order(
         self,
         shape: Shape,
         order: Sequence[int],
-        target: Reader,
+        target: MemoryReader,
         value: Reader,
         combiner: str | None = None,
         overlapping: Sequence[int] = (),
@@ -181,7 +185,7 @@ class Stages:
         index = index_in_order(shape, order)
         place = target(index)
         # Fusion takes a counter that indexes an axis alone to keep apart, so the schedule must agree.
-        meeting = [i for i in arranged(index, overlapping) if i not in place.detail.index]
+        meeting = [i for i in arranged(index, overlapping) if i not in place.access.index]
         self.add(arranged(shape, order), place, value(index), combiner, meeting)
 
     def materialise(self, dtype: str, shape: Shape, order: Order, reader: Reader) -> Dense:
@@ -190,8 +194,26 @@ class Stages:
         self.add_in_order(shape, order, dense.at, reader)
         return dense
 
+    def reduce(
+        self, combiner: str, dtype: str, shape: Shape, inner: Shape, term: Term, order: Order | None = None
+    ) -> Reader:
+        """A new tensor of `shape`, which at each `i` combines `term(i, j)` over every index `j` of `inner`.
+
+        `order` is that of the loops over the axes of both shapes, outermost first.
+        """
+        rank, axes = len(shape), range(len(shape) + len(inner))
+        order = order or tuple(axes)
+        totals = Dense.new(dtype, shape, tuple([axis for axis in order if axis < rank]))
+        self.clear(totals, identity(combiner, dtype))
+
+        def value(index: Shape) -> Expr:
+            return convert(term(index[:rank], index[rank:]), dtype)
+
+        self.add_in_order(shape + inner, order, lambda i: totals.at(i[:rank]), value, combiner, axes[rank:])
+        return totals.at
+
     def clear(self, dense: Dense, number: float = 0) -> Dense:
-        self.add_in_order(dense.shape, dense.order, dense.at, lambda _: constant(number, dense.buffer.dtype))
+        self.add_in_order(dense.shape, dense.order, dense.at, lambda _: Number(number, dense.buffer.dtype))
         return dense
 
     def pad(
@@ -205,7 +227,7 @@ class Stages:
 
     def fill(self, buffer: Buffer, shape: Shape, reader: Reader) -> Buffer:
         index = loop_index(shape)
-        self.add(shape, load(Access(buffer, index, shape)), reader(index))
+        self.add(shape, Load(Access(buffer, index, shape)), reader(index))
         return buffer
 
     def copy(self, x: Variable) -> Buffer:
@@ -215,15 +237,15 @@ class Stages:
         """Where `x` lies in memory, if it does."""
         index = loop_index(shape_of(x))
         element = self.reader(x)(index)
-        if element.op != "load" or element.arguments:
+        if not isinstance(element, Load) or element.arguments:
             return None
-        offset = element.detail.offset
+        offset = element.access.offset
         found = [0 if i == 0 else stride(offset, *sizes.symbols(i)) for i in index]
         strides = tuple([step for step in found if step is not None])
         if len(strides) < len(index):
             return None
         return View(
-            element.detail.buffer, sizes.substitute(offset, dict.fromkeys(AXES[: len(index)], 0)), strides
+            element.access.buffer, sizes.substitute(offset, dict.fromkeys(AXES[: len(index)], 0)), strides
         )
 
     def buffer(self, x: Variable) -> Buffer:
@@ -245,9 +267,9 @@ class Stages:
         shape = shape_of(x)
         index = loop_index(shape)
         element = self.read(x, index)
-        if element.op != "load" or element.arguments:
+        if not isinstance(element, Load) or element.arguments:
             return None
-        access: Access = element.detail
+        access = element.access
         in_order = access.offset == Access(access.buffer, index, shape).offset
         return access.buffer if in_order and access.buffer.size == sizes.product(shape) else None
 

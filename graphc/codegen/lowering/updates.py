@@ -52,16 +52,16 @@ class _Overwrites:
     def __init__(self, loop: ProgramLoop, stored: set[Variable]) -> None:
         self.found: list[tuple[Apply | ProgramLoop, Variable]] = []
         self._stored, steps = stored, list(all_steps(loop.body, into_loops=False))
+        phis = [step for step in steps if isinstance(step, Apply) and step.op == Phi()]
+        self._rejoined = {node.inputs[1]: node.inputs[0] for node in phis}
+        first_only = set(phis)
         # Each read, as the number of its step. `Phi` reads the old table only where it was left alone.
         self._reads: defaultdict[Variable, list[int]] = defaultdict(list)
         for number, step in enumerate(steps):
-            for x in read_by(step)[: 1 if isinstance(step, Apply) and isinstance(step.op, Phi) else None]:
+            for x in read_by(step)[: 1 if step in first_only else None]:
                 self._reads[x].append(number)
         for carry in loop.carries:
             self._reads[carry.next].append(len(steps))
-        self._rejoined = {
-            step.inputs[1]: step.inputs[0] for step in steps if isinstance(step, Apply) and step.op == Phi()
-        }
         # For each carry and each later version of one, the values that depend on its memory; and the reverse.
         self._users = {carry.current: {carry.current} for carry in loop.carries}
         self._sources = {x: {x} for x in self._users}

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TypeAlias
 
 from graphc.codegen.kernel.cost import instructions
-from graphc.codegen.kernel.ir import Expr, constant, convert, size_expr, subexpressions
+from graphc.codegen.kernel.ir import Expr, Index, Number, convert, subexpressions
 from graphc.codegen.lowering.layouts import (
     Dense,
     Order,
@@ -19,7 +18,7 @@ from graphc.codegen.lowering.layouts import (
     padded_shape,
 )
 from graphc.codegen.lowering.primitives import lowered
-from graphc.codegen.lowering.stages import Stages
+from graphc.codegen.lowering.stages import Stages, Term
 from graphc.ir import sizes
 from graphc.ir.graph import Variable
 from graphc.ir.sizes import Shape, Size
@@ -30,9 +29,6 @@ from graphc.passes.shapes.program import size_of
 
 # A window of at most this many elements is one expression, rather than a loop.
 _MOST_UNROLLED = 27
-
-# A value for an element and a window that covers it, given the index of each.
-Term: TypeAlias = Callable[[Shape, Shape], Expr]
 
 
 def unrolled_taps(widths: Shape) -> list[Shape] | None:
@@ -53,7 +49,7 @@ def combined(combiner: str, terms: Sequence[Expr]) -> Expr:
 
 
 class _Windows:
-    """Those over a tensor of `shape`. The index of an element counts the padding."""
+    """The windows over a tensor of `shape`. A term takes an element's index, with padding, and a window's."""
 
     def __init__(self, op: Windowed, stages: Stages, shape: Shape, settings: Sequence[Variable]) -> None:
         self._stages, self._shape, self._kept = stages, shape, len(shape) - op.rank
@@ -74,7 +70,7 @@ class _Windows:
         costly = sum(instructions(part.op) for part in subexpressions([element])) > instructions("exp") / 2
         if self._whole == self._shape and not (self._overlap and costly):
             return reader
-        if element.op == "constant" and fill == 0:
+        if isinstance(element, Number) and fill == 0:
             return lambda index: _unless(self._margins_at(index), element)
         copies: list[Dense] = self._stages.notes((x, fill, self._whole, *self._before))
         if not copies:
@@ -93,32 +89,23 @@ class _Windows:
         parts = zip(window[self._kept :], self._axes, taps, strict=True)
         return (*window[: self._kept], *(i * axis.stride + tap for i, axis, tap in parts))
 
-    def _accumulate(self, order: Order, target: Term, term: Term, combiner: str, overlapping: range) -> None:
-        rank = len(self._shape)
-
-        def visiting(value: Term) -> Reader:
-            return lambda index: value(self._element(index[:rank], index[rank:]), index[:rank])
-
-        taps = [rank + axis - self._kept for axis in order if axis >= self._kept]
-        shape = (*self._pooled, *self._widths)
-        self._stages.add_in_order(
-            shape, [*order, *taps], visiting(target), visiting(term), combiner, overlapping
-        )
+    def _loop_order(self, order: Order) -> Order:
+        """The windows in this order, and then their taps likewise."""
+        return (*order, *(len(order) + axis - self._kept for axis in order if axis >= self._kept))
 
     def reduced(self, dtype: str, order: Order, combiner: str, term: Term) -> Reader:
+        def at_tap(window: Shape, tap: Shape) -> Expr:
+            return term(self._element(window, tap), window)
+
         if taps := unrolled_taps(self._widths):
-
-            def value(window: Shape) -> Expr:
-                return combined(combiner, [term(self._element(window, tap), window) for tap in taps])
-
-            return self._stages.materialise(dtype, self._pooled, order, value).at
+            return self._stages.materialise(
+                dtype, self._pooled, order, lambda i: combined(combiner, [at_tap(i, tap) for tap in taps])
+            ).at
         wide = accumulator_dtype(combiner, dtype)
-        totals = self._stages.clear(Dense.new(wide, self._pooled, order), identity(combiner, wide))
-        taps_axes = range(len(order), len(order) + len(self._axes))
-        self._accumulate(
-            order, lambda _, i: totals.at(i), lambda *at: convert(term(*at), wide), combiner, taps_axes
+        totals = self._stages.reduce(
+            combiner, wide, self._pooled, self._widths, at_tap, self._loop_order(order)
         )
-        return lambda index: convert(totals.at(index), dtype)
+        return lambda index: convert(totals(index), dtype)
 
     def spread(self, dtype: str, order: Order, term: Term) -> Reader:
         tiled = all(axis.width == axis.stride for axis in self._axes) and 0 not in self._pooled
@@ -128,8 +115,15 @@ class _Windows:
                 dtype, self._shape, order, partial(self._from_own_window, term)
             ).at
         totals = self._stages.clear(Dense.new(dtype, self._whole, order))
-        overlapping = range(self._kept, len(order) + len(self._axes)) if self._overlap else range(0)
-        self._accumulate(order, lambda i, _: totals.at(i), term, "add", overlapping)
+        rank, shape = len(order), (*self._pooled, *self._widths)
+        self._stages.add_in_order(
+            shape,
+            self._loop_order(order),
+            lambda i: totals.at(self._element(i[:rank], i[rank:])),
+            lambda i: term(self._element(i[:rank], i[rank:]), i[:rank]),
+            "add",
+            range(self._kept, len(shape)) if self._overlap else (),
+        )
         return totals.inside(self._before)
 
     def _has_windows(self) -> bool:
@@ -148,12 +142,12 @@ class _Windows:
 
 
 def _where(condition: Expr, value: Expr) -> Expr:
-    return Expr("switch", value.dtype, [condition, value, constant(0, value.dtype)])
+    return Expr("switch", value.dtype, [condition, value, Number(0, value.dtype)])
 
 
 def _unless(conditions: Sequence[Size], value: Expr) -> Expr:
     none = sizes.equal(sizes.total(conditions))
-    return value if none == 1 else _where(convert(size_expr(none), "bool"), value)
+    return value if none == 1 else _where(convert(Index(none), "bool"), value)
 
 
 def _shares(stages: Stages, g: Variable, order: Order) -> Term:
@@ -169,14 +163,15 @@ def _at_maxima(windows: _Windows, stages: Stages, x: Variable, maxima: Variable,
     )
 
 
-@lowered.register(WindowMax)
-@lowered.register(WindowSum)
-def _pool(op: Windowed, stages: Stages, y: Variable, x: Variable, *settings: Variable) -> Reader:
-    windows = _Windows(op, stages, shape_of(x), settings)
-    combiner = "maximum" if isinstance(op, WindowMax) else "add"
+def _pool(combiner: str, op: Windowed, stages: Stages, y: Variable, x: Variable, *rest: Variable) -> Reader:
+    windows = _Windows(op, stages, shape_of(x), rest)
     elements = windows.elements(x, combiner)
     stages.notes((Spread, shape_of(x))).append(windows.order(x))
     return windows.reduced(y.dtype, windows.order(x), combiner, lambda at, _: elements(at))
+
+
+lowered.register(WindowMax, partial(_pool, "maximum"))
+lowered.register(WindowSum, partial(_pool, "add"))
 
 
 @lowered.register

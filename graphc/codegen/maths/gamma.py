@@ -36,9 +36,8 @@ def gammaln(x: Value) -> Value:
     return result.get()
 
 
+@in_float64
 def gamma(x: Value) -> Value:
-    if x.dtype == "float32":
-        return gamma(x.cast("float64")).cast("float32")
     a, whole = at_most(abs(x), _GAMMA_SATURATES), nearest_integer(x)
     # gamma(-a) = 1 / (sine gamma(1 + a))
     sine = sin_pi_over_pi(select(is_odd(whole), whole - x, x - whole))

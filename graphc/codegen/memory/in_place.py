@@ -5,13 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from graphc.codegen.kernel.ir import Block, Buffer, For, Interface, Opaque, Statement, Store
-from graphc.codegen.kernel.traversal import (
-    accesses_in,
-    buffers_of,
-    buffers_touched,
-    foreign_results,
-)
+from graphc.codegen.kernel.ir import Block, Buffer, For, Fused, Interface, Statement, Store
+from graphc.codegen.kernel.traversal import accesses_in, buffers_of, buffers_touched, foreign_results
 from graphc.ir.sizes import likely
 
 # A smaller buffer stays in the cache anyway.
@@ -35,7 +30,7 @@ def _may_overwrite(statement: Statement, old: Buffer, new: Buffer) -> bool:
 
 
 def _reuses_in(
-    body: Sequence[Statement | Opaque], free: Collection[Buffer], outputs: Collection[Buffer]
+    body: Sequence[Fused], free: Collection[Buffer], outputs: Collection[Buffer]
 ) -> Iterator[tuple[Buffer, Buffer]]:
     """Pairs of a buffer that dies in a nest, and one that is born there and takes its memory."""
     touched = list(map(buffers_touched, body))
@@ -57,10 +52,10 @@ def _reuses_in(
                     break
 
 
-def overwritten(steps: Sequence[Statement | Opaque], interface: Interface) -> dict[Buffer, Buffer]:
+def overwritten(steps: Sequence[Fused], interface: Interface) -> dict[Buffer, Buffer]:
     """For each buffer that is overwritten, the last one to use its memory."""
 
-    def uses(body: Sequence[Statement | Opaque]) -> Counter[Buffer]:
+    def uses(body: Sequence[Fused]) -> Counter[Buffer]:
         return Counter(buffer for step in body for buffer in buffers_touched(step))
 
     everywhere, fixed = uses(steps), {*interface.inputs, *interface.constants, *foreign_results(steps)}

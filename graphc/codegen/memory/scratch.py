@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from graphc.codegen.kernel.ir import Block, Buffer
+from graphc.codegen.kernel.ir import Block, Buffer, StepT
 from graphc.codegen.kernel.traversal import flattened
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.rounding import round_up
@@ -41,11 +40,11 @@ class ScratchPlan:
     arena_bytes: int
 
 
-def timeline(steps: Sequence[Any], used: Mapping[Any, Sequence[Buffer]]) -> list[Sequence[Buffer]]:
+def timeline(steps: Sequence[StepT], used: Mapping[StepT, Sequence[Buffer]]) -> list[Sequence[Buffer]]:
     """The buffers in use at each moment. One that crosses the edge of a loop is in use throughout it."""
     everywhere = Counter(buffer for buffers in used.values() for buffer in buffers)
 
-    def moments(steps: Sequence[Any]) -> list[Sequence[Buffer]]:
+    def moments(steps: Sequence[StepT]) -> list[Sequence[Buffer]]:
         found: list[Sequence[Buffer]] = []
         for step in steps:
             if not isinstance(step, Block):

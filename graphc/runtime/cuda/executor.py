@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from graphc.codegen.cuda.plan import HostStep, Launch, LaunchGroup, LaunchPlan, Read
-from graphc.codegen.kernel.ir import Block, Buffer, Foreign, Invoke
+from graphc.codegen.kernel.ir import Buffer, Foreign, Invoke
+from graphc.codegen.kernel.traversal import flattened
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import saturate
 from graphc.runtime.cuda import routines
@@ -47,11 +48,8 @@ def _remember(table: dict[Any, Any], key: object, value: object, most: int) -> N
 
 
 def _leaves(steps: Sequence[HostStep]) -> Iterator[HostStep]:
-    for step in steps:
-        if isinstance(step, Block | LaunchGroup):
-            yield from _leaves(step.body if isinstance(step, Block) else step.steps)
-        else:
-            yield step
+    for step in flattened(steps):
+        yield from flattened(step.steps) if isinstance(step, LaunchGroup) else [step]
 
 
 class Executor:

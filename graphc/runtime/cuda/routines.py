@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial, singledispatch
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -24,13 +24,14 @@ def _on_device(op: Op, device: Device, *operands: DeviceArray) -> Sequence[Devic
     raise NotImplementedError
 
 
-def has_device_form(op: Op) -> bool:
+def has_device_form(op: Op) -> TypeGuard[MatrixRoutine]:
+    """Whether the table has it. Only linear algebra is there."""
     return _on_device.dispatch(type(op)) is not _on_device.dispatch(Op)
 
 
 def run(op: Op, device: Device, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> None:
     values: Sequence[DeviceArray]
-    if isinstance(op, MatrixRoutine) and has_device_form(op) and all(x.size for x in operands):
+    if has_device_form(op) and all(x.size for x in operands):
         stacks, members = op.split([x.shape for x in operands])
         stack = np.broadcast_shapes(*stacks)  # type: ignore[arg-type]
         spread = [device.numpy.broadcast_to(x, stack + own) for x, own in zip(operands, members, strict=True)]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -30,8 +30,6 @@ from graphc.codegen.kernel.listing import (
 )
 from graphc.codegen.kernel.scheduled import Schedule
 from graphc.codegen.kernel.traversal import flattened
-from graphc.codegen.llvm.builder import Builder
-from graphc.codegen.llvm.values import Value
 from graphc.codegen.memory.scratch import timeline
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
@@ -97,16 +95,20 @@ def _native_timer(schedule: Schedule, table: Array) -> _Timer:
     schedule.interface.constants[counters] = table
 
     def timer(row: int | None, written: Size, held: Size) -> Task:
-        def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
+        def emit(emitter: Emitter) -> None:
+            builder = emitter.builder
             now = builder.nanoseconds()
             if row is not None:
-                amounts = [now - builder.get(pointers[last], 0), *map(emitter.size, (1, written, held))]
+                amounts = [
+                    now - builder.get(emitter.address(last), 0),
+                    *map(emitter.size, (1, written, held)),
+                ]
                 for column, amount in enumerate(amounts):
-                    cell = builder.offset(pointers[counters], row * len(amounts) + column, "int64")
+                    cell = emitter.address(counters, row * len(amounts) + column)
                     operation = "add" if column in (NANOSECONDS, RUNS) else "max"
                     # Several threads may be calling the function.
                     builder.atomic(operation, cell, amount)
-            builder.put(pointers[last], 0, now)
+            builder.put(emitter.address(last), 0, now)
 
         return Task(1, [counters, last], sizes.symbols(written, held), 0, emit)
 

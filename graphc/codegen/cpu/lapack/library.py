@@ -1,23 +1,47 @@
-"""LAPACK and BLAS on a `Matrix`. They are column-major, so they see a row-major one as its transpose."""
+"""Calls to BLAS and LAPACK, which take every argument by address, and 32-bit integers.
 
-from __future__ import annotations
+They are column-major, so they see a row-major matrix as its transpose.
+"""
 
-from graphc.codegen.cpu.fortran import Fortran
+from collections.abc import Iterator
+from functools import cache
+
+from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.lapack.matrices import Matrix
+from graphc.codegen.cpu.tasks import Address
 from graphc.codegen.llvm.values import Value, intrinsic
 
-
-def _located(x: Matrix) -> list[Value]:
-    """Its address, and its leading dimension."""
-    stride = x.column_stride if x.by_columns else x.row_stride
-    return [x.corner, intrinsic("smax", x.builder.integer(stride), 1)]
+_BLAS = ("gemm", "trsm", "trsv")
 
 
-class Lapack(Fortran):
+@cache
+def address_of(name: str, dtype: str) -> Address:
+    """A task that calls the routine must have this among its symbols."""
+    return Address(f"{'blas' if name in _BLAS else 'lapack'}.{'s' if dtype == 'float32' else 'd'}{name}")
+
+
+class Lapack:
+    def __init__(self, emitter: Emitter, dtype: str) -> None:
+        self.builder, self.size, self.dtype = emitter.builder, emitter.size, dtype
+
+    def _passed(self, x: Matrix | Value | str | float) -> Iterator[Value]:
+        builder = self.builder
+        match x:
+            case Matrix():
+                leading = builder.integer(x.column_stride if x.by_columns else x.row_stride)
+                yield from (x.corner, *self._passed(intrinsic("smax", leading, 1)))
+            case Value(dtype="ptr"):
+                yield x
+            case Value() | int():
+                yield builder.record([builder.integer(x).cast("int32")])
+            case str():
+                yield builder.record([builder.constant(ord(x), "uint8")])
+            case _:
+                yield builder.record([builder.constant(x, self.dtype)])
+
     def _call(self, name: str, *arguments: Matrix | Value | str | float) -> None:
-        self.call(
-            name, *(part for x in arguments for part in (_located(x) if isinstance(x, Matrix) else [x]))
-        )
+        function = self.size(address_of(name, self.dtype).size).cast("ptr")
+        self.builder.call(function, "void", *(part for x in arguments for part in self._passed(x)))
 
     def lapack(self, name: str, *arguments: Matrix | Value | str | float) -> Value:
         """Whether the routine reports success."""
@@ -25,10 +49,10 @@ class Lapack(Fortran):
         self._call(name, *arguments, info)
         return self.builder.load(info, "int32").eq(0)
 
-    def add_product(self, result: Matrix, left: Matrix, right: Matrix) -> None:
-        """`result` lies by rows."""
+    def multiply(self, result: Matrix, left: Matrix, right: Matrix, beta: float = 1.0) -> None:
+        """Replaces `result`, which is row-major, by left @ right + beta * result."""
         orders = ["T" if x.by_columns else "N" for x in (right, left)]
-        self._call("gemm", *orders, result.columns, result.rows, left.columns, 1.0, right, left, 1.0, result)
+        self._call("gemm", *orders, result.columns, result.rows, left.columns, 1.0, right, left, beta, result)
 
     def substitute(self, t: Matrix, x: Matrix, lower: bool, unit_diagonal: bool = False) -> None:
         """Replaces `x`, which lies by rows, by inv(t) @ x."""

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
 from graphc.codegen.cpu.emit import Emitter
-from graphc.codegen.cpu.fortran import address_of
-from graphc.codegen.cpu.lapack.library import Lapack
+from graphc.codegen.cpu.lapack.library import Lapack, address_of
 from graphc.codegen.cpu.lapack.matrices import Index, Matrix
 from graphc.codegen.cpu.tasks import WORKER, WORKERS, Task, chunks_for, even_share
-from graphc.codegen.kernel.ir import Buffer, Invoke, Tensor
-from graphc.codegen.llvm.builder import Builder
+from graphc.codegen.kernel.ir import Buffer, Invoke
 from graphc.codegen.llvm.values import Value
 from graphc.codegen.memory.scratch import in_whole_lines
 from graphc.ir import sizes
@@ -21,7 +19,7 @@ from graphc.ops.linalg.stacks import OnStacks
 
 
 class Member:
-    """What the code for one member has at hand, beside its matrices."""
+    """The context of the code for one matrix of a stack: LAPACK, its scratch, and which piece it is to do."""
 
     def __init__(self, library: Lapack, scratch: Value, piece: Index) -> None:
         self.library, self.builder, self.piece, self._free = library, library.builder, piece, scratch
@@ -30,7 +28,7 @@ class Member:
         return size if isinstance(size, int) else self.library.size(size)
 
     def scratch(self, rows: Size, columns: Size = 1) -> Matrix:
-        """The next part of what the routine asked for."""
+        """Takes a matrix from the start of the scratch that is still free."""
         taken = Matrix(
             self._free, self.library.dtype, self.index(rows), self.index(columns), self.index(columns)
         )
@@ -50,6 +48,8 @@ class Member:
 
 @dataclass(frozen=True)
 class MatrixCode:
+    """The code for one member of a stack, and what it needs."""
+
     # (member, *operands, *results). A vector is a matrix of one column.
     code: Callable[..., None]
     # The work of one piece of a member, in the units of `cost.work`.
@@ -68,13 +68,6 @@ def calls_beyond(limit: int, size: Size, *calls: str) -> tuple[str, ...]:
     return () if sizes.bounds(size)[1] <= limit else calls
 
 
-def _stack_of(step: Invoke) -> tuple[Shape, list[int]]:
-    """The shape of the results' stack, and how many axes the stack of each operand and result has."""
-    assert isinstance(step.op, OnStacks)
-    ranks = [len(stack) for stack in step.op.split([x.shape for x in step.operands])[0]]
-    return step.results[0].shape[: max(ranks)], ranks + [max(ranks)] * len(step.results)
-
-
 def _position(library: Lapack, own: Shape, stack: Shape, number: Index) -> Index:
     """Which member of a stack that broadcasts serves this member of the results."""
     own = (1,) * (len(stack) - len(own)) + own
@@ -88,17 +81,12 @@ def _position(library: Lapack, own: Shape, stack: Shape, number: Index) -> Index
     return position
 
 
-def _matrix(member: Member, x: Tensor, base: Value, rank: int, position: Index) -> Matrix:
-    rows, columns = map(member.index, (*x.shape[rank:], 1, 1)[:2])
-    dtype = x.view.buffer.dtype
-    return Matrix(
-        member.builder.offset(base, position * (rows * columns), dtype), dtype, rows, columns, columns
-    )
-
-
-def stack_task(step: Invoke, routine: MatrixCode) -> list[Task]:
+def stack_task(op: OnStacks, step: Invoke, routine: MatrixCode) -> list[Task]:
     tensors, dtype = [*step.operands, *step.results], step.operands[0].view.buffer.dtype
-    stack, ranks = _stack_of(step)
+    # How many axes the stack of each operand and result has.
+    ranks = [len(stack) for stack in op.split([x.shape for x in step.operands])[0]]
+    ranks += [max(ranks)] * len(step.results)
+    stack = step.results[0].shape[: max(ranks)]
     count = sizes.product(stack) * routine.pieces
     if count == 0:
         return []
@@ -106,11 +94,10 @@ def stack_task(step: Invoke, routine: MatrixCode) -> list[Task]:
     room = in_whole_lines(routine.scratch, dtype)
     scratch = Buffer(dtype, room * sizes.choose(sizes.less(1, chunks), WORKERS.size, sizes.less(0, count)))
 
-    def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
-        library, size = Lapack(builder, dtype, emitter.size), emitter.size
-        mine = builder.offset(
-            pointers.get(scratch, builder.constant(0, "ptr")), size(WORKER.size * room), dtype
-        )
+    def emit(emitter: Emitter) -> None:
+        builder, size = emitter.builder, emitter.size
+        library = Lapack(emitter, dtype)
+        mine = emitter.address(scratch, size(WORKER.size * room)) if room != 0 else builder.constant(0, "ptr")
         start, stop = map(size, even_share(count, chunks))
         with nullcontext(0) if count == 1 else builder.loop(start, stop) as item:
             number: Index = item
@@ -121,7 +108,9 @@ def stack_task(step: Invoke, routine: MatrixCode) -> list[Task]:
             matrices = []
             for x, rank in zip(tensors, ranks, strict=True):
                 position = _position(library, x.shape[:rank], stack, number)
-                matrices.append(_matrix(member, x, pointers[x.view.buffer], rank, position))
+                rows, columns = map(member.index, (*x.shape[rank:], 1, 1)[:2])
+                corner = emitter.address(x.view.buffer, position * (rows * columns))
+                matrices.append(Matrix(corner, x.view.buffer.dtype, rows, columns, columns))
             routine.code(member, *matrices)
 
     buffers = dict.fromkeys([*(x.view.buffer for x in tensors), *[scratch] * (room != 0)])

@@ -18,14 +18,14 @@ from graphc.codegen.cpu.lapack.matrices import (
 )
 from graphc.codegen.cpu.lapack.members import MatrixCode, Member, calls_beyond, stack_task
 from graphc.codegen.cpu.lapack.rotations import householder, jacobi_eigh, jacobi_svd, set_identity
-from graphc.codegen.cpu.routines import schedule_routine
-from graphc.codegen.cpu.tasks import Task
+from graphc.codegen.cpu.tasks import Task, schedule_routine
 from graphc.codegen.kernel.ir import Invoke
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.ops.linalg.orthogonal import QR, SVD, Eigh
+from graphc.ops.linalg.stacks import OnStacks
 
 # OpenBLAS starts to use its own threads on matrices of about this many elements.
 _THREADED = 64 * 64
@@ -34,6 +34,7 @@ _SMALL_JACOBI, _SMALL_QR = 5, 12 * 12
 
 
 def _task(
+    op: OnStacks,
     step: Invoke,
     factorise: Callable[..., Value],
     calls: Sequence[str],
@@ -59,7 +60,7 @@ def _task(
                     fill(result, math.nan)
 
     work = 200_000 + rows * columns * (5_000 + 200 * sizes.minimum(rows, columns))
-    return stack_task(step, MatrixCode(code, work, calls, sizes.less(_THREADED, rows * columns), scratch))
+    return stack_task(op, step, MatrixCode(code, work, calls, sizes.less(_THREADED, rows * columns), scratch))
 
 
 @schedule_routine.register
@@ -92,7 +93,7 @@ def _eigh(op: Eigh, step: Invoke, target: Target) -> list[Task]:
         return holds.get()
 
     return _task(
-        step, factorise, calls_beyond(small, order, "syevd"), order * order + floats + integers, can_start
+        op, step, factorise, calls_beyond(small, order, "syevd"), order * order + floats + integers, can_start
     )
 
 
@@ -123,7 +124,7 @@ def _svd(op: SVD, step: Invoke, target: Target) -> list[Task]:
         return succeeded.get()
 
     scratch = rows * (columns + left_count) + floats + integers
-    return _task(step, factorise, calls_beyond(small, longer, "gesdd"), scratch)
+    return _task(op, step, factorise, calls_beyond(small, longer, "gesdd"), scratch)
 
 
 @schedule_routine.register
@@ -149,4 +150,4 @@ def _qr(op: QR, step: Invoke, target: Target) -> list[Task]:
         return member.builder.constant(1, "bool")
 
     calls = calls_beyond(_SMALL_QR, rows * columns, "geqrf", "orgqr")
-    return _task(step, factorise, calls, rows * widest + count + floats)
+    return _task(op, step, factorise, calls, rows * widest + count + floats)

@@ -17,8 +17,7 @@ from graphc.codegen.cpu.lapack.matrices import (
     transpose,
 )
 from graphc.codegen.cpu.lapack.members import MatrixCode, Member, calls_beyond, stack_task
-from graphc.codegen.cpu.routines import schedule_routine
-from graphc.codegen.cpu.tasks import Task
+from graphc.codegen.cpu.tasks import Task, schedule_routine
 from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.kernel.ir import Invoke
 from graphc.codegen.llvm.target import Target
@@ -26,6 +25,7 @@ from graphc.codegen.llvm.values import intrinsic
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 from graphc.ops.linalg.solve import Cholesky, CholeskyGradient
+from graphc.ops.linalg.stacks import OnStacks
 from graphc.ops.linalg.triangular import LU, SolveLU, SolveTriangular
 
 # Up to the first order the textbook loops win, and up to the second the blocked code. Then LAPACK does.
@@ -73,7 +73,7 @@ def _cholesky(op: Cholesky, step: Invoke, target: Target) -> list[Task]:
 
     work = _work(order * order * sizes.ceil_divide(order, 6), order * order)
     calls, scratch = calls_beyond(MEDIUM, order, "potrf"), _panel_rows(order) * width
-    return stack_task(step, MatrixCode(code, work, calls, sizes.less(MEDIUM, order), scratch))
+    return stack_task(op, step, MatrixCode(code, work, calls, sizes.less(MEDIUM, order), scratch))
 
 
 @schedule_routine.register
@@ -92,7 +92,7 @@ def _cholesky_gradient(op: CholeskyGradient, step: Invoke, target: Target) -> li
             else:
                 blocked.reverse_cholesky_by(
                     *(factor, s, wide_panel, _BLAS_WIDTH),
-                    member.library.add_product,
+                    member.library.multiply,
                     partial(member.library.substitute, lower=False),
                     lambda pivot, corner: blocked.reverse_cholesky(pivot, corner, panel),
                 )
@@ -100,7 +100,7 @@ def _cholesky_gradient(op: CholeskyGradient, step: Invoke, target: Target) -> li
     work = _work(order * order * sizes.ceil_divide(order, 3), order * order)
     calls = calls_beyond(MEDIUM, order, "gemm", "trsm", "trsv")
     scratch = _panel_rows(order) * width + wide_rows * _BLAS_WIDTH
-    return stack_task(step, MatrixCode(code, work, calls, sizes.less(MEDIUM, order), scratch))
+    return stack_task(op, step, MatrixCode(code, work, calls, sizes.less(MEDIUM, order), scratch))
 
 
 @schedule_routine.register
@@ -131,14 +131,14 @@ def _lu(op: LU, step: Invoke, target: Target) -> list[Task]:
 
     work = _work(order * order * sizes.ceil_divide(order, 3), 4 * order * order)
     calls, scratch = calls_beyond(MEDIUM, order, "getrf"), _panel_rows(order) * width
-    return stack_task(step, MatrixCode(code, work, calls, sizes.less(MEDIUM, order), scratch))
+    return stack_task(op, step, MatrixCode(code, work, calls, sizes.less(MEDIUM, order), scratch))
 
 
 # (t, whether it is lower triangular, whether its diagonal is taken to be ones)
 _Substitute = Callable[[Matrix, bool, bool], None]
 
 
-def _solver_task(step: Invoke, target: Target, stages: Callable[..., None]) -> list[Task]:
+def _solver_task(op: OnStacks, step: Invoke, target: Target, stages: Callable[..., None]) -> list[Task]:
     """`stages` takes a function that solves in place, what it works on, and the operands before the last."""
     (order, columns), width = step.results[0].shape[-2:], _width(step, target)
     alone = sizes.less(MEDIUM, order)
@@ -173,7 +173,7 @@ def _solver_task(step: Invoke, target: Target, stages: Callable[..., None]) -> l
     used = sizes.minimum(share, columns)
     work = _work(order * order * sizes.maximum(used, 4), order * (used + 2))
     calls, scratch = calls_beyond(MEDIUM, order, "trsm", "trsv"), _panel_rows(order) * width
-    return stack_task(step, MatrixCode(code, work, calls, alone, scratch, pieces))
+    return stack_task(op, step, MatrixCode(code, work, calls, alone, scratch, pieces))
 
 
 @schedule_routine.register
@@ -181,7 +181,7 @@ def _solve_triangular(op: SolveTriangular, step: Invoke, target: Target) -> list
     def stages(substitute: _Substitute, x: Matrix, a: Matrix) -> None:
         substitute(a.T if op.transposed else a, op.lower != op.transposed, op.unit_diagonal)
 
-    return _solver_task(step, target, stages)
+    return _solver_task(op, step, target, stages)
 
 
 def _apply_swaps(x: Matrix, swaps: Matrix, backwards: bool) -> None:
@@ -204,4 +204,4 @@ def _solve_lu(op: SolveLU, step: Invoke, target: Target) -> list[Task]:
             substitute(factors, True, True)
             substitute(factors, False, False)
 
-    return _solver_task(step, target, stages)
+    return _solver_task(op, step, target, stages)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,19 +20,11 @@ from graphc.codegen.cpu.products.blocking import (
 )
 from graphc.codegen.cpu.products.chunks import positions, share, sum_tasks
 from graphc.codegen.cpu.products.tiles import Tile
-from graphc.codegen.cpu.routines import schedule_routine
 from graphc.codegen.cpu.schedule import schedule
-from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task
-from graphc.codegen.kernel.ir import (
-    AXES,
-    Buffer,
-    Invoke,
-    Statement,
-    View,
-    fill_loop,
-)
+from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task, schedule_routine
+from graphc.codegen.kernel.ir import AXES, Buffer, Invoke, Statement, View, fill_loop
 from graphc.codegen.kernel.strided_product import Axes, Axis, Overlap, StridedProduct, count
-from graphc.codegen.llvm.builder import Builder, item_bytes
+from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value, opaque
 from graphc.codegen.memory.scratch import CACHE_LINE
@@ -143,18 +135,9 @@ class _Chunks:
         work = count(axes) * item_bytes(scratch.dtype)
         return Task(chunks, buffers, sizes.symbols(*needed, self.partial_size, *op.overlap or ()), work, emit)
 
-    def _emit(
-        self,
-        counts: Sequence[Size],
-        turn: int,
-        turns: int,
-        scratch: Buffer,
-        builder: Builder,
-        emitter: Emitter,
-        pointers: Mapping[Buffer, Value],
-    ) -> None:
-        op, panels, module, size = self.op, self.panels, builder.module, emitter.size
-        tile, dtype = panels.tile, panels.tile.dtype
+    def _emit(self, counts: Sequence[Size], turn: int, turns: int, scratch: Buffer, emitter: Emitter) -> None:
+        op, panels, builder, size = self.op, self.panels, emitter.builder, emitter.size
+        module, tile, dtype = builder.module, panels.tile, panels.tile.dtype
         parts = positions(emitter, size(CHUNK.size), tuple(counts))
         parts[-1] = parts[-1] * turns + turn
         (first, matrices), steps, across, down = map(partial(share, emitter), self.cuts, parts)
@@ -174,7 +157,7 @@ class _Chunks:
             last,
         ]
         fields = [
-            builder.offset(pointers[scratch], size(WORKER.size * self._scratch_size), dtype),
+            emitter.address(scratch, size(WORKER.size * self._scratch_size)),
             described(op.rows, "left", "result"),
             described(op.inner, "left", "right"),
             described(op.columns, "right", "result"),
@@ -192,7 +175,7 @@ class _Chunks:
                 offset = sum(
                     (i * size(a[side]) for i, a in zip(index, outer, strict=True)), size(view.offset)
                 )
-                corners.append(builder.offset(pointers[view.buffer], offset, dtype))
+                corners.append(emitter.address(view.buffer, offset))
             corners[-1] = builder.offset(corners[-1], parts[1] * size(self.partial_size), dtype)
             blocks = builder.symbol(indirect.define_blocks(module, tile))
             builder.call(blocks, "void", *indirect.IndirectArguments(*corners, *fields))
@@ -200,7 +183,7 @@ class _Chunks:
         with builder.when((down[1] > 0) & (across[1] > 0)):
             if self.clears:
                 period, slab = size(self.clears.period), size(self.clears.slab * item_bytes(dtype))
-                start = builder.offset(pointers[self.result.buffer], down[0] / period * slab)
+                start = builder.offset(emitter.address(self.result.buffer), down[0] / period * slab)
                 builder.call("memset", "ptr", start, builder.constant(0, "int32"), down[1] / period * slab)
             passes = count(op.passes)
             if self.cuts.matrices.length * passes == 1:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -76,27 +75,18 @@ def _packers(builder: Builder, step: Product, blocking: Blocking) -> tuple[Value
     return left, right
 
 
-def _emit_chunk(
-    step: Product,
-    blocking: Blocking,
-    scratch: Buffer,
-    builder: Builder,
-    emitter: Emitter,
-    pointers: Mapping[Buffer, Value],
-) -> None:
-    size, dtype, cuts = emitter.size, step.result.dtype, blocking.cuts
+def _emit_chunk(step: Product, blocking: Blocking, scratch: Buffer, emitter: Emitter) -> None:
+    builder, size, dtype, cuts = emitter.builder, emitter.size, step.result.dtype, blocking.cuts
     parts = positions(emitter, size(CHUNK.size), tuple([cut.parts for cut in cuts]))
     (first, count), (start, inner), (column, columns), (row, rows) = map(partial(share, emitter), cuts, parts)
 
     def operand(view: View, number: Value) -> MatrixPointer:
         offset = corner_of(emitter, view, step.batch, number)
-        return MatrixPointer(
-            builder.offset(pointers[view.buffer], offset, dtype), *map(size, view.strides[-2:])
-        )
+        return MatrixPointer(emitter.address(view.buffer, offset), *map(size, view.strides[-2:]))
 
     def multiply(number: Value) -> None:
         place = number if cuts.inner.parts == 1 else parts[1] * size(cuts.matrices.length) + number
-        corner = builder.offset(pointers[step.result], place * size(step.rows * step.columns), dtype)
+        corner = emitter.address(step.result, place * size(step.rows * step.columns))
         matrices = [
             operand(step.left, number).at(row, start, dtype),
             operand(step.right, number).at(start, column, dtype),
@@ -107,8 +97,9 @@ def _emit_chunk(
             multiply_panel(kernel, matrices, rows, inner, columns, adds=0)
             return
         pack_left, pack_right = _packers(builder, step, blocking)
-        mine = pointers.get(scratch, builder.constant(0, "ptr"))
-        left_scratch = builder.offset(mine, size(WORKER.size * sum(blocking.scratch_sizes)), dtype)
+        packed, left_scratch = sum(blocking.scratch_sizes), builder.constant(0, "ptr")
+        if packed:
+            left_scratch = emitter.address(scratch, size(WORKER.size * packed))
         right_scratch = builder.offset(left_scratch, blocking.scratch_sizes[0], dtype)
         block = map(size, (blocking.tile.width, blocking.height, blocking.depth, blocking.width))
         arguments = BlockArguments(

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.products.blas import suits_blas
 from graphc.codegen.cpu.products.blocking import PackedProduct, choose_blocking, gains_from_packing
 from graphc.codegen.cpu.products.matmul import right_packer, with_batch_as_rows
 from graphc.codegen.cpu.products.tiles import Tile
-from graphc.codegen.cpu.routines import schedule_routine
-from graphc.codegen.cpu.tasks import Task
-from graphc.codegen.kernel.ir import Block, Buffer, Invoke, Product, Tensor, View
+from graphc.codegen.cpu.tasks import Task, schedule_routine
+from graphc.codegen.kernel.ir import Block, Buffer, Fused, Invoke, Product, Tensor, View
 from graphc.codegen.kernel.traversal import buffers_of
-from graphc.codegen.llvm.builder import Builder
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.llvm.values import Value, intrinsic, opaque
+from graphc.codegen.llvm.values import intrinsic, opaque
 from graphc.ir import sizes
 from graphc.ir.op import Op
 from graphc.passes.shapes.program import LoopHeader
@@ -33,28 +30,31 @@ class Pack(Op):
         return "packing"
 
 
-def packed_ahead(steps: Sequence[Any], target: Target) -> Iterator[Any]:
+def prepacked(steps: Sequence[Fused], target: Target) -> Sequence[Fused]:
+    result: list[Fused] = []
     for step in steps:
-        if not (isinstance(step, Block) and isinstance(loop := step.control, LoopHeader)):
-            yield step
+        if not isinstance(step, Block):
+            result.append(step)
             continue
-        body, packings, written = list(step.body), [], set(buffers_of(step)[1])
-        for number, part in enumerate(body):
-            product = with_batch_as_rows(part) if isinstance(part, Product) else None
-            if product and _is_steady(product, loop, written) and _gains(product, target):
-                packing, body[number] = _packed(product, choose_blocking(product, target).tile)
-                packings.append(packing)
-        if packings:
+        body, packings = list(prepacked(step.body, target)), []
+        if isinstance(loop := step.control, LoopHeader):
+            written = set(buffers_of(step)[1])
+            for number, part in enumerate(body):
+                product = with_batch_as_rows(part) if isinstance(part, Product) else None
+                if product and _is_invariant(product, loop, written) and _gains(product, target):
+                    packing, body[number] = _packed(product, choose_blocking(product, target).tile)
+                    packings.append(packing)
             # The operands of a loop that takes no step may never be computed.
-            yield Block(sizes.less(loop.first, loop.count), packings)
-        yield replace(step, body=body)
+            result += [Block(sizes.less(loop.first, loop.count), packings)] if packings else []
+        result.append(Block(step.control, body))
+    return result
 
 
 def _gains(step: Product, target: Target) -> bool:
     return not suits_blas(step, target) and gains_from_packing(step, target)
 
 
-def _is_steady(step: Product, loop: LoopHeader, written: set[Buffer]) -> bool:
+def _is_invariant(step: Product, loop: LoopHeader, written: set[Buffer]) -> bool:
     view = step.right
     used = sizes.symbols(step.inner, step.columns, view.offset, view.buffer.size, *view.strides)
     # The symbols that a loop binds are made after its position.
@@ -69,24 +69,21 @@ def _packed(step: Product, tile: Tile) -> tuple[Invoke, PackedProduct]:
     # Only the first column of a panel is ever addressed.
     view, shape = View(panels, 0, (tile.width, depth)), (step.inner, step.columns)
     product = PackedProduct(step.result, step.left, view, (), step.rows, *shape, tile, source=step.source)
-    packing = Invoke(Pack(tile), [Tensor(step.right, shape)], [Tensor(view, shape)], source=step.source)
-    return packing, product
+    operand, result = Tensor(step.right, shape), Tensor(view, shape)
+    return Invoke(Pack(tile), [operand], [result], "packing for a loop", source=step.source), product
 
 
 @schedule_routine.register
 def _schedule(op: Pack, step: Invoke, target: Target) -> list[Task]:
     ((source, shape),), ((panels, _),), tile = step.operands, step.results, op.tile
 
-    def emit(builder: Builder, emitter: Emitter, pointers: Mapping[Buffer, Value]) -> None:
+    def emit(emitter: Emitter) -> None:
+        builder = emitter.builder
         inner, columns, *strides = map(emitter.size, (*shape, *source.strides))
         with builder.loop(0, columns, tile.width) as counter:
             column = opaque(counter)
-            panel = builder.offset(
-                pointers[panels.buffer], column * emitter.size(panels.strides[1]), tile.dtype
-            )
-            corner = builder.offset(
-                pointers[source.buffer], column * strides[1] + emitter.size(source.offset), tile.dtype
-            )
+            panel = emitter.address(panels.buffer, column * emitter.size(panels.strides[1]))
+            corner = emitter.address(source.buffer, column * strides[1] + emitter.size(source.offset))
             count = intrinsic("smin", columns - column, tile.width)
             builder.call(right_packer(builder, source, tile), "void", panel, corner, *strides, inner, count)
 
