@@ -14,5 +14,5 @@ def power_of_two_at_least(a: int) -> int:
 
 
 def power_of_two_at_most(a: int) -> int:
-    """It is never less than 1."""
+    """The largest power of two up to `a`, or 1 if there is none."""
     return 1 << max(a, 1).bit_length() - 1

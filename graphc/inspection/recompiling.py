@@ -11,7 +11,7 @@ import numpy as np
 from graphc.codegen.cpu import pipeline as cpu
 from graphc.codegen.cuda import pipeline as cuda
 from graphc.codegen.cuda.builder import TARGET
-from graphc.codegen.kernel.scheduled import Schedule
+from graphc.codegen.kernel.ir import Schedule
 from graphc.codegen.llvm.jit import compile_assembly
 from graphc.codegen.llvm.target import Target, host
 from graphc.ir import sizes

@@ -24,12 +24,12 @@ from graphc.codegen.kernel.ir import (
     Load,
     Number,
     Product,
+    Schedule,
     Stage,
     Store,
     View,
     load_flat,
 )
-from graphc.codegen.kernel.scheduled import Schedule
 from graphc.codegen.kernel.verify import verify_kernels
 from graphc.codegen.llvm.target import host
 from graphc.ir import sizes

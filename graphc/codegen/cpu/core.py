@@ -57,7 +57,7 @@ def emit_core(
 
 
 class _Symbols(dict[Symbol, Value]):
-    """A symbol that a step binds lives in a register, since that step may be in a branch or a loop."""
+    """The symbols' values. One that a step binds is in a register, since that may be in a branch or loop."""
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder

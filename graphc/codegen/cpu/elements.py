@@ -22,7 +22,7 @@ _MOST_KNOWN = 16
 
 
 class ElementEmitter(ExpressionEmitter):
-    """It works in whichever lanes the loop around it has set."""
+    """Emits expressions and stores in the lanes that the enclosing loop has set."""
 
     def __init__(
         self, builder: Builder, symbols: MutableMapping[Symbol, Value], pointers: dict[Buffer, Value]

@@ -26,7 +26,7 @@ _MOST_MASKED_VECTORS = 16
 
 
 def _is_short_and_costly(loop: For) -> bool:
-    """Such a loop masks every vector, to be written only once. Over a long run, masks halve the speed."""
+    """Whether to mask every vector, so that the body is emitted once. In a long loop that is slow."""
     costly = body_cost(loop.body) > instructions("exp")
     ragged = sizes.exact_quotient(loop.extent, loop.lanes) is None
     return (
@@ -247,7 +247,7 @@ class Emitter(ElementEmitter):
             self._in_lanes(loop.counter, lanes, active) if lanes > 1 else self._scope(),
             self._with_locals(loop.locals, _written_by_lanes(loop)),
         ):
-            for access in loop.ahead if self._lanes.are_full else ():
+            for access in loop.prefetches if self._lanes.are_full else ():
                 first = self._place(Load(access)).address
                 for line in range(0, self._lanes.count * item_bytes(access.buffer.dtype), CACHE_LINE):
                     self.builder.prefetch(self.builder.offset(first, line))

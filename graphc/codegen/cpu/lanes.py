@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphc.codegen.llvm.builder import Builder, item_bytes
 from graphc.codegen.llvm.target import WIDEST_VECTOR
-from graphc.codegen.llvm.values import Value, literal, select, type_name
+from graphc.codegen.llvm.values import Value, select
 
 # Up to this stride, a wide access and a shuffle beat a gather.
 WIDEST_SHUFFLE = 4
@@ -40,7 +40,7 @@ class Lanes:
         return isinstance(self.active, int) and self.active == self.count and self._only is None
 
     def narrowed(self, condition: Value) -> tuple[Lanes, Value]:
-        """Those in which a condition holds, and whether there is any."""
+        """The active lanes in which a condition holds, and whether there are any."""
         if condition.lanes == 1:
             return self, condition
         only = condition if (mask := self._mask()) is None else condition & mask
@@ -56,15 +56,11 @@ class Lanes:
         return self._are_active(range(self.count))
 
     def _are_active(self, lanes: Sequence[int]) -> Value:
-        """Never by a shuffle of another mask: LLVM may turn a part that is all false into a full load."""
+        """A mask of these lanes. It is no shuffle of another, which LLVM may turn into an unmasked load."""
         dtype, active = "int32" if self.count <= 16 else "int8", self.active
         if isinstance(active, int):
-            return self._vector([lane < active for lane in lanes], "bool")
-        return self._vector(lanes, dtype) < active.cast(dtype)
-
-    def _vector(self, numbers: Sequence[int], dtype: str) -> Value:
-        elements = ", ".join(f"{type_name(dtype)} {literal(number, dtype)}" for number in numbers)
-        return Value(self._builder, dtype, len(numbers), f"<{elements}>")
+            return self._builder.vector([lane < active for lane in lanes], "bool")
+        return self._builder.vector(lanes, dtype) < active.cast(dtype)
 
     def where_active(self, new: Value, old: Value) -> Value:
         mask = self._mask()
@@ -77,7 +73,7 @@ class Lanes:
         return self._builder.offset(place.address, self.numbers * place.step, place.dtype)
 
     def _window(self, place: Place) -> tuple[Value, list[int], list[int], Value] | None:
-        """For a small stride: the start of the lanes' span, their places in it, the converse, its mask."""
+        """For a small stride: the span's start, each lane's position, each position's lane, and the mask."""
         step, count = place.step, self.count
         if place.address.lanes > 1 or not step or abs(step) > WIDEST_SHUFFLE or self._only is not None:
             return None
@@ -89,7 +85,7 @@ class Lanes:
         return start, positions, owners, self._are_active(owners)
 
     def _goes_by_stack(self, place: Place) -> bool:
-        """Without masked accesses, LLVM writes a branch for each lane. A loop compiles faster."""
+        """Whether to copy through the stack: without masked accesses, LLVM writes a branch for each lane."""
         target = self._builder.target
         has_masks = target.has_free_masks or (target.has("avx2") and item_bytes(place.dtype) >= 4)
         return (
@@ -149,12 +145,12 @@ class Lanes:
         """The columns of whole rows that lie one after another, with a row for each lane."""
         assert place.step is not None and self.are_full
         rows = self._builder.load(place.address, place.dtype, self.count * place.step)
-        return [rows.shuffle(list(range(column, rows.lanes, place.step))) for column in range(place.step)]
+        return [rows.shuffle(range(column, rows.lanes, place.step)) for column in range(place.step)]
 
     def store_rows(
         self, place: Place, columns: Value, combine: Callable[[Value, Value], Value] | None
     ) -> None:
-        """The converse, given one column after another."""
+        """The converse of `load_rows`, given one column after another."""
         order = [at for lane in range(self.count) for at in range(lane, columns.lanes, self.count)]
         # LLVM aborts on a store that interleaves constants.
         rows = self._builder.pure(columns.dtype, columns.lanes, f"freeze {columns}").shuffle(order)
@@ -188,7 +184,7 @@ class Lanes:
         builder, value = self._builder, value.splat(self.count)
         if pieces := self._pieces(place):
             for piece in pieces:
-                part = value.shuffle(list(piece)) if len(piece) > 1 else value.lane(piece.start)
+                part = value.shuffle(piece) if len(piece) > 1 else value.lane(piece.start)
                 builder.store(builder.offset(place.address, piece.start, place.dtype), part)
         elif self._goes_by_stack(place):
             self._copy_active(on_stack(value), place)
@@ -221,5 +217,5 @@ class Lanes:
 def fold_lanes(value: Value, combine: Callable[[Value, Value], Value], lanes: int = 1) -> Value:
     while value.lanes > max(lanes, 2):
         half = value.lanes // 2
-        value = combine(value.shuffle(list(range(half))), value.shuffle(list(range(half, 2 * half))))
+        value = combine(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
     return combine(value.lane(0), value.lane(1)) if value.lanes > lanes else value

@@ -5,7 +5,7 @@ from __future__ import annotations
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.tasks import Task, schedule_routine
 from graphc.codegen.kernel.ir import Buffer, Invoke
-from graphc.codegen.kernel.occurrences import FindLast
+from graphc.codegen.kernel.routines import FindLast
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import select
 from graphc.ir import sizes

@@ -16,8 +16,7 @@ from graphc.codegen.cpu.tasks import schedule_routine
 from graphc.codegen.fusion.fuse import fuse
 from graphc.codegen.fusion.nests import collapse_loops
 from graphc.codegen.fusion.versioning import versioned
-from graphc.codegen.kernel.ir import Block, Fused, Invoke, KernelProgram, Product, Statement
-from graphc.codegen.kernel.scheduled import Schedule
+from graphc.codegen.kernel.ir import Block, Fused, Invoke, KernelProgram, Product, Schedule, Statement
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.program import lower

@@ -44,5 +44,5 @@ def prefetching(outer: Statement) -> Statement:
     alike = [loop for loop in passes if (loop.counter, loop.extent) == (busiest.counter, busiest.extent)]
     ahead = list({access.buffer: access for loop in alike for access in _next_rows(outer, loop)}.values())
     return replace(
-        outer, body=[replace(busiest, ahead=ahead) if part is busiest else part for part in outer.body]
+        outer, body=[replace(busiest, prefetches=ahead) if part is busiest else part for part in outer.body]
     )

@@ -65,7 +65,7 @@ def _counted(body: Sequence[Statement]) -> list[tuple[Store, int]]:
 
 
 def _cost_along_rows(body: Sequence[Statement], target: Target) -> float:
-    """Of one row, if its own innermost loops are vectorised."""
+    """The cost of one row, if its own innermost loops are vectorised."""
     total = 0.0
     for part in body:
         if isinstance(part, Store):
@@ -170,7 +170,7 @@ def _can_have_lanes(loop: For) -> bool:
 
 
 def _arithmetic_cost(loop: For) -> int:
-    """Of a vector of rows."""
+    """The cost of the arithmetic on a vector of rows."""
     inner, cost = counters_in(loop.body), 0
     for store, trips in _counted(loop.body):
         folds = loop.counter in store.overlapping and not inner.isdisjoint(store.target.symbols)

@@ -83,7 +83,7 @@ def _copies(buffers: Sequence[Buffer], count: Size, which: Size) -> tuple[dict[B
 
 
 def _too_large_for_the_stack(statement: Statement) -> list[Buffer]:
-    """Scalars stay, and so do the locals that each lane has a copy of."""
+    """The locals that must leave the stack. Scalars stay, and so do those that each lane has a copy of."""
     in_lanes = set(locals_in([loop for loop in loops_in([statement]) if loop.lanes > 1]))
     large, room = [], _MOST_STACK_BYTES
     for buffer in locals_in([statement]):

@@ -27,7 +27,7 @@ CHUNK, WORKER, WORKERS = Symbol(0, MOST_CHUNKS), Symbol(0, MOST_CHUNKS), Symbol(
 
 
 class Address(Symbol):
-    """That of something in the runtime or in another library, such as "lapack.dpotrf"."""
+    """A symbol for the address of a function in the runtime or in a library, such as "lapack.dpotrf"."""
 
     __slots__ = ("name",)
 
@@ -63,7 +63,7 @@ def chunks_for(items: Size, total_work: Size) -> Size:
 
 
 def for_even_threads(chunks: Size) -> Size:
-    """A known number is rounded down, so that it shares out evenly among 2, 4 or 8 threads."""
+    """Rounds a constant number of chunks down, so that 2, 4 or 8 threads share them evenly."""
     return power_of_two_at_most(chunks) if isinstance(chunks, int) else chunks
 
 
@@ -79,7 +79,7 @@ def outer_buffers(body: Sequence[Statement]) -> list[Buffer]:
 
 
 def task_of(body: Sequence[Statement], chunks: Size = 1, total_work: Size | None = None) -> Task:
-    """The work of a body that depends on CHUNK has to be given."""
+    """A task that runs some statements. If they depend on CHUNK, their total work has to be given."""
     total = work(body) if total_work is None else total_work
     return Task(
         chunks, outer_buffers(body), symbols_in(body), total, lambda emitter: emitter.statements(body), body

@@ -30,7 +30,7 @@ _INDIRECT_COST, _STRIDED_COST = 16, 4
 
 
 def natural_lanes(stores: Sequence[Store], target: Target) -> int:
-    """As many as fill a register with the narrowest float, or else with the widest integer."""
+    """The lanes that fill a register with the narrowest float, or else with the widest integer."""
     parts = expressions_in(stores)
     floats = [item_bytes(part.dtype) for part in parts if part.dtype in FLOATS]
     return target.vector_bytes // (min(floats) if floats else max(item_bytes(part.dtype) for part in parts))

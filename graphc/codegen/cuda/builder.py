@@ -33,7 +33,7 @@ class KernelModule(Module):
 
 
 class KernelBuilder(Builder):
-    """Its parameters are the addresses of some buffers, and then integers."""
+    """The builder of a kernel, whose parameters are the addresses of some buffers, and then integers."""
 
     def __init__(self, module: KernelModule, written: Sequence[bool], integers: int) -> None:
         super().__init__(module, "void", ["ptr"] * len(written) + ["int64"] * integers)
@@ -63,7 +63,7 @@ class KernelBuilder(Builder):
         return compute(*operands)
 
     def remainder(self, a: Value, b: Value) -> Value:
-        """By long division, in which every subtraction is exact. PTX's own would round the quotient."""
+        """The remainder of floats, by exact long division. PTX's own would round the quotient."""
         size, divisor = abs(a), abs(b)
         defined = (size < float("inf")) & (divisor > 0)
         rest, part = self.register(a.dtype, initial=size), self.register(a.dtype, initial=divisor)

@@ -127,7 +127,7 @@ class _Thread(ExpressionEmitter):
                     self._statement(part)
                 else:
                     self._loop(part)
-                if self._team_loop is None and not self._kernel.contested.isdisjoint(touched([part])):
+                if self._team_loop is None and not self._kernel.synchronised.isdisjoint(touched([part])):
                     self.builder.barrier(self._kernel.team)
 
     def _loop(self, loop: For) -> None:

@@ -27,8 +27,7 @@ from graphc.codegen.kernel.ir import (
     View,
     load_flat,
 )
-from graphc.codegen.kernel.occurrences import FindLast
-from graphc.codegen.kernel.strided_product import Axes, StridedProduct, count
+from graphc.codegen.kernel.routines import Axes, FindLast, StridedProduct, count
 from graphc.codegen.lowering.layouts import loop_index
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
@@ -184,7 +183,7 @@ def _strided_product(op: StridedProduct, step: Invoke) -> Iterator[Lowered]:
         return min((abs(sizes.hint(getattr(axis, side))) for axis in axes), default=sizes.LARGEST)
 
     def packed(view: View, side: str, down: Axes, across: Axes) -> tuple[View, list[Stage]]:
-        """By rows or by columns, whichever reads the operand more nearly in order."""
+        """Copies an operand by rows or by columns, whichever reads it more nearly in order."""
         flips = sizes.hint(pace(down, side)) < sizes.hint(pace(across, side))
         groups = (op.batch, *((across, down) if flips else (down, across)))
         copy, stages = _copied(*located(view, side, *groups))

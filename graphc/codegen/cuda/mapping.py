@@ -131,7 +131,7 @@ def _in_tiles(rows: list[For], body: list[Statement]) -> tuple[list[For], list[S
 
 
 def _team(body: Sequence[Statement], rows: int) -> int:
-    """With rows to spare, a team is smaller if most of it would only repeat its first thread."""
+    """The size of a team. Given rows to spare, it shrinks while most of its threads would be idle."""
     team = team_for(body)
     while team > _SMALLEST_TEAM and rows * team > 2 * BUSY:
         if _depth(body, team // 2, likely) > _TOLERATED_SLOWING * _depth(body, team, likely):
@@ -141,7 +141,7 @@ def _team(body: Sequence[Statement], rows: int) -> int:
 
 
 def _chunk_count(loop: For, body: Sequence[Statement], team: int, threads: int) -> Size:
-    """It depends on lengths alone, so a sum has the same bits on every run."""
+    """How many chunks a sum gets. That depends on lengths alone, so its bits are the same on every run."""
     depth = _depth(body, team, _at_most)
     most = min(BUSY // max(threads, 1), depth // _LEAST_CHUNK)
     if depth <= _LONG or most < _FEWEST_CHUNKS:

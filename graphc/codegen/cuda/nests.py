@@ -1,4 +1,4 @@
-"""What the iterations of a loop have to do with one another, and how to take a fused nest apart again."""
+"""The GPU's kinds of loop, the dependences between iterations, and loop distribution."""
 
 from __future__ import annotations
 
@@ -23,25 +23,25 @@ from graphc.ir.sizes import Size
 
 @dataclass(frozen=True, eq=False)
 class TeamFor(For):
-    """The threads of a team take its iterations in turn, `lanes` at a time. No other is inside it."""
+    """A loop whose iterations the threads of a team take in turn, `lanes` at a time. These do not nest."""
 
 
 @dataclass(frozen=True, eq=False)
 class StridedFor(For):
-    """It visits only every `step`th position of its range."""
+    """A loop that visits only every `step`th position of its range."""
 
     step: Size = 1
 
 
 def new_element(dtype: str, loops: Sequence[For]) -> Load:
-    """The element of a new buffer which has one for each iteration."""
+    """The current iteration's element of a new buffer, which has one for each iteration of the loops."""
     shape = tuple([loop.extent for loop in loops])
     index = tuple([loop.counter.size for loop in loops])
     return Load(Access(Buffer(dtype, sizes.product(shape)), index, shape))
 
 
 def touched(body: Sequence[Statement]) -> list[Buffer]:
-    """Once for each access."""
+    """The buffer of each access, with repeats."""
     return [access.buffer for access in accesses_in(body)]
 
 
@@ -71,7 +71,7 @@ def sums_over(loop: For) -> list[Store]:
 
 
 def totals_of(loop: For) -> list[Store]:
-    """Those of them that have only one place, which nothing else in the loop looks at."""
+    """The sums over a loop that can stay in a register: one place, which nothing else in the loop uses."""
     counters, uses = counters_in([loop]), Counter(touched([loop]))
     return [
         s for s in sums_over(loop) if counters.isdisjoint(s.target.symbols) and uses[s.access.buffer] == 1
@@ -79,17 +79,17 @@ def totals_of(loop: For) -> list[Store]:
 
 
 def is_parallel(loop: For) -> bool:
-    """Whether any threads at all may run its iterations."""
+    """Whether any threads of the grid may run a loop's iterations, in any order."""
     return not is_ordered(loop) and not sums_over(loop)
 
 
 def can_share(loop: For) -> bool:
-    """Whether the threads of one team may."""
+    """Whether the threads of one team may share a loop's iterations."""
     return not isinstance(loop, StridedFor) and not is_ordered(loop) and sums_over(loop) == totals_of(loop)
 
 
 def distributed(nest: For) -> list[Statement] | None:
-    """A nest for each part of the body. The locals that pass between them get their axes back."""
+    """Loop distribution: a nest for each part of the body. Locals that pass between them become arrays."""
     loops = perfect_nest(nest)
     groups: list[list[Statement]] = []
     was_plain = False

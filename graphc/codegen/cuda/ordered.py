@@ -20,7 +20,7 @@ _REGROUPED = ("add", "maximum", "minimum")
 
 
 def in_parallel(nest: For) -> Sequence[Kernel | Statement] | None:
-    """None if it is best run in order, with a thread for each iteration of the other loops."""
+    """A parallel form of an ordered nest; or None, if one thread had best run its ordered loop."""
     loops = [replace(loop, body=()) for loop in perfect_nest(nest)]
     store, *others = perfect_nest(nest)[-1].body
     if others or not isinstance(store, Store) or loops[-1].locals:

@@ -31,10 +31,10 @@ from graphc.codegen.kernel.ir import (
     KernelProgram,
     Load,
     Product,
+    Schedule,
     Statement,
     Store,
 )
-from graphc.codegen.kernel.scheduled import Schedule
 from graphc.codegen.kernel.traversal import Rewriter, buffers_touched, flattened, foreign_results, locals_in
 from graphc.codegen.lowering.program import lower
 from graphc.codegen.memory.scratch import ScratchPlan, plan_scratch, timeline
@@ -69,7 +69,7 @@ def _scratch_for(steps: Sequence[HostStep], interface: Interface) -> ScratchPlan
 
 
 def _counted(steps: Sequence[HostStep]) -> Iterator[Symbol]:
-    """What loops count as they run."""
+    """The symbols that loops count up as they run."""
     for step in steps:
         if isinstance(step, Block):
             yield from step.control.zeroed if isinstance(step.control, LoopHeader) else ()
@@ -117,7 +117,7 @@ class _Launcher:
             yield self._one_block(with_team_loops(pending))
 
     def _one_block(self, body: Sequence[Statement]) -> Launch:
-        """What no other step uses becomes local to it."""
+        """A kernel of a single block. The buffers that no other step uses become its locals."""
         inner = set(locals_in(body))
         own = [b for b, count in Counter(touched(body)).items() if count == self._uses[b] and b not in inner]
         return emit_kernel(kernel_of([], body, own, team_for(body)), self.module)

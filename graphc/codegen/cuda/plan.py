@@ -16,7 +16,7 @@ from graphc.passes.shapes.program import Check
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """The kernel's arguments are the addresses of `buffers`, and then the values of `symbols`."""
+    """A kernel launch. Its arguments are the addresses of `buffers`, and then the values of `symbols`."""
 
     kernel: str
     blocks: Size
@@ -59,7 +59,7 @@ class LaunchPlan:
 
 
 def buffers_used(step: HostStep) -> Sequence[Buffer]:
-    """Of a step that has no others inside it."""
+    """The buffers that a step other than a block or a group reads or writes."""
     if isinstance(step, Launch | Read):
         return step.buffers if isinstance(step, Launch) else [step.buffer]
     assert not isinstance(step, LaunchGroup | Block)

@@ -48,8 +48,8 @@ class Kernel:
     locals: Sequence[Buffer]
     # The locals of which a thread has only the elements that it visits in a `TeamFor`, and how many.
     divided: dict[Buffer, int]
-    # The memory through which threads of a team may pass values. A barrier follows what touches it.
-    contested: frozenset[Buffer]
+    # The buffers through which threads of a team may pass values. A barrier follows each use.
+    synchronised: frozenset[Buffer]
 
 
 def is_aligned(x: Load, counter: Symbol, lanes: int) -> bool:
@@ -73,7 +73,7 @@ def _lanes_for(loop: For, body: Sequence[Statement]) -> int:
 
 
 def _width(loop: For) -> int:
-    """How many threads it could keep busy. A length that is small today may not stay so."""
+    """How many threads a loop could keep busy. A length that is small today may not stay so."""
     if not can_share(loop) or sizes.at_most(loop.extent, SHORT_LOOP):
         return 0
     return max(likely(loop.extent), 2 * SHORT_LOOP)
@@ -97,7 +97,7 @@ def team_loops_in(body: Sequence[Statement]) -> list[For]:
 
 
 def team_for(body: Sequence[Statement]) -> int:
-    """Up to a warp, a thread for each vector; and beyond, one for two."""
+    """The size of a team: a thread for each vector up to a warp, and beyond that one for two vectors."""
     widths = [divide_up(max(_width(loop), 2), _lanes_for(loop, loop.body)) for loop in team_loops_in(body)]
     vectors = max(widths, default=1)
     return min(power_of_two_at_least(max(min(vectors, WARP), vectors // 2, 2 if widths else 1)), BLOCK)
@@ -229,6 +229,6 @@ def kernel_of(rows: Sequence[For], body: Sequence[Statement], own: Sequence[Buff
 
     private = set(everything).difference(of_teams)
     shared = [buffer for buffer in visitors.all if team > 1 and buffer not in private]
-    contested = frozenset(scratch.get(b, b) for b in shared if visitors.may_pass_values(b))
+    synchronised = frozenset(scratch.get(b, b) for b in shared if visitors.may_pass_values(b))
     own = [buffer for buffer in own if buffer not in scratch]
-    return Kernel(rows, lanes, body, team, threads, blocks, own, divided, contested)
+    return Kernel(rows, lanes, body, team, threads, blocks, own, divided, synchronised)

@@ -157,7 +157,7 @@ _Use: TypeAlias = tuple[Buffer, _Slab]
 
 
 def _uses_of(step: Lowered, counter: Symbol) -> tuple[list[_Use], list[_Use]]:
-    """What it reads, and what it writes."""
+    """The buffers that a step reads and those that it writes, each with its slab."""
     if isinstance(step, Stage):
         written, *read = ((access.buffer, access.slab(counter)) for access in step.store.accesses)
         return read, [written]
@@ -235,7 +235,7 @@ def _grouped(steps: Sequence[_Fusible], depth: int) -> list[list[_Fusible]]:
 
 
 def _in_order(groups: Sequence[_Group]) -> list[_Group]:
-    """As near to the program's own order as the dependences allow, which keeps buffers short-lived."""
+    """A topological order, as near to the program's own as can be, which keeps buffers short-lived."""
     waiting = {group: len(group.before) for group in groups}
     ready = [(max(group.members), group) for group, count in waiting.items() if not count]
     heapq.heapify(ready)

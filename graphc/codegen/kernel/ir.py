@@ -1,11 +1,11 @@
-"""The kernel IR: loops of stores of scalar expressions. Tensors have ended here, and indices begun."""
+"""The kernel IR: loops of stores of scalar expressions, on buffers. `verify.py` states its rules."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
@@ -169,7 +169,7 @@ class Store:
         return [self.access, *(x.access for x in self.loads)]
 
     def also_overlapping(self, counter: Symbol, like: Symbol) -> Store:
-        """For a counter that takes over some of the iterations of another."""
+        """Marks `counter` as overlapping if `like` is, whose iterations it takes some of."""
         return replace(self, overlapping=self.overlapping | {counter}) if like in self.overlapping else self
 
     def keeps_order(self, counter: Symbol) -> bool:
@@ -191,6 +191,8 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class For:
+    """Runs `body` with `counter` at each of `extent` values from `start` on."""
+
     counter: Symbol
     extent: Size
     body: Sequence[Statement]
@@ -201,8 +203,8 @@ class For:
     lanes: int = 1
     # How many such vectors run at once, for as long as there are enough iterations left.
     vectors: int = 1
-    # Places that will be needed soon, and that each iteration asks the cache for. They may lie past the end.
-    ahead: Sequence[Access] = ()
+    # Places that each iteration prefetches. They may lie past the end of their buffers.
+    prefetches: Sequence[Access] = ()
 
 
 Statement: TypeAlias = Store | For
@@ -287,7 +289,7 @@ class Foreign(WholeArrays):
 
 @dataclass(frozen=True, eq=False)
 class Fence:
-    """Nothing after it starts until these are written."""
+    """A scheduling barrier: no later step starts until these buffers are written."""
 
     buffers: Sequence[Buffer]
 
@@ -346,6 +348,15 @@ class KernelProgram(NamedTuple, Generic[StepT]):
 
     steps: Sequence[StepT]
     interface: Interface
+
+
+class Schedule(NamedTuple):
+    """A program as a back end has scheduled it. A probe may list its steps, or put timers between them."""
+
+    steps: Sequence[Any]
+    interface: Interface
+    # For a step that scheduling made, the one that it came from. That may have become several.
+    unscheduled: Mapping[Any, Any]
 
 
 def stride(size: Size, counter: Symbol) -> Size | None:

@@ -19,11 +19,11 @@ from graphc.codegen.kernel.ir import (
     Invoke,
     Load,
     Product,
+    Schedule,
     Store,
     WholeArrays,
     subexpressions,
 )
-from graphc.codegen.kernel.scheduled import Schedule
 from graphc.codegen.kernel.traversal import buffers_of, locals_in, stores_in
 from graphc.ir.graph import Apply
 from graphc.ir.origin import Origin
@@ -33,7 +33,7 @@ from graphc.ops.shape import SumTo
 
 
 class Operation(NamedTuple):
-    """Something that a kernel does for a node."""
+    """An operation that a kernel performs, and the graph node that it belongs to."""
 
     name: str
     node: Apply | None
@@ -64,7 +64,7 @@ def _operations_of_store(store: Store) -> list[Operation]:
 
 
 def operations_of(work: Iterable[Any]) -> list[Operation]:
-    """In written order. Copies and the like count only where there is nothing else."""
+    """The operations of some steps, in written order. Copies count only where there is nothing else."""
     operations: list[Operation] = []
     for step in work:
         if isinstance(step, WholeArrays):

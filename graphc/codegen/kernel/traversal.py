@@ -52,12 +52,12 @@ def accesses_in(body: Iterable[Statement]) -> list[Access]:
 
 
 def expressions_in(body: Iterable[Statement]) -> list[Expr]:
-    """Those that are evaluated, and the targets of the stores."""
+    """The expressions that are evaluated, and the targets of the stores."""
     return [part for store in stores_in(body) for part in (store.target, *store.parts)]
 
 
 def loads_in(body: Iterable[Statement]) -> list[Load]:
-    """Those that are evaluated, and the targets of the stores."""
+    """The loads that are evaluated, and the targets of the stores."""
     return [x for store in stores_in(body) for x in (store.target, *store.loads)]
 
 
@@ -70,7 +70,7 @@ def counters_in(body: Iterable[Statement]) -> set[Symbol]:
 
 
 def symbols_in(body: Sequence[Statement]) -> set[Symbol]:
-    """Those whose values come from outside."""
+    """The free symbols: all that the statements use, except their own counters."""
     found = sizes.symbols(*(size for loop in loops_in(body) for size in (loop.start, loop.extent)))
     found.update(*(part.symbols for store in stores_in(body) for part in (store.target, store.value)))
     return found - counters_in(body)

@@ -7,7 +7,6 @@ from graphc.codegen.cuda.plan import Launch, Read
 from graphc.codegen.cuda.teams import MEMBER, TEAM, Kernel
 from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.kernel import ir
-from graphc.codegen.kernel.scheduled import Schedule
 from graphc.codegen.kernel.traversal import buffers_of, loops_in, nested, stores_in
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
@@ -19,7 +18,7 @@ _PREDICATES = {"lt", "le", "gt", "ge", "eq", "neq", "isnan", "isinf", "inside"}
 _CONDITIONS = {"switch": slice(1), "masked": slice(1), "when": slice(2, None), "only_if": slice(1, None)}
 
 
-def verify_kernels(program: ir.KernelProgram[object] | Schedule) -> None:
+def verify_kernels(program: ir.KernelProgram[object] | ir.Schedule) -> None:
     """Raises AssertionError, which names the rule, unless the program is well formed."""
     _Verifier(program.interface).run(program.steps)
 

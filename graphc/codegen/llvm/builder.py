@@ -105,7 +105,7 @@ class Register:
 
 
 class Builder:
-    """One function, in the making. Its parameters and result are scalars, named by dtype or "ptr"."""
+    """Builds one function. Its parameters and result are scalars, named by dtype or "ptr"."""
 
     def __init__(self, module: Module, result: str, parameters: Sequence[str]) -> None:
         self.module, self.target, self.result_type = module, module.target, type_name(result)
@@ -148,8 +148,12 @@ class Builder:
     def integer(self, number: Value | int) -> Value:
         return number if isinstance(number, Value) else self.constant(number)
 
+    def vector(self, numbers: Sequence[int], dtype: str) -> Value:
+        elements = ", ".join(f"{type_name(dtype)} {literal(number, dtype)}" for number in numbers)
+        return Value(self, dtype, len(numbers), f"<{elements}>")
+
     def lane_numbers(self, lanes: int, dtype: str = "int64") -> Value:
-        return Value(self, dtype, lanes, f"<{', '.join(f'{type_name(dtype)} {i}' for i in range(lanes))}>")
+        return self.vector(range(lanes), dtype)
 
     def symbol(self, name: str) -> Value:
         """The address of a function or global of this module."""
@@ -183,7 +187,7 @@ class Builder:
         return self.call(self.symbol(name), result.dtype, *operands, lanes=result.lanes)
 
     def long_routine(self, key: Hashable, compute: Callable[..., Value], *operands: Value) -> Value:
-        """The same, but written out in place while the module is small."""
+        """Like `subroutine`, but inlined while the module is small."""
         if self.module.inlined_lines > _MOST_INLINED_LINES:
             return self.subroutine(key, compute, *operands)
         before, result = len(self._lines), compute(*operands)
@@ -191,11 +195,11 @@ class Builder:
         return result
 
     def remainder(self, a: Value, b: Value) -> Value:
-        """Of floats, exactly. It calls the C library, which not every target has."""
+        """The exact remainder of floats. It calls the C library, which not every target has."""
         return self.pure(a.dtype, a.lanes, f"frem {a}, {b.ref}")
 
     def nanoseconds(self) -> Value:
-        """By the C library's monotonic clock."""
+        """The time, by the C library's monotonic clock."""
         clock = self.stack(16)
         self.call("clock_gettime", "int32", self.constant(time.CLOCK_MONOTONIC, "int32"), clock)
         return self.get(clock, 0) * 10**9 + self.get(clock, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import struct
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -48,7 +49,7 @@ def literal(number: float, dtype: str) -> str:
 
 
 class Value:
-    """A scalar or a vector. Python numbers take its dtype, and scalars are spread over its lanes.
+    """A scalar or a vector. Python numbers take its dtype, and scalars are splatted over its lanes.
 
     No operation carries a fast-math flag, so a value is the same wherever it is computed.
     """
@@ -82,7 +83,7 @@ class Value:
     def splat(self, lanes: int) -> Value:
         if lanes == self.lanes:
             return self
-        assert self.lanes == 1, "only a scalar can be spread"
+        assert self.lanes == 1, "only a scalar can be splatted"
         pure, vector = self.builder.pure, type_name(self.dtype, lanes)
         if self.ref[0] not in "%@":
             return Value(self.builder, self.dtype, lanes, f"splat ({self})")
@@ -93,7 +94,7 @@ class Value:
         return pure(self.dtype, lanes, f"shufflevector {first}, {vector} poison, {everywhere}")
 
     def as_word(self) -> Value:
-        """A bool as all ones or zeros. LLVM hoists the spreading of this out of a loop, but not a flag's."""
+        """A bool as all ones or zeros. LLVM hoists the splat of this out of a loop, but not a flag's."""
         return self.builder.pure("int32", 1, f"sext {self} to i32")
 
     def lane(self, index: Value | int) -> Value:
@@ -110,16 +111,14 @@ class Value:
         if part.lanes == 1:
             return self.with_lane(self.builder.constant(start), part)
         lanes = range(self.lanes)
-        picks = ", ".join(
-            f"i32 {self.lanes + i - start if 0 <= i - start < part.lanes else i}" for i in lanes
-        )
-        text = f"shufflevector {self}, {part.shuffle(list(lanes))}, <{self.lanes} x i32> <{picks}>"
-        return self.builder.pure(self.dtype, self.lanes, text)
+        order = [self.lanes + i - start if 0 <= i - start < part.lanes else i for i in lanes]
+        return self.shuffle(order, part.shuffle(lanes))
 
-    def shuffle(self, order: list[int]) -> Value:
-        """The lanes that `order` names; a position past the last lane gives zero."""
-        picks = ", ".join(f"i32 {min(position, self.lanes)}" for position in order)
-        text = f"shufflevector {self}, {self.type} zeroinitializer, <{len(order)} x i32> <{picks}>"
+    def shuffle(self, order: Sequence[int], following: Value | None = None) -> Value:
+        """The lanes that `order` names. Past the last come those of a `following` vector, or else zeros."""
+        picks = ", ".join(f"i32 {min(i, self.lanes) if following is None else i}" for i in order)
+        second = f"{self.type} zeroinitializer" if following is None else following
+        text = f"shufflevector {self}, {second}, <{len(order)} x i32> <{picks}>"
         return self.builder.pure(self.dtype, len(order), text)
 
     def any(self) -> Value:

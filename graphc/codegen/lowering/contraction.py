@@ -22,15 +22,17 @@ from graphc.ops.convolution import LETTERS, Convolution, Role
 
 # Costs are in cycles of a processor that does two multiply-adds on vectors of this size in each.
 _VECTOR_BYTES = 32
-# For each element.
+# The cost of moving one element.
 COPY_COST, TRANSPOSE_COST = 0.3, 1.5
 
 Point: TypeAlias = Mapping[str, Size]
-# With its padding before each of the last axes.
+# A copy of an operand, and its padding before each of the last axes.
 Copy: TypeAlias = tuple[Dense, Sequence[Size]]
 
 
 class Strategy(NamedTuple):
+    """A way to lower a convolution, with its estimated cost."""
+
     cost: float
     lower: Callable[[Stages], Reader]
 
@@ -40,7 +42,7 @@ class GivenOperand(NamedTuple):
 
     reader: Reader
     view: View | None
-    # Those that other convolutions have made of it.
+    # The padded or transposed copies that other convolutions have made of it.
     copies: list[Copy]
 
 
@@ -93,7 +95,7 @@ class Problem:
         return (1, *spatial, 0) if role == "filters" else (0, *spatial, 1)
 
     def whole_shape(self, role: Role) -> Shape:
-        """With any padding."""
+        """The shape of a tensor, with any padding."""
         shape = self.shapes[role]
         return padded_shape(shape, self.before, self.after) if role == "images" else shape
 
@@ -108,7 +110,7 @@ class Problem:
         return self.filter_letters if role == "filters" else LETTERS[role]
 
     def index(self, role: Role, point: Point) -> Shape:
-        """In the whole shape. A name that is left out of the point is at 0."""
+        """The index of a point in the padded tensor. A name that is left out of the point is at 0."""
         lengths = self.lengths
         at = {name: point.get(name, 0) for name in lengths}
         # The taps run backwards in an operand, so that the result is always written forwards.
@@ -124,7 +126,7 @@ class Problem:
         return Dense.new(self.dtype, self.whole_shape(role), order)
 
     def operand(self, role: Role, wanted: Order | None = None) -> StoredOperand:
-        """Its axis with the shortest stride is that of the `wanted` order, if there is one."""
+        """An operand in memory, copied if it needs padding or has not the innermost axis that is `wanted`."""
         source, shape = self.sources[role], self.shapes[role]
         whole, margins = self.whole_shape(role), self._margins(role)
         own = order_of(source.reader, shape)
@@ -155,7 +157,7 @@ class Problem:
         return result.inside(self._margins(self.op.wanted))
 
     def dual(self) -> Problem | None:
-        """Without strides, the images and the maps can trade places, if the filters are read backwards."""
+        """The same problem with images and maps swapped and the filters flipped, if it has no strides."""
         op = self.op
         reaches = [
             (self.lengths[t] - 1) * dilation for t, dilation in zip(self.taps, op.dilations, strict=True)

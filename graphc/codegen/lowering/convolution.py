@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from graphc.codegen.kernel.ir import Expr, Invoke, Load, Tensor, View
-from graphc.codegen.kernel.strided_product import Axes, Axis, Overlap, StridedProduct, count, merged
+from graphc.codegen.kernel.routines import Axes, Axis, Overlap, StridedProduct, count, merged
 from graphc.codegen.lowering.contraction import (
     COPY_COST,
     TRANSPOSE_COST,
@@ -88,7 +88,7 @@ def _as_product(problem: Problem, left: Role, right: Role) -> Strategy:
 
 
 def _filter_order(problem: Problem, right: Role) -> Order:
-    """One that ends with the channels of the maps, or with those of the images and then the taps."""
+    """An order that ends with the channels of the maps, or with those of the images and then the taps."""
     channels = int(("k" if right == "maps" else "c") in problem.filter_letters[1])
     spatial = problem.channels_first()[2:]
     return (1 - channels, *spatial, channels) if right == "maps" else (1 - channels, channels, *spatial)

@@ -20,7 +20,7 @@ from graphc.codegen.kernel.ir import (
     convert,
     stride,
 )
-from graphc.codegen.kernel.occurrences import FindLast
+from graphc.codegen.kernel.routines import FindLast
 from graphc.codegen.lowering.layouts import MemoryReader, Reader, loop_index
 from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.stages import Stages, memory_reader
@@ -143,7 +143,7 @@ class _Scatter:
         self.picked = tuple([sizes.stretched(*column) for column in columns])
         self.places = shape[op.axis : op.axis + len(indices)]
         self._before, self._after = shape[: op.axis], shape[op.axis + len(indices) :]
-        # That of the selection.
+        # The shape of the selection.
         self.shape = (*self._before, *self.picked, *self._after)
 
     def _element(self, buffer: Buffer, index: Shape) -> Load:
@@ -160,7 +160,7 @@ class _Scatter:
         self._store(partial(self._element, buffer), values)
 
     def _totals(self, dtype: str, shape: Shape) -> Buffer:
-        """They start at -0, which changes nothing that it is added to."""
+        """A buffer of totals. They start at -0, which changes nothing that it is added to."""
         return self._stages.fill(Buffer(dtype, sizes.product(shape)), shape, lambda _: Number(-0.0, dtype))
 
     def add_through_whole(self, buffer: Buffer, values: Reader, dtype: str) -> None:

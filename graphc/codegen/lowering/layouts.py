@@ -36,7 +36,7 @@ def index_in_order(shape: Shape, order: Sequence[int]) -> Shape:
 
 
 def order_of(reader: Reader, shape: Shape) -> Order:
-    """That of most of the arrays which a tensor reads along all of its axes."""
+    """The order of axes in most of the arrays that a tensor reads along all of its axes."""
     element = reader(loop_index(shape))
     counters = dict(zip((axis for axis, length in enumerate(shape) if length != 1), AXES, strict=False))
     votes = Counter({tuple(range(len(shape))): 0})

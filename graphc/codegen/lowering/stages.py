@@ -79,7 +79,7 @@ class Stages:
         self._notes: dict[Hashable, tuple[object, list[Any]]] = {}
 
     def notes(self, topic: Hashable) -> list[Any]:
-        """What rules have noted for later ones in this block. What another block made may not exist."""
+        """A list that rules share within this block, such as of the padded copies that they have made."""
         if topic not in self._notes or self._notes[topic][0] is not self.steps:
             self._notes[topic] = self.steps, []
         return self._notes[topic][1]
@@ -150,7 +150,7 @@ class Stages:
         return self._elements[reader, index]
 
     def reader(self, x: Variable) -> Reader:
-        """Unlike `read`, it loads from the copy that `buffer` may have made for this block."""
+        """A reader of `x`. Unlike `read`, it loads from any copy that `buffer` has made in this block."""
         return memory_reader(self._copies[x], shape_of(x)) if x in self._copies else partial(self.read, x)
 
     def read_stretched(self, x: Variable, index: Shape, shape: Shape) -> Expr:

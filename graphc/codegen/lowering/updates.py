@@ -9,7 +9,6 @@ from typing import TypeGuard
 
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import hint, product
-from graphc.ops.indexing import Update
 from graphc.ops.primitive import element_count, shape_of
 from graphc.ops.slicing import UpdateSlice, spans
 from graphc.passes.shapes.program import (
@@ -43,7 +42,7 @@ def is_pointwise(node: Apply) -> bool:
 
 
 def updates_in_memory(step: Step) -> TypeGuard[Apply]:
-    return isinstance(step, Apply) and isinstance(step.op, Update) and not is_pointwise(step)
+    return isinstance(step, Apply) and step.op.update_mode is not None and not is_pointwise(step)
 
 
 class _Overwrites:

@@ -39,7 +39,7 @@ def unrolled_taps(widths: Shape) -> list[Shape] | None:
 
 
 def combined(combiner: str, terms: Sequence[Expr]) -> Expr:
-    """In a balanced tree, so that the steps need not wait for one another."""
+    """Combines the terms in a balanced tree, so that the steps need not wait for one another."""
     half = len(terms) // 2
     if not half:
         return terms[0]
@@ -64,7 +64,7 @@ class _Windows:
         return order_of(partial(self._stages.read, x), shape_of(x))
 
     def elements(self, x: Variable, combiner: str) -> Reader:
-        """With padding that does not affect the combination."""
+        """A reader of `x`, padded with the combiner's identity."""
         reader, fill = partial(self._stages.read, x), identity(combiner, x.dtype)
         element = reader(loop_index(self._shape))
         costly = sum(instructions(part.op) for part in subexpressions([element])) > instructions("exp") / 2

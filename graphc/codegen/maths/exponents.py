@@ -70,12 +70,10 @@ def _avx512(instruction: str, *operands: Value, control: int | None = None) -> V
     builder, lanes = x.builder, x.lanes
     if lanes * format_of(x).width > 512:
         low, high = (
-            _avx512(instruction, *(operand.shuffle(list(half)) for operand in operands), control=control)
+            _avx512(instruction, *(operand.shuffle(half) for operand in operands), control=control)
             for half in (range(lanes // 2), range(lanes // 2, lanes))
         )
-        return builder.pure(
-            x.dtype, lanes, f"shufflevector {low}, {high}, {builder.lane_numbers(lanes, 'int32')}"
-        )
+        return low.shuffle(range(lanes), high)
     suffix = f"{instruction}.{'ps' if x.dtype == 'float32' else 'pd'}.512"
     controls = [] if control is None else [builder.constant(control, "int32")]
     arguments = [*operands, *controls, x.like(0), builder.constant(-1, f"int{lanes}")]

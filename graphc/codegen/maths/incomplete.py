@@ -170,17 +170,9 @@ def _quadrature(
     half = 0.5 * abs(slope)
     width = _FALL / (half + hypot(half, sqrt(curvature) * math.sqrt(_FALL / 2)))
     end, builder = select(upwards, width, -width), slope.builder
-    nodes, weights = (_table(slope, column) for column in GAUSS_LEGENDRE)
+    nodes, weights = (builder.record([builder.constant(n, "float64") for n in row]) for row in GAUSS_LEGENDRE)
     total = builder.register("float64", slope.lanes, 0)
     with builder.loop(0, len(GAUSS_LEGENDRE[0]), nonempty=True) as k:
         density = exp(log_density(end * builder.get(nodes, k, "float64")))
         total.set(multiply_add(density, builder.get(weights, k, "float64"), total.get()))
     return total.get() * width
-
-
-def _table(model: Value, numbers: Sequence[float]) -> Value:
-    builder = model.builder
-    address = builder.stack(8 * len(numbers))
-    for position, number in enumerate(numbers):
-        builder.put(address, position, builder.constant(number, "float64"))
-    return address

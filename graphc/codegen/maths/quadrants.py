@@ -32,7 +32,9 @@ def _mend_huge_angles(
 ) -> Value:
     """In memory, one lane at a time."""
     builder = angles.builder
-    table = _on_stack(_two_over_pi(builder.constant(0, dtype)))
+    # A float32 has too small an exponent to reach the later words.
+    words = TWO_OVER_PI_WORDS[: format_of(builder.constant(0, dtype)).bias // 64 + 5]
+    table = _on_stack(builder.vector(words, "uint64"))
     with builder.loop(0, lanes, nonempty=True) as lane:
         angle = builder.get(angles, lane, dtype)
         with builder.when((angle > _HUGE[dtype]) & (angle < math.inf)):
@@ -50,12 +52,6 @@ def _subtract_quadrants(x: Value, n: Value) -> Value:
     r = multiply_add(n, -middle, x)
     lost = multiply_add(n, -middle, x - r)
     return multiply_add(n, -smallest, r + multiply_add(n, -small, lost))
-
-
-def _two_over_pi(x: Value) -> Value:
-    # A float32 has too small an exponent to reach the later words.
-    words = TWO_OVER_PI_WORDS[: format_of(x).bias // 64 + 5]
-    return Value(x.builder, "uint64", len(words), f"<{', '.join(f'i64 {word}' for word in words)}>")
 
 
 def _on_stack(vector: Value) -> Value:

@@ -32,7 +32,7 @@ def _may_overwrite(statement: Statement, old: Buffer, new: Buffer) -> bool:
 def _reuses_in(
     body: Sequence[Fused], free: Collection[Buffer], outputs: Collection[Buffer]
 ) -> Iterator[tuple[Buffer, Buffer]]:
-    """Pairs of a buffer that dies in a nest, and one that is born there and takes its memory."""
+    """Pairs of a buffer whose last use is in a nest, and one first written there that reuses its memory."""
     touched = list(map(buffers_touched, body))
     last = {buffer: number for number, buffers in enumerate(touched) for buffer in buffers}
     first = {buffer: number for number, buffers in reversed([*enumerate(touched)]) for buffer in buffers}

@@ -17,7 +17,7 @@ from graphc.runtime.cuda.device import Gemm, KernelCall, Matrices
 
 
 class Symbols(dict[Symbol, int]):
-    """As in code for the CPU, one that nothing has bound is 0."""
+    """The values of symbols. As on the CPU, one that nothing has bound is 0."""
 
     def __missing__(self, symbol: Symbol) -> int:
         return 0
@@ -55,7 +55,7 @@ def taken(steps: Sequence[HostStep], symbols: Symbols) -> Iterator[HostStep]:
 
 
 class Command(NamedTuple):
-    """One that lacks only the addresses of some buffers: its own count from the start of each."""
+    """A call to the device whose addresses are still offsets from the starts of `buffers`."""
 
     form: KernelCall | Gemm
     buffers: Sequence[Buffer]
@@ -75,7 +75,7 @@ def commands_of(
     kernels: Mapping[str, Any],
     tf32: bool,
 ) -> Iterator[Command]:
-    """Of a launch or a product. It notes in `needs` how many bytes their buffers must have."""
+    """The commands of a launch or a product. Notes in `needs` how many bytes their buffers must have."""
     for buffer in buffers_used(step):
         needs[buffer] = max(needs.get(buffer, 0), symbols.value(buffer.bytes))
     if isinstance(step, Product):

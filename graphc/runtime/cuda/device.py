@@ -51,7 +51,7 @@ class Device(Protocol):
 
     @property
     def linalg(self) -> Any:
-        """Likewise for `scipy.linalg`."""
+        """A module with the functions of `scipy.linalg`, for the device's arrays."""
 
     def ordered(self, borrowed: Sequence[object] = ()) -> AbstractContextManager[None]:
         """Surrounds all else. What is inside follows the caller's earlier work, and precedes its later work.
@@ -60,7 +60,7 @@ class Device(Protocol):
         """
 
     def allocate(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
-        """Or MemoryError."""
+        """A new uninitialised array. Raises MemoryError if there is no room."""
 
     def address(self, array: DeviceArray) -> int: ...
 
@@ -72,7 +72,7 @@ class Device(Protocol):
         """Whether it is one of the device's own arrays."""
 
     def adopt(self, value: object) -> DeviceArray:
-        """The same memory as any library's array on the device."""
+        """One of the device's own arrays, on the memory of any library's array on the device."""
 
     def load(self, source: str) -> Callable[[str], Any]:
         """Compiles LLVM IR for NVPTX, and returns a way to find its kernels by name."""

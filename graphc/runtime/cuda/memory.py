@@ -34,7 +34,7 @@ class DeviceMemory:
         self._blocks[buffer] = array
 
     def reserve(self, needs: Mapping[Buffer, int]) -> None:
-        """Buffers outside the arena, and their sizes in bytes."""
+        """Allocates memory for buffers outside the arena, given their sizes in bytes."""
         lacking = {b: self._slots.get(b, b) for b, size in needs.items() if not self._has(b, size)}
         for buffer in sorted(lacking, key=lambda buffer: -needs[buffer]):
             if buffer in self._blocks and buffer not in self._slots:
@@ -44,7 +44,7 @@ class DeviceMemory:
             self._blocks[buffer] = self._blocks[lacking[buffer]]
 
     def _grow(self, buffer: Buffer, size: int) -> None:
-        """It may be a history, which keeps its rows."""
+        """Gives a buffer a larger block. Its contents are kept, since it may be a loop's history."""
         old = self._bytes(buffer)
         self._blocks[buffer] = self._allocate(max(size, 2 * old.nbytes))
         self._blocks[buffer][: old.nbytes] = old
@@ -57,7 +57,7 @@ class DeviceMemory:
         return self._device.address(self._blocks[buffer]) if offset is None else self.arena_address + offset
 
     def array(self, buffer: Buffer, shape: tuple[int, ...], start: int = 0) -> DeviceArray:
-        """Its elements from `start` on, for which this makes room."""
+        """A buffer's elements from `start` on, as an array. Memory is allocated if need be."""
         first, last = (item_bytes(buffer.dtype) * n for n in (start, start + math.prod(shape)))
         if first == last:
             return self._device.allocate(shape, buffer.dtype)

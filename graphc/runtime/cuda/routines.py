@@ -20,7 +20,7 @@ from graphc.runtime.cuda.device import Device, DeviceArray
 
 @singledispatch
 def _on_device(op: Op, device: Device, *operands: DeviceArray) -> Sequence[DeviceArray]:
-    """The operands are not empty, and have one stack."""
+    """The table of routines that run on the device. The operands are not empty, and have one stack."""
     raise NotImplementedError
 
 
@@ -75,7 +75,7 @@ def _factorised(
 
 
 def _symmetric(device: Device, a: DeviceArray) -> DeviceArray:
-    """From the lower triangle."""
+    """The symmetric matrices that have these lower triangles."""
     return device.numpy.tril(a) + device.numpy.tril(a, -1).swapaxes(-1, -2)
 
 

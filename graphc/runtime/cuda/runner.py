@@ -1,4 +1,4 @@
-"""The variants of a function that runs on a GPU, and the way of its arguments, state and results."""
+"""Runs a function on a GPU: compiles its variants, and moves its arguments, state and results."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from graphc.runtime.function import Function
 from graphc.runtime.variants.runners import CompiledRunner
 
 if TYPE_CHECKING:
-    from graphc.codegen.kernel.scheduled import Schedule
+    from graphc.codegen.kernel.ir import Schedule
 
 # Of a kernel's lines, the summary shows this many.
 _MOST_LINES = 6

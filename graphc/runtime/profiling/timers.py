@@ -17,7 +17,7 @@ from graphc.codegen.cpu import steps as cpu
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.cuda import plan as cuda
-from graphc.codegen.kernel.ir import Buffer, Foreign
+from graphc.codegen.kernel.ir import Buffer, Foreign, Schedule
 from graphc.codegen.kernel.listing import (
     ListedBlock,
     ListedKernel,
@@ -28,7 +28,6 @@ from graphc.codegen.kernel.listing import (
     operations_of,
     tally,
 )
-from graphc.codegen.kernel.scheduled import Schedule
 from graphc.codegen.kernel.traversal import flattened
 from graphc.codegen.memory.scratch import timeline
 from graphc.ir import sizes

@@ -14,7 +14,7 @@ from graphc.codegen.llvm.values import opaque, select
 
 
 def tile_for(dtype: str, target: Target) -> Tile:
-    """It is narrow, since the work on a diagonal block as wide as it is done without the kernel."""
+    """The tile for factorisations. It is narrow, since diagonal blocks that wide do without the kernel."""
     return Tile(dtype, 6, 2, target.vector_bytes // item_bytes(dtype))
 
 
@@ -25,7 +25,7 @@ def _tile(x: Matrix) -> Tile:
 def _blocks(
     builder: Builder, length: Index, size: int, backwards: bool = False
 ) -> Iterator[tuple[Index, Index]]:
-    """The start and length of each."""
+    """Yields the start and length of each block."""
     with builder.loop(0, length, size) as counter:
         start = opaque(counter)
         if backwards:
@@ -43,7 +43,7 @@ def _add_product(result: Matrix, left: Matrix, panel: Matrix) -> None:
 
 @outlined
 def _pack(panel: Matrix, strip: Matrix) -> None:
-    """The negative of a strip whose rows are contiguous."""
+    """Copies the negative of a strip, whose rows are contiguous, into a panel."""
     builder, width = panel.builder, _tile(panel).width
     mask = builder.lane_numbers(width) < strip.columns
     for i in each(builder, 0, strip.rows):
@@ -111,7 +111,7 @@ def _eliminate(a: Matrix, j: Index, width: int) -> None:
 
 @outlined
 def lu(a: Matrix, swaps: Matrix, panel: Matrix) -> None:
-    """In place, a few columns at a time: each is first brought up to date with those to its left."""
+    """Left-looking LU factorisation in place, one panel of columns at a time."""
     builder, width = a.builder, _tile(a).width
     for start, count in _blocks(builder, a.columns, width):
         height, strip = a.rows - start, a.block(0, start, a.rows, count)

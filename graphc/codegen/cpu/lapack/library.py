@@ -16,7 +16,7 @@ _BLAS = ("gemm", "trsm", "trsv")
 
 @cache
 def address_of(name: str, dtype: str) -> Address:
-    """A task that calls the routine must have this among its symbols."""
+    """The symbol for a routine's address. A task that calls it must list this among its symbols."""
     return Address(f"{'blas' if name in _BLAS else 'lapack'}.{'s' if dtype == 'float32' else 'd'}{name}")
 
 

@@ -125,7 +125,7 @@ def outlined(code: Callable[..., None]) -> Callable[..., None]:
 
 @outlined
 def copy(target: Matrix, source: Matrix, negated: bool = False) -> None:
-    """As much as `source` has."""
+    """Copies `source` into the top left corner of `target`."""
     for i in each(source.builder, 0, source.rows):
         for j in each(source.builder, 0, source.columns):
             target[i, j] = -source[i, j] if negated else source[i, j]
@@ -139,13 +139,13 @@ def copy_rows(target: Matrix, source: Matrix, negated: bool = False) -> None:
 
 
 def fill(x: Matrix, number: float) -> None:
-    """For a matrix with no gaps between its rows."""
+    """Sets every element of a matrix that has no gaps between its rows."""
     with x.builder.loop(0, x.rows * x.columns) as position:
         x[0, position] = number
 
 
 def transpose(x: Matrix) -> None:
-    """In place, for a square."""
+    """Transposes a square matrix in place."""
     for i in each(x.builder, 0, x.rows):
         for j in each(x.builder, 0, i):
             x[i, j], x[j, i] = x[j, i], x[i, j]
@@ -158,7 +158,7 @@ def clear_above_diagonal(x: Matrix) -> None:
 
 
 def is_finite(x: Matrix) -> Value:
-    """For a matrix with no gaps between its rows."""
+    """Whether every element is finite, of a matrix that has no gaps between its rows."""
     faulty, row = x.builder.register("bool", initial=0), replace(x, columns=x.rows * x.columns)
     for j, lanes in strips(row):
         faulty.set(faulty.get() | (~(abs(row.run(0, j, lanes)) < math.inf)).any())

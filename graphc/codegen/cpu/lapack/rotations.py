@@ -20,7 +20,7 @@ def set_identity(x: Matrix) -> None:
 
 
 def _rotate(x: Matrix, p: Index, q: Index, cosine: Value, sine: Value) -> None:
-    """Two columns."""
+    """Applies a Givens rotation to two columns."""
     for i in each(x.builder, 0, x.rows):
         first, second = x[i, p], x[i, q]
         x[i, p], x[i, q] = cosine * first - sine * second, sine * first + cosine * second
@@ -45,7 +45,7 @@ def _sweep(builder: Builder, order: Index, turn: Callable[[Value, Value], Value]
 
 
 def jacobi_eigh(a: Matrix, values: Matrix, *vectors: Matrix) -> None:
-    """Of the symmetric matrix that has the lower triangle of `a`, which is overwritten."""
+    """Jacobi's method for the symmetric matrix in the lower triangle of `a`, which is overwritten."""
     builder, order, negligible = a.builder, a.rows, float(np.finfo(a.dtype).eps) / 8
 
     def turn(p: Value, q: Value) -> Value:
@@ -147,7 +147,7 @@ def _reflect(x: Matrix, a: Matrix, j: Index, weight: Value, start: Index) -> Non
 
 
 def _length(a: Matrix, j: Index) -> tuple[Value, Value]:
-    """That of column j from the diagonal down, without overflow; and whether any of it lies below."""
+    """The norm of column j from the diagonal down, and whether any of it lies below the diagonal."""
     builder = a.builder
     below = builder.register(a.dtype, initial=0)
     for i in each(builder, j + 1, a.rows):

@@ -42,7 +42,7 @@ def reverse_cholesky(factor: Matrix, s: Matrix) -> None:
 
 
 def swap_rows(x: Matrix, row: Index, other: Index) -> None:
-    """They must be contiguous."""
+    """Swaps two rows, which must be contiguous."""
     for j, lanes in strips(x):
         x[row, j], x[other, j] = x.run(other, j, lanes), x.run(row, j, lanes)
 
@@ -59,7 +59,7 @@ def pivot_row(a: Matrix, j: Index) -> Value:
 
 
 def lu(a: Matrix, swaps: Matrix) -> None:
-    """With partial pivoting."""
+    """LU factorisation in place, with partial pivoting."""
     for j in each(a.builder, 0, a.rows):
         other = pivot_row(a, j)
         swaps[j, 0] = other.cast("int32")

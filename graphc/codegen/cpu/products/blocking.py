@@ -42,7 +42,7 @@ _DEEP_RATIO, _SHALLOWEST_PART = 16, 1024
 
 @dataclass(frozen=True, eq=False)
 class PackedProduct(Product):
-    """Its right operand lies in panels for this tile already."""
+    """A product whose right operand is already packed in panels for this tile."""
 
     tile: Tile
 
@@ -56,7 +56,7 @@ class Cut(NamedTuple):
 
 
 class Cuts(NamedTuple):
-    """A chunk is one part of each of these."""
+    """How each length of a product is cut. A chunk is one part of each."""
 
     matrices: Cut
     inner: Cut
@@ -101,7 +101,7 @@ def choose_blocking(step: Product, target: Target) -> Blocking:
 
 
 def gains_from_packing(step: Product, target: Target) -> bool:
-    """If that were free."""
+    """Whether a packed right operand would be faster, if packing it cost nothing."""
     far = sizes.hint(step.right.strides[-2]) * item_bytes(step.result.dtype) > _NEAR_BYTES
     return far or choose_blocking(step, target).packs_right
 
@@ -151,17 +151,17 @@ def _block_depth(step: Product, tile: Tile) -> int:
 
 
 def even_depth(inner: Size, depth: int) -> int:
-    """At most half as much again as `depth`, for blocks of equal depth: the last is then not a sliver."""
+    """A depth near `depth`, and at most half as much again, that cuts `inner` into equal blocks."""
     return max(divide_up(inner, max(round(inner / depth), 1)), 1) if isinstance(inner, int) else depth
 
 
 def _is_wide(tile: Tile) -> bool:
-    """Only such a tile has enough work at each step to hide misses of the first cache."""
+    """Whether a tile has enough work at each step to hide misses of the first cache."""
     return tile.width * item_bytes(tile.dtype) >= _WIDE_TILE_BYTES
 
 
 def _packs_left(step: Product, tile: Tile) -> bool:
-    """Columns a page apart evict one another from the first cache."""
+    """Whether to pack the left operand, because columns a page apart evict one another from the cache."""
     item = item_bytes(tile.dtype)
     far = step.left.strides[-2] == 1 and sizes.hint(step.left.strides[-1]) * item >= _FAR_BYTES
     return far and not _is_wide(tile) and likely(step.columns) * item >= _BLOCK_ROW_BYTES

@@ -23,7 +23,7 @@ from graphc.codegen.cpu.products.tiles import Tile
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task, schedule_routine
 from graphc.codegen.kernel.ir import AXES, Buffer, Invoke, Statement, View, fill_loop
-from graphc.codegen.kernel.strided_product import Axes, Axis, Overlap, StridedProduct, count
+from graphc.codegen.kernel.routines import Axes, Axis, Overlap, StridedProduct, count
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value, opaque
@@ -123,7 +123,7 @@ class _Chunks:
         return self._depth * (width + CACHE_LINE // item)
 
     def task(self, turn: int = 0, turns: int = 1) -> Task:
-        """For every `turns`-th part of the rows."""
+        """The task that does every `turns`-th part of the rows, from part `turn` on."""
         op, views = self.op, (self.left, self.right, self.result)
         parts = [*(part.parts for part in self.cuts[:-1]), sizes.ceil_divide(self.cuts.rows.parts, turns)]
         chunks = sizes.product(parts)

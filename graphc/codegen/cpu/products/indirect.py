@@ -1,4 +1,4 @@
-"""The kernels of a strided product. They find elements through tables of offsets, so all shapes share them.
+"""The kernels of a strided product: an indirect GEMM, whose tables of offsets let all shapes share them.
 
 A table has a pair of offsets in bytes for each position: one for each tensor that moves along the axes.
 """
@@ -86,7 +86,7 @@ def _write(place: Value, value: Value, kept: int, mask: Value | None, adding: bo
     if kept < value.lanes and builder.target.has_free_masks:
         mask = builder.lane_numbers(value.lanes, "int32") < kept
     elif kept < value.lanes:
-        value = value.shuffle(list(range(kept))) if kept > 1 else value.lane(0)
+        value = value.shuffle(range(kept)) if kept > 1 else value.lane(0)
     builder.store(
         place, value + builder.load(place, value.dtype, value.lanes, mask) if adding else value, mask
     )

@@ -139,8 +139,7 @@ def define_copy(module: Module, tile: Tile) -> str:
 
 def _interleave(a: Value, b: Value, first: int) -> Value:
     """Lanes of `a` and `b` in turn, from lane `first` on."""
-    picks = ", ".join(f"i32 {first + lane // 2 + lane % 2 * a.lanes}" for lane in range(a.lanes))
-    return a.builder.pure(a.dtype, a.lanes, f"shufflevector {a}, {b}, <{a.lanes} x i32> <{picks}>")
+    return a.shuffle([first + lane // 2 + lane % 2 * a.lanes for lane in range(a.lanes)], b)
 
 
 def _transpose(builder: Builder, square: list[Register]) -> None:

@@ -1,4 +1,4 @@
-"""A matrix product whose rows, columns and inner length each run over several strided axes."""
+"""The routines that only lowering invokes, and that each back end implements in its own way."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Overlap(NamedTuple):
 
 @dataclass(frozen=True)
 class StridedProduct(Op):
-    """What an `Invoke` does with the buffers and offsets of (left, right) and its result.
+    """A matrix product whose rows, columns and inner length each run over several strided axes.
 
     The operands may overlap themselves, which is how one is read as the patches of images. The columns lie
     side by side in the result. With an `overlap`, each element of the result is the sum of all that any
@@ -69,3 +69,13 @@ class StridedProduct(Op):
     def has_adjacent_columns(self) -> bool:
         """Whether they lie side by side in the right operand too."""
         return [axis.right for axis in self.columns] in ([], [1])
+
+
+@dataclass(frozen=True)
+class FindLast(Op):
+    """For each element of an int64 vector in range(`bound`), the position of its last occurrence."""
+
+    bound: Size
+
+    def __str__(self) -> str:
+        return "find repeats"
