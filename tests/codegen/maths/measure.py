@@ -1,4 +1,4 @@
-"""Prints the table in docs/maths.md, or its rows for the routines named on the command line."""
+"""Prints the errors in docs/maths.md, and times, for all routines or those named on the command line."""
 
 import sys
 import timeit
