@@ -171,7 +171,9 @@ def _entries(vector: Variable, role: str, count: int | None) -> list[Variable]:
 def shape_entries(x: Variable) -> tuple[Variable, ...] | None:
     """The entries of `x`, if it is some variable's `shape`."""
     if x.cached_entries is None and x.owner is not None and isinstance(x.owner.syntax, ShapeVector):
-        x.cached_entries = tuple(_shape_entry(x, axis) for axis in range(known_length(x) or 0))
+        # A scalar's shape forwards an empty constant. Any other joins one input for each axis.
+        rank = 0 if x.owner.op.forwards_input else len(x.owner.inputs)
+        x.cached_entries = tuple(_shape_entry(x, axis) for axis in range(rank))
     return x.cached_entries
 
 
