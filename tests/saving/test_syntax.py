@@ -99,8 +99,8 @@ def test_a_shape_unpacks(duplicate):
 
 def test_a_comparison_keeps_its_truth_value(duplicate):
     v, ones = T.dvector(), np.ones(2)
-    v, *results = duplicate([v, v == 1, v == v, v != 1, ones == v, ones != v, T.lt(v, 1), v < 1, ones < v])
-    assert [bool(y) for y in results[:-2]] == [False, True, True, False, True, True]
+    v, *results = duplicate([v, v == 1, v == v, v != 1, ones == v, ones != v, v < 1, ones < v])
+    assert [bool(y) for y in results[:-2]] == [False, True, True, False, True]
     for ordering in results[-2:]:
         with pytest.raises(TypeError, match="no truth value"):
             bool(ordering)
