@@ -133,6 +133,14 @@ def _power_base_chain(d: Variable, z: Variable, x: Variable, y: Variable) -> Var
     return d * (y * x ** switch(eq(y, 0) & eq(x, 0), 0, y - 1))
 
 
+def _unless_log_of_zero(x: Variable, slope: Variable) -> Variable:
+    """A multiple of log(0) does not vary with its factor, just as 0 ** y does not vary with y."""
+    node = x.owner
+    while node is not None and node.op.picks_elements:
+        node = node.inputs[0].owner
+    return switch(eq(x, -math.inf), 0, slope) if node is not None and node.op is log else slope
+
+
 add = row(
     "add", "`x + y + ...`.", _anything, np.add, passes_through, passes_through, variadic=True, linear=[(0, 1)]
 )
@@ -142,8 +150,8 @@ mul = row(
     "`x * y * ...`.",
     _anything,
     np.multiply,
-    lambda d, z, x, y: d * y,
-    lambda d, z, x, y: d * x,
+    lambda d, z, x, y: d * _unless_log_of_zero(y, y),
+    lambda d, z, x, y: d * _unless_log_of_zero(x, x),
     variadic=True,
     linear=[(0,), (1,)],
 )
@@ -153,7 +161,7 @@ true_div = row(
     _quotient,
     np.divide,
     lambda d, z, x, y: d / y,
-    lambda d, z, x, y: -(d / y * z),
+    lambda d, z, x, y: -(d / y * _unless_log_of_zero(x, z)),
     linear=[(0,)],
 )
 int_div = row("int_div", "`x // y`, which rounds down.", _bools_as_int8, np.floor_divide, None, None)

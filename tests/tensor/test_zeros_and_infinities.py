@@ -131,3 +131,15 @@ def test_an_observation_of_weight_zero_adds_nothing_to_a_covariance(missing, mod
 def test_operands_that_tie_share_the_derivative(build, slope, mode):
     got = run(lambda z: [graphc.grad(build(z), z), graphc.Rop(build(z), z, T.ones_like(z))], 0.0)
     assert_array_equal(got, [slope, slope])
+
+
+@cases(
+    ("term", "slope"),
+    [(lambda a, x: a * T.log(x), 1), (lambda a, x: T.log(x)[::-1] * a, 1), (lambda a, x: T.log(x) / a, -4)],
+)
+def test_a_tempered_probability_of_zero_adds_nothing(term, slope, mode):
+    def build(a, x):
+        y = T.logsumexp(term(a, x))
+        return [graphc.grad(y, a), graphc.Rop(y, a, T.ones_like(a))]
+
+    assert_allclose(run(build, 0.5, [2.0, 0]), slope * np.log(2), rtol=1e-14)
