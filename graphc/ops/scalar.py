@@ -221,24 +221,8 @@ lt = row("lt", "`x < y`.", _anything, np.less, None, None, gives_bool=True)
 le = row("le", "`x <= y`.", _anything, np.less_equal, None, None, gives_bool=True)
 gt = row("gt", "`x > y`.", _anything, np.greater, None, None, gives_bool=True)
 ge = row("ge", "`x >= y`.", _anything, np.greater_equal, None, None, gives_bool=True)
-eq = row(
-    "eq",
-    "`x == y`.",
-    _anything,
-    np.equal,
-    None,
-    None,
-    gives_bool=True,
-)
-neq = row(
-    "neq",
-    "`x != y`.",
-    _anything,
-    np.not_equal,
-    None,
-    None,
-    gives_bool=True,
-)
+eq = row("eq", "`x == y`.", _anything, np.equal, None, None, gives_bool=True)
+neq = row("neq", "`x != y`.", _anything, np.not_equal, None, None, gives_bool=True)
 isnan = row("isnan", "True where `x` is NaN.", _anything, np.isnan, None, gives_bool=True)
 isinf = row("isinf", "True where `x` is infinite.", _anything, np.isinf, None, gives_bool=True)
 and_ = row("and", "`x & y & ...`, of booleans or integers.", _bits, np.bitwise_and, None, None, variadic=True)
