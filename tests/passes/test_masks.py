@@ -70,6 +70,10 @@ def chosen(x, root):
     return T.switch(x > 0, root, 0)
 
 
+def filled(step, table):
+    return graphc.foldl(step, T.arange(table.shape[0]), table)[0]
+
+
 @graphc.custom_gradient
 def own_root(x):
     y = T.sqrt(x)
@@ -117,6 +121,10 @@ DISCARDS = {
     "out of late steps": lambda x, root: graphc.scan(lambda r, h: h + T.sqrt(r), x.T[::-1], T.zeros(2))[0][1],
     "between steps": lambda x, root: chosen(
         x, graphc.foldl(lambda _, h: T.switch(x > 0, h, 0) ** 0.5**0.5, x, x)[0]
+    ),
+    "out of a table": lambda x, root: filled(lambda k, h: T.set_subtensor(h[k], T.sqrt(x.T[k])), x.T)[1:],
+    "within a table": lambda x, root: filled(
+        lambda k, h: T.set_subtensor(h[k], chosen(x.T[k], h[k])), root.T
     ),
     "into a checkpoint": graphc.checkpoint(chosen),
     "out of a checkpoint": lambda x, root: graphc.checkpoint(T.sqrt)(x)[:, 1:],

@@ -70,9 +70,6 @@ def selection(op: Slice | Gather, site: Site) -> Outcome:
         return site.mask() if site.is_derivative(0) else ()
     key = _Key(op, tuple(parts), x.ndim)
     picked, others = split(site.mask(), key.keyed)
-    if _moves(site, parts):
-        # The mask of a whole table would cost each step more than the rows that it reads.
-        picked = tuple(f for f in picked if not f.is_indexed)
     found = tuple(f.moved(key.places) for f in others)
     return (*found, *(factor_of(op.apply(f.spread(x, key.keyed), *parts), [f]) for f in picked))
 
@@ -82,7 +79,8 @@ def _written(op: Update, site: Site, key: _Key, mask: Mask) -> Mask:
     x, _, *parts = site.node.inputs
     returns = {place: axis for axis, place in key.places.items()}
     # The inner factors join the positions in one sparse tensor, to which a loop can add at each step.
-    apart = [] if _moves(site, parts) else [f for f in mask if f.spans and f.spans <= returns.keys()]
+    moves = _moves(site, parts) or (site.masking.in_loop and any(f.is_indexed for f in mask))
+    apart = [] if moves else [f for f in mask if f.spans and f.spans <= returns.keys()]
     inner, outer = tuple(f for f in mask if f not in apart), tuple(f.moved(returns) for f in apart)
     if key.is_complete and not any(f.spans for f in inner):
         return (*outer, *inner)
@@ -102,6 +100,12 @@ def update(op: Update, site: Site) -> Outcome:
     if not op.adds and base is not NOWHERE:
         if key.is_complete:
             base = NOWHERE
+        elif _moves(site, site.node.inputs[2:]) and base:
+            # The mask of a table is a table, which a step changes in the same few places.
+            x, _, *parts = site.node.inputs
+            table, others = split(base, key.keyed)
+            cleared = op.apply(merged(table).spread(x, key.keyed), NOWHERE[0].value, *parts)
+            base = (*others, factor_of(cleared, table, is_indexed=True))
         else:
             (region,) = _written(op, site, key, ())
             base = intersection(base, (factor_of(~region.value, [region]),))

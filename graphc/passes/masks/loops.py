@@ -84,13 +84,7 @@ class _MaskedLoop:
                 if x not in masking.masks or x in refused:
                     continue
                 new, old = merged(mask), carried.get(x)
-                # The mask of a table that is written by index would cost each step the whole table.
-                if new.is_indexed and not (carry.is_sum and new.is_sparse):
-                    refused.add(x)
-                    carried.pop(x, None)
-                elif (
-                    not mask and old is not None and (old.value not in used or self._start(carry) is NOWHERE)
-                ):
+                if not mask and old is not None and (old.value not in used or self._start(carry) is NOWHERE):
                     refused.add(x)
                     del carried[x]
                 elif mask and (old is None or not new.spans <= old.spans or new.keeps_nan > old.keeps_nan):
