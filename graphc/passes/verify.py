@@ -20,7 +20,9 @@ from graphc.passes.shapes.program import (
     ProgramLoop,
     Step,
     When,
+    all_steps,
     found_lengths,
+    read_by,
     size_of,
     tensor_inputs,
 )
@@ -99,4 +101,8 @@ def _verify_steps(steps: Sequence[Step], made: set[Variable], bound: set[Symbol]
 
 def verify_program(program: Program) -> None:
     lengths = sizes.symbols(*(n for x in program.inputs for n in shape_of(x)))
-    _verify_steps(program.steps, set(program.inputs), set(lengths))
+    steps = list(all_steps(program.steps))
+    # A history that no step writes has no rows to read.
+    unwritten = {x for step in steps for x in read_by(step) if x.owner is None and x.ndim}
+    unwritten -= {step.history for step in steps if isinstance(step, Append)}
+    _verify_steps(program.steps, {*program.inputs, *unwritten}, set(lengths))

@@ -12,8 +12,6 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative, Op
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Older, identical, in_written_order, toposort
-from graphc.ops.call import Identity
-from graphc.ops.control import Barrier
 from graphc.ops.elementwise import Cast
 from graphc.passes.masks.algebra import NOWHERE, Mask, intersection
 from graphc.passes.masks.poles import Ranges
@@ -43,7 +41,7 @@ def has_slopes(op: Op, node: Apply) -> bool:
 def source_of(x: Variable) -> Variable:
     """What `x` is a view or a copy of."""
     while (node := x.owner) is not None and (
-        node.op.picks_elements or type(node.op) in (Identity, Barrier, Cast)
+        node.op.picks_elements or node.op.is_marker or isinstance(node.op, Cast)
     ):
         x = node.inputs[0]
     return x

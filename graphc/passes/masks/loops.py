@@ -14,12 +14,15 @@ from graphc.ops.loop import Carry, Loop, Operands, Record
 from graphc.ops.shape import with_pattern
 from graphc.passes.masks.algebra import NOWHERE, Factor, Mask, factor_of, merged
 from graphc.passes.masks.driver import Masked, Masking, Outcome, Site, source_of, with_slopes
-from graphc.passes.masks.poles import Range, Ranges
 
 
 def _flags(x: Variable, axes: set[int]) -> Variable:
     """A placeholder for a mask of `x` that spans these axes."""
     return TensorType("bool", [axis not in axes for axis in range(-x.ndim, 0)])()
+
+
+def _traits(f: Factor) -> tuple[object, ...]:
+    return f.axes, f.keeps_nan, f.is_carried
 
 
 class _MaskedLoop:
@@ -39,8 +42,7 @@ class _MaskedLoop:
         }
         self._varying = [x for x, given in self._operands.items() if outer.varies(given)]
         self._varying += [carry.current for carry in loop.carries]
-        known = {x: outer.ranges[given] for x, given in self._operands.items()}
-        self._ranges = Ranges(known | {carry.current: Range.ANYTHING for carry in loop.carries})
+        self._ranges = outer.ranges.inside(loop, site.node)
         self._parameters = {x for x in loop.constants if source_of(self._operands[x]) in outer.parameters}
 
     def _inside(self, x: Variable, f: Factor) -> Factor:
@@ -52,7 +54,7 @@ class _MaskedLoop:
             return replace(f, value=placeholder, source=None, is_indexed=is_indexed, is_sparse=False)
         placeholder = _flags(x, f.spans)
         self._sequences[placeholder] = f.spread(self._operands[x])
-        return factor_of(placeholder, keeps_nan=f.keeps_nan)
+        return factor_of(placeholder, [f], is_indexed=False)
 
     def _start(self, carry: Carry) -> Mask:
         return self._site.masking.mask_of(self._operands[carry.current])
@@ -87,8 +89,10 @@ class _MaskedLoop:
                 if not mask and old is not None and (old.value not in used or self._start(carry) is NOWHERE):
                     refused.add(x)
                     del carried[x]
-                elif mask and (old is None or not new.spans <= old.spans or new.keeps_nan > old.keeps_nan):
-                    carried[x] = self._carried(carry, new, *[old] * (old is not None))
+                elif mask:
+                    wider = self._carried(carry, new, old)
+                    if old is None or _traits(wider) != _traits(old):
+                        carried[x] = wider
             if carried == before:
                 return carried, masking, outputs
 
@@ -96,12 +100,13 @@ class _MaskedLoop:
     def _carried(carry: Carry, *factors: Factor | None) -> Factor:
         known = [f for f in factors if f is not None]
         placeholder = _flags(carry.current, set().union(*(f.spans for f in known)))
-        return factor_of(placeholder, keeps_nan=any(f.keeps_nan for f in known), is_sparse=carry.is_sum)
+        is_carried = any(f.is_carried or (f.is_indexed and not (carry.is_sum and f.is_sparse)) for f in known)
+        return factor_of(placeholder, known, is_indexed=False, is_carried=is_carried, is_sparse=carry.is_sum)
 
     def _final(self, carry: Carry, value: Variable, carried: Factor, last: Mask) -> Factor:
         """A sum of sparse masks is sparse, so a loop around this one can go on with it."""
         is_sparse = carry.is_sum and self._start(carry) is NOWHERE and merged(last).is_sparse
-        return factor_of(value, last, keeps_nan=carried.keeps_nan, is_sparse=is_sparse)
+        return factor_of(value, [*last, carried], is_sparse=is_sparse)
 
     def results(self) -> list[Masked]:
         loop, node = self._loop, self._site.node
@@ -145,7 +150,7 @@ class _MaskedLoop:
         ]
         masks: dict[int, Mask] = {}
         for (j, f), history in zip(factors, histories[own:], strict=False):
-            masks[j] = (*masks.get(j, ()), factor_of(history, keeps_nan=f.keeps_nan))
+            masks[j] = (*masks.get(j, ()), factor_of(history, [f], is_indexed=False))
         others = [*histories[:own], *histories[own + len(records) :][:count]]
         return [*found, Masked(steps, ()), *(Masked(y, masks.get(j, ())) for j, y in enumerate(others))]
 

@@ -7,16 +7,12 @@ from enum import IntEnum
 from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Variable
+from graphc.ir.limits import once_per_level
 from graphc.ir.traversal import toposort
 from graphc.ops import scalar
-from graphc.ops.concatenate import Concatenate
-from graphc.ops.convolution import Convolution
 from graphc.ops.elementwise import Cast
-from graphc.ops.indexing import Update
-from graphc.ops.matmul import Matmul
-from graphc.ops.primitive import Linear
+from graphc.ops.loop import Loop, loops_among
 from graphc.ops.reduce import Reduce
-from graphc.ops.shape import Length
 
 
 class Range(IntEnum):
@@ -31,9 +27,18 @@ class Range(IntEnum):
 # The ranges of these, for finite operands. One that may underflow is not positive.
 _RANGES: dict[object, Range] = {
     **dict.fromkeys(
-        (scalar.abs_, scalar.relu, scalar.exp, scalar.sigmoid, scalar.softplus), Range.NONNEGATIVE
+        (
+            scalar.abs_,
+            scalar.relu,
+            scalar.tanh_slope,
+            scalar.sigmoid_slope,
+            scalar.exp,
+            scalar.sigmoid,
+            scalar.softplus,
+        ),
+        Range.NONNEGATIVE,
     ),
-    **dict.fromkeys((scalar.sub, scalar.neg, scalar.sgn, scalar.minimum, scalar.clip), Range.FINITE),
+    **dict.fromkeys((scalar.sgn, scalar.minimum, scalar.clip), Range.FINITE),
     **dict.fromkeys(
         (scalar.expm1, scalar.tanh, scalar.sin, scalar.cos, scalar.erf, scalar.erfc), Range.FINITE
     ),
@@ -45,9 +50,40 @@ class Ranges:
         self._known = dict(given or {})
 
     def __getitem__(self, x: Variable) -> Range:
-        for node in toposort([x], self._known):
-            self._known.update((y, self._of_result(node, y)) for y in node.outputs)
+        nodes = toposort([x], self._known)
+        loops = loops_among(nodes)
+        for node in nodes:
+            if node in loops:
+                inner, (carries, records) = (
+                    self.inside(loops[node], node),
+                    (loops[node].carries, loops[node].records),
+                )
+                ranges = [
+                    *(inner[c.current] for c in carries),
+                    Range.FINITE,
+                    *(inner[r.value] for r in records),
+                ]
+                self._known.update(
+                    (y, min(own, Range.FINITE)) for y, own in zip(node.outputs, ranges, strict=True)
+                )
+            else:
+                self._known.update((y, self._of_result(node, y)) for y in node.outputs)
         return self._at_hand(x)
+
+    @once_per_level
+    def inside(self, loop: Loop, node: Apply) -> Ranges:
+        """Those of the values of any step."""
+        given = {x: self[operand] for x, operand in zip(loop.body.inputs, node.inputs, strict=False)}
+        given |= {c.current: min(given[c.current], Range.FINITE) for c in loop.carries}
+        while True:
+            inner = Ranges(given)
+            if not (
+                spoiled := {
+                    c.current: inner[c.next] for c in loop.carries if inner[c.next] < given[c.current]
+                }
+            ):
+                return inner
+            given |= spoiled
 
     def _at_hand(self, x: Variable) -> Range:
         if (number := scalar_value(x)) is None:
@@ -58,12 +94,12 @@ class Ranges:
         op = node.op
         if y.dtype not in FLOATS:
             # The mean of no elements is NaN, but then it has no slope to meet.
-            return Range.POSITIVE if isinstance(op, Length) else Range.FINITE
-        ranges = [self._at_hand(x) for x in node.inputs]
+            return Range.POSITIVE if op.reads_shapes_only else Range.FINITE
+        ranges = [self._at_hand(x) for x in node.inputs[: 1 if op.forwards_input else None]]
         if not ranges or min(ranges) is Range.ANYTHING:
             return Range.ANYTHING
         first, last = ranges[0], ranges[-1]
-        if op.picks_elements or isinstance(op, Cast):
+        if op.picks_elements or op.forwards_input or isinstance(op, Cast):
             return first
         if op is scalar.maximum or (op is scalar.add and min(ranges) >= Range.NONNEGATIVE):
             return max(ranges)
@@ -83,6 +119,7 @@ class Ranges:
             return first if is_whole or first is Range.POSITIVE else Range.ANYTHING
         if isinstance(op, Reduce):
             return min(first, Range.NONNEGATIVE)
-        if isinstance(op, Linear | Matmul | Convolution | Update | Concatenate):
+        linear = {i for group in op.linear_in(node) for i in group}
+        if all(i in linear or x.dtype not in FLOATS for i, x in enumerate(node.inputs)):
             return Range.FINITE
         return _RANGES.get(op, Range.ANYTHING)

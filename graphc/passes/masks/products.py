@@ -51,11 +51,13 @@ def product(op: Matmul, site: Site) -> Outcome:
         found += [stacks, tuple(f.moved(places) for f in lines)]
         if not _is_finite(site, other):
             across = {axis: axis for axis in range(-own.ndim, -2)} | {summed: partner}
-            rows = tuple(f.moved(across) for f in along if not f.keeps_nan and free not in f.spans)
+            rows = tuple(
+                f.moved(across) for f in along if not (f.keeps_nan or f.is_carried) and free not in f.spans
+            )
             inputs[1 - side] = _cleared(
                 other, rows if other.ndim > 1 else split(rows, range(-ndim - 1, -1))[1]
             )
-            spoiled.append(stacks)
+            spoiled.append(tuple(f for f in stacks if not f.is_carried))
     changed = any(new is not old for new, old in zip(inputs, site.node.inputs, strict=True))
     result = op.apply(*inputs) if changed else site.result
     return [Masked(masked(result, intersection(*spoiled)), intersection(*found))]

@@ -53,14 +53,12 @@ def _scaled(op: ScalarFunction, site: Site) -> Outcome:
     d, slope = site.node.inputs[:: 1 if site.is_derivative(0) else -1]
     # An index keeps some element, which a scalar slope that is not finite would spoil as well.
     guards = tuple(f for f in mask if slope.ndim or not f.is_sparse)
-    exact = masked(site.result, guards)
+    if not guards or site.masking.ranges[slope] < (Range.FINITE if op is scalar.mul else Range.POSITIVE):
+        return [Masked(masked(site.result, guards), mask)]
+    cheap = tuple(f for f in guards if not f.is_carried)
+    exact = masked(site.result, cheap)
     # A loop can sum an exact mask, and so select once after all its steps.
-    is_summed = site.masking.in_loop and any(f.is_indexed for f in guards)
-    if (
-        not guards
-        or is_summed
-        or site.masking.ranges[slope] < (Range.FINITE if op is scalar.mul else Range.POSITIVE)
-    ):
+    if site.masking.in_loop and any(f.is_indexed for f in cheap):
         return [Masked(exact, mask)]
     # No pole can be hidden, so any zero will do. The mask is then computed only for a further derivative.
     return [Masked(Respelled().apply(scalar.switch(scalar.neq(d, 0), site.result, 0), exact), mask)]
