@@ -1,7 +1,5 @@
 """A function's kernels in order, with their loops and the user's lines that were fused into each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any

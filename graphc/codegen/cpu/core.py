@@ -8,8 +8,6 @@ outputs' shapes in `report`; or n > 0, with the sizes of error n - 1; or OUT_OF_
 count; or PYTHON_ERROR, with an exception set.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Emits the expressions and stores of one iteration, in the lanes of a vector."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from functools import reduce

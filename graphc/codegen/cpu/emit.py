@@ -1,7 +1,5 @@
 """Turns the loops of the kernel IR into LLVM instructions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 

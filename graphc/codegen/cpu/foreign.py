@@ -6,8 +6,6 @@ runtime's allocator, and returns 0. A native one is `int64 f(int64 *frame)`. If 
 same op runs in Python, where it can raise a real exception.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Gives each buffer of a running program its address, allocating when it must."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 

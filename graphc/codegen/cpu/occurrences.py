@@ -1,7 +1,5 @@
 """Finds repeated positions with a hash table, whose size depends only on how many positions there are."""
 
-from __future__ import annotations
-
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.tasks import Task, schedule_routine
 from graphc.codegen.kernel.ir import Buffer, Invoke

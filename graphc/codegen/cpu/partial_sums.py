@@ -1,7 +1,5 @@
 """Sums the columns of a float32 gradient a few rows at a time, and only then in float64."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from graphc.codegen.fusion.nests import strip_of

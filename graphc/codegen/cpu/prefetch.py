@@ -3,8 +3,6 @@
 A nest that goes over each row several times otherwise takes turns at waiting for memory and at computing.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from graphc.codegen.kernel.cost import body_cost

@@ -4,8 +4,6 @@ Each lane then has a row of its own. The loops over a row stay, as scalar loops 
 local becomes an array of vectors. A row that is visited more than once is first copied to such a local.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -4,8 +4,6 @@ Chunks depend on shapes alone, and their partial sums are combined in order, so 
 bits whatever the number of threads.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ Positions are sorted by the same code, as words with a key in the high bits and 
 That is stable, and several times as fast as NumPy's own stable `argsort`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The steps of a scheduled program: which get a function of their own, what they touch, what they cost."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """Work that is compiled as a function of its own, and that threads may share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import singledispatch

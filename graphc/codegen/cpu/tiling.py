@@ -1,7 +1,5 @@
 """Cuts a nest that reads a matrix across its rows into strips, so that each cache line is fetched once."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from graphc.codegen.fusion.nests import strip_of
@@ -32,9 +30,7 @@ def tiled(outer: Statement) -> Statement:
     inner = outer.body[0]
     if len(outer.body) > 1 or outer.locals or not isinstance(inner, For) or loops_in(inner.body):
         return replace(outer, body=list(map(tiled, outer.body)))
-    ordered = any(
-        store.carrying or (store.overlapping and not store.combiner) for store in stores_in(inner.body)
-    )
+    ordered = any(x.carrying or (x.overlapping and not x.combiner) for x in stores_in(inner.body))
     if ordered or likely(inner.extent) < _FEWEST_STRIPS * _STRIP or not _is_transposed(outer, inner):
         return outer
     strips, strip = strip_of(inner, _STRIP, STRIP_NUMBER)

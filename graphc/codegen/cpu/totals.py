@@ -1,7 +1,5 @@
 """Finds the running totals that can stay in registers for the whole of a loop."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from graphc.codegen.kernel.cost import body_cost

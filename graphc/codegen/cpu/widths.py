@@ -1,7 +1,5 @@
 """Chooses how many iterations of an innermost loop run at once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

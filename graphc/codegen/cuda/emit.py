@@ -3,8 +3,6 @@
 All arithmetic is scalar. A vector is a few copies of an iteration, which share their loads and stores.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import reduce

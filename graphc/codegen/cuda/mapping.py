@@ -3,8 +3,6 @@
 Any nest can run as one kernel. Where that would leave most of the GPU idle, the nest is taken apart.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """From a graph to the plan that runs it on a GPU."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace

@@ -3,8 +3,6 @@
 Outside those loops every thread of the team computes the same, and only the first writes to memory.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

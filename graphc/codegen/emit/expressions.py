@@ -1,7 +1,5 @@
 """Turns the sizes and expressions of the kernel IR into LLVM instructions, for either back end."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import MutableMapping
 

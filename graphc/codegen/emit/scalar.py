@@ -1,7 +1,5 @@
 """The machine code of each scalar function, for any number of lanes. None of it can trap or yield poison."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import partial

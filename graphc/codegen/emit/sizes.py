@@ -31,21 +31,17 @@ def size_value(builder: Builder, size: Size, symbol_value: Callable[[Symbol], Va
     found: dict[Atom, Value] = {}
 
     def atom_value(atom: Atom) -> Value:
-        if atom not in found:
-            assert isinstance(atom, Symbol)
+        if isinstance(atom, Symbol) and atom not in found:
             found[atom] = symbol_value(atom)
         return found[atom]
 
     def polynomial(size: Size) -> Value:
         if isinstance(size, int):
             return builder.constant(size)
-        terms = [
-            reduce(
-                Value.__mul__,
-                [*map(atom_value, atoms), *[builder.constant(scale)] * (scale != 1 or not atoms)],
-            )
-            for atoms, scale in size.terms
-        ]
+        terms = []
+        for atoms, scale in size.terms:
+            factors = [*map(atom_value, atoms), *[builder.constant(scale)] * (scale != 1 or not atoms)]
+            terms.append(reduce(Value.__mul__, factors))
         return reduce(Value.__add__, terms)
 
     for atom in sizes.derived_atoms(size):

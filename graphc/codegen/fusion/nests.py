@@ -1,7 +1,5 @@
 """Reshapes loop nests: it joins loops so that the innermost is long, and cuts a loop into strips."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 

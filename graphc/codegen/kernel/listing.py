@@ -17,7 +17,6 @@ from graphc.codegen.kernel.ir import (
     For,
     Foreign,
     Invoke,
-    Load,
     Product,
     Schedule,
     Store,
@@ -39,53 +38,39 @@ class Operation(NamedTuple):
     node: Apply | None
 
 
-def _computed(roots: Iterable[Expr]) -> list[Operation]:
-    def is_work(x: Expr, node: Apply) -> bool:
-        if x.op in ("load", "cast"):
-            return bool(x.arguments) if isinstance(x, Load) else isinstance(node.op, Cast)
-        return x.op not in ("constant", "size")
+def _is_arithmetic(x: Expr, node: Apply) -> bool:
+    """Whether an expression counts as its node's work. Plain loads and implicit conversions do not."""
+    return isinstance(node.op, Cast) if x.op == "cast" else bool(x.arguments)
 
-    return [
-        Operation(str(x.source.op), x.source)
-        for x in subexpressions(roots)
-        if x.source and is_work(x, x.source)
-    ]
+
+def _computed(parts: Iterable[Expr]) -> list[Operation]:
+    return [Operation(str(x.source.op), x.source) for x in parts if x.source and _is_arithmetic(x, x.source)]
 
 
 def _operations_of_store(store: Store) -> list[Operation]:
-    operations, served = _computed([store.value, *store.target.arguments]), store.target.source
-    if served is not None and (store.combiner or not isinstance(served.op, Elementwise | Reduce | SumTo)):
-        op = served.op
-        operations += [Operation(str(op), served)] * bool(
-            store.combiner or not (op.needs_memory or op.picks_elements)
-        )
+    found, node = _computed(store.parts), store.target.source
+    if node is not None:
+        op = node.op
+        is_copy = op.needs_memory or op.picks_elements or isinstance(op, Elementwise | Reduce | SumTo)
+        found += [Operation(str(op), node)] if store.combiner or not is_copy else []
     otherwise = "combine" if store.combiner else "copy" if store.loads else "fill"
-    return operations or [Operation(otherwise, served or store.value.source)]
+    return found or [Operation(otherwise, node or store.value.source)]
 
 
 def operations_of(work: Iterable[Any]) -> list[Operation]:
     """The operations of some steps, in written order. Copies count only where there is nothing else."""
-    operations: list[Operation] = []
+    found: list[Operation] = []
     for step in work:
-        if isinstance(step, WholeArrays):
-            op = (
-                step.op
-                if isinstance(step, Invoke) and step.source is None
-                else step.source and step.source.op
-            )
-            operations.append(Operation(str(op), step.source))
+        if isinstance(step, Invoke) and step.source is None:
+            found.append(Operation(str(step.op), None))
+        elif isinstance(step, WholeArrays):
+            found.append(Operation(str(step.source and step.source.op), step.source))
         elif isinstance(step, Define):
-            operations += _computed([step.value])
+            found += _computed(subexpressions([step.value]))
         else:
-            operations += [
-                operation for store in stores_in([step]) for operation in _operations_of_store(store)
-            ]
-    operations = [
-        operation for operation in operations if operation.name not in ("combine", "copy", "fill")
-    ] or operations
-    return sorted(
-        dict.fromkeys(operations), key=lambda operation: operation.node.number if operation.node else -1
-    )
+            found += [each for store in stores_in([step]) for each in _operations_of_store(store)]
+    found = [each for each in found if each.name not in ("combine", "copy", "fill")] or found
+    return sorted(dict.fromkeys(found), key=lambda each: each.node.number if each.node else -1)
 
 
 def tally(operations: Iterable[Operation]) -> str:
@@ -145,21 +130,21 @@ def kernels_in(parts: Iterable[Part]) -> Iterator[ListedKernel]:
             yield part
 
 
-def _note_buffers(units: Sequence[ListedKernel], schedule: Schedule) -> None:
-    for unit in units:
-        private = set(locals_in(unit.work))
-        private.update(b for step in unit.steps if isinstance(step, Launch) for b in step.form.locals)
+def _note_buffers(kernels: Sequence[ListedKernel], schedule: Schedule) -> None:
+    for kernel in kernels:
+        private = set(locals_in(kernel.work))
+        private.update(b for step in kernel.steps if isinstance(step, Launch) for b in step.form.locals)
         reads: dict[Buffer, None] = {}
         writes: dict[Buffer, None] = {}
-        for step in unit.work:
+        for step in kernel.work:
             for part in stores_in([step]) or [step]:
                 read, written = buffers_of(part)
                 reads.update({b: None for b in read if b not in writes and b not in private})
                 writes.update({b: None for b in written if b not in private})
-        unit.reads, unit.writes = list(reads), list(writes)
-    wanted = {*schedule.interface.outputs, *(buffer for unit in units for buffer in unit.reads)}
-    for unit in units:
-        unit.writes = [buffer for buffer in unit.writes if buffer.size != 1 or buffer in wanted]
+        kernel.reads, kernel.writes = list(reads), list(writes)
+    wanted = {*schedule.interface.outputs, *(buffer for kernel in kernels for buffer in kernel.reads)}
+    for kernel in kernels:
+        kernel.writes = [buffer for buffer in kernel.writes if buffer.size != 1 or buffer in wanted]
 
 
 def _is_work(step: Store | Define) -> bool:
@@ -168,7 +153,7 @@ def _is_work(step: Store | Define) -> bool:
 
 
 def list_kernels(schedule: Schedule) -> list[Part]:
-    units: list[ListedKernel] = []
+    kernels: list[ListedKernel] = []
 
     def before(step: Any) -> Any:
         return schedule.unscheduled.get(step, step)
@@ -185,11 +170,11 @@ def list_kernels(schedule: Schedule) -> list[Part]:
                 key == "scalars" and any(map(_is_work, group))
             ):
                 work = key.form.body if isinstance(key, Launch) else list(dict.fromkeys(map(before, group)))
-                units.append(ListedKernel(len(units) + 1, work, group))
-                yield units[-1]
+                kernels.append(ListedKernel(len(kernels) + 1, work, group))
+                yield kernels[-1]
             else:
                 yield from group
 
     found = list(parts(schedule.steps))
-    _note_buffers(units, schedule)
+    _note_buffers(kernels, schedule)
     return found

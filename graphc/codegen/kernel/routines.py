@@ -1,7 +1,5 @@
 """The routines that only lowering invokes, and that each back end implements in its own way."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias

@@ -1,7 +1,5 @@
 """Walks the steps and statements of the kernel IR, and rebuilds them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any

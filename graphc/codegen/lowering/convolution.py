@@ -46,9 +46,7 @@ def _convolution(op: Convolution, stages: Stages, y: Variable, *inputs: Variable
         for role, x in operands.items()
     }
     problem = Problem(op, y.dtype, groups, before, after, shapes, sources)
-    strategies = [
-        strategy for form in (problem, problem.dual()) if form is not None for strategy in _strategies(form)
-    ]
+    strategies = (way for form in (problem, problem.dual()) if form for way in _strategies(form))
     return min(strategies, key=lambda strategy: strategy.cost).lower(stages)
 
 

@@ -1,7 +1,5 @@
 """Lowers indexing by tensors, and its update."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce, singledispatch

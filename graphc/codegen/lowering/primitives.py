@@ -1,7 +1,5 @@
 """Lowers each primitive to stages. A view, or an elementwise op, becomes only a way to read its elements."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial, singledispatch
 

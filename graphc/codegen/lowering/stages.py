@@ -1,7 +1,5 @@
 """Collects the stages of a program, and reads its tensors at an index, for the rules in `primitives.py`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial

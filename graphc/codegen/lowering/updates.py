@@ -1,7 +1,5 @@
 """Decides how an update is made: element by element, or in memory, and then whether over a loop's carry."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Lowers pooling. Results keep the order of axes that the pooled tensor has in memory."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Arrays on a GPU, as arguments and as the values of shared variables."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any

@@ -1,7 +1,5 @@
 """Turns the steps of a plan into what a device is asked to do, once their lengths are known."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence

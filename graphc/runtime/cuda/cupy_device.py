@@ -1,7 +1,5 @@
 """A real GPU, through CuPy. This is the only code that the emulator does not run."""
 
-from __future__ import annotations
-
 import ctypes
 import threading
 from collections.abc import Callable, Iterator, Sequence

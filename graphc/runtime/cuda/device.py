@@ -1,7 +1,5 @@
 """All that a running plan asks of a GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache

@@ -1,7 +1,5 @@
 """The memory of one call on a device."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

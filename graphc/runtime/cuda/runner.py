@@ -1,7 +1,5 @@
 """Runs a function on a GPU: compiles its variants, and moves its arguments, state and results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any

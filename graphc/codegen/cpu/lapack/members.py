@@ -1,7 +1,5 @@
 """Runs a routine's code on each member of its stacks, which the threads share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Decides how a matrix product is cut: into tiles for registers, blocks for caches and chunks for threads."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 

@@ -60,10 +60,6 @@ def multiply_panel(
     kernel.builder.call(kernel, "void", *corners, *strides, rows, depth, columns, adds)
 
 
-def _pack(kernel: Value, panel: Value, source: MatrixPointer, depth: Value, columns: Value) -> None:
-    kernel.builder.call(kernel, "void", panel, *source, depth, columns)
-
-
 def _either(packer: Value, packed: MatrixPointer, in_place: MatrixPointer) -> MatrixPointer:
     return MatrixPointer(*(select(packer.ne(0), *fields) for fields in zip(packed, in_place, strict=True)))
 
@@ -73,29 +69,19 @@ def _right_block(
 ) -> MatrixPointer:
     builder = depth.builder
     # A packed block is one panel after another, so only the first column of a panel is addressed.
-    packed, top = (
-        MatrixPointer(given.right_scratch, given.panel_width, given.block_depth),
-        builder.constant(0),
-    )
+    packed, top = MatrixPointer(given.right_scratch, given.panel_width, given.block_depth), depth.like(0)
     with builder.when(given.pack_right.ne(0)), pieces(width, given.panel_width) as (column, count):
-        _pack(
-            given.pack_right,
-            packed.at(top, column, dtype).corner,
-            source.at(top, column, dtype),
-            depth,
-            count,
-        )
+        panel, strip = packed.at(top, column, dtype), source.at(top, column, dtype)
+        builder.call(given.pack_right, "void", panel.corner, *strip, depth, count)
     return _either(given.pack_right, packed, source)
 
 
 def _left_block(given: BlockArguments, source: MatrixPointer, depth: Value, height: Value) -> MatrixPointer:
-    builder = depth.builder
+    builder, packed = depth.builder, MatrixPointer(given.left_scratch, depth.like(1), given.block_height)
     with builder.when(given.pack_left.ne(0)):
         transposed = MatrixPointer(source.corner, source.column_stride, source.row_stride)
-        _pack(given.pack_left, given.left_scratch, transposed, depth, height)
-    return _either(
-        given.pack_left, MatrixPointer(given.left_scratch, builder.constant(1), given.block_height), source
-    )
+        builder.call(given.pack_left, "void", packed.corner, *transposed, depth, height)
+    return _either(given.pack_left, packed, source)
 
 
 @once_per_module
@@ -113,9 +99,7 @@ def define_blocks(module: Module, dtype: str) -> str:
         with pieces(given.rows, given.block_height) as (row, height):
             strip = _left_block(given, left.at(row, step, dtype), depth, height)
             with pieces(width, given.panel_width) as (column, count):
-                panel, part = (
-                    panels.at(builder.constant(0), column, dtype),
-                    result.at(row, first + column, dtype),
-                )
+                panel = panels.at(builder.constant(0), column, dtype)
+                part = result.at(row, first + column, dtype)
                 multiply_panel(given.multiply, [strip, panel, part], height, depth, count, adds=step)
     return module.define(builder)

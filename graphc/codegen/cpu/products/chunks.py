@@ -1,7 +1,5 @@
 """What every kind of product does in a chunk: it finds its part, and its partial result is added in."""
 
-from __future__ import annotations
-
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.products.blocking import Cut
 from graphc.codegen.cpu.schedule import schedule

@@ -1,7 +1,5 @@
 """Turns a strided product, which is what a convolution is lowered to, into tasks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Turns a matrix product into tasks. Each chunk finds its part of the operands and calls shared kernels."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Packs the right operand of a product before a loop that does not change it, such as recurrent weights."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

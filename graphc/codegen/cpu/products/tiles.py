@@ -3,8 +3,6 @@
 A panel is a strip of the right operand as wide as a tile, with one row for each step of the inner length.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
