@@ -3,27 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from graphc.ir.arrays import as_array
 from graphc.ir.dtypes import Array
-from graphc.ir.graph import Apply
 from graphc.ir.origin import Origin, misuse
 from graphc.ir.types import TensorType
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """What an `External` runs, and the node that it is the expansion of, by which it is saved."""
-
-    node: Apply
-    function: Callable[..., list[Array]]
-
-    def __call__(self, *arrays: Array) -> list[Array]:
-        return self.function(*arrays)
 
 
 class UserCode:

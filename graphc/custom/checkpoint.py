@@ -23,13 +23,13 @@ class Checkpoint(Subgraph):
         return False
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
-        """The usual gradient, of inputs that look new, so that its copy of the body merges with nothing."""
+        """The usual gradient, with barriers on the inputs so that CSE cannot undo the recomputation."""
         arriving = [g for g in gradients if isinstance(g, Variable)]
         # Shared variables are hidden too, so that an `assign` in the body is not made a second time.
         hidden = [Barrier().apply(x, *arriving) for x in node.inputs]
         copy = node.with_inputs(hidden)
         results = super().pull_back(copy, gradients)
-        # But one that only the gradient assigns to must stay in sight.
+        # A variable that only the gradient assigns to gets no barrier, or its assignment would be lost.
         tensors, operands = [g for g in results if isinstance(g, Variable)], {*hidden, *arriving}
         if targets := assignments(tensors, operands).keys() - assignments(copy.outputs, operands):
             inputs = [x if cover in targets else cover for x, cover in zip(node.inputs, hidden, strict=True)]
@@ -49,7 +49,7 @@ def checkpoint(function: Callable[_Parameters, Any]) -> Callable[_Parameters, On
         trace = Trace(function, args, kwargs, keeps_shared=True)
         outputs = as_outputs(trace.name, trace.result)
         body, captured = trace.closed(outputs)
-        results = Checkpoint(body, trace.name).apply([*trace.operands, *captured])
+        results = Checkpoint(body, trace.name).outputs_for(*trace.operands, *captured)
         return in_form_of(trace.result, [*as_weak_as(outputs, results)])
 
     return apply

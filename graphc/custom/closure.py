@@ -13,7 +13,7 @@ from graphc.custom.tracing import Trace, as_outputs, name_of
 from graphc.custom.transposition import HOOK, CustomGradient
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import OneOrMany, in_form_of
-from graphc.ir.graph import Apply, TensorLike, Variable
+from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.traversal import rebuild
 from graphc.ops.elementwise import cast
@@ -60,7 +60,7 @@ class Closure(CustomGradient):
 
     @property
     def _in_scope(self) -> list[Variable]:
-        """All that the tensors of the backward function are computed from."""
+        """The variables that the graph of the backward function may read."""
         return [*self._trace.placeholders, *self.captured, *self._gradients]
 
     def _repeats(self, other: object) -> TypeGuard[Closure]:
@@ -124,7 +124,7 @@ def _is_tensor(result: object) -> TypeGuard[Variable]:
     return isinstance(result, Variable) and not is_undefined(result)
 
 
-def _applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> tuple[Apply, Any]:
+def _applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> tuple[Closure, Any]:
     trace = Trace(function, args, kwargs)
     if not (isinstance(trace.result, tuple | list) and len(trace.result) >= 2 and callable(trace.result[-1])):
         raise misuse(
@@ -142,9 +142,7 @@ def _applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
     *returned, backward = trace.result
     form = returned[0] if len(returned) == 1 else tuple(returned)
     op = Closure(trace, as_outputs(trace.name, form), backward)
-    node = op.apply([*trace.operands, *op.captured])[0].owner
-    assert node is not None
-    return node, form
+    return op, in_form_of(form, list(op.outputs_for(*trace.operands, *op.captured)))
 
 
 def custom_gradient(function: Callable[_Parameters, Any]) -> Callable[_Parameters, OneOrMany]:
@@ -159,10 +157,9 @@ def custom_gradient(function: Callable[_Parameters, Any]) -> Callable[_Parameter
 
     @functools.wraps(function)
     def apply(*args: Any, **kwargs: Any) -> Any:
-        node, form = _applied(function, args, kwargs)
-        assert isinstance(node.op, Closure)
-        node.op.claims_true_gradient = getattr(apply, "claims_true_gradient", True)
-        return in_form_of(form, list(node.outputs))
+        op, outputs = _applied(function, args, kwargs)
+        op.claims_true_gradient = getattr(apply, "claims_true_gradient", True)
+        return outputs
 
     return apply
 
@@ -176,7 +173,6 @@ def grad_hook(x: TensorLike, hook: Callable[[Variable], TensorLike]) -> Variable
         return g if (changed := hook(g)) is None else changed
 
     backward.__wrapped__ = hook  # type: ignore[attr-defined]
-    node, _ = _applied(lambda x: (x, backward), [as_variable(x)], {})
-    assert isinstance(node.op, Closure)
-    node.op.name, node.op.claims_true_gradient = f"{HOOK}{name_of(hook)})", False
-    return node.outputs[0]
+    op, output = _applied(lambda x: (x, backward), [as_variable(x)], {})
+    op.name, op.claims_true_gradient = f"{HOOK}{name_of(hook)})", False
+    return as_variable(output)

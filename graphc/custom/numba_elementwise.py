@@ -105,6 +105,9 @@ class Application(Primitive, Call):
 
     function: ElementwiseFunction
 
+    def check_operands(self, x: Variable, *others: Variable) -> None:
+        return
+
     def static_type(self, inputs: Sequence[Variable]) -> TensorType:
         return self.function.scalar_for(inputs).static_type(inputs)
 

@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from graphc.custom.arrays import Run, UserCode, as_tensor_types, take_shape
+from graphc.custom.arrays import UserCode, as_tensor_types, take_shape
 from graphc.custom.results import with_real_zeros
+from graphc.custom.user_op import UserOp
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import DIFFERENTIABLE, Array
+from graphc.ir.fields import need
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import ZERO, Derivative, undefined
 from graphc.ir.origin import misuse
 from graphc.ir.types import TensorType
-from graphc.ops.call import Call
-from graphc.ops.external import HANDLE, External, context_at, handle_to
+from graphc.ops.checks import same_types
+from graphc.ops.external import HANDLE, External, UserFunction, context_at, handle_to
 from graphc.ops.shape import lengths
 
 
@@ -56,16 +58,9 @@ class CustomOp:
 
     def __call__(self, *inputs: TensorLike) -> OneOrMany:
         """The op's output for these inputs, or a list if it has several."""
-        name = type(self).__name__
         if not _defines(self, "forward"):
-            raise misuse(TypeError, f"{name} needs a method `forward(self, ctx, *arrays)`.")
-        operands = [as_variable(x) for x in inputs]
-        types = as_tensor_types(
-            self.output_types(*(x.type for x in operands)), f"What {name}.output_types returns"
-        )
-        if not types:
-            raise misuse(TypeError, f"{name} has no output: give it an input, or define `output_types`.")
-        *outputs, _ = Apply(Forward(self), operands, [Variable(kind) for kind in (*types, HANDLE)]).outputs
+            raise misuse(TypeError, f"{type(self).__name__} needs a method `forward(self, ctx, *arrays)`.")
+        *outputs, _ = Forward(self).outputs_for(*map(as_variable, inputs))
         return outputs[0] if len(outputs) == 1 else outputs
 
 
@@ -74,7 +69,7 @@ def _defines(op: CustomOp, method: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class _CustomCall(Call):
+class _CustomCall(UserOp):
     user: CustomOp
 
     # Users' classes may define equality as they like, so ops go by identity.
@@ -103,6 +98,15 @@ class Forward(_CustomCall):
     def has_linear_derivatives(self) -> bool:  # type: ignore[override]
         return not self.has_reverse_rule
 
+    def check_operands(self, *inputs: Variable) -> None:
+        return
+
+    def static_types(self, inputs: Sequence[Variable]) -> Sequence[TensorType]:
+        declared = self.user.output_types(*(x.type for x in inputs))
+        if not (types := as_tensor_types(declared, f"What {self}.output_types returns")):
+            raise misuse(TypeError, f"{self} has no output: give it an input, or define `output_types`.")
+        return [*types, HANDLE]
+
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return output < len(node.outputs) - 1
 
@@ -124,10 +128,15 @@ class Forward(_CustomCall):
             return [*outputs, handle_to(context) if keeps else np.array(-1, np.int64)]
 
         sized = (like_first,) * len(types) + (True,)
-        external = External(self, str(self), (*types, HANDLE), sized, count, Run(node, partial(run, False)))
+        external = External(
+            self, str(self), (*types, HANDLE), sized, count, UserFunction(node, partial(run, False))
+        )
         if self.has_reverse_rule:
             external = replace(
-                external, key=(self, "context"), run=Run(node, partial(run, True)), forgetful=external
+                external,
+                key=(self, "context"),
+                run=UserFunction(node, partial(run, True)),
+                forgetful=external,
             )
         return external.apply(node.inputs, lengths(node.inputs[0]) if like_first else ())
 
@@ -140,8 +149,7 @@ class Forward(_CustomCall):
             return [undefined(reason, node.origin)] * len(node.inputs)
         *outputs, handle = node.outputs
         operands = [handle, *with_real_zeros(gradients[:-1], outputs), *node.inputs]
-        floats = [Variable(x.type) for x in node.inputs if x.dtype in DIFFERENTIABLE]
-        results = iter(Apply(Backward(self.user, len(outputs)), operands, floats).outputs)
+        results = iter(Backward(self.user, len(outputs)).outputs_for(*operands))
         return [next(results) if x.dtype in DIFFERENTIABLE else ZERO for x in node.inputs]
 
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
@@ -158,6 +166,14 @@ class Backward(_CustomCall):
     """
 
     gradient_count: int
+    is_reported_by_checker = False
+
+    def check_operands(self, *inputs: Variable) -> None:
+        same_types(inputs[:1], [HANDLE], "a handle")
+        need(len(inputs) > self.gradient_count, f"{self.gradient_count} gradients")
+
+    def static_types(self, inputs: Sequence[Variable]) -> Sequence[TensorType]:
+        return [x.type for x in inputs[1 + self.gradient_count :] if x.dtype in DIFFERENTIABLE]
 
     def expand(self, node: Apply) -> Sequence[Variable]:
         user, author, count = self.user, UserCode(f"{self}.backward", node.origin), self.gradient_count
@@ -172,7 +188,12 @@ class Backward(_CustomCall):
             ]
 
         external = External(
-            self, f"{self}.backward", tuple(floats.values()), (True,) * len(floats), 1 + count, Run(node, run)
+            self,
+            f"{self}.backward",
+            tuple(floats.values()),
+            (True,) * len(floats),
+            1 + count,
+            UserFunction(node, run),
         )
         return external.apply(node.inputs[: 1 + count], [n for i in floats for n in lengths(inputs[i])])
 

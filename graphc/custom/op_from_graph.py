@@ -32,7 +32,7 @@ _FUNCTION_OPTIONS = {
 
 
 class _Trace(NamedTuple):
-    """An override that is running ahead of need."""
+    """An override that is being traced eagerly, before any derivative needs it."""
 
     codes: frozenset[object]
     # Whether its op is still being made, so that no name refers to that op yet.

@@ -1,4 +1,4 @@
-"""A graph as an op, whose derivatives may be replaced. Every symbolic override stands on this."""
+"""A graph as an op, whose derivatives may be replaced. It is the base of every symbolic override."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
 from graphc.custom.results import gradient_for, tangent_for, with_real_zeros
+from graphc.custom.user_op import UserOp
 from graphc.ir.dtypes import gradient_dtype
 from graphc.ir.graph import Apply, Variable, next_node_number
 from graphc.ir.op import Derivative, effects_of, undefined
 from graphc.ir.traversal import Graph, rebuild, toposort
-from graphc.ops.call import Call
+from graphc.ir.types import TensorType
+from graphc.ops.checks import same_types
 from graphc.ops.elementwise import cast
 from graphc.ops.streams import for_next_use, is_stream, state_of, streams_since
 from graphc.passes.autodiff.forward import propagate
@@ -26,14 +28,14 @@ Direction: TypeAlias = Literal["gradient", "tangent"]
 
 # An override may make new ops with overrides, without end. Saving follows them for this many derivatives.
 MOST_STORED_ORDERS = 4
-# In a nest each new op makes many more, so after the first derivative it stops at this many from one op.
+# Nested overrides multiply, so after the first derivative it stops at this many ops derived from one.
 MOST_STORED_OPS = 250
 _expanding: ContextVar[Subgraph | None] = ContextVar("expanding", default=None)
 
 
 @dataclass
 class _Lineage:
-    """An op of the user's, and all that expanding overrides ahead of need has made from it."""
+    """Counts one op of the user's, and the ops made by eagerly tracing its overrides, and theirs in turn."""
 
     count: int = 0
 
@@ -45,7 +47,7 @@ class Template:
         self.placeholders, self.results = placeholders, results
 
     def streams(self) -> list[Variable]:
-        """Those of its draws that do not come through a placeholder."""
+        """The random streams that it draws from, other than those passed in through a placeholder."""
         own, tensors = set(self.placeholders), [x for x in self.results.values() if isinstance(x, Variable)]
         made = (y for node in toposort(tensors, own) for y in node.outputs)
         return [x for x in made if is_stream(x) and state_of(x) not in own]
@@ -68,7 +70,7 @@ def derivative_placeholder(x: Variable) -> Variable:
     return placeholder
 
 
-class Subgraph(Call):
+class Subgraph(UserOp):
     """The inputs of `body` are roots. Subclasses say which derivatives they replace, and with what."""
 
     # An override, here or nested inside, may ignore the gradient that arrives.
@@ -79,7 +81,7 @@ class Subgraph(Call):
         self.side_effects = effects_of(body.nodes)
         self._templates: dict[Hashable, Template] = {}
         parent = _expanding.get()
-        # How many overrides had to be expanded ahead of need, to make this op.
+        # How many overrides had to be traced eagerly, one inside another, to make this op.
         self._order: int = 0 if parent is None else parent._order + 1
         self._lineage: _Lineage = _Lineage() if parent is None else parent._lineage
         self._lineage.count += 1
@@ -103,13 +105,11 @@ class Subgraph(Call):
 
     @property
     def has_reverse_rule(self) -> bool:
-        """Whether the gradient for any input is replaced."""
         return any(map(self.overrides_gradient, range(len(self.body.inputs))))
 
     @property
-    def has_forward_rule(self) -> bool:
-        """Whether the forward derivative is replaced."""
-        return False
+    def is_reported_by_checker(self) -> bool:
+        return self.has_reverse_rule or self.has_forward_rule
 
     def gradient_override(self, outputs: list[Variable], gradients: list[Variable]) -> Overridden:
         """Called once, on placeholders, with the inputs of `body` standing for the op's."""
@@ -119,9 +119,11 @@ class Subgraph(Call):
         """Called once, like `gradient_override`."""
         return {}
 
-    def apply(self, inputs: Sequence[Variable]) -> list[Variable]:
-        """The outputs of a new node, on inputs that are already of the right types."""
-        return list(Apply(self, inputs, [Variable(y.type) for y in self.body.outputs]).outputs)
+    def check_operands(self, *inputs: Variable) -> None:
+        same_types(inputs, self.body.inputs, "operands")
+
+    def static_types(self, inputs: Sequence[Variable]) -> Sequence[TensorType]:
+        return [y.type for y in self.body.outputs]
 
     def expand(self, node: Apply) -> Sequence[Variable]:
         return self.body(*node.inputs)
@@ -165,7 +167,7 @@ class Subgraph(Call):
 
     @contextmanager
     def tracing_eagerly(self) -> Iterator[None]:
-        """Ops made in this context count as one order above this one."""
+        """For tracing an override before a derivative needs it. Ops made meanwhile are one order higher."""
         token = _expanding.set(self)
         try:
             yield
@@ -173,7 +175,7 @@ class Subgraph(Call):
             _expanding.reset(token)
 
     def expanded_now(self, direction: Direction) -> Template:
-        """An override as a graph, for saving. One that has none gives derivatives that say why."""
+        """An override as a graph, for saving. If it cannot be traced, its derivatives are undefined."""
         orders = "1 derivative" if self._order == 1 else f"{self._order} derivatives"
         reason = f"overrides that keep making new ops are stored for only {orders}"
         has_room = self._order < MOST_STORED_ORDERS and self._lineage.count <= MOST_STORED_OPS
@@ -192,7 +194,7 @@ class Subgraph(Call):
     def _of_body(
         self, node: Apply, arriving: Sequence[Derivative], reverse: bool, overridden: Collection[int]
     ) -> Overridden:
-        """The body's own derivatives, where no override gave one. What arrives decides the work needed."""
+        """The body's own derivatives, where no override gave one. Each pattern of zeros has a template."""
         body = self.body
         sources, targets = (body.outputs, body.inputs) if reverse else (body.inputs, body.outputs)
         wanted = {i: x for i, x in enumerate(targets) if i not in overridden}
@@ -210,8 +212,8 @@ class Subgraph(Call):
         models = [derivative_placeholder(sources[i]) for i in tensors]
         return self._template(key, models, build)([*node.inputs, *tensors.values()])
 
-    def overridden_gradients(self, node: Apply, gradients: Sequence[Derivative]) -> Overridden:
-        """The override's results for one use, checked against the inputs' types."""
+    def overridden_inputs(self, node: Apply, gradients: Sequence[Derivative]) -> Overridden:
+        """The override's gradients for one use, by position, checked against the inputs' types."""
         actual = [*node.inputs, *node.outputs, *with_real_zeros(gradients, node.outputs)]
         results = self._override("gradient")(actual)
         author = f"The gradient override of {self.name!r}"
@@ -220,7 +222,7 @@ class Subgraph(Call):
         }
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
-        results = self.overridden_gradients(node, gradients) if self.has_reverse_rule else {}
+        results = self.overridden_inputs(node, gradients) if self.has_reverse_rule else {}
         results |= self._of_body(node, gradients, reverse=True, overridden=results)
         return [results[i] for i in range(len(node.inputs))]
 

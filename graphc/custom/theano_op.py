@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from graphc.custom.arrays import Run, UserCode, as_tensor_types, take_shape
+from graphc.custom.arrays import UserCode, as_tensor_types, take_shape
 from graphc.custom.equality import are_equal
 from graphc.custom.pickling import reduce_decorated
 from graphc.custom.results import (
@@ -21,6 +21,7 @@ from graphc.custom.results import (
     tangent_for,
     with_real_zeros,
 )
+from graphc.custom.user_op import UserOp
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
 from graphc.ir.forms import OneOrMany
@@ -28,14 +29,14 @@ from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import Derivative, undefined
 from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.stored import DefaultPickling, DeferredCall
-from graphc.ops.call import Call
+from graphc.ops.checks import same_types
 from graphc.ops.elementwise import cast
-from graphc.ops.external import External
+from graphc.ops.external import External, UserFunction
 from graphc.ops.shape import CheckLengths, lengths
 from graphc.runtime.substitute import standing_for
 
 
-class Op(DefaultPickling, Call):
+class Op(DefaultPickling, UserOp):
     """The base class of an op in Theano's style.
 
     Define `make_node(*inputs)`, or the lists `itypes` and `otypes`, and `perform(node, inputs,
@@ -103,8 +104,29 @@ class Op(DefaultPickling, Call):
 
     @property
     def has_reverse_rule(self) -> bool:
-        """Whether it defines `grad` or `L_op`."""
         return hasattr(self, "L_op") or hasattr(self, "grad")
+
+    @property
+    def has_forward_rule(self) -> bool:
+        return hasattr(self, "R_op")
+
+    @property
+    def _is_typed_by_lists(self) -> bool:
+        return type(self).make_node is Op.make_node and self.itypes is not None and self.otypes is not None
+
+    @property
+    def has_type_rule(self) -> bool:  # type: ignore[override]
+        # What `perform` returns is checked against the node's types at every call, so those may be any.
+        return self._is_typed_by_lists or type(self).expand not in (Op.expand, NumbaOp.expand)
+
+    def check_operands(self, *inputs: Variable) -> None:
+        if self._is_typed_by_lists:
+            same_types(inputs, as_tensor_types(self.itypes, "itypes"), "operands")
+
+    def static_types(self, inputs: Sequence[Variable]) -> Sequence[Any]:
+        if self._is_typed_by_lists:
+            return as_tensor_types(self.otypes, "otypes")
+        return [y.type for y in self.make_node(*inputs).outputs]
 
     @property
     def has_linear_derivatives(self) -> bool:  # type: ignore[override]
@@ -199,7 +221,7 @@ class Op(DefaultPickling, Call):
                 for i, kind in enumerate(types)
             ]
 
-        return External(self, str(self), types, sized, count, Run(node, run), native)
+        return External(self, str(self), types, sized, count, UserFunction(node, run), native)
 
     @property
     def _runner_name(self) -> str:

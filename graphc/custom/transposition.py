@@ -19,7 +19,7 @@ HOOK = "grad_hook("
 
 
 class CustomGradient(Subgraph):
-    """Both modes follow its backward function. A hook's acts only in reverse mode, as `grad_clip` does."""
+    """An op whose backward function defines both derivatives. A hook affects only reverse mode."""
 
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
         if self.name.startswith(HOOK):
@@ -65,7 +65,7 @@ class CustomGradient(Subgraph):
 
 
 class Expanded(CustomGradient):
-    """One whose overrides are graphs already, as when it has been loaded."""
+    """A custom gradient whose overrides are already graphs, because it was loaded from its stored form."""
 
     _replaced: Sequence[bool] = ()
 

@@ -5,21 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Generator, Sequence
 from typing import Any, NamedTuple
 
-from graphc.inspection.captions import (
-    BLANK,
-    caption,
-    only_fits,
-    role_of,
-    root_caption,
-    shown_inputs,
-    title_of,
-)
-from graphc.inspection.subjects import Subject, as_subject, body_of, one_line, root_text
+from graphc.inspection.captions import BLANK, caption, heading, is_hidden, root_caption, shown_inputs
+from graphc.inspection.subjects import Subject, as_subject, one_line, root_kind, root_text
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.traversal import Graph, in_written_order
 from graphc.ops import scalar
-from graphc.ops.loop import Loop
-from graphc.runtime.shared import SharedVariable
+from graphc.ops.loop import Loop, loops_among
 
 # The fill and the border of each kind of thing.
 _COLOURS = {
@@ -105,14 +96,7 @@ class _Drawing:
         found = sources.get(x, x)
         if isinstance(found, str):
             return found
-        role = (
-            "shared"
-            if isinstance(x, SharedVariable)
-            else "constant"
-            if isinstance(found, Constant)
-            else "input"
-        )
-        own = self._node(role, root_caption(found), x, "style=filled")
+        own = self._node(root_kind(found), root_caption(found), x, "style=filled")
         if not _is_number(found):
             sources[x] = own
         return own
@@ -127,7 +111,7 @@ class _Drawing:
         return end
 
     def _plain(self, node: Apply, found: Sequence[_Source]) -> str:
-        role = role_of(node.op)
+        role, _ = heading(node.op)
         lines = caption(node, [BLANK if isinstance(x, str) else root_text(x) for x in found])
         own = self._node(
             "gradient" if role == "op" and node.origin.in_gradient else role, lines, node.outputs[0]
@@ -139,16 +123,11 @@ class _Drawing:
 
     def _open_box(self, node: Apply) -> None:
         self._opened.add(id(node.op))
-        role, title = role_of(node.op), ", ".join(filter(None, title_of(node.op)))
+        role, title = heading(node.op)
         self.statements += [
             f"subgraph cluster_{len(self._opened)} {{",
-            *self._paint(role, [title], [str(node.origin).strip()]),
-        ]
-        self.statements += [
-            'style="rounded,filled"',
-            "labeljust=l",
-            "margin=12",
-            f'fontcolor="{_COLOURS[role][1]}"',
+            *self._paint(role, [", ".join(filter(None, title))], [str(node.origin).strip()]),
+            *('style="rounded,filled"', "labeljust=l", "margin=12", f'fontcolor="{_COLOURS[role][1]}"'),
         ]
 
     def _call(self, node: Apply, body: Graph, inner: _Sources, sources: _Sources) -> _Walk:
@@ -165,12 +144,8 @@ class _Drawing:
     ) -> _Walk:
         if not loop.items:
             count = sources.get(node.inputs[-1], node.inputs[-1])
-            self._arrow(
-                count,
-                self._node(
-                    "step", ["n_steps" if isinstance(count, str) else f"{count} steps"], node.inputs[-1]
-                ),
-            )
+            words = "n_steps" if isinstance(count, str) else f"{count} steps"
+            self._arrow(count, self._node("step", [words], node.inputs[-1]))
         carries = [carry for carry in loop.carries if carry.current in inner]
         for x, words in [*((c.current, "carried") for c in carries), *((x, "each row") for x in loop.items)]:
             if (start := inner.get(x)) is not None:
@@ -193,24 +168,25 @@ class _Drawing:
 
     def _walk(self, outputs: Sequence[Variable], sources: _Sources, inputs: Collection[Variable]) -> _Walk:
         needed, wanted = set(outputs), dict[Apply, dict[int, Variable]]()
-        for node in reversed(in_written_order(outputs, inputs)):
+        loops = loops_among(nodes := in_written_order(outputs, inputs))
+        for node in reversed(nodes):
             if any(y in needed and y not in inputs for y in node.outputs):
                 wanted[node] = dict(enumerate(shown_inputs(node)))
-                if isinstance(loop := node.op, Loop):
+                if loop := loops.get(node):
                     used = _used_by_steps(node, loop, needed)
                     idle = {i for i, x in enumerate(loop.body.inputs) if x not in used}
                     wanted[node] = {i: x for i, x in wanted[node].items() if i not in idle}
                 needed.update(wanted[node].values())
         for node, operands in reversed(wanted.items()):
-            found, body = {i: self._source(x, sources) for i, x in operands.items()}, body_of(node.op)
+            found, body = {i: self._source(x, sources) for i, x in operands.items()}, node.op.nested_graph
             if body is None or not self._with_bodies or id(node.op) in self._opened:
-                own = found[0] if only_fits(node) else self._plain(node, list(found.values()))
+                own = found[0] if is_hidden(node) else self._plain(node, list(found.values()))
                 sources.update({y: own for y in node.outputs if y not in inputs})
                 continue
             inner = {x: found[i] for i, x in enumerate(body.inputs) if i in found}
             self._open_box(node)
-            if isinstance(node.op, Loop):
-                yield self._steps(node, node.op, inner, needed, sources)
+            if node in loops:
+                yield self._steps(node, loops[node], inner, needed, sources)
             else:
                 yield self._call(node, body, inner, sources)
             self.statements.append("}")

@@ -5,47 +5,21 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from graphc.inspection.subjects import one_line, op_text, operands_of, root_text
-from graphc.ir.graph import Apply, Variable
+from graphc.inspection.subjects import is_alias, one_line, op_text, operands_of, root_text
+from graphc.ir.graph import Variable
+from graphc.ir.op import Op
 from graphc.ir.traversal import in_written_order
-from graphc.ops.call import Identity
-from graphc.ops.scalar_function import ScalarFunction
-from graphc.ops.shape import Length
-from graphc.ops.slicing import Layout, Slice, join_key
 
-OPERATORS = {
-    "add": "+", "sub": "-", "mul": "*", "true_div": "/", "int_div": "//", "mod": "%", "pow": "**",
-    "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
-}  # fmt: skip
-# A longer part gets a name, at the first length if it is used twice. So the text grows only with the graph.
+# A longer subexpression is named, so the text is linear in the graph. The first limit is for one used twice.
 _LONGEST_REPEATED, _LONGEST = 60, 2000
 
 
-def _subscript(item: slice | str) -> str:
-    if not isinstance(item, slice):
-        return item
-    return f"{item.start or ''}:{item.stop or ''}{f':{item.step}' if item.step else ''}"
-
-
-def subscripts(layout: Layout, parts: Sequence[str]) -> str:
-    return ", ".join(map(_subscript, join_key(layout, parts)))
-
-
-def _applied(node: Apply, operands: Sequence[str]) -> str:
-    match op := node.op:
-        case ScalarFunction(name="neg"):
-            return f"(-{operands[0]})"
-        case ScalarFunction(name=name) if name in OPERATORS:
-            return f"({f' {OPERATORS[name]} '.join(operands)})"
-        case Slice():
-            return f"{operands[0]}[{subscripts(op.layout, operands[1:])}]"
-        case Length():
-            return f"{operands[0]}.shape[{op.axis}]"
-    return f"{one_line(op_text(op))}({', '.join(operands)})"
-
-
-def _operands(node: Apply) -> Sequence[Variable]:
-    return node.inputs[:1] if type(node.op) is Identity else operands_of(node)
+def _applied(op: Op, operands: Sequence[str]) -> str:
+    if is_alias(op):
+        return operands[0]
+    if (text := op.as_formula(operands)) is None:
+        return f"{one_line(op_text(op))}({', '.join(operands)})"
+    return f"({text})" if op.is_elementwise else text
 
 
 def formula(output: Variable) -> str:
@@ -54,13 +28,12 @@ def formula(output: Variable) -> str:
     nodes = in_written_order([output])
     for node in reversed(nodes):
         if any(y in uses for y in node.outputs):
-            uses.update(_operands(node))
+            uses.update(operands_of(node))
     texts: dict[Variable, str] = {}
     definitions: list[str] = []
     for node in nodes:
         if count := sum(uses[y] for y in node.outputs):
-            operands = [texts.get(x) or root_text(x) for x in _operands(node)]
-            text = operands[0] if type(node.op) is Identity else _applied(node, operands)
+            text = _applied(node.op, [texts.get(x) or root_text(x) for x in operands_of(node)])
             if len(text) > (_LONGEST_REPEATED if count > 1 else _LONGEST) and node is not output.owner:
                 definitions.append(f"t{len(definitions) + 1} = {text}")
                 text = f"t{len(definitions)}"

@@ -1,7 +1,8 @@
-"""The words for the parts of a loop. Those that belong together, inside and outside it, share a name."""
+"""Labels for a loop's operands, outputs and body variables. Those that correspond have the same number."""
 
 from __future__ import annotations
 
+from graphc.inspection.subjects import operands_of
 from graphc.ir.constants import scalar_value
 from graphc.ir.graph import Apply, Variable
 from graphc.ops.loop import Loop, Record
@@ -33,8 +34,10 @@ def _inputs(loop: Loop, carried: str, item: str) -> list[str]:
     ]
 
 
-def operand_roles(loop: Loop, node: Apply) -> list[tuple[Variable, str]]:
-    """The first step is left out where it is 0, as it is for all but a truncated gradient."""
+def operand_roles(loop: Loop | None, node: Apply) -> list[tuple[Variable, str]]:
+    """Each operand, and its role if the node is a loop's. A first step of 0 is left out."""
+    if loop is None:
+        return [(x, "") for x in (operands_of(node) if node.op.is_lazy else node.inputs)]
     *operands, first, count = node.inputs
     return [
         *zip(operands, _inputs(loop, "start of carried", "sequence"), strict=True),

@@ -4,19 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphc.inspection.subjects import as_subject, op_text, root_text
-from graphc.ir.graph import Constant, Variable
-from graphc.ir.origin import Origin
+from graphc.inspection.subjects import as_subject, op_text, root_kind, root_text
+from graphc.ir.graph import Variable
 from graphc.ir.traversal import in_written_order, leaves
-from graphc.runtime.shared import SharedVariable
-
-
-def _place(origin: Origin | None) -> dict[str, Any]:
-    return (
-        {}
-        if origin is None
-        else {"file": origin.file, "line": origin.line, "in_gradient": origin.in_gradient}
-    )
 
 
 def to_networkx(obj: Any) -> Any:
@@ -33,17 +23,13 @@ def to_networkx(obj: Any) -> Any:
     returned = set(outputs)
 
     def add(x: Variable, kind: str) -> None:
-        network.add_node(
-            x, kind=kind, label=root_text(x), type=str(x.type), is_output=x in returned, **_place(x.origin)
-        )
+        place = x.origin._asdict() if x.origin else {}
+        network.add_node(x, kind=kind, label=root_text(x), type=str(x.type), is_output=x in returned, **place)
 
     for x in leaves(outputs, subject.inputs):
-        add(
-            x,
-            "shared" if isinstance(x, SharedVariable) else "constant" if isinstance(x, Constant) else "input",
-        )
+        add(x, root_kind(x))
     for node in in_written_order(outputs, subject.inputs):
-        network.add_node(node, kind="op", label=op_text(node.op), **_place(node.origin))
+        network.add_node(node, kind="op", label=op_text(node.op), **node.origin._asdict())
         for position, x in enumerate(node.inputs):
             network.add_edge(x, node, position)
         for y in node.outputs:

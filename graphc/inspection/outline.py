@@ -7,9 +7,10 @@ from functools import cache
 from typing import Any
 
 from graphc.inspection.loop_parts import input_roles, operand_roles, output_roles, root_roles
-from graphc.inspection.subjects import Subject, as_subject, body_of, one_line, op_text, operands_of, root_text
+from graphc.inspection.subjects import Subject, as_subject, one_line, op_text, root_text
 from graphc.ir.graph import Apply, Variable
-from graphc.ops.loop import Loop
+from graphc.ir.traversal import toposort
+from graphc.ops.loop import Loop, loops_among
 
 # Beyond this depth the margin stops growing, so that a long chain takes space in proportion to its length.
 _WIDEST_MARGIN = 40
@@ -20,12 +21,6 @@ def _letters(number: int) -> str:
     return ("" if number < 26 else _letters(number // 26 - 1)) + chr(ord("A") + number % 26)
 
 
-def _operands(node: Apply) -> list[tuple[Variable, str]]:
-    if isinstance(node.op, Loop):
-        return operand_roles(node.op, node)
-    return [(x, "") for x in operands_of(node)]
-
-
 class _Outline:
     def __init__(self, depth: int, print_type: bool, ids: str, stop_on_name: bool) -> None:
         self._depth, self._print_type, self._ids, self._stop_on_name = depth, print_type, ids, stop_on_name
@@ -33,6 +28,7 @@ class _Outline:
         self._opened: set[Apply] = set()
         # The first node of each op that has a graph inside it.
         self._with_bodies: dict[int, Apply] = {}
+        self._loops: dict[Apply, Loop] = {}
         self._output_roles = cache(output_roles)
 
     def _id(self, item: Variable | Apply) -> str:
@@ -45,12 +41,13 @@ class _Outline:
         if node is None:
             return f"{root_text(x)}{self._id(x)}{kind}"
         which = f".{x.index}" if len(node.outputs) > 1 else ""
-        if isinstance(node.op, Loop):
-            which = f", {self._output_roles(node.op)[x.index]}"
+        if loop := self._loops.get(node):
+            which = f", {self._output_roles(loop)[x.index]}"
         return f"{one_line(op_text(node.op))}{which}{self._id(node)}{kind}{f' {x.name!r}' if x.name else ''}"
 
     def _tree(self, subject: Subject, loop: Loop | None = None) -> Iterator[str]:
         """With `loop`, the subject is its body."""
+        self._loops |= loops_among(toposort(subject.variables, subject.inputs))
         ends = [key if target is None else root_text(target) for _, target, key in subject.outputs]
         roles, ends = ({}, ends) if loop is None else (input_roles(loop), root_roles(loop))
         for output, end in zip(subject.variables, ends, strict=True):
@@ -65,8 +62,9 @@ class _Outline:
                 is_cut = level + 1 == self._depth or (self._stop_on_name and x.name and level)
                 if node is not None and node not in self._opened and not is_cut:
                     self._opened.add(node)
-                    pending += [(*operand, level + 1) for operand in reversed(_operands(node))]
-                    if body_of(node.op) is not None:
+                    operands = operand_roles(self._loops.get(node), node)
+                    pending += [(*operand, level + 1) for operand in reversed(operands)]
+                    if node.op.nested_graph is not None:
                         self._with_bodies.setdefault(id(node.op), node)
 
     def lines(self, subject: Subject) -> Iterator[str]:
@@ -75,10 +73,10 @@ class _Outline:
         while more := list(self._with_bodies.values())[done:]:
             done += len(more)
             for node in more:
-                loop = node.op if isinstance(node.op, Loop) else None
+                loop = self._loops.get(node)
                 direction = ", backwards" * (loop is not None and loop.backwards)
                 yield f"\nInside {one_line(op_text(node.op))}{self._id(node)}{direction}:"
-                yield from (f" >{line}" for line in self._tree(as_subject(body_of(node.op)), loop))
+                yield from (f" >{line}" for line in self._tree(as_subject(node.op.nested_graph), loop))
 
 
 def outline_lines(obj: Any, depth: int, print_type: bool, ids: str, stop_on_name: bool) -> Iterable[str]:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from graphc.custom.subgraph import Subgraph
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import misuse
 from graphc.ir.traversal import Graph
-from graphc.ops.control import IfElse
-from graphc.ops.loop import Loop
-from graphc.ops.primitive import Primitive
 from graphc.runtime.arguments import In, Out
 from graphc.runtime.function import Function, definition_of
+from graphc.runtime.shared import SharedVariable
+
+_SHOWN_SETTINGS = ("axis", "axes", "order", "dtype", "low", "high")
 
 
 class Output(NamedTuple):
@@ -39,7 +38,7 @@ class Subject(NamedTuple):
 def as_subject(shown: Any, as_written: bool = False) -> Subject:
     """A variable, a node, a graph, an op made of one or a function, or a list or dictionary of them.
 
-    `as_written`, a function still has its calls, and its equal nodes apart.
+    With `as_written`, a function's graph is taken from before inlining and CSE.
     """
     if isinstance(shown, list | tuple | Mapping):
         items = shown.items() if isinstance(shown, Mapping) else [(None, item) for item in shown]
@@ -60,7 +59,7 @@ def as_subject(shown: Any, as_written: bool = False) -> Subject:
         case Apply():
             return as_subject(shown.outputs)
         case Subgraph():
-            return as_subject(shown.apply(shown.body.inputs))
+            return as_subject(shown.outputs_for(*shown.body.inputs))
         case Graph():
             return Subject([Output(y) for y in shown.outputs], set(shown.inputs))
         case Function():
@@ -74,27 +73,27 @@ def as_subject(shown: Any, as_written: bool = False) -> Subject:
     )
 
 
-def body_of(op: Op) -> Graph | None:
-    """The graph inside a loop, or inside an op made of a graph."""
-    return op.body if isinstance(op, Loop | Subgraph) else None
+def is_alias(op: Op) -> bool:
+    """Whether its output is only another name for its first input, in derivatives too."""
+    return op.is_marker and op.is_plain
 
 
 def operands_of(node: Apply) -> Sequence[Variable]:
-    """In the order that the user wrote them: a node has the condition of an `ifelse` last."""
-    return (node.inputs[-1], *node.inputs[:-1]) if isinstance(node.op, IfElse) else node.inputs
+    """The operands as the user wrote them: a condition comes first, and an alias has only one."""
+    if is_alias(node.op):
+        return node.inputs[:1]
+    return (node.inputs[-1], *node.inputs[:-1]) if node.op.is_lazy else node.inputs
 
 
 def op_text(op: Op) -> str:
     """The op's name, and the settings that tell it from others of that name."""
-    if not isinstance(op, Primitive) or not dataclasses.is_dataclass(op):
-        return str(op)
-    values = {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
-    settings = [
-        f"{name}={value}"
-        for name, value in values.items()
-        if name in ("axis", "axes", "order", "dtype", "low", "high")
-    ]
+    _, fields = getattr(op, "stored_as", ("", {}))
+    settings = [f"{name}={getattr(op, name)}" for name in fields if name in _SHOWN_SETTINGS]
     return f"{op}{{{', '.join(settings)}}}" if settings else str(op)
+
+
+def root_kind(x: Variable) -> str:
+    return "shared" if isinstance(x, SharedVariable) else "constant" if isinstance(x, Constant) else "input"
 
 
 def one_line(text: str) -> str:

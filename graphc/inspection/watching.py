@@ -8,8 +8,7 @@ from typing import TypeAlias
 
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply
-from graphc.ir.traversal import Graph
-from graphc.ops.loop import Loop
+from graphc.ir.traversal import Graph, bodies
 from graphc.passes import pipeline
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.reference import Interpreter
@@ -20,9 +19,7 @@ Watcher: TypeAlias = Callable[[int, Apply, Sequence[Array], Callable[[], Sequenc
 
 class _Watching(Interpreter):
     def __init__(self, graph: Graph, watcher: Watcher) -> None:
-        self._watcher, graphs = watcher, [graph]
-        for each in graphs:
-            graphs += [node.op.body for node in each.nodes if isinstance(node.op, Loop)]
+        self._watcher, graphs = watcher, [graph, *bodies(graph.nodes)]
         self._positions = {node: position for each in graphs for position, node in enumerate(each.nodes)}
 
     def node(self, node: Apply, values: Sequence[Array]) -> Sequence[Array]:

@@ -101,6 +101,10 @@ class Op(Stored):
     needs_memory = False
     # Error messages speak of its output as its first input: it has the same shape and meaning.
     keeps_label = False
+    # `static_types` gives the types of its outputs. Otherwise a node may declare any.
+    has_type_rule = True
+    # For users' code that compiled code calls by address: all about it that the compiled code depends on.
+    calling_convention: object = None
 
     # Its derivatives are the true ones of its value, and no override's.
     has_true_derivatives = True
@@ -215,6 +219,14 @@ class Op(Stored):
     def is_always_captured(self, node: Apply) -> bool:
         """Whether a body takes the node's result as an operand, even if the node was made inside it."""
         return False
+
+    def as_formula(self, operands: Sequence[str]) -> str | None:
+        """It in Python's syntax, given the text of each operand, if that is not a plain call."""
+        return None
+
+    def as_caption(self, node: Apply, operands: Sequence[str]) -> str | None:
+        """The same for a drawing, which may use notation that is not an expression."""
+        return self.as_formula(operands)
 
     def __str__(self) -> str:
         return type(self).__name__

@@ -10,6 +10,7 @@ from typing import Any
 from graphc.ir.dtypes import INTEGERS
 from graphc.ir.fields import need
 from graphc.ir.graph import Variable
+from graphc.ir.op import Op
 from graphc.ir.types import TensorType
 
 
@@ -41,3 +42,10 @@ def same_types(found: Sequence[Any], wanted: Sequence[Any], what: str) -> None:
     if [(x.dtype, x.ndim) for x in found] != [(x.dtype, x.ndim) for x in wanted]:
         types = [[getattr(x, "type", x) for x in side] for side in (wanted, found)]
         need(False, f"{what} of the types {types[0]}, not {types[1]}")
+
+
+def check_node(op: Op, inputs: Sequence[Variable], outputs: Sequence[Any]) -> None:
+    """Raises unless `op` takes these inputs, and gives outputs like these variables or types."""
+    op.check_operands(*inputs)
+    if op.has_type_rule:
+        same_types(outputs, op.static_types(inputs), "outputs")

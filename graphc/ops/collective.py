@@ -9,13 +9,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import FLOATS, Array, sum_dtype
+from graphc.ir.fields import need
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative, Effect
 from graphc.ir.origin import Origin, current_origin
 from graphc.ir.types import TensorType
 from graphc.ops import scalar
 from graphc.ops.batching import Operand
+from graphc.ops.checks import same_types
 from graphc.ops.concatenate import Concatenate
 from graphc.ops.elementwise import cast
 from graphc.ops.external import External
@@ -68,6 +70,13 @@ class Collective(External):
 
     key: Exchange
     side_effects = External.side_effects | Effect.COMMUNICATES
+
+    def check_operands(self, *inputs: Variable) -> None:
+        same_types(inputs[:3], [self.types[0], TOKEN, TOKEN], "operands")
+        super().check_operands(*inputs)
+        dtype, operation = inputs[0].dtype, self.key.operation
+        need(operation != "mean" or dtype in FLOATS, "floats for a mean")
+        need(operation not in ("sum", "sum_to_root") or dtype == sum_dtype(dtype), "the dtype of a sum")
 
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return input == output == 0

@@ -15,7 +15,7 @@ from graphc.ir.fields import need
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Effect, Op, Reads
 from graphc.ir.types import Shaped, TensorType
-from graphc.ops.checks import need_sizes
+from graphc.ops.checks import need_sizes, same_types
 from graphc.ops.elementwise import Elementwise
 
 # What forward passes have kept for backward passes during the present call. Graphs hold positions in it.
@@ -46,6 +46,17 @@ def with_contexts(function: Callable[..., Any]) -> Callable[..., Any]:
     return scoped
 
 
+@dataclass(frozen=True, eq=False)
+class UserFunction:
+    """What an `External` runs for a user's op, and the node that it is the expansion of, for saving."""
+
+    node: Apply
+    function: Callable[..., list[Array]]
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        return self.function(*arrays)
+
+
 @dataclass(frozen=True)
 class External(Op):
     """(*operands, *lengths). It is taken to be pure, but it never runs at compile time.
@@ -72,7 +83,14 @@ class External(Op):
     forgetful: External | None = field(default=None, compare=False)
 
     def apply(self, operands: Sequence[Variable], lengths: Sequence[Variable]) -> Sequence[Variable]:
-        return Apply(self, [*operands, *lengths], [Variable(kind) for kind in self.types]).outputs
+        return self.outputs_for(*operands, *lengths)
+
+    def static_types(self, inputs: Sequence[Variable]) -> Sequence[TensorType]:
+        return self.types
+
+    @property
+    def calling_convention(self) -> object:  # type: ignore[override]
+        return self.types, self.sized, self.first_size_input, self.forgetful, self.native is None
 
     def infer_outputs(self, facts: Facts, inputs: Sequence[Variable]) -> Sequence[Shaped]:
         known = iter(facts.lengths(inputs[self.first_size_input :]))
@@ -91,7 +109,10 @@ class External(Op):
 
     def check_operands(self, *inputs: Variable) -> None:
         ranks = (kind.ndim for kind, sized in zip(self.types, self.sized, strict=True) if sized)
-        need_sizes(inputs[self.first_size_input :], sum(ranks))
+        count = self.first_size_input
+        need_sizes(inputs[count:], sum(ranks))
+        if isinstance(self.run, UserFunction):
+            same_types(inputs[:count], self.run.node.inputs[:count], "operands")
 
     def batch_rule(self, node: Apply, size: Variable, *operands: Any, **_: Any) -> Any:
         return None
@@ -121,6 +142,10 @@ class UserScalar(Elementwise):
     is_costly = True
     has_true_derivatives = False
     side_effects = Effect.RAISES
+
+    @property
+    def calling_convention(self) -> object:  # type: ignore[override]
+        return self.operand_dtypes
 
     @property
     def address(self) -> int:

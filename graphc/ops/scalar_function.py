@@ -28,6 +28,10 @@ Chain: TypeAlias = "Callable[..., Variable] | Literal['undefined'] | None"
 UNDEFINED: Final = "undefined"
 # The common dtype of the operands -> the dtype to compute in, or None if the op refuses it.
 Promotion: TypeAlias = Callable[[str], "str | None"]
+_OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "true_div": "/", "int_div": "//", "mod": "%", "pow": "**",
+    "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+}  # fmt: skip
 
 
 # Not frozen, since programs put notes on functions.
@@ -115,6 +119,11 @@ class ScalarFunction(Elementwise):
 
     def byproduct(self, node: Apply) -> Variable | None:
         return None if self.slope is None else self.slope.apply(*node.inputs)
+
+    def as_formula(self, operands: Sequence[str]) -> str | None:
+        if self.name in _OPERATORS:
+            return f" {_OPERATORS[self.name]} ".join(operands)
+        return f"-{operands[0]}" if self.name == "neg" else None
 
     def __repr__(self) -> str:
         return f"<elementwise {self.name}>"

@@ -54,6 +54,9 @@ class Length(Primitive):
     def batch_rule(self, node: Apply, size: Variable, x: Operand) -> Variable:
         return Length(self.axis + 1).apply(x.value)
 
+    def as_formula(self, operands: Sequence[str]) -> str:
+        return f"{operands[0]}.shape[{self.axis}]"
+
 
 def lengths(x: Variable) -> tuple[Variable, ...]:
     """The shape of `x`, as a scalar for each axis."""
@@ -119,6 +122,16 @@ class DimShuffle(Linear):
 
     def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
         return output._replace(row_major=False)
+
+    def as_caption(self, node: Apply, operands: Sequence[str]) -> str:
+        axes, kept = [*range(node.inputs[0].ndim)], [axis for axis in self.order if axis != "x"]
+        if list(self.order) == axes[::-1]:
+            return "transpose"
+        if kept == axes:
+            return f"{operands[0]}[{', '.join('None' if axis == 'x' else ':' for axis in self.order)}]"
+        return (
+            "squeeze" if sorted(kept) == list(self.order) else f"{self}({', '.join(map(repr, self.order))})"
+        )
 
     def __str__(self) -> str:
         return "dimshuffle"

@@ -65,6 +65,13 @@ def join_key(layout: Layout, parts: Iterable[Any]) -> tuple[Any, ...]:
     )
 
 
+def _key_text(layout: Layout, parts: Sequence[str]) -> str:
+    return ", ".join(
+        i if isinstance(i, str) else f"{i.start or ''}:{i.stop or ''}{f':{i.step}' if i.step else ''}"
+        for i in join_key(layout, parts)
+    )
+
+
 class Span(NamedTuple):
     """The positions that a key selects on one axis. An integer index has no `count`, and drops the axis."""
 
@@ -212,6 +219,9 @@ class Slice(Lookup):
     def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
         return Reads(output.times, output.repeated)
 
+    def as_formula(self, operands: Sequence[str]) -> str:
+        return f"{operands[0]}[{_key_text(self.layout, operands[1:])}]"
+
 
 @dataclass(frozen=True)
 class UpdateSlice(Update):
@@ -258,6 +268,9 @@ class UpdateSlice(Update):
 
     def shaping_inputs(self, node: Apply) -> Sequence[Variable]:
         return _slice_bounds(self.layout, node.inputs[self.first_size_input :])
+
+    def as_caption(self, node: Apply, operands: Sequence[str]) -> str:
+        return f"[{_key_text(self.layout, operands[2:]) or '...'}] {'+' * self.adds}= {operands[1]}"
 
     def row_numbers(self, node: Apply, shape: Sequence[Variable]) -> Variable:
         numbers = Reshape().apply(Iota().apply(size_of_shape(shape)), *shape)

@@ -9,8 +9,7 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import Size, Symbol
 from graphc.ir.traversal import Graph, bodies
 from graphc.ir.types import Shaped
-from graphc.ops.call import Call
-from graphc.ops.checks import same_types
+from graphc.ops.checks import check_node, same_types
 from graphc.ops.primitive import shape_of
 from graphc.passes.shapes.program import (
     Append,
@@ -36,11 +35,6 @@ def _checking(subject: object) -> Iterator[None]:
         raise AssertionError(f"{subject} is malformed: {error}") from None
 
 
-def _verify_node(node: Apply, inputs: Sequence[Variable]) -> None:
-    node.op.check_operands(*inputs)
-    same_types(node.outputs, node.op.static_types(inputs), "outputs")
-
-
 def verify_graph(graph: Graph) -> None:
     """For a graph whose own calls have been inlined. Those in the bodies of its loops need not be yet."""
     for each in (graph, *bodies(graph.nodes)):
@@ -49,8 +43,7 @@ def verify_graph(graph: Graph) -> None:
             with _checking(node):
                 makers = [x.owner for x in node.inputs if x.owner is not None and x not in inputs]
                 need(all(maker.number < node.number for maker in makers), "to come after its operands")
-                if not isinstance(node.op, Call):
-                    _verify_node(node, node.inputs)
+                check_node(node.op, node.inputs, node.outputs)
         with _checking("A body"):
             need(
                 each is graph or all(x in inputs or isinstance(x, Constant) for x in each.roots),
@@ -74,7 +67,7 @@ def _verify_steps(steps: Sequence[Step], made: set[Variable], bound: set[Symbol]
                     need(all(isinstance(y.type, Shaped) for y in step.outputs), "a shape for each output")
                     # A condition has become a size.
                     if not step.op.is_lazy:
-                        _verify_node(step, step.inputs)
+                        check_node(step.op, step.inputs, step.outputs)
                     made.update(step.outputs)
                 case Bind(symbol, source):
                     use([source])

@@ -11,11 +11,10 @@ import numpy as np
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import DeferredError, Detail, Facts, saturate
 from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.op import Effect
 from graphc.ir.sizes import LARGEST, Shape, Size, hint
 from graphc.ir.traversal import Graph
-from graphc.ops.control import IfElse
-from graphc.ops.external import External
-from graphc.ops.loop import Guard, Loop
+from graphc.ops.loop import Guard, Loop, loops_among
 from graphc.passes.guards import guarded_nodes
 from graphc.passes.shapes.specialise import shapes_without_values
 
@@ -44,8 +43,8 @@ class _Evaluator:
     def __init__(
         self, interpreter: Interpreter, inputs: Sequence[Variable], roots: Sequence[tuple[Variable, Guard]]
     ) -> None:
-        self._interpreter = interpreter
         self._inputs, self._roots, self._nodes = inputs, roots, guarded_nodes(roots, set(inputs))
+        self._interpreter, self._loops = interpreter, loops_among(self._nodes)
         guards = [*self._nodes.values(), *(guard for _, guard in roots)]
         self._reads = Counter(x for node in self._nodes for x in node.inputs)
         self._reads.update(
@@ -69,11 +68,11 @@ class _Evaluator:
         for node, guard in self._nodes.items():
             if not holds(guard):
                 continue
-            if isinstance(node.op, IfElse):
-                taken = 0 if interpreter.is_true(read(node.inputs[2])) else 1
+            if node.op.is_lazy:
+                taken = 0 if interpreter.is_true(read(node.inputs[-1])) else 1
                 results: Sequence[Array] = [read(node.inputs[taken])]
-            elif isinstance(node.op, Loop):
-                results = interpreter.loop(node.op, node, [read(x) for x in node.inputs])
+            elif node in self._loops:
+                results = interpreter.loop(self._loops[node], node, [read(x) for x in node.inputs])
             else:
                 results = interpreter.node(node, [read(x) for x in node.inputs])
             values.update(
@@ -83,7 +82,7 @@ class _Evaluator:
 
 
 class Interpreter:
-    """Runs a graph that has no calls. A subclass can follow the values, by the methods that handle them."""
+    """Runs a graph that has no calls. A subclass can observe the values by overriding its methods."""
 
     def __call__(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
         """The outputs, as new arrays."""
@@ -94,11 +93,11 @@ class Interpreter:
         return [np.array(value, order="C") for value in values]
 
     def node(self, node: Apply, values: Sequence[Array]) -> Sequence[Array]:
-        """Any but a loop or an `ifelse`."""
+        """Evaluates a node that is neither a loop nor an `ifelse`."""
         facts = _ValueFacts(node, values)
         for shaped in node.op.infer_outputs(facts, node.inputs):
             facts.require_room(shaped.shape)
-        with nullcontext() if isinstance(node.op, External) else np.errstate(all="ignore"):
+        with nullcontext() if Effect.CALLS_OUT in node.op.side_effects else np.errstate(all="ignore"):
             return node.op.evaluate_outputs(values)
 
     def is_true(self, condition: Array) -> bool:

@@ -31,14 +31,12 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import ZERO
 from graphc.ir.traversal import Graph, leaves
 from graphc.ir.types import NullType, TensorType
-from graphc.ops.batching import batch_of
 from graphc.ops.call import Call
 from graphc.ops.checks import same_types
 from graphc.ops.loop import Carry, Loop, Record
 from graphc.passes.autodiff.loops import Scan
 from graphc.passes.batching.calls import Batched
 from graphc.saving.kinds import Pending, addition, kind
-from graphc.saving.primitives import checked_types
 
 
 def _closed(body: Graph) -> Graph:
@@ -113,7 +111,6 @@ kind(
     },
     _describe_loop,
     _loop,
-    rule=checked_types,
 )
 
 # Overrides
@@ -178,11 +175,6 @@ def _describe_body(op: Subgraph) -> list[Any]:
     return [op.name, op.body.inputs, op.body.outputs]
 
 
-def _subgraph_rule(op: Subgraph, inputs: Sequence[Variable]) -> Sequence[Any]:
-    same_types(inputs, op.body.inputs, "operands")
-    return op.body.outputs
-
-
 def _custom_gradient(name: str, inputs: Any, outputs: Any, claims_true_gradient: bool) -> Subgraph:
     op = Expanded(_closed(Graph(inputs, outputs)), name)
     op.claims_true_gradient = claims_true_gradient
@@ -204,7 +196,6 @@ kind(
     _BODY,
     _describe_body,
     lambda name, inputs, outputs: Checkpoint(_closed(Graph(inputs, outputs)), name),
-    rule=_subgraph_rule,
 )
 kind(
     "custom_gradient",
@@ -212,7 +203,6 @@ kind(
     _BODY | {"claims_true_gradient": FLAG},
     lambda op: [*_describe_body(op), op.claims_true_gradient],
     _custom_gradient,
-    rule=_subgraph_rule,
     additions=_overrides,
 )
 kind(
@@ -226,7 +216,6 @@ kind(
     },
     lambda op: [*_describe_body(op), op.claims_true_gradient, op._declared, op._pattern],
     _op_from_graph,
-    rule=_subgraph_rule,
     additions=_overrides,
 )
 
@@ -245,17 +234,6 @@ def _batched(model: Any, flags: tuple[bool, ...]) -> Batched:
     return Batched(model.op, flags, model)
 
 
-def _batched_rule(op: Batched, inputs: Sequence[Variable]) -> Sequence[Any]:
-    wanted = [batch_of(x) if flag else x for x, flag in zip(op.model.inputs, op.flags, strict=True)]
-    same_types(inputs, wanted, "operands")
-    return list(map(batch_of, op.model.outputs))
-
-
 kind(
-    "batched",
-    [Batched],
-    {"model": MODEL, "flags": list_of(FLAG)},
-    lambda op: [op.model, op.flags],
-    _batched,
-    rule=_batched_rule,
+    "batched", [Batched], {"model": MODEL, "flags": list_of(FLAG)}, lambda op: [op.model, op.flags], _batched
 )

@@ -37,7 +37,7 @@ from graphc.ir.origin import Origin
 from graphc.ir.syntax import PythonComparison, ShapeVector, mark_subscript, marked, subscript_of
 from graphc.ir.types import DisconnectedType, NullType, TensorType
 from graphc.ops import scalar
-from graphc.ops.checks import same_types
+from graphc.ops.checks import check_node, same_types
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.storage import Storage
 from graphc.saving.kinds import BY_CLASS, Kind, Pending, addition, kind
@@ -195,11 +195,8 @@ def _shared(type: TensorType, storage: Storage, name: str | None, origin: Origin
 
 
 def _node(op: Op, inputs: Sequence[Variable], outputs: Sequence[tuple[Any, Any]], origin: Origin) -> Apply:
-    rule, declared = kind_of(op).rule, [kind for kind, _ in outputs]
-    assert rule is not None
     try:
-        if (types := rule(op, inputs)) is not None:
-            same_types(declared, types, "outputs")
+        check_node(op, inputs, [kind for kind, _ in outputs])
     except (TypeError, ValueError) as error:
         raise ValueError(f"{op} cannot take {[x.type for x in inputs]}: {error}") from None
     return Apply(op, inputs, [Variable(*output) for output in outputs], origin)

@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from graphc.ir.fields import Field, group
-from graphc.ir.graph import Variable
 
 VERSION = 1
-
-# (op, inputs) -> the types of the outputs, or None if the op may declare any. It raises on bad inputs.
-Rule: TypeAlias = Callable[[Any, Sequence[Variable]], "Sequence[Any] | None"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +21,6 @@ class Kind:
     # A thing -> the value of each field, and back.
     describe: Callable[[Any], Sequence[Any]]
     build: Callable[..., Any]
-    # For an op, what a node of it must be like.
-    rule: Rule | None = None
     # A thing -> the records that complete it. They come later, so they can refer back to it.
     additions: Callable[[Any], Iterable[Pending]] = lambda thing: ()
     # Whether equal records may be written once, since what they make has no identity that matters.

@@ -8,12 +8,9 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-from collections.abc import Sequence
-from typing import Any
 
 import graphc.ops
 from graphc.ir.fields import COUNT, need, one_of, optional
-from graphc.ir.graph import Variable
 from graphc.ir.op import STORED_OPS, Op
 from graphc.ops.scalar import FUNCTIONS, polygamma
 from graphc.ops.scalar_function import ScalarFunction
@@ -25,11 +22,6 @@ for _module in pkgutil.walk_packages(graphc.ops.__path__, "graphc.ops."):
 SCALAR_FUNCTIONS = [*FUNCTIONS, "polygamma"]
 
 
-def checked_types(op: Op, inputs: Sequence[Variable]) -> Sequence[Any]:
-    op.check_operands(*inputs)
-    return op.static_types(inputs)
-
-
 def _register(op: type[Op]) -> None:
     name, fields = op.stored_as
     kind(
@@ -38,7 +30,6 @@ def _register(op: type[Op]) -> None:
         fields,
         lambda given: [getattr(given, field) for field in fields],
         lambda *values: op(**dict(zip(fields, values, strict=True))),
-        rule=checked_types,
         is_value=True,
     )
 
@@ -54,7 +45,6 @@ kind(
     {"function": one_of(*SCALAR_FUNCTIONS), "order": optional(COUNT)},
     lambda op: [op.name, *(op.parameters or [None])],
     _scalar_function,
-    rule=checked_types,
     is_value=True,
 )
 for _op in STORED_OPS:

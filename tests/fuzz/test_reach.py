@@ -14,9 +14,10 @@ from fuzz.writer import RULES
 import graphc
 import graphc.tensor as T
 from graphc.ir.graph import Apply
+from graphc.ir.op import Op
 from graphc.ops.samplers import SAMPLERS
 from graphc.ops.scalar import FUNCTIONS
-from graphc.saving.kinds import BY_CLASS, KINDS
+from graphc.saving.kinds import BY_CLASS
 
 
 def names_of(op):
@@ -26,7 +27,8 @@ def names_of(op):
 
 def test_every_op_has_a_rule(monkeypatch):
     """The ops are those that a file can hold, which another test shows to be all of them."""
-    missing = {name for name, kind in KINDS.items() if kind.rule} | {*FUNCTIONS, *SAMPLERS, "polygamma"}
+    missing = {kind.name for own, kind in BY_CLASS.items() if issubclass(own, Op)}
+    missing |= {*FUNCTIONS, *SAMPLERS, "polygamma"}
     missing.remove("collective")  # it takes several processes, as in tests/distributed
     ops, make_node = [], Apply.__init__
     monkeypatch.setattr(

@@ -63,9 +63,9 @@ def check_overrides(
     graph, judge = Graph(list(given), outputs), GradientChecker(given, seed)
     verdicts: list[Entry] = []
     walk = Walk(given, lambda use: verdicts.extend(judge(use)))
-    # Steps may leave an op's domain, and that is no news to its user.
+    # A finite difference may step outside an op's domain, which deserves no warning.
     with np.errstate(all="ignore"):
         with_contexts(walk.run)(graph, [Evaluated(array) for array in given.values()])
     judged = {(entry.op, entry.origin) for entry in verdicts}
-    missed = [omitted(node, "these values do not reach it") for node in walk.unreached(graph)]
+    missed = [omitted(op, node, "these values do not reach it") for node, op in walk.unreached(graph)]
     return _report([*verdicts, *(entry for entry in missed if (entry.op, entry.origin) not in judged)])

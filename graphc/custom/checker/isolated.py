@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from graphc.custom.checker.evaluate import ArrayFunction
-from graphc.custom.subgraph import Subgraph, derivative_placeholder
+from graphc.custom.subgraph import derivative_placeholder
+from graphc.custom.user_op import UserOp
 from graphc.ir.dtypes import DIFFERENTIABLE, Array
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Derivative
@@ -16,7 +17,7 @@ from graphc.passes.autodiff.reverse import backpropagate
 
 
 class IsolatedOp:
-    def __init__(self, node: Apply, given: Mapping[Variable, Array]) -> None:
+    def __init__(self, op: UserOp, node: Apply, given: Mapping[Variable, Array]) -> None:
         # An op's methods may look at the value of a constant axis or flag.
         inputs = [
             x if isinstance(x, Constant) and x.dtype not in DIFFERENTIABLE else x.type() for x in node.inputs
@@ -24,10 +25,10 @@ class IsolatedOp:
         node = node.with_inputs(inputs)
         arriving = {y: derivative_placeholder(y) for y in node.outputs if y.dtype in DIFFERENTIABLE}
         positions = [i for i, x in enumerate(inputs) if x.dtype in DIFFERENTIABLE and arriving]
-        if positions and isinstance(node.op, Subgraph):
+        if positions:
             # The other inputs get the body's own gradient, whose faults belong to the ops in the body.
             with inheriting(node.origin):
-                replaced = node.op.overridden_gradients(node, [arriving.get(y) for y in node.outputs])
+                replaced = op.overridden_inputs(node, [arriving.get(y) for y in node.outputs])
             positions = [i for i in positions if i in replaced]
         found = backpropagate(list(arriving.items()), [inputs[i] for i in positions])
         self.derivatives: dict[int, Derivative] = dict(zip(positions, found, strict=True))

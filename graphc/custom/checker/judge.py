@@ -9,22 +9,14 @@ from graphc.custom.checker.compare import Comparison, Index, random_gradients
 from graphc.custom.checker.isolated import IsolatedOp
 from graphc.custom.checker.report import Entry, Finding, Omission
 from graphc.custom.checker.uses import Use
-from graphc.custom.numpy_op import Forward
-from graphc.custom.subgraph import Subgraph
-from graphc.custom.theano_op import Op
+from graphc.custom.user_op import UserOp
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Variable
 from graphc.passes.autodiff.common import is_undefined
 
 
-def omitted(node: Apply, reason: str) -> Omission:
-    op = node.op
-    assert isinstance(op, Subgraph | Forward | Op)
-    return Omission(str(op), node.origin, None, None, reason, op.has_reverse_rule or _forward_rule_of(op))
-
-
-def _forward_rule_of(op: Subgraph | Forward | Op) -> bool:
-    return op.has_forward_rule if isinstance(op, Subgraph) else hasattr(op, "R_op")
+def omitted(op: UserOp, node: Apply, reason: str) -> Omission:
+    return Omission(str(op), node.origin, None, None, reason, op.has_reverse_rule or op.has_forward_rule)
 
 
 def _place(index: Index, use: Use) -> str:
@@ -38,32 +30,30 @@ class GradientChecker:
         self._isolated: dict[Apply, IsolatedOp] = {}
 
     def __call__(self, use: Use) -> Iterator[Entry]:
-        node, op = use.node, use.node.op
-        assert isinstance(op, Subgraph | Forward | Op)
+        node, op = use.node, use.op
         if not op.claims_true_gradient:
-            yield omitted(node, "it does not claim to give the true gradient")
+            yield omitted(op, node, "it does not claim to give the true gradient")
             return
-        if _forward_rule_of(op):
-            yield omitted(node, "its forward-mode rule is outside this check")
+        if op.has_forward_rule:
+            yield omitted(op, node, "its forward-mode rule is outside this check")
         if not op.has_reverse_rule:
-            if not isinstance(op, Subgraph):
-                yield omitted(node, "it has no gradient")
+            if op.nested_graph is None:
+                yield omitted(op, node, "it has no gradient")
             return
         if node not in self._isolated:
-            self._isolated[node] = IsolatedOp(node, self._given)
+            self._isolated[node] = IsolatedOp(op, node, self._given)
         isolated, inputs = self._isolated[node], [x.array for x in use.inputs]
         outputs = isolated.forward(*inputs)
         pairs = zip(outputs, isolated.forward(*inputs), strict=True)
         if not isolated.derivatives:
-            yield omitted(node, "only gradients between floats can be measured")
+            yield omitted(op, node, "only gradients between floats can be measured")
         elif not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
-            yield omitted(node, "its forward pass gives different results for the same inputs")
+            yield omitted(op, node, "its forward pass gives different results for the same inputs")
         else:
             arriving = random_gradients(outputs, self._rng)
             is_finite = all(np.isfinite(y).all() for y in outputs)
             for i, derivative in isolated.derivatives.items():
-                name = (op.body.inputs if isinstance(op, Subgraph) else node.inputs)[i].name
-                entry = Entry(str(op), node.origin, i, name)
+                entry = Entry(str(op), node.origin, i, (op.nested_graph or node).inputs[i].name)
                 if is_undefined(derivative):
                     yield Omission(**vars(entry), reason="its gradient is declared undefined")
                     continue

@@ -13,8 +13,10 @@ from graphc.ir.graph import Apply, Variable, next_node_number
 from graphc.ir.op import Derivative, Effect
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
+from graphc.ir.types import TensorType
 from graphc.ops.batching import Operand, batch_of, example_of
 from graphc.ops.call import Call
+from graphc.ops.checks import same_types
 from graphc.passes.autodiff.common import is_undefined
 from graphc.passes.batching.driver import Batcher, batch, higher_order_rule, with_draws_for_each
 from graphc.passes.batching.sums import sum_over_batch
@@ -74,6 +76,13 @@ class Batched(Call):
     @property
     def nested_graph(self) -> Graph:  # type: ignore[override]
         return self.body
+
+    def check_operands(self, *inputs: Variable) -> None:
+        wanted = [batch_of(x) if flag else x for x, flag in zip(self.model.inputs, self.flags, strict=True)]
+        same_types(inputs, wanted, "operands")
+
+    def static_types(self, inputs: Sequence[Variable]) -> Sequence[TensorType]:
+        return [batch_of(y).type for y in self.model.outputs]
 
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return self.call.connects(self.model, input, output)

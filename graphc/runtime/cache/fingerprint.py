@@ -19,10 +19,10 @@ import numpy as np
 
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.op import Op
 from graphc.ir.origin import Origin
 from graphc.ir.traversal import Graph, toposort
 from graphc.ir.types import Shaped, TensorType
-from graphc.ops.external import External, UserScalar
 from graphc.ops.scalar_function import ScalarFunction
 
 _PLAIN = frozenset({NoneType, EllipsisType, bool, int, str, bytes})
@@ -39,7 +39,7 @@ class Fingerprint(NamedTuple):
     # Graphs with equal digests have corresponding items in these.
     origins: Sequence[Origin]
     arrays: Sequence[Array]
-    user_ops: Sequence[External | UserScalar]
+    user_ops: Sequence[Op]
 
 
 def fingerprint(graph: Graph) -> Fingerprint | None:
@@ -86,8 +86,8 @@ class _Describer:
         self._objects: dict[int, tuple[int, object]] = {}
         self._origins: dict[int, tuple[int, Origin]] = {}
         self._arrays: list[Array] = []
-        self._user_ops: list[External | UserScalar] = []
-        self._equal_user_ops: dict[External | UserScalar, int] = {}
+        self._user_ops: list[Op] = []
+        self._equal_user_ops: dict[Op, int] = {}
 
     def fingerprint(self, graph: Graph) -> Fingerprint:
         inputs = [self._root(x) for x in graph.inputs]
@@ -162,7 +162,7 @@ class _Describer:
             return (thing.dtype, thing.broadcastable, self._value(thing.shape) if kind is Shaped else None)
         if kind is ScalarFunction:
             return ("row", thing.name, *thing.parameters)
-        if isinstance(thing, External | UserScalar):
+        if isinstance(thing, Op) and thing.calling_convention is not None:
             return self._user_op(thing)
         parts: object
         match thing:
@@ -194,13 +194,8 @@ class _Describer:
                 return (name, self._value(state), self._value([*thing] if isinstance(thing, tuple) else None))
         return (kind.__name__, self._value(parts))
 
-    def _user_op(self, op: External | UserScalar) -> Hashable:
+    def _user_op(self, op: Op) -> Hashable:
         """Generated code calls it through a table, and depends only on how it is called."""
-        if isinstance(op, External):
-            form = {name: value for name, value in vars(op).items() if name not in ("key", "run", "native")}
-            interface: object = (form, op.native is None)
-        else:
-            interface = op.operand_dtypes
         self._user_ops.append(op)
         first_equal = self._equal_user_ops.setdefault(op, len(self._user_ops))
-        return ("user", len(self._user_ops), first_equal, str(op), self._value(interface))
+        return ("user", len(self._user_ops), first_equal, str(op), self._value(op.calling_convention))

@@ -14,7 +14,6 @@ import numpy as np
 from graphc.codegen.cpu.foreign import Fault, NativeForm, PythonCall
 from graphc.ir.facts import DeferredError
 from graphc.ir.origin import current_origin
-from graphc.ops.external import UserScalar
 from graphc.runtime.cache.entries import CacheEntry
 from graphc.runtime.cache.fingerprint import Fingerprint, Uncacheable, class_name, class_named
 from graphc.runtime.native.compiled import Compiled
@@ -49,8 +48,6 @@ class _Encoder:
             case np.ndarray() if item.flags.c_contiguous:
                 self.blocks.append(item.reshape(-1).view(np.uint8).data)
                 return ["array", len(self.blocks) - 1]
-            case UserScalar():
-                return ["scalar", self._user_op(item)]
             case NativeForm(op):
                 return ["native", self._user_op(op)]
             case PythonCall(op, operands):
@@ -66,7 +63,7 @@ class _Encoder:
                     d if isinstance(d, str) else len(d) if isinstance(d, tuple) else None for d in details
                 ]
                 return ["error", class_name(error), template, blanks, self._origins.get(id(origin))]
-        raise Uncacheable(item)
+        return ["scalar", self._user_op(item)]
 
 
 def as_entry(compiled: Compiled, graph: Fingerprint) -> CacheEntry:

@@ -1,13 +1,13 @@
-"""How blame for a bad number passes through an op, element by element.
+"""Taint propagation: which NaN or infinity each element of an op's result is computed from.
 
-A blame is an integer that stands for one element of one culprit, and earlier culprits have smaller ones. So
-where several meet, the least goes on. An element that a `switch` or an index discards takes its blame along.
+That taint is called a blame. It is an integer that identifies one element of one culprit, and earlier
+culprits have smaller ones, so where several meet the least is kept. The blame of an element that a `switch`
+or an index discards goes no further.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -15,15 +15,11 @@ import numpy as np
 
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply
+from graphc.ir.op import Op
 from graphc.ops import scalar
 from graphc.ops.concatenate import Concatenate
-from graphc.ops.control import Barrier, Require
-from graphc.ops.elementwise import Elementwise
-from graphc.ops.gather import Scatter
-from graphc.ops.primitive import Primitive
+from graphc.ops.indexing import Update
 from graphc.ops.reduce import Reduce
-from graphc.ops.shape import Length
-from graphc.ops.slicing import UpdateSlice
 
 # Blames from MILD on are for infinities in inputs, which may be masks. They end where the result is finite.
 MILD, NONE = 1 << 61, 1 << 62
@@ -62,21 +58,19 @@ def _ignored_operands(
     return [False] * len(values)
 
 
-def _moved(op: Primitive, values: Sequence[Array], blames: Sequence[Array]) -> Array | None:
-    """For an op that only moves elements about: the same op on the blames."""
-    is_view = op.picks_elements
-    count = 1 if is_view else len(values) if isinstance(op, Concatenate) else 2
-    if first_of(blames[count:]) < MILD:
+def _moved(op: Op, values: Sequence[Array], blames: Sequence[Array]) -> Array | None:
+    """If an op only moves elements about: the same op, applied to their blames."""
+    joined = len(values) if isinstance(op, Concatenate) else 0
+    count = 1 if op.picks_elements else 2 if op.update_mode else joined
+    if not count or first_of(blames[count:]) < MILD:
         return None
-    if isinstance(op, Scatter | UpdateSlice) and op.adds:
+    if isinstance(op, Update) and op.update_mode == "add":
         # Adding blames would mix them, and where an index repeats, replacing may lose one.
         added = np.where(blames[1] == NONE, 0, 1)
         is_hit = op.evaluate(np.zeros_like(blames[0]), added, *values[2:]) > 0
-        placed = replace(op, adds=False).evaluate(np.full_like(blames[0], NONE), blames[1], *values[2:])
+        placed = op.selection().update(False).evaluate(np.full_like(blames[0], NONE), blames[1], *values[2:])
         return least([blames[0], np.where(is_hit & (placed == NONE), first_of(blames[1:2]), placed)])
-    if is_view or isinstance(op, Concatenate | Scatter | UpdateSlice):
-        return np.asarray(op.evaluate(*blames[:count], *values[count:]))
-    return None
+    return op.evaluate_outputs([*blames[:count], *values[count:]])[0]
 
 
 def passed_on(
@@ -84,16 +78,16 @@ def passed_on(
 ) -> list[Array]:
     """The blame for each element of each result, given that for each element of each operand."""
     op, (result, *_) = node.op, results
-    if isinstance(op, Length):
-        return [np.array(NONE)]
-    if isinstance(op, Barrier | Require):
+    if op.reads_shapes_only:
+        return [np.array(NONE)] * len(results)
+    if op.forwards_input:
         return [blames[0]]
-    if isinstance(op, Elementwise):
+    if op.is_elementwise:
         pairs = zip(_ignored_operands(node, values, blames, result), blames, strict=True)
         return [np.broadcast_to(least([np.where(free, NONE, blame) for free, blame in pairs]), result.shape)]
     if isinstance(op, Reduce):
         return [np.asarray(blames[0].min(op.axes, initial=NONE))]
-    if isinstance(op, Primitive) and (moved := _moved(op, values, blames)) is not None:
+    if (moved := _moved(op, values, blames)) is not None:
         return [moved]
     # Of any other op, nothing is known but that a bad number most likely leads to bad ones.
     stays_bad = not all(np.isfinite(y).all() for y in results) and not any(

@@ -15,8 +15,6 @@ import numpy as np
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Constant
 from graphc.ir.traversal import Graph
-from graphc.ops.control import Require
-from graphc.ops.elementwise import Elementwise
 from graphc.ops.loop import Loop
 from graphc.ops.routine import Routine
 from graphc.passes import pipeline
@@ -36,11 +34,11 @@ class Rules(NamedTuple):
     nans: bool = True
     infinities: bool = True
     largest: float = np.inf
-    # It is called at most once in a call, which goes on if it returns.
+    # Reports a bad number, at most once for each call of the function. The call continues if it returns.
     alarm: Callable[[Diagnosis], None] = _raise
 
     def badness(self, value: Array) -> Array:
-        """For each element; or one zero, if none is bad."""
+        """How bad each element is, from 0 to `_NAN`; or a single zero, if none is bad."""
         if value.dtype.kind != "f" or (abs(value) < self.largest).all():
             return np.array(0)
         tests = [np.isnan(value), np.isinf(value), abs(value) > self.largest]
@@ -67,7 +65,7 @@ def _blame_of(value: Array) -> Array:
 
 
 class _Guard(Interpreter):
-    """Of one call."""
+    """Runs one call, and tracks the blame for each element of each value."""
 
     def __init__(self, assembly: Assembly, rules: Rules, keys: Sequence[object] | None) -> None:
         self._keys = keys or range(assembly.result_count)
@@ -132,8 +130,8 @@ class _Guard(Interpreter):
             results = super().node(node, plain)
         except Exception:
             blame = first_of(blames)
-            # A factorisation tells of its failure by a NaN, which is then checked for.
-            if blame != NONE and not (isinstance(node.op, Require) and self._is_of_a_routine(blame)):
+            # A factorisation signals failure by a NaN. The check that follows it has the better message.
+            if blame != NONE and not (node.op.forwards_input and self._is_of_a_routine(blame)):
                 self._check(blame, f"then {node.op} failed")
             raise
         with np.errstate(all="ignore"):
@@ -152,10 +150,10 @@ class _Guard(Interpreter):
         blame = np.where((blame >= MILD) & (badness == 0), NONE, blame)
         if badness.any():
             given = [self._rules.badness(x) for x in operands]
-            if not isinstance(node.op, Elementwise):
+            if not node.op.is_elementwise:
                 given = [part.max() for part in given]
             # An infinity that constants alone give, such as the logarithm of a mask, is meant.
-            is_fixed = all(isinstance(x, Constant) for x in node.inputs) and isinstance(node.op, Elementwise)
+            is_fixed = all(isinstance(x, Constant) for x in node.inputs) and node.op.is_elementwise
             is_worse = badness > -least([-_INFINITE * is_fixed, *(-part for part in given)])
             culprit = Culprit(node.outputs[index], value, node, operands)
             blame = least([blame, self._add_culprit(culprit, is_worse & (blame >= MILD))])

@@ -9,8 +9,7 @@ import numpy as np
 
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Apply, Constant, Variable
-from graphc.ops.elementwise import Elementwise
-from graphc.ops.loop import Loop
+from graphc.ops.loop import Loop, loops_among
 from graphc.runtime.shared import SharedVariable
 
 
@@ -40,16 +39,17 @@ def _range(value: Array) -> str:
     return ", ".join([f"{value.dtype}{list(value.shape)}", *parts])
 
 
-def _label(x: Variable, loops: Sequence[Apply]) -> str:
-    """A body's inputs may have no names, but each has a part in the innermost of `loops`."""
+def _label(x: Variable, loops: Sequence[tuple[Apply, Loop]]) -> str:
+    """The label of `x`. An input of the innermost loop's body is described by its role in that loop."""
     root = x
     while not root.name and root.owner is not None and root.owner.op.keeps_label:
         root = root.owner.inputs[0]
-    if not loops or not isinstance(loop := loops[-1].op, Loop) or root not in loop.body.inputs:
+    if not loops or root not in loops[-1][1].body.inputs:
         return x.label
+    *outer, (node, loop) = loops
     position = loop.body.inputs.index(root)
     if (k := position - len(loop.constants)) < 0:
-        return _label(loops[-1].inputs[position], loops[:-1])
+        return _label(node.inputs[position], outer)
     if k < len(loop.carries):
         return f"the carried value of {loop.carries[k].label}"
     if root.name:
@@ -84,11 +84,11 @@ class Diagnosis(NamedTuple):
         places += [f"in step {position} of {loop.op}" for loop, position in reversed(steps)]
         yield ", ".join([f"{node.op} {action}{at}", *places, f"and {self.effect}."])
         yield str(node.origin)
-        if isinstance(node.op, Elementwise) and x.owner is node:
+        if node.op.is_elementwise and x.owner is node:
             there = [_number(np.broadcast_to(v, value.shape)[tuple(index)]) for v in operands]
             yield f"  {node.op}({', '.join(there)}) = {self.number:.6g}"
         for position, operand in enumerate(operands[: node.op.first_size_input]):
-            label = _label(node.inputs[position], [loop for loop, _ in steps])
+            label = _label(node.inputs[position], [*loops_among(loop for loop, _ in steps).items()])
             yield f"  input {position}, {label}: {_range(operand)}"
         yield from [f"  result: {_range(value)}"] if x.owner is node else []
         yield from (f"That is inside {loop.op}:\n{loop.origin}" for loop, _ in reversed(steps))

@@ -7,10 +7,11 @@ import os
 import threading
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from graphc.codegen.cpu.foreign import NativeForm, PythonCall
 from graphc.codegen.llvm.jit import Library
 from graphc.codegen.llvm.target import host
-from graphc.ops.external import UserScalar
 from graphc.runtime.cache import entries
 from graphc.runtime.native import capi
 from graphc.runtime.native.addresses import library_address
@@ -51,8 +52,8 @@ class Runtime:
         match wanted:
             case str():
                 return self.address(wanted), None
-            case UserScalar():
-                return wanted.address, wanted
+            case np.ndarray():
+                return wanted.ctypes.data, wanted
             case NativeForm(op):
                 assert op.native is not None
                 return op.native(self._library["allocate"]), op
@@ -60,7 +61,7 @@ class Runtime:
                 taken, given = tensors(operands), tensors((kind.dtype, kind.ndim) for kind in op.types)
                 tables = packed(Callback(op.run, taken, len(taken), given, len(given)))
                 return tables[0].ctypes.data, tables
-        return wanted.ctypes.data, wanted
+        return wanted.address, wanted
 
     def address(self, name: str) -> int:
         if name == "workers":
