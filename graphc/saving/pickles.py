@@ -38,18 +38,8 @@ OWN_ATTRIBUTES: dict[type, set[str]] = {
         *("cached_lengths", "cached_shape", "cached_entries", "cached_functions"),
     },
     OpFromGraph: {
-        *(
-            "name",
-            "body",
-            "side_effects",
-            "claims_true_gradient",
-            "_templates",
-            "_order",
-            "_kin",
-            "_declared",
-            "_pattern",
-        ),
-        *("_reverse", "_sees_outputs", "_forward", "_number", "_unsettled"),
+        *("name", "body", "side_effects", "claims_true_gradient", "_templates", "_order", "_lineage"),
+        *("_declared", "_pattern", "_reverse", "_sees_outputs", "_forward", "_number", "_to_retrace"),
     },
     Function: {"name", "maker", "profile"},
 }
