@@ -46,10 +46,10 @@ def gpu(request):
 @pytest.fixture
 def small_tables(monkeypatch):
     """Treats small tables as large ones are treated, so that the reference mode can keep up."""
-    from graphc.passes.sparse import regions
+    from graphc.passes.sparse import chains as chains
 
-    monkeypatch.setattr(regions, "RATIO", 1)
-    monkeypatch.setattr(regions, "OVERHEAD", 20)
+    monkeypatch.setattr(chains, "RATIO", 1)
+    monkeypatch.setattr(chains, "OVERHEAD", 20)
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ _SATURATED: dict[object, str] = {LARGEST: "2^60 or more", -LARGEST: "-2^60 or le
 
 @dataclass(frozen=True)
 class DeferredError:
-    """An error in waiting, whose message quotes lengths that may be known only at run time."""
+    """The error to raise if a check fails. Its message quotes lengths that may be known only at run time."""
 
     error: type[Exception]
     template: str
@@ -118,14 +118,8 @@ def stretches_to(length: Size, goal: Size) -> Size:
     return 1 if length in (goal, 1) else sizes.maximum(sizes.equal(length, goal), sizes.equal(length, 1))
 
 
-class StaticFacts(Facts):
-    """What is known while a graph is being built: which lengths are 1. Demands wait for the call."""
-
-    def shape(self, x: Variable) -> Shape:
-        return tuple([1 if flag else Symbol(0).size for flag in x.broadcastable])
-
-    def size(self, x: Variable) -> Size:
-        return saturate(x.data.item()) if isinstance(x, Constant) else Symbol().size
+class UncheckedFacts(Facts):
+    """For inferring shapes alone: it ignores every demand."""
 
     def extremes(self, indices: Variable) -> tuple[Size, Size]:
         return 0, 0
@@ -141,6 +135,16 @@ class StaticFacts(Facts):
 
     def lengths(self, operands: Sequence[Variable]) -> Shape:
         return tuple(map(self.size, operands))
+
+
+class StaticFacts(UncheckedFacts):
+    """What is known while a graph is being built: which lengths are 1. Demands wait for the call."""
+
+    def shape(self, x: Variable) -> Shape:
+        return tuple([1 if flag else Symbol(0).size for flag in x.broadcastable])
+
+    def size(self, x: Variable) -> Size:
+        return saturate(x.data.item()) if isinstance(x, Constant) else Symbol().size
 
     def broadcast(
         self, shapes: Sequence[Shape], template: str, *details: Detail, error: type[Exception] = ValueError

@@ -128,6 +128,11 @@ class Op(Stored):
         return not (self.is_elementwise or self.picks_elements or self.update_mode or self.forwards_input)
 
     @property
+    def dynamic_shapes(self) -> Sequence[bool]:
+        """For each output, whether only running it reveals the shape. Empty if it has a plain shape rule."""
+        return ()
+
+    @property
     def supersets(self) -> Sequence[Op]:
         """The ops whose first outputs can stand for this one's, the most preferred first."""
         return ()

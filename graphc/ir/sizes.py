@@ -284,6 +284,11 @@ def equal(a: Size, b: Size = 0) -> Size:
     return _derive("zero", (a - b,), int(low == high == 0), int(low <= 0 <= high))
 
 
+def holds(condition: Size, wanted: bool = True) -> Size:
+    """A condition or its negation as one atom. A product of terms like 1 - c would double with each."""
+    return condition if wanted and as_atom(condition) else equal(condition, int(wanted))
+
+
 def choose(condition: Size, a: Size, b: Size) -> Size:
     if isinstance(condition, int) or a == b:
         return b if condition == 0 else a

@@ -82,6 +82,10 @@ class External(Op):
     # If the last output is a handle to a context: the op for when nothing reads it, which keeps none.
     forgetful: External | None = field(default=None, compare=False)
 
+    @property
+    def dynamic_shapes(self) -> Sequence[bool]:
+        return [not sized for sized in self.sized]
+
     def apply(self, operands: Sequence[Variable], lengths: Sequence[Variable]) -> Sequence[Variable]:
         return self.outputs_for(*operands, *lengths)
 

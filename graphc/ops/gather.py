@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -79,10 +80,23 @@ class Gather(Lookup):
         )
 
     def evaluate(self, *values: Array) -> Array:
-        return np.asarray(values[0][(slice(None),) * self.axis + values[1:]])
+        return np.asarray(values[0][self.subscript(values[1:])])
 
     def update(self, adds: bool) -> Scatter:
         return Scatter(self.axis, adds)
+
+    def subscript(self, key: Sequence[Any]) -> tuple[Any, ...]:
+        return (*[slice(None)] * self.axis, *key)
+
+    def row_numbers(self, key: Sequence[Variable], shape: Sequence[Variable]) -> Variable:
+        rank = max(index.ndim for index in key)
+        total = insert_axes(Iota().apply(size_of_shape(shape[: self.axis])), range(1, 1 + rank))
+        for index, length in zip((cast(index, "int64") for index in key), shape[self.axis :], strict=False):
+            from_front = scalar.switch(index < 0, index + length, index)
+            total = total * length + scalar.clip(from_front, 0, length - 1)
+        if rest := shape[self.axis + len(key) :]:
+            return insert_axes(total, [total.ndim]) * size_of_shape(rest) + Iota().apply(size_of_shape(rest))
+        return total
 
     def check_operands(self, x: Variable, index: Variable, *more: Variable) -> None:
         need_axes(x, self.axis + len(more))
@@ -145,9 +159,6 @@ class Scatter(Update):
         last_turn = self.selection().apply(self.apply(filled_like(x, 0, "int64"), turns, *indices), *indices)
         return scalar.switch(scalar.eq(last_turn, turns), selected, 0)
 
-    def keyed_axes(self, node: Apply) -> int:
-        return self.axis + len(node.inputs) - 2
-
     def batch_rule(self, node: Apply, size: Variable, x: Operand, y: Operand, *indices: Operand) -> Variable:
         rank = x.rank - len(indices) + max(index.rank for index in indices)
         base, values = x.stacked(size), y.aligned(rank)
@@ -161,15 +172,3 @@ class Scatter(Update):
         return self.apply(
             x, move_axis(pad_rank(y.aligned(rank), rank + 1), 0, self.axis), *aligned_indices(key)
         )
-
-    def row_numbers(self, node: Apply, shape: Sequence[Variable]) -> Variable:
-        key = [cast(index, "int64") for index in node.inputs[2:]]
-        rank = max(index.ndim for index in key)
-        total = insert_axes(Iota().apply(size_of_shape(shape[: self.axis])), range(1, 1 + rank))
-        for index, length in zip(key, shape[self.axis :], strict=False):
-            total = total * length + scalar.clip(
-                scalar.switch(index < 0, index + length, index), 0, length - 1
-            )
-        if rest := shape[self.keyed_axes(node) :]:
-            return insert_axes(total, [total.ndim]) * size_of_shape(rest) + Iota().apply(size_of_shape(rest))
-        return total

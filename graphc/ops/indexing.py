@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from graphc.ir import sizes
 from graphc.ir.dtypes import DTYPES
@@ -16,6 +16,9 @@ from graphc.ops.batching import Operand
 from graphc.ops.checks import need_dtype
 from graphc.ops.primitive import Linear, Primitive
 from graphc.ops.shape import filled_like, sum_like, zeros_for_missing
+
+if TYPE_CHECKING:
+    from graphc.ops.slicing import Span
 
 
 def require_in_range(facts: Facts, low: Size, high: Size, x: Variable, axis: int, shape: Shape) -> None:
@@ -37,6 +40,18 @@ class Lookup(Linear):
 
     def update(self, adds: bool) -> Update:
         """The op that writes what this one reads."""
+        raise NotImplementedError
+
+    def subscript(self, key: Sequence[Any]) -> tuple[Any, ...]:
+        """The key as NumPy takes it: an index or a slice for each leading axis."""
+        raise NotImplementedError
+
+    def spans(self, key: Iterable[Size], shape: Shape) -> list[Span] | None:
+        """The range that it selects on each axis, or None if it selects by index tensors."""
+        return None
+
+    def row_numbers(self, key: Sequence[Variable], shape: Sequence[Variable]) -> Variable:
+        """The number of each selected row, counting over leading axes of this shape."""
         raise NotImplementedError
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
@@ -75,12 +90,8 @@ class Update(Primitive):
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
         return self.apply(*zeros_for_missing(node.inputs[:2], tangents), *node.inputs[2:])
 
-    def keyed_axes(self, node: Apply) -> int:
-        """How many leading axes the key speaks of. The rest make a row."""
-        raise NotImplementedError
-
     def added_for_all(self, x: Variable, y: Operand, *key: Operand) -> Variable:
-        """One tensor, with each example's addition made to it. Some part of the key is the example's own."""
+        """`x` with the additions of all the examples of a batch. Some part of the key is batched."""
         raise NotImplementedError
 
     def check_operands(self, x: Variable, y: Variable, *key: Variable) -> None:
@@ -94,9 +105,36 @@ class Update(Primitive):
     def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
         return Reads(repeated=not node.inputs[position].ndim)
 
-    def row_numbers(self, node: Apply, shape: Sequence[Variable]) -> Variable:
-        """The number of each selected row, counting over leading axes of this shape."""
-        raise NotImplementedError
+
+class Region(NamedTuple):
+    """The part of a tensor that a lookup selects with a given key."""
+
+    op: Lookup
+    key: tuple[Variable, ...]
+
+    @staticmethod
+    def of(node: Apply) -> Region:
+        """What a lookup reads, or an update writes."""
+        if isinstance(node.op, Update):
+            return Region(node.op.selection(), node.inputs[2:])
+        assert isinstance(node.op, Lookup)
+        return Region(node.op, node.inputs[1:])
+
+    @property
+    def subscript(self) -> tuple[Any, ...]:
+        return self.op.subscript(self.key)
+
+    @property
+    def keyed_axes(self) -> int:
+        """How many leading axes the key restricts. The remaining axes make a row."""
+        parts = ((i.start, i.stop, i.step) if isinstance(i, slice) else (i,) for i in self.subscript)
+        return max((n for n, own in enumerate(parts, 1) if any(p is not None for p in own)), default=0)
+
+    def read(self, x: Variable) -> Variable:
+        return self.op.apply(x, *self.key)
+
+    def write(self, x: Variable, values: Variable, adds: bool = False) -> Variable:
+        return self.op.update(adds).apply(x, values, *self.key)
 
 
 def updates_among(nodes: Iterable[Apply | None]) -> dict[Apply, Update]:

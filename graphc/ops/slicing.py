@@ -73,7 +73,7 @@ def _key_text(layout: Layout, parts: Sequence[str]) -> str:
 
 
 class Span(NamedTuple):
-    """The positions that a key selects on one axis. An integer index has no `count`, and drops the axis."""
+    """The positions that a key selects on one axis. An integer index has no `length`, and drops the axis."""
 
     start: Size
     step: Size
@@ -127,7 +127,7 @@ def _slice_bounds(layout: Layout, parts: Sequence[Variable]) -> list[Variable]:
 
 
 class _BatchedKey(NamedTuple):
-    """A key, as the part that all examples share and the plain indices that are their own."""
+    """A key, split into the part that all examples share and the batched integer indices, `own`."""
 
     layout: Layout
     parts: list[Variable]
@@ -160,7 +160,8 @@ def _with_selection(x: Variable, key: _BatchedKey, selection: Variable) -> Varia
     return UpdateSlice(key.layout, adds=False).apply(x, written, *key.parts) if key.parts else written
 
 
-def _history_behind(x: Variable) -> Variable | None:
+def history_behind(x: Variable) -> Variable | None:
+    """The history of a batched loop, if `x` is that with the batch axis moved first."""
     source = operand_of(x, DimShuffle((1, 0, *range(2, x.ndim))))
     return source if source is not None and source.owner and isinstance(source.owner.op, Loop) else None
 
@@ -193,6 +194,16 @@ class Slice(Lookup):
     def update(self, adds: bool) -> UpdateSlice:
         return UpdateSlice(self.layout, adds)
 
+    def subscript(self, key: Sequence[Any]) -> tuple[Any, ...]:
+        return join_key(self.layout, key)
+
+    def spans(self, key: Iterable[Size], shape: Shape) -> list[Span]:
+        return spans(self.layout, key, shape)
+
+    def row_numbers(self, key: Sequence[Variable], shape: Sequence[Variable]) -> Variable:
+        numbers = Reshape().apply(Iota().apply(size_of_shape(shape)), *shape)
+        return Slice(self.layout[: len(shape)]).apply(numbers, *key)
+
     def check_operands(self, x: Variable, *key: Variable) -> None:
         need(len(self.layout) <= x.ndim, "no more indices than axes")
         need(all(item == "index" or len(item) == 3 for item in self.layout), "three flags for each slice")
@@ -200,7 +211,7 @@ class Slice(Lookup):
 
     def batch_rule(self, node: Apply, size: Variable, x: Operand, *parts: Operand) -> Variable:
         # A loop keeps only the last rows of a history if that itself is sliced, and not a view of it.
-        if self.layout and not any(part.batched for part in parts) and (history := _history_behind(x.value)):
+        if self.layout and not any(part.batched for part in parts) and (history := history_behind(x.value)):
             first, *rest = join_key(self.layout, (part.value for part in parts))
             layout, integers = split_key([first, _ALL, *rest])
             rows = Slice(layout).apply(history, *integers)
@@ -243,11 +254,6 @@ class UpdateSlice(Update):
         result[key] = result[key] + values[1] if self.adds else values[1]
         return result
 
-    def keyed_axes(self, node: Apply) -> int:
-        return max(
-            (axis + 1 for axis, item in enumerate(self.layout) if item == "index" or any(item)), default=0
-        )
-
     def batch_rule(self, node: Apply, size: Variable, x: Operand, y: Operand, *parts: Operand) -> Variable:
         base, values = x.stacked(size), y.aligned(x.rank - self.layout.count("index"))
         key = _split(self.layout, parts, Operand(base, True))
@@ -271,10 +277,6 @@ class UpdateSlice(Update):
 
     def as_caption(self, node: Apply, operands: Sequence[str]) -> str:
         return f"[{_key_text(self.layout, operands[2:]) or '...'}] {'+' * self.adds}= {operands[1]}"
-
-    def row_numbers(self, node: Apply, shape: Sequence[Variable]) -> Variable:
-        numbers = Reshape().apply(Iota().apply(size_of_shape(shape)), *shape)
-        return Slice(self.layout[: len(shape)]).apply(numbers, *node.inputs[2:])
 
 
 def slice_axis(x: Variable, axis: int, item: Any) -> Variable:

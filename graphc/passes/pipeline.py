@@ -79,5 +79,5 @@ def run(passes: Sequence[Pass], subject: Any, probe: Probe = unprobed, **options
 def program_for(
     passes: Sequence[Pass], graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed
 ) -> Program:
-    """With as many of the passes' trades of memory for time as fit."""
+    """With as many of the passes' space-time trade-offs as fit."""
     return within_memory(lambda allows: run(passes, graph, probe, shapes=shapes, allows=allows))

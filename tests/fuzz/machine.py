@@ -45,7 +45,7 @@ LOW_THRESHOLDS = {
     "graphc.passes.updates.coalescing._SMALL": 0,
     "graphc.passes.simplify.reductions._FEW_TERMS": 0,
     "graphc.passes.simplify.reductions._TINY_PRODUCT": 8,
-    "graphc.passes.shapes.sums._LEAST_SAVING": 0,
+    "graphc.passes.simplify.sums._LEAST_SAVING": 0,
     "graphc.passes.simplify.branches._SMALL": 1,
     "graphc.runtime.native.runner._LEAST_PATCHED_BYTES": 0,
 }

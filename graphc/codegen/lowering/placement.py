@@ -7,23 +7,23 @@ to a register. So a value is stored unless computing it again is about as cheap 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphc.codegen.kernel.cost import instructions
-from graphc.codegen.lowering.updates import is_pointwise, loops_of, overwrites, updates_in_memory
+from graphc.codegen.lowering.updates import is_pointwise, overwrites, updates_in_memory
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Reads
 from graphc.ops.primitive import element_count
 from graphc.ops.scalar import SLOPES
 from graphc.passes.shapes.program import (
-    Append,
     Program,
     ProgramLoop,
     Step,
-    When,
     all_steps,
+    defined_by,
+    loops_in,
     read_by,
     tensor_inputs,
 )
@@ -58,19 +58,6 @@ def _wants(step: Step, demand: defaultdict[Variable, Reads]) -> list[tuple[Varia
     return list(zip(inputs, wants, strict=True))
 
 
-def _made_in(steps: Sequence[Step]) -> Iterator[Variable]:
-    for step in steps:
-        if isinstance(step, When):
-            yield from _made_in(step.body)
-        elif isinstance(step, ProgramLoop):
-            yield from (carry.final for carry in step.carries)
-            yield from (
-                part.history for part in all_steps(step.body, into_loops=False) if isinstance(part, Append)
-            )
-        elif isinstance(step, Apply):
-            yield from step.outputs
-
-
 def _add_demands(
     steps: Sequence[Step],
     results: Sequence[Variable],
@@ -92,7 +79,7 @@ def _add_demands(
         add(y, Reads(needs_memory=True, row_major=True))
     for step in reversed(list(all_steps(steps, into_loops=False))):
         if isinstance(step, ProgramLoop):
-            inner = {*(carry.current for carry in step.carries), *_made_in(step.body)}
+            inner = {*(carry.current for carry in step.carries), *defined_by(*step.body)}
             _add_demands(step.body, [carry.next for carry in step.carries], demand, inner)
         for x, wanted in _wants(step, demand):
             add(x, wanted)
@@ -146,6 +133,8 @@ def place(program: Program) -> Placement:
         else:
             stored.add(result)
     overwritten: dict[Apply | ProgramLoop, list[Variable]] = {}
-    for step, table in (pair for loop in loops_of(program.steps) for pair in overwrites(loop, stored)):
+    for step, table in (
+        pair for loop in loops_in(program.steps, nested=True) for pair in overwrites(loop, stored)
+    ):
         overwritten.setdefault(step, []).append(table)
     return Placement(stored, demand, overwritten)

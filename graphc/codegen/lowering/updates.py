@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TypeGuard
 
 from graphc.ir.graph import Apply, Variable
@@ -19,7 +19,7 @@ from graphc.passes.shapes.program import (
     size_of,
     tensor_inputs,
 )
-from graphc.passes.sparse.regions import is_small
+from graphc.passes.sparse.chains import is_small
 
 # A smaller tensor stays in the cache, where a pass over it costs little.
 _LEAST_POINTWISE = 1 << 15
@@ -116,9 +116,3 @@ def overwrites(loop: ProgramLoop, stored: set[Variable]) -> list[tuple[Apply | P
     Adds to `stored` the parts of that version which are needed afterwards.
     """
     return _Overwrites(loop, stored).found
-
-
-def loops_of(steps: Sequence[Step]) -> Iterator[ProgramLoop]:
-    for step in all_steps(steps, into_loops=False):
-        if isinstance(step, ProgramLoop):
-            yield from (step, *loops_of(step.body))

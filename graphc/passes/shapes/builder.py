@@ -6,7 +6,8 @@ each of these enables the others: a length is often a constant only once `x.shap
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -26,12 +27,12 @@ from graphc.ops.primitive import Primitive, shape_of
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Broadcast, DimShuffle, Iota, Length, Reshape
 from graphc.passes.shapes.fold import folded_constant, folded_sizes
-from graphc.passes.shapes.program import Bind, Check, SizeValue, Step, When, size_of
+from graphc.passes.shapes.program import Bind, Check, SizeValue, Step, append_under, size_of
 from graphc.passes.simplify import simplified
 
 
 class StaticCheckError(Exception):
-    """A demand that no call with these shapes can meet."""
+    """A check that is known at compile time to fail for these shapes."""
 
     def __init__(self, error: DeferredError) -> None:
         self.error = error
@@ -48,7 +49,14 @@ class Scope:
     tokens: frozenset[object] = frozenset()
     in_branch: bool = False
     # In a loop that may take no steps, even a node that is sure to fail must give its result a shape.
-    may_idle: bool = False
+    may_be_zero_trip: bool = False
+
+    def narrowed(self, holds: Size, for_a_loop: bool) -> Scope:
+        """The scope of the steps that run only if a further condition holds: a branch's, or a loop guard."""
+        if holds == 1:
+            return self
+        condition = self.condition if holds in self.tokens else self.condition * holds
+        return Scope(self.steps, condition, self.tokens | {holds}, True, self.may_be_zero_trip or for_a_loop)
 
 
 class ProgramBuilder(Facts):
@@ -75,24 +83,23 @@ class ProgramBuilder(Facts):
 
     def _recall(self, key: Hashable) -> Any:
         tokens, value = self._known.get(key, (None, None))
-        return (
-            value
-            if tokens is self.scope.tokens or (tokens is not None and tokens <= self.scope.tokens)
-            else None
-        )
+        dominates = tokens is self.scope.tokens or (tokens is not None and tokens <= self.scope.tokens)
+        return value if dominates else None
 
     def _remember(self, key: Hashable, value: Any = True) -> Any:
         self._known[key] = self.scope.tokens, value
         return value
 
     def emit(self, step: Step) -> None:
-        steps, condition = self.scope.steps, self.scope.condition
-        if condition == 1:
-            steps.append(step)
-        elif steps and isinstance(steps[-1], When) and steps[-1].condition == condition:
-            steps[-1].body.append(step)
-        else:
-            steps.append(When(condition, [step]))
+        append_under(self.scope.steps, self.scope.condition, step)
+
+    @contextmanager
+    def within(self, scope: Scope) -> Iterator[None]:
+        outer, self.scope = self.scope, scope
+        try:
+            yield
+        finally:
+            self.scope = outer
 
     def fresh(self, dtype: str, shape: Shape) -> Variable:
         """A variable that some step other than a node gives its value."""
@@ -100,16 +107,13 @@ class ProgramBuilder(Facts):
         self.new[x] = x
         return x
 
-    def absorb(self, build: Callable[[], Variable | None]) -> Variable | None:
-        """Adds, without checks, what `build` makes of the program's own variables."""
+    def add_expression(self, expression: Variable) -> Variable:
+        """Adds, without checks, the nodes that compute an expression in the program's own variables."""
         checking, self._checking = self._checking, False
         try:
-            with inheriting(self.origin):
-                if (result := build()) is None:
-                    return None
-                for node in in_written_order([result], self.new):
-                    self.new.update(zip(node.outputs, self.add(node.op, node.inputs), strict=True))
-                return self.lookup(result)
+            for node in in_written_order([expression], self.new):
+                self.new.update(zip(node.outputs, self.add(node.op, node.inputs), strict=True))
+            return self.lookup(expression)
         finally:
             self._checking = checking
 
@@ -159,8 +163,9 @@ class ProgramBuilder(Facts):
         elements = folded_sizes(node, self._size_arrays)
         if elements is not None and not elements.ndim and node.inputs:
             return [self.size_variable(elements.item())]
-        if (better := self.absorb(lambda: simplified(node))) is not None:
-            return [better]
+        with inheriting(self.origin):
+            if (better := simplified(node)) is not None:
+                return [self.add_expression(better)]
         if elements is not None:
             self._size_arrays[node.outputs[0]] = elements
         return self._keep(node)
@@ -242,7 +247,7 @@ class ProgramBuilder(Facts):
         if room_for is not None:
             self.emit(Check(condition, error, room_for))
             return
-        if condition == 0 and self.scope.may_idle:
+        if condition == 0 and self.scope.may_be_zero_trip:
             self.certain_failures += 1
             self.emit(Check(0, error))
             return
@@ -257,7 +262,7 @@ class ProgramBuilder(Facts):
             self.emit(Check(condition, error))
 
     def loop_guard(self, first: Size, count: Size) -> Size:
-        """Whether a loop takes a step. Never plainly 0, since the shapes of its results depend on a step."""
+        """Whether the trip count is positive. Never a literal 0, since the body must still give shapes."""
         holds = sizes.less(sizes.maximum(first, 0), sizes.maximum(count, 0))
         return self._never if holds == 0 else holds
 

@@ -1,4 +1,4 @@
-"""Drops the steps of a program that nothing needs, such as values of which only the shape was used."""
+"""Dead code elimination for programs. A value of which only the shape is used is dead."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from graphc.passes.shapes.program import (
     Step,
     When,
     found_lengths,
-    sizes_in,
+    symbols_in,
 )
 
 Live = set[Variable | Symbol | Shape]
@@ -53,7 +53,7 @@ def _if_needed(step: Step, live: Live) -> Step | None:
             [*step.outputs, *(n for shape in found_lengths(step) for n in shape)]
         ):
             _use(live, *step.inputs)
-            live.update(sizes.symbols(*sizes_in(step)))
+            live.update(symbols_in(step))
         case When(condition, body) if kept := _needed(body, live):
             live.update(sizes.symbols(condition))
             return When(condition, kept)
@@ -65,7 +65,7 @@ def _if_needed(step: Step, live: Live) -> Step | None:
 
 
 def _loop_if_needed(loop: ProgramLoop, live: Live) -> ProgramLoop | None:
-    """What one step reads, the step before must compute, so this repeats until nothing more is live."""
+    """Liveness flows back round the loop through its carries, so this iterates to a fixed point."""
     while True:
         known = len(live)
         carries = [carry for carry in loop.carries if carry.current in live or carry.final in live]

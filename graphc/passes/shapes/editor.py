@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from graphc.ir import sizes
-from graphc.ir.facts import Detail, Facts
 from graphc.ir.graph import Apply, Constant, Variable
-from graphc.ir.sizes import MOST_ELEMENTS, Shape, Size, Symbol
-from graphc.ir.traversal import in_written_order
+from graphc.ir.sizes import MOST_ELEMENTS, Size, Symbol
+from graphc.ir.traversal import in_written_order, mapped
 from graphc.ir.types import Shaped
+from graphc.ops import scalar
 from graphc.ops.control import IfElse
-from graphc.ops.primitive import shape_of
-from graphc.passes.shapes.program import Append, Bind, Phi, ProgramLoop, Step, When, size_of, size_variables
-
-
-def holds(flag: Size, wanted: bool = True) -> Size:
-    """A condition as one atom, so that products of conditions stay a single term."""
-    return flag if wanted and sizes.as_atom(flag) else sizes.equal(flag, int(wanted))
+from graphc.passes.shapes.program import (
+    SHAPED,
+    Append,
+    Bind,
+    Phi,
+    ProgramLoop,
+    Step,
+    When,
+    append_under,
+    known_size,
+    size_of,
+    size_variable,
+)
 
 
 def _both(a: Size, b: Size) -> Size:
@@ -38,8 +44,8 @@ class _Specialised:
         return isinstance(x, Variable) and isinstance(x.type, Shaped)
 
 
-class ProgramEditor(Facts):
-    """What it is given is right by construction, so it adds no checks. Nor does it merge or simplify."""
+class ProgramEditor:
+    """Emits steps that are right by construction. Unlike `ProgramBuilder`, it does not check or simplify."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -51,71 +57,64 @@ class ProgramEditor(Facts):
         yield
         self.condition = outer
 
+    @contextmanager
+    def unconditionally(self) -> Iterator[Size]:
+        """Yields the condition that it suspends."""
+        outer, self.condition = self.condition, 1
+        yield outer
+        self.condition = outer
+
+    def visit(self, body: Sequence[Step]) -> Iterator[Step]:
+        """Yields each step. What is emitted meanwhile runs under that step's condition."""
+        for step in body:
+            if isinstance(step, When):
+                with self.under(step.condition):
+                    yield from step.body
+            else:
+                yield step
+
     def emit(self, step: Step) -> None:
-        last = self.steps[-1] if self.steps else None
-        if self.condition == 1:
-            self.steps.append(step)
-        elif isinstance(last, When) and last.condition == self.condition:
-            last.body.append(step)
-        else:
-            self.steps.append(When(self.condition, [step]))
+        append_under(self.steps, self.condition, step)
 
     def add(self, expression: Variable) -> Variable:
         """The program's variable for an expression in the program's variables."""
-        new: dict[Variable, Variable] = {}
-        for node in in_written_order([expression], _Specialised()):
-            inputs = [new.get(x) or _shaped(x) for x in node.inputs]
-            outputs = [Variable(kind) for kind in node.op.infer_outputs(self, inputs)]
-            self.emit(Apply(node.op, inputs, outputs, node.origin))
-            new.update(zip(node.outputs, outputs, strict=True))
-        return new.get(expression, expression)
+        return mapped(in_written_order([expression], _Specialised()), [expression], {}, self._add_node)[0]
+
+    def _add_node(self, node: Apply, inputs: list[Variable]) -> Sequence[Variable]:
+        inputs = list(map(_shaped, inputs))
+        # A product of lengths may be used as a length, and so must be a size.
+        is_product = node.op is scalar.mul and node.outputs[0].dtype == "int64" and not node.outputs[0].ndim
+        if is_product and None not in map(known_size, inputs):
+            return [self.integer(sizes.product(map(size_of, inputs)))]
+        outputs = [Variable(kind) for kind in node.op.infer_outputs(SHAPED, inputs)]
+        self.emit(Apply(node.op, inputs, outputs, node.origin))
+        return outputs
 
     def integer(self, size: Size) -> Variable:
-        return self.add(*size_variables((size,)))
+        return self.add(size_variable(size))
 
     def bind(self, value: Variable | Size, hint: int = 0) -> Size:
-        """A symbol that keeps the value which a count has now."""
+        """A new symbol, bound to the present value of a count."""
         symbol = Symbol(0, MOST_ELEMENTS, hint)
         self.emit(Bind(symbol, self.add(value) if isinstance(value, Variable) else self.integer(value)))
         return symbol.size
 
-    def choose(self, condition: Size, a: Variable, b: Variable) -> Variable:
-        return self.add(IfElse().apply(a, b, self.integer(condition)))
+    def choose(
+        self, condition: Size, a: Variable, b: Variable, part: Callable[[Variable], Variable]
+    ) -> Variable:
+        """`part(a)` if the condition holds, or else `part(b)`. Only the one that is chosen is computed."""
+        sides = []
+        for x, wanted in ((a, True), (b, False)):
+            with self.under(sizes.holds(condition, wanted)):
+                sides.append(self.add(part(x)))
+        return self.add(IfElse().apply(*sides, self.integer(condition)))
 
     def phi(self, changed: Variable, table: Variable) -> Variable:
         """`changed`, which was just made of `table`; or `table`, where the present condition fails."""
-        if (condition := self.condition) == 1:
-            return changed
-        self.condition = 1
-        result = self.add(Phi().apply(changed, table, self.integer(condition)))
-        self.condition = condition
-        return result
-
-    def shape(self, x: Variable) -> Shape:
-        return shape_of(x)
-
-    def size(self, x: Variable) -> Size:
-        return size_of(x)
-
-    def extremes(self, indices: Variable) -> tuple[Size, Size]:
-        return 0, 0
-
-    def require(self, condition: Size, error: type[Exception], template: str, *details: Detail) -> None:
-        return
-
-    def require_room(self, shape: Shape, room: Size = MOST_ELEMENTS) -> None:
-        return
-
-    def lengths(self, operands: Sequence[Variable]) -> Shape:
-        return tuple(map(size_of, operands))
-
-
-def conditional_steps(body: Sequence[Step]) -> Iterator[tuple[Size, Step]]:
-    for step in body:
-        if isinstance(step, When):
-            yield from ((step.condition, part) for part in step.body)
-        else:
-            yield 1, step
+        with self.unconditionally() as condition:
+            return (
+                changed if condition == 1 else self.add(Phi().apply(changed, table, self.integer(condition)))
+            )
 
 
 def substituted(step: Step, new: dict[Variable, Variable]) -> Step:
@@ -134,10 +133,8 @@ def substituted(step: Step, new: dict[Variable, Variable]) -> Step:
         case ProgramLoop():
             body = [substituted(part, new) for part in step.body]
             carries = [
-                carry._replace(
-                    initial=new.get(carry.initial, carry.initial), next=new.get(carry.next, carry.next)
-                )
-                for carry in step.carries
+                c._replace(initial=new.get(c.initial, c.initial), next=new.get(c.next, c.next))
+                for c in step.carries
             ]
             return ProgramLoop(step.header, carries, body)
     return step

@@ -19,7 +19,7 @@ from graphc.ops.concatenate import Concatenate
 from graphc.ops.primitive import shape_of
 from graphc.ops.reduce import Reduce
 from graphc.ops.slicing import UpdateSlice
-from graphc.passes.shapes.program import SizeValue
+from graphc.passes.shapes.program import known_size
 
 # Folding may make a constant of this many elements out of smaller ones.
 _SMALL = 256
@@ -53,7 +53,7 @@ def _element_count(x: Variable) -> float:
 
 
 def _is_generated(x: Variable) -> bool:
-    """From constants. That costs nothing in a kernel, and says more to the compiler than elements would."""
+    """Whether it is a broadcast or a range, which is cheaper and easier to simplify than its elements."""
     return x.owner is not None and x.owner.op.is_generated and bool(x.owner.inputs)
 
 
@@ -88,8 +88,8 @@ def folded_constant(node: Apply) -> Array | None:
 def folded_sizes(node: Apply, known: Mapping[Variable, Array]) -> Array | None:
     """The node's value as an array of sizes, if it does arithmetic on shapes. `known` holds earlier ones."""
     op, output = node.op, node.outputs[0]
-    if isinstance(op, SizeValue):
-        return np.array(op.size, object)
+    if (size := known_size(output)) is not None:
+        return np.array(size, object)
     if (
         not any(x in known for x in node.inputs)
         or output.dtype != "int64"

@@ -1,12 +1,13 @@
-"""Keeps the passes that trade memory for time within a small multiple of the memory that was asked for.
+"""Limits the memory that space-time trade-offs, such as saving residuals, add to a program.
 
-They run before lengths are known. So every trade is made at first, and the specialised program is judged.
+The passes that make them run before lengths are known. So all are made at first, and if the specialised
+program's peak memory is too high, it is built again with fewer.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 
@@ -15,9 +16,9 @@ from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.primitive import shape_of
-from graphc.passes.shapes.program import Append, Program, ProgramLoop, Step, all_steps, read_by
+from graphc.passes.shapes.program import Program, ProgramLoop, Step, all_steps, defined_by, loops_in, read_by
 
-# The gradient of an LSTM takes about six times the memory with its trades, and half the time.
+# The gradient of an LSTM takes about six times the memory with its trade-offs, and half the time.
 _MOST_RATIO = 8
 _FREE_BYTES = 32 << 20
 # By how much a length that is given at run time may yet grow.
@@ -26,7 +27,7 @@ _GROWTH = 1 << 10
 _MOST_TRIALS, _MOST_SYMBOLS = 8, 16
 
 Bytes = Callable[[Variable], int]
-# (kind of trade, loop) -> whether a pass may make it.
+# (kind of trade-off, loop) -> whether a pass may make it.
 TradeoffPolicy = Callable[[str, Apply], bool]
 
 
@@ -35,7 +36,7 @@ def allow_all(kind: str, loop: Apply) -> bool:
 
 
 class _Tradeoffs:
-    """Which trades may be made, by default all. Each is a kind, for the loops on one line of the program."""
+    """A policy that allows some trade-offs, by default all, and notes each by its kind and source line."""
 
     def __init__(self, allowed: Collection[Hashable] | None = None) -> None:
         self._allowed = allowed
@@ -44,13 +45,6 @@ class _Tradeoffs:
     def __call__(self, kind: str, loop: Apply) -> bool:
         self.offered[key := (kind, loop.origin._replace(in_gradient=False))] = None
         return self._allowed is None or key in self._allowed
-
-
-def _made_by(step: Step) -> Sequence[Variable]:
-    if isinstance(step, ProgramLoop):
-        parts = all_steps(step.body, into_loops=False)
-        return [*(s.final for s in step.carries), *{p.history for p in parts if isinstance(p, Append)}]
-    return step.outputs if isinstance(step, Apply) and not step.op.is_generated else ()
 
 
 def _peak(body: Sequence[Step], results: Sequence[Variable], size: Bytes) -> int:
@@ -65,8 +59,8 @@ def _peak(body: Sequence[Step], results: Sequence[Variable], size: Bytes) -> int
     last.update((bases.get(y, y), len(steps)) for y in results)
     held, most, freed = 0, 0, [0] * (len(steps) + 1)
     for number, step in enumerate(steps):
-        for y in _made_by(step):
-            if y not in bases:
+        for y in defined_by(step):
+            if y not in bases and not (y.owner and y.owner.op.is_generated):
                 held += size(y)
                 freed[last.get(y, number)] += size(y)
         inside = (
@@ -91,15 +85,9 @@ def _sizes_if(steady: Collection[Symbol] | None) -> Bytes:
     return lambda x: DTYPES[x.dtype].bits // 8 * math.prod(map(length, shape_of(x)))
 
 
-def _loops(steps: Sequence[Step]) -> Iterator[ProgramLoop]:
-    for step in all_steps(steps, into_loops=False):
-        if isinstance(step, ProgramLoop):
-            yield from (step, *_loops(step.body))
-
-
 def _scenarios(program: Program) -> list[Bytes]:
-    """The call at hand; and later ones with more steps, in which one other length has grown too, or all."""
-    counts = sizes.symbols(*(s.header.count for s in _loops(program.steps)))
+    """Sizes for this call, and for later ones with larger trip counts and none, one or all other lengths."""
+    counts = sizes.symbols(*(s.header.count for s in loops_in(program.steps, nested=True)))
     others = sizes.symbols(*(n for x in program.inputs for n in shape_of(x))) - counts
     singly = sorted(others, key=lambda symbol: symbol.number)[:_MOST_SYMBOLS]
     steady = dict.fromkeys(map(frozenset, [others, (), *(others - {symbol} for symbol in singly)]))
@@ -111,9 +99,9 @@ def peak_bytes(program: Program, size: Bytes) -> int:
 
 
 def within_memory(build: Callable[[TradeoffPolicy], Program]) -> Program:
-    """The program with as many trades as fit."""
+    """The program with as many trade-offs as fit."""
     everything, eager = _Tradeoffs(), None
-    # If the fault is not in a trade, the program without them raises it again.
+    # If the fault is not in a trade-off, the program without them raises it again.
     with suppress(MemoryError):
         eager = build(everything)
     if eager is not None and not everything.offered:
@@ -132,8 +120,8 @@ def within_memory(build: Callable[[TradeoffPolicy], Program]) -> Program:
     if eager is not None and fits(eager, needed):
         return eager
     allowed: list[Hashable] = []
-    for trade in list(everything.offered)[:_MOST_TRIALS] if len(everything.offered) > 1 else ():
+    for tradeoff in list(everything.offered)[:_MOST_TRIALS] if len(everything.offered) > 1 else ():
         with suppress(MemoryError):
-            if fits(program := build(_Tradeoffs([*allowed, trade])), needed):
-                best, allowed = program, [*allowed, trade]
+            if fits(program := build(_Tradeoffs([*allowed, tradeoff])), needed):
+                best, allowed = program, [*allowed, tradeoff]
     return best

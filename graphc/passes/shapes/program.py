@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from graphc.ir import sizes
-from graphc.ir.constants import scalar_constant
-from graphc.ir.facts import DeferredError, Facts, saturate
+from graphc.ir.facts import DeferredError, Facts, UncheckedFacts, saturate
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import Shape, Size, Symbol
 from graphc.ir.types import Shaped
 from graphc.ops.checks import need_alike, need_sizes
-from graphc.ops.external import External
 from graphc.ops.primitive import Primitive, shape_of
-from graphc.ops.shape import Broadcast, integer
+from graphc.ops.shape import integer
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class SizeValue(Primitive):
 
 @dataclass(frozen=True)
 class Uninitialised(Primitive):
-    """(*lengths): memory that costs no time. Only the elements that updates have replaced may be used."""
+    """(*lengths): a tensor that is never filled. Only the elements that updates have set may be read."""
 
     dtype: str
     first_size_input = 0
@@ -48,9 +46,9 @@ class Uninitialised(Primitive):
 
 @dataclass(frozen=True)
 class Phi(Primitive):
-    """(changed, table, condition): `ifelse`, straight after the step that makes `changed` of `table`.
+    """(changed, table, condition): SSA's join of a table with its conditional update, directly after that.
 
-    That step runs exactly where the condition holds, so it may work in place, and then this costs nothing.
+    The update runs only if the condition holds, so it may work in place, and then this costs nothing.
     """
 
     first_size_input = 2
@@ -62,29 +60,40 @@ class Phi(Primitive):
         need_alike(changed, table)
 
 
+def size_variable(size: Size) -> Variable:
+    return integer(size) if isinstance(size, int) else SizeValue(size).apply()
+
+
 def size_variables(shape: Shape) -> list[Variable]:
-    return [integer(size) if isinstance(size, int) else SizeValue(size).apply() for size in shape]
+    return list(map(size_variable, shape))
 
 
-def zeros(dtype: str, shape: Shape) -> Variable:
-    zero = scalar_constant(0, dtype)
-    return Broadcast().apply(zero, *size_variables(shape)) if shape else zero
+def known_size(x: Variable) -> Size | None:
+    """The value of an integer scalar, if it is a constant or a `SizeValue`."""
+    if isinstance(x, Constant):
+        return saturate(x.data.item())
+    return x.owner.op.size if x.owner is not None and isinstance(x.owner.op, SizeValue) else None
 
 
 def size_of(x: Variable) -> Size:
-    if isinstance(x, Constant):
-        return saturate(x.data.item())
-    assert x.owner is not None and isinstance(x.owner.op, SizeValue)
-    return x.owner.op.size
+    size = known_size(x)
+    assert size is not None
+    return size
 
 
-def sizes_in(node: Apply) -> Shape:
-    """The sizes that a node needs apart from its inputs: its value, or else the lengths of its outputs."""
-    return (
-        (node.op.size,)
-        if isinstance(node.op, SizeValue)
-        else tuple(n for y in node.outputs for n in shape_of(y))
-    )
+class ShapedFacts(UncheckedFacts):
+    """The shapes and sizes of a program's own variables."""
+
+    shape, size = staticmethod(shape_of), staticmethod(size_of)
+
+
+SHAPED = ShapedFacts()
+
+
+def symbols_in(node: Apply) -> set[Symbol]:
+    """The symbols that a node needs apart from its inputs: those in its value or its outputs' shapes."""
+    value = None if node.inputs else known_size(node.outputs[0])
+    return sizes.symbols(*(n for y in node.outputs for n in shape_of(y)), 0 if value is None else value)
 
 
 def tensor_inputs(node: Apply) -> Sequence[Variable]:
@@ -127,6 +136,8 @@ class Append:
 
 
 class CarriedValue(NamedTuple):
+    """A loop-carried value: before the loop, at the start and end of an iteration, and after the loop."""
+
     initial: Variable
     current: Variable
     next: Variable
@@ -154,6 +165,16 @@ class ProgramLoop:
     carries: Sequence[CarriedValue]
     body: Sequence[Step]
 
+    @property
+    def flat_body(self) -> list[Step]:
+        """The steps of its body and of the branches in that, but not those of inner loops."""
+        return list(all_steps(self.body, into_loops=False))
+
+    @property
+    def reads(self) -> list[Variable]:
+        """The tensors that an iteration reads, whether or not it defines them."""
+        return [*(x for step in self.body for x in read_by(step)), *(carry.next for carry in self.carries)]
+
 
 Step: TypeAlias = Apply | Bind | Check | When | Append | ProgramLoop
 
@@ -167,10 +188,38 @@ class Program:
 
 def all_steps(steps: Sequence[Step], into_loops: bool = True) -> Iterator[Step]:
     for step in steps:
-        nested = isinstance(step, When) or (isinstance(step, ProgramLoop) and into_loops)
-        yield from (
-            all_steps(step.body, into_loops) if isinstance(step, When | ProgramLoop) and nested else [step]
-        )
+        if isinstance(step, When) or (isinstance(step, ProgramLoop) and into_loops):
+            yield from all_steps(step.body, into_loops)
+        else:
+            yield step
+
+
+def loops_in(steps: Sequence[Step], nested: bool = False) -> Iterator[ProgramLoop]:
+    for step in all_steps(steps, into_loops=False):
+        if isinstance(step, ProgramLoop):
+            yield step
+            yield from loops_in(step.body, nested) if nested else ()
+
+
+def append_under(steps: list[Step], condition: Size, step: Step) -> None:
+    if condition == 1:
+        steps.append(step)
+    elif steps and isinstance(steps[-1], When) and steps[-1].condition == condition:
+        steps[-1].body.append(step)
+    else:
+        steps.append(When(condition, [step]))
+
+
+def defined_by(*steps: Step) -> Iterator[Variable]:
+    """The tensors that these steps define: the outputs of nodes, and loops' final values and histories."""
+    for step in all_steps(steps, into_loops=False):
+        if isinstance(step, ProgramLoop):
+            yield from (carry.final for carry in step.carries)
+            yield from dict.fromkeys(
+                part.history for part in all_steps(step.body) if isinstance(part, Append)
+            )
+        elif isinstance(step, Apply):
+            yield from step.outputs
 
 
 def read_by(step: Step) -> list[Variable]:
@@ -182,17 +231,14 @@ def read_by(step: Step) -> list[Variable]:
             return [value]
         case When(_, body):
             return [x for part in body for x in read_by(part)]
-        case ProgramLoop(_, carries, body):
-            ends = [x for carry in carries for x in (carry.initial, carry.next)]
-            return [*ends, *(x for part in body for x in read_by(part))]
+        case ProgramLoop():
+            return [*(carry.initial for carry in step.carries), *step.reads]
     return []
 
 
 def found_lengths(node: Apply) -> list[list[Symbol | None]]:
     """For each axis of each output, the symbol that running the node binds, if it does."""
-    if not isinstance(node.op, External):
-        return []
-    pairs = zip(node.outputs, node.op.sized, strict=True)
+    pairs = zip(node.outputs, node.op.dynamic_shapes, strict=False)
     return [
-        [None if sized else next(iter(sizes.symbols(n)), None) for n in shape_of(y)] for y, sized in pairs
+        [next(iter(sizes.symbols(n)), None) if found else None for n in shape_of(y)] for y, found in pairs
     ]

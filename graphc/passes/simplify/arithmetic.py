@@ -103,14 +103,10 @@ def power_by_multiplying(op: ScalarFunction, shape: Shape, x: Variable, y: Varia
     exponent = scalar_value(y)
     if exponent is None or not abs(exponent) <= 16:
         return None
-    if exponent in (0, 0.5, 1):
-        return (
-            x
-            if exponent == 1
-            else scalar.sqrt(x)
-            if exponent
-            else stretched_to(scalar_constant(1, x.dtype), shape)
-        )
+    if exponent == 0:
+        return stretched_to(scalar_constant(1, x.dtype), shape)
+    if exponent in (0.5, 1):
+        return x if exponent == 1 else scalar.sqrt(x)
     if exponent < 0:
         if exponent == -0.5:
             # Unlike the root, the power is +0 at minus infinity and +inf at -0.

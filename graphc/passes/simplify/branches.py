@@ -1,4 +1,4 @@
-"""Turns a choice between versions of a large tensor into updates of it, which need no copy."""
+"""If-conversion: a choice between versions of a large tensor becomes predicated updates, with no copy."""
 
 from __future__ import annotations
 
@@ -7,47 +7,42 @@ from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Shape, Size
 from graphc.ops.control import IfElse
-from graphc.ops.indexing import Update, updates_among, versions_of
+from graphc.ops.indexing import Region, Update, updates_among, versions_of
 from graphc.ops.primitive import shape_of
 from graphc.ops.shape import is_zeros, pad_rank
-from graphc.ops.slicing import UpdateSlice, join_key, spans, split_key
-from graphc.passes.shapes.program import size_of, size_variables, zeros
-from graphc.passes.simplify.table import rewrites
+from graphc.ops.slicing import split_key
+from graphc.passes.shapes.program import size_of, size_variable
+from graphc.passes.simplify.table import rewrites, spans_of, zeros
 
 # A tensor of no more elements is as quick to copy.
 _SMALL = 32
 
 
-def _only_if(holds: Size, node: Apply, op: Update, table: Variable) -> Variable | None:
+def _predicated(holds: Size, node: Apply, op: Update, table: Variable) -> Variable | None:
     """An update of `table` that is `node`'s if the condition holds, and otherwise changes nothing."""
-    (old, y, *key), (condition,) = node.inputs, size_variables((holds,))
+    (old, y, *key), region = node.inputs, Region.of(node)
 
     def or_else(x: Variable, otherwise: Variable) -> Variable:
-        return IfElse().apply(pad_rank(x, otherwise.ndim), otherwise, condition)
+        return IfElse().apply(pad_rank(x, otherwise.ndim), otherwise, size_variable(holds))
 
-    if not isinstance(op, UpdateSlice):
+    if (spans := spans_of(region, old)) is None:
         if not any(index.ndim for index in key):
             return None
         key = [or_else(index, zeros(index.dtype, (0,) * index.ndim)) for index in key]
         return op.apply(table, or_else(y, zeros(y.dtype, (1,) * y.ndim)), *key)
-    selection = spans(op.layout, map(size_of, key), shape_of(old))
-    if any(
-        s.length is None and not sizes.at_most(1, n) for s, n in zip(selection, shape_of(old), strict=True)
-    ):
+    if any(s.length is None and not sizes.at_most(1, n) for s, n in zip(spans, shape_of(old), strict=True)):
         return None
 
     def part(x: Variable | None, otherwise: int) -> Variable | None:
-        return x and size_variables((sizes.choose(holds, size_of(x), otherwise),))[0]
+        return x and size_variable(sizes.choose(holds, size_of(x), otherwise))
 
     # Otherwise it selects the first element of an axis, or nothing, and adds -0 or writes what is there.
     _, key = split_key(
-        slice(part(item.start, 0), part(item.stop, 0), part(item.step, 1))
-        if isinstance(item, slice)
-        else part(item, 0)
-        for item in join_key(op.layout, key)
+        slice(part(i.start, 0), part(i.stop, 0), part(i.step, 1)) if isinstance(i, slice) else part(i, 0)
+        for i in region.subscript
     )
     neutral = pad_rank(-zeros(y.dtype, ()) if y.dtype in FLOATS else zeros(y.dtype, ()), y.ndim)
-    neutral = neutral if op.adds else op.selection().apply(table, *key)
+    neutral = neutral if op.adds else region.op.apply(table, *key)
     return op.apply(table, or_else(y, neutral), *key)
 
 
@@ -66,5 +61,5 @@ def choice_as_updates(
         table = zeros(a.dtype, shape)
     for holds, versions in ((taken, left), (1 - taken, right)):
         for node, update in updates_among(x.owner for x in reversed(versions[:-1])).items():
-            table = table and _only_if(holds, node, update, table)
+            table = table and _predicated(holds, node, update, table)
     return table

@@ -14,17 +14,10 @@ from graphc.ops.elementwise import cast
 from graphc.ops.matmul import Matmul, as_matrices
 from graphc.ops.primitive import operand_of, shape_of
 from graphc.ops.reduce import Reduce
-from graphc.ops.shape import (
-    Broadcast,
-    CheckLengths,
-    SumTo,
-    drop_axes,
-    insert_axes,
-    pad_rank,
-)
+from graphc.ops.shape import Broadcast, CheckLengths, SumTo, drop_axes, insert_axes, pad_rank
 from graphc.ops.softmax import Normalisation
-from graphc.passes.shapes.program import size_variables
-from graphc.passes.simplify.table import padded_shape, rewrites, stretched_to
+from graphc.passes.shapes.program import size_variable, size_variables
+from graphc.passes.simplify.table import rewrites, stretched_to
 
 # A product with fewer multiplications than this costs less than a call to the tiled kernel.
 _TINY_PRODUCT = 512
@@ -68,23 +61,27 @@ def reduce_less(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
         return drop_axes(x, op.axes)
     if op.widens and op.combiner == "add" and sizes.product(shape_of(x)[axis] for axis in op.axes) == 2:
         return replace(op, widens=False).apply(x)  # one rounding either way
-    # The check has been made, and without the flag the node can merge with its twin.
+    # The check has been made, and without the flag the node can merge with an equal one.
     return replace(op, needs_elements=False).apply(x) if op.needs_elements else None
 
 
 @rewrites(Reduce)
 def sum_of_copies(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
+    """Reduces before broadcasting. A gradient's mask, too, is often one condition stretched over a table."""
     source = operand_of(x, Broadcast)
-    if source is None or op.combiner != "add" or x.dtype == "bool":
+    if source is None or (op.combiner != "add" and x.dtype != "bool"):
         return None
-    old = padded_shape(source, x.ndim)
-    copies = sizes.product(shape_of(x)[axis] for axis in op.axes if old[axis] == 1)
+    old, new = (1,) * (x.ndim - source.ndim) + shape_of(source), shape_of(x)
+    if x.dtype == "bool":
+        loses_nothing = all(old[axis] == new[axis] or sizes.at_most(1, new[axis]) for axis in op.axes)
+        return (
+            stretched_to(op.apply(pad_rank(source, x.ndim)), shape) if loses_nothing and old != new else None
+        )
+    copies = sizes.product(new[axis] for axis in op.axes if old[axis] == 1)
     # An empty sum is zero even where the element is NaN.
-    if not sizes.at_most(1, copies) or any(old[axis] not in (1, shape_of(x)[axis]) for axis in op.axes):
+    if not sizes.at_most(1, copies) or any(old[axis] not in (1, new[axis]) for axis in op.axes):
         return None
-    return stretched_to(
-        op.apply(pad_rank(source, x.ndim)) * cast(size_variables((copies,))[0], x.dtype), shape
-    )
+    return stretched_to(op.apply(pad_rank(source, x.ndim)) * cast(size_variable(copies), x.dtype), shape)
 
 
 @rewrites(Reduce)

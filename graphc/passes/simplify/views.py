@@ -9,18 +9,10 @@ from graphc.ir.sizes import Shape
 from graphc.ops import scalar
 from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import IfElse, Require
-from graphc.ops.gather import Gather
+from graphc.ops.indexing import Lookup
 from graphc.ops.primitive import Primitive, operand_of, shape_of
 from graphc.ops.scalar_function import ScalarFunction
-from graphc.ops.shape import (
-    Broadcast,
-    CheckLengths,
-    DimShuffle,
-    Reshape,
-    SumTo,
-    dimshuffle,
-    pad_rank,
-)
+from graphc.ops.shape import Broadcast, CheckLengths, DimShuffle, Reshape, SumTo, dimshuffle, pad_rank
 from graphc.ops.slicing import Slice, UpdateSlice, spans
 from graphc.passes.shapes.program import size_of, size_variables
 from graphc.passes.simplify.table import rewrites, stretched_to, uniform_element
@@ -57,7 +49,7 @@ def join_of_one(op: Concatenate, shape: Shape, *parts: Variable) -> Variable | N
     return parts[0] if len(parts) == 1 else None
 
 
-@rewrites(DimShuffle, Reshape, Slice, Gather, CheckLengths)
+@rewrites(DimShuffle, Reshape, Lookup, CheckLengths)
 def view_of_uniform(op: Op, shape: Shape, x: Variable, *_: Variable) -> Variable | None:
     element = uniform_element(x)
     return element and stretched_to(element, shape)
@@ -78,28 +70,21 @@ def reshape_by_unit_axes(op: Reshape, shape: Shape, x: Variable, *_: Variable) -
     return dimshuffle(x, ["x" if length == 1 else old.pop(0) for length in shape])
 
 
-def _scaled_tensor(x: Variable) -> tuple[ScalarFunction, Variable, Variable] | None:
-    node = x.owner
-    if node is None or node.op not in (scalar.mul, scalar.true_div) or node.inputs[1].ndim:
-        return None
-    assert isinstance(node.op, ScalarFunction)
-    return node.op, node.inputs[0], node.inputs[1]
-
-
 @rewrites(Reshape)
 def merge_before_scaling(op: Reshape, shape: Shape, x: Variable, *lengths: Variable) -> Variable | None:
-    """Merging axes needs its operand in memory, which what is scaled is likelier to be."""
-    if len(shape) >= x.ndim or (scaled := _scaled_tensor(x)) is None:
+    """reshape(x * c) -> reshape(x) * c. Merging axes needs a stored operand, as `x` is likelier to be."""
+    node = x.owner
+    if len(shape) >= x.ndim or node is None or node.op not in (scalar.mul, scalar.true_div):
         return None
-    scale, tensor, factor = scaled
-    return scale.apply(op.apply(tensor, *lengths), factor)
+    tensor, factor = node.inputs
+    return None if factor.ndim else node.op.outputs_for(op.apply(tensor, *lengths), factor)[0]
 
 
 @rewrites(scalar.mul, scalar.true_div)
 def scale_before_splitting(
     op: ScalarFunction, shape: Shape, x: Variable, factor: Variable
 ) -> Variable | None:
-    """Only loops over the same axes fuse, so this joins the work that came before."""
+    """reshape(x) * c -> reshape(x * c), which fuses with the work on `x`, since that has the same axes."""
     merged = operand_of(x, Reshape)
     if merged is None or factor.ndim or merged.ndim >= x.ndim or merged.owner is None:
         return None

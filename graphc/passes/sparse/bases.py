@@ -1,7 +1,7 @@
-"""Finds what a table holds outside the regions that updates have touched: its base.
+"""Finds the base of a table: what it holds outside the regions that updates have touched.
 
 That of `w - 0.1 * zeros.at[i].add(g)` is `w`. So is that of `switch(c, w, 0) + switch(c, 0, w)`, which is
-found by taking each value of `c` in turn.
+found by case analysis on `c`.
 """
 
 from __future__ import annotations
@@ -14,15 +14,12 @@ import numpy as np
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.traversal import toposort
 from graphc.ops import scalar
-from graphc.ops.control import IfElse
-from graphc.ops.elementwise import Elementwise
-from graphc.ops.external import UserScalar
 from graphc.ops.primitive import shape_of
-from graphc.ops.shape import Broadcast, DimShuffle
 from graphc.passes.shapes.program import size_of
 
 _MOST_CASES = 64
 _LOGIC = (scalar.and_, scalar.or_, scalar.invert)
+_SCALING = (scalar.mul, scalar.true_div)
 
 
 class Fill(NamedTuple):
@@ -60,18 +57,16 @@ def is_filled_with(x: Base, number: int) -> bool:
 
 def _result(node: Apply, operands: Sequence[Base]) -> Base:
     op, dtype = node.op, node.outputs[0].dtype
-    if isinstance(op, IfElse) or op is scalar.switch:
+    if op.is_lazy or op is scalar.switch:
         condition, a, b = operands if op is scalar.switch else (operands[2], *operands[:2])
         return (a if condition.number else b) if isinstance(condition, Fill) else a if _same(a, b) else None
     fills = [x.number for x in operands if isinstance(x, Fill)]
-    if len(fills) == len(operands) and not isinstance(op, UserScalar):
+    if len(fills) == len(operands) and not op.side_effects:
         with np.errstate(all="ignore"):
             number = op.evaluate_outputs(fills)[0]
         # The sign of a zero is lost in a sum anyway, and must not tell two cases apart.
-        return Fill.of(
-            0 if number == 0 and op in (scalar.neg, scalar.mul, scalar.true_div) else number, dtype
-        )
-    if op not in (scalar.add, scalar.sub, scalar.mul, scalar.true_div, scalar.and_, scalar.or_):
+        return Fill.of(0 if number == 0 and op in (scalar.neg, *_SCALING) else number, dtype)
+    if op not in (scalar.add, scalar.sub, *_SCALING, scalar.and_, scalar.or_):
         return None
     is_logic = op in _LOGIC and dtype == "bool"
     for this, other in ((0, 1), (1, 0)):
@@ -83,12 +78,7 @@ def _result(node: Apply, operands: Sequence[Base]) -> Base:
             return x
         # An element that nothing read has no gradient, whatever its slope. A step size is taken as finite.
         is_factor = node.origin.in_gradient or all(node.inputs[other].broadcastable)
-        if (
-            is_filled_with(x, 0)
-            and op in (scalar.mul, scalar.true_div)
-            and (commutes or not this)
-            and is_factor
-        ):
+        if is_filled_with(x, 0) and op in _SCALING and (commutes or not this) and is_factor:
             return x
     return None
 
@@ -112,6 +102,12 @@ def _is_condition(x: Variable) -> bool:
     return x.dtype == "bool" and all(x.broadcastable)
 
 
+def _under_views(x: Variable) -> Variable:
+    while x.owner is not None and x.owner.op.is_view and not x.owner.op.is_lookup:
+        x = x.owner.inputs[0]
+    return x
+
+
 class Bases:
     """`sources` has the tables that each virtual one is made from. Any other table is its own base."""
 
@@ -127,18 +123,16 @@ class Bases:
 
     def _of_virtual(self, x: Variable) -> _Cases:
         node = x.owner
-        if node is not None and isinstance(node.op, Elementwise):
+        if node is not None and node.op.is_elementwise:
             return _combined(node, [*map(self._cases, node.inputs)])
-        if node is not None and isinstance(node.op, IfElse):
+        if node is not None and node.op.is_lazy:
             return _combined(node, [*map(self._cases, node.inputs[:2]), _both_ways(size_of(node.inputs[2]))])
         return self._cases(self._sources[x][0])
 
     def _cases(self, x: Variable) -> _Cases:
         if x in self._known:
             return self._known[x]
-        source = x
-        while source.owner is not None and isinstance(source.owner.op, Broadcast | DimShuffle):
-            source = source.owner.inputs[0]
+        source = _under_views(x)
         if isinstance(source, Constant) and source.data.size == 1:
             return [({}, Fill(x.dtype, source.data.tobytes()))]
         if not _is_condition(source):
@@ -149,5 +143,5 @@ class Bases:
         return self._operand(source)
 
     def _operand(self, x: Variable) -> _Cases:
-        is_plain = not isinstance(x, Constant) and not (x.owner and isinstance(x.owner.op, DimShuffle))
+        is_plain = not isinstance(x, Constant) and _under_views(x) is x
         return self._known.get(x) or (_both_ways(x) if is_plain else self._cases(x))

@@ -1,53 +1,45 @@
-"""Moves work on whole tables out of a loop, where only the known shapes show that it is an invariant."""
+"""LICM on a program, for work on whole tables that only the known shapes show to be invariant."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from graphc.ir import sizes
-from graphc.ir.graph import Apply, Variable
-from graphc.ops.elementwise import Elementwise
-from graphc.ops.external import UserScalar
-from graphc.ops.reduce import Cumulative, Reduce
-from graphc.ops.shape import Broadcast, DimShuffle, Reshape
-from graphc.ops.slicing import Slice
-from graphc.passes.shapes.editor import ProgramEditor, holds
-from graphc.passes.shapes.program import Append, ProgramLoop, SizeValue, Step, all_steps, read_by, sizes_in
+from graphc.ir.dtypes import INTEGERS
+from graphc.ir.graph import Apply
+from graphc.passes.shapes.editor import ProgramEditor
+from graphc.passes.shapes.program import ProgramLoop, defined_by, symbols_in, tensor_inputs
 from graphc.passes.sparse.analysis import bound_in
-from graphc.passes.sparse.regions import is_small
+from graphc.passes.sparse.chains import is_small
 
 # Each is then held throughout the loop.
 _MOST_TABLES = 4
-# These fail only by their shapes, which are checked before the loop.
-_SAFE = (Elementwise, Reduce, Cumulative, Broadcast, DimShuffle, Reshape, Slice, SizeValue)
+
+
+def _can_speculate(node: Apply) -> bool:
+    """Whether it may run ahead of the checks in a loop. Those of shapes are before the loop already."""
+    op, operands = node.op, tensor_inputs(node)
+    if op.side_effects or op.needs_memory:
+        return False
+    if op.is_elementwise or op.is_view or not node.inputs:
+        return True
+    # Integers may be indices, whose range is checked in the loop.
+    return len(operands) == 1 and (operands[0].dtype not in INTEGERS or bool(op.linear_in(node)))
 
 
 def with_invariants_before(loop: ProgramLoop, outside: ProgramEditor) -> ProgramLoop:
-    inner = set(bound_in(loop))
-    own = {carry.current for carry in loop.carries}
-    for step in all_steps(loop.body, into_loops=False):
-        own.update(_results(step))
-    moved: dict[Step, None] = {}
-    for node in loop.body:
-        if isinstance(node, Apply) and isinstance(node.op, _SAFE) and not isinstance(node.op, UserScalar):
-            lengths = sizes_in(node)
-            if own.isdisjoint(node.inputs) and inner.isdisjoint(sizes.symbols(*lengths)):
-                own.difference_update(node.outputs)
-                moved[node] = None
-    body = [step for step in loop.body if step not in moved]
-    work = [node for node in moved if isinstance(node, Apply) and not node.op.picks_elements]
-    read = {*(x for step in body for x in read_by(step)), *(carry.next for carry in loop.carries)}
-    held = [x for x in read if x.owner in moved and x.ndim and not isinstance(x.owner.op, Broadcast)]
-    if len(held) > _MOST_TABLES or not any(x.ndim and is_small(0, x) for node in work for x in node.inputs):
+    inner, own = set(bound_in(loop)), {*(carry.current for carry in loop.carries), *defined_by(*loop.body)}
+    moved: dict[Apply, None] = {}
+    for node in (step for step in loop.body if isinstance(step, Apply)):
+        if own.isdisjoint(node.inputs) and inner.isdisjoint(symbols_in(node)) and _can_speculate(node):
+            own.difference_update(node.outputs)
+            moved[node] = None
+    rest = replace(loop, body=[step for step in loop.body if step not in moved])
+    held = {x for x in rest.reads if x.owner in moved and x.ndim and not x.owner.op.is_generated}
+    operands = (x for node in moved if not node.op.picks_elements for x in node.inputs)
+    if len(held) > _MOST_TABLES or not any(x.ndim and is_small(0, x) for x in operands):
         return loop
-    with outside.under(holds(sizes.less(loop.header.first, loop.header.count))):
+    with outside.under(sizes.holds(sizes.less(loop.header.first, loop.header.count))):
         for node in moved:
             outside.emit(node)
-    return replace(loop, body=body)
-
-
-def _results(step: Step) -> list[Variable]:
-    if not isinstance(step, ProgramLoop):
-        return list(step.outputs) if isinstance(step, Apply) else []
-    parts = all_steps(step.body)
-    return [*(carry.final for carry in step.carries), *(p.history for p in parts if isinstance(p, Append))]
+    return rest

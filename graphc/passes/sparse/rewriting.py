@@ -1,4 +1,4 @@
-"""Rewrites one loop by its analysis.
+"""Rewrites one loop so that its virtual tables are never materialised.
 
 A carry whose next value is virtual is written at the end of the step. An inner loop that needs a virtual
 table borrows the memory of its base, and every change to that is then undone.
@@ -7,29 +7,30 @@ table borrows the memory of its base, and every change to that is then undone.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 
 from graphc.ir.constants import scalar_constant
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Size, Symbol
 from graphc.ir.types import Shaped
+from graphc.ops.indexing import Region
 from graphc.ops.primitive import shape_of
-from graphc.passes.shapes.editor import ProgramEditor, conditional_steps, substituted
-from graphc.passes.shapes.program import Append, CarriedValue, ProgramLoop, Step
+from graphc.passes.shapes.editor import ProgramEditor, substituted
+from graphc.passes.shapes.program import Append, CarriedValue, ProgramLoop, Step, defined_by
 from graphc.passes.simplify.table import stretched_to
-from graphc.passes.sparse.analysis import TableAnalysis, constants_of, is_lookup, is_total
+from graphc.passes.sparse.analysis import TableAnalysis, is_small_lookup, is_total
 from graphc.passes.sparse.bases import Fill
+from graphc.passes.sparse.chains import elements_written
 from graphc.passes.sparse.logs import (
     Log,
     LoggedHistory,
     LoggedRows,
     LoggedVersions,
-    counting,
     new_counter,
+    with_counters,
     with_log,
 )
-from graphc.passes.sparse.regions import Region, chain_of, elements_written, inner_loops, keyed_axes
 from graphc.passes.sparse.virtual import VirtualTables, Write
 
 
@@ -40,13 +41,6 @@ class _BorrowedBuffer:
     lender: Variable
     table: Variable
     undo: list[Write]
-
-
-def _logged(loop: ProgramLoop, carry: CarriedValue, length: Symbol) -> tuple[ProgramLoop, Log]:
-    chain = chain_of(carry, inner_loops(loop))
-    assert chain is not None
-    log = Log(carry.current, keyed_axes(chain), elements_written(chain), loop, length)
-    return counting(with_log(loop, chain, log), [length]), log
 
 
 class LoopRewriter:
@@ -60,8 +54,8 @@ class LoopRewriter:
         self._lengths: defaultdict[CarriedValue, Symbol] = defaultdict(new_counter)
         self._marks: dict[Variable, Variable] = {}
         self._patches: dict[Append, LoggedRows] = {}
-        # These end the step. At its start, a history that grows has no room for them yet.
-        self._counts: list[Append] = []
+        # These go last in the body, since only by then has a growing history room for them.
+        self._counts: list[Step] = []
 
     def rewritten(self, histories: dict[Variable, LoggedHistory]) -> ProgramLoop:
         """Adds its logged histories to `histories`."""
@@ -69,17 +63,16 @@ class LoopRewriter:
         rows = {step: analysis.bases[step.value] for step in analysis.logged}
         wanted = {x: step.history for step, x in rows.items() if isinstance(x, Variable)}
         self._mark([carry.current for carry in loop.carries], wanted)
-        for condition, step in conditional_steps(loop.body):
-            with self._editor.under(condition):
-                self._add(step)
-            finals = [carry.final for carry in step.carries] if isinstance(step, ProgramLoop) else ()
-            self._mark([*finals, *getattr(step, "outputs", ())], wanted)
+        for step in self._editor.visit(loop.body):
+            self._add(step)
+            with self._editor.unconditionally():
+                self._mark(defined_by(step), wanted)
         carries = self._committed()
         counters = [patches.log.length for patches in self._patches.values()]
-        result = counting(ProgramLoop(loop.header, carries, [*self._editor.steps, *self._counts]), counters)
+        result = with_counters(ProgramLoop(loop.header, carries, self._editor.steps + self._counts), counters)
         logs = {}
         for carry, length in self._lengths.items():
-            result, logs[carry] = _logged(result, carries[loop.carries.index(carry)], length)
+            result, logs[carry] = with_log(result, carry.current, length)
         for step, x in rows.items():
             assert x is not None
             base: Variable | LoggedVersions
@@ -98,7 +91,7 @@ class LoopRewriter:
         self._counts.append(Append(counts, self._loop.header.position.size, self._editor.integer(now)))
         return counts
 
-    def _mark(self, made: list[Variable], wanted: dict[Variable, Variable]) -> None:
+    def _mark(self, made: Iterable[Variable], wanted: dict[Variable, Variable]) -> None:
         for x in filter(wanted.__contains__, made):
             self._marks[x] = self._recorded(self._lengths[self._analysis.carries[x]].size, wanted[x])
 
@@ -108,26 +101,27 @@ class LoopRewriter:
             self._add_loop(step)
         elif isinstance(step, Append) and step in self._analysis.logged:
             self._add_patches(step)
-        elif isinstance(step, Apply) and step.inputs and step.inputs[0] in virtual and is_lookup(step):
-            key = tuple([self._new.get(x, x) for x in step.inputs[1:]])
-            self._new[step.outputs[0]] = self._tables.read(step.inputs[0], Region(step.op, key))  # type: ignore[arg-type]
+        elif isinstance(step, Apply) and is_small_lookup(step) and step.inputs[0] in virtual:
+            region = Region.of(step)._replace(key=tuple([self._new.get(x, x) for x in step.inputs[1:]]))
+            self._new[step.outputs[0]] = self._tables.read(step.inputs[0], region)
         elif isinstance(step, Apply) and is_total(step) and step.inputs[0] in virtual:
             self._new[step.outputs[0]] = self._tables.total(step)
         else:
-            # A virtual table's own node is pruned, since nothing reads it.
+            # A virtual table's own node is dead code, since nothing reads it.
             self._editor.emit(copy := substituted(step, self._new))
-            if isinstance(step, Apply) and isinstance(copy, Apply) and step.outputs[0] in virtual:
-                self._tables.note(step, copy)
+            if isinstance(copy, Apply) and copy.op.update_mode and (y := next(defined_by(step))) in virtual:
+                adds, condition = copy.op.update_mode == "add", self._editor.condition
+                self._tables.made_by[y] = Write(Region.of(copy), copy.inputs[1], condition, adds)
 
     def _add_patches(self, step: Append) -> None:
         if not (patches := self._tables.patches(step.value)):
             return
-        axes = max(patch.region.keyed_axes for patch in patches)
-        log = Log(step.value, axes, self._analysis.elements_patched(step.value), self._loop, new_counter())
+        written = elements_written(self._analysis.updates_behind(step.value))
+        log = Log(step.value, (patch.region for patch in patches), written, self._loop, new_counter())
         starts = self._recorded(log.length.size, step.history)
-        for region, values, _ in patches:
-            with self._editor.under(region.condition):
-                log.store_new(self._editor, log.extend(self._editor, region), values)
+        for patch in patches:
+            with self._editor.under(patch.condition):
+                log.store(self._editor, log.new, log.extend(self._editor, patch.region), patch.values)
         self._patches[step] = LoggedRows(log, starts, self._recorded(log.length.size, step.history))
 
     def _lender(self, x: Variable, busy: set[Variable]) -> Variable:
@@ -154,16 +148,17 @@ class LoopRewriter:
         loan = _BorrowedBuffer(lender, self._new.get(lender, lender), [])
         busy.add(lender)
         for write in writes:
-            with editor.under(write.region.condition):
-                loan.undo.insert(0, Write(write.region, editor.add(write.region.read(loan.table))))
+            with editor.under(write.condition):
+                old = editor.add(write.region.read(loan.table))
+            loan.undo.insert(0, Write(write.region, old, write.condition))
             loan.table = write.to(editor, loan.table)
         return loan
 
     def _add_loop(self, loop: ProgramLoop) -> None:
         editor, virtual, new = self._editor, self._analysis.sources, self._new
-        constants = [x for x in constants_of(loop) if x in virtual]
+        constants = [x for x in dict.fromkeys(loop.reads) if x in virtual]
         borrowers = [k for k, carry in enumerate(loop.carries) if carry.final in virtual]
-        busy = {*constants_of(loop), *(s.initial for s in loop.carries if s.final not in virtual)}
+        busy = {*loop.reads, *(s.initial for s in loop.carries if s.final not in virtual)}
         operands = [*constants, *(loop.carries[k].initial for k in borrowers)]
         writes = [self._tables.writes(x) for x in operands]
         loans = [self._borrow(x, own, busy) for x, own in zip(operands, writes, strict=True)]
@@ -175,7 +170,7 @@ class LoopRewriter:
             carries[k] = carries[k]._replace(initial=new.get(carry.initial, carry.initial))
         for k, loan in zip(borrowers, loans[len(constants) :], strict=True):
             carries[k] = carries[k]._replace(initial=loan.table, final=Variable(loan.table.type))
-            inner, log = _logged(inner, carries[k], new_counter())
+            inner, log = with_log(inner, carries[k].current, new_counter())
             logs.append((k, loan, log))
         editor.emit(replace(inner, carries=carries))
         for k, loan, _ in logs:
@@ -184,7 +179,7 @@ class LoopRewriter:
             carry, count = loop.carries[k], editor.bind(log.length.size, log.total)
             loan.undo.insert(0, Write(*log.entries(editor, 0, count, undo=True)))
             region, values = log.entries(editor, 0, count, undo=False)
-            self._tables.made_by[carry.final] = Write(region._replace(condition=editor.condition), values)
+            self._tables.made_by[carry.final] = Write(region, values, editor.condition)
             new[carry.final] = editor.add(region.write(new.get(carry.initial, carry.initial), values))
         for loan in loans:
             for write in loan.undo:

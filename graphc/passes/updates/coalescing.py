@@ -5,7 +5,7 @@ Added one by one to a large value, small terms round away. The work here depends
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -21,7 +21,7 @@ from graphc.ir.types import Shaped
 from graphc.ops.checks import need_dtype, need_sizes
 from graphc.ops.concatenate import Concatenate
 from graphc.ops.gather import Scatter
-from graphc.ops.indexing import Update
+from graphc.ops.indexing import Region
 from graphc.ops.primitive import Primitive
 from graphc.ops.shape import Broadcast, Reshape, integer, lengths, size_of_shape
 from graphc.ops.slicing import slice_axis
@@ -32,7 +32,7 @@ _DENSE_RATIO, _SMALL = 4, 256
 
 @dataclass(frozen=True)
 class LastOccurrences(Primitive):
-    """(positions, bound): for each element of an int64 vector in range(bound), where the last like it is."""
+    """(positions, bound): for each element, an int64 in range(bound), the index of its last occurrence."""
 
     first_size_input = 1
 
@@ -57,19 +57,22 @@ def is_mostly_touched(whole: Size, touched: Size) -> bool:
 
 
 class CoalescedRows:
-    """What some updates of a tensor like `table` write, as rows of the axes that no key speaks of."""
+    """What some updates of a tensor like `table` write, as rows of the axes that no key restricts."""
 
-    def __init__(self, updates: Mapping[Apply, Update], table: Variable) -> None:
-        shape, axes = lengths(table), max(op.keyed_axes(update) for update, op in updates.items())
+    def __init__(self, updates: Collection[Apply], table: Variable) -> None:
+        shape, axes = lengths(table), max(Region.of(update).keyed_axes for update in updates)
         self._bound, self._width = size_of_shape(shape[:axes]), size_of_shape(shape[axes:])
-        self._regions: dict[Apply, Sequence[Variable]] = {}
+        self._shapes: dict[Apply, Sequence[Variable]] = {}
         self._values: dict[Apply, Variable] = {}
         positions = []
-        for update, op in updates.items():
+        for update in updates:
             with inheriting(update.origin):
-                self._regions[update] = region = lengths(op.selection().apply(table, *update.inputs[2:]))
-                positions.append(Reshape().apply(op.row_numbers(update, shape[:axes]), integer(-1)))
-                values = Broadcast().apply(update.inputs[1], *region) if region else update.inputs[1]
+                region = Region.of(update)
+                self._shapes[update] = selected = lengths(region.read(table))
+                positions.append(
+                    Reshape().apply(region.op.row_numbers(region.key, shape[:axes]), integer(-1))
+                )
+                values = Broadcast().apply(update.inputs[1], *selected) if selected else update.inputs[1]
                 self._values[update] = Reshape().apply(values, *lengths(positions[-1]), self._width)
         ends = accumulate((lengths(part)[0] for part in positions), initial=integer(0))
         self._spans = {update: slice(*span) for update, span in zip(updates, pairwise(ends), strict=True)}
@@ -90,4 +93,4 @@ class CoalescedRows:
 
     def share(self, compact: Variable, update: Apply) -> Variable:
         """The rows at one update's positions, in the shape of its selection."""
-        return Reshape().apply(slice_axis(compact, 0, self._spans[update]), *self._regions[update])
+        return Reshape().apply(slice_axis(compact, 0, self._spans[update]), *self._shapes[update])

@@ -16,8 +16,7 @@ from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
 from graphc.ops import scalar
 from graphc.ops.concatenate import Concatenate
-from graphc.ops.gather import Scatter
-from graphc.ops.indexing import Update, updates_among
+from graphc.ops.indexing import Region, Update, updates_among
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import Broadcast, CheckLengths, Length, lengths
 from graphc.passes.updates.coalescing import CoalescedRows
@@ -51,7 +50,7 @@ def _is_zeros_like(x: Variable, table: Variable) -> bool:
 
 
 def _sparse_operands(node: Apply) -> Sequence[Variable]:
-    """Those that must be sparse for the result to be. There are none if it cannot be."""
+    """The operands that must be sparse for the result to be. Empty if it cannot be."""
     if not node.op.is_elementwise:
         return node.inputs[: node.op.update_mode == "add"]
     tensors = {i for i, x in enumerate(node.inputs) if x.ndim}
@@ -59,7 +58,7 @@ def _sparse_operands(node: Apply) -> Sequence[Variable]:
 
 
 def _additions(x: Variable, table: Variable) -> dict[Apply, Update]:
-    """The updates that make `x` of zeros, as the gradient of indexing does. None if anything else does."""
+    """The updates that make `x` of zeros, as the gradient of indexing does. Empty if anything else does."""
     found, level = dict[Apply, Update](), [x]
     for _ in range(_DEEPEST):
         nodes = dict.fromkeys(y.owner for y in level if not _is_zeros_like(y, table))
@@ -72,7 +71,7 @@ def _additions(x: Variable, table: Variable) -> dict[Apply, Update]:
 
 
 def _changes(x: Variable, table: Variable) -> list[_Change]:
-    """Those that make `x` of `table`, first to last. None if anything else does."""
+    """The changes that make `x` of `table`, first to last. Empty if anything else does."""
     changes: list[_Change] = []
     while x is not table:
         if (node := x.owner) is None or len(changes) > _DEEPEST:
@@ -117,7 +116,7 @@ def _rows(change: _Change, table: Variable) -> tuple[Variable, Variable]:
         rows = CoalescedRows(change.updates, table)
         if change.term is not None:
             values = _compact(change.term, rows, {})
-        elif isinstance(update.op, Scatter) and update.op.adds and table.dtype in FLOATS:
+        elif update.op.update_mode == "add" and not Region.of(update).op.is_view and table.dtype in FLOATS:
             values = rows.add(rows.zeros(scalar_constant(0, table.dtype)), update)
         else:
             values = rows.of(update)
@@ -134,7 +133,7 @@ def extract_patches(graph: Graph, tables: Mapping[int, int]) -> PatchedGraph:
     for output, position in tables.items():
         table = graph.inputs[position]
         changes = _changes(outputs[output], table)
-        kinds = {(op.keyed_axes(node), op.adds) for change in changes for node, op in change.updates.items()}
+        kinds = {(Region.of(node).keyed_axes, op.adds) for c in changes for node, op in c.updates.items()}
         if len(kinds) != 1:
             continue
         ((axes, adds),) = kinds

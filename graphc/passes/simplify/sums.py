@@ -1,7 +1,7 @@
-"""Takes linear work out of a sum over steps: the sum of L(g) is L(the sum of g), if L is the same at each.
+"""Sinks linear work out of a loop's sums: the sum of L(g) is L(the sum of g), if L is loop-invariant.
 
-That is how an invariant comes to be differentiated once. By now overrides and hooks are ordinary nodes, so
-whatever of them is not linear stays in the step.
+That is how a loop invariant comes to be differentiated once. By now overrides and hooks are ordinary nodes,
+so whatever of them is not linear stays in the loop.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from graphc.ir import sizes
 from graphc.ir.dtypes import DTYPES, FLOATS
@@ -17,10 +18,15 @@ from graphc.ir.sizes import Size
 from graphc.ir.traversal import toposort
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
+from graphc.ops.indexing import Region
+from graphc.ops.loop import Loop
 from graphc.ops.primitive import shape_of
 from graphc.ops.shape import is_zeros
-from graphc.passes.shapes.builder import ProgramBuilder
-from graphc.passes.shapes.program import Append, CarriedValue, ProgramLoop, Step, When, sizes_in, zeros
+from graphc.passes.shapes.program import CarriedValue, defined_by, symbols_in
+from graphc.passes.simplify.table import rewrites, zeros
+
+if TYPE_CHECKING:
+    from graphc.passes.shapes.builder import ProgramBuilder
 
 # A step must save this many operations, and half of those that it spends on the sum.
 _LEAST_SAVING = 32
@@ -41,45 +47,43 @@ def _linear_in(node: Apply) -> list[Sequence[int]]:
     return [*op.linear_in(node), *[(0, 1)] * (op is scalar.masked)]
 
 
-def _made_by(steps: Sequence[Step]) -> set[Variable]:
-    made: set[Variable] = set()
-    for step in steps:
-        if isinstance(step, Apply):
-            made.update(step.outputs)
-        elif isinstance(step, Append):
-            made.add(step.history)
-        elif isinstance(step, When | ProgramLoop):
-            made |= _made_by(step.body)
-        if isinstance(step, ProgramLoop):
-            made.update(carry.final for carry in step.carries)
-    return made
+@rewrites(Loop)
+def sink_linear_work(
+    loop: Loop, builder: ProgramBuilder, carries: list[CarriedValue], is_inner: Callable[[Size], bool]
+) -> dict[Variable, Variable]:
+    """Adds to the body in `builder`, and to `carries`. Returns expressions to replace some final values."""
+    sums = [carry for carry, own in zip(carries, loop.carries, strict=False) if own.is_sum]
+    if not sums:
+        return {}
+    sinker = _Sinker(builder, carries, is_inner)
+    increases = {carry: sinker.increase(carry.current, carry.next) for carry in sums}
+    return {carry.final: carry.initial + x for carry, x in increases.items() if x is not None}
 
 
-class Sums:
-    """Adds carries to the step that `program` is specialising. They sum what linear work is applied to."""
+class _Sinker:
+    """Adds carries that sum the operands of linear work, where that is cheaper than to sum its results."""
 
     def __init__(
-        self, program: ProgramBuilder, currents: Sequence[Variable], is_inner: Callable[[Size], bool]
+        self, builder: ProgramBuilder, carries: list[CarriedValue], is_inner: Callable[[Size], bool]
     ) -> None:
-        self._builder = program
-        self._varying = _made_by(program.scope.steps) | set(currents)
+        self._builder, self._carries = builder, carries
+        self._varying = {*defined_by(*builder.scope.steps), *(carry.current for carry in carries)}
         # The inputs in which a node is linear, and the work that a step spends on such nodes for a value.
         self._linear: dict[Apply, Sequence[int]] = {}
         self._work: dict[Variable, int] = {}
-        # The least that a step can spend for a value's sum, where that is by summing its node's inputs.
+        # The least work per iteration to sum a value by way of the sums of its node's inputs.
         self._cost: dict[Variable, float] = {}
-        # The updates whose place changes, and so must be made at each step, though to zeros of their own.
+        # The updates whose key varies. They stay in the loop, but add to a new carry.
         self._moving: set[Apply] = set()
         self._is_inner = is_inner
         self._totals: dict[Variable, Variable] = {}
-        self.carries: list[CarriedValue] = []
-        for step in program.scope.steps:
+        for step in builder.scope.steps:
             if isinstance(step, Apply) and len(step.outputs) == 1 and not step.op.side_effects:
                 self._study(step)
 
     def _study(self, node: Apply) -> None:
         (y,), op = node.outputs, node.op
-        if any(map(self._is_inner, sizes_in(node))):
+        if any(self._is_inner(symbol.size) for symbol in symbols_in(node)):
             return
         varying = {i for i, x in enumerate(node.inputs) if x in self._varying}
         if not varying:
@@ -111,9 +115,8 @@ class Sums:
         """The work that follows may cancel most of a total and leave its drift, so float32 is widened."""
         dtype = DTYPES[x.dtype].accumulates_in
         current, final = (self._builder.fresh(dtype, shape_of(x)) for _ in range(2))
-        following = self._builder.absorb(partial(add_to, current))
-        assert following is not None
-        self.carries.append(CarriedValue(zeros(dtype, shape_of(x)), current, following, final))
+        following = self._builder.add_expression(add_to(current))
+        self._carries.append(CarriedValue(zeros(dtype, shape_of(x)), current, following, final))
         return cast(final, x.dtype)
 
     def increase(self, current: Variable, following: Variable) -> Variable | None:
@@ -155,8 +158,6 @@ class Sums:
         if node not in self._moving:
             return op.outputs_for(*inputs)[0]
         if y not in self._totals:
-            _, term, *key = node.inputs
-            self._totals[y] = self._new_total(
-                y, lambda total: op.outputs_for(total, cast(term, total.dtype), *key)[0]
-            )
+            term, region = node.inputs[1], Region.of(node)
+            self._totals[y] = self._new_total(y, lambda x: region.write(x, cast(term, x.dtype), adds=True))
         return inputs[0] + self._totals[y]
