@@ -118,6 +118,15 @@ class Graph:
         inputs, used = set(self.inputs), [*(x for node in self.nodes for x in node.inputs), *self.outputs]
         return list(dict.fromkeys(x for x in used if x.owner is None or x in inputs))
 
+    @cached_property
+    def readers(self) -> dict[Variable, list[Apply | None]]:
+        """For each variable that is used, the node of each use. None stands for a use as an output."""
+        found: dict[Variable, list[Apply | None]] = {y: [None] for y in self.outputs}
+        for node in self.nodes:
+            for x in node.inputs:
+                found.setdefault(x, []).append(node)
+        return found
+
     def __call__(self, *arguments: Variable) -> list[Variable]:
         """A copy of the outputs, computed from other variables."""
         return rebuild(self.outputs, dict(zip(self.inputs, arguments, strict=True)))
@@ -173,6 +182,6 @@ class _Outside(Older):
 
 
 def captures(outputs: Sequence[Variable], own: Container[Variable], since: int) -> dict[Variable, Variable]:
-    """What a traced function took from around it, when node number `since` was next, and a root for each."""
+    """The free variables of a function whose tracing began at node number `since`, and a root for each."""
     found = [x for x in leaves(outputs, _Outside(since)) if x not in own and not isinstance(x, Constant)]
     return {x: x if x.owner is None else x.clone() for x in found}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -16,7 +16,7 @@ from graphc.ir.limits import once_per_level
 from graphc.ir.op import Effect, Op, effects_of
 from graphc.ir.origin import inheriting
 from graphc.ir.sizes import Shape, Size
-from graphc.ir.traversal import Graph
+from graphc.ir.traversal import Graph, rebuild
 from graphc.ir.types import static_type
 from graphc.ops.batching import Operand, batch_of
 from graphc.ops.checks import need_sizes, same_types
@@ -26,14 +26,14 @@ Guard: TypeAlias = tuple[tuple[Variable, bool], ...]
 
 
 class Carry(NamedTuple):
-    """State that passes from each step to the next. Its dtype and shape never change."""
+    """A loop-carried value: it passes from each step to the next. Its dtype and shape never change."""
 
     current: Variable
     next: Variable
     label: str = "a carry"
     # Whether each step only adds to it, terms of its own shape.
     is_sum: bool = False
-    # Whether it serves a tap, by taking over the value of the carry that follows it.
+    # Whether it is a stage of a delay line for taps: its next value is the current one of the next carry.
     is_delay: bool = False
 
 
@@ -122,18 +122,16 @@ class Loop(Op):
         )
         return replace(self, carries=carries, records=records, stop=stop)
 
+    def substituted(self, replacements: Mapping[Variable, Variable]) -> Loop:
+        return self.with_outputs(rebuild(self.body.outputs, replacements))
+
     def operands(self, inputs: Sequence[Variable]) -> Operands:
         a, b = len(self.constants), len(self.constants) + len(self.carries)
         return Operands(inputs[:a], inputs[a:b], inputs[b:-2], inputs[-2], inputs[-1])
 
     def apply(self, operands: Operands) -> Apply:
-        inputs = [
-            *operands.constants,
-            *operands.initials,
-            *operands.sequences,
-            operands.first,
-            operands.count,
-        ]
+        constants, initials, sequences, first, count = operands
+        inputs = [*constants, *initials, *sequences, first, count]
         return Apply(self, inputs, [Variable(kind) for kind in self.static_types(inputs)])
 
     def static_types(self, inputs: Sequence[Variable]) -> list[Any]:
@@ -187,13 +185,8 @@ class Loop(Op):
 
     def checked_range(self, facts: Facts, operands: Operands) -> tuple[Size, Size]:
         first, count = facts.size(operands.first), facts.size(operands.count)
-        facts.require(
-            1 - sizes.less(count),
-            ValueError,
-            "The n_steps of {} is {}, but cannot be negative.",
-            self.name,
-            count,
-        )
+        message = "The n_steps of {} is {}, but cannot be negative."
+        facts.require(1 - sizes.less(count), ValueError, message, self.name, count)
         for position, sequence in enumerate(operands.sequences):
             label = self.item_labels[position] if position < len(self.item_labels) else "a sequence"
             length = facts.shape(sequence)[0]
@@ -202,17 +195,10 @@ class Loop(Op):
         return sizes.maximum(first, 0), sizes.maximum(count, 0)
 
     def require_steady(self, facts: Facts, label: str, before: Shape, after: Shape, unless: Size = 0) -> None:
+        message = "In {}, {} changes shape, from {} to {}. It must keep its shape at every step."
         for old, new in zip(before, after, strict=True):
-            message = "In {}, {} changes shape, from {} to {}. It must keep its shape at every step."
-            facts.require(
-                sizes.maximum(sizes.equal(old, new), unless),
-                ValueError,
-                message,
-                self.name,
-                label,
-                before,
-                after,
-            )
+            is_steady = sizes.maximum(sizes.equal(old, new), unless)
+            facts.require(is_steady, ValueError, message, self.name, label, before, after)
 
     def __str__(self) -> str:
         return self.name

@@ -26,6 +26,17 @@ def swap_last_axes(x: Variable) -> Variable:
     return dimshuffle(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
+def as_rows(x: Variable) -> Variable:
+    """A stack of matrices as one tall matrix."""
+    shape = lengths(x)
+    return x if x.ndim == 2 else Reshape().apply(x, shape[0] * shape[1], shape[2])
+
+
+def sum_of_products(transposed: Variable, right: Variable) -> Variable:
+    """The sum of a.T @ b over two stacks of matrices, as one product."""
+    return Matmul().apply(swap_last_axes(as_rows(transposed)), as_rows(right))
+
+
 def as_matrices(a: Variable, b: Variable) -> tuple[Variable, Variable, list[int]]:
     """The operands with vectors as a row and a column, and the axes that this adds to their product."""
     ndim = max(a.ndim, b.ndim, 2)

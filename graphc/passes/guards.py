@@ -13,7 +13,7 @@ from graphc.ir.traversal import in_written_order, toposort
 from graphc.ir.types import Shaped
 from graphc.ops.checks import need_dtype, need_sizes
 from graphc.ops.control import IfElse
-from graphc.ops.loop import Guard
+from graphc.ops.loop import Guard, Loop
 from graphc.ops.primitive import Primitive
 
 # A value that more separate branches than this need is computed whether or not one of them is taken.
@@ -22,7 +22,7 @@ _MOST_ALTERNATIVES = 32
 
 @dataclass(frozen=True)
 class LoopGuard(Primitive):
-    """(first, count): whether a loop takes a step. Like `Hoisted`, it ends at the specialiser."""
+    """(first, count): whether a loop's trip count is positive. Specialisation removes it, and `Hoisted`."""
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped("bool", ())
@@ -33,7 +33,7 @@ class LoopGuard(Primitive):
 
 @dataclass(frozen=True)
 class Hoisted(Primitive):
-    """(x, any steps): `x`, which was moved out of a loop. With no steps, it has a shape but no values."""
+    """(x, loop guard): `x`, hoisted out of a loop. If the guard is false, it has a shape but no values."""
 
     is_lazy = True
 
@@ -45,6 +45,7 @@ class Hoisted(Primitive):
 
 
 def common(guards: Iterable[Guard]) -> Guard:
+    """The literals that all the guards have."""
     first, *others = guards
     if not others:
         return first
@@ -53,7 +54,7 @@ def common(guards: Iterable[Guard]) -> Guard:
 
 
 def _fewest(guards: Iterable[Guard]) -> list[Guard]:
-    """Guards of which one holds exactly when one of these does."""
+    """Simplifies a disjunction of guards, by absorption and by merging pairs that differ in their last."""
     kept: list[Guard] = []
     if len(pending := list(guards)) == 1:
         return pending
@@ -63,15 +64,15 @@ def _fewest(guards: Iterable[Guard]) -> list[Guard]:
             continue
         kept = [other for other in kept if not set(guard) <= set(other)]
         condition, wanted = guard[-1] if guard else (None, None)
-        twin = {*guard[:-1], (condition, not wanted)}
-        if any(set(other) == twin for other in kept):
+        opposite = {*guard[:-1], (condition, not wanted)}
+        if any(set(other) == opposite for other in kept):
             pending.append(guard[:-1])
         else:
             kept.append(guard)
     return kept[::-1]
 
 
-def _any_of(guards: Sequence[Guard]) -> Guard:
+def _disjunction(guards: Sequence[Guard]) -> Guard:
     """A guard with a new condition, which reads each of the old ones only where that one is computed."""
     shared = common(guards)
     if len(guards) == 1 or len(guards) > _MOST_ALTERNATIVES:
@@ -86,7 +87,7 @@ def _any_of(guards: Sequence[Guard]) -> Guard:
 
 def either(guards: Iterable[Guard]) -> Guard:
     """A guard that holds when one of these does."""
-    return _any_of(_fewest(guards))
+    return _disjunction(_fewest(guards))
 
 
 def guard_of_input(node: Apply, position: int, guard: Guard) -> Guard:
@@ -122,7 +123,7 @@ def guarded_nodes(
         if any(node in ancestors(condition) for guard in alternatives for condition, _ in guard):
             return common(alternatives)
         if (key := frozenset(alternatives)) not in joined:
-            joined[key], shared = _any_of(alternatives), common(alternatives)
+            joined[key], shared = _disjunction(alternatives), common(alternatives)
             conditions = {condition for guard in alternatives for condition, _ in guard}
             added = [(condition, shared) for condition, _ in joined[key][len(shared) :]]
             guards.update(guarded_nodes(added, conditions, add_conditions=False))
@@ -152,3 +153,7 @@ def guarded_nodes(
     ):
         return guarded_nodes(roots, inputs, add_conditions=False)  # two new conditions wait for each other
     return {node: guards[node] for node in order}
+
+
+def guards_in(loop: Loop) -> dict[Apply, Guard]:
+    return guarded_nodes(loop.roots, set(loop.body.inputs))

@@ -25,7 +25,7 @@ class Classification(NamedTuple):
 
 
 def _edits_gradient(op: Op) -> bool:
-    """Such an edit is not linear, so it must see each example's gradient even of a value that they share."""
+    """Whether it holds a nonlinear hook, which must see each example's gradient even of a shared value."""
     body = op.nested_graph
     return op.edits_gradient or (body is not None and any(_edits_gradient(node.op) for node in body.nodes))
 
@@ -75,17 +75,13 @@ def _spread(graph: Graph, inputs: Collection[Variable], mapped: set[Apply]) -> s
 
 
 def _whole_branches(graph: Graph, mapped: set[Apply]) -> set[Apply]:
-    """A branch stays lazy only if it is in the same loop as its `ifelse`."""
+    """The nodes under the same conditions as mapped ones. A branch is lazy only beside its `ifelse`."""
     always = [
         *graph.outputs,
         *(node.outputs[0] for node in graph.nodes if Effect.ASSIGNS in node.op.side_effects),
     ]
-    conditions = {
-        node: {*(condition for condition, _ in guard), *node.inputs[2:] * node.op.is_lazy}
-        for node, guard in guarded_nodes(
-            [(y, ()) for y in always], set(graph.inputs), add_conditions=False
-        ).items()
-    }
+    guards = guarded_nodes([(y, ()) for y in always], set(graph.inputs), add_conditions=False)
+    conditions = {node: {*dict(guard), *node.inputs[2:] * node.op.is_lazy} for node, guard in guards.items()}
     split = {condition for node in mapped for condition in conditions[node]}
     return {node for node, own in conditions.items() if own & split}
 
@@ -107,11 +103,11 @@ def _lookups_of_edits(graph: Graph, batched: set[Variable]) -> set[Apply]:
     edits = [node for node in graph.nodes if batched.isdisjoint(node.inputs) and _edits_gradient(node.op)]
     found: set[Apply] = set()
     for edit in (node for node in edits if Effect.ASSIGNS not in node.op.side_effects):
-        made = set(edit.outputs)
-        readers = [n for n in graph.nodes if not made.isdisjoint(n.inputs) and not n.op.reads_shapes_only]
-        are_lookups = (n.op.is_lookup and batched.intersection(n.inputs[1:]) for n in readers)
-        if readers and all(are_lookups) and made.isdisjoint(graph.outputs):
-            found.update([edit, *readers])
+        uses = (n for y in edit.outputs for n in graph.readers.get(y, ()))
+        readers = {n for n in uses if n is None or not n.op.reads_shapes_only}
+        lookups = {n for n in readers if n and n.op.is_lookup and batched.intersection(n.inputs[1:])}
+        if lookups and lookups == readers:
+            found.update([edit, *lookups])
     return found
 
 

@@ -58,7 +58,7 @@ class Batcher:
         return self._new.get(x) or Operand(x, False)
 
     def was_batched_by_rule(self, x: Variable) -> bool:
-        """If so, its node's inputs can be looked up too."""
+        """Whether a batching rule made it. If so, its node's inputs can be looked up too."""
         return x in self._batched and x not in self._given and x.owner not in self._mapped
 
     def was_mapped(self, x: Variable) -> bool:

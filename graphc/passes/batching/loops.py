@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 from graphc.ir.graph import Apply, Variable
 from graphc.ops.batching import Operand, batch_of, typed_like
 from graphc.ops.loop import Loop
-from graphc.ops.primitive import operand_of
-from graphc.ops.shape import DimShuffle, move_axis
+from graphc.ops.shape import move_axis
+from graphc.ops.slicing import history_behind
 from graphc.passes.batching.analysis import batched_in_loop
 from graphc.passes.batching.driver import Batcher, higher_order_rule
 
@@ -38,13 +38,6 @@ def _with_batched_step(loop: Loop, flags: Sequence[bool]) -> Loop:
     ).with_outputs([*nexts, *(step[y].value for y in loop.body.outputs[len(nexts) :])])
 
 
-def _time_first(sequence: Variable, original: Variable) -> Variable:
-    """A derivative's loop must read a history itself, not a view of it, to reuse that loop's values."""
-    is_history = original.owner is not None and isinstance(original.owner.op, Loop)
-    source = operand_of(sequence, DimShuffle((1, 0, *range(2, sequence.ndim)))) if is_history else None
-    return move_axis(sequence, 0, 1) if source is None else source
-
-
 @higher_order_rule.register
 def loop_over_batch(op: Loop, node: Apply, size: Variable, *operands: Operand) -> Sequence[Variable]:
     inner = batched_in_loop(op, [x.batched for x in operands])
@@ -52,11 +45,12 @@ def loop_over_batch(op: Loop, node: Apply, size: Variable, *operands: Operand) -
     if flags not in versions:
         versions[flags] = _with_batched_step(op, flags)
     loop, values = versions[flags], []
-    for x, original, given in zip(op.body.inputs, node.inputs, operands, strict=False):
+    for x, given in zip(op.body.inputs, operands, strict=False):
         if x not in inner:
             values.append(given.value)
         elif x in op.items:
-            values.append(_time_first(given.value, original))
+            # A derivative's loop must read a history itself, not a view of it, to find its residuals.
+            values.append(history_behind(given.value) or move_axis(given.value, 0, 1))
         else:
             values.append(typed_like(given.stacked(size), x))
     node = loop.apply(loop.operands([*values, *(x.value for x in operands[-2:])]))

@@ -7,21 +7,16 @@ from collections.abc import Sequence
 from graphc.ir.constants import scalar_constant
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import leaves, rebuild, toposort
+from graphc.ir.traversal import leaves, toposort
 from graphc.ops.elementwise import cast
 from graphc.ops.indexing import Update
 from graphc.ops.loop import Carry
-from graphc.ops.matmul import Matmul, swap_last_axes
+from graphc.ops.matmul import Matmul, sum_of_products, swap_last_axes
 from graphc.ops.reduce import Reduce
-from graphc.ops.shape import Broadcast, Reshape, integer, is_zeros, lengths, with_pattern
+from graphc.ops.shape import Broadcast, is_zeros, lengths, with_pattern
 from graphc.passes.autodiff.loops import Scan
 from graphc.passes.batching.driver import Batcher
-from graphc.passes.loops.build import build_loop
-
-
-def _rows(x: Variable) -> Variable:
-    size, rows, columns = lengths(x)
-    return Reshape().apply(x, size * rows, columns)
+from graphc.passes.batching.mapping import loop_over_examples
 
 
 def _is_built_in(node: Apply) -> bool:
@@ -70,7 +65,7 @@ class _Summer:
         is_product = node is not None and isinstance(node.op, Matmul) and batcher.was_batched_by_rule(x)
         if node is not None and is_product and all(z.ndim == 2 for z in node.inputs):
             a, b = (batcher[z].value for z in node.inputs)
-            return Matmul().apply(swap_last_axes(_rows(swap_last_axes(a))), _rows(b))
+            return sum_of_products(swap_last_axes(a), b)
         if tables := self._tables_behind(x):
             return self._in_a_loop(x, tables)
         return Reduce("add", (0,)).apply(batcher[x].stacked(batcher.size))
@@ -103,20 +98,14 @@ class _Summer:
         return tables | mapped if all(map(_is_built_in, mapped)) else set()
 
     def _in_a_loop(self, x: Variable, nodes: set[Apply]) -> Variable:
-        """A step that adds a few rows to a total costs only those rows."""
+        """Sums `x` in a loop over the examples, in which adding a few rows to the total costs only those."""
         batcher = self._batcher
         outside = {z for node in nodes for z in node.inputs if z.owner not in nodes}
         operands = {z: batcher[z] for z in leaves([x], outside) if not isinstance(z, Constant)}
-        roots = {z: z.type.clone()(z.name) for z in operands}
-        items = {roots[z]: own.value for z, own in operands.items() if own.batched}
-        bound = {roots[z]: own.value for z, own in operands.items() if not own.batched}
-        (term,) = rebuild([x], roots)
         total = x.type.clone("float64")()
-        carry = Carry(total, total + cast(term, "float64"), "a gradient", is_sum=True)
-        draft = Scan((), (carry,), tuple(items), (), name="the loop of `vectorize` over the examples")
+        draft = Scan((), (Carry(total, total + cast(x, "float64"), "a gradient", is_sum=True),), (), ())
         zeros = Broadcast().apply(scalar_constant(0, "float64"), *lengths(batcher[x].value)[1:])
-        start = with_pattern(zeros, x.broadcastable)
-        results = build_loop(draft, [start], list(items.values()), integer(0), batcher.size, bound=bound)
+        results = loop_over_examples(draft, [with_pattern(zeros, x.broadcastable)], operands, batcher.size)
         return cast(results.finals[0], x.dtype)
 
 

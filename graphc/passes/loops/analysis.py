@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterable, Sequence, Set
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.traversal import Graph
 from graphc.ops.call import Call
-from graphc.ops.external import External
 from graphc.ops.loop import Loop
 
 
 def planned_count(count: Variable) -> Variable:
-    """What a loop's count was before the loops that it replays ran, if none of them can stop early."""
+    """A trip count, traced back through the forward loops that it is taken from, if they cannot stop."""
     while (node := count.owner) is not None and isinstance(node.op, Loop) and node.op.stop is None:
         if count is not node.op.steps(node):
             break
@@ -33,20 +32,19 @@ def _ragged_histories(loop: Loop, flags: Sequence[bool]) -> list[bool]:
 
 def _ragged_flags(node: Apply, varying: Set[Variable], ragged: Set[Variable]) -> Sequence[bool]:
     op, count = node.op, len(node.outputs)
-    # A body spares the copy that an expansion is. But a batched call's leaves out the batch's axis.
     if isinstance(op, Call):
-        body = (op.nested_graph if ragged.isdisjoint(node.inputs) else None) or Graph(
-            node.inputs, op.expand(node)
-        )
+        # Its body is cheaper than an expansion. But that of a batched call lacks the batch axis.
+        body = op.nested_graph
+        if body is None or not ragged.isdisjoint(node.inputs):
+            body = Graph(node.inputs, op.expand(node))
         pairs = list(zip(body.inputs, node.inputs, strict=True))
-        _, inner = _spread(
-            body.nodes, *([x for x, outer in pairs if outer in part] for part in (varying, ragged))
-        )
+        sources = ([x for x, outer in pairs if outer in part] for part in (varying, ragged))
+        _, inner = _spread(body.nodes, *sources)
         return [y in inner for y in body.outputs]
     if not varying.isdisjoint(op.shaping_inputs(node)):
         return [True] * count
-    if isinstance(op, External):
-        return [not sized for sized in op.sized]
+    if op.dynamic_shapes:
+        return op.dynamic_shapes
     if not ragged.isdisjoint(node.inputs):
         return [not op.spells_shape(node)] * count
     if isinstance(op, Loop):

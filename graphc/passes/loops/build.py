@@ -1,4 +1,4 @@
-"""Makes a loop of expressions on placeholders: it finds their constants, and makes assignments carries."""
+"""Builds a loop from a traced body, and extends one with further sequences or records."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphc.ir.graph import Variable
-from graphc.ir.traversal import Graph, captures, rebuild
+from graphc.ir.traversal import Graph, captures
 from graphc.ir.types import TensorType
 from graphc.ops.call import Assign, Identity
 from graphc.ops.loop import Carry, Loop, Operands, Record
@@ -55,7 +55,7 @@ def build_loop(
     carries = (*draft.carries, *state, *counter)
     records = (*draft.records, *(Record(carry.current) for carry in carries))
     loop = replace(draft, constants=tuple(constants.values()), carries=carries, records=records)
-    loop = loop.with_outputs(rebuild(loop.body.outputs, captured | keyed))
+    loop = loop.substituted(captured | keyed)
     targets = [values.get(target, target) for target in assigned]
     starts = [*initials, *targets, *(integer(0) for _ in counter)]
     node = loop.apply(Operands([values.get(x, x) for x in constants], starts, sequences, first, count))
@@ -66,3 +66,21 @@ def build_loop(
     if stores:
         finals, histories = ([Identity().apply(y, *stores) for y in part] for part in (finals, histories))
     return Results(finals, histories)
+
+
+def with_sequences(
+    loop: Loop, operands: Operands, sequences: Mapping[Variable, Variable]
+) -> tuple[Loop, Operands]:
+    """The loop reads some values of its body from these sequences, rather than compute them."""
+    items = {x: x.clone() for x in sequences}
+    loop = replace(loop, items=(*loop.items, *items.values())).substituted(items)
+    return loop, operands._replace(sequences=[*operands.sequences, *sequences.values()])
+
+
+def applied_recording(
+    loop: Loop, operands: Operands, values: Sequence[Variable]
+) -> tuple[list[Variable], dict[Variable, Variable]]:
+    """The outputs of a loop, and the histories of some further values of its body."""
+    outputs = replace(loop, records=(*loop.records, *map(Record, values))).apply(operands).outputs
+    count = len(outputs) - len(values)
+    return list(outputs[:count]), dict(zip(values, outputs[count:], strict=True))

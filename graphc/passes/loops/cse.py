@@ -10,7 +10,7 @@ from graphc.ir.op import Op
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import mapped, rebuild
 from graphc.ops.loop import Loop, Record, loops_among
-from graphc.passes.guards import guarded_nodes
+from graphc.passes.guards import guards_in
 
 
 def _identity(x: Variable) -> Hashable:
@@ -28,11 +28,11 @@ def _applied_like(loop: Loop, node: Apply) -> Sequence[Variable]:
 
 
 class AvailableValues:
-    """What a step of a loop computes, and so could record."""
+    """The available expressions of a loop's body, any of which it could record."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self.guards = guarded_nodes(loop.roots, set(loop.body.inputs))
+        self.guards = guards_in(loop)
         self._nodes = {_key(node, node.inputs): node for node in self.guards}
         for node in list(self.guards):
             with inheriting(node.origin):
@@ -88,10 +88,8 @@ def _with_records_of(loop: Loop, other: Loop) -> tuple[Loop, list[int]]:
     added: list[Record] = []
     numbers = []
     for record in other.records:
-        value, guard = (
-            new.get(record.value, record.value),
-            tuple((new.get(c, c), on) for c, on in record.guard),
-        )
+        value = new.get(record.value, record.value)
+        guard = tuple((new.get(condition, condition), wanted) for condition, wanted in record.guard)
         numbers.append(known.get((_identity(value), guard), len(loop.records) + len(added)))
         if numbers[-1] >= len(loop.records):
             added.append(record._replace(value=value, guard=guard))

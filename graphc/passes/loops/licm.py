@@ -10,13 +10,14 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, leaves, rebuild
 from graphc.ops.elementwise import cast
-from graphc.ops.loop import Loop, Operands, Record, with_loops_rewritten
-from graphc.ops.matmul import Matmul, swap_last_axes
+from graphc.ops.loop import Loop, Operands, with_loops_rewritten
+from graphc.ops.matmul import Matmul, as_rows, sum_of_products, swap_last_axes
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import DimShuffle, Length, Reshape, lengths
 from graphc.ops.slicing import slice_axis
-from graphc.passes.guards import Hoisted, LoopGuard, guarded_nodes
+from graphc.passes.guards import Hoisted, LoopGuard, guards_in
 from graphc.passes.loops.analysis import planned_count, ragged_values
+from graphc.passes.loops.build import applied_recording, with_sequences
 from graphc.passes.loops.nested import reads_in, summands, thread_sums, with_wide_sums
 from graphc.passes.loops.scalars import is_scalar_arithmetic
 from graphc.passes.shapes.memory import TradeoffPolicy, allow_all
@@ -24,12 +25,8 @@ from graphc.passes.shapes.memory import TradeoffPolicy, allow_all
 _FEW_TENSORS = 8
 
 
-def _unconditional(loop: Loop) -> list[Apply]:
-    return [node for node, guard in guarded_nodes(loop.roots, set(loop.body.inputs)).items() if not guard]
-
-
 def _computed_among(loop: Loop, values: Collection[Variable]) -> list[Variable]:
-    """Those of `values` that the rest of a step reads, and that it does not take as they are."""
+    """Those of `values` that the body computes, and that the rest of it reads."""
     return [x for x in leaves(loop.body.outputs, values) if x in values and x.owner is not None]
 
 
@@ -39,7 +36,7 @@ def _hoist_invariants(
     outside = dict(zip(loop.constants, operands.constants, strict=True))
     shapes = {c.current: lengths(x) for c, x in zip(loop.carries, operands.initials, strict=True)}
     shapes |= {item: lengths(x)[1:] for item, x in zip(loop.items, operands.sequences, strict=True)}
-    invariant, guards = set(loop.constants), guarded_nodes(loop.roots, set(loop.body.inputs))
+    invariant, guards = set(loop.constants), guards_in(loop)
     for node, guard in guards.items():
         if isinstance(node.op, Length) and node.inputs[0] in shapes:
             outside[node.outputs[0]] = shapes[node.inputs[0]][node.op.axis]
@@ -68,16 +65,8 @@ def _hoist_invariants(
 
     values = rebuild([*map(guarded, hoisted)], outside | {loop_guard: loop_guard})
     roots = {x: x.clone() for x in hoisted}
-    loop = replace(loop, constants=(*loop.constants, *roots.values())).with_outputs(
-        rebuild(loop.body.outputs, roots)
-    )
+    loop = replace(loop, constants=(*loop.constants, *roots.values())).substituted(roots)
     return loop, operands._replace(constants=[*operands.constants, *values])
-
-
-def _as_rows(x: Variable) -> Variable:
-    """A stack of matrices as one tall matrix."""
-    shape = lengths(x)
-    return x if x.ndim == 2 else Reshape().apply(x, shape[0] * shape[1], shape[2])
 
 
 def _hoist_projections(
@@ -87,8 +76,8 @@ def _hoist_projections(
     sequences = dict(zip(loop.items, operands.sequences, strict=True))
     matrices = {x: value for x, value in zip(loop.constants, operands.constants, strict=True) if x.ndim == 2}
     projected: dict[Variable, Variable] = {}
-    for node in _unconditional(loop):
-        if not isinstance(node.op, Matmul):
+    for node, guard in guards_in(loop).items():
+        if guard or not isinstance(node.op, Matmul):
             continue
         for item, matrix in (node.inputs, node.inputs[::-1]):
             on_right = matrix is node.inputs[1]
@@ -96,12 +85,10 @@ def _hoist_projections(
             if item in sequences and weights is not None and item.ndim <= 1 + on_right and may():
                 with inheriting(node.origin):
                     used = slice_axis(sequences[item], 0, slice(operands.count))
-                    rows = Matmul().apply(_as_rows(used), weights if on_right else swap_last_axes(weights))
+                    rows = Matmul().apply(as_rows(used), weights if on_right else swap_last_axes(weights))
                     whole = Reshape().apply(rows, *lengths(used)[:-1], lengths(rows)[1])
                     projected[node.outputs[0]] = Hoisted().apply(whole, loop_guard)
-    items = {y: y.clone() for y in projected}
-    loop = replace(loop, items=(*loop.items, *items.values())).with_outputs(rebuild(loop.body.outputs, items))
-    return loop, operands._replace(sequences=[*operands.sequences, *projected.values()])
+    return with_sequences(loop, operands, projected)
 
 
 def _applied_with_sums_after(
@@ -130,30 +117,23 @@ def _applied_with_sums_after(
     def transposed(x: Variable) -> Variable:
         return x.owner.inputs[0] if x.owner and x.owner.op == DimShuffle((1, 0)) else swap_last_axes(x)
 
-    factors = {
-        node: (transposed(node.inputs[0]), node.inputs[1]) for nodes in sunk.values() for node in nodes
-    }
-    histories = dict(zip(loop.items, operands.sequences, strict=True))
-    recorded = list(dict.fromkeys(x for pair in factors.values() for x in pair if x not in histories))
-    extended = replace(loop, carries=tuple(carries), records=(*loop.records, *map(Record, recorded)))
-    node = extended.apply(operands)
-    histories.update(zip(recorded, extended.histories(node)[len(loop.records) :], strict=True))
-    outputs = list(node.outputs[: len(node.outputs) - len(recorded)])
-    span = slice(operands.first, extended.steps(node))
+    factors = {p: (transposed(p.inputs[0]), p.inputs[1]) for products in sunk.values() for p in products}
+    recorded = dict.fromkeys(x for pair in factors.values() for x in pair if x not in loop.items)
+    outputs, histories = applied_recording(replace(loop, carries=tuple(carries)), operands, list(recorded))
+    histories.update(zip(loop.items, operands.sequences, strict=True))
+    span = slice(operands.first, outputs[len(carries)])
     for k, products in sunk.items():
         if carries[k].next is carries[k].current:
             outputs[k] = operands.initials[k]
         for product in products:
-            left, right = (_as_rows(slice_axis(histories[x], 0, span)) for x in factors[product])
-            outputs[k] = outputs[k] + Matmul().apply(swap_last_axes(left), right)
+            left, right = (slice_axis(histories[x], 0, span) for x in factors[product])
+            outputs[k] = outputs[k] + sum_of_products(left, right)
     return outputs
 
 
 def hoist_loop_invariants(graph: Graph, allows: TradeoffPolicy = allow_all) -> Graph:
-    used = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
-
     def rewrite(node: Apply, loop: Loop, operands: Operands) -> Sequence[Variable]:
-        needed = {j for j, y in enumerate(loop.histories(node)) if y in used}
+        needed = {j for j, y in enumerate(loop.histories(node)) if y in graph.readers}
         loop, operands = with_wide_sums(loop, operands, needed)
         loop_guard = LoopGuard().apply(operands.first, planned_count(operands.count))
         loop = thread_sums(loop, needed)

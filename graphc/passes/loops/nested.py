@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.traversal import bodies, mapped, rebuild, toposort
+from graphc.ir.traversal import bodies, mapped, toposort
 from graphc.ops import scalar
 from graphc.ops.elementwise import Cast, cast
 from graphc.ops.loop import Carry, Loop, Operands, loops_among
@@ -58,18 +58,15 @@ def _can_continue(x: Variable, reads: Counter[Variable]) -> bool:
 
 
 def _widened(loop: Loop, operands: Operands, increases: dict[int, Variable]) -> tuple[Loop, Operands]:
-    """Some carries, by number, take the dtype of what each step is now to add."""
+    """Makes some carries, by number, sums of new terms, in the dtype of those terms."""
     carries, initials, narrow = list(loop.carries), list(operands.initials), {}
     for k, increase in increases.items():
         old, start = carries[k].current, initials[k]
         current = Variable(old.type.clone(increase.dtype))
-        carries[k], narrow[old] = (
-            carries[k]._replace(current=current, next=current + increase),
-            cast(current, old.dtype),
-        )
+        carries[k] = carries[k]._replace(current=current, next=current + increase)
+        narrow[old] = cast(current, old.dtype)
         initials[k] = filled_like(start, 0, current.dtype) if is_zeros(start) else cast(start, current.dtype)
-    loop = replace(loop, carries=tuple(carries))
-    return loop.with_outputs(rebuild(loop.body.outputs, narrow)), operands._replace(initials=initials)
+    return replace(loop, carries=tuple(carries)).substituted(narrow), operands._replace(initials=initials)
 
 
 def _total(terms: Sequence[Variable]) -> Variable:
@@ -77,7 +74,7 @@ def _total(terms: Sequence[Variable]) -> Variable:
 
 
 def with_wide_sums(loop: Loop, operands: Operands, needed: Collection[int]) -> tuple[Loop, Operands]:
-    """Threaded, a sum takes the terms of all inner loops in turn. Float32 would drift, so it widens."""
+    """Widens the float32 sums that `thread_sums` will pass through inner loops, where they would drift."""
     reads, increases, inner_sums = reads_in(loop, needed), {}, dict[Variable, str]()
     for k, carry in enumerate(loop.carries):
         wide = DTYPES[carry.current.dtype].accumulates_in

@@ -26,7 +26,7 @@ _NEXT_OUTPUT = 1 << 40
 
 @dataclass(frozen=True)
 class Repeat:
-    """Turns of `period` nodes each, with the same ops on the same lines of the user's program.
+    """Turns (unrolled iterations) of `period` nodes each, with the same ops from the same source lines.
 
     An operand is the same in every turn, or a constant, or made a fixed number of turns before, or made at
     evenly spaced turns of an earlier repeat.
@@ -42,7 +42,7 @@ class Repeat:
 
 
 def source_of(x: Variable) -> Variable:
-    """A length stands for what it measures. Carried through turns, it would be unknown while compiling."""
+    """`x`, or the tensor whose length it is. As a carry, a length would be unknown while compiling."""
     measured = operand_of(x, Length)
     return x if measured is None else measured
 

@@ -1,4 +1,4 @@
-"""Makes a derivative's loop read costly values from the loop that it replays, rather than recompute them.
+"""Saves residuals: a derivative's loop reads costly values from the forward loop's histories.
 
 Users' Python ops count as costly, which is how each runs only once, and keeps a context for each step.
 A result of theirs whose shape may change stays in the call's table of contexts, and its handle is recorded.
@@ -13,17 +13,17 @@ from graphc.ir.constants import scalar_value
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Effect, Op
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import Graph, rebuild
+from graphc.ir.traversal import Graph
 from graphc.ops.external import External, kept, recalled
 from graphc.ops.loop import Loop, Operands, Record, loops_among, with_loops_rewritten
-from graphc.passes.guards import guarded_nodes
+from graphc.passes.guards import guards_in
 from graphc.passes.loops.analysis import ragged_values
 from graphc.passes.loops.cse import AvailableValues
 from graphc.passes.shapes.memory import TradeoffPolicy, allow_all
 
 
 def _runs_python(op: Op) -> bool:
-    """Rather than a function that Numba compiled."""
+    """Whether it calls the interpreter, as a function that Numba compiled does not."""
     body = op.nested_graph
     if body is not None:
         return any(_runs_python(node.op) for node in body.nodes)
@@ -68,20 +68,10 @@ def _equal_placeholders(
         return {}
     constants = dict(zip(theirs.constants, forward.constants, strict=True))
     rows = dict(zip(theirs.sequences, forward.items, strict=False))
-    rows |= {
-        history: record.value
-        for history, record in zip(loops[source].histories(source), forward.records, strict=False)
-    }
-    pairs = [
-        (loops[reader].constants, ours.constants, constants),
-        (loops[reader].items, ours.sequences, rows),
-    ]
-    return {
-        x: known[outer]
-        for inner, outers, known in pairs
-        for x, outer in zip(inner, outers, strict=True)
-        if outer in known
-    }
+    rows.update(zip(loops[source].histories(source), (r.value for r in forward.records), strict=False))
+    found = [*map(constants.get, ours.constants), *map(rows.get, ours.sequences)]
+    pairs = zip((*loops[reader].constants, *loops[reader].items), found, strict=True)
+    return {x: equal for x, equal in pairs if equal is not None}
 
 
 def _share(
@@ -95,7 +85,7 @@ def _share(
     # What the backward step reads in place of each saved value, and the record behind each new item.
     replacements: dict[Variable, Variable] = {}
     saved: dict[Variable, Record] = {}
-    for node, guard in guarded_nodes(backward.roots, set(backward.body.inputs)).items():
+    for node, guard in guards_in(backward).items():
         if not varying.isdisjoint(node.inputs):
             varying.update(node.outputs)
         if not all(x in equals or isinstance(x, Constant) for x in node.inputs):
@@ -125,8 +115,8 @@ def _share(
                 replacements[y] = item if row is value else recalled(item, y.type)
             saved[item] = Record(row, label, forward.guards[original])
     if saved:
-        backward = replace(backward, items=(*backward.items, *saved))
-        ours.loop, ours.source = backward.with_outputs(rebuild(backward.body.outputs, replacements)), source
+        ours.loop = replace(backward, items=(*backward.items, *saved)).substituted(replacements)
+        ours.source = source
         ours.reads = list(range(len(theirs.loop.records), len(theirs.loop.records) + len(saved)))
         theirs.loop = forward.with_records(list(saved.values()))
 
@@ -154,5 +144,5 @@ def save_residuals(graph: Graph, allows: TradeoffPolicy = allow_all) -> Graph:
 
 
 def save_results_of_calls(graph: Graph) -> Graph:
-    """Only so that users' code does not run again for a gradient."""
+    """Saves only the residuals that keep users' code from running again for a gradient."""
     return save_residuals(graph, lambda kind, loop: False)

@@ -1,4 +1,4 @@
-"""Rolls what a Python loop wrote out many times into a loop again, so that it is compiled only once.
+"""Loop rerolling: what a Python loop wrote out many times becomes a loop again, and is compiled once.
 
 A loop needs the same shapes at every step. Unless shape inference shows that, the graph stays as written.
 """
@@ -84,7 +84,7 @@ class _Roller:
         return self._moved(x, -self._turn_of(x, repeat), repeat)
 
     def _shaped_like(self, x: Variable) -> Variable:
-        """The turns of a repeat have the same shapes, and to measure the last needs no history."""
+        """A variable of the shape of `x`: that of the last turn, since reading it needs no history."""
         repeat = self._repeat_of(x)
         return x if repeat is None else self._moved(x, repeat.turns - 1 - self._turn_of(x, repeat), repeat)
 

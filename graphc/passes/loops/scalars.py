@@ -7,36 +7,32 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial, reduce
 
 from graphc.ir.constants import scalar_constant, scalar_value
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import Graph, in_written_order, leaves, mapped, rebuild, toposort
+from graphc.ir.traversal import Graph, in_written_order, leaves, mapped, toposort
 from graphc.ops import scalar
 from graphc.ops.control import IfElse
-from graphc.ops.loop import Loop, Operands, Record, with_loops_rewritten
+from graphc.ops.loop import Loop, Operands, with_loops_rewritten
 from graphc.ops.shape import Broadcast, lengths
 from graphc.ops.slicing import slice_axis
-from graphc.passes.guards import LoopGuard, guarded_nodes
+from graphc.passes.guards import LoopGuard, guards_in
+from graphc.passes.loops.build import applied_recording, with_sequences
 from graphc.passes.loops.history import rows_read
 from graphc.passes.shapes.memory import TradeoffPolicy, allow_all
 
 
 def is_scalar_arithmetic(node: Apply) -> bool:
-    """Such a node cannot fail."""
+    """Whether it is elementwise on scalars, and cannot fail."""
     return node.op.is_elementwise and not node.op.side_effects and not node.outputs[0].ndim
 
 
 def _scalar_nodes(loop: Loop) -> list[Apply]:
-    """Those of every step that cannot fail."""
-    return [
-        node
-        for node, guard in guarded_nodes(loop.roots, set(loop.body.inputs)).items()
-        if not guard and is_scalar_arithmetic(node)
-    ]
+    """The scalar arithmetic that runs in every iteration."""
+    return [node for node, guard in guards_in(loop).items() if not guard and is_scalar_arithmetic(node)]
 
 
 def _costly_results(nodes: Sequence[Apply]) -> set[Variable]:
@@ -51,7 +47,7 @@ def _costly_results(nodes: Sequence[Apply]) -> set[Variable]:
 def _for_all_steps(
     values: Sequence[Variable], given: Mapping[Variable, Variable], operands: Operands, length: Variable
 ) -> list[Variable]:
-    """With no steps, the constants that were moved out of the loop must not be read."""
+    """Vectors of the values at every step. They are under the loop guard, as hoisted operands must be."""
 
     def rule(node: Apply, inputs: list[Variable]) -> Sequence[Variable]:
         with inheriting(node.origin):
@@ -83,17 +79,14 @@ def _with_work_before(loop: Loop, operands: Operands, may: Callable[[], bool]) -
     )
     given = dict(zip(loop.constants, operands.constants, strict=True))
     given |= {x: slice_axis(sequences[x], 0, slice(length)) for x in used}
-    items = {x: x.clone() for x in moved}
-    loop = replace(loop, items=(*loop.items, *items.values())).with_outputs(rebuild(loop.body.outputs, items))
-    return loop, operands._replace(
-        sequences=[*operands.sequences, *_for_all_steps(moved, given, operands, length)]
-    )
+    vectors = _for_all_steps(moved, given, operands, length)
+    return with_sequences(loop, operands, dict(zip(moved, vectors, strict=True)))
 
 
 def _applied_with_work_after(
     loop: Loop, operands: Operands, rows: Mapping[int, float], may: Callable[[], bool]
 ) -> Sequence[Variable]:
-    """`rows` tells how much is read of each history that is in use. Only a whole one can wait."""
+    """`rows` has how many rows are read of each live history. Only a whole one can be computed later."""
     whole = [j for j, count in rows.items() if count == math.inf and not loop.records[j].guard]
     others = [loop.records[j].value for j in rows if j not in whole]
     controls = loop.body.outputs[len(loop.carries) + len(loop.records) :]
@@ -109,22 +102,18 @@ def _applied_with_work_after(
     given = dict(zip(loop.constants, operands.constants, strict=True))
     sources = leaves(values, {y for node in staying for y in node.outputs})
     recorded = [x for x in sources if x not in given and not isinstance(x, Constant)]
-    extended = replace(loop, records=(*loop.records, *map(Record, recorded)))
-    node = extended.apply(operands)
-    given.update(zip(recorded, extended.histories(node)[len(loop.records) :], strict=True))
-    outputs = list(node.outputs[: len(node.outputs) - len(recorded)])
-    for j, history in zip(moved, _for_all_steps(values, given, operands, extended.steps(node)), strict=True):
+    outputs, histories = applied_recording(loop, operands, recorded)
+    vectors = _for_all_steps(values, given | histories, operands, outputs[len(loop.carries)])
+    for j, history in zip(moved, vectors, strict=True):
         outputs[len(loop.carries) + 1 + j] = history
     return outputs
 
 
 def vectorise_scalars(graph: Graph, allows: TradeoffPolicy = allow_all) -> Graph:
-    read = rows_read(graph)
-
     def rewrite(node: Apply, loop: Loop, operands: Operands) -> Sequence[Variable] | None:
         if scalar_value(operands.first) != 0:
             return None
-        rows = {j: read[y] for j, y in enumerate(loop.histories(node)) if y in read}
+        rows = {j: rows_read(graph, y) for j, y in enumerate(loop.histories(node)) if y in graph.readers}
         may = partial(allows, "scalars", node)
         # With a stop, most of the sequences may never be reached.
         changed = _with_work_before(loop, operands, may) if loop.stop is None else (loop, operands)

@@ -1,4 +1,4 @@
-"""Puts off each update of a carry until it is needed, so that it can be made in place, after all reads."""
+"""Sinks each update of a carry to its first use, past the reads of the old value, so it can be in place."""
 
 from __future__ import annotations
 

@@ -20,16 +20,17 @@ from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
 from graphc.ops import scalar
 from graphc.ops.gather import Gather
+from graphc.ops.indexing import Region
 from graphc.ops.loop import Loop, Record, loops_among
 from graphc.ops.shape import Iota, integer
-from graphc.ops.slicing import Slice, join_key, slice_axis, split_key
-from graphc.passes.loops.history import MOST_KEPT, rows_seen
+from graphc.ops.slicing import Slice, slice_axis, split_key
+from graphc.passes.loops.history import MOST_KEPT, readers_by_row, rows_seen
 
 # A ring may have this many times the rows that are wanted of it, and this many sizes are tried.
 _SLACK, _MOST_TRIES = 3, 256
 
 
-class _Ring(NamedTuple):
+class _RingBuffer(NamedTuple):
     size: int
     rows: Array
     reads: Sequence[Apply]
@@ -51,29 +52,27 @@ def _rows_of_slice(item: slice, count: int | None) -> Array | None:
 
 
 def _rows_wanted(node: Apply, count: int | None) -> Array | None:
-    """The rows of its first input that a node reads, if they are known. That has `count`, if it is known."""
-    op, key = node.op, node.inputs[1:]
-    if op == Gather(0) and len(key) == 1 and isinstance(key[0], Constant):
-        rows = key[0].data.astype("int64").ravel()
-    elif not isinstance(op, Slice) or not op.layout:
+    """The rows that a node reads of its first input, whose length is `count`. None stands for unknown."""
+    if not node.op.is_lookup or not (subscript := Region.of(node).subscript):
         return None
-    elif isinstance(item := join_key(op.layout, key)[0], slice):
-        return _rows_of_slice(item, count)
-    elif (row := _known(item)) is not None and abs(row) < 2**62:
-        rows = np.array([row])
-    else:
+    if isinstance(first := subscript[0], slice):
+        return _rows_of_slice(first, count) if node.op.is_view else None
+    if not isinstance(first, Constant) or (len(subscript) > 1 and not node.op.is_view):
+        return None
+    rows = first.data.astype("int64").ravel()
+    if (abs(first.data.astype("float64")) >= 2**62).any():
         return None
     if count is None:
         return rows if (rows >= 0).all() else None
     return rows % count if ((-count <= rows) & (rows < count)).all() else None
 
 
-def _rings(reads: Mapping[Apply, Array]) -> Iterator[_Ring | None]:
-    """As few as serve these reads. None stands for a read whose rows fit no small ring."""
+def _rings(reads: Mapping[Apply, Array]) -> Iterator[_RingBuffer | None]:
+    """Ring buffers that serve these reads. None stands for a read whose rows fit no small one."""
     rows, nodes = np.unique(np.concatenate([*reads.values()])), list(reads)
     for size in range(max(len(rows), 1), _SLACK * len(rows) + 2)[:_MOST_TRIES]:
         if len(np.unique(rows % size)) == len(rows):
-            yield _Ring(size, rows, nodes)
+            yield _RingBuffer(size, rows, nodes)
             return
     if len(nodes) == 1:
         yield None
@@ -82,8 +81,8 @@ def _rings(reads: Mapping[Apply, Array]) -> Iterator[_Ring | None]:
         yield from _rings({node: reads[node] for node in half})
 
 
-def _rings_for(readers: Sequence[Apply | None], count: int | None) -> list[_Ring]:
-    """None among the `readers` needs the whole history."""
+def _rings_for(readers: Sequence[Apply | None], count: int | None) -> list[_RingBuffer]:
+    """The ring buffers that can replace a history, if any. A reader that is None needs all of it."""
     early = {}
     for node in readers:
         if node is None:
@@ -101,7 +100,7 @@ def _rings_for(readers: Sequence[Apply | None], count: int | None) -> list[_Ring
     return found if len(found) == len(rings) and kept < (count or MOST_KEPT) else []
 
 
-def _record(record: Record, ring: _Ring, position: Variable) -> Record:
+def _record(record: Record, ring: _RingBuffer, position: Variable) -> Record:
     steps = np.full(ring.size, -1)
     steps[ring.rows % ring.size] = ring.rows
     is_wanted = scalar.eq(slice_axis(constant(steps), 0, position % ring.size), position)
@@ -110,32 +109,26 @@ def _record(record: Record, ring: _Ring, position: Variable) -> Record:
 
 def _read(node: Apply, history: Variable, size: int, steps: Variable, count: int | None) -> Variable:
     """What `node` reads, from the history of a ring. That starts at the row which is written next."""
-    layout = node.op.layout if isinstance(node.op, Slice) else None
-    first, *rest = node.inputs[1:] if layout is None else join_key(layout, node.inputs[1:])
-    if count is not None and layout and not isinstance(first, slice):
+    first, *rest = Region.of(node).subscript
+    if count is not None and node.op.is_view and not isinstance(first, slice):
         (row,) = _rows_wanted(node, count)  # type: ignore[misc]
         picked = slice_axis(history, 0, int(row - count) % size)
     else:
         numbers = Iota().apply(steps)
         numbers.name = node.inputs[0].name
-        rows = slice_axis(numbers, 0, first) if layout else Gather(0).apply(numbers, first)
+        rows = slice_axis(numbers, 0, first) if node.op.is_view else Gather(0).apply(numbers, first)
         picked = Gather(0).apply(history, (rows - scalar.maximum(steps - size, 0)) % size)
     layout, parts = split_key([slice(None)] * isinstance(first, slice) + rest)
     return Slice(layout).apply(picked, *parts) if rest else picked
 
 
-def _rings_of(graph: Graph, loops: Mapping[Apply, Loop]) -> dict[Apply, list[tuple[Record, _Ring]]]:
-    readers: defaultdict[Variable, list[Apply | None]] = defaultdict(list, {y: [None] for y in graph.outputs})
-    for node in graph.nodes if loops else ():
-        for position, x in enumerate(node.inputs):
-            if x.owner in loops:
-                readers[x].append(None if position else node)
+def _rings_of(graph: Graph, loops: Mapping[Apply, Loop]) -> dict[Apply, list[tuple[Record, _RingBuffer]]]:
     rings = defaultdict(list)
     for node, loop in loops.items():
         first, count = map(_known, node.inputs[-2:])
         if first == 0 and (count is None or count > 0) and not loop.backwards and loop.stop is None:
             for record, history in zip(loop.records, loop.histories(node), strict=True):
-                for ring in [] if record.guard else _rings_for(readers[history], count):
+                for ring in [] if record.guard else _rings_for(readers_by_row(graph, history), count):
                     rings[node].append((record, ring))
     return rings
 

@@ -1,6 +1,6 @@
-"""Frees a gradient from the variables that it needs only in case one of their lengths is 1.
+"""Removes a gradient's dependence on variables that are not inputs, and of which it needs only the shape.
 
-A function that is not given such a variable can only take its type at its word, as Theano always does.
+It needs that in case a length is 1. Without the variable, its static type decides, as in Theano.
 """
 
 from collections.abc import Callable, Sequence

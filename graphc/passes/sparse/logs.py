@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,10 +34,11 @@ class Log:
     """
 
     def __init__(
-        self, table: Variable, regions: Iterable[Region], per_step: Size, loop: ProgramLoop, length: Symbol
+        self, table: Variable, regions: Sequence[Region], per_step: Size, loop: ProgramLoop, length: Symbol
     ) -> None:
         """`length` counts the entries, and `per_step` is a guess at the elements that a step writes."""
         axes = max([1, *(region.keyed_axes for region in regions)])
+        self.is_empty = not regions
         self._lengths, self._row = shape_of(table)[:axes], shape_of(table)[axes:]
         self.length, self.per_step = length, max(sizes.hint(per_step) // _at_least_1(self._row), 1)
         self.total = self.per_step * _at_least_1([trip_count(loop)])
@@ -81,7 +82,7 @@ def with_log(loop: ProgramLoop, current: Variable, length: Symbol) -> tuple[Prog
     chain = chain_of(next(c for c in loop.carries if c.current is current), definitions_in(loop))
     assert chain is not None
     updates = updates_in(chain)
-    log = Log(current, map(Region.of, updates), elements_written(chain), loop, length)
+    log = Log(current, [*map(Region.of, updates)], elements_written(chain), loop, length)
     return with_counters(_logging(loop, updates, log), [length]), log
 
 

@@ -140,6 +140,9 @@ class _Replayer:
         editor, (log, marks, source) = self.editor, versions
         undo = history.backwards != self._loop.header.backwards
         table, cursor = Variable(source.current.type), Variable(Shaped("int64", ()))
+        if log.is_empty:
+            self.carries.append(CarriedValue(source.initial, table, table, Variable(table.type)))
+            return table
         with editor.unconditionally() as condition:
             here = editor.bind(cursor)
             # The cursor counts from the end of the log that the replay starts at.

@@ -117,7 +117,7 @@ class LoopRewriter:
         if not (patches := self._tables.patches(step.value)):
             return
         written = elements_written(self._analysis.updates_behind(step.value))
-        log = Log(step.value, (patch.region for patch in patches), written, self._loop, new_counter())
+        log = Log(step.value, [patch.region for patch in patches], written, self._loop, new_counter())
         starts = self._recorded(log.length.size, step.history)
         for patch in patches:
             with self._editor.under(patch.condition):
