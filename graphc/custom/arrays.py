@@ -14,7 +14,7 @@ from graphc.ir.types import TensorType
 
 
 class UserCode:
-    """A user's method or function, and the line where its op was applied."""
+    """Calls a user's method or function and checks its results. Errors name the line that applied it."""
 
     def __init__(self, name: str, origin: Origin) -> None:
         self.name, self._origin = name, origin

@@ -85,7 +85,7 @@ class Closure(CustomGradient):
                 break
 
     def _traced(self) -> Overridden | Exception:
-        """An error is kept for the gradient to raise, since the values may be all that is wanted."""
+        """Traces `backward`. An error is returned, to be raised only if the gradient is ever wanted."""
         author, layouts = f"The backward function of {self._trace.name!r}", self._trace.layouts()
         expected = f"a gradient for each output, so with {len(self._gradients)}"
         token = _running.set((*_running.get(), self))

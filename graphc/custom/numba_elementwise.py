@@ -101,7 +101,7 @@ def _typed(operands: Sequence[TensorLike]) -> list[Variable]:
 
 @dataclass(frozen=True)
 class Application(Primitive, Call):
-    """Stands for the compiled function until derivatives are taken: an `Elementwise` always has a slope."""
+    """A call of an elementwise function. It has no derivative, and expands to the compiled `UserScalar`."""
 
     function: ElementwiseFunction
 

@@ -72,7 +72,7 @@ def _defines(op: CustomOp, method: str) -> bool:
 class _CustomCall(UserOp):
     user: CustomOp
 
-    # Users' classes may define equality as they like, so ops go by identity.
+    # Users' classes may define equality as they like, so these ops compare them by identity.
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and other.user is self.user
 

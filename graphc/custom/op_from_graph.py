@@ -142,7 +142,7 @@ class OpFromGraph(Subgraph):
                 self._to_retrace[direction] = applied
 
     def _traced(self, direction: Direction, is_first: bool) -> set[OpFromGraph] | None:
-        """Makes the template, and returns the other ops that it names. A failure waits for the derivative."""
+        """Makes the template, and returns the older ops that it applies, or None if the override raised."""
         trace, since = _Trace(self._codes(direction), is_first, set()), next_node_number()
         token = _running.set((*_running.get(), trace))
         try:
@@ -155,7 +155,7 @@ class OpFromGraph(Subgraph):
         return {op for op in trace.applied if op._number < since and op is not self}
 
     def _retrace(self) -> None:
-        """In `op = OpFromGraph(..., lambda: op(...))`, the name was at first unbound, or an older op."""
+        """Traces again the overrides that may refer to ops made after them, such as this op itself."""
         pending, self._to_retrace = self._to_retrace, {}
         for direction, applied in pending.items():
             first = self._templates.pop(direction, None)

@@ -33,7 +33,7 @@ def call_rule(rule: Callable[..., Any], arguments: Sequence[Any], author: str, e
 
 
 def code_of(rule: Callable[..., Any]) -> object:
-    """What the closures that come from one definition have in common."""
+    """The code object behind a callable, which all closures from one definition share."""
     while isinstance(rule := inspect.unwrap(rule), functools.partial):
         rule = rule.func
     return getattr(rule, "__code__", type(rule))

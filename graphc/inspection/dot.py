@@ -34,7 +34,7 @@ _LONGEST_TOOLTIP = 300
 # The DOT node that stands for a variable; or a number, which is written where it is used.
 _Source = str | Variable
 _Sources = dict[Variable, _Source]
-# Yields each walk that must be finished before it goes on, so that nesting costs no recursion.
+# A trampolined traversal: it yields each nested one to be run first, so deep nesting needs no recursion.
 _Walk = Generator["_Walk", None, None]
 
 
@@ -53,7 +53,7 @@ def _is_number(x: _Source) -> bool:
 
 
 def _loop_results(node: Apply, loop: Loop, needed: Collection[Variable]) -> dict[Variable, Variable | None]:
-    """For each needed output of a loop, what it is the last value or the history of; and its stop."""
+    """The body's variable behind each needed output of a loop. For the number of steps, that is the stop."""
     inner = [*(carry.next for carry in loop.carries), loop.stop, *(record.value for record in loop.records)]
     stops = [] if loop.stop is None else [loop.steps(node)]
     return {y: x for y, x in zip(node.outputs, inner, strict=True) if y in needed or y in stops}

@@ -1,4 +1,4 @@
-"""Generates a function's code again, to show it. So functions and the cache keep nothing for inspection."""
+"""Generates a function's code again to show it, so that functions and the cache need not keep it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from graphc.settings import DEVICES, choose
 
 # A shape for each argument. None stands for a length that is taken at run time.
 Shapes = Sequence[Sequence[int | None]]
-# What is taken to be likely for such a length.
+# The size hint for such a length.
 _GUESS = 100
 
 
@@ -98,7 +98,7 @@ def _program(graph: Graph, shapes: list[Shape], device: str) -> Program:
 
 
 def _program_for_guesses(graph: Graph, shapes: list[Shape], device: str) -> tuple[Program, list[Shape]]:
-    """With each unknown length settled that the graph settles, as it would be by any call that succeeds."""
+    """The program and its input shapes, after solving for the unknown lengths that its checks determine."""
     while unknown := sizes.symbols(*(n for shape in shapes for n in shape)):
         unchecked = pipeline.run(pipeline.GPU[:-1], graph, shapes=shapes, for_a_call=False)
         if not (values := _solved(unchecked, unknown)):
@@ -173,7 +173,7 @@ def generated_code(
     if not isinstance(function, Function):
         raise misuse(TypeError, f"Only a compiled function has code, not a {type(function).__name__}.")
     if choose("form", form, ("llvm", "assembly", "ptx")) == "ptx" and device == "cpu":
-        raise misuse(ValueError, 'PTX is for a GPU; for device="cpu", ask for "assembly".", f"')
+        raise misuse(ValueError, 'PTX is for a GPU; for device="cpu", ask for "assembly".')
     code = recompiled(function, shapes, "cuda" if form == "ptx" else device)
     if form == "llvm":
         return code.source

@@ -51,7 +51,7 @@ class Out:
 
 
 def _is_with_default(item: Any) -> bool:
-    """Theano's short form, `(variable, value)`."""
+    """Whether it is Theano's short form of an input with a default, `(variable, value)`."""
     return isinstance(item, tuple) and len(item) == 2 and not isinstance(item[1], Variable)
 
 
@@ -63,13 +63,8 @@ def as_parameters(inputs: Any, allow_downcast: bool | None) -> list[In]:
         )
     parameters: dict[Variable, In] = {}
     for position, item in enumerate(inputs):
-        parameter = (
-            replace(item)
-            if isinstance(item, In)
-            else In(item[0], value=item[1])
-            if _is_with_default(item)
-            else In(item)
-        )
+        item = In(item[0], value=item[1]) if _is_with_default(item) else item
+        parameter = replace(item) if isinstance(item, In) else In(item)
         x, subject = parameter.variable, f"Input {position} of the function"
         if not isinstance(x, Variable) or isinstance(x, Constant):
             remedy = remedy_for(x) or "; list variables such as `T.vector()`, and pass arrays at the call"

@@ -1,4 +1,4 @@
-"""All that a function is, apart from what it has compiled."""
+"""The definition of a function: its signature, graph and options, without any compiled code."""
 
 from __future__ import annotations
 
@@ -69,10 +69,10 @@ def define(
     mode: str | None,
     device: str | None,
 ) -> Definition:
-    """From the arguments of `function`. Each default value in `signature` becomes a shared variable."""
+    """Checks the arguments of `function`. Each default value in `signature` becomes a shared variable."""
     mode = MODES[choose("mode", mode or config.mode, tuple(MODES))]
     if mode != "native" and device == "cuda":
-        raise misuse(ValueError, f'mode="{mode}" runs with NumPy, so it cannot have device="cuda".", f"')
+        raise misuse(ValueError, f'mode="{mode}" runs with NumPy, so it cannot have device="cuda".')
     device = choose("device", device or (config.device if mode == "native" else "cpu"), DEVICES)
     unused = choose("on_unused_input", on_unused_input or config.on_unused_input, ("raise", "warn", "ignore"))
     replacements, update_pairs = as_replacements(givens, "givens"), as_pairs(updates, "updates")

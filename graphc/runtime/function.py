@@ -40,7 +40,7 @@ def _kind_of_runner(definition: Definition) -> type[Runner]:
 
 
 class _PythonSignature:
-    """What `inspect.signature` finds on a function, and so SciPy's `curve_fit`. The class keeps its own."""
+    """A descriptor that gives each function its own `inspect.signature`, as SciPy's `curve_fit` needs."""
 
     def __get__(self, function: Function | None, kind: type) -> inspect.Signature | None:
         return None if function is None else definition_of(function).signature.as_python()
@@ -59,7 +59,7 @@ class Function(Stored):
 
     def __init__(self, name: str | None, definition: Definition) -> None:
         self.name, self._definition = name, definition
-        # Whether the runner's arguments and results are the caller's own.
+        # Whether arguments and results pass to and from the runner without being rearranged.
         self._is_plain = definition.keys is None and not definition.signature.stateful
         # A default that the call updates is read or set outside the runner, so the locks must come first.
         self._early_locks = definition.assembly.locked if definition.updates_a_default else []
@@ -76,7 +76,7 @@ class Function(Stored):
         return self._entry(*args)
 
     def _call_with_conversion(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Where a call goes when native code cannot take its arguments as they are."""
+        """The slow path, for keywords, defaults and arguments that need converting."""
         signature, keys = self._definition.signature, self._definition.keys
         given = signature.match(args, kwargs, self._runner.filter)
         if self._early_locks:

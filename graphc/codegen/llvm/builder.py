@@ -58,8 +58,12 @@ class Module:
         self._definitions[name] = f"define {linkage}{builder.result_type} @{name}{body}"
         return name
 
+    @property
+    def undefined_symbols(self) -> list[str]:
+        return [name for name in self._declarations if name not in self._definitions]
+
     def text(self) -> str:
-        external = [text for name, text in self._declarations.items() if name not in self._definitions]
+        external = [self._declarations[name] for name in self.undefined_symbols]
         # Without the width, LLVM halves 512-bit vectors on the processors that it tunes for 256.
         attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
         rarely = '!0 = !{!"branch_weights", i32 1, i32 2000}'

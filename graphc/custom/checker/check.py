@@ -33,7 +33,7 @@ def _given(values: Mapping[Any, Any], outputs: Sequence[Variable]) -> dict[Varia
 
 
 def _report(verdicts: Sequence[Entry]) -> Report:
-    """One line of a program may apply an op many times. The worst verdict on each input speaks for all."""
+    """One line of a program may apply an op many times. Each input is reported with its worst verdict."""
 
     def severity(entry: Entry) -> float:
         return 1 + entry.error if isinstance(entry, Finding) else -1 if isinstance(entry, Omission) else 0

@@ -41,7 +41,7 @@ class Comparison:
         self.gradient = self.gradient_with(1)
 
     def gradient_with(self, factor: float) -> Array:
-        """What the op makes of a multiple of the incoming gradient."""
+        """The op's gradient for a multiple of the incoming gradient."""
         return self._isolated.gradient(self._position, self._inputs, self._scaled(factor))
 
     def _scaled(self, factor: float) -> list[Array]:
@@ -92,7 +92,7 @@ class Comparison:
         chosen = np.flatnonzero(np.isfinite(x) & np.isfinite(gradient))
         directions = DIRECTIONS if len(chosen) > ELEMENTS else 0
         if directions:
-            # Faults gather at the ends of an array, at its extremes and at zero.
+            # Mistakes are likeliest at the ends of an array, at its extremes and at zero.
             keys = (x[chosen], -x[chosen], abs(x[chosen]), abs(gradient[chosen]), -abs(gradient[chosen]))
             special = [0, -1, *(int(key.argmin()) for key in keys)]
             others = self._rng.choice(len(chosen), ELEMENTS - len(special), replace=False)

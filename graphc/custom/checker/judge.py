@@ -1,4 +1,4 @@
-"""Decides, for each input of one use of an op, whether its gradient is right, wrong or beyond telling."""
+"""Decides, for each input of one use of an op, whether its gradient is right, wrong or undecidable."""
 
 from collections.abc import Iterator, Mapping
 

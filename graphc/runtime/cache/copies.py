@@ -14,13 +14,12 @@ from graphc.codegen.llvm.target import host
 from graphc.ir.traversal import Graph
 from graphc.runtime.cache.entries import CacheEntry
 from graphc.runtime.cache.fingerprint import Fingerprint, Uncacheable, fingerprint
-from graphc.runtime.cache.programs import as_entry, from_entry
-from graphc.runtime.native.compiled import Compiled
+from graphc.runtime.cache.programs import Compiled, as_entry, from_entry
 from graphc.runtime.variants.patterns import Pattern, Variants
 from graphc.settings import config
 
 _MOST_FUNCTIONS, _MOST_BYTES = 64, 64 << 20
-# It keeps the place of code that cannot be shared, so that the choice of patterns still moves on.
+# A placeholder for code that cannot be shared, so that its shapes still count in choosing later patterns.
 _UNCACHEABLE = CacheEntry(None, ())
 
 
@@ -35,7 +34,7 @@ def _byte_count() -> int:
 
 
 class MemoryCache:
-    """What has been compiled for graphs that are equal to one. It holds no graph, and none of users' code."""
+    """The variants compiled for all graphs with one fingerprint. It keeps no graph or user's code alive."""
 
     def __init__(self, known: Fingerprint, state_lengths: Sequence[int]) -> None:
         self._known, self._key = known, (known.digest, host(), config.floatX, *state_lengths)
@@ -67,6 +66,6 @@ class MemoryCache:
 
 
 def memory_cache_for(graph: Graph, state_lengths: Sequence[int]) -> MemoryCache | None:
-    """Models whose shared variables have other shapes are no copies: each deserves code for its own."""
+    """The shapes of the shared variables are part of the key, so each model gets code for its own."""
     known = fingerprint(graph)
     return None if known is None else MemoryCache(known, state_lengths)

@@ -36,7 +36,7 @@ def _sources(directory: str) -> Iterator[os.DirEntry[str]]:
 
 @lru_cache(1)
 def _runs_its_sources(modules_loaded: int) -> bool:
-    """After an edit or an upgrade, a process runs other code than its files hold, or a mixture of both.
+    """Whether graphc's files are unchanged since it was imported, so that their digest describes it.
 
     The answer stands until another module is loaded.
     """
@@ -67,7 +67,7 @@ def is_on() -> bool:
 
 
 def key_of(*parts: object) -> bytes:
-    """The `repr` of each part must say all there is to it."""
+    """The `repr` of each part must describe it completely."""
     return hashlib.sha256(ascii((_installation(), parts)).encode()).digest()
 
 

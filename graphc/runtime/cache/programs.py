@@ -1,4 +1,4 @@
-"""A compiled program as an entry of the cache, and back.
+"""A compiled program, and its conversion to and from an entry of the cache.
 
 What belongs to a process is stored as its position in the graph's fingerprint: source lines, users' ops, and
 the graph's own constants. Only the constants that compiling has made are stored themselves.
@@ -6,8 +6,8 @@ the graph's own constants. Only the constants that compiling has made are stored
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,24 @@ from graphc.ir.facts import DeferredError
 from graphc.ir.origin import current_origin
 from graphc.runtime.cache.entries import CacheEntry
 from graphc.runtime.cache.fingerprint import Fingerprint, Uncacheable, class_name, class_named
-from graphc.runtime.native.compiled import Compiled
+
+if TYPE_CHECKING:
+    from graphc.codegen.cpu.core import Wanted
 
 _LISTS = ("objects", "externals", "errors")
+
+
+class Compiled(NamedTuple):
+    """A program as machine code, with all that it takes to call it."""
+
+    objects: Sequence[bytes]
+    externals: Sequence[Wanted]
+    errors: Sequence[DeferredError | Fault]
+    # The cache stores the remaining fields as JSON.
+    length_count: int
+    report_length: int
+    out_of_memory_status: int
+    releases_gil: bool
 
 
 def _positions(items: Iterable[object]) -> dict[int, int]:

@@ -135,7 +135,7 @@ def _define_release(module: Module) -> None:
         builder.put(state, _KEPT, kept)
         builder.put(block, _FREED_AT, builder.get(state, _SWEEPS))
     with builder.when(kept > LEAST_BYTES_SWEPT, rarely=True):
-        # Starting afresh, rather than refusing, lets the sizes in use now replace those of the past.
+        # Flushing everything, rather than freeing this block, makes room for the sizes now in use.
         with builder.when(kept > MOST_BYTES_KEPT):
             builder.call("flush", "void", _EVERYTHING)
             builder.ret()

@@ -24,9 +24,9 @@ from graphc.runtime.native.callback import holding_gil
 from graphc.runtime.native.entry import define_match, match_lengths, zeroed
 from graphc.runtime.native.library import runtime
 from graphc.runtime.native.structs import Object, Struct, field
-from graphc.runtime.native.tables import Callback, InputSpec, OutputSpec, VariantSpec
+from graphc.runtime.native.tables import Callback, InputSpec, TensorSpec, VariantSpec
 
-# Taken from the count of readers while the tuple is replaced.
+# Subtracted from `readers` while `pinned` is being replaced, which keeps new readers out.
 _WRITER = 1 << 32
 _DONE, _NO_MATCH, _FAILED = range(3)
 
@@ -35,12 +35,12 @@ class FunctionHandle(NamedTuple):
     readers: int
     call: int
     release: int
-    # Lists of one item: a tuple of the variants' entry points, and then the value of each shared variable.
+    # Cells, which are lists of one item. The first holds a tuple of the variants' entry points, and the
+    # others hold the values of the shared variables.
     cells: Sequence[Object]
-    cell_count: int
-    # A list whose one item is the tuple of what the cells last held.
+    # A cell that holds a tuple of what `cells` last held.
     pinned: Object
-    # The ordinary call, whose `run` is taken each time from the list `dispatch`.
+    # The call through Python. Its `run` is read from the cell `dispatch` each time.
     ordinary: Callback
     dispatch: Object
     # A dictionary from a thread's identifier to the exception of its last call that failed.
@@ -60,8 +60,8 @@ def _define_run(module: Module) -> None:
     builder = Builder(module, "int64", ["ptr"] * 3)
     address, frame, pinned = builder.parameters
     spec, cursor = Struct(VariantSpec, address), builder.register("ptr", initial=frame)
-    counts = [spec.number(name) for name in ("input_count", "length_count", "output_count", "report_length")]
-    data, lengths, blocks, report = (zeroed(count) for count in counts)
+    data, blocks = (zeroed(spec.count(name)) for name in ("inputs", "outputs"))
+    lengths, report = (zeroed(spec.number(name)) for name in ("length_count", "report_length"))
 
     def require(condition: Value) -> None:
         with builder.when(~condition):
@@ -73,7 +73,7 @@ def _define_run(module: Module) -> None:
         match_lengths(expected, builder.offset(words, 1, "int64"), lengths, require)
         builder.put(data, i, builder.get(words, 0))
         cursor.set(builder.offset(words, expected.number("ndim") + 1, "int64"))
-    with builder.loop(given, spec.number("input_count")) as i:
+    with builder.loop(given, spec.count("inputs")) as i:
         value = _item(pinned, i - given + 1)
         found = builder.call("match", "ptr", spec.item("inputs", i), value, lengths, data.like(0))
         require(found.ne(0))
@@ -81,12 +81,12 @@ def _define_run(module: Module) -> None:
 
     tables = (spec.pointer("externals"), data, lengths, blocks, report)
     with builder.when(builder.call(spec.pointer("core"), "int64", *tables).ne(0)):
-        with builder.loop(0, spec.number("output_count")) as i:
+        with builder.loop(0, spec.count("outputs")) as i:
             builder.call("release", "void", builder.get(blocks, i, "ptr"))
         builder.ret(builder.constant(_FAILED))
     shape = builder.register("ptr", initial=report)
-    with builder.loop(0, spec.number("output_count")) as i:
-        ndim, words = Struct(OutputSpec, spec.item("outputs", i)).number("ndim"), cursor.get()
+    with spec.each("outputs", TensorSpec) as (i, output):
+        ndim, words = output.number("ndim"), cursor.get()
         builder.put(words, 0, builder.get(blocks, i))
         with builder.loop(0, ndim) as axis:
             builder.put(words, axis + 1, builder.get(shape.get(), axis))
@@ -98,7 +98,7 @@ def _define_run(module: Module) -> None:
 
 def _run_directly(handle: Struct, frame: Value, give_up: Callable[[], None]) -> Value:
     builder, pinned = frame.builder, _content(handle.pointer("pinned"))
-    with builder.loop(0, handle.number("cell_count")) as i:  # noqa: SIM117
+    with builder.loop(0, handle.count("cells")) as i:  # noqa: SIM117
         with builder.when(_content(handle.item("cells", i)).ne(_item(pinned, i))):
             give_up()
     entries, status = _item(pinned, 0), builder.register("int64", initial=_NO_MATCH)
@@ -143,9 +143,9 @@ def _keep_exception(handle: Struct, builder: Builder) -> None:
 def _pin(handle: Struct, readers: Value) -> None:
     builder = readers.builder
     with builder.when(builder.atomic("sub", readers, _WRITER).eq(0)):
-        pinned = builder.call("PyTuple_New", "ptr", handle.number("cell_count"))
+        pinned = builder.call("PyTuple_New", "ptr", handle.count("cells"))
         with builder.when(pinned.ne(0)):
-            with builder.loop(0, handle.number("cell_count")) as i:
+            with builder.loop(0, handle.count("cells")) as i:
                 content = _content(handle.item("cells", i))
                 builder.call("Py_IncRef", "void", content)
                 builder.call("PyTuple_SetItem", "int32", pinned, i, content)
@@ -170,23 +170,9 @@ def _define_call(module: Module) -> None:
         with builder.when(failed):
             _keep_exception(handle, builder)
         _pin(handle, readers)
-        builder.call("PyErr_Clear", "void")  # a lack of memory for either of those
+        builder.call("PyErr_Clear", "void")  # either step may have run out of memory
     builder.ret(failed.cast("int64"))
     module.define(builder, "call")
-
-
-_PYTHON_FUNCTIONS = (
-    "PyCFunction_GetSelf",
-    "PyDict_SetItem",
-    "PyErr_Clear",
-    "PyErr_NormalizeException",
-    "PyErr_Occurred",
-    "PyException_SetTraceback",
-    "PyLong_FromSize_t",
-    "PyTuple_New",
-    "PyTuple_SetItem",
-    "PyTuple_Size",
-)
 
 
 @cache
@@ -194,7 +180,7 @@ def call_address() -> int:
     module = Module(host())
     for define in (define_match, _define_run, _define_call):
         define(module)
-    imports = capi.imports() | capi.python_functions(_PYTHON_FUNCTIONS) | {"PyCFunction_Type": id(type(len))}
+    imports = capi.imports(module.undefined_symbols)
     imports |= {name: runtime().address(name) for name in ("release", "call_python")}
     library: Library = capi.immortal(Library(compile_object(module.text(), host()), ["call"], imports))
     return library["call"]

@@ -1,4 +1,4 @@
-"""The ways back into Python from a running program: users' ops, and the check for Ctrl-C."""
+"""Callbacks into Python from a running program: users' ops, and the check for Ctrl-C."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ def _byte_count(builder: Builder, tensor: Struct, shape: Value) -> Value:
 
 @contextmanager
 def _each_tensor(
-    builder: Builder, site: Struct, kind: str, cursor: Register
+    builder: Builder, site: Struct, field_name: str, cursor: Register
 ) -> Iterator[tuple[Value, Struct, Value]]:
     """Walks the frame. Yields each tensor's position, its description, and its words."""
-    with builder.loop(0, site.number(f"{kind}_count")) as i:
-        tensor, words = Struct(TensorSpec, site.item(f"{kind}s", i)), cursor.get()
+    with site.each(field_name, TensorSpec) as (i, tensor):
+        words = cursor.get()
         cursor.set(builder.offset(words, tensor.number("ndim") + 1, "int64"))
         yield i, tensor, words
 
@@ -44,13 +44,11 @@ def _each_tensor(
 def _copy_operands(
     builder: Builder, site: Struct, cursor: Register, arguments: Value, fail: Callable[[], None]
 ) -> None:
-    """Copies, so that the op can keep them, and cannot corrupt the originals."""
-    with _each_tensor(builder, site, "operand", cursor) as (i, tensor, words):
+    """The op gets copies, so that it can keep them and cannot corrupt the originals."""
+    with _each_tensor(builder, site, "operands", cursor) as (i, tensor, words):
         shape, null = builder.offset(words, 1, "int64"), builder.constant(0, "ptr")
         array = capi.new_array(tensor.pointer("dtype"), tensor.number("ndim"), shape, null, flags=0)
-        with builder.when(array.eq(0)):
-            fail()
-        builder.call("PyList_SetItem", "int32", arguments, i, array)
+        builder.call("PyList_SetItem", "int32", arguments, i, capi.non_null(array, fail))
         source = builder.get(words, 0, "ptr")
         builder.call("memcpy", "ptr", field(array, capi.DATA), source, _byte_count(builder, tensor, shape))
 
@@ -58,7 +56,7 @@ def _copy_operands(
 def _copy_results(
     builder: Builder, site: Struct, cursor: Register, results: Value, fail: Callable[[], None]
 ) -> None:
-    with _each_tensor(builder, site, "result", cursor) as (i, tensor, words):
+    with _each_tensor(builder, site, "results", cursor) as (i, tensor, words):
         item = builder.register("ptr", initial=results)
         with builder.when(field(results, capi.TYPE).ne(capi.type_object(builder, "PyArray_Type"))):
             item.set(builder.call("PyList_GetItem", "ptr", results, i))
@@ -78,31 +76,21 @@ def _copy_results(
 def _define_call_python(module: Module) -> None:
     """Takes a packed `Callback` and a frame, as `codegen/cpu/foreign.py` describes it."""
     builder = Builder(module, "int64", ["ptr", "ptr"])
-    site, cursor = (
-        Struct(Callback, builder.parameters[0]),
-        builder.register("ptr", initial=builder.parameters[1]),
-    )
-    status, owned = (
-        builder.register("int64", initial=1),
-        [builder.register("ptr", initial=0) for _ in range(3)],
-    )
+    description, frame = builder.parameters
+    site, cursor = Struct(Callback, description), builder.register("ptr", initial=frame)
+    status = builder.register("int64", initial=1)
+    owned: list[Register] = [builder.register("ptr", initial=0) for _ in range(3)]
     with holding_gil(builder):
         with builder.block() as fail:
 
             def made(register: Register, function: str, *arguments: Value) -> Value:
                 register.set(builder.call(function, "ptr", *arguments))
-                with builder.when(register.get().eq(0)):
-                    fail()
-                return register.get()
+                return capi.non_null(register.get(), fail)
 
-            arguments = made(owned[0], "PyList_New", site.number("operand_count"))
+            arguments = made(owned[0], "PyList_New", site.count("operands"))
             _copy_operands(builder, site, cursor, arguments, fail)
-            results = made(
-                owned[2],
-                "PyObject_CallObject",
-                site.pointer("run"),
-                made(owned[1], "PyList_AsTuple", arguments),
-            )
+            as_tuple = made(owned[1], "PyList_AsTuple", arguments)
+            results = made(owned[2], "PyObject_CallObject", site.pointer("run"), as_tuple)
             _copy_results(builder, site, cursor, results, fail)
             status.set(0)
         for register in owned:
@@ -124,7 +112,7 @@ def _define_set_main_thread(module: Module) -> None:
 
 
 def _define_interrupted(module: Module) -> None:
-    """Runs Python's signal handlers, if it has not lately. Its argument keeps the time when it last did."""
+    """`interrupted(last)` polls for signals at a limited rate. `*last` is the time of the last poll."""
     builder = Builder(module, "int64", ["ptr"])
     (last,) = builder.parameters
     with builder.when(_this_thread(builder).ne(builder.load(builder.symbol("main_thread"), "int64"))):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,35 +14,6 @@ if TYPE_CHECKING:
     from graphc.codegen.llvm.builder import Builder
     from graphc.codegen.llvm.values import Value
 
-PYTHON_FUNCTIONS = (
-    "Py_DecRef",
-    "Py_IncRef",
-    "PyBytes_FromStringAndSize",
-    "PyErr_CheckSignals",
-    "PyErr_Fetch",
-    "PyErr_NoMemory",
-    "PyErr_Restore",
-    "PyEval_RestoreThread",
-    "PyEval_SaveThread",
-    "PyFloat_AsDouble",
-    "PyGILState_Ensure",
-    "PyGILState_Release",
-    "PyList_AsTuple",
-    "PyList_GetItem",
-    "PyList_New",
-    "PyList_SetItem",
-    "PyLong_AsLongLongAndOverflow",
-    "PyObject_CallNoArgs",
-    "PyObject_CallObject",
-    "PyObject_Vectorcall",
-    "PyThread_acquire_lock",
-    "PyThread_allocate_lock",
-    "PyThread_free_lock",
-    "PyThread_get_thread_ident",
-    "PyThread_release_lock",
-    "PyThread_start_new_thread",
-    "PyTuple_GetItem",
-)
 _METH_FASTCALL = 0x80
 _NUMPY_ABI = 0x02000000
 _ABI_VERSION_SLOT, _NEW_FROM_DESCR_SLOT = 0, 94
@@ -72,10 +43,17 @@ def has_references(thing: Value, count: int) -> Value:
     return thing.builder.load(thing, "int32").eq(count)
 
 
+def non_null(pointer: Value, fail: Callable[[], None]) -> Value:
+    """`pointer`, after a branch to `fail` if it is null."""
+    with pointer.builder.when(pointer.eq(0)):
+        fail()
+    return pointer
+
+
 def new_array(dtype: Value, ndim: Value, shape: Value, data: Value, flags: int) -> Value:
-    """Emits the making of a row-major array on `data`, or on memory of its own if that is null."""
+    """Emits code that creates a row-major array on `data`, or on memory of its own if that is null."""
     builder = dtype.builder
-    builder.call("Py_IncRef", "void", dtype)  # the call takes a reference over
+    builder.call("Py_IncRef", "void", dtype)  # the call steals a reference
     kind, null = type_object(builder, "PyArray_Type"), builder.constant(0, "ptr")
     layout = (ndim.cast("int32"), shape, null, data, builder.constant(flags, "int32"))
     return builder.call("PyArray_NewFromDescr", "ptr", kind, dtype, *layout, null)
@@ -93,10 +71,6 @@ def capsule_address(capsule: object) -> int:
     )
 
 
-def python_functions(names: Sequence[str]) -> dict[str, int]:
-    return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names}
-
-
 def numpy_interface() -> Any:
     """NumPy's table of C functions."""
     capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
@@ -109,10 +83,11 @@ def numpy_interface() -> Any:
     return table
 
 
-def imports() -> dict[str, int]:
-    table = numpy_interface()
-    types = {"PyArray_Type": id(np.ndarray), "PyFloat_Type": id(float)}
-    return python_functions(PYTHON_FUNCTIONS) | types | {"PyArray_NewFromDescr": table[_NEW_FROM_DESCR_SLOT]}
+def imports(symbols: Sequence[str]) -> dict[str, int]:
+    """The addresses of those of a module's undefined symbols that are Python's or NumPy's."""
+    found = {"PyArray_Type": id(np.ndarray), "PyArray_NewFromDescr": numpy_interface()[_NEW_FROM_DESCR_SLOT]}
+    others = [name for name in symbols if name.startswith("Py") and name not in found]
+    return found | {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in others}
 
 
 def immortal(thing: Any) -> Any:

@@ -14,8 +14,8 @@ from graphc.ir.traversal import Graph
 from graphc.passes import pipeline
 from graphc.passes.probe import Probe, unprobed
 from graphc.runtime.cache.entries import CacheEntry
+from graphc.runtime.cache.programs import Compiled
 from graphc.runtime.native import allocator, callback, entry, pool
-from graphc.runtime.native.compiled import Compiled
 from graphc.runtime.variants.patterns import symbolic_shapes
 from graphc.settings import thread_count
 
@@ -50,4 +50,4 @@ def compile_runtime(threads: int, target: Target) -> CacheEntry:
     callback.define_callbacks(module)
     exports = allocator.EXPORTS + pool.EXPORTS + entry.EXPORTS + callback.EXPORTS
     header = {"workers": workers, "exports": exports, "numpy_handler": allocator.NUMPY_HANDLER}
-    return CacheEntry(header, [compile_object(module.text(), target)])
+    return CacheEntry(header | {"imports": module.undefined_symbols}, [compile_object(module.text(), target)])

@@ -7,7 +7,6 @@ spends compile time on this code. Arguments that do not match go, unchanged, to 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from graphc.codegen.cpu.core import PYTHON_ERROR
 from graphc.codegen.llvm.builder import Builder, Module
@@ -16,7 +15,7 @@ from graphc.ir.sizes import MOST_ELEMENTS
 from graphc.runtime.native import capi
 from graphc.runtime.native.patching import claim_tables, define_write_rows, write_patches
 from graphc.runtime.native.structs import Struct, field
-from graphc.runtime.native.tables import InputSpec, OutputSpec, VariantSpec
+from graphc.runtime.native.tables import InputSpec, TensorSpec, VariantSpec
 from graphc.runtime.storage import BUSY, WRITER
 
 EXPORTS = ("enter",)
@@ -99,23 +98,19 @@ class _EntryEmitter:
         self.words = field(builder.call("PyTuple_GetItem", "ptr", context, 0), capi.DATA)
         self.spec = spec = Struct(VariantSpec, self.words)
         self.null = builder.constant(0, "ptr")
-        inputs, outputs = spec.number("input_count"), spec.number("output_count")
-        self.lock_count = outputs - spec.number("result_count") - spec.number("patch_count")
-        # Each output's entry holds its block, and then the array that has taken the block over.
-        counts = [
-            inputs,
-            inputs,
-            outputs,
-            outputs,
-            spec.number("length_count"),
-            spec.number("report_length") + 1,
-        ]
-        self.data, self.held, self.blocks, self.arrays, self.lengths, self.report = map(zeroed, counts)
+        self.lock_count = spec.count("targets")
+        self.data, self.held = (zeroed(spec.count("inputs")) for _ in range(2))
+        # An output is in `blocks` until an array takes its memory over, and then in `arrays`.
+        self.blocks, self.arrays = (zeroed(spec.count("outputs")) for _ in range(2))
+        self.lengths = zeroed(spec.number("length_count"))
+        self.report = zeroed(spec.number("report_length") + 1)
 
     def _pass_on(self) -> None:
         builder = self.builder
         following = builder.call("PyList_GetItem", "ptr", self.spec.pointer("otherwise"), 0)
-        builder.call("Py_IncRef", "void", following)  # it may leave the chain while it runs
+        builder.call(
+            "Py_IncRef", "void", following
+        )  # it may be evicted from the chain of variants while it runs
         result = builder.call("PyObject_Vectorcall", "ptr", following, self.arguments, self.given, self.null)
         builder.call("Py_DecRef", "void", following)
         builder.ret(result)
@@ -128,7 +123,7 @@ class _EntryEmitter:
                 builder.call("unlock", "void", self.words, i)
                 builder.ret(self.null)
             builder.call("Py_DecRef", "void", acquired)
-        # The locks let in a call that an op or a signal handler makes on the thread that holds them.
+        # The locks are reentrant, so they do not stop a nested call from an op or a signal handler.
         with builder.loop(0, self.lock_count) as i:  # noqa: SIM117
             with builder.when(builder.get(self.spec.item("statuses", i), BUSY).ne(0)):
                 builder.call("PyObject_CallNoArgs", "ptr", self.spec.pointer("refuse"))
@@ -141,7 +136,7 @@ class _EntryEmitter:
 
     def _match(self) -> None:
         builder, spec = self.builder, self.spec
-        with builder.loop(0, spec.number("input_count")) as i:
+        with builder.loop(0, spec.count("inputs")) as i:
             thing = builder.register("ptr")
             with builder.when(i < self.given):
                 thing.set(builder.get(self.arguments, i, "ptr"))
@@ -156,7 +151,7 @@ class _EntryEmitter:
             builder.put(self.data, i, data)
 
     def _on_state(self, function: str) -> None:
-        with self.builder.loop(self.given, self.spec.number("input_count")) as i:
+        with self.builder.loop(self.given, self.spec.count("inputs")) as i:
             self.builder.call(function, "void", self.builder.get(self.held, i, "ptr"))
 
     def _run(self) -> Value:
@@ -180,19 +175,13 @@ class _EntryEmitter:
             builder.call("PyObject_Vectorcall", "ptr", self.spec.pointer("explain"), message, 1, self.null)
             builder.call("Py_DecRef", "void", report)
 
-    def _wrap_outputs(self, fail: Any) -> None:
+    def _wrap_outputs(self, fail: Callable[[], None]) -> None:
         builder, spec = self.builder, self.spec
         shape = builder.register("ptr", initial=builder.offset(self.report, 1, "int64"))
-        with builder.loop(0, spec.number("output_count")) as i:
-            output = Struct(OutputSpec, spec.item("outputs", i))
-            dtype, ndim, block = (
-                output.pointer("dtype"),
-                output.number("ndim"),
-                builder.get(self.blocks, i, "ptr"),
-            )
-            array = capi.new_array(dtype, ndim, shape.get(), block, capi.WRITEABLE)
-            with builder.when(array.eq(0)):
-                fail()
+        with spec.each("outputs", TensorSpec) as (i, output):
+            ndim, block = output.number("ndim"), builder.get(self.blocks, i, "ptr")
+            array = capi.new_array(output.pointer("dtype"), ndim, shape.get(), block, capi.WRITEABLE)
+            capi.non_null(array, fail)
             # The array now owns the block, and will give it back through the handler.
             builder.store(
                 builder.offset(array, capi.FLAGS), field(array, capi.FLAGS, "int32") | capi.OWNS_DATA
@@ -245,9 +234,9 @@ class _EntryEmitter:
             claim_tables(spec, self.held, fail)
             several = spec.number("returns_one").eq(0)
             with builder.when(several):
-                result.set(builder.call("PyList_New", "ptr", spec.number("result_count")))
-                with builder.when(result.get().eq(0)):
-                    fail()
+                result.set(
+                    capi.non_null(builder.call("PyList_New", "ptr", spec.number("result_count")), fail)
+                )
             with builder.loop(0, spec.number("result_count")) as i:
                 array = self._take_array(i)
                 with builder.when(several):
@@ -258,7 +247,7 @@ class _EntryEmitter:
         builder.call("unlock", "void", self.words, self.lock_count)
         self._on_state("Py_DecRef")
         with builder.loop(
-            select(result.get().eq(0), 0, spec.number("result_count")), spec.number("output_count")
+            select(result.get().eq(0), 0, spec.number("result_count")), spec.count("outputs")
         ) as i:
             builder.call("release", "void", builder.get(self.blocks, i, "ptr"))
             builder.call("Py_DecRef", "void", builder.get(self.arrays, i, "ptr"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from graphc.runtime.cache import entries
 from graphc.runtime.native import capi
 from graphc.runtime.native.addresses import library_address
 from graphc.runtime.native.structs import packed
-from graphc.runtime.native.tables import Callback, VariantSpec, tensors
+from graphc.runtime.native.tables import Callback, VariantSpec, tensor_spec, tensor_specs
 from graphc.settings import thread_count
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ class Runtime:
     def __init__(self) -> None:
         header, (code,) = _shared_code()
         self.workers: int = header["workers"]
-        self._library: Library = capi.immortal(Library(bytes(code), header["exports"], capi.imports()))
+        imports = capi.imports(header["imports"])
+        self._library: Library = capi.immortal(Library(bytes(code), header["exports"], imports))
         self.memory_handler = capi.memory_handler([self._library[name] for name in header["numpy_handler"]])
         for name in ("reset_allocator", "reset_pool"):
             os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self._library[name]))
@@ -48,7 +50,7 @@ class Runtime:
         os.register_at_fork(after_in_child=lambda: set_main_thread(threading.get_ident()))
 
     def external(self, wanted: Wanted) -> tuple[int, object]:
-        """The word that a core is to find in its table, and what must stay alive for it."""
+        """An entry for a core's table of externals, and the object that must be kept alive for it."""
         match wanted:
             case str():
                 return self.address(wanted), None
@@ -58,8 +60,9 @@ class Runtime:
                 assert op.native is not None
                 return op.native(self._library["allocate"]), op
             case PythonCall(op, operands):
-                taken, given = tensors(operands), tensors((kind.dtype, kind.ndim) for kind in op.types)
-                tables = packed(Callback(op.run, taken, len(taken), given, len(given)))
+                tables = packed(
+                    Callback(op.run, list(starmap(tensor_spec, operands)), tensor_specs(op.types))
+                )
                 return tables[0].ctypes.data, tables
         return wanted.address, wanted
 
@@ -76,7 +79,7 @@ _made: list[Runtime] = []
 
 
 def runtime() -> Runtime:
-    """Threads may race to make it, since Numba's cannot wait for a compilation. All of them get the first."""
+    """The process's one runtime. Numba's threads cannot wait for a lock, so they may race; the first wins."""
     if not _made:
         _made.append(Runtime())
     return _made[0]

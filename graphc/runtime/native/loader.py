@@ -15,15 +15,14 @@ from graphc.codegen.llvm.target import Target
 from graphc.ir.graph import Variable
 from graphc.ir.traversal import Graph
 from graphc.ops.external import with_contexts
-from graphc.passes.updates.patches import ADDABLE, Patch
+from graphc.passes.updates.patches import ADDABLE, Patch, PatchedGraph
 from graphc.runtime.assemble import Assembly
 from graphc.runtime.cache import entries
 from graphc.runtime.cache.fingerprint import Uncacheable, fingerprint
-from graphc.runtime.cache.programs import as_entry, from_entry
-from graphc.runtime.native.compiled import Compiled
+from graphc.runtime.cache.programs import Compiled, as_entry, from_entry
 from graphc.runtime.native.library import runtime
 from graphc.runtime.native.structs import Object
-from graphc.runtime.native.tables import InputSpec, OutputSpec, PatchSpec, VariantSpec
+from graphc.runtime.native.tables import InputSpec, PatchSpec, VariantSpec, tensor_specs
 from graphc.runtime.shared import require_idle
 from graphc.runtime.variants.log import Compilation
 from graphc.settings import config
@@ -53,8 +52,7 @@ def compiled(
 def entry_point(
     program: Compiled,
     assembly: Assembly,
-    graph: Graph,
-    patches: Sequence[Patch],
+    graph: PatchedGraph,
     patterns: Sequence[Sequence[int]],
     strict: Sequence[bool],
     returns_one: bool,
@@ -74,19 +72,14 @@ def entry_point(
         core=library["core"],
         externals=[word for word, _ in externals],
         inputs=list(map(_input_spec, graph.inputs, patterns, strict)),
-        input_count=len(graph.inputs),
         argument_count=assembly.argument_count,
         cells=[Object(variable.storage.cell) for variable in assembly.state],
         length_count=program.length_count,
         report_length=program.report_length,
-        outputs=[OutputSpec(np.dtype(y.dtype), y.ndim) for y in graph.outputs],
-        output_count=len(graph.outputs),
+        outputs=tensor_specs(graph.outputs),
         result_count=assembly.result_count,
         targets=[Object(variable.storage.cell) for variable in assembly.updated],
-        patches=[
-            _patch_spec(assembly, patch, len(assembly.graph.outputs) + i) for i, patch in enumerate(patches)
-        ],
-        patch_count=len(patches),
+        patches=[_patch_spec(assembly, patch, i) for i, patch in enumerate(graph.patches)],
         copy=np.ndarray.copy,
         returns_one=returns_one,
         releases_gil=program.releases_gil,
@@ -105,17 +98,11 @@ def entry_point(
     return with_contexts(entry) if runs_python else entry
 
 
-def _patch_spec(assembly: Assembly, patch: Patch, positions: int) -> PatchSpec:
+def _patch_spec(assembly: Assembly, patch: Patch, number: int) -> PatchSpec:
     table = assembly.state[patch.table - assembly.argument_count]
+    cell, positions = Object(table.storage.cell), len(assembly.graph.outputs) + number
     adds_as = ADDABLE.index(table.dtype) if patch.adds else -1
-    return PatchSpec(
-        patch.table,
-        Object(table.storage.cell),
-        patch.output,
-        positions,
-        np.dtype(table.dtype).itemsize,
-        adds_as,
-    )
+    return PatchSpec(patch.table, cell, patch.output, positions, np.dtype(table.dtype).itemsize, adds_as)
 
 
 def _input_spec(x: Variable, pattern: Sequence[int], strict: bool) -> InputSpec:

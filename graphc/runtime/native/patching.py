@@ -43,13 +43,12 @@ def define_write_rows(module: Module) -> None:
 def claim_tables(spec: Struct, held: Value, fail: Callable[[], None]) -> None:
     """Makes each table an array that only its variable and this call refer to.
 
-    NumPy lets other threads run while it copies, so this goes round until a round has copied nothing.
+    NumPy lets other threads run while it copies, so this repeats until a pass has copied nothing.
     """
     builder, wanted = held.builder, capi.OWNS_DATA | capi.WRITEABLE
     with builder.forever() as leave:
         copied = builder.register("bool", initial=0)
-        with builder.loop(0, spec.number("patch_count")) as i:
-            patch = Struct(PatchSpec, spec.item("patches", i))
+        with spec.each("patches", PatchSpec) as (_, patch):
             place, cell = builder.offset(held, patch.number("table"), "ptr"), patch.pointer("cell")
             table = builder.load(place, "ptr")
             alone = capi.has_references(table, 2) & builder.call("PyList_GetItem", "ptr", cell, 0).eq(table)
@@ -58,9 +57,7 @@ def claim_tables(spec: Struct, held: Value, fail: Callable[[], None]) -> None:
                 copy = builder.call(
                     "PyObject_Vectorcall", "ptr", spec.pointer("copy"), place, 1, table.like(0)
                 )
-                with builder.when(copy.eq(0)):
-                    fail()
-                builder.store(place, copy)
+                builder.store(place, capi.non_null(copy, fail))
                 builder.call("Py_IncRef", "void", copy)
                 builder.call("PyList_SetItem", "int32", cell, 0, copy)
                 builder.call("Py_DecRef", "void", table)
@@ -70,10 +67,9 @@ def claim_tables(spec: Struct, held: Value, fail: Callable[[], None]) -> None:
 
 
 def write_patches(spec: Struct, held: Value, arrays: Value) -> None:
-    """Each table then takes the place of its rows among `arrays`, to be stored like any other update."""
+    """Writes the rows into each table, which replaces them in `arrays` and is stored like any update."""
     builder = held.builder
-    with builder.loop(0, spec.number("patch_count")) as i:
-        patch = Struct(PatchSpec, spec.item("patches", i))
+    with spec.each("patches", PatchSpec) as (i, patch):
         table = builder.get(held, patch.number("table"), "ptr")
         rows, positions = (builder.get(arrays, patch.number(name), "ptr") for name in ("rows", "positions"))
         builder.call("write_rows", "void", spec.item("patches", i), table, rows, positions)

@@ -17,8 +17,8 @@ _WORKERS, _WORKER_WORDS = 48, 2
 _ASLEEP, _LOCK = range(2)
 _WORDS = _WORKERS + _WORKER_WORDS * MOST_CHUNKS
 
-# A spinning thread offers its core to others after this many looks, and sleeps after this many offers.
-_LOOKS, _OFFERS = 32, 256
+# A spinning thread yields its core after this many polls, and sleeps after this many yields.
+_POLLS, _YIELDS = 32, 256
 
 EXPORTS = ("parallel", "reset_pool")
 
@@ -69,8 +69,8 @@ def _define_worker(module: Module) -> None:
     (worker,) = builder.parameters
     with builder.forever():
         with builder.block() as found_work:
-            with builder.loop(0, _OFFERS):
-                with builder.loop(0, _LOOKS):
+            with builder.loop(0, _YIELDS):
+                with builder.loop(0, _POLLS):
                     with builder.when(builder.load_acquire(_word(builder, _UNCLAIMED)) > 0):
                         found_work()
                     _pause(builder)
@@ -119,7 +119,7 @@ def _define_parallel(module: Module, workers: int) -> None:
                     )
             status = builder.call("work", "int64", 0, last_poll)
             with builder.forever() as leave:
-                with builder.loop(0, _LOOKS):
+                with builder.loop(0, _POLLS):
                     with builder.when(builder.load_acquire(_word(builder, _FINISHED)).eq(chunks)):
                         leave()
                     _pause(builder)

@@ -1,4 +1,4 @@
-"""The variants of a function on the CPU, as a chain: each passes what it cannot take to the next."""
+"""The variants of a function on the CPU, as a chain: each passes arguments that do not match to the next."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def patched(assembly: Assembly) -> PatchedGraph:
 
 class _Variant(NamedTuple):
     entry: EntryPoint
-    # A list whose one item takes the arguments that `entry` cannot.
+    # A cell that holds the callable to try when the arguments do not match `entry`.
     link: list[EntryPoint]
 
 
@@ -53,9 +53,9 @@ class NativeRunner(CompiledRunner[_Variant]):
         super().__init__(definition, log, fallback)
         parameters, self._fallback = definition.signature.parameters, fallback
         self._strict = [p.strict for p in parameters if p.update is None] + [True] * len(self.assembly.state)
-        # Whether the function was made from its stored form, so that more like it may follow.
+        # Whether the function was made from its stored form, so that equal ones may share its code.
         self.is_copy = False
-        # For native code to read: a list whose one item has all the entries of the chain.
+        # A cell that holds a tuple of all the entry points of the chain, for native callers to read.
         self.entries: list[tuple[EntryPoint, ...]] = [()]
 
     def entry_for(self, arguments: Sequence[Array]) -> EntryPoint:
@@ -79,7 +79,7 @@ class NativeRunner(CompiledRunner[_Variant]):
                 copies.add(pattern, lengths, compiled)
         link = [self._fallback]
         entry = loader.entry_point(
-            compiled, self.assembly, graph, graph.patches, patterns, self._strict, self.returns_one, link
+            compiled, self.assembly, graph, patterns, self._strict, self.returns_one, link
         )
         self._keep(self.variants.adding(pattern, lengths, variant := _Variant(entry, link)))
         probe.end()
@@ -93,7 +93,7 @@ class NativeRunner(CompiledRunner[_Variant]):
         return memory_cache_for(graph, lengths[sum(x.ndim for x in self.assembly.arguments) :])
 
     def _keep(self, variants: Variants[_Variant]) -> None:
-        """The chain works after each step, and after Ctrl-C the next compilation completes it."""
+        """Relinks the chain. If Ctrl-C interrupts, it stays valid and the next compilation completes it."""
         entries, links = zip(*(variant for _, variant in variants.kept), strict=True)
         for link, entry in zip([self.dispatch, *links], entries, strict=False):
             link[0] = entry

@@ -1,10 +1,13 @@
-"""Named tuples as tables of words, for generated code to read.
+"""Named tuples as C structs of 64-bit words, for generated code to read.
 
-Integers stand for themselves, tuples and lists for the address of another table, and the rest for PyObjects.
+An integer is stored as it is. A tuple or a list is stored as the address of its own words, which are
+preceded by their count. Anything else is stored as a `PyObject *`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,11 +32,11 @@ def packed(record: tuple[Any, ...]) -> tuple[Any, ...]:
             return item
         if not isinstance(item, tuple | list):
             return id(item.value if isinstance(item, Object) else item)
-        tables.append(np.array([word(part) for part in item], np.int64))
-        return int(tables[-1].ctypes.data)
+        tables.append(np.array([len(item), *map(word, item)], np.int64))
+        return int(tables[-1].ctypes.data) + 8
 
     word(record)
-    return tables[-1], tables, record
+    return tables[-1][1:], tables, record
 
 
 class Struct:
@@ -47,6 +50,15 @@ class Struct:
 
     def pointer(self, name: str) -> Value:
         return self._address.builder.get(self._address, self._fields.index(name), "ptr")
+
+    def count(self, name: str) -> Value:
+        return self._address.builder.get(self.pointer(name), -1)
+
+    @contextmanager
+    def each(self, name: str, kind: Any) -> Iterator[tuple[Value, Struct]]:
+        """Emits a loop over a list of structs, and yields the position and the struct."""
+        with self._address.builder.loop(0, self.count(name)) as i:
+            yield i, Struct(kind, self.item(name, i))
 
     def item(self, name: str, index: Value) -> Value:
         return self._address.builder.get(self.pointer(name), index, "ptr")

@@ -1,10 +1,12 @@
-"""The tables that tell the entry point about a variant, and `call_python` about a user's op."""
+"""The structs that describe a variant to the entry point, and a user's op to `call_python`."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from graphc.ir.graph import Variable
+from graphc.ir.types import TensorType
 from graphc.runtime.native.structs import Object
 
 
@@ -21,13 +23,22 @@ class InputSpec(NamedTuple):
     most: int
 
 
-class OutputSpec(NamedTuple):
+class TensorSpec(NamedTuple):
     dtype: object
     ndim: int
+    item_bytes: int
+
+
+def tensor_spec(dtype: str, ndim: int) -> TensorSpec:
+    return TensorSpec(np.dtype(dtype), ndim, np.dtype(dtype).itemsize)
+
+
+def tensor_specs(tensors: Iterable[Variable | TensorType]) -> list[TensorSpec]:
+    return [tensor_spec(x.dtype, x.ndim) for x in tensors]
 
 
 class PatchSpec(NamedTuple):
-    """An update of some rows of an input, whose variable has `cell`. Two outputs say what and where."""
+    """An in-place update of some rows of input `table`. `rows` and `positions` are numbers of outputs."""
 
     table: int
     cell: Object
@@ -43,18 +54,15 @@ class VariantSpec(NamedTuple):
     externals: Sequence[int]
     # The arguments come first, then the shared variables, which are read from `cells`.
     inputs: Sequence[InputSpec]
-    input_count: int
     argument_count: int
     cells: Sequence[Object]
     length_count: int
     report_length: int
     # The results come first, then the updates, which are stored in `targets`, then those of `patches`.
-    outputs: Sequence[OutputSpec]
-    output_count: int
+    outputs: Sequence[TensorSpec]
     result_count: int
     targets: Sequence[Object]
     patches: Sequence[PatchSpec]
-    patch_count: int
     copy: object
     returns_one: int
     releases_gil: int
@@ -64,21 +72,11 @@ class VariantSpec(NamedTuple):
     # The address of each target's `Storage.status`, and a callable that raises if one of them is busy.
     statuses: Sequence[int]
     refuse: object
-    # A list whose one item is the callable for arguments that do not match.
+    # A cell (a list of one item) that holds the callable to try if the arguments do not match.
     otherwise: Object
     # Takes the status and the report, as bytes, and raises.
     explain: object
     memory_handler: object
-
-
-class TensorSpec(NamedTuple):
-    dtype: object
-    ndim: int
-    item_bytes: int
-
-
-def tensors(dtypes_and_ranks: Iterable[tuple[str, int]]) -> list[TensorSpec]:
-    return [TensorSpec(np.dtype(dtype), ndim, np.dtype(dtype).itemsize) for dtype, ndim in dtypes_and_ranks]
 
 
 class Callback(NamedTuple):
@@ -86,6 +84,4 @@ class Callback(NamedTuple):
 
     run: object
     operands: Sequence[TensorSpec]
-    operand_count: int
     results: Sequence[TensorSpec]
-    result_count: int

@@ -39,7 +39,7 @@ class _Raised(Exception):
 
 
 class Parameter(NamedTuple):
-    """It converts arguments as `TensorType.filter` does."""
+    """A parameter of the function. Arguments are converted to it as `TensorType.filter` does."""
 
     label: str
     dtype: str
@@ -83,8 +83,7 @@ class CallEmitter:
         )
 
     def _raise(self, error: type[Exception], *arguments: str) -> None:
-        """From a function of its own, so that a `try` around the call sees it as it would any other."""
-
+        """Raises from a separate LLVM function, so that a `try` around the call can catch it."""
         module, context, builder = self._builder.module, self._context, self._builder
         kind = context.call_conv.get_function_type(types.none, ())
         function = ir.Function(module, kind, module.get_unique_name("graphc.raise"))

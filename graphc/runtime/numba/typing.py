@@ -26,7 +26,7 @@ from graphc.runtime.native.c_entry import FunctionHandle, call_address
 from graphc.runtime.native.library import runtime
 from graphc.runtime.native.runner import NativeRunner
 from graphc.runtime.native.structs import Object, packed
-from graphc.runtime.native.tables import Callback, tensors
+from graphc.runtime.native.tables import Callback, tensor_specs
 from graphc.runtime.numba.call import CallEmitter, Parameter, numba_type, raised
 
 _handles: WeakKeyDictionary[Function, tuple[Any, ...]] = WeakKeyDictionary()
@@ -92,16 +92,14 @@ def _handle_address(function: Function) -> int:
             cells = [runner.entries, *(x.storage.cell for x in assembly.state)]
         if function.profile is not None:
             function.profile.note_numba()
-        taken = tensors((x.dtype, x.ndim) for x in assembly.arguments)
-        given = tensors((y.dtype, y.ndim) for y in assembly.graph.outputs[: assembly.result_count])
+        results = assembly.graph.outputs[: assembly.result_count]
         handle = FunctionHandle(
             readers=0,
             call=call_address(),
             release=runtime().address("release"),
             cells=[Object(cell) for cell in cells],
-            cell_count=len(cells),
             pinned=Object([(None,) * len(cells)]),
-            ordinary=Callback(None, taken, len(taken), given, len(given)),
+            ordinary=Callback(None, tensor_specs(assembly.arguments), tensor_specs(results)),
             dispatch=Object(runner.dispatch),
             raised=raised,
         )

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import sys
 import time
-import weakref
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from graphc.ir.dtypes import Array
 from graphc.ir.origin import Origin, misuse
 from graphc.runtime.function import Function
-from graphc.runtime.variants.runners import CompiledRunner
 
 if TYPE_CHECKING:
     from graphc.codegen.kernel.ir import Schedule
@@ -160,8 +157,6 @@ class ProfiledFunction(Function):
         if not isinstance(profile, Profile):
             raise misuse(TypeError, f"`profile` is True, a title, or another function's, not {profile!r}.")
         profile.passes["assemble"] += seconds_to_assemble
-        if isinstance(runner := self._runner, CompiledRunner):
-            vars(runner)["variant_for"] = partial(_variant_for, weakref.ref(runner), profile)
         self.profile = log.profile = profile
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -171,19 +166,3 @@ class ProfiledFunction(Function):
             return super().__call__(*args, **kwargs)
         finally:
             self.profile.add_call(time.perf_counter() - start, log.seconds - compiling)
-
-
-def _variant_for(
-    reference: weakref.ref[CompiledRunner[Any]], profile: Profile, lengths: Sequence[int]
-) -> Any:
-    """The passes are not all of compiling: modules load before them, and the collector catches up after."""
-    runner = reference()
-    assert runner is not None
-    log = runner.log
-    start, count, seconds = time.perf_counter(), log.count, log.seconds
-    variant = CompiledRunner.variant_for(runner, lengths)
-    if log.count != count:
-        rest = max(time.perf_counter() - start - (log.seconds - seconds), 0)
-        log.seconds += rest
-        profile.passes["start up and tidy up"] += rest
-    return variant

@@ -115,7 +115,7 @@ def _native_timer(schedule: Schedule, table: Array) -> _Timer:
 
 
 def _host_timer(schedule: Schedule, table: Array) -> _Timer:
-    """It waits for the GPU by reading an element back. Sizes reach it as the lengths of empty arrays."""
+    """A timer for a GPU. Reading an element back synchronises; sizes arrive as lengths of empty arrays."""
     token, clock = Buffer("uint8", 1), threading.local()
     schedule.interface.constants[token] = np.zeros(1, np.uint8)
 

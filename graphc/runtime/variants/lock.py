@@ -23,7 +23,7 @@ os.register_at_fork(
 
 
 def exclusively(origin: Origin, compile: Callable[[], T]) -> T:
-    """Runs a compilation. Only calls into C undo what this sets, so Ctrl-C cannot leave any of it behind."""
+    """Runs a compilation under the lock. C code does all the cleanup, so Ctrl-C cannot interrupt that."""
 
     def at_origin() -> T:
         with inheriting(origin):

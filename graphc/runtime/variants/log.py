@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from graphc.ir.graph import Variable
@@ -55,6 +56,16 @@ class CompileLog:
                 yield f"{axis} is {n}, which is always compiled in"
             elif wanted < 0 and (other := first.setdefault(wanted, (axis, n)))[1] != n:
                 yield f"{axis} is {n} and {other[0]} is {other[1]}, but they have always been equal"
+
+    @contextmanager
+    def timing_overhead(self) -> Iterator[None]:
+        """Charges a profile with the rest of a compilation: imports, and the garbage collection after it."""
+        start, count, seconds = time.perf_counter(), self.count, self.seconds
+        yield
+        if self.profile is not None and self.count != count:
+            rest = max(time.perf_counter() - start - (self.seconds - seconds), 0)
+            self.seconds += rest
+            self.profile.passes["start up and tidy up"] += rest
 
     def begin(self, pattern: Pattern, lengths: Sequence[int]) -> Compilation:
         if _logger.isEnabledFor(logging.INFO):

@@ -17,7 +17,7 @@ from graphc.ir.sizes import MOST_ELEMENTS, Shape, Symbol
 
 T = TypeVar("T")
 
-# k lengths that each wander over 0, 1 and more have 3^k patterns.
+# The number must be bounded: k lengths that can each be 0, 1 or more give 3^k patterns.
 MOST_VARIANTS = 128
 
 # For every axis of every input in turn: its length, or ~k for the run-time length number k.
@@ -71,7 +71,7 @@ class Variants(Generic[T]):
         return tuple([n if n == old else ~numbers.setdefault((n, old), len(numbers)) for n, old in pairs])
 
     def pattern_for(self, lengths: Sequence[int]) -> Pattern:
-        """That of a new variant."""
+        """The pattern to compile a new variant for."""
         numbers: dict[int, int] = {}
         pairs = zip(lengths, self._history_with(lengths), strict=True)
         return tuple(
@@ -79,7 +79,7 @@ class Variants(Generic[T]):
         )
 
     def adding(self, pattern: Pattern, lengths: Sequence[int], variant: T) -> Variants[T]:
-        """If there are then too many, the oldest goes, except that the very first stays."""
+        """With one more variant. If there are too many, the oldest but the very first is evicted."""
         kept = (*self.kept, (pattern, variant))
         return Variants(
             kept if len(kept) <= MOST_VARIANTS else (kept[0], *kept[2:]), self._history_with(lengths)

@@ -25,7 +25,8 @@ EntryPoint = Callable[..., Any]
 class Runner:
     def __init__(self, definition: Definition, log: CompileLog, fallback: EntryPoint) -> None:
         self.assembly, self.returns_one, self.log = definition.assembly, definition.returns_one, log
-        # Its one item takes any arguments. What it cannot take as they are goes to `fallback`.
+        # A cell (a list of one item) that holds the first entry point to try. Arguments that no variant
+        # matches end up at `fallback`, which converts them.
         self.dispatch = [fallback]
 
     @staticmethod
@@ -40,7 +41,7 @@ class Runner:
 
 
 class InterpretedRunner(Runner):
-    """Node by node, with NumPy."""
+    """Evaluates the graph node by node, with NumPy."""
 
     # (the arguments and the state) -> the results and the updates
     evaluate: Callable[[Sequence[Array]], list[Array]]
@@ -65,17 +66,18 @@ class InterpretedRunner(Runner):
 
 
 class CompiledRunner(Runner, Generic[T]):
-    """By code that is generated for each pattern of shapes, when a call first needs it."""
+    """Runs code that is generated for each pattern of shapes, when a call first needs it."""
 
-    def __init__(self, definition: Definition, log: CompileLog, fallback: EntryPoint) -> None:
-        super().__init__(definition, log, fallback)
-        self.variants: Variants[T] = Variants()
+    variants: Variants[T] = Variants()
 
     def variant_for(self, lengths: Sequence[int]) -> tuple[Pattern, T]:
-        # Another thread may compile it while this one waits.
-        return self.variants.find(lengths) or exclusively(
-            self.log.origin, lambda: self.variants.find(lengths) or self._add_variant(lengths)
-        )
+        if found := self.variants.find(lengths):
+            return found
+        with self.log.timing_overhead():
+            # Another thread may compile it while this one waits.
+            return exclusively(
+                self.log.origin, lambda: self.variants.find(lengths) or self._add_variant(lengths)
+            )
 
     def _add_variant(self, lengths: Sequence[int]) -> tuple[Pattern, T]:
         raise NotImplementedError
