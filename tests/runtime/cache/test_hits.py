@@ -94,7 +94,7 @@ def test_near_misses_have_different_fingerprints():
     ]
 
     def digest(build):
-        return fingerprint(function_of(build)._runner.graph).digest
+        return fingerprint(function_of(build)._runner.assembly.graph).digest
 
     digests = [digest(build) for build in builds]
     assert len(set(digests)) == len(builds)
@@ -206,7 +206,7 @@ def test_every_primitive_can_be_cached():
     inputs = [variable_for(array) for array in operands(3, "float64")]
     for name, (build, _) in ALL_CASES.items():
         f = graphc.function(inputs, build(*inputs), on_unused_input="ignore")
-        assert fingerprint(f._runner.graph) is not None, name
+        assert fingerprint(f._runner.assembly.graph) is not None, name
 
 
 def test_an_empty_constant(compiled):
