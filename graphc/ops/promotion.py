@@ -16,9 +16,9 @@ import numpy as np
 
 from graphc.ir.constants import as_variable, is_python_number, literal
 from graphc.ir.dtypes import DTYPES, FLOATS, INTEGERS, SIGNED, literal_dtype, upcast
-from graphc.ir.graph import Constant, TensorLike, Variable
+from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import in_written_order
+from graphc.ir.traversal import in_written_order, mapped
 from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Require
 from graphc.ops.elementwise import Cast, Elementwise, cast
@@ -168,23 +168,22 @@ class _Settled:
 
 def _recomputed(x: Variable, dtype: str) -> Variable:
     """A weak float in a wider dtype, without the rounding to floatX at each of its steps."""
-    from graphc.ops.call import StraightThrough  # whose module needs the scalar functions
+    from graphc.ops import scalar  # these modules need this one
+    from graphc.ops.call import StraightThrough
 
-    new: dict[Variable, Variable] = {}
-
-    def wider(y: Variable) -> Variable:
-        return new.get(y) or (cast(y, dtype) if y.dtype in FLOATS else y)
-
-    for node in in_written_order([x], _Settled()):
-        assert isinstance(node.op, Primitive)
+    def wider(node: Apply, inputs: list[Variable]) -> Sequence[Variable]:
+        operands = [cast(y, dtype) if y.dtype in FLOATS else y for y in inputs]
         with inheriting(node.origin):
-            new[node.outputs[0]] = (
-                cast(node.inputs[0], dtype)
-                if isinstance(node.op, Cast)
-                else node.op.apply(*map(wider, node.inputs))
+            return (
+                [cast(node.inputs[0], dtype)] if isinstance(node.op, Cast) else node.op.outputs_for(*operands)
             )
-    # So that a gradient for `x` has the part that passes through here.
-    return StraightThrough().apply(new[x], cast(x, dtype)) if new else cast(x, dtype)
+
+    nodes, rounded = in_written_order([x], _Settled()), cast(x, dtype)
+    if not nodes:
+        return rounded
+    (precise,), (copy,) = mapped(nodes, [x], {}, wider), mapped(nodes, [x], {}, lambda node, inputs: None)
+    # The copy merges with `x`, unless `givens` or the like has replaced that. The gradient goes through `x`.
+    return StraightThrough().apply(scalar.switch(scalar.eq.apply(x, copy), precise, rounded), rounded)
 
 
 def precisely(x: TensorLike, dtype: str) -> Variable:

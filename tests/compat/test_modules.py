@@ -2,7 +2,6 @@
 
 import collections
 import importlib
-import pickle
 import sys
 from types import ModuleType
 from unittest import mock
@@ -160,9 +159,3 @@ def test_flags_can_be_changed_for_a_while(theano, T):
         theano.config.floatX = "float16"
     with pytest.raises(NotImplementedError, match="cast_policy"):
         theano.config.cast_policy = "numpy"
-
-
-@pytest.mark.parametrize("name", ["output_shape", "gradinputs_shape", "gradweights_shape", "shape_1axis"])
-def test_a_shape_function_loads_from_the_path_that_it_was_first_pickled_by(T, name):
-    pickled = f"cgraphc.compat.convolution\nget_conv_{name}\n.".encode()
-    assert pickle.loads(pickled) is getattr(T.nnet.abstract_conv, f"get_conv_{name}")

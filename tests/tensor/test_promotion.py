@@ -191,3 +191,11 @@ def test_an_array_that_is_used_many_times_is_held_once():
     a[0, 0] = 2
     first, second, changed = (y.owner.inputs[0].data for y in [*products, a @ x])
     assert first is second and (first[0, 0], changed[0, 0]) == (1, 2)
+
+
+def test_a_weak_float_that_is_widened_can_still_be_replaced():
+    with graphc.config.change_flags(floatX="float32"):
+        x = T.dvector()
+        mask, scale = T.switch(x > 0, 1.0, 0.0), 1 / T.sqrt(x.shape[0])
+        assert graphc.function([x, mask], x * mask)([1, -1], [5, 5]).tolist() == [5, -5]
+        assert graphc.function([x], x * scale, givens={scale: 3.0})([1, 2]).tolist() == [3, 6]

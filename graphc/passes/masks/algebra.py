@@ -34,8 +34,8 @@ class Factor:
     # Whether an index went into it; and whether it is nothing but additions to parts of zeros.
     is_indexed: bool = field(default=False, compare=False)
     is_sparse: bool = field(default=False, compare=False)
-    # Whether it comes from a table that a loop carries. That is worth its cost only against a pole.
-    is_carried: bool = field(default=False, compare=False)
+    # Whether it is that of a table which the steps of a loop index. It is worth its cost only against a pole.
+    is_table: bool = field(default=False, compare=False)
     # The value of the factor that this one sums up, and which of its axes each of this one's is.
     source: tuple[Variable, tuple[int | None, ...]] | None = field(default=None, compare=False)
     merges: int = field(default=0, compare=False)
@@ -85,7 +85,7 @@ def factor_of(value: Variable, parents: Iterable[Factor] = (), **traits: bool) -
     """A tensor that was computed from `parents`, and whose last axes are those of the derivative."""
     parents = list(parents)
     inherited = {
-        name: any(getattr(f, name) for f in parents) for name in ("keeps_nan", "is_indexed", "is_carried")
+        name: any(getattr(f, name) for f in parents) for name in ("keeps_nan", "is_indexed", "is_table")
     }
     axes = tuple(None if one else axis for axis, one in enumerate(value.broadcastable, -value.ndim))
     merges = max((f.merges for f in parents), default=0)

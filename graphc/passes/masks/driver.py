@@ -58,6 +58,8 @@ class Masking:
         # What is differentiated for. These are taken to be finite, or nothing else would be.
         self.parameters = parameters
         self.in_loop = False
+        # In a loop, the values that are the same at every step.
+        self.invariants: Collection[Variable] = ()
         self.ranges = Ranges()
         self._varies = dict.fromkeys([*varying, *seeds], True)
 

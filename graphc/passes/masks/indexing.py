@@ -88,7 +88,7 @@ def _written(op: Update, site: Site, key: _Key, mask: Mask) -> Mask:
     axes = key.keyed | {returns[place] for place in value.spans if place in returns}
     zeros = Broadcast().apply(NOWHERE[0].value, *shape_on(x, axes))
     written = replace(op, adds=True).apply(zeros, value.aligned(), *parts)  # type: ignore[type-var]
-    return (*outer, factor_of(written, inner, is_indexed=True, is_sparse=True))
+    return (*outer, factor_of(written, inner, is_indexed=True, is_sparse=True, is_table=moves))
 
 
 @rule.register

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphc.ir.dtypes import DIFFERENTIABLE
-from graphc.ir.graph import Variable
+from graphc.ir.graph import Constant, Variable
 from graphc.ir.limits import once_per_level
 from graphc.ir.traversal import identical, leaves
 from graphc.ir.types import TensorType
@@ -22,7 +22,7 @@ def _flags(x: Variable, axes: set[int]) -> Variable:
 
 
 def _traits(f: Factor) -> tuple[object, ...]:
-    return f.axes, f.keeps_nan, f.is_carried
+    return f.axes, f.keeps_nan, f.is_table
 
 
 class _MaskedLoop:
@@ -43,6 +43,10 @@ class _MaskedLoop:
         self._varying = [x for x, given in self._operands.items() if outer.varies(given)]
         self._varying += [carry.current for carry in loop.carries]
         self._ranges = outer.ranges.inside(loop, site.node)
+        self._invariants = set(loop.constants)
+        for node in loop.body.nodes:
+            if all(x in self._invariants or isinstance(x, Constant) for x in node.inputs):
+                self._invariants.update(node.outputs)
         self._parameters = {x for x in loop.constants if source_of(self._operands[x]) in outer.parameters}
 
     def _inside(self, x: Variable, f: Factor) -> Factor:
@@ -65,7 +69,7 @@ class _MaskedLoop:
             c.current: (carried[c.current],) if c.current in carried else () for c in self._carries
         }
         masking = Masking(seeds, self._varying, self._parameters)
-        masking.in_loop, masking.ranges = True, self._ranges
+        masking.in_loop, masking.ranges, masking.invariants = True, self._ranges, self._invariants
         needed = [c.next for c, flag in zip(loop.carries, wanted, strict=False) if flag or not c.is_sum]
         needed += [
             r.value for r, flag in zip(loop.records, wanted[len(loop.carries) + 1 :], strict=True) if flag
@@ -100,13 +104,13 @@ class _MaskedLoop:
     def _carried(carry: Carry, *factors: Factor | None) -> Factor:
         known = [f for f in factors if f is not None]
         placeholder = _flags(carry.current, set().union(*(f.spans for f in known)))
-        is_carried = any(f.is_carried or (f.is_indexed and not (carry.is_sum and f.is_sparse)) for f in known)
-        return factor_of(placeholder, known, is_indexed=False, is_carried=is_carried, is_sparse=carry.is_sum)
+        is_table = any((f.is_table or f.is_indexed) and not (carry.is_sum and f.is_sparse) for f in known)
+        return factor_of(placeholder, known, is_indexed=False, is_table=is_table, is_sparse=carry.is_sum)
 
     def _final(self, carry: Carry, value: Variable, carried: Factor, last: Mask) -> Factor:
         """A sum of sparse masks is sparse, so a loop around this one can go on with it."""
         is_sparse = carry.is_sum and self._start(carry) is NOWHERE and merged(last).is_sparse
-        return factor_of(value, [*last, carried], is_sparse=is_sparse)
+        return factor_of(value, [*last, carried], is_table=carried.is_table, is_sparse=is_sparse)
 
     def results(self) -> list[Masked]:
         loop, node = self._loop, self._site.node

@@ -52,12 +52,12 @@ def product(op: Matmul, site: Site) -> Outcome:
         if not _is_finite(site, other):
             across = {axis: axis for axis in range(-own.ndim, -2)} | {summed: partner}
             rows = tuple(
-                f.moved(across) for f in along if not (f.keeps_nan or f.is_carried) and free not in f.spans
+                f.moved(across) for f in along if not (f.keeps_nan or f.is_table) and free not in f.spans
             )
             inputs[1 - side] = _cleared(
                 other, rows if other.ndim > 1 else split(rows, range(-ndim - 1, -1))[1]
             )
-            spoiled.append(tuple(f for f in stacks if not f.is_carried))
+            spoiled.append(tuple(f for f in stacks if not f.is_table))
     changed = any(new is not old for new, old in zip(inputs, site.node.inputs, strict=True))
     result = op.apply(*inputs) if changed else site.result
     return [Masked(masked(result, intersection(*spoiled)), intersection(*found))]

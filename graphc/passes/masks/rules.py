@@ -55,11 +55,10 @@ def _scaled(op: ScalarFunction, site: Site) -> Outcome:
     guards = tuple(f for f in mask if slope.ndim or not f.is_sparse)
     if not guards or site.masking.ranges[slope] < (Range.FINITE if op is scalar.mul else Range.POSITIVE):
         return [Masked(masked(site.result, guards), mask)]
-    cheap = tuple(f for f in guards if not f.is_carried)
-    exact = masked(site.result, cheap)
     # A loop can sum an exact mask, and so select once after all its steps.
-    if site.masking.in_loop and any(f.is_indexed for f in cheap):
-        return [Masked(exact, mask)]
+    if slope in site.masking.invariants and all(f.is_sparse for f in guards):
+        return [Masked(masked(site.result, guards), mask)]
+    exact = masked(site.result, tuple(f for f in guards if not f.is_table))
     # No pole can be hidden, so any zero will do. The mask is then computed only for a further derivative.
     return [Masked(Respelled().apply(scalar.switch(scalar.neq(d, 0), site.result, 0), exact), mask)]
 
