@@ -1,5 +1,7 @@
 """Checks each IR after every pass."""
 
+from graphc.codegen.kernel.ir import KernelProgram, Schedule
+from graphc.codegen.kernel.verify import verify_kernels
 from graphc.ir.traversal import Graph
 from graphc.passes.probe import OBSERVERS
 from graphc.passes.shapes.program import Program
@@ -12,6 +14,8 @@ def verify(name, result):
             verify_graph(result)
         elif isinstance(result, Program):
             verify_program(result)
+        elif isinstance(result, KernelProgram | Schedule):
+            verify_kernels(result)
     except AssertionError as error:
         raise AssertionError(f"After {name}: {error}") from error
 

@@ -291,6 +291,15 @@ clip = row(
     lambda d, z, x, low, high: switch(~(x < low) & (x >= high), _shared(d, eq(x, high)), 0),
     operands="x low high",
 )
+clip_past_nan = row(
+    "clip_past_nan",
+    "What files store as `clip`: a bound that is NaN has no effect.",
+    _anything,
+    lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    *clip.chains,
+    operands="x low high",
+    formula=lambda x, low, high: switch(x < low, low, switch(x > high, high, x)),
+)
 relu = row(
     "relu",
     "`maximum(x, 0)`, with a slope of 1/2 at 0.",

@@ -52,3 +52,15 @@ def for_next_use(state: Variable) -> Variable:
     count = state.use_count or 0
     state.use_count = count + 1
     return fold_in(ReadStream().apply(state), count)
+
+
+def refuse_draws_in_and_out_of_ops(nodes: Iterable[Apply]) -> None:
+    """An op's draws are new for each use, which a draw that is also used on its own cannot be."""
+    # A draw picks its state apart, and a use of an op derives another from it.
+    readers = {(state_of(x), n.op.is_lookup): n for n in nodes for x in n.inputs[:1] if is_stream(x)}
+    for (state, is_direct), node in readers.items():
+        if is_direct and state.use_count and (state, False) in readers:
+            raise ValueError(
+                f"A draw is used both on its own and inside an op, where it is new for each use.\n{node.origin}\n"
+                "To share its numbers, pass it to the op as an input."
+            )

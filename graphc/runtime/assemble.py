@@ -11,6 +11,7 @@ from graphc.ir.graph import Constant, TensorLike, Variable, same_name_note
 from graphc.ir.op import Effect, effects_of
 from graphc.ir.origin import current_origin, misuse, warn_user
 from graphc.ir.traversal import Graph, rebuild
+from graphc.ops.streams import refuse_draws_in_and_out_of_ops
 from graphc.passes import pipeline
 from graphc.passes.updates.assignments import assigned_values, assignments, conflict
 from graphc.runtime.shared import SharedVariable
@@ -82,6 +83,7 @@ def assemble(
     # An assignment takes the place of a default update. Against anything else, neither can be dropped.
     made_by: dict[Storage, object] = dict.fromkeys(updates, "  in the function's `updates`")
     whole = with_default_updates(inputs, outputs, updates, givens, updates_itself)
+    refuse_draws_in_and_out_of_ops(whole.nodes)
     assigned = [
         (x, made)
         for x, made in assigned_values(whole, updates_itself).items()

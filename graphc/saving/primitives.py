@@ -19,7 +19,10 @@ from graphc.saving.kinds import kind
 for _module in pkgutil.walk_packages(graphc.ops.__path__, "graphc.ops."):
     importlib.import_module(_module.name)
 
-SCALAR_FUNCTIONS = [*FUNCTIONS, "polygamma"]
+# A stored name keeps its meaning, so these rows have other names in files.
+_STORED_NAMES = {"clip_past_nan": "clip", "clip": "clamp"}
+_FUNCTIONS = {_STORED_NAMES.get(name, name): row for name, row in FUNCTIONS.items()}
+SCALAR_FUNCTIONS = [*_FUNCTIONS, "polygamma"]
 
 
 def _register(op: type[Op]) -> None:
@@ -36,14 +39,14 @@ def _register(op: type[Op]) -> None:
 
 def _scalar_function(name: str, order: int | None) -> ScalarFunction:
     need((name == "polygamma") == (order is not None), "an order for polygamma, and for nothing else")
-    return FUNCTIONS[name] if order is None else polygamma(order)
+    return _FUNCTIONS[name] if order is None else polygamma(order)
 
 
 kind(
     "scalar",
     [ScalarFunction],
     {"function": one_of(*SCALAR_FUNCTIONS), "order": optional(COUNT)},
-    lambda op: [op.name, *(op.parameters or [None])],
+    lambda op: [_STORED_NAMES.get(op.name, op.name), *(op.parameters or [None])],
     _scalar_function,
     is_value=True,
 )

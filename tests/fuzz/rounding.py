@@ -49,7 +49,7 @@ _EXACT = {
 }
 _EXACT |= {"round_half_to_even", "round_half_away_from_zero"}
 # Exact, but for which of two zeros they give.
-_CHOICES = {"maximum", "minimum", "clip", "relu"}
+_CHOICES = {"maximum", "minimum", "clip", "clip_past_nan", "relu"}
 # Sums of products of their operands, in any order. The same op on magnitudes bounds the error.
 _SUMS = (Matmul, Contraction, Convolution, shape.SumTo, reduce.Recurrence, windows.WindowSum, windows.Spread)
 _SUMS += (windows.SumAtMaxima, windows.SpreadToMaxima)

@@ -78,6 +78,7 @@ EXACT = {
     "masked": lambda mask, d: np.where(mask, d, np.zeros_like(d)),
     "maximum": np.maximum,
     "minimum": np.minimum,
+    "clip_past_nan": lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     "clip": lambda x, low, high: np.where((x < low) & (low > high), low, np.clip(x, low, high)),
     "relu": lambda x: np.maximum(x, 0),
 }

@@ -137,3 +137,9 @@ def test_a_form_does_not_reach_across_the_variable_of_a_gradient(mode):
 def test_a_form_does_not_reach_behind_an_input():
     p = sigmoid(T.dvector())
     assert_matches(graphc.function([p], T.log(p))([0.25]), np.log([0.25]), ulps=2)
+
+
+def test_a_small_constant_beside_an_exponential_keeps_the_quotient():
+    f, g = np.float32([60, 80, 1]), np.float32([1, 1, 1e31])
+    got = run(lambda f, g: g / (T.exp(f) + 1e-20), f, g)
+    np.testing.assert_allclose(got, g / (np.exp(f.astype("float64")) + 1e-20), rtol=1e-6)

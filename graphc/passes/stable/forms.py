@@ -143,7 +143,7 @@ def sigmoid_written_out(see: Matcher, x: Variable, y: Variable) -> Variable | No
     if above is not None and below is not None and above.is_exponential:
         return scalar.exp(above.value - below.value)
     for term, own, other in shares:
-        if see.number(term):
+        if (see.number(term) or 0) >= 1:  # a smaller one would overflow the quotient
             return x / term * scalar.sigmoid(own.value - other.value)
     return None
 

@@ -158,3 +158,11 @@ def test_numpys_order_of_arguments_is_refused(streams, name):
     with pytest.raises(ValueError, match=rf"`size`(.|\n)*test_scopes(.|\n)*{name}\(\w+=0, \w+=1\)"):
         getattr(streams, name)(0, 1)
     assert getattr(streams, name)(size=0).eval().shape == (0,)
+
+
+def test_a_draw_cannot_be_both_an_ops_own_and_used_outside(streams):
+    noise = streams.normal()
+    op = as_op(lambda a: a * noise)
+    with pytest.raises(ValueError, match="pass it to the op as an input"):
+        graphc.function([], [noise, op(1.0)])
+    assert all_differ(two_calls(noise)) and all_differ(two_calls([op(1.0), op(1.0)]))
