@@ -87,3 +87,23 @@ def test_the_architecture_names_files_that_exist():
     paths = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text("utf-8"))
     homes = [ROOT, *(ROOT / "graphc" / layer for layer in ("", "codegen", "passes"))]
     assert len(paths) > 40 and [p for p in paths if not any((home / p).exists() for home in homes)] == []
+
+
+def test_the_architecture_shows_what_the_passes_print(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    from dump_passes import OBSERVERS, text_of
+
+    page, printed = (ROOT / "docs/architecture.md").read_text("utf-8"), set()
+    OBSERVERS.append(lambda name, result: printed.add(text_of(result) + "\n"))
+    try:
+        exec(BLOCK.search(page)[1], {})
+    finally:
+        OBSERVERS.pop()
+    shown = re.findall(r"^```text\n(.*?)^```", page.split("## Layers")[0], re.MULTILINE | re.DOTALL)
+    assert len(shown) == 4 and printed.issuperset(shown)
+
+
+def test_the_architecture_names_files_that_exist():
+    page = prose_of(ROOT / "docs/architecture.md")
+    for path in set(re.findall(r"`([\w/]+\.py|[\w/]+/)`", page)):
+        assert any(ROOT.glob(path)) or any(ROOT.glob(f"graphc/**/{path}")), path

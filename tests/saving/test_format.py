@@ -52,7 +52,7 @@ def test_every_op_has_an_entry():
     ops = ops_of_graphc()
     concrete = {op for op in ops if not ops.intersection(op.__subclasses__())}
     missing = {op.__name__ for op in concrete - BY_CLASS.keys() if not issubclass(op, graphc.Op)}
-    assert missing - NEVER_STORED == {"NumbaScalar"}, "add a row to graphc/saving/primitives.py"
+    assert missing - NEVER_STORED == {"NumbaScalar"}, "give the op a `stored_as`"
     assert SAMPLER_TYPES.keys() == SAMPLERS.keys()
 
 
