@@ -163,25 +163,23 @@ def bodies(nodes: Iterable[Apply]) -> Iterator[Graph]:
                 yield body
 
 
-class Older:
-    """The variables that nodes before number `since` compute."""
+class Where:
+    """The variables that meet a predicate, as a container for `stop_at`."""
 
-    def __init__(self, since: int) -> None:
-        self._since = since
+    def __init__(self, predicate: Callable[[Variable], bool]) -> None:
+        self._predicate = predicate
 
     def __contains__(self, x: object) -> bool:
-        return isinstance(x, Variable) and x.owner is not None and self._holds(x.owner)
-
-    def _holds(self, node: Apply) -> bool:
-        return node.number < self._since
+        return isinstance(x, Variable) and self._predicate(x)
 
 
-class _Outside(Older):
-    def _holds(self, node: Apply) -> bool:
-        return node.number < self._since or node.op.is_always_captured(node)
+def older(since: int) -> Where:
+    """The variables that nodes before number `since` compute."""
+    return Where(lambda x: x.owner is not None and x.owner.number < since)
 
 
 def captures(outputs: Sequence[Variable], own: Container[Variable], since: int) -> dict[Variable, Variable]:
     """The free variables of a function whose tracing began at node number `since`, and a root for each."""
-    found = [x for x in leaves(outputs, _Outside(since)) if x not in own and not isinstance(x, Constant)]
+    outside = Where(lambda x: (n := x.owner) is not None and (n.number < since or n.op.is_always_captured(n)))
+    found = [x for x in leaves(outputs, outside) if x not in own and not isinstance(x, Constant)]
     return {x: x if x.owner is None else x.clone() for x in found}

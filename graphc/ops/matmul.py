@@ -26,6 +26,12 @@ def swap_last_axes(x: Variable) -> Variable:
     return dimshuffle(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
+def matrix_factors(x: Variable) -> Sequence[Variable]:
+    """The operands of `x`, if it is a product of two matrices."""
+    factors = x.owner.inputs if x.owner is not None and isinstance(x.owner.op, Matmul) else ()
+    return factors if all(factor.ndim == 2 for factor in factors) else ()
+
+
 def as_rows(x: Variable) -> Variable:
     """A stack of matrices as one tall matrix."""
     shape = lengths(x)

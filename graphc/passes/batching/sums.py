@@ -9,14 +9,13 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import leaves, toposort
 from graphc.ops.elementwise import cast
-from graphc.ops.indexing import Update
+from graphc.ops.indexing import updates_among
 from graphc.ops.loop import Carry
-from graphc.ops.matmul import Matmul, sum_of_products, swap_last_axes
+from graphc.ops.matmul import matrix_factors, sum_of_products, swap_last_axes
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Broadcast, is_zeros, lengths, with_pattern
 from graphc.passes.autodiff.loops import Scan
-from graphc.passes.batching.driver import Batcher
-from graphc.passes.batching.mapping import loop_over_examples
+from graphc.passes.batching.driver import Batcher, loop_over_examples
 
 
 def _is_built_in(node: Apply) -> bool:
@@ -52,19 +51,18 @@ class _Summer:
             op, operands = node.op, [self._batcher[x] for x in node.inputs]
             inputs = [total_of(x) if i in positions else operands[i].value for i, x in enumerate(node.inputs)]
             with inheriting(node.origin):
-                if isinstance(op, Update) and len(positions) == 1:
-                    totals[node.outputs[0]] = op.added_for_all(inputs[0], *operands[1:])
+                if len(positions) == 1 and (update := updates_among([node]).get(node)):
+                    totals[node.outputs[0]] = update.added_for_all(inputs[0], *operands[1:])
                 else:
                     (totals[node.outputs[0]],) = op.outputs_for(*inputs)
         return total_of(y)
 
     def _directly(self, x: Variable) -> Variable:
-        batcher, node = self._batcher, x.owner
+        batcher = self._batcher
         if not batcher[x].batched and is_zeros(x):
             return batcher[x].value
-        is_product = node is not None and isinstance(node.op, Matmul) and batcher.was_batched_by_rule(x)
-        if node is not None and is_product and all(z.ndim == 2 for z in node.inputs):
-            a, b = (batcher[z].value for z in node.inputs)
+        if (factors := matrix_factors(x)) and batcher.was_batched_by_rule(x):
+            a, b = (batcher[z].value for z in factors)
             return sum_of_products(swap_last_axes(a), b)
         if tables := self._tables_behind(x):
             return self._in_a_loop(x, tables)

@@ -11,7 +11,7 @@ from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph, leaves, rebuild
 from graphc.ops.elementwise import cast
 from graphc.ops.loop import Loop, Operands, with_loops_rewritten
-from graphc.ops.matmul import Matmul, as_rows, sum_of_products, swap_last_axes
+from graphc.ops.matmul import Matmul, as_rows, matrix_factors, sum_of_products, swap_last_axes
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import DimShuffle, Length, Reshape, lengths
 from graphc.ops.slicing import slice_axis
@@ -96,28 +96,26 @@ def _applied_with_sums_after(
 ) -> Sequence[Variable]:
     """total += a @ b, at every step -> one product of their histories. `needed` numbers those in use."""
     reads, ragged, carries = reads_in(loop, needed), ragged_values(loop), list(loop.carries)
-    sunk: dict[int, list[Apply]] = {}
+    sunk: dict[int, list[Variable]] = {}
 
     def is_worth_recording(x: Variable) -> bool:
         """An invariant may be a whole data set, and its history would be a copy for every step."""
-        return x.ndim == 2 and x not in ragged and x not in loop.constants and not isinstance(x, Constant)
+        return x not in ragged and x not in loop.constants and not isinstance(x, Constant)
 
     for k, carry in enumerate(carries):
         terms = summands(carry.next, reads) if carry.is_sum and reads[carry.current] == 1 else []
-        products = [
-            x.owner
-            for x in terms
-            if x.owner and isinstance(x.owner.op, Matmul) and reads[x] == 1
-            if all(map(is_worth_recording, x.owner.inputs))
-        ]
+        single = [x for x in terms if reads[x] == 1 and matrix_factors(x)]
+        products = [x for x in single if all(map(is_worth_recording, matrix_factors(x)))]
         if products and may():
-            rest = [x for x in terms if x.owner not in products]
+            rest = [x for x in terms if x not in set(products)]
             sunk[k], carries[k] = products, carry._replace(next=sum(rest[1:], rest[0]))
 
-    def transposed(x: Variable) -> Variable:
-        return x.owner.inputs[0] if x.owner and x.owner.op == DimShuffle((1, 0)) else swap_last_axes(x)
+    def rows_of(product: Variable) -> tuple[Variable, Variable]:
+        """a.T and b, for a @ b."""
+        a, b = matrix_factors(product)
+        return operand_of(a, DimShuffle((1, 0))) or swap_last_axes(a), b
 
-    factors = {p: (transposed(p.inputs[0]), p.inputs[1]) for products in sunk.values() for p in products}
+    factors = {product: rows_of(product) for products in sunk.values() for product in products}
     recorded = dict.fromkeys(x for pair in factors.values() for x in pair if x not in loop.items)
     outputs, histories = applied_recording(replace(loop, carries=tuple(carries)), operands, list(recorded))
     histories.update(zip(loop.items, operands.sequences, strict=True))

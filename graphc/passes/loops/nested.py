@@ -44,15 +44,16 @@ def _terms(carry: Carry, reads: Counter[Variable]) -> list[Variable]:
 
 def _can_continue(x: Variable, reads: Counter[Variable]) -> bool:
     """Whether `x` is an inner loop's sum from zeros, whose steps may touch few elements."""
-    inner = x.owner
-    if inner is None or not isinstance(inner.op, Loop) or reads[x] != 1 or x.index >= len(inner.op.carries):
+    if (inner := x.owner) is None or not (loop := loops_among([inner]).get(inner)):
         return False
-    carry, used = inner.op.carries[x.index], [j for j, y in enumerate(inner.op.histories(inner)) if reads[y]]
-    inside = reads_in(inner.op, used)
+    if reads[x] != 1 or x.index >= len(loop.carries):
+        return False
+    carry = loop.carries[x.index]
+    inside = reads_in(loop, [j for j, y in enumerate(loop.histories(inner)) if reads[y]])
     return (
         bool(_terms(carry, inside))
         and inside[carry.next] == 1
-        and is_zeros(inner.op.operands(inner.inputs).initials[x.index])
+        and is_zeros(loop.operands(inner.inputs).initials[x.index])
         and any(node.op.update_mode for body in bodies([inner]) for node in body.nodes)
     )
 

@@ -14,7 +14,7 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import communicates
 from graphc.ir.origin import inheriting
 from graphc.ir.sizes import Shape
-from graphc.ir.traversal import Graph
+from graphc.ir.traversal import Graph, mapped
 from graphc.ops.loop import Carry, Loop, Operands, Record
 from graphc.ops.shape import integer
 from graphc.ops.slicing import slice_axis
@@ -61,13 +61,16 @@ class _Roller:
         self.loops: set[Loop] = set()
 
     def graph(self) -> Graph:
-        for position, node in enumerate(self._nodes):
-            if (repeat := self._repeats.at(position)) is None:
-                copy = node.with_inputs([self._value(x) for x in node.inputs])
-                self._new.update(zip(node.outputs, copy.outputs, strict=True))
-            elif position == repeat.start:
-                with inheriting(node.origin):
-                    self._add_loop(repeat)
+        def copy(node: Apply, _: list[Variable]) -> Sequence[Variable]:
+            return node.with_inputs([*map(self._value, node.inputs)]).outputs
+
+        done = 0
+        for repeat in self._repeats.found:
+            mapped(self._nodes[done : repeat.start], (), self._new, copy)
+            with inheriting(self._nodes[repeat.start].origin):
+                self._add_loop(repeat)
+            done = repeat.stop
+        mapped(self._nodes[done:], (), self._new, copy)
         return Graph(self._graph.inputs, [self._value(y) for y in self._graph.outputs])
 
     def _repeat_of(self, x: Variable) -> Repeat | None:

@@ -11,7 +11,7 @@ from graphc.ir.dtypes import DIFFERENTIABLE
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative, Op
 from graphc.ir.origin import inheriting
-from graphc.ir.traversal import Older, identical, in_written_order, toposort
+from graphc.ir.traversal import identical, in_written_order, older, toposort
 from graphc.ops.elementwise import Cast
 from graphc.passes.masks.algebra import NOWHERE, Mask, intersection
 from graphc.passes.masks.poles import Ranges
@@ -162,5 +162,5 @@ def preserve_zeros(
     """`derivatives` were made of `seeds` by the nodes from number `since` on."""
     tensors = [d for d in derivatives if isinstance(d, Variable)]
     masking = Masking({d: () for d in seeds if isinstance(d, Variable)}, wrt, set(wrt))
-    results = iter(masking.run(in_written_order(tensors, Older(since)), tensors))
+    results = iter(masking.run(in_written_order(tensors, older(since)), tensors))
     return [next(results) if isinstance(d, Variable) else d for d in derivatives]

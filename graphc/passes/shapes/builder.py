@@ -21,7 +21,7 @@ from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import current_origin, inheriting
 from graphc.ir.sizes import LARGEST, MOST_ELEMENTS, Shape, Size, Symbol
-from graphc.ir.traversal import in_written_order
+from graphc.ir.traversal import in_written_order, mapped
 from graphc.ir.types import Shaped
 from graphc.ops.primitive import Primitive, shape_of
 from graphc.ops.reduce import Reduce
@@ -60,8 +60,10 @@ class Scope:
 
 
 class ProgramBuilder(Facts):
-    def __init__(self, originals: Sequence[Variable], inputs: Sequence[Variable]) -> None:
-        self.scope = Scope([])
+    """Emits steps with CSE, folding and simplification. As `Facts`, it makes shape rules' demands checks."""
+
+    def __init__(self, originals: Sequence[Variable], inputs: Sequence[Variable], scope: Scope) -> None:
+        self.scope = scope
         self.entry_checks: list[Step] = []
         self.origin = current_origin()
         # The program's variable for each of the graph's. Its own stand for themselves, so rules can use them.
@@ -111,8 +113,8 @@ class ProgramBuilder(Facts):
         """Adds, without checks, the nodes that compute an expression in the program's own variables."""
         checking, self._checking = self._checking, False
         try:
-            for node in in_written_order([expression], self.new):
-                self.new.update(zip(node.outputs, self.add(node.op, node.inputs), strict=True))
+            nodes = in_written_order([expression], self.new)
+            mapped(nodes, (), self.new, lambda node, _: self.add(node.op, node.inputs))
             return self.lookup(expression)
         finally:
             self._checking = checking

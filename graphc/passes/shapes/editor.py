@@ -9,7 +9,7 @@ from dataclasses import replace
 from graphc.ir import sizes
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import MOST_ELEMENTS, Size, Symbol
-from graphc.ir.traversal import in_written_order, mapped
+from graphc.ir.traversal import Where, in_written_order, mapped
 from graphc.ir.types import Shaped
 from graphc.ops import scalar
 from graphc.ops.control import IfElse
@@ -27,6 +27,8 @@ from graphc.passes.shapes.program import (
     size_variable,
 )
 
+_IN_PROGRAM = Where(lambda x: isinstance(x.type, Shaped))
+
 
 def _both(a: Size, b: Size) -> Size:
     if isinstance(a, int) or isinstance(b, int):
@@ -37,11 +39,6 @@ def _both(a: Size, b: Size) -> Size:
 def _shaped(x: Variable) -> Variable:
     is_new = isinstance(x, Constant) and not isinstance(x.type, Shaped)
     return Constant(Shaped(x.dtype, x.data.shape), x.data) if is_new else x  # type: ignore[attr-defined]
-
-
-class _Specialised:
-    def __contains__(self, x: object) -> bool:
-        return isinstance(x, Variable) and isinstance(x.type, Shaped)
 
 
 class ProgramEditor:
@@ -78,7 +75,7 @@ class ProgramEditor:
 
     def add(self, expression: Variable) -> Variable:
         """The program's variable for an expression in the program's variables."""
-        return mapped(in_written_order([expression], _Specialised()), [expression], {}, self._add_node)[0]
+        return mapped(in_written_order([expression], _IN_PROGRAM), [expression], {}, self._add_node)[0]
 
     def _add_node(self, node: Apply, inputs: list[Variable]) -> Sequence[Variable]:
         inputs = list(map(_shaped, inputs))
@@ -112,9 +109,9 @@ class ProgramEditor:
     def phi(self, changed: Variable, table: Variable) -> Variable:
         """`changed`, which was just made of `table`; or `table`, where the present condition fails."""
         with self.unconditionally() as condition:
-            return (
-                changed if condition == 1 else self.add(Phi().apply(changed, table, self.integer(condition)))
-            )
+            if condition == 1:
+                return changed
+            return self.add(Phi().apply(changed, table, self.integer(condition)))
 
 
 def substituted(step: Step, new: dict[Variable, Variable]) -> Step:

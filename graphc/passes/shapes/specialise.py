@@ -49,8 +49,7 @@ _RESERVED_AT_ONCE = 1 << 16
 def specialise(graph: Graph, shapes: Sequence[Shape], for_a_call: bool = True) -> Program:
     """With `for_a_call`, each symbol's hint is its value in a call, and a check that fails raises now."""
     inputs = [Variable(Shaped(x.dtype, shape), x.name) for x, shape in zip(graph.inputs, shapes, strict=True)]
-    builder = ProgramBuilder(graph.inputs, inputs)
-    builder.scope = Scope([], in_branch=not for_a_call)
+    builder = ProgramBuilder(graph.inputs, inputs, Scope([], in_branch=not for_a_call))
     try:
         _add_nodes(builder, [(y, ()) for y in graph.outputs], set(graph.inputs))
     except StaticCheckError as failure:
@@ -62,14 +61,12 @@ def specialise(graph: Graph, shapes: Sequence[Shape], for_a_call: bool = True) -
 
 def _inferred(graph: Graph, known: Sequence[Shape | Array]) -> ProgramBuilder:
     """Shape inference alone, which raises nothing. It is given each input's shape, or else its value."""
-    builder = ProgramBuilder([], [])
-    builder.scope = Scope([], in_branch=True, may_be_zero_trip=True)
+    builder = ProgramBuilder([], [], Scope([], in_branch=True, may_be_zero_trip=True))
     for x, given in zip(graph.inputs, known, strict=True):
-        builder.new[x] = (
-            builder.fresh(x.dtype, given)
-            if isinstance(given, tuple)
-            else builder.lookup(Constant(x.type, given))
-        )
+        if isinstance(given, tuple):
+            builder.new[x] = builder.fresh(x.dtype, given)
+        else:
+            builder.new[x] = builder.lookup(Constant(x.type, given))
     _add_nodes(builder, [(y, ()) for y in graph.outputs], set(graph.inputs))
     return builder
 

@@ -6,7 +6,7 @@ import math
 
 from graphc.ir.constants import scalar_constant, scalar_value
 from graphc.ir.dtypes import FLOATS, upcast
-from graphc.ir.graph import Variable
+from graphc.ir.graph import Constant, Variable
 from graphc.ir.sizes import Shape
 from graphc.ops import scalar
 from graphc.ops.elementwise import Cast, Elementwise, cast
@@ -134,3 +134,28 @@ def term_added_twice(op: ScalarFunction, shape: Shape, x: Variable, term: Variab
     node = x.owner
     is_repeated = node is not None and node.op is op and node.inputs[1] is term and node.inputs[0] is not term
     return node.inputs[0] + (term + term) if node and is_repeated and node.origin.in_gradient else None
+
+
+def _is_number(x: Variable) -> bool:
+    return isinstance(x, Constant) and not x.ndim
+
+
+def _as_select(x: Variable) -> tuple[Variable, ...] | None:
+    """The condition and the constants, if `x` is a choice between two, such as `(1 - mask) * -1e9`."""
+    if (flag := operand_of(x, Cast)) is not None and flag.dtype == "bool":
+        return flag, scalar_constant(1, x.dtype), scalar_constant(0, x.dtype)
+    node = x.owner
+    is_select = node is not None and node.op is scalar.switch and all(map(_is_number, node.inputs[1:]))
+    return node.inputs if node is not None and is_select else None
+
+
+@rewrites(ScalarFunction, Cast)
+def fold_into_select(op: Elementwise, shape: Shape, *inputs: Variable) -> Variable | None:
+    """f(switch(c, a, b)) -> switch(c, f(a), f(b)), so a mask of Python numbers costs float32 no float64."""
+    varying = [x for x in inputs if not _is_number(x)]
+    if len(varying) != 1 or varying[0].dtype == "bool" or (select := _as_select(varying[0])) is None:
+        return None
+    condition, *sides = select
+    return scalar.switch(
+        condition, *(op.apply(*(x if _is_number(x) else side for x in inputs)) for side in sides)
+    )

@@ -158,6 +158,7 @@ class LoopRewriter:
         editor, virtual, new = self._editor, self._analysis.sources, self._new
         constants = [x for x in dict.fromkeys(loop.reads) if x in virtual]
         borrowers = [k for k, carry in enumerate(loop.carries) if carry.final in virtual]
+        # The memory that the inner loop uses as it is, and that so cannot be lent.
         busy = {*loop.reads, *(s.initial for s in loop.carries if s.final not in virtual)}
         operands = [*constants, *(loop.carries[k].initial for k in borrowers)]
         writes = [self._tables.writes(x) for x in operands]

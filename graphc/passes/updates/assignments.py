@@ -10,7 +10,6 @@ from graphc.ir.graph import Variable
 from graphc.ir.op import Effect, effects_of
 from graphc.ir.origin import Origin, inheriting
 from graphc.ir.traversal import Graph
-from graphc.ops.call import Assign
 from graphc.ops.control import IfElse
 from graphc.ops.loop import Guard
 from graphc.ops.shape import with_pattern
@@ -40,10 +39,12 @@ def assignments(
     while pending:
         roots, boundary, around = pending.pop()
         for node, guard in guarded_nodes([(y, ()) for y in roots], boundary).items():
-            if isinstance(node.op, Assign):
+            if Effect.ASSIGNS not in node.op.side_effects:
+                continue
+            if node.op.forwards_input:
                 value, target = node.inputs
                 found.setdefault(target, []).append(Assignment(value, node.origin, around + guard))
-            elif Effect.ASSIGNS in node.op.side_effects:
+            else:
                 pending.append((node.op.expand(node) or (), set(node.inputs), around + guard))
     return found
 

@@ -94,6 +94,15 @@ def test_nor_does_a_step_of_a_second_derivative(name, operator):
     assert_linear(build, (ROWS,), (ROWS,))
 
 
+def test_an_invariant_that_only_the_shapes_reveal_is_hoisted():
+    def step(x, i, h):
+        count = x[i - T.arange(3)].shape[0]
+        return T.set_subtensor(h[i], h[i - 1] * (T.exp(x) / count).sum() / x.shape[0])
+
+    assert_linear(filled(step), (ROWS,))
+    assert_modes_agree(filled(step), (sample(300),), ulps=4096)
+
+
 def test_a_hook_in_the_step_still_sees_each_step_alone():
     x = T.dvector()
     cost = graphc.map(lambda i: 5 * grad_clip(T.exp(x), -1, 1)[i % 2], T.arange(6))[0].sum()
