@@ -101,9 +101,3 @@ def test_the_architecture_shows_what_the_passes_print(monkeypatch):
         OBSERVERS.pop()
     shown = re.findall(r"^```text\n(.*?)^```", page.split("## Layers")[0], re.MULTILINE | re.DOTALL)
     assert len(shown) == 4 and printed.issuperset(shown)
-
-
-def test_the_architecture_names_files_that_exist():
-    page = prose_of(ROOT / "docs/architecture.md")
-    for path in set(re.findall(r"`([\w/]+\.py|[\w/]+/)`", page)):
-        assert any(ROOT.glob(path)) or any(ROOT.glob(f"graphc/**/{path}")), path

@@ -18,9 +18,7 @@ class Printer:
     """Numbers variables, buffers and symbols in the order that it meets them."""
 
     def __init__(self) -> None:
-        self._names: dict[object, str] = {
-            counter: letter for counter, letter in zip(ir.AXES, "ijklmn", strict=False)
-        }
+        self._names: dict[object, str] = dict(zip(ir.AXES, "ijklmn", strict=False))
 
     def _name(self, thing: object, letter: str) -> str:
         count = sum(name[0] == letter and name[1:].isdigit() for name in self._names.values())

@@ -93,6 +93,7 @@ class Subgraph(UserOp):
 
     @property
     def nested_graph(self) -> Graph:  # type: ignore[override]
+        """The graph that it stands for."""
         return self.body
 
     @property

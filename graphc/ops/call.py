@@ -6,16 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphc.ir.facts import Facts
 from graphc.ir.fields import REAL
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import ZERO, Derivative, Effect, Op, undefined
-from graphc.ir.types import Shaped
 from graphc.ops import scalar
 from graphc.ops.batching import Operand, all_stacked, values_of
 from graphc.ops.checks import need_alike
 from graphc.ops.elementwise import cast
-from graphc.ops.primitive import Linear
+from graphc.ops.primitive import Forwarding
 
 
 class Call(Op):
@@ -34,24 +32,18 @@ class Call(Op):
         return None
 
 
-class Identity(Linear, Call):
+class Identity(Forwarding, Call):
     """Its first input, as a new variable. The graph depends on any others, but only in name."""
 
     stored_as = "identity", {}
-    forwards_input = is_marker = True
+    is_marker = True
 
     @property
     def is_plain(self) -> bool:
         return type(self) in (Identity, Assign)
 
-    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
-        return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
-
     def expand(self, node: Apply) -> Sequence[Variable]:
         return node.inputs[:1]
-
-    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
-        return [g]
 
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
         return tangents[0]

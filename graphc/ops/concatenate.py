@@ -17,7 +17,7 @@ from graphc.ir.types import Shaped
 from graphc.ops.batching import Operand, all_stacked
 from graphc.ops.checks import need_alike, need_axes
 from graphc.ops.primitive import Primitive
-from graphc.ops.shape import best_known, insert_axes, integer, lengths, zeros_for_missing
+from graphc.ops.shape import best_known, insert_axes, integer, lengths
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,6 @@ class Concatenate(Primitive):
         for x in node.inputs:
             ends.append(ends[-1] + lengths(x)[self.axis])
         return [slice_axis(g, self.axis, slice(*ends[i : i + 2])) for i in range(len(node.inputs))]
-
-    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        return self.apply(*zeros_for_missing(node.inputs, tangents))
 
     def check_operands(self, x: Variable, *others: Variable) -> None:
         need_alike(x, *others)

@@ -145,13 +145,6 @@ class Contraction(Primitive):
             found.append(broadcast_like(Factor(contract(others, shared), shared).arranged(labels), x))
         return found
 
-    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        inputs = node.inputs
-        terms = [
-            self.apply(*inputs[:i], t, *inputs[i + 1 :]) for i, t in enumerate(tangents) if t is not None
-        ]
-        return reduce(scalar.add, terms)
-
     def check_operands(self, *xs: Variable) -> None:
         need_dtype(DTYPES, *xs)
         need(len(xs) > 2, "three or more factors")

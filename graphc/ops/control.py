@@ -14,8 +14,8 @@ from graphc.ir.op import ZERO, Derivative, Reads
 from graphc.ir.types import Shaped
 from graphc.ops.batching import Operand, values_of
 from graphc.ops.checks import need_alike, need_dtype
-from graphc.ops.primitive import Linear, Primitive
-from graphc.ops.shape import CheckLengths, lengths, zeros_for_missing
+from graphc.ops.primitive import Forwarding, Primitive
+from graphc.ops.shape import CheckLengths, lengths
 
 
 def exactly_like(x: Variable, model: Variable) -> Variable:
@@ -52,9 +52,6 @@ class IfElse(Primitive):
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return True
 
-    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        return self.apply(*zeros_for_missing(node.inputs[:2], tangents), node.inputs[2])
-
     def check_operands(self, a: Variable, b: Variable, condition: Variable) -> None:
         need_alike(a, b)
         need(condition.dtype == "bool" and not condition.ndim, "a bool scalar as its condition")
@@ -70,20 +67,11 @@ class IfElse(Primitive):
 
 
 @dataclass(frozen=True)
-class Barrier(Linear):
+class Barrier(Forwarding):
     """(x, *earlier): `x`, as a value that merges with nothing and is not used until the others exist."""
 
     stored_as = "barrier", {}
-    needs_memory = forwards_input = is_barrier = is_marker = True
-
-    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
-        return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
-
-    def evaluate(self, *values: Array) -> Array:
-        return values[0]
-
-    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
-        return [g]
+    needs_memory = is_barrier = is_marker = True
 
     def check_operands(self, x: Variable, *earlier: Variable) -> None:
         return
@@ -97,22 +85,19 @@ class Barrier(Linear):
 
 
 @dataclass(frozen=True)
-class Require(Linear):
+class Require(Forwarding):
     """(x, condition): `x` itself, once every element of a bool tensor is found to be true."""
 
     error: type[Exception]
     message: str
     stored_as = "require", {"error": ERROR, "message": TEXT}
-    forwards_input = keeps_label = True
+    keeps_label = True
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         x, condition = inputs
         least, _ = facts.extremes(condition)
         facts.require(sizes.less(0, least), self.error, "{}", self.message)
         return Shaped(x.dtype, facts.shape(x))
-
-    def evaluate(self, *values: Array) -> Array:
-        return values[0]
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         return [self.apply(g, node.inputs[1])]

@@ -167,11 +167,6 @@ class Convolution(Primitive):
             for role in self.given
         ]
 
-    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        (a, b, *integers), (da, db, *_) = node.inputs, tangents
-        pairs = [(x, y) for x, y in ((da, b), (a, db)) if x is not None and y is not None]
-        return reduce(scalar.add, [self.apply(x, y, *integers) for x, y in pairs])
-
     def check_operands(self, a: Variable, b: Variable, *settings: Variable) -> None:
         rank = len(self.strides)
         need_alike(a, b)

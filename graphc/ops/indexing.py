@@ -15,7 +15,7 @@ from graphc.ir.sizes import Shape, Size
 from graphc.ops.batching import Operand
 from graphc.ops.checks import need_dtype
 from graphc.ops.primitive import Linear, Primitive
-from graphc.ops.shape import filled_like, sum_like, zeros_for_missing
+from graphc.ops.shape import filled_like, sum_like
 
 if TYPE_CHECKING:
     from graphc.ops.slicing import Span
@@ -86,9 +86,6 @@ class Update(Primitive):
     def _surviving(self, node: Apply, selected: Variable) -> Variable:
         """`selected`, less the positions whose write is overwritten by a later one."""
         return selected
-
-    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        return self.apply(*zeros_for_missing(node.inputs[:2], tangents), *node.inputs[2:])
 
     def added_for_all(self, x: Variable, y: Operand, *key: Operand) -> Variable:
         """`x` with the additions of all the examples of a batch. Some part of the key is batched."""

@@ -95,12 +95,6 @@ class Matmul(Primitive):
             da, db = sum_like(da, a), sum_like(db, b)
         return [drop_axes(da, [0] * (x.ndim == 1)), drop_axes(db, [1] * (y.ndim == 1))]
 
-    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        (a, b), (da, db) = node.inputs, tangents
-        return reduce(
-            scalar.add, [self.apply(x, y) for x, y in ((da, b), (a, db)) if x is not None and y is not None]
-        )
-
     def check_operands(self, a: Variable, b: Variable) -> None:
         need_dtype(DTYPES, a, b)
         need(a.ndim and b.ndim, "operands with axes")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Hashable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -38,8 +40,22 @@ class Primitive(Op):
         raise NotImplementedError
 
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        """The output's tangent. At least one input has a tangent; None stands for zeros."""
-        raise NotImplementedError
+        """The output's tangent. At least one input has a tangent; None stands for zeros.
+
+        By default it is the op itself, on the tangents of each group of inputs in which it is linear.
+        """
+        from graphc.ops.shape import filled_like  # which is made of primitives
+
+        def along(group: Sequence[int]) -> Variable:
+            pairs = enumerate(zip(node.inputs, tangents, strict=True))
+            return self.apply(
+                *(x if i not in group else filled_like(x, 0) if t is None else t for i, (x, t) in pairs)
+            )
+
+        groups = [group for group in self.linear_in(node) if any(tangents[i] is not None for i in group)]
+        if not groups:
+            raise NotImplementedError(f"{self} has no forward derivative.")
+        return reduce(operator.add, map(along, groups))
 
     def static_type(self, inputs: Sequence[Variable]) -> TensorType:
         key = (self, *map(_statically_known, inputs))
@@ -88,17 +104,28 @@ class Primitive(Op):
 
 
 class Linear(Primitive):
-    """Linear in its first input and constant in the rest, so that forward mode is the op itself."""
-
-    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        assert tangents[0] is not None
-        return self.apply(tangents[0], *node.inputs[1:])
+    """Linear in its first input, and constant in the rest."""
 
     def connects(self, node: Apply, input: int, output: int) -> bool:
         return input == 0
 
     def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
         return [(0,)]
+
+
+class Forwarding(Linear):
+    """Its output is its first input."""
+
+    forwards_input = True
+
+    def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
+        return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
+
+    def evaluate(self, *values: Array) -> Array:
+        return values[0]
+
+    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
+        return [g]
 
 
 def operand_of(x: Variable, op: Op | type[Op]) -> Variable | None:

@@ -170,11 +170,11 @@ class Cumulative(Primitive):
         return [earlier * Recurrence(self.axis).adjoint(node.inputs[0], g)]
 
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
-        (t,) = tangents
-        assert t is not None
         if self.combiner == "add":
-            return self.apply(t)
-        return Recurrence(self.axis).apply(node.inputs[0], t * shift(node.outputs[0], self.axis, fill=1))
+            return super().tangent(node, tangents)
+        return Recurrence(self.axis).apply(
+            node.inputs[0], tangents[0] * shift(node.outputs[0], self.axis, fill=1)
+        )
 
     def check_operands(self, x: Variable) -> None:
         need_axes(x, self.axis)

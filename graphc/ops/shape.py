@@ -20,7 +20,7 @@ from graphc.ir.op import Derivative, Reads
 from graphc.ir.sizes import Shape, Size
 from graphc.ir.types import Shaped
 from graphc.ops.checks import need_axes, need_sizes
-from graphc.ops.primitive import Linear, Primitive, element_count, operand_of, shape_of
+from graphc.ops.primitive import Forwarding, Linear, Primitive, element_count, operand_of, shape_of
 
 if TYPE_CHECKING:
     from graphc.ops.batching import Operand
@@ -274,10 +274,6 @@ def filled_like(model: Variable, number: float, dtype: str | None = None) -> Var
     return broadcast_like(scalar_constant(number, dtype or model.dtype), model)
 
 
-def zeros_for_missing(inputs: Sequence[Variable], tangents: Sequence[Variable | None]) -> list[Variable]:
-    return [filled_like(x, 0) if t is None else t for x, t in zip(inputs, tangents, strict=False)]
-
-
 def is_zeros(x: Variable) -> bool:
     return scalar_value(operand_of(x, Broadcast) or x) == 0
 
@@ -328,7 +324,7 @@ def sum_like(g: Variable, model: Variable) -> Variable:
 
 
 @dataclass(frozen=True)
-class CheckLengths(Linear):
+class CheckLengths(Forwarding):
     """(x, *lengths): `x` itself, once each of `axes` is found to have the length given for it."""
 
     axes: tuple[int, ...]
@@ -336,7 +332,7 @@ class CheckLengths(Linear):
     # What the axes are being matched with.
     purpose: str = "the shape that was specified"
     first_size_input = 1
-    picks_elements = forwards_input = keeps_label = True
+    picks_elements = keeps_label = True
     stored_as = "check_lengths", {"axes": AXES, "error": ERROR, "purpose": TEXT}
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
@@ -349,12 +345,6 @@ class CheckLengths(Linear):
                 sizes.equal(old[axis], length), self.error, message, x.label, old, wanted, self.purpose
             )
         return Shaped(x.dtype, tuple(map(best_known, wanted, old)))
-
-    def evaluate(self, *values: Array) -> Array:
-        return values[0]
-
-    def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
-        return [g]
 
     def check_operands(self, x: Variable, *shape: Variable) -> None:
         need_axes(x, *self.axes)

@@ -61,6 +61,6 @@ def refuse_draws_in_and_out_of_ops(nodes: Iterable[Apply]) -> None:
     for (state, is_direct), node in readers.items():
         if is_direct and state.use_count and (state, False) in readers:
             raise ValueError(
-                f"A draw is used both on its own and inside an op, where it is new for each use.\n{node.origin}\n"
-                "To share its numbers, pass it to the op as an input."
+                "A draw is used both on its own and inside an op, where it is new for each use.\n"
+                f"{node.origin}\nTo share its numbers, pass it to the op as an input."
             )

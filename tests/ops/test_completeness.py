@@ -49,7 +49,7 @@ PARTS = {
     "a shape rule": (lambda op: overrides(op, "infer", "infer_outputs"), ()),
     "a reference value": (lambda op: overrides(op, "evaluate", "evaluate_outputs", "expand"), ()),
     "a gradient": (lambda op: overrides(op, "gradients", "pull_back", "chain"), _INTEGER + _INTERNAL),
-    "a tangent": (lambda op: overrides(op, "tangent", "push_forward"), _INTEGER + _INTERNAL),
+    "a tangent": (lambda op: overrides(op, "tangent", "push_forward", "linear_in"), _INTEGER + _INTERNAL),
     "a batching rule": (lambda op: overrides(op, "batch_rule"), (Iota,)),
     "a stored name": (lambda op: "stored_as" in vars(op), (ScalarFunction, Collective)),
     "a native form": (has_native_form, (Call, External, Length, Require, Normalisation, Contraction)),

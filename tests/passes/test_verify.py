@@ -40,7 +40,7 @@ def test_a_malformed_graph(build, rule):
 def test_a_malformed_program():
     program = program_of(lambda x: T.exp(x[: x.argmax()]) + 1, (5,))
     verify_program(program)
-    with pytest.raises(AssertionError, match="computed first|bound first"):
+    with pytest.raises(AssertionError, match=r"computed first|bound first"):
         verify_program(replace(program, steps=program.steps[::-1]))
     with pytest.raises(AssertionError, match="bound first"):
         verify_program(replace(program, steps=[s for s in program.steps if not isinstance(s, Bind)]))
