@@ -4,8 +4,6 @@ They are differentiable. On each rank, `grad(cost, x)` is the gradient of the su
 with respect to that rank's `x`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 from typing import Any, Literal, TypeVar, overload
 

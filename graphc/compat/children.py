@@ -1,7 +1,5 @@
 """Passes the installation on to processes that `multiprocessing` starts afresh."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Theano's other ways to spell a convolution, and what it builds on one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar

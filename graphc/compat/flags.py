@@ -1,7 +1,5 @@
 """`theano.config`: graphc's settings among Theano's flags, read from `.theanorc` and `THEANO_FLAGS`."""
 
-from __future__ import annotations
-
 import configparser
 import os
 import shlex

@@ -1,7 +1,5 @@
 """The names of `theano.gradient` that `graphc.gradient` does not have."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The helpers of `theano.gof.graph` and `scan_utils`, which walk and compare graphs."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Makes `import theano` build Theano's modules from the table in `paths.py`."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Container, Mapping, Sequence
 from importlib.machinery import ModuleSpec

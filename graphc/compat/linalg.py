@@ -1,7 +1,5 @@
 """The op classes and odd signatures of `theano.tensor.nlinalg` and `slinalg`."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """`images2neibs` and `neibs2images`: the patches of images as the rows of a matrix."""
 
-from __future__ import annotations
-
 import graphc.tensor as T
 from graphc.compat.ops import op_class
 from graphc.ir.graph import TensorLike, Variable

@@ -1,7 +1,5 @@
 """The names of `theano.tensor.nnet` that `graphc.tensor.nnet` does not have."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

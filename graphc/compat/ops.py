@@ -1,7 +1,5 @@
 """The op classes that Theano's programs call or test for, as callables that apply graphc's functions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

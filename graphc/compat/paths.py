@@ -1,7 +1,5 @@
 """The table: each of Theano's modules, and what each name in it stands for."""
 
-from __future__ import annotations
-
 import collections
 import configparser
 import itertools

@@ -1,7 +1,5 @@
 """Theano's `pkl_utils`. The pickles themselves are those of `graphc.saving`."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import pickle

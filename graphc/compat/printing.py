@@ -1,7 +1,5 @@
 """Theano's spellings of the tools in `graphc.inspection`."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

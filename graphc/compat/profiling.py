@@ -1,7 +1,5 @@
 """Theano's `ProfileStats`: a profile, under Theano's names."""
 
-from __future__ import annotations
-
 import atexit
 import sys
 from typing import Any, TextIO

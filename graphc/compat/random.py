@@ -1,7 +1,5 @@
 """Theano's two classes of random streams. Both draw from graphc's generator, so the numbers differ."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

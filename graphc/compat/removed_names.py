@@ -1,7 +1,5 @@
 """Names that programs of Theano's time use, and that Python and NumPy have since removed."""
 
-from __future__ import annotations
-
 import base64
 import collections
 import collections.abc

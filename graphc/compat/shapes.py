@@ -1,7 +1,5 @@
 """The shapes that convolutions and pooling give. Lengths may be integers, variables or None."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

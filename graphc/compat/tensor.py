@@ -1,7 +1,5 @@
 """The names of `theano.tensor` and its small modules that `graphc.tensor` does not have."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 from typing import Any

@@ -3,8 +3,6 @@
 Nothing here runs while the flag is "off". Otherwise a hook is called with each new node.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import traceback

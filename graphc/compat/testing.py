@@ -1,7 +1,5 @@
 """`theano.tests.unittest_tools`, with which Theano's manual has users test their own ops."""
 
-from __future__ import annotations
-
 import unittest
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The parts of Theano that are out of scope. They can be imported, and using one says what to use instead."""
 
-from __future__ import annotations
-
 from typing import Any, NoReturn
 
 from graphc.ir.origin import misuse

@@ -1,7 +1,5 @@
 """Theano's classes of variables and types, for `isinstance`, for subclasses and for its pickles."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any, NoReturn

@@ -1,7 +1,5 @@
 """Reads the many forms of `scan`'s arguments, and of what its step function returns."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple

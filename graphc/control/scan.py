@@ -1,7 +1,5 @@
 """`scan`, and the loops that are special cases of it. All become one `Loop`."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Sequence

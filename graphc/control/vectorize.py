@@ -1,7 +1,5 @@
 """`vectorize`: a function of one example, applied to a batch."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Runs users' NumPy code, and checks the arrays that it returns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 

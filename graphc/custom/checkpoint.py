@@ -1,7 +1,5 @@
 """`checkpoint`: trading memory for time in the backward pass."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec

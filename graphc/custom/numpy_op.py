@@ -1,7 +1,5 @@
 """`CustomOp`: a forward and a backward pass written in NumPy."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Checks what users' derivative code returns, and gives it the type and shape that the passes rely on."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Forward mode for an op that has only a backward function: the transpose of that function."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from graphc.custom.results import gradient_for

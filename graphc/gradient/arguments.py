@@ -1,7 +1,5 @@
 """Checks of the variables to differentiate, and of the derivatives that users supply for them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

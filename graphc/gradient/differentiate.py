@@ -1,7 +1,5 @@
 """`grad`, `Lop` and `Rop`: the users' side of the derivative passes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, overload
 

@@ -1,7 +1,5 @@
 """Jacobians and Hessians: the reverse pass, batched over a chunk of basis vectors at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import reduce
 

@@ -1,7 +1,5 @@
 """What a picture says about each node, and which nodes and arrows it leaves out."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """`graphc.debugprint`."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from typing import Any, TextIO

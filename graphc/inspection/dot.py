@@ -1,7 +1,5 @@
 """A graph in Graphviz's DOT language. A loop, or an op made of a graph, is a box around that graph."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Generator, Sequence
 from typing import Any, NamedTuple
 

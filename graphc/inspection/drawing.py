@@ -1,7 +1,5 @@
 """`graphc.draw`: a picture of a graph, laid out by Graphviz's `dot` program."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess

@@ -1,7 +1,5 @@
 """An expression as a formula on one line."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

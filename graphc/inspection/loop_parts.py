@@ -1,7 +1,5 @@
 """Labels for a loop's operands, outputs and body variables. Those that correspond have the same number."""
 
-from __future__ import annotations
-
 from graphc.inspection.subjects import operands_of
 from graphc.ir.constants import scalar_value
 from graphc.ir.graph import Apply, Variable

@@ -1,7 +1,5 @@
 """`graphc.to_networkx`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from graphc.inspection.subjects import as_subject, op_text, root_kind, root_text

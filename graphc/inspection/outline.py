@@ -1,7 +1,5 @@
 """A graph as an indented outline, with a line for each use of a variable."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any

@@ -1,7 +1,5 @@
 """Generates a function's code again to show it, so that functions and the cache need not keep it."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple

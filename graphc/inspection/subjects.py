@@ -1,7 +1,5 @@
 """What the printing tools show: the variables that an object stands for, and the words for each part."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple

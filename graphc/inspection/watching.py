@@ -1,7 +1,5 @@
 """Running a function node by node, with a user's code around each node."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """Conversion of array-like values to NumPy arrays, with errors that explain common mistakes."""
 
-from __future__ import annotations
-
 import itertools
 import sys
 from collections.abc import Sequence

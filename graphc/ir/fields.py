@@ -1,7 +1,5 @@
 """The types of a record's fields. Each turns a value into JSON's terms, and checks it on the way back."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol

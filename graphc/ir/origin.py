@@ -1,7 +1,5 @@
 """The line of the user's program that a node comes from."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import linecache

@@ -1,7 +1,5 @@
 """How pickle and `copy` reach the stored form of graphs, which is in `graphc.saving`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, SupportsIndex
 

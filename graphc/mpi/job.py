@@ -4,8 +4,6 @@ Before each collective the ranks compare what they are about to do. A rank that 
 too, so the others find out rather than wait for it.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import sys

@@ -1,7 +1,5 @@
 """The collectives, on contiguous arrays that they overwrite."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any

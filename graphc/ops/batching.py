@@ -1,7 +1,5 @@
 """What batching rules work on: the operands of a batch, and ways to line up their axes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

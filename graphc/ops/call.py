@@ -1,7 +1,5 @@
 """Ops that stand for other graphs. They matter to derivatives, and are gone before compilation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Joining tensors along an axis."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Ops that decide whether, and when, other ops run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

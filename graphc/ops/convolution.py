@@ -1,7 +1,5 @@
 """Convolution over any number of axes, with both of its adjoints."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce

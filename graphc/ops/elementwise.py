@@ -1,7 +1,5 @@
 """What all elementwise ops share, and casts."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Base classes for the ops that have one output."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Hashable, Sequence

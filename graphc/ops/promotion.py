@@ -5,8 +5,6 @@ tensor that it meets, as in NumPy and JAX, and is int64 or floatX otherwise. Onl
 Python int takes the dtype of an integer tensor.
 """
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The op that draws random numbers. Its algorithms are in `samplers.py`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Ops that work on whole arrays in memory, by a library's code or by a back end's own."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from graphc.ir.graph import Apply, Variable

@@ -5,8 +5,6 @@ function of a key, a counter and its own parameters, so it does not matter where
 One that needs several words takes them from successive keys.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias

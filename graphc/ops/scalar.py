@@ -4,8 +4,6 @@ In a slope, `d` is the derivative that arrives, `z` the function's result, and `
 A slope is differentiated as it is written, so its own derivative must not cancel or overflow either.
 """
 
-from __future__ import annotations
-
 import importlib
 import math
 from collections.abc import Callable

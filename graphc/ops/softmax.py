@@ -1,7 +1,5 @@
 """Softmax and its logarithms. They are ops so that their derivatives, too, avoid overflow."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Sorting and searching along the last axis. NaN comes after every number, and the two zeros are equal."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

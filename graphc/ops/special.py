@@ -3,8 +3,6 @@
 Slopes are written as in `scalar.py`. A row's value is SciPy's function of its name, unless it gives another.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

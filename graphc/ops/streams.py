@@ -4,8 +4,6 @@ A draw reads its state through a `ReadStream` node, which no body takes in. So a
 which draws were made inside it, and gives each a state that is derived from its own position.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from graphc.ir.graph import Apply, TensorLike, Variable

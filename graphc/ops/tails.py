@@ -3,8 +3,6 @@
 Each is an expression whose own derivatives do not cancel either, and is accurate to float64's precision.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

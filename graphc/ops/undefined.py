@@ -1,7 +1,5 @@
 """Marks a dependence that has no derivative."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

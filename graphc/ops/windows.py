@@ -1,7 +1,5 @@
 """Maxima and sums over sliding windows on the last axes, and the ops that their derivatives need."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """A function's parameters, and the matching of a call's arguments to them."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace

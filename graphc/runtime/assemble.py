@@ -1,7 +1,5 @@
 """Gathers a function's inputs, outputs, updates and givens into one closed graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """Putting one expression in the place of another: `clone`, and a function's `givens` and `updates`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, overload
 

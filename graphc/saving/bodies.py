@@ -1,7 +1,5 @@
 """The records of ops that hold graphs: loops, subgraphs with their overrides, and batched calls."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any

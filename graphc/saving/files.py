@@ -1,7 +1,5 @@
 """`graphc.save` and `graphc.load`. The format is described in docs/saving.md."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -1,7 +1,5 @@
 """The record of a function: its closed graph, before any pass that a later release might do better."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

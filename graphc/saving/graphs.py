@@ -1,7 +1,5 @@
 """The records of types, variables and nodes, and of the plain data that may hold them."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from typing import Any, cast

@@ -1,7 +1,5 @@
 """The names by which a file knows the ops that are written in Python."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 

@@ -6,8 +6,6 @@ has a sentinel object, which its pickler memoises. Every reduction first hands t
 all dumps in progress: one that it does not reduce again was in its memo, and so identifies the dump.
 """
 
-from __future__ import annotations
-
 import itertools
 import operator
 import pkgutil

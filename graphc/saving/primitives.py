@@ -4,8 +4,6 @@ A new attribute is an `unless` field. An op that is renamed, reshaped or removed
 builds what has the same meaning.
 """
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 

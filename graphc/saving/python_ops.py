@@ -1,7 +1,5 @@
 """The records of users' Python code. A file holds only a name for it, and a pickle holds the object."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

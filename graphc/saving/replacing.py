@@ -4,8 +4,6 @@ A writer locks its temporary file, and the system drops the lock when a process 
 locked was left by a writer that was killed.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import re

@@ -3,8 +3,6 @@
 Nothing here recurses. A table can grow, so that things which are reached one at a time keep their identity.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """`==` and `!=`: elementwise as a tensor, and identity as a Python truth value."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

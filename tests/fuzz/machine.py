@@ -159,11 +159,11 @@ def recording_variants():
     """Yields a list that gets, for each variant compiled, its pattern and an entry in each runtime."""
     variants, entry_point = [], loader.entry_point
 
-    def record(program, assembly, graph, patches, patterns, *rest):
+    def record(program, assembly, graph, patterns, *rest):
         entries = []
         for runtime in runtimes():
             with patch.object(loader, "runtime", lambda runtime=runtime: runtime):
-                entries.append(entry_point(program, assembly, graph, patches, patterns, *rest))
+                entries.append(entry_point(program, assembly, graph, patterns, *rest))
         variants.append(([length for pattern in patterns for length in pattern], entries))
         return entries[0]
 

@@ -1,7 +1,5 @@
 """Before fusion, rewrites the steps that a GPU cannot run as they are."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, singledispatch

@@ -1,7 +1,5 @@
 """The GPU's kinds of loop, the dependences between iterations, and loop distribution."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass

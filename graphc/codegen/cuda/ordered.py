@@ -1,7 +1,5 @@
 """Parallel forms of the two stores that depend on order: running totals, and assignment by indices."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

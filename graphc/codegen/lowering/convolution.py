@@ -1,7 +1,5 @@
 """Lowers a convolution in whichever way is likely to be quickest: as a strided product, or as plain loops."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial

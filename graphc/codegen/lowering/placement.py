@@ -4,8 +4,6 @@ A buffer need not cost memory: if fusion puts its writer and readers in one loop
 to a register. So a value is stored unless computing it again is about as cheap as loading it.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

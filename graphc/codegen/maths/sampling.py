@@ -1,7 +1,5 @@
 """The machine code of the samplers in `ops/samplers.py`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
 

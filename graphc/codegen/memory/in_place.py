@@ -1,7 +1,5 @@
 """Lets a loop nest write a result over an operand that nothing reads afterwards."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Plans scratch memory: buffers whose lives do not overlap share a slot."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The native form of `as_op` on an `njit` function. The frame is described in `codegen/cpu/foreign.py`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial

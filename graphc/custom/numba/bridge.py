@@ -4,8 +4,6 @@ The glue is IR rather than Python for Numba to compile, because that builds many
 number of arguments of any rank, and sees an exception as a status.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

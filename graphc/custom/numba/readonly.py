@@ -1,7 +1,5 @@
 """Finds the ways in which Numba lets a function write to an array that it has typed as read-only."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A user's scalar function, compiled by Numba into the loop over a block that fused kernels call."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cached_property

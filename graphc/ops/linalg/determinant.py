@@ -1,7 +1,5 @@
 """Determinants. They are polynomials, so their derivatives exist at singular matrices too."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The pseudo-inverse, whose derivative needs no gaps between the singular values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Linear systems, and Cholesky's factorisation, which serves some of them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce

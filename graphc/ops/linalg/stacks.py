@@ -1,7 +1,5 @@
 """Base classes for ops on the last axes of their operands, whose other axes broadcast together."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

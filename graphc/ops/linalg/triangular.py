@@ -1,7 +1,5 @@
 """The routines that make triangular factors and solve with them. `Solve` has their derivatives."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 The gradient of `exp(w)[i]` then adds to one element at each step, and passes through `exp` only at the end.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from graphc.ir.dtypes import DIFFERENTIABLE

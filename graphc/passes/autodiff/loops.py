@@ -3,8 +3,6 @@
 That loop writes each step out again. `residuals.py` later replaces the costly parts by saved values.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce

@@ -1,7 +1,5 @@
 """Proves that a graph is linear in some of its inputs, and transposes it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from enum import Enum
 from typing import TypeAlias

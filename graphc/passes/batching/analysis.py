@@ -5,8 +5,6 @@ declares no shape, with what reads their results.
 They share one loop, so values whose shapes differ between examples never have to be stacked.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 

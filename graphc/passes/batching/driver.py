@@ -1,7 +1,5 @@
 """Rebuilds a graph for a batch: by rule where it can, and elsewhere in one loop over the examples."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import singledispatch

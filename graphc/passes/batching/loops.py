@@ -1,7 +1,5 @@
 """A loop that takes the same steps for every example is batched by batching its step."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary

@@ -1,7 +1,5 @@
 """Sums a value over the examples, without forming a matrix product or a whole table for each of them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from graphc.ir.constants import scalar_constant

@@ -1,7 +1,5 @@
 """Builds a loop from a traced body, and extends one with further sequences or records."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Common subexpressions of two loops: the values of a step that a copy of that step computes again."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 

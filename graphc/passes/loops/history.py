@@ -1,7 +1,5 @@
 """Keeps only what is read of histories and contexts, so that a long loop needs constant memory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Loop-invariant code motion, also of the matrix products that can be done for all steps at once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial, reduce

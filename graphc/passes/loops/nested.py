@@ -1,7 +1,5 @@
 """Lets an inner loop add to the sum of the loop around it, so that it need not clear a whole table first."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Finds where a list of nodes repeats itself, as the nodes that a Python loop made do."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass

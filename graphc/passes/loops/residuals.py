@@ -4,8 +4,6 @@ Users' Python ops count as costly, which is how each runs only once, and keeps a
 A result of theirs whose shape may change stays in the call's table of contexts, and its handle is recorded.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 

@@ -3,8 +3,6 @@
 A loop needs the same shapes at every step. Unless shape inference shows that, the graph stays as written.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

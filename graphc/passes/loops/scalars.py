@@ -3,8 +3,6 @@
 That is before the loop for those that depend on no carry, and after it for those on which no carry depends.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce

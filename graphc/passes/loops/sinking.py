@@ -1,7 +1,5 @@
 """Sinks each update of a carry to its first use, past the reads of the old value, so it can be in place."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ A record that keeps k rows writes step t to row t % k. Guarded so that only the 
 them all, provided that they differ modulo k.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """How masks pass through indexing and its updates, which is also where they begin."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """How masks cross the edge of a derivative's loop: as further constants, sequences, carries and records."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

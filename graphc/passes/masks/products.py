@@ -5,8 +5,6 @@ operand has them replaced by zeros. That takes a copy, so it is not done for a m
 differentiated: `relu` discards no NaN.
 """
 
-from __future__ import annotations
-
 from graphc.ir.graph import Variable
 from graphc.ops import scalar
 from graphc.ops.convolution import Convolution

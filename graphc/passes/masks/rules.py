@@ -1,7 +1,5 @@
 """How masks pass through elementwise ops, views, sums and branches."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Writes new steps for a program that is already specialised."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Values that are known at compile time: constants, and integers that are formulas in the lengths."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -4,8 +4,6 @@ The passes that make them run before lengths are known. So all are made at first
 program's peak memory is too high, it is built again with fewer.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Specialises a graph to its inputs' shapes, giving a program. Branches and loops become nested steps."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace

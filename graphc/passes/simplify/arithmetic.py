@@ -1,7 +1,5 @@
 """Rewrites of elementwise ops."""
 
-from __future__ import annotations
-
 import math
 
 from graphc.ir.constants import scalar_constant, scalar_value

@@ -1,7 +1,5 @@
 """If-conversion: a choice between versions of a large tensor becomes predicated updates, with no copy."""
 
-from __future__ import annotations
-
 from graphc.ir import sizes
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Variable

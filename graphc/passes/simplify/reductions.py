@@ -1,7 +1,5 @@
 """Rewrites of sums, products and normalisations."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from graphc.ir import sizes

@@ -1,7 +1,5 @@
 """Adds the gradient of indexing to a tensor without an array of zeros, and with the same roundings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import combinations

@@ -1,7 +1,5 @@
 """The table of rewrites, and what several of them use."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 from typing import Any

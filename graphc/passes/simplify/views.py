@@ -1,7 +1,5 @@
 """Rewrites of the ops that only move elements."""
 
-from __future__ import annotations
-
 from graphc.ir.constants import scalar_value
 from graphc.ir.graph import Variable
 from graphc.ir.op import Op

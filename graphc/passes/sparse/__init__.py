@@ -5,8 +5,6 @@ a row of a history for a derivative. This pass runs on a specialised program, wh
 large and what is read.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 

@@ -5,8 +5,6 @@ operand of an inner loop or a row of a history, provided that its base is a carr
 summed if its base is zero.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """The chains of updates that make the versions of a table, and whether they touch little of it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 

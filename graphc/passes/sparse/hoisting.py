@@ -1,7 +1,5 @@
 """LICM on a program, for work on whole tables that only the known shapes show to be invariant."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from graphc.ir import sizes

@@ -1,7 +1,5 @@
 """Stores the history of a table as a log of the rows that change."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple

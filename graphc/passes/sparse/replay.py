@@ -1,7 +1,5 @@
 """Rematerialises the rows of logged histories in the loops that read them, by redoing or undoing the log."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

@@ -4,8 +4,6 @@ A carry whose next value is virtual is written at the end of the step. An inner 
 table borrows the memory of its base, and every change to that is then undone.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Computes a region of a virtual table, or expresses the whole table as writes to its base."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

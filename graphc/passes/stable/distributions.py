@@ -1,7 +1,5 @@
 """Logarithms of the probabilities of intervals and tails, which underflow or cancel as written."""
 
-from __future__ import annotations
-
 import math
 
 from graphc.ir.graph import Variable

@@ -3,8 +3,6 @@
 One table serves values (`stabilise`) and derivatives, which are taken of the stable form.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

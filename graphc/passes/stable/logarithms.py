@@ -1,7 +1,5 @@
 """The logarithm of an expression, computed from those of its parts so that none of them overflows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial

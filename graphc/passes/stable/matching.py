@@ -4,8 +4,6 @@ A matcher sees each operand in its own stable form, and equal expressions as one
 graph that a user wrote, from which derivatives are taken, as in the inlined and rewritten graph of a value.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, NamedTuple

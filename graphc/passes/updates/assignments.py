@@ -1,7 +1,5 @@
 """Finds what a graph assigns. Only the calls that assign are opened, so all other overrides still hold."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple

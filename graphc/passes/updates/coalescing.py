@@ -3,8 +3,6 @@
 Added one by one to a large value, small terms round away. The work here depends only on the rows touched.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise

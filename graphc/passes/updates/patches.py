@@ -4,8 +4,6 @@ Such an update becomes two outputs, the rows and their positions. The runtime wr
 can no longer fail. The rows are computed by the ops that were written, so they round alike.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

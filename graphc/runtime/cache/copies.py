@@ -4,8 +4,6 @@ A worker may get the same function afresh with each task. Its copies then choose
 function would, and share their code, whether or not there is a cache on disk.
 """
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress

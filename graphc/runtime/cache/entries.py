@@ -1,7 +1,5 @@
 """Keys, and the form of an entry: a header in JSON, and then blocks of bytes."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import json

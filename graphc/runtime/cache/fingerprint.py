@@ -5,8 +5,6 @@ data or graphc's own code makes the graph `Uncacheable`. Source lines and users'
 numbered, and a cached program refers to them by those numbers.
 """
 
-from __future__ import annotations
-
 import hashlib
 import sys
 from collections.abc import Hashable, Sequence

@@ -4,8 +4,6 @@ A file is a SHA-256 of its key and its content, and then the content. The ledger
 each block written, says when the directory has to be looked through; otherwise no write ever lists it.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

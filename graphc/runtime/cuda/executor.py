@@ -4,8 +4,6 @@ A run of launches is worked out once for each set of lengths. When it then meets
 time, as it does because memory comes from a pool, it is recorded as a CUDA graph.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field

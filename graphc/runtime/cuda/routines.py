@@ -1,7 +1,5 @@
 """Ops on whole arrays. Linear algebra runs on the device, where CuPy calls cuSOLVER; the rest on the host."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial, singledispatch

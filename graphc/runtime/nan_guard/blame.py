@@ -5,8 +5,6 @@ culprits have smaller ones, so where several meet the least is kept. The blame o
 or an index discards goes no further.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any

@@ -3,8 +3,6 @@
 That is when it, or anything computed from it, is returned, stored, decides a branch or makes an op fail.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

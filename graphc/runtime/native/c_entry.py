@@ -9,8 +9,6 @@ Reference counts cannot change without the GIL. So the handle pins the objects t
 tuple that is replaced only while no call reads it. If the cells still hold those objects, they stay alive.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple

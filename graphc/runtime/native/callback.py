@@ -1,7 +1,5 @@
 """Callbacks into Python from a running program: users' ops, and the check for Ctrl-C."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 

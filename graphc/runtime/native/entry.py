@@ -4,8 +4,6 @@ One METH_FASTCALL function serves all compiled variants, driven by the `VariantS
 spends compile time on this code. Arguments that do not match go, unchanged, to the next callable.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from graphc.codegen.cpu.core import PYTHON_ERROR

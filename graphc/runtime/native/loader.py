@@ -1,7 +1,5 @@
 """Gets the machine code of a variant, from the cache or from the compiler, and makes it callable."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial

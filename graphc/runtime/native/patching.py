@@ -1,7 +1,5 @@
 """Writes some rows of a shared variable in place. An array that anyone else can see is copied first."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from graphc.codegen.llvm.builder import Builder, Module

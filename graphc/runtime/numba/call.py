@@ -1,7 +1,5 @@
 """Emits a call from Numba's code through a function's handle, and makes Numba's values of the results."""
 
-from __future__ import annotations
-
 import sys
 import threading
 import traceback

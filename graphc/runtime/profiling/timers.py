@@ -3,8 +3,6 @@
 A timer charges its kernel with the time since the last one, and adds to that kernel's row of a table.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The ways to run a function on arguments that have been converted."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar

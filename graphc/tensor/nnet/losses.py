@@ -4,8 +4,6 @@ They take logarithms of their argument as it is, so that the compiler sees a sof
 and uses the form that cannot overflow.
 """
 
-from __future__ import annotations
-
 from graphc.ir.dtypes import INTEGERS
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse

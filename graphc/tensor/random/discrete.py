@@ -1,7 +1,5 @@
 """Draws of integers, orders and categories, composed from the samplers."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Refuses calls of a draw that were more likely written for NumPy, where `size` comes last."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from numbers import Real

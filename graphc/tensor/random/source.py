@@ -1,7 +1,5 @@
 """The state of one draw, and the keys and counters that it gives the samplers."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

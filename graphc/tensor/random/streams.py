@@ -1,7 +1,5 @@
 """`RandomStreams`: the arguments of each kind of draw, and the states that draws advance."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

@@ -3,8 +3,6 @@
 A table has a pair of offsets in bytes for each position: one for each tensor that moves along the axes.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from graphc.codegen.cpu.products.blocks import pieces
