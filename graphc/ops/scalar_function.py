@@ -13,12 +13,13 @@ import numpy as np
 from graphc.ir.dtypes import DTYPES, FLOATS, Array
 from graphc.ir.fields import need
 from graphc.ir.graph import Apply, TensorLike, Variable
-from graphc.ir.op import undefined
+from graphc.ir.op import Derivative, undefined
 from graphc.ir.origin import misuse
 from graphc.ir.types import TensorType
 from graphc.ops.checks import need_dtype
 from graphc.ops.elementwise import Elementwise, cast
 from graphc.ops.operands import as_operand, promoted
+from graphc.ops.primitive import Primitive
 from graphc.ops.promotion import common_dtype, converted, is_weak, stays_weak
 from graphc.settings import config
 
@@ -124,6 +125,10 @@ class ScalarFunction(Elementwise):
         if self.name in _OPERATORS:
             return f" {_OPERATORS[self.name]} ".join(operands)
         return f"-{operands[0]}" if self.name == "neg" else None
+
+    def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
+        """That of a choice is one choice, which the passes on tables can see through."""
+        return (Primitive if self.name == "switch" else Elementwise).tangent(self, node, tangents)
 
     def __repr__(self) -> str:
         return f"<elementwise {self.name}>"

@@ -44,7 +44,7 @@ BUGS = {
     ),
     "a scatter that adds its terms one by one": _slip(indexing._scatter, "sizes.at_most(repeats, 1)", "True"),
     "a patch that adds its terms one by one": _slip(
-        coalescing.Rows.__init__,
+        coalescing.CoalescedRows.__init__,
         "LastOccurrences().apply(self.positions, self._bound)",
         "Iota().apply(*lengths(self.positions))",
     ),

@@ -26,10 +26,10 @@ _HAS_CONTROL = re.compile(r"scan\(|ifelse\(|vectorize\(|wrapped\(")
 _CANNOT_BE_WRITTEN_OUT = re.compile(
     r"(?s)streams\.|assign\(|truncate_gradient|gain=.*tangent\(.*slopes\(|'custom_gradient'.*gain=.*tangent\("
 )
-# An override's zeros are real numbers, and the mask of a `switch` ends at the edge of a loop.
-_MAY_MULTIPLY_ZERO_BY_NAN = re.compile(
-    r"(?s)'wild'.*wrapped\('(custom_gradient|\w+_overrides)'|switch\(.*scan\(.*slopes\("
-)
+# An override's zeros are real numbers.
+_MAY_MULTIPLY_ZERO_BY_NAN = re.compile(r"(?s)'wild'.*wrapped\('(custom_gradient|\w+_overrides)'")
+# A product takes what is differentiated for to be finite, which a loop does not assume of its carries.
+_MAY_DIFFERENTIATE_NAN = re.compile(r"(?s)'wild'.*@.*slopes\(")
 _HAS_FALSE_GRADIENTS = re.compile(r"gradient\.|gain=|truncate_gradient")
 
 verifying.after_every_pass()
@@ -148,6 +148,11 @@ def check_written_out(text, call, expected, undefined):
     if _MAY_MULTIPLY_ZERO_BY_NAN.search(text):
         pairs = zip(results, plain.values, strict=True)
         results = [np.where(np.isnan(y), own, y) if y.shape == own.shape else y for y, own in pairs]
+    if _MAY_DIFFERENTIATE_NAN.search(text):
+        pairs = zip(results, plain.values, strict=True)
+        results = [
+            np.where((y == 0) & np.isnan(own), own, y) if y.shape == own.shape else y for y, own in pairs
+        ]
     plain.check(results, f"call {call}, the reference against the steps written out")
     return True
 

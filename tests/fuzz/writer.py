@@ -214,7 +214,7 @@ class Writer:
         (function, rank), x = RULES[name], x or self.operand()
         if x.ndim < rank:
             x = self.pick(*[y for y in self.pool if y.ndim >= rank] or [x])
-        lines, pool, updates = len(self.lines), len(self.pool), dict(self.updates)
+        lines, pool, updates = len(self.lines), list(self.pool), dict(self.updates)
         try:
             if x.ndim < rank:
                 x = self.let(
@@ -225,7 +225,7 @@ class Writer:
             if y.ndim > MOST_AXES or any(array.max(initial=0) > LARGEST for array in finite):
                 raise Unfit
         except (Unfit, *REFUSALS):
-            del self.lines[lines:], self.pool[pool:]
+            self.lines[lines:], self.pool[:] = [], pool
             self.updates = updates
             return False
         self.pool.append(y)
