@@ -1,7 +1,8 @@
 """Runs a script, and prints each IR after every pass that changes it: `python tools/dump_passes.py FILE`."""
 
+import argparse
+import os
 import runpy
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -117,4 +118,7 @@ def main(script: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("script")
+    os.environ["GRAPHC_CACHE_MB"] = "0"  # a function that is found in the cache runs no passes
+    main(parser.parse_args().script)

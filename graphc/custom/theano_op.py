@@ -102,6 +102,11 @@ class Op(DefaultPickling, UserOp):
 
     # What the passes ask of an op, in terms of the methods above
 
+    def for_node(self) -> Op:
+        users = [cls for cls in type(self).__mro__ if not cls.__module__.startswith("graphc.")]
+        is_shadowed = any(not _RESERVED.isdisjoint(vars(holder)) for holder in (self, *users))
+        return Proxy(self) if is_shadowed else self
+
     @property
     def has_reverse_rule(self) -> bool:
         return hasattr(self, "L_op") or hasattr(self, "grad")
@@ -226,6 +231,51 @@ class Op(DefaultPickling, UserOp):
     @property
     def _runner_name(self) -> str:
         return f"{self}.perform"
+
+
+class _Overridable:
+    """A property that gives way to an instance's attribute of the same name."""
+
+    def __init__(self, getter: property) -> None:
+        self._getter = getter
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self._getter.__get__(instance, owner)
+
+
+_DOCUMENTED = {"itypes", "otypes", "default_output", "claims_true_gradient", "make_node"}
+# The traits and rules. A user's class may well use some of these names for its own ends.
+_RESERVED = {name for name in dir(Op) if not name.startswith("_")} - _DOCUMENTED - {"for_node"}
+for _name in _RESERVED:
+    if isinstance(getattr(Op, _name), property):
+        setattr(Op, _name, _Overridable(getattr(Op, _name)))
+
+
+class Proxy(Op):
+    """Stands in a node for an op with an attribute that passes would mistake for a trait or a rule."""
+
+    def __init__(self, op: Op) -> None:
+        vars(self).update({name: getattr(op, name) for name in _DOCUMENTED}, op=op)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("op"), name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.op == unproxied(other))
+
+    def __hash__(self) -> int:
+        return hash(self.op)
+
+    def __str__(self) -> str:
+        return str(self.op)
+
+    @property
+    def _is_typed_by_lists(self) -> bool:
+        return bool(self.op._is_typed_by_lists)
+
+
+def unproxied(op: Any) -> Any:
+    return op.op if isinstance(op, Proxy) else op
 
 
 class FunctionOp(Op):

@@ -98,7 +98,7 @@ def _program(graph: Graph, shapes: list[Shape], device: str) -> Program:
 def _program_for_guesses(graph: Graph, shapes: list[Shape], device: str) -> tuple[Program, list[Shape]]:
     """The program and its input shapes, after solving for the unknown lengths that its checks determine."""
     while unknown := sizes.symbols(*(n for shape in shapes for n in shape)):
-        unchecked = pipeline.run(pipeline.GPU[:-1], graph, shapes=shapes, for_a_call=False)
+        unchecked = pipeline.run(pipeline.INSPECTION, graph, shapes=shapes, for_a_call=False)
         if not (values := _solved(unchecked, unknown)):
             try:
                 return _program(graph, shapes, device), shapes

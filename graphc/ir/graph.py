@@ -188,7 +188,7 @@ class Apply(Stored):
     def __init__(
         self, op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable], origin: Origin | None = None
     ) -> None:
-        self.op, self.inputs, self.outputs = op, tuple(inputs), tuple(outputs)
+        self.op, self.inputs, self.outputs = op.for_node(), tuple(inputs), tuple(outputs)
         self.origin = origin or current_origin()
         self.number: float = next_node_number()
         self.syntax: Syntax | None = None

@@ -45,7 +45,8 @@ class Effect(Flag):
     COMMUNICATES = auto()
     # It runs code that the compiler cannot see into, which must not run a second time.
     CALLS_OUT = auto()
-    # It may raise for some values, so it must not run at compile time, or where the program would not.
+    # It may raise for some elements, so it must not run at compile time, or where the program would not.
+    # Demands on lengths, made with `facts.require`, do not count.
     RAISES = auto()
 
 
@@ -66,7 +67,8 @@ STORED_OPS: list[type[Op]] = []
 class Op(Stored):
     """An operation. Equal ops compute equal outputs from equal inputs.
 
-    Passes learn what they need from its traits. The default of each is safe, but forgoes an optimisation.
+    Passes learn what they need from its traits. An op must declare its `side_effects`, and derivatives that
+    are not true or not linear. The defaults of the other traits only forgo an optimisation.
     """
 
     # Its name in files, and the type of each of its attributes. Neither may ever change.
@@ -144,6 +146,9 @@ class Op(Stored):
         """
         raise NotImplementedError(f"{self} has no operand rule.")
 
+    def check_stored_operands(self, *inputs: Any) -> None:
+        """Further demands on a node from a file, which no pass has touched. Only the loader calls this."""
+
     def infer_outputs(self, facts: Facts, inputs: Sequence[Variable]) -> Sequence[Shaped]:
         """The dtype and shape of each output, and the demands on the inputs' shapes."""
         raise NotImplementedError(f"{self} has no shape rule.")
@@ -155,6 +160,10 @@ class Op(Stored):
     def static_types(self, inputs: Sequence[Variable]) -> Sequence[Any]:
         """The types of the outputs, while the lengths are unknown."""
         return [static_type(t.dtype, t.broadcastable) for t in self.infer_outputs(STATIC, inputs)]
+
+    def for_node(self) -> Op:
+        """What a node holds as its `op`. That is the op itself, unless it is a user's that needs a proxy."""
+        return self
 
     def outputs_for(self, *inputs: Variable) -> Sequence[Variable]:
         """The outputs of a new node, on inputs that are already of the right types."""
@@ -226,7 +235,7 @@ class Op(Stored):
         return False
 
     def as_formula(self, operands: Sequence[str]) -> str | None:
-        """It in Python's syntax, given the text of each operand, if that is not a plain call."""
+        """How `pp` writes the op on operands with these texts, or None for the form `name(a, b)`."""
         return None
 
     def as_caption(self, node: Apply, operands: Sequence[str]) -> str | None:

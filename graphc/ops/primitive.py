@@ -134,7 +134,7 @@ def operand_of(x: Variable, op: Op | type[Op]) -> Variable | None:
 
 
 def shape_of(x: Variable) -> Shape:
-    """That of a variable in a program, whose type is `Shaped`."""
+    """The shape of a variable of a specialised program, in which every type is a `Shaped`."""
     shape: Shape = x.type.shape  # type: ignore[union-attr]
     return shape
 

@@ -47,11 +47,13 @@ _PROGRAM = (
     specialise,  # it folds and simplifies each node as it adds it, since that is what settles lengths
     sink_updates,
     sparsify_loops,
-    check_room,
 )
-CPU = (*_CANONICAL, roll_repeats, *_LOOPS, *_PROGRAM)
-# Each step of a rolled loop would be a launch.
-GPU = (inline_loop_bodies, *_CANONICAL, *_LOOPS, *_PROGRAM)
+# These follow CACHE_KEY, if the cache has no code.
+CPU = (*_CANONICAL, roll_repeats, *_LOOPS, *_PROGRAM, check_room)
+# A program that is only looked at, and so may be of any size.
+INSPECTION = (inline_loop_bodies, *_CANONICAL, *_LOOPS, *_PROGRAM)
+# Nothing is rolled, since each step of a rolled loop would be a launch.
+GPU = (*INSPECTION, check_room)
 REFERENCE = (inline_loop_bodies, save_results_of_calls, order_collectives)
 # For the tools that look at each value, and must see no overflow that native code would avoid.
 STABLE_REFERENCE = (inline_loop_bodies, stabilise, save_results_of_calls, order_collectives)
@@ -70,6 +72,7 @@ def _inside_out(step: Pass, graph: Graph) -> Any:
 
 
 def run(passes: Sequence[Pass], subject: Any, probe: Probe = unprobed, **options: Any) -> Any:
+    assert options.keys() <= {name for step in passes for name in _options_of(step)}, "an unknown option"
     for step in passes:
         bound = partial(step, **{name: options[name] for name in _options_of(step) if name in options})
         subject = probe(step.__name__, _inside_out(bound, subject) if step in _PER_BODY else bound(subject))
@@ -79,5 +82,5 @@ def run(passes: Sequence[Pass], subject: Any, probe: Probe = unprobed, **options
 def program_for(
     passes: Sequence[Pass], graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed
 ) -> Program:
-    """With as many of the passes' space-time trade-offs as fit."""
+    """Runs the passes. Those that trade memory for time are turned off, one by one, until the program fits."""
     return within_memory(lambda allows: run(passes, graph, probe, shapes=shapes, allows=allows))

@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from graphc.control.updates import OrderedUpdates
+from graphc.custom.theano_op import unproxied
 from graphc.ir.constants import interned
 from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.fields import (
@@ -193,8 +194,10 @@ def _shared(type: TensorType, storage: Storage, name: str | None, origin: Origin
 
 
 def _node(op: Op, inputs: Sequence[Variable], outputs: Sequence[tuple[Any, Any]], origin: Origin) -> Apply:
+    op = op.for_node()
     try:
         check_node(op, inputs, [kind for kind, _ in outputs])
+        op.check_stored_operands(*inputs)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{op} cannot take {[x.type for x in inputs]}: {error}") from None
     return Apply(op, inputs, [Variable(*output) for output in outputs], origin)
@@ -242,7 +245,7 @@ kind(
         "outputs": list_of(group(type=TENSOR_TYPE, name=NAME)),
         "origin": _ORIGIN,
     },
-    lambda node: [node.op, node.inputs, [(y.type, y.name) for y in node.outputs], node.origin],
+    lambda node: [unproxied(node.op), node.inputs, [(y.type, y.name) for y in node.outputs], node.origin],
     _node,
     additions=lambda node: [pending for y in node.outputs for pending in _additions(y)],
 )

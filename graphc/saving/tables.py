@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphc.custom.theano_op import unproxied
 from graphc.ir.dtypes import DTYPES, Array
 from graphc.ir.fields import expect, unexpected
 from graphc.ir.garbage import make_room, without_collection
@@ -128,7 +129,7 @@ class Writer:
     def _in_order(self, things: list[Any]) -> list[Any]:
         """Nodes keep the order in which they were made, since that is the order in which they run."""
         nodes = in_written_order([x for x in things if isinstance(x, Variable)], self)
-        return [*(part for node in nodes for part in (node.op, *node.inputs, node)), *things]
+        return [*(part for node in nodes for part in (unproxied(node.op), *node.inputs, node)), *things]
 
 
 class Reader:

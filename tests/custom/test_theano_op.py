@@ -1,5 +1,7 @@
 """Theano's extension points: `Op`, `Apply` and `as_op`."""
 
+import pickle
+
 import numpy as np
 import pytest
 from custom.specimens import Scale, V, variant
@@ -148,3 +150,32 @@ def test_properties_may_hold_arrays_at_any_depth():
 
     assert Weighted([np.ones(2)]) == Weighted([np.ones(2)]) != Weighted([np.zeros(2)])
     assert Weighted(1.0) != Weighted(np.ones(2)) != Weighted(1.0)
+
+
+class Configured(graphc.Op):
+    """An op with a setting under any name."""
+
+    itypes = otypes = (T.dvector,)
+
+    def __init__(self, setting):
+        self.setting = setting
+        setattr(self, setting, 3)
+
+    def perform(self, node, inputs, storage):
+        storage[0][0] = inputs[0] ** 2 * getattr(self, self.setting)
+
+    def grad(self, inputs, gradients):
+        return [2 * inputs[0] * getattr(self, self.setting) * gradients[0]]
+
+
+@pytest.mark.parametrize(
+    "setting", ["is_view", "side_effects", "is_lazy", "linear_in", "check_operands", "expand"]
+)
+def test_an_ops_attributes_may_have_the_names_of_traits(setting, tmp_path):
+    x, op = T.dmatrix("x"), Configured(setting)
+    y, _ = graphc.scan(op, sequences=[x])
+    f = graphc.function([x], [y, graphc.grad(y.sum(), x)])
+    graphc.save(f, tmp_path / "f")
+    for g in f, pickle.loads(pickle.dumps(f)), graphc.load(tmp_path / "f", ops=[op]):
+        np.testing.assert_array_equal(g([[1.0, 2.0]]), [[[3, 12]], [[6, 12]]])
+    assert op(x[0]).owner.op == op

@@ -219,3 +219,10 @@ def test_a_lookup_in_a_normalised_table():
         return [T.nnet.relu((x / T.sqrt((x * x).sum(1, keepdims=True)))[[0, 2, 0]])]
 
     check_derivatives(build, sample((3, 4)))
+
+
+def test_a_python_op_of_integers_may_have_a_pole():
+    i, w, a = T.lvector("i"), T.dvector("w"), T.dvector("a")
+    inverse = graphc.as_op([T.lvector], [T.dvector])(lambda i: np.where(i, 0.5, np.inf))
+    gradient = graphc.grad(T.switch(i > 0, a * (w * inverse(i)), 0).sum(), w)
+    np.testing.assert_array_equal(graphc.function([i, w, a], gradient)([0, 2], [1.0, 1], [1.0, 1]), [0, 0.5])

@@ -89,6 +89,9 @@ class _Verifier:
                     self._evaluate(target, value)
                     _require(target.dtype == value.dtype, "a store's value has the dtype of its buffer")
                     reads, writes = buffers_of(step)
+                    # A row that is written in pieces is first copied to a local as it is, written or not.
+                    if isinstance(value, ir.Load) and ir.COLUMN in target.symbols:
+                        self._written.update(reads)
                     self._touch(reads + writes * (combiner is not None), writes)
                 case ir.Stage(extents, store):
                     loops = [ir.For(ir.AXES[depth], extent, ()) for depth, extent in enumerate(extents)]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.dtypes import FLOATS, INTEGERS, Array
 from graphc.ir.facts import Facts
 from graphc.ir.fields import FLAG, need
 from graphc.ir.graph import Apply, Variable
@@ -121,12 +121,16 @@ class SolveLU(Solver):
         return [substituted(factors, substituted(factors, b[order], True, True), False)]
 
     def check_operands(self, *xs: Variable) -> None:
-        """Swaps mean something only beside the factors that they came with."""
         factors, swaps, b = xs
         need_dtype(FLOATS, factors, b)
+        need(swaps.dtype in INTEGERS and b.ndim >= 2, "integer swaps, and matrices to solve for")
+
+    def check_stored_operands(self, *xs: Variable) -> None:
+        """Swaps mean something only beside the factors that they came with."""
+        factors, swaps, _ = xs
         made = _unstacked(factors, 2), _unstacked(swaps, 1)
         node = made[0].owner
         is_factorised = (
             node is not None and isinstance(node.op, LU) and all(map(operator.is_, node.outputs, made))
         )
-        need(is_factorised and b.ndim >= 2, "the results of one LU factorisation, and matrices to solve for")
+        need(is_factorised, "the results of one LU factorisation")

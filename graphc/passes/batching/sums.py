@@ -29,6 +29,9 @@ class _Summer:
         op, batcher = node.op, self._batcher
         if not batcher.was_batched_by_rule(node.outputs[0]) or op.is_barrier or not op.has_true_derivatives:
             return ()
+        # A sum that moved above a widening cast would be rounded sooner.
+        if node.inputs[0].dtype != node.outputs[0].dtype and op.is_elementwise and len(node.inputs) == 1:
+            return ()
         batched = {i for i, x in enumerate(node.inputs) if batcher[x].batched}
         # Additions at each example's own positions are all made to the sum of the tables.
         return next(

@@ -72,7 +72,7 @@ class Ranges:
 
     @once_per_level
     def inside(self, loop: Loop, node: Apply) -> Ranges:
-        """Those of the values of any step."""
+        """The ranges of the variables in the body of a loop, which hold at every step."""
         given = {x: self[operand] for x, operand in zip(loop.body.inputs, node.inputs, strict=False)}
         given |= {c.current: min(given[c.current], Range.FINITE) for c in loop.carries}
         while True:
@@ -120,6 +120,6 @@ class Ranges:
         if isinstance(op, Reduce):
             return min(first, Range.NONNEGATIVE)
         linear = {i for group in op.linear_in(node) for i in group}
-        if all(i in linear or x.dtype not in FLOATS for i, x in enumerate(node.inputs)):
+        if linear and all(i in linear or x.dtype not in FLOATS for i, x in enumerate(node.inputs)):
             return Range.FINITE
         return _RANGES.get(op, Range.ANYTHING)

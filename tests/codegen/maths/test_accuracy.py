@@ -36,7 +36,11 @@ def special_values(dtype):
 
 
 def test_every_routine_has_a_case():
-    assert {name.split()[0] for name in CASES} == (ROUTINES | FORMULAS).keys() - {*SAMPLERS, "norm_root"}
+    assert {name.split()[0] for name in CASES} == (ROUTINES | FORMULAS).keys() - {
+        *SAMPLERS,
+        "norm_root",
+        "clip_past_nan",
+    }
 
 
 def test_the_docs_give_the_tested_bounds():

@@ -87,3 +87,13 @@ def test_an_edit_of_a_table_s_gradient_sees_each_example_s_rows(edit):
     positions = np.arange(300_000) // 2
     expected = np.bincount(positions, minlength=400_000)
     np.testing.assert_array_equal(gradient.eval({w: np.ones(400_000), at: positions}), expected)
+
+
+def test_a_gradient_is_summed_over_examples_in_its_own_precision():
+    w, r, rows = T.dvector("w"), T.fvector("r"), T.fmatrix("rows")
+    op = graphc.OpFromGraph([w, r], [w.astype("float32") * graphc.gradient.grad_clip(r, -1, 1)])
+    gradient = graphc.grad(graphc.vectorize(lambda r: op(w, r))(rows).sum(), w)
+    values = np.array([[2**24, 3e38], [1, 3e38]], "float32")
+    np.testing.assert_array_equal(
+        graphc.function([w, rows], gradient)(np.ones(2), values), values.sum(0, float)
+    )

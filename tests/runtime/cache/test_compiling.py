@@ -70,6 +70,7 @@ def test_the_exit_waits_for_a_helper_that_ctrl_c_left_at_work():
     script = f"""
 import os, signal, threading, time
 from graphc.codegen.llvm import parts
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 main, begun = threading.get_ident(), threading.Event()
 def compile_object(source, target):
     if threading.get_ident() == main:
