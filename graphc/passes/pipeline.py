@@ -82,5 +82,5 @@ def run(passes: Sequence[Pass], subject: Any, probe: Probe = unprobed, **options
 def program_for(
     passes: Sequence[Pass], graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed
 ) -> Program:
-    """Runs the passes. Those that trade memory for time are turned off, one by one, until the program fits."""
+    """Runs the passes, and turns off those that trade memory for time until the program fits."""
     return within_memory(lambda allows: run(passes, graph, probe, shapes=shapes, allows=allows))
