@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+import graphc.ops.special  # noqa: F401 (samplers call `gammaln`)
 from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.fields import DTYPE, need, one_of
 from graphc.ir.graph import Apply, Variable
+from graphc.ops.arithmetic import Arrays
 from graphc.ops.elementwise import Elementwise
-from graphc.ops.samplers import MOST_TURNS, SAMPLERS, Step
-from graphc.ops.scalar import FUNCTIONS
+from graphc.ops.samplers import SAMPLERS
 
 # The dtypes of each sampler's result, and those of its parameters.
 SAMPLER_TYPES: dict[str, tuple[Sequence[str], list[str]]] = {
@@ -23,33 +24,6 @@ SAMPLER_TYPES: dict[str, tuple[Sequence[str], list[str]]] = {
     "random_poisson": (["int64"], ["float64"]),
     "random_binomial": (["int64"], ["int64", "float64"]),
 }
-
-
-class _Arrays:
-    """The samplers' arithmetic, in NumPy."""
-
-    where = staticmethod(np.where)
-
-    def call(self, name: str, *operands: Array) -> Array:
-        return FUNCTIONS[name].evaluate(*operands)
-
-    def sin_pi_over_pi(self, x: Array) -> Array:
-        return np.asarray(np.sin(np.pi * x) / np.pi)
-
-    def cast(self, x: Array, dtype: str) -> Array:
-        return x.astype(dtype)
-
-    def bitcast(self, x: Array, dtype: str) -> Array:
-        return x.view(dtype)
-
-    def repeat(self, step: Step, pending: Array, *state: Array) -> Sequence[Array]:
-        for turn in np.arange(MOST_TURNS, dtype=np.uint64):
-            if not pending.any():
-                break
-            again, *new = step(turn, *state)
-            state = tuple([np.where(pending, *pair) for pair in zip(new, state, strict=True)])
-            pending = pending & again
-        return state
 
 
 @dataclass(frozen=True)
@@ -70,7 +44,7 @@ class Sample(Elementwise):
     def evaluate(self, *values: Array) -> Array:
         operands = np.broadcast_arrays(*values)
         with np.errstate(all="ignore"):
-            flat = SAMPLERS[self.name](_Arrays(), self.dtype, *map(np.ravel, operands))
+            flat = SAMPLERS[self.name](Arrays(), self.dtype, *map(np.ravel, operands))
         return np.asarray(flat, self.dtype).reshape(operands[0].shape)
 
     def chain(self, node: Apply, position: int, d: Variable) -> Variable | None:

@@ -7,36 +7,9 @@ One that needs several words takes them from successive keys.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias
 
-# An array or a generated value. Both have Python's operators, apart from `==`.
-Lanes: TypeAlias = Any
-Step: TypeAlias = Callable[..., Sequence[Lanes]]
+from graphc.ops.arithmetic import Arithmetic, Lanes
 
-
-class Arithmetic(Protocol):
-    def call(self, name: str, *operands: Lanes) -> Lanes:
-        """A function of the scalar table."""
-
-    def sin_pi_over_pi(self, x: Lanes) -> Lanes:
-        """For |x| <= 1/2."""
-
-    def where(self, condition: Lanes, a: Lanes, b: Lanes) -> Lanes:
-        """One of `a` and `b` may be a Python number."""
-
-    def cast(self, x: Lanes, dtype: str) -> Lanes: ...
-
-    def bitcast(self, x: Lanes, dtype: str) -> Lanes: ...
-
-    def repeat(self, step: Step, pending: Lanes, *state: Lanes) -> Sequence[Lanes]:
-        """The state after `pending, *state = step(turn, *state)` has run in each lane while it was pending.
-
-        `turn` is a uint64 that counts from 0. The loop gives up after `MOST_TURNS`.
-        """
-
-
-# No loop here needs this many with a probability above 1e-50.
-MOST_TURNS = 200
 _LOW = 0xFFFFFFFF
 # Below this mean, counts are found by adding up probabilities. The rejection methods hold from here on.
 _SMALL_MEAN = 10

@@ -1,4 +1,4 @@
-"""The scalar functions that the compiler itself relies on. `special.py` has the others.
+"""The scalar functions that the compiler itself relies on. `special/` has the others.
 
 In a slope, `d` is the derivative that arrives, `z` the function's result, and `x`, `y` its operands.
 A slope is differentiated as it is written, so its own derivative must not cancel or overflow either.
@@ -7,7 +7,6 @@ A slope is differentiated as it is written, so its own derivative must not cance
 import importlib
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,10 @@ from graphc.settings import config
 __all__ = [
     "abs_", "add", "and_", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "ceil",
     "cos", "cosh", "eq", "erf", "erfc", "erfcinv", "erfinv", "exp", "exp2", "expm1", "floor",
-    "gamma", "gammaln", "ge", "gt", "int_div", "invert", "isinf", "isnan", "le", "left_shift", "log", "log1p",
-    "log2", "log10", "logaddexp", "lt", "maximum", "minimum", "mod", "mul", "neg", "neq", "or_", "psi",
+    "ge", "gt", "int_div", "invert", "isinf", "isnan", "le", "left_shift", "log", "log1p",
+    "log2", "log10", "logaddexp", "lt", "maximum", "minimum", "mod", "mul", "neg", "neq", "or_",
     "right_shift", "round_half_away_from_zero", "round_half_to_even", "sgn", "sin", "sinh", "sqrt", "sub",
-    "switch", "tan", "tanh", "tri_gamma", "true_div", "trunc", "xor",
+    "switch", "tan", "tanh", "true_div", "trunc", "xor",
 ]  # fmt: skip
 
 FUNCTIONS: dict[str, ScalarFunction] = {}
@@ -445,26 +444,10 @@ arctanh = row(
 sigmoid.slope, tanh.slope = sigmoid_slope, tanh_slope
 SLOPES: dict[Op, Op] = {row: row.slope for row in FUNCTIONS.values() if row.slope}
 
-# Special functions
+# The error function
 
 ERF_SLOPE = 2 / math.sqrt(math.pi)
 
-
-@cache
-def polygamma(order: int) -> ScalarFunction:
-    """The derivative of `gammaln` of order `order + 1`."""
-    chains = (lambda d, z, x: d * polygamma(order + 1)(x),)
-    doc = (
-        f"The derivative of `psi` of order {order}."
-        if order
-        else "The digamma function: the derivative of `gammaln`."
-    )
-    return ScalarFunction(
-        "polygamma", doc, floating, from_scipy("polygamma", order), chains, parameters=(order,)
-    )
-
-
-psi, tri_gamma = polygamma(0), polygamma(1)
 erf = row(
     "erf",
     "The error function of `x`.",
@@ -492,14 +475,4 @@ erfcinv = row(
     floating,
     from_scipy("erfcinv"),
     lambda d, z, x: d * exp(z * z) / -ERF_SLOPE,
-)
-gamma = row(
-    "gamma", "The gamma function of `x`.", floating, from_scipy("gamma"), lambda d, z, x: d * z * psi(x)
-)
-gammaln = row(
-    "gammaln",
-    "`log(abs(gamma(x)))`, without overflow.",
-    floating,
-    from_scipy("gammaln"),
-    lambda d, z, x: d * psi(x),
 )

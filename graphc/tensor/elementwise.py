@@ -5,7 +5,7 @@ import math
 from graphc.ir.dtypes import FLOATS, SIGNED
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import misuse
-from graphc.ops import scalar
+from graphc.ops import scalar, special
 from graphc.ops.control import Require
 from graphc.ops.operands import as_operand, promoted
 from graphc.tensor.arguments import one_of
@@ -139,7 +139,7 @@ subtract, multiply, negative = scalar.sub, scalar.mul, scalar.neg
 power = pow
 divide = true_divide = scalar.true_div
 floor_div = floor_divide = scalar.int_div
-abs, sign, square, reciprocal, where, digamma = scalar.abs_, scalar.sgn, sqr, inv, scalar.switch, scalar.psi
+abs, sign, square, reciprocal, where, digamma = scalar.abs_, scalar.sgn, sqr, inv, scalar.switch, special.psi
 less, less_equal, greater, greater_equal = scalar.lt, scalar.le, scalar.gt, scalar.ge
 equal, not_equal = scalar.eq, scalar.neq
 bitwise_and, bitwise_or, bitwise_xor, bitwise_not = scalar.and_, scalar.or_, scalar.xor, scalar.invert

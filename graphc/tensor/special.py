@@ -5,7 +5,7 @@ import math
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
 from graphc.ops.operands import promoted
-from graphc.ops.special import gammainc, gammaincc
+from graphc.ops.special import gamma, gammainc, gammaincc
 from graphc.tensor.elementwise import as_float
 
 __all__ = ["chi2sf", "expit", "gammal", "gammau", "ndtri"]
@@ -28,10 +28,10 @@ def chi2sf(x: TensorLike, k: TensorLike) -> Variable:
 def gammau(k: TensorLike, x: TensorLike) -> Variable:
     """The upper incomplete gamma function, `gammaincc(k, x) * gamma(k)`."""
     k, x = map(as_float, promoted([k, x]))
-    return gammaincc(k, x) * scalar.gamma(k)
+    return gammaincc(k, x) * gamma(k)
 
 
 def gammal(k: TensorLike, x: TensorLike) -> Variable:
     """The lower incomplete gamma function, `gammainc(k, x) * gamma(k)`."""
     k, x = map(as_float, promoted([k, x]))
-    return gammainc(k, x) * scalar.gamma(k)
+    return gammainc(k, x) * gamma(k)

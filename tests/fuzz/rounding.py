@@ -30,7 +30,9 @@ _CHAOS = 1e6
 _ERRORS = {
     **dict.fromkeys(["logaddexp", "j0", "j1", "random_normal"], (USUAL_ERROR, 1)),
     **dict.fromkeys(["gammaln", "polygamma", "betaln", "random_gamma"], (32, 16)),
-    **dict.fromkeys(["gammainc", "gammaincc", "betainc", "jv"], (400, 1)),
+    **dict.fromkeys(["gammainc", "gammaincc", "betainc", "betaincc", "jv"], (400, 1)),
+    **dict.fromkeys(["log_gammainc", "log_gammaincc", "log_betainc", "log_betaincc"], (400, 1)),
+    **dict.fromkeys(["log_poisson", "log_binomial", "psi_rise", "gamma_ratio", "beta_ratio"], (400, 1)),
     **dict.fromkeys(["iv", "ive", "erfc", "ndtr", "log_ndtr", "erfcx", "log_erfc", "tanh_slope"], (200, 0)),
     **dict.fromkeys(["gamma", "i0", "i1", "i0e", "i1e", "erfinv", "erfcinv"], (32, 0)),
 }

@@ -10,7 +10,8 @@ from graphc.ir.graph import Constant
 from graphc.ir.traversal import Graph, leaves
 from graphc.ir.types import NullType
 from graphc.ops.external import with_contexts
-from graphc.ops.scalar import FUNCTIONS, polygamma
+from graphc.ops.scalar import FUNCTIONS
+from graphc.ops.special.gammas import polygamma
 from graphc.passes import pipeline
 from graphc.passes.inline import inline_calls
 from graphc.runtime.reference import evaluate_graph

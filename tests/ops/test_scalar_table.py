@@ -19,10 +19,11 @@ from graphc.ir.dtypes import DTYPES, FLOATS
 from graphc.ops import scalar
 from graphc.ops import special as special_rows
 from graphc.ops.elementwise import cast
-from graphc.ops.scalar import polygamma
+from graphc.ops.special.gammas import polygamma
 
-# The rows of `ops/special.py` are slow to compile, and have tests of their own.
-FUNCTIONS = {name: row for name, row in scalar.FUNCTIONS.items() if name not in special_rows.__all__}
+# The rows of `ops/special/` are slow to compile, and have tests of their own.
+SPECIAL = {*special_rows.__all__, "psi_rise", "log_poisson", "log_binomial"} - {"gamma", "gammaln"}
+FUNCTIONS = {name: row for name, row in scalar.FUNCTIONS.items() if name not in SPECIAL}
 
 
 def power(x, y):

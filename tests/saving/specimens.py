@@ -17,8 +17,9 @@ import graphc.tensor as T
 from graphc import distributed, gradient
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.linalg.triangular import SolveTriangular
-from graphc.ops.scalar import FUNCTIONS, polygamma
+from graphc.ops.scalar import FUNCTIONS
 from graphc.ops.sorting import ArgSort
+from graphc.ops.special.gammas import polygamma
 from graphc.tensor import linalg, nnet
 
 DATA = Path(__file__).parent / "data"

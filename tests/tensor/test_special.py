@@ -15,6 +15,11 @@ ORACLES = {
     "copysign": np.copysign,
     "log_erfc": lambda x: np.log(special.erfc(x)),
     "log1mexp": lambda x: np.log(-np.expm1(x)),
+    "tri_gamma": lambda x: special.polygamma(1, x),
+    "log_gammainc": lambda a, x: np.log(special.gammainc(a, x)),
+    "log_gammaincc": lambda a, x: np.log(special.gammaincc(a, x)),
+    "log_betainc": lambda a, b, x: np.log(special.betainc(a, b, x)),
+    "log_betaincc": lambda a, b, x: np.log(special.betaincc(a, b, x)),
     "chi2sf": stats.chi2.sf,
     "gammau": lambda k, x: special.gammaincc(k, x) * special.gamma(k),
     "gammal": lambda k, x: special.gammainc(k, x) * special.gamma(k),
@@ -24,10 +29,11 @@ SIGNATURES = {
     "hypot copysign xlogy xlog1py betaln": "xy",
     "i0 i1 i0e i1e j0 j1 ndtr log_ndtr expit cbrt erfcx log_erfc": "y",
     "log1mexp": "n",
-    "logit ndtri": "x",
-    "gammainc gammaincc gammau gammal iv ive jv": "Yx",
-    "chi2sf": "xY",
-    "betainc": "YYx",
+    "logit ndtri gamma gammaln psi tri_gamma": "x",
+    "gammainc gammaincc log_gammainc log_gammaincc gammau gammal": "yx",
+    "iv ive jv": "Yx",
+    "chi2sf": "xy",
+    "betainc betaincc log_betainc log_betaincc": "yyx",
 }
 ARGUMENTS = {name: letters for names, letters in SIGNATURES.items() for name in names.split()}
 X, Y = np.array([0.05, 0.4, 0.9]), np.array([[0.07], [1.0], [4.5]])
@@ -60,12 +66,11 @@ def test_derivatives(mode, name):
 
 
 @pytest.mark.parametrize("name", [name for name, letters in ARGUMENTS.items() if "Y" in letters])
-def test_no_derivative_in_a_shape_or_an_order(name):
+def test_no_derivative_in_an_order(name):
     x, y = T.dscalars("x", "y")
     value = getattr(T, name)(*operands_of(name, x=x, Y=y))
-    is_bessel = name in ("iv", "ive", "jv")
-    for cost in (value, graphc.grad(value, x))[: 1 + is_bessel]:
-        with pytest.raises(NullTypeGradError, match=r"'y' is undefined: .* in x, but none in [av]"):
+    for cost in (value, graphc.grad(value, x)):
+        with pytest.raises(NullTypeGradError, match=r"'y' is undefined: .* in x, but none in v"):
             graphc.grad(cost, y)
         with pytest.raises(NullTypeGradError):
             graphc.Rop(cost, y, x)
@@ -74,7 +79,7 @@ def test_no_derivative_in_a_shape_or_an_order(name):
 @pytest.mark.parametrize("name", ["gammainc", "betainc"])
 def test_a_density_has_a_derivative_in_its_shape(mode, name):
     def density(x, y):
-        return graphc.grad(getattr(T, name)(*operands_of(name, x=x, Y=y)).sum(), [x])
+        return graphc.grad(getattr(T, name)(*operands_of(name, x=x, y=y)).sum(), [x])
 
     check_derivatives(density, X, X + 1)
 

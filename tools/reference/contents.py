@@ -103,8 +103,9 @@ PAGES = [
             "Angles": """sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh
                 deg2rad rad2deg""",
             "Special functions": """erf erfc erfcx log_erfc erfinv erfcinv ndtr log_ndtr ndtri gamma gammaln
-                psi tri_gamma gammainc gammaincc gammal gammau chi2sf betaln betainc i0 i0e i1 i1e iv ive j0
-                j1 jv""",
+                psi tri_gamma gammainc gammaincc log_gammainc log_gammaincc gammal gammau chi2sf
+                betaln betainc betaincc log_betainc log_betaincc
+                i0 i0e i1 i1e iv ive j0 j1 jv""",
             "Reductions": """sum prod mean var std max min ptp any all argmax argmin max_and_argmax logsumexp
                 cumsum cumprod""",
             "Statistics": "median quantile percentile cov count_nonzero bincount unique",

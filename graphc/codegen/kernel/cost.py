@@ -9,6 +9,7 @@ from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.maths import ROUTINES
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
+from graphc.ops.special.rows import FAMILIES
 
 # An innermost loop of at most this many steps is unrolled.
 SHORT_LOOP = 4
@@ -27,7 +28,10 @@ _INSTRUCTIONS = {
 }
 _INSTRUCTIONS |= dict.fromkeys(["random_bits", "random_uniform", "random_below", "random_normal"], 60)
 # These iterate until they converge, or until a draw is accepted.
-_INSTRUCTIONS |= dict.fromkeys(["gammainc", "gammaincc", "betainc", "iv", "ive", "jv"], 500)
+_INSTRUCTIONS |= dict.fromkeys(["gammainc", "gammaincc", "betainc", "betaincc", "iv", "ive", "jv"], 500)
+_INSTRUCTIONS |= dict.fromkeys(
+    ["log_gammainc", "log_gammaincc", "log_betainc", "log_betaincc", *FAMILIES], 500
+)
 _INSTRUCTIONS |= dict.fromkeys(["random_gamma", "random_poisson", "random_binomial"], 500)
 # How much slower a statement runs on scalars than its share of a vector.
 SCALAR_PENALTY = 8

@@ -190,6 +190,13 @@ class Builder:
         name, result = module.subroutines[key]
         return self.call(self.symbol(name), result.dtype, *operands, lanes=result.lanes)
 
+    def shared_routine(self, key: Hashable, compute: Callable[..., Value], *operands: Value) -> Value:
+        """A `subroutine` without effects, of its first operand's type. Equal calls are merged."""
+        call = repr((key, *map(str, operands)))
+        if call not in self._known:
+            self._known[call] = self.subroutine(key, compute, *operands).ref
+        return Value(self, operands[0].dtype, operands[0].lanes, self._known[call])
+
     def long_routine(self, key: Hashable, compute: Callable[..., Value], *operands: Value) -> Value:
         """Like `subroutine`, but inlined while the module is small."""
         if self.module.inlined_lines > _MOST_INLINED_LINES:

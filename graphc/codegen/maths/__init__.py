@@ -9,6 +9,7 @@ from functools import partial
 
 from graphc.codegen.llvm.values import Value
 from graphc.codegen.maths import (
+    arithmetic,
     bessel,
     bessel_orders,
     elementary,
@@ -22,7 +23,6 @@ from graphc.codegen.maths import (
     logistic,
     polygamma,
     power,
-    sampling,
     trigonometric,
 )
 
@@ -44,11 +44,14 @@ ROUTINES: dict[str, Callable[..., Value]] = {
     **_by_name(error_function.erfinv, error_function.erfcinv, error_function.ndtr),
     **_by_name(error_function.log_ndtr),
     **_by_name(gamma.gamma, gamma.gammaln, gamma.betaln),
-    **_by_name(polygamma.polygamma),
+    **_by_name(polygamma.polygamma, polygamma.psi_rise),
     **_by_name(elementary.hypot, elementary.logit),
     **_by_name(floats.copysign),
-    **_by_name(incomplete.gammainc, incomplete.gammaincc, incomplete.betainc),
+    **_by_name(incomplete.gammainc, incomplete.gammaincc, incomplete.betainc, incomplete.betaincc),
+    **_by_name(incomplete.log_gammainc, incomplete.log_gammaincc, incomplete.log_poisson),
+    **_by_name(incomplete.log_betainc, incomplete.log_betaincc, incomplete.log_binomial),
     **_by_name(bessel_orders.iv, bessel_orders.ive, bessel_orders.jv),
+    **arithmetic.ROUTINES,
     "pow": power.power,
     "i0": partial(bessel.modified, order=0, scaled=False),
     "i1": partial(bessel.modified, order=1, scaled=False),
@@ -57,4 +60,3 @@ ROUTINES: dict[str, Callable[..., Value]] = {
     "j0": partial(bessel.first_kind, order=0),
     "j1": partial(bessel.first_kind, order=1),
 }
-ROUTINES |= sampling.samplers(ROUTINES)

@@ -3,7 +3,8 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from graphc.codegen.llvm.values import Value, select
+from graphc.codegen.llvm.values import Value, multiply_add, select
+from graphc.codegen.maths.coefficients import GAUSS_LEGENDRE
 
 
 def patched(value: Value, where: Value, compute: Callable[[], Value]) -> Value:
@@ -30,6 +31,27 @@ def repeat(step: Callable[..., Sequence[Value]], pending: Value, *state: Value, 
             register.set(select(active, new, old))
         waiting.set(active & again)
     return [register.get() for register in registers]
+
+
+def integrate(function: Callable[[Value], Value], end: Value) -> Value:
+    """The mean of a function between 0 and `end`, by Gauss's rule."""
+    builder = end.builder
+    nodes, weights = (builder.record([builder.constant(n, "float64") for n in row]) for row in GAUSS_LEGENDRE)
+    total = builder.register("float64", end.lanes, 0)
+    with builder.loop(0, len(GAUSS_LEGENDRE[0]), nonempty=True) as k:
+        height = function(end * builder.get(nodes, k, "float64"))
+        total.set(multiply_add(height, builder.get(weights, k, "float64"), total.get()))
+    return total.get()
+
+
+def shared(routine: Callable[..., Value]) -> Callable[..., Value]:
+    """For a part of several long routines: it is compiled once, and a value and its slopes share a call."""
+
+    @functools.wraps(routine)
+    def called(*operands: Value) -> Value:
+        return operands[0].builder.shared_routine(routine, routine, *operands)
+
+    return called
 
 
 def in_float64(routine: Callable[..., Value]) -> Callable[..., Value]:

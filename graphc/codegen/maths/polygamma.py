@@ -6,8 +6,9 @@ from fractions import Fraction
 from graphc.codegen.llvm.values import Value, multiply_add, select
 from graphc.codegen.maths.coefficients import EULER_MACLAURIN, PSI, PSI_ROOT_PARTS, PSI_TAIL
 from graphc.codegen.maths.floats import approximate, at_most, is_integer, nearest_integer, polynomial
+from graphc.codegen.maths.flow import in_float64, patched, shared
 from graphc.codegen.maths.gamma import ASYMPTOTIC, sin_pi_over_pi
-from graphc.codegen.maths.logarithm import log
+from graphc.codegen.maths.logarithm import log, log1p
 
 # After this many, the error of the Euler-Maclaurin tail is below float64 rounding at every order.
 _SUMMED_TERMS = 10
@@ -28,6 +29,32 @@ def polygamma(x: Value, order: int) -> Value:
         reflected = upper + lower - result.get() if order % 2 else upper - lower + result.get()
         result.set(select(x < 0, select(is_integer(x), math.inf, reflected), result.get()))
     return result.get() if order % 2 else -result.get()
+
+
+@in_float64
+def psi_rise(a: Value, step: Value) -> Value:
+    is_plain = (a > 0) & (step >= 0) & (step < math.inf)
+    return patched(rise_of_positive(a, step), ~is_plain, lambda: shared(_psi)(a + step) - shared(_psi)(a))
+
+
+@shared
+def rise_of_positive(a: Value, step: Value) -> Value:
+    """psi(a + step) - psi(a), by recurrence and the asymptotic series. Every term has the factor `step`."""
+    start = a + ASYMPTOTIC
+    u, w = 1 / start, 1 / (start + step)
+    # Horner's rule, for both the series in w^2 and its divided difference between u^2 and w^2.
+    *lower, highest = PSI_TAIL["float64"][0]
+    series, difference = a.like(highest), a.like(highest)
+    for coefficient in reversed(lower):
+        series = multiply_add(series, w * w, coefficient)
+        difference = multiply_add(difference, u * u, series)
+    total = a.builder.register(
+        a.dtype, a.lanes, log1p(step * u) + step * w * u * (0.5 - (u + w) * difference)
+    )
+    with a.builder.loop(0, ASYMPTOTIC, nonempty=True) as turn:
+        moved = a + (ASYMPTOTIC - 1 - turn).cast(a.dtype)
+        total.set(total.get() + step / (moved + step) / moved)
+    return total.get()
 
 
 def _psi(x: Value) -> Value:

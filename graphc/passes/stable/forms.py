@@ -33,6 +33,8 @@ _COMPLEMENTS: dict[tuple[ScalarFunction, float], Callable[..., Variable]] = {
     (special.ndtr, -1): lambda t: special.ndtr(-t),
     (special.gammainc, -1): special.gammaincc,
     (special.gammaincc, -1): special.gammainc,
+    (special.betainc, -1): special.betaincc,
+    (special.betaincc, -1): special.betainc,
 }
 
 

@@ -13,7 +13,7 @@ from graphc.ops.concatenate import Concatenate
 from graphc.ops.elementwise import Cast, cast
 from graphc.ops.reduce import Reduce
 from graphc.ops.softmax import LogSoftmax, LogSumExp, Softmax
-from graphc.passes.stable.distributions import gamma_tail, logistic_interval, normal_interval
+from graphc.passes.stable.distributions import logistic_interval, normal_interval
 from graphc.passes.stable.matching import Matcher, is_selection, selected
 
 
@@ -41,8 +41,10 @@ _OF_FUNCTIONS: dict[Op, Callable[..., Logarithm]] = {
     scalar.sigmoid: lambda see, t: Logarithm(-scalar.softplus(see.negated(t))),
     scalar.erfc: lambda see, t: Logarithm(special.log_erfc(t)),
     special.ndtr: lambda see, t: Logarithm(special.log_ndtr(t)),
-    special.gammainc: lambda see, a, t: Logarithm(gamma_tail(a, t, is_upper=False)),
-    special.gammaincc: lambda see, a, t: Logarithm(gamma_tail(a, t, is_upper=True)),
+    special.gammainc: lambda see, a, t: Logarithm(special.log_gammainc(a, t)),
+    special.gammaincc: lambda see, a, t: Logarithm(special.log_gammaincc(a, t)),
+    special.betainc: lambda see, a, b, t: Logarithm(special.log_betainc(a, b, t)),
+    special.betaincc: lambda see, a, b, t: Logarithm(special.log_betaincc(a, b, t)),
 }
 # For f: a height, and log((f(b) - f(a)) / height) given a and b.
 _OF_INTERVALS: dict[Op, tuple[float, Callable[[Variable, Variable], Variable]]] = {

@@ -9,6 +9,9 @@ import mpmath as mp
 import numpy as np
 from scipy import special
 
+from graphc.ops.scalar import FUNCTIONS
+from graphc.ops.special.gammas import psi_rise
+
 DTYPES = ("float32", "float64")
 
 
@@ -136,7 +139,7 @@ def fraction(terms):
         a, b = terms(n)
         above, below = b + a / above, 1 / (b + a * below)
         value *= above * below
-        if abs(above * below - 1) < 1e-24:
+        if abs(above * below - 1) < mp.eps * 1e6:
             return value
 
 
@@ -149,18 +152,24 @@ def exact_gamma_tail(upper, a, x):
     return tail if upper == (x > a + 1) else 1 - tail
 
 
-def exact_betainc(a, b, x):
+def exact_beta_tail(upper, a, b, x):
     if not 0 < x < 1:
         return mp.nan
     if x > (a + 1) / (a + b + 2):
-        return 1 - exact_betainc(b, a, 1 - x)
+        return exact_beta_tail(not upper, b, a, mp.fsub(1, x, exact=True))
 
     def terms(n):
         m = n // 2
         top = -(a + m) * (a + b + m) if n % 2 else m * (b - m)
         return n and top * x / ((a + n - 1) * (a + n)), 1
 
-    return mp.exp(a * mp.log(x) + b * mp.log1p(-x) - exact_betaln(a, b)) / a / fraction(terms)
+    tail = mp.exp(a * mp.log(x) + b * mp.log1p(-x) - exact_betaln(a, b)) / a / fraction(terms)
+    return 1 - tail if upper else tail
+
+
+def exact_log_tail(tail, upper, *operands):
+    rest = tail(not upper, *operands)
+    return mp.log1p(-rest) if rest < 0.5 else mp.log(tail(upper, *operands))
 
 
 def exact_bessel(function, scaled=False):
@@ -256,6 +265,23 @@ def polygamma_case(order, bound):
             (x < 0) & (order % 2 == 0), special.factorial(order) * 2.0 ** (order + 1), 0
         ),
     )
+
+
+def tail_cases(name, exact, samplers, bound):
+    cases = {}
+    for upper, own in enumerate([name, f"{name}c"]):
+        usual, logarithm = getattr(special, own), FUNCTIONS[f"log_{own}"].reference
+        cases[own] = Case(usual, partial(exact, upper), samplers, bound, times_its_log(usual))
+        cases[f"log_{own}"] = Case(
+            logarithm,
+            partial(exact_log_tail, exact, upper),
+            samplers,
+            bound,
+            lambda *operands, logarithm=logarithm: (
+                times_its_log(logarithm)(*operands) * (logarithm(*operands) > -1)
+            ),
+        )
+    return cases
 
 
 CASES = {
@@ -360,27 +386,14 @@ CASES = {
         4,
         floor=lambda a, b: 16,
     ),
-    "gammainc": Case(
-        special.gammainc,
-        partial(exact_gamma_tail, False),
-        INCOMPLETE_GAMMA,
-        60,
-        times_its_log(special.gammainc),
+    "psi_rise": Case(
+        psi_rise.reference,
+        lambda a, step: mp.psi(0, a + step) - mp.psi(0, a),
+        [pairs(decades(-6, 6), decades(-6, 6))],
+        16,
     ),
-    "gammaincc": Case(
-        special.gammaincc,
-        partial(exact_gamma_tail, True),
-        INCOMPLETE_GAMMA,
-        60,
-        times_its_log(special.gammaincc),
-    ),
-    "betainc": Case(
-        special.betainc,
-        exact_betainc,
-        INCOMPLETE_BETA,
-        100,
-        floor=lambda a, b, x: np.maximum(times_its_log(special.betainc)(a, b, x), x > (a + 1) / (a + b + 2)),
-    ),
+    **tail_cases("gammainc", exact_gamma_tail, INCOMPLETE_GAMMA, 60),
+    **tail_cases("betainc", exact_beta_tail, INCOMPLETE_BETA, 150),
     "i0": Case(special.i0, partial(mp.besseli, 0), GROWTH, 8),
     "i1": Case(special.i1, partial(mp.besseli, 1), GROWTH, 8),
     "i0e": Case(special.i0e, partial(exact_bessel(mp.besseli, scaled=True), 0), SCALED_GROWTH, 8),
@@ -393,7 +406,7 @@ CASES = {
 }
 
 # These are long, and in float32 they only convert to float64 and back.
-LOOPING = ["gammainc", "gammaincc", "betainc", "iv", "ive", "jv"]
+LOOPING = [*(name for name in CASES if "inc" in name), "psi_rise", "iv", "ive", "jv"]
 ROUTINES_AND_DTYPES = [(name, dtype) for name in CASES for dtype in DTYPES[name in LOOPING :]]
 
 

@@ -10,9 +10,9 @@ from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.llvm import jit
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.target import Target, host
+from graphc.ops.scalar import FUNCTIONS
 
-_BINARY = "pow arctan2 logaddexp hypot copysign xlogy xlog1py betaln gammainc gammaincc iv ive jv"
-OPERANDS = defaultdict(lambda: 1, dict.fromkeys(_BINARY.split(), 2), betainc=3)
+OPERANDS = defaultdict(lambda: 1, {name: len(row.chains) for name, row in FUNCTIONS.items()})
 
 TARGETS = {"host": host()}
 if host().is_x86:

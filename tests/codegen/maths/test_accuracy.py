@@ -12,10 +12,11 @@ from numpy.lib import NumpyVersion
 from graphc.codegen.emit.formulas import FORMULAS
 from graphc.codegen.maths import ROUTINES
 from graphc.ops.samplers import SAMPLERS
+from graphc.ops.special.rows import FAMILIES
 
 SAMPLES = {"float32": 5_000, "float64": 100}
-# It overflows at the smallest subnormal, and gives erfcinv(1) a minus sign.
-SCIPY_IS_INEXACT = {"gammaln": [5e-324, -5e-324], "erfcinv": [5e-324, 1]}
+# It overflows at the smallest subnormal, and gives erfcinv(1) a minus sign. gammainc(0.5, 0.5) is 27 ulps off.
+SCIPY_IS_INEXACT = {"gammaln": [5e-324, -5e-324], "erfcinv": [5e-324, 1], "log_gammainc": [0.5]}
 # At more extreme arguments than these, SciPy often gives NaN or a wrong value.
 _MODERATE = [0, -0.0, 0.5, -0.5, 2, -2, 3, -3, np.nan]
 SCIPY_HOLDS_AT = (
@@ -23,9 +24,12 @@ SCIPY_HOLDS_AT = (
     | {"i0": [*_MODERATE, 1000], "i1": [*_MODERATE[2:], 0, -1000], "iv": _MODERATE, "jv": _MODERATE}
     | {"ive": _MODERATE[2:], "betaln": [0, 0.5, -0.5, 2, 3], "gammaincc": [0, -1, 2, 3, np.inf, np.nan]}
 )
+SCIPY_HOLDS_AT |= {"betaincc": SCIPY_HOLDS_AT["betainc"], "psi_rise": [0.5, 2, 0, np.inf, np.nan]}
+_TAILS = ["gammainc", "gammaincc", "betainc", "betaincc"]
 if NumpyVersion(scipy.__version__) < "1.17.0":  # it takes other limits, or none, at a shape of 0 or infinity
-    for _name in ("gammainc", "gammaincc", "betainc"):
+    for _name in _TAILS:
         SCIPY_HOLDS_AT[_name] = [x for x in SCIPY_HOLDS_AT[_name] if abs(x) not in (0, np.inf)]
+SCIPY_HOLDS_AT |= {f"log_{name}": SCIPY_HOLDS_AT[name] for name in _TAILS}
 
 
 def special_values(dtype):
@@ -38,6 +42,10 @@ def special_values(dtype):
 def test_every_routine_has_a_case():
     assert {name.split()[0] for name in CASES} == (ROUTINES | FORMULAS).keys() - {
         *SAMPLERS,
+        # These are parts of derivatives, and are measured through them.
+        *FAMILIES,
+        "log_poisson",
+        "log_binomial",
         "norm_root",
         "clip_past_nan",
     }

@@ -193,7 +193,10 @@ NAMES = [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) f
 
 def test_every_smooth_function_has_a_case():
     smooth = {name for name, row in scalar.FUNCTIONS.items() if row.promote is scalar.floating}
-    assert smooth - CASES.keys() == {"relu", "norm_root", "copysign", "sigmoid_slope", "tanh_slope"}
+    parts = {"sigmoid_slope", "tanh_slope", "psi_rise", "log_poisson", "log_binomial"}
+    # `test_shape_derivatives.py` has these.
+    tails = {"betaincc", "log_gammainc", "log_gammaincc", "log_betainc", "log_betaincc"}
+    assert smooth - CASES.keys() == {"relu", "norm_root", "copysign", *parts, *tails}
 
 
 def derivatives_of(name):

@@ -10,7 +10,10 @@ _POSITIVE, _UNIT, _TAME = "(abs(T.tanh({})) * 4 + 0.25)", "nnet.sigmoid(T.tanh({
 _ALWAYS = {
     **dict.fromkeys(["betaln", "gammainc", "gammaincc", "iv", "ive", "jv"], (_POSITIVE, _POSITIVE)),
     **dict.fromkeys(["j0", "j1", "gamma"], (_TAME,)),
-    "betainc": (_POSITIVE, _POSITIVE, _UNIT),
+    **dict.fromkeys(["log_gammainc", "log_gammaincc", "log_poisson", "psi_rise"], (_POSITIVE, _POSITIVE)),
+    **dict.fromkeys(
+        ["betainc", "betaincc", "log_betainc", "log_betaincc", "log_binomial"], (_POSITIVE, _POSITIVE, _UNIT)
+    ),
 }
 _USUALLY = {
     **dict.fromkeys(["sqrt", "log", "log2", "log10", "log1p", "gammaln"], (_POSITIVE,)),

@@ -14,8 +14,8 @@ from support import generate_for, sample, variable_for
 import graphc
 import graphc.tensor as T
 from graphc.ir.traversal import Graph
-from graphc.ops import scalar
 from graphc.ops.shape import DimShuffle
+from graphc.ops.special.gammas import polygamma
 from graphc.runtime.cache.fingerprint import fingerprint
 
 V = np.array([1.0, -2.0, 0.5, 3.0])
@@ -84,8 +84,8 @@ def test_near_misses_have_different_fingerprints():
         lambda x: x[None].sum(0),
         lambda x: x[None].sum(1),
         lambda x: x[None].max(1),
-        lambda x: scalar.polygamma(1)(x),
-        lambda x: scalar.polygamma(2)(x),
+        lambda x: polygamma(1)(x),
+        lambda x: polygamma(2)(x),
         lambda x: loop(x),
         lambda x: loop(x, go_backwards=True),
         lambda x: loop(x, lambda item, total: total * 0.25 + item),
