@@ -10,6 +10,7 @@ from graphc.settings import config
 _SUBPACKAGES = ("distributed", "gradient", "tensor")
 _MODULES = {
     "control.arguments": "until",
+    "control.assertion": "require",
     "control.branch": "ifelse",
     "control.scan": "foldl foldr map reduce scan",
     "control.vectorize": "vectorize",
@@ -38,6 +39,7 @@ _MODULES = {
 if _typing.TYPE_CHECKING:
     from graphc import gradient, tensor
     from graphc.control.arguments import until
+    from graphc.control.assertion import require
     from graphc.control.branch import ifelse
     from graphc.control.scan import foldl, foldr, map, reduce, scan
     from graphc.control.vectorize import vectorize
@@ -120,6 +122,7 @@ __all__ = [
     "load",
     "map",
     "reduce",
+    "require",
     "save",
     "scan",
     "shared",

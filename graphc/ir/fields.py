@@ -188,4 +188,8 @@ ERROR = one_of(
     overflow=OverflowError,
     assertion=AssertionError,
     linalg=np.linalg.LinAlgError,
+    arithmetic=ArithmeticError,
+    floating_point=FloatingPointError,
+    zero_division=ZeroDivisionError,
+    runtime=RuntimeError,
 )

@@ -13,9 +13,18 @@ from graphc.ir.types import Shaped
 from graphc.ops import scalar
 from graphc.ops.control import IfElse, exactly_like
 from graphc.ops.elementwise import cast
-from graphc.ops.linalg.algebra import as_row, as_scale, diagonal, or_zeros, places, product, transposed
+from graphc.ops.linalg.algebra import (
+    as_row,
+    as_scale,
+    diagonal,
+    identity_like,
+    or_zeros,
+    places,
+    product,
+    transposed,
+)
 from graphc.ops.linalg.orthogonal import SVD
-from graphc.ops.linalg.solve import inverse
+from graphc.ops.linalg.solve import Solve, inverse
 from graphc.ops.linalg.stacks import MatrixFunction
 from graphc.ops.linalg.triangular import LU
 from graphc.ops.reduce import Combiner, Reduce, product_of_others
@@ -59,7 +68,8 @@ class LogDeterminant(MatrixFunction):
         return [_over_last("mul", scalar.sgn(pivots)), _over_last("add", scalar.log(abs(pivots)))]
 
     def _slopes(self, node: Apply) -> Variable:
-        return transposed(inverse(node.inputs[0], self.subject))
+        (a,) = node.inputs
+        return transposed(Solve("general", self.subject, gives_nan=self.subject is None)(a, identity_like(a)))
 
     def pull_back(self, node: Apply, gradients: Sequence[Derivative]) -> Sequence[Derivative]:
         g = gradients[1]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from graphc.ir.fields import TEXT
+from graphc.ir.fields import NAME
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.sizes import Shape
@@ -17,8 +17,11 @@ from graphc.ops.shape import lengths, sum_like
 from graphc.ops.slicing import slice_axis
 
 
-def svd(a: Variable, vectors: Vectors, subject: str) -> list[Variable]:
+def svd(a: Variable, vectors: Vectors, subject: str | None) -> list[Variable]:
+    """With no subject for an error, a matrix that is not finite gives NaN."""
     factors = SVD(vectors).apply(a)
+    if subject is None:
+        return list(factors)
     message = f"SVD did not converge: {subject} is probably not finite."
     return [required(x, factors[0] >= 0, message) for x in factors]
 
@@ -50,10 +53,10 @@ def _by_shape(rule: Callable[..., Variable], a: Variable, *others: Variable) -> 
 class PseudoInverse(MatrixFunction):
     """(a, tolerance). Its derivatives are those among matrices of the same rank."""
 
-    subject: str
+    subject: str | None
     ranks = (2, 0)
     needs_square = False
-    stored_as = "pseudoinverse", {"subject": TEXT}
+    stored_as = "pseudoinverse", {"subject": NAME}
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         return [Shaped(dtype, members[0][::-1])]

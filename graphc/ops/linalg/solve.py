@@ -10,7 +10,7 @@ import numpy as np
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
-from graphc.ir.fields import FLAG, NAME, one_of
+from graphc.ir.fields import FLAG, NAME, one_of, unless
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.sizes import Shape
@@ -18,6 +18,7 @@ from graphc.ir.types import Shaped
 from graphc.ops import scalar
 from graphc.ops.batching import Operand
 from graphc.ops.linalg.algebra import (
+    as_scale,
     diagonal,
     half_triangle,
     identity_like,
@@ -33,6 +34,7 @@ from graphc.ops.linalg.algebra import (
 from graphc.ops.linalg.stacks import MatrixFunction, MatrixRoutine, finite
 from graphc.ops.linalg.triangular import LU, SolveLU, SolveTriangular, substituted
 from graphc.ops.primitive import operand_of
+from graphc.ops.reduce import Reduce
 from graphc.ops.shape import CheckLengths, DimShuffle, Reshape, best_known, dimshuffle, lengths, sum_like
 
 Structure: TypeAlias = Literal["general", "positive", "lower", "upper"]
@@ -47,6 +49,8 @@ class Solve(MatrixFunction):
     subject: str | None = None
     transposed: bool = False
     unit_diagonal: bool = False
+    # Whether, without a subject, all of such a solution is NaN.
+    gives_nan: bool = False
     ranks = (2, 2)
     stored_as = (
         "solve",
@@ -55,6 +59,7 @@ class Solve(MatrixFunction):
             "subject": NAME,
             "transposed": FLAG,
             "unit_diagonal": FLAG,
+            "gives_nan": unless(False, FLAG),
         },
     )
 
@@ -80,13 +85,19 @@ class Solve(MatrixFunction):
             )
         if self.structure == "general":
             factors, swaps = LU().apply(a)
-            return SolveLU(self.transposed).apply(self._regular(factors), swaps, b)
+            return SolveLU(self.transposed).apply(self._regular(factors), swaps, self._spoiled(b, factors))
         source = _transposed_from(a)
         flipped = source is not None
         solver = SolveTriangular(
             (self.structure == "lower") != flipped, self.transposed != flipped, self.unit_diagonal
         )
-        return solver.apply(self._regular(source or a), b)
+        return solver.apply(self._regular(source or a), self._spoiled(b, source or a))
+
+    def _spoiled(self, b: Variable, factor: Variable) -> Variable:
+        if not self.gives_nan or self.unit_diagonal or _is_cholesky_factor(factor):
+            return b
+        is_regular = Reduce("minimum", (factor.ndim - 2,)).apply(scalar.neq(diagonal(factor), 0))
+        return scalar.switch(as_scale(is_regular), b, np.nan)
 
     def _regular(self, factor: Variable) -> Variable:
         if self.subject is None or self.unit_diagonal:
@@ -129,6 +140,11 @@ def _transposed_from(a: Variable) -> Variable | None:
     """What `a` is the transpose of, which a solver can read in its place."""
     swap = DimShuffle((*range(a.ndim - 2), a.ndim - 1, a.ndim - 2))
     return operand_of(operand_of(a, CheckLengths) or a, swap)
+
+
+def _is_cholesky_factor(a: Variable) -> bool:
+    """If so, its diagonal is positive, or else all of it is NaN."""
+    return operand_of(operand_of(a, CheckLengths) or a, Cholesky) is not None
 
 
 def inverse(a: Variable, subject: str | None = None) -> Variable:

@@ -11,6 +11,7 @@ from graphc.ir.op import Op
 from graphc.ops import scalar, special
 from graphc.ops.concatenate import Concatenate
 from graphc.ops.elementwise import Cast, cast
+from graphc.ops.linalg.determinant import Determinant, LogDeterminant
 from graphc.ops.reduce import Reduce
 from graphc.ops.softmax import LogSoftmax, LogSumExp, Softmax
 from graphc.passes.stable.distributions import logistic_interval, normal_interval
@@ -97,6 +98,11 @@ def _of_node(see: Matcher, node: Apply) -> Logarithm | None:
         return _OF_FUNCTIONS[op](see, *node.inputs)
     if isinstance(op, Softmax) and not op.allows_empty:
         return Logarithm(LogSoftmax(op.axes).apply(*node.inputs))
+    if isinstance(op, Determinant):
+        sign, size = LogDeterminant().apply(*node.inputs)
+        return Logarithm(scalar.switch(sign < 0, math.nan, size), may_be_negative=True)
+    if op is scalar.abs_ and (matrix := see.operand(node.inputs[0], Determinant())):
+        return Logarithm(LogDeterminant().apply(matrix)[1])
     if op is scalar.neg:
         return _of_negation(see, *node.inputs)
     if op is scalar.switch or isinstance(op, Concatenate):

@@ -14,13 +14,11 @@ from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
 from graphc.runtime.native.c_entry import FunctionHandle
+from graphc.runtime.native.handles import raised
 
 _WORD, _POINTER = ir.IntType(64), cgutils.voidptr_t
 # The slot of `manage_memory` in Numba's `NRT_api_functions`.
 _MANAGE_MEMORY = 2
-
-# The exception of each thread's last call that failed.
-raised: dict[int, BaseException] = {}
 
 
 class _Raised(Exception):

@@ -6,7 +6,6 @@ it when the function is an argument.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -20,16 +19,11 @@ from numba.core.registry import cpu_target
 from numba.extending import NativeValue, box, models, register_model, unbox
 
 from graphc.ir.dtypes import FLOATS
-from graphc.runtime.function import Function, definition_of, runner_of
+from graphc.runtime.function import Function, definition_of
 from graphc.runtime.native import capi
-from graphc.runtime.native.c_entry import FunctionHandle, call_address
-from graphc.runtime.native.library import runtime
-from graphc.runtime.native.runner import NativeRunner
-from graphc.runtime.native.structs import Object, packed
-from graphc.runtime.native.tables import Callback, tensor_specs
-from graphc.runtime.numba.call import CallEmitter, Parameter, numba_type, raised
+from graphc.runtime.native.handles import handle_address
+from graphc.runtime.numba.call import CallEmitter, Parameter, numba_type
 
-_handles: WeakKeyDictionary[Function, tuple[Any, ...]] = WeakKeyDictionary()
 _types: WeakKeyDictionary[Function, FunctionType] = WeakKeyDictionary()
 
 
@@ -83,40 +77,6 @@ def type_of(function: Function) -> FunctionType:
     return _types[function]
 
 
-def _handle_address(function: Function) -> int:
-    if function not in _handles:
-        assembly = (runner := runner_of(function)).assembly
-        # Storing an update needs the GIL, so a function that has one offers no core to run directly.
-        cells: list[Any] = [[()]]
-        if isinstance(runner, NativeRunner) and not assembly.updated:
-            cells = [runner.entries, *(x.storage.cell for x in assembly.state)]
-        if function.profile is not None:
-            function.profile.note_numba()
-        results = assembly.graph.outputs[: assembly.result_count]
-        handle = FunctionHandle(
-            readers=0,
-            call=call_address(),
-            release=runtime().address("release"),
-            cells=[Object(cell) for cell in cells],
-            pinned=Object([(None,) * len(cells)]),
-            ordinary=Callback(None, tensor_specs(assembly.arguments), tensor_specs(results)),
-            dispatch=Object(runner.dispatch),
-            raised=raised,
-        )
-        tables = packed(handle)
-        _handles.setdefault(function, (tables[0].ctypes.data, *tables))
-    address: int = _handles[function][0]
-    return address
-
-
-def _forget_readers() -> None:
-    for _, words, *_ in _handles.values():
-        words[FunctionHandle._fields.index("readers")] = 0
-
-
-os.register_at_fork(after_in_child=_forget_readers)
-
-
 @register_model(FunctionType)
 class _Model(models.StructModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: FunctionType) -> None:
@@ -130,7 +90,7 @@ class _Model(models.StructModel):  # type: ignore[misc]
 def _constant(context: Any, builder: Any, kind: FunctionType, function: Function) -> Any:
     """Numba never unloads machine code, so a function that the code names is never freed."""
     value = cgutils.create_struct_proxy(kind)(context, builder)
-    value.handle = context.add_dynamic_addr(builder, _handle_address(function), info=str(kind))
+    value.handle = context.add_dynamic_addr(builder, handle_address(function), info=str(kind))
     value.object = context.add_dynamic_addr(builder, id(capi.immortal(function)), info=str(kind))
     return value._getvalue()
 
@@ -139,7 +99,7 @@ def _constant(context: Any, builder: Any, kind: FunctionType, function: Function
 def _unbox(kind: FunctionType, function: Any, c: Any) -> Any:
     builder, api = c.builder, c.pyapi
     value = cgutils.create_struct_proxy(kind)(c.context, builder)
-    finder = api.unserialize(api.serialize_object(_handle_address))
+    finder = api.unserialize(api.serialize_object(handle_address))
     address = api.call_function_objargs(finder, [function])
     api.decref(finder)
     failed = cgutils.is_null(builder, address)

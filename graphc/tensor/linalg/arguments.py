@@ -40,6 +40,11 @@ def option(value: object, meanings: Mapping[str, _Meaning], role: str) -> _Meani
     return meanings[str(value)]
 
 
+def subject_for(a: Variable, on_error: str) -> str | None:
+    """What an error is to call `a`, or None if a failure is to give NaN."""
+    return option(on_error, {"raise": a.label, "nan": None}, "on_error")
+
+
 def flag(value: object, role: str) -> bool:
     if isinstance(value, Variable) or value not in (False, True):
         raise misuse(TypeError, f"`{role}` is True or False, not {value!r}.")

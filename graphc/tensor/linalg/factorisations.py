@@ -10,7 +10,7 @@ from graphc.ops.linalg.algebra import mirrored, required, transposed
 from graphc.ops.linalg.orthogonal import QR, Eigh, Vectors
 from graphc.ops.shape import CheckLengths, filled_like, lengths
 from graphc.ops.slicing import slice_axis
-from graphc.tensor.linalg.arguments import flag, floats, matrices, option, squares
+from graphc.tensor.linalg.arguments import flag, floats, matrices, option, squares, subject_for
 
 _IS_LOWER = {"L": True, "U": False, "l": True, "u": False}
 _QR_MODES: dict[str, Vectors] = {"reduced": "thin", "complete": "full", "r": "none"}
@@ -44,26 +44,33 @@ def cholesky(a: TensorLike, lower: bool = True, on_error: str = "raise") -> Vari
     With `on_error="nan"`, a matrix that is not positive definite gives NaN rather than a LinAlgError.
     """
     x = squares(floats(a)[0], "cholesky")
-    subject = option(on_error, {"raise": x.label, "nan": None}, "on_error")
+    subject = subject_for(x, on_error)
     if flag(lower, "lower"):
         return solve.cholesky(x, subject)
     return transposed(solve.cholesky(transposed(x), subject))
 
 
-def _eigen(a: Variable, lower: bool, vectors: bool, subject: str) -> list[Variable]:
+def _eigen(a: Variable, lower: bool, vectors: bool, subject: str | None) -> list[Variable]:
     results = Eigh(lower, "thin" if vectors else "none").apply(a)
+    if subject is None:
+        return list(results)
     message = f"Eigenvalues did not converge: {subject} is probably not finite."
     return [required(x, abs(results[0]) >= 0, message) for x in results]
 
 
-def eigh(a: TensorLike, UPLO: str = "L") -> EighResult:
+def eigh(a: TensorLike, UPLO: str = "L", *, on_error: str = "raise") -> EighResult:
     """The rising eigenvalues, and eigenvectors as columns, of a symmetric matrix given by one triangle."""
     x = squares(floats(a)[0], "eigh")
-    return EighResult(*_eigen(x, option(UPLO, _IS_LOWER, "UPLO"), True, x.label))
+    return EighResult(*_eigen(x, option(UPLO, _IS_LOWER, "UPLO"), True, subject_for(x, on_error)))
 
 
 def eigvalsh(
-    a: TensorLike, b: TensorLike | None = None, lower: bool = True, *, UPLO: str | None = None
+    a: TensorLike,
+    b: TensorLike | None = None,
+    lower: bool = True,
+    *,
+    UPLO: str | None = None,
+    on_error: str = "raise",
 ) -> Variable:
     """The rising `w` for which `a @ v = w * v`, or `a @ v = w * (b @ v)` with a positive definite `b`.
 
@@ -73,19 +80,24 @@ def eigvalsh(
         b, UPLO = None, b
     lower = flag(lower, "lower") if UPLO is None else option(UPLO, _IS_LOWER, "UPLO")
     x, *metric = (squares(y, "eigvalsh") for y in floats(a, *[b] * (b is not None)))
-    subject = x.label
+    subject = subject_for(x, on_error)
     for y in metric:
         x = CheckLengths((x.ndim - 2, x.ndim - 1), purpose=y.label).apply(x, *lengths(y)[-2:])
-        x = solve.whitened(solve.cholesky(y if lower else transposed(y), y.label), mirrored(x, lower))
+        x = solve.whitened(
+            solve.cholesky(y if lower else transposed(y), subject_for(y, on_error)), mirrored(x, lower)
+        )
     return _eigen(x, lower, False, subject)[0]
 
 
-def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> SVDResult | Any:
+def svd(
+    a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, *, on_error: str = "raise"
+) -> SVDResult | Any:
     """`(U, S, Vh)` with `a = (U * S) @ Vh` and falling singular values, or without `compute_uv` only `S`."""
     x = matrices(floats(a)[0], "svd")
+    subject = subject_for(x, on_error)
     if not flag(compute_uv, "compute_uv"):
-        return pseudoinverse.svd(x, "none", x.label)[0]
-    s, u, v = pseudoinverse.svd(x, "full" if flag(full_matrices, "full_matrices") else "thin", x.label)
+        return pseudoinverse.svd(x, "none", subject)[0]
+    s, u, v = pseudoinverse.svd(x, "full" if flag(full_matrices, "full_matrices") else "thin", subject)
     return SVDResult(u, s, transposed(v))
 
 

@@ -17,7 +17,7 @@ from graphc.ops.reduce import Reduce
 from graphc.ops.shape import dimshuffle, insert_axes
 from graphc.tensor import reductions
 from graphc.tensor.arguments import Axes, distinct_axes
-from graphc.tensor.linalg.arguments import floats, squares
+from graphc.tensor.linalg.arguments import floats, squares, subject_for
 from graphc.tensor.linalg.systems import usual_tolerance
 
 
@@ -33,10 +33,13 @@ def det(a: TensorLike) -> Variable:
     return Determinant().apply(squares(floats(a)[0], "det"))[0]
 
 
-def slogdet(a: TensorLike) -> SlogdetResult:
-    """The determinant's sign, and the logarithm of its magnitude. A singular matrix gives 0 and -inf."""
+def slogdet(a: TensorLike, *, on_error: str = "raise") -> SlogdetResult:
+    """The determinant's sign, and the logarithm of its magnitude. A singular matrix gives 0 and -inf.
+
+    The derivative there raises LinAlgError, or with `on_error="nan"` is NaN.
+    """
     x = squares(floats(a)[0], "slogdet")
-    return SlogdetResult(*LogDeterminant(x.label).apply(x))
+    return SlogdetResult(*LogDeterminant(subject_for(x, on_error)).apply(x))
 
 
 def matrix_rank(A: TensorLike, tol: TensorLike | None = None) -> Variable:

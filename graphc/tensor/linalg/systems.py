@@ -9,13 +9,13 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
-from graphc.ops.linalg.algebra import as_column, mirrored, product
+from graphc.ops.linalg.algebra import as_column, identity_like, mirrored, product
 from graphc.ops.linalg.pseudoinverse import PseudoInverse, significant, svd
-from graphc.ops.linalg.solve import Solve, inverse
+from graphc.ops.linalg.solve import Solve, Structure
 from graphc.ops.operands import as_operand, describe
 from graphc.ops.shape import CheckLengths, Reshape, dimshuffle, drop_axes, lengths
 from graphc.tensor.arguments import distinct_axes, fixed_integer, require_rank
-from graphc.tensor.linalg.arguments import flag, floats, matrices, option, squares
+from graphc.tensor.linalg.arguments import flag, floats, matrices, option, squares, subject_for
 from graphc.tensor.shapes import product_of
 
 _STRUCTURES = {
@@ -49,6 +49,13 @@ def _solved(a: TensorLike, b: TensorLike, function: str, method: Callable[..., V
     return _shaped_for(right, method(matrix, _as_columns(matrix, right, function)))
 
 
+def _solver(
+    a: Variable, structure: Structure, on_error: str, transposed: bool = False, unit: bool = False
+) -> Solve:
+    subject = subject_for(a, on_error)
+    return Solve(structure, subject, transposed, unit, gives_nan=subject is None)
+
+
 def solve(
     a: TensorLike,
     b: TensorLike,
@@ -56,54 +63,68 @@ def solve(
     *,
     assume_a: str | None = None,
     transposed: bool = False,
+    on_error: str = "raise",
 ) -> Variable:
     """The `x` with `a @ x = b`, or if `transposed` with `a.T @ x = b`.
 
     `assume_a` is "gen", "sym", "pos", "lower triangular" or "upper triangular". A symmetric or positive
-    definite matrix is given by the triangle that `lower` names.
+    definite matrix is given by the triangle that `lower` names. With `on_error="nan"`, a matrix that has no
+    inverse gives NaN rather than a LinAlgError.
     """
     structure = option("gen" if assume_a is None else assume_a, _STRUCTURES, "assume_a")
     lower, transposed = flag(lower, "lower"), flag(transposed, "transposed")
     if structure in ("lower", "upper"):
-        return solve_triangular(a, b, int(transposed), structure == "lower")
+        return solve_triangular(a, b, int(transposed), structure == "lower", on_error=on_error)
 
     def method(matrix: Variable, columns: Variable) -> Variable:
-        op = Solve("positive" if structure == "positive" else "general", matrix.label, transposed)
+        op = _solver(matrix, "positive" if structure == "positive" else "general", on_error, transposed)
         return op(matrix if structure == "general" else mirrored(matrix, lower), columns)
 
     return _solved(a, b, "solve", method)
 
 
-def _substitute(a: Variable, b: Variable, lower: bool, transposed: bool, unit: bool = False) -> Variable:
-    return Solve("lower" if lower else "upper", a.label, transposed, unit)(a, b)
+def _substitute(
+    a: Variable, b: Variable, lower: bool, transposed: bool, on_error: str, unit: bool = False
+) -> Variable:
+    return _solver(a, "lower" if lower else "upper", on_error, transposed, unit)(a, b)
 
 
 def solve_triangular(
-    a: TensorLike, b: TensorLike, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
+    a: TensorLike,
+    b: TensorLike,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    *,
+    on_error: str = "raise",
 ) -> Variable:
     """The `x` with `a @ x = b`, or `a.T @ x = b` if `trans` is 1 or "T". One triangle of `a` is read."""
     transposed = option(str(int(trans) if isinstance(trans, bool) else trans), _TRANSPOSES, "trans")
     unit = flag(unit_diagonal, "unit_diagonal")
-    method = partial(_substitute, lower=flag(lower, "lower"), transposed=transposed, unit=unit)
+    method = partial(
+        _substitute, lower=flag(lower, "lower"), transposed=transposed, on_error=on_error, unit=unit
+    )
     return _solved(a, b, "solve_triangular", method)
 
 
-def cho_solve(c_and_lower: tuple[TensorLike, bool], b: TensorLike) -> Variable:
+def cho_solve(c_and_lower: tuple[TensorLike, bool], b: TensorLike, *, on_error: str = "raise") -> Variable:
     """The `x` with `a @ x = b`, given the Cholesky factor of `a` and whether that is the lower one."""
     if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
         raise misuse(TypeError, "`cho_solve` takes a pair first, as in `cho_solve((L, True), b)`.")
     lower = flag(c_and_lower[1], "lower")
 
     def method(factor: Variable, columns: Variable) -> Variable:
-        return _substitute(factor, _substitute(factor, columns, lower, not lower), lower, lower)
+        return _substitute(
+            factor, _substitute(factor, columns, lower, not lower, on_error), lower, lower, on_error
+        )
 
     return _solved(c_and_lower[0], b, "cho_solve", method)
 
 
-def inv(a: TensorLike) -> Variable:
+def inv(a: TensorLike, *, on_error: str = "raise") -> Variable:
     """The inverse. To multiply by it, `solve` is faster and more accurate."""
     x = squares(floats(a)[0], "inv")
-    return inverse(x, x.label)
+    return _solver(x, "general", on_error)(x, identity_like(x))
 
 
 def usual_tolerance(a: Variable) -> Variable:
@@ -115,14 +136,14 @@ def _tolerance(a: Variable, given: TensorLike | None) -> Variable:
     return usual_tolerance(a) if given is None else cast(as_operand(given), a.dtype)
 
 
-def pinv(a: TensorLike, rcond: TensorLike | None = None) -> Variable:
+def pinv(a: TensorLike, rcond: TensorLike | None = None, *, on_error: str = "raise") -> Variable:
     """The pseudo-inverse. Singular values up to `rcond` times the largest count as zero."""
     x = matrices(floats(a)[0], "pinv")
-    return PseudoInverse(x.label).apply(x, _tolerance(x, rcond))[0]
+    return PseudoInverse(subject_for(x, on_error)).apply(x, _tolerance(x, rcond))[0]
 
 
 def lstsq(
-    a: TensorLike, b: TensorLike, rcond: TensorLike | None = None
+    a: TensorLike, b: TensorLike, rcond: TensorLike | None = None, *, on_error: str = "raise"
 ) -> tuple[Variable, Variable, Variable, Variable]:
     """The shortest `x` with the least `norm(a @ x - b)`, the squared residuals, rank and singular values.
 
@@ -131,11 +152,11 @@ def lstsq(
     matrix, right = floats(a, b)
     columns, tolerance = _as_columns(matrices(matrix, "lstsq"), right, "lstsq"), _tolerance(matrix, rcond)
     tolerance = scalar.switch(tolerance < 0, float(np.finfo(matrix.dtype).eps), tolerance)
-    pseudo = pinv(matrix, tolerance)
+    pseudo = pinv(matrix, tolerance, on_error=on_error)
     x = product(pseudo, columns)
     # This adds zero, but for the rounding that an explicit inverse magnifies.
     x = x + product(pseudo, columns - product(matrix, x))
-    s = svd(matrix, "unsigned", matrix.label)[0]
+    s = svd(matrix, "unsigned", subject_for(matrix, on_error))[0]
     residuals = ((columns - product(matrix, x)) ** 2).sum(-2)
     return _shaped_for(right, x), residuals, significant(s, tolerance).sum(-1), s
 

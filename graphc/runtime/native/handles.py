@@ -1,0 +1,51 @@
+"""Makes the handle through which other native code calls a function, as `c_entry.py` describes."""
+
+import os
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from graphc.runtime.function import Function, runner_of
+from graphc.runtime.native.c_entry import FunctionHandle, call_address
+from graphc.runtime.native.library import runtime
+from graphc.runtime.native.runner import NativeRunner
+from graphc.runtime.native.structs import Object, packed
+from graphc.runtime.native.tables import Callback, tensor_specs
+
+_handles: WeakKeyDictionary[Function, tuple[Any, ...]] = WeakKeyDictionary()
+# The exception of each thread's last call that failed.
+raised: dict[int, BaseException] = {}
+
+
+def handle_address(function: Function) -> int:
+    """It is valid for as long as the function lives."""
+    if function not in _handles:
+        assembly = (runner := runner_of(function)).assembly
+        # Storing an update needs the GIL, so a function that has one offers no core to run directly.
+        cells: list[Any] = [[()]]
+        if isinstance(runner, NativeRunner) and not assembly.updated:
+            cells = [runner.entries, *(x.storage.cell for x in assembly.state)]
+        if function.profile is not None:
+            function.profile.note_numba()
+        results = assembly.graph.outputs[: assembly.result_count]
+        handle = FunctionHandle(
+            readers=0,
+            call=call_address(),
+            release=runtime().address("release"),
+            cells=[Object(cell) for cell in cells],
+            pinned=Object([(None,) * len(cells)]),
+            ordinary=Callback(None, tensor_specs(assembly.arguments), tensor_specs(results)),
+            dispatch=Object(runner.dispatch),
+            raised=raised,
+        )
+        tables = packed(handle)
+        _handles.setdefault(function, (tables[0].ctypes.data, *tables))
+    address: int = _handles[function][0]
+    return address
+
+
+def _forget_readers() -> None:
+    for _, words, *_ in _handles.values():
+        words[FunctionHandle._fields.index("readers")] = 0
+
+
+os.register_at_fork(after_in_child=_forget_readers)
