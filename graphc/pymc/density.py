@@ -1,0 +1,113 @@
+"""A model's log density and its gradient, as expressions in one flat vector."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pymc
+from pytensor.tensor.random.type import RandomType
+
+import graphc.tensor as T
+from graphc.errors import NullTypeGradError
+from graphc.gradient import grad
+from graphc.ir.dtypes import FLOATS
+from graphc.ir.garbage import without_collection
+from graphc.ir.graph import Variable
+from graphc.ir.origin import misuse
+from graphc.ir.types import NullType
+from graphc.ops.elementwise import cast
+from graphc.ops.shape import CheckLengths, integer
+from graphc.pymc.checks import ParameterChecks
+from graphc.pymc.startup import on_graphc
+from graphc.pytensor.interface import lowered, mirror
+from graphc.pytensor.translator import Options, Translator
+from graphc.pytensor.values import Symbol
+from graphc.runtime.function import Function, function
+
+_OTHER_STEPS = "`graphc.pymc.sample` has PyMC's other step methods for such a model."
+
+
+class NoGradientError(NullTypeGradError):
+    """The model cannot be sampled by its gradient."""
+
+
+def checked_model(model: Any) -> Any:
+    """The model, or else that of the enclosing `with` block, if all its free variables are continuous."""
+    model = pymc.modelcontext(model)
+    if not hasattr(model, "free_RVs"):
+        raise misuse(TypeError, f"Expected a PyMC model, not a {type(model).__name__}.")
+    if not model.free_RVs:
+        raise misuse(ValueError, "The model has no free variables.")
+    for rv, value in zip(model.free_RVs, model.value_vars, strict=True):
+        if value.type.dtype not in FLOATS:
+            raise misuse(
+                NoGradientError, f"{rv.name!r} is discrete, so the model has no gradient in it.", _OTHER_STEPS
+            )
+    return model
+
+
+def joined(parts: Sequence[Variable]) -> Variable:
+    return T.concatenate([cast(x, "float64").ravel() for x in parts])
+
+
+class FlatModel:
+    """The model's value variables as pieces of `position`. `data` gives the variable for a shared one."""
+
+    def __init__(
+        self, model: Any, point: Mapping[str, Any] | None, data: Callable[[Symbol], Variable]
+    ) -> None:
+        self.model, self._data = model, data
+        if point is None and any(None in v.type.shape for v in model.value_vars):
+            point = model.initial_point(0)
+        self.shapes = {
+            v.name: v.type.shape if point is None else point[v.name].shape for v in model.value_vars
+        }
+        self.size = sum(map(math.prod, self.shapes.values()))
+        self.position = T.dvector("position")
+        whole = CheckLengths((0,), purpose="the model's value variables").apply(
+            self.position, integer(self.size)
+        )
+        self._roots, start = {}, 0
+        for v in model.value_vars:
+            stop = start + math.prod(shape := self.shapes[v.name])
+            self._roots[v] = cast(whole[start:stop].reshape(shape) if shape else whole[start], v.type.dtype)
+            self._roots[v].name, start = v.name, stop
+
+    def _root(self, v: Symbol) -> Variable:
+        if isinstance(v.type, RandomType):
+            problem = "The model draws random numbers as it is evaluated, as `Simulator` and `Minibatch` do."
+            raise misuse(NoGradientError, problem, _OTHER_STEPS)
+        if v not in self._roots:
+            self._roots[v] = self._data(v)
+        return self._roots[v]
+
+    def translated(self, outputs: Sequence[Symbol], checks: ParameterChecks | None = None) -> list[Variable]:
+        special = (checks or ParameterChecks(self.model.check_bounds)).translation
+        return Translator(Options(True, self._root, "nan", special), {})(lowered(outputs))
+
+    def logp_and_gradient(self) -> list[Variable]:
+        (total,) = lowered([self.model.logp()])
+        checks = ParameterChecks(self.model.check_bounds, total)
+        logp = cast(self.translated([total], checks)[0], "float64")
+        pieces = [self._roots[v] for v in self.model.value_vars]
+        gradients = grad(logp, pieces, disconnected_inputs="ignore", null_gradients="return")
+        for rv, gradient in zip(self.model.free_RVs, gradients, strict=True):
+            if isinstance(gradient.type, NullType):
+                problem = f"The log density has no gradient in {rv.name!r}, because {gradient.type.why_null}"
+                raise misuse(NoGradientError, problem, _OTHER_STEPS)
+        return [checks.applied_to(logp), joined(gradients)]
+
+
+def logp_and_gradient(model: Any = None) -> Function:
+    """A compiled function from one float64 vector to the model's log density and its gradient.
+
+    The vector holds the flattened `model.value_vars` in order, so it is on the unconstrained scale, and the
+    density includes the Jacobians of the transforms. The function follows later changes by `pm.set_data`.
+    """
+
+    def build() -> Function:
+        flat = FlatModel(checked_model(model), None, mirror)
+        return function([flat.position], flat.logp_and_gradient(), name="logp_and_gradient")
+
+    with on_graphc():
+        return without_collection(build)

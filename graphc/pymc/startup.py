@@ -1,0 +1,25 @@
+"""Keeps PyMC from compiling with Numba or a C compiler while graphc works for it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pytensor
+import pytensor.compile.mode as modes
+
+from graphc.pytensor import mode as graphc_mode
+
+
+@contextmanager
+def on_graphc(mode: Any = graphc_mode) -> Iterator[None]:
+    """What PyMC compiles in its default mode goes to graphc.
+
+    It interprets the initial point, in FAST_COMPILE. The BLAS rewrites of that mode would run a C compiler.
+    """
+    interpreter = modes.FAST_COMPILE
+    try:
+        modes.FAST_COMPILE = interpreter.excluding("BlasOpt")
+        with pytensor.config.change_flags(mode=mode):
+            yield
+    finally:
+        modes.FAST_COMPILE = interpreter
