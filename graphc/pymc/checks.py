@@ -6,6 +6,7 @@ from functools import reduce
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.traversal import walk
 from pytensor.scalar import Add
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
 
@@ -18,7 +19,7 @@ from graphc.pytensor.values import Node, Symbol
 
 def _summands(v: Symbol) -> list[Symbol]:
     op = v.owner.op if v.owner else None
-    if isinstance(op, Sum | DimShuffle | CheckParameterValue):
+    if isinstance(op, Sum | Alloc | DimShuffle | CheckParameterValue):
         return [v.owner.inputs[0]]
     return list(v.owner.inputs) if isinstance(op, Elemwise) and isinstance(op.scalar_op, Add) else []
 

@@ -54,10 +54,11 @@ class Value:
     No operation carries a fast-math flag, so a value is the same wherever it is computed.
     """
 
-    __slots__ = ("builder", "dtype", "lanes", "ref")
+    __slots__ = ("builder", "dtype", "lanes", "negation_of", "ref")
 
     def __init__(self, builder: Builder, dtype: str, lanes: int, ref: str) -> None:
         self.builder, self.dtype, self.lanes, self.ref = builder, dtype, lanes, ref
+        self.negation_of: Value | None = None
 
     @property
     def type(self) -> str:
@@ -222,11 +223,16 @@ class Value:
         return self ^ -1
 
     def __neg__(self) -> Value:
-        return self.builder.pure(self.dtype, self.lanes, f"fneg {self}") if self.is_float else 0 - self
+        if not self.is_float:
+            return 0 - self
+        result = self.builder.pure(self.dtype, self.lanes, f"fneg {self}")
+        result.negation_of = self
+        return result
 
     def __abs__(self) -> Value:
         if self.is_float:
-            return intrinsic("fabs", self)
+            # So that functions of x and of -x share their work on the magnitude.
+            return intrinsic("fabs", self) if self.negation_of is None else abs(self.negation_of)
         return select(self < 0, -self, self) if self.is_signed else self
 
 

@@ -26,7 +26,8 @@ from graphc.ir.types import Shaped
 from graphc.ops.primitive import Primitive, shape_of
 from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Broadcast, DimShuffle, Iota, Length, Reshape
-from graphc.passes.shapes.fold import folded_constant, folded_sizes
+from graphc.passes.shapes.constants import ConstantFolder, is_uniform
+from graphc.passes.shapes.fold import folded_sizes
 from graphc.passes.shapes.program import Bind, Check, SizeValue, Step, append_under, size_of
 from graphc.passes.simplify import simplified
 
@@ -70,6 +71,7 @@ class ProgramBuilder(Facts):
         self.new = dict(zip(originals, inputs, strict=True)) | {x: x for x in inputs}
         self._known: dict[Hashable, tuple[frozenset[object], Any]] = {}
         self._constants: dict[Hashable, Variable] = {}
+        self._folder = ConstantFolder()
         self._size_arrays: dict[Variable, Array] = {}
         self._input_symbols = sizes.symbols(*(length for x in inputs for length in shape_of(x)))
         # What a rule builds is right by construction, and needs no checks.
@@ -138,7 +140,9 @@ class ProgramBuilder(Facts):
             failures = self.certain_failures
             node = Apply(op, inputs, [Variable(t) for t in op.infer_outputs(self, originals)], self.origin)
             if not isinstance(op, Primitive):
-                outputs = self._keep(node)
+                outputs = (
+                    self._folded_or_kept(node) if failures == self.certain_failures else self._keep(node)
+                )
             elif failures == self.certain_failures:
                 outputs = self._improve(node)
             else:
@@ -155,14 +159,18 @@ class ProgramBuilder(Facts):
         self.new.update({output: output for output in node.outputs})
         return node.outputs
 
+    def _folded_or_kept(self, node: Apply) -> Sequence[Variable]:
+        values = self._folder.if_costly(node)
+        return self._keep(node) if values is None else list(map(self._constant, values))
+
     def _improve(self, node: Apply) -> Sequence[Variable]:
         shape = shape_of(node.outputs[0])
         if self._checking and not self._recall(("room", shape)):
             self.require_room(shape)
             self._remember(("room", shape))
-        if (value := folded_constant(node)) is not None:
-            return [self._constant(value)]
-        elements = folded_sizes(node, self._size_arrays)
+        if (values := self._folder.without_growth(node)) is not None:
+            return [self._constant(values[0])]
+        elements = folded_sizes(node, self._size_arrays, self._folder)
         if elements is not None and not elements.ndim and node.inputs:
             return [self.size_variable(elements.item())]
         with inheriting(self.origin):
@@ -170,13 +178,13 @@ class ProgramBuilder(Facts):
                 return [self.add_expression(better)]
         if elements is not None:
             self._size_arrays[node.outputs[0]] = elements
-        return self._keep(node)
+        return self._folded_or_kept(node)
 
     def _constant(self, data: Array) -> Variable:
         data = np.asarray(data, order="C")
         content = data.tobytes() if data.size <= 4096 else None
         key = (data.dtype, data.shape, id(data) if content is None else content)
-        if content and data.ndim and content == content[: data.itemsize] * data.size:
+        if data.ndim and key not in self._constants and is_uniform(data):
             element = self._constant(np.array(data.flat[0]))
             return self.add(Broadcast(), [element, *map(self.size_variable, data.shape)])[0]
         if key not in self._constants:

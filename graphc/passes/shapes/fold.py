@@ -1,6 +1,5 @@
-"""Values that are known at compile time: constants, and integers that are formulas in the lengths."""
+"""Folds arithmetic on shapes into integers that are formulas in the lengths."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,19 +7,16 @@ import numpy as np
 
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
-from graphc.ir.graph import Apply, Constant, Variable
+from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Op
 from graphc.ir.sizes import Size
 from graphc.ir.types import MOST_AXES
 from graphc.ops import scalar
 from graphc.ops.concatenate import Concatenate
-from graphc.ops.primitive import shape_of
 from graphc.ops.reduce import Reduce
 from graphc.ops.slicing import UpdateSlice
+from graphc.passes.shapes.constants import SMALL, ConstantFolder, element_count
 from graphc.passes.shapes.program import known_size
-
-# Folding may make a constant of this many elements out of smaller ones.
-_SMALL = 256
 
 
 def _cannot_wrap(*operands: Size) -> bool:
@@ -45,45 +41,7 @@ _ARITHMETIC: dict[Op, Callable[..., Size | None]] = {
 }
 
 
-def _element_count(x: Variable) -> float:
-    count = sizes.product(shape_of(x))
-    return count if isinstance(count, int) else math.inf
-
-
-def _is_generated(x: Variable) -> bool:
-    """Whether it is a broadcast or a range, which is cheaper and easier to simplify than its elements."""
-    return x.owner is not None and x.owner.op.is_generated and bool(x.owner.inputs)
-
-
-def _constant_value(x: Variable) -> Array | None:
-    if isinstance(x, Constant):
-        return x.data
-    if x.owner is None or not _is_generated(x) or _element_count(x) > _SMALL:
-        return None
-    return _evaluate(x.owner)
-
-
-def _evaluate(node: Apply) -> Array | None:
-    values = []
-    for x in node.inputs:
-        if (value := _constant_value(x)) is None:
-            return None
-        values.append(value)
-    with np.errstate(all="ignore"):
-        return node.op.evaluate_outputs(values)[0]
-
-
-def folded_constant(node: Apply) -> Array | None:
-    """The node's value, if its inputs are constant and it is not much larger than they are."""
-    if not node.inputs or node.op.is_generated or node.op.side_effects:
-        return None
-    if not all(isinstance(x, Constant) or _is_generated(x) for x in node.inputs):
-        return None
-    held = sum(x.data.size for x in node.inputs if isinstance(x, Constant))
-    return _evaluate(node) if _element_count(node.outputs[0]) <= max(held, _SMALL) else None
-
-
-def folded_sizes(node: Apply, known: Mapping[Variable, Array]) -> Array | None:
+def folded_sizes(node: Apply, known: Mapping[Variable, Array], constants: ConstantFolder) -> Array | None:
     """The node's value as an array of sizes, if it does arithmetic on shapes. `known` holds earlier ones."""
     op, output = node.op, node.outputs[0]
     if (size := known_size(output)) is not None:
@@ -91,20 +49,16 @@ def folded_sizes(node: Apply, known: Mapping[Variable, Array]) -> Array | None:
     if (
         not any(x in known for x in node.inputs)
         or output.dtype != "int64"
-        or _element_count(output) > MOST_AXES
+        or element_count(output) > MOST_AXES
     ):
         return None
     values: list[Array] = []
     for position, x in enumerate(node.inputs):
         is_operand = op.connects(node, position, 0)
-        value = known[x] if x in known and is_operand else _constant_value(x)
+        value = known[x] if x in known and is_operand else constants.value(x)
         if value is None or value.dtype.kind not in "iO":
             return None
-        if (
-            is_operand
-            and x not in known
-            and (value.size > _SMALL or (abs(value) > sizes.MOST_ELEMENTS).any())
-        ):
+        if is_operand and x not in known and (value.size > SMALL or (abs(value) > sizes.MOST_ELEMENTS).any()):
             return None
         values.append(value.astype(object) if is_operand else value)
     result: Any

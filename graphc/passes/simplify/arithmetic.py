@@ -35,11 +35,11 @@ def neutral_operand(op: ScalarFunction, shape: Shape, x: Variable, y: Variable) 
     return x if scalar_value(y) == _NEUTRAL[op] else None
 
 
-@rewrites(scalar.and_)
-def known_conjunct(op: ScalarFunction, shape: Shape, x: Variable, y: Variable) -> Variable | None:
+@rewrites(scalar.and_, scalar.or_)
+def known_truth(op: ScalarFunction, shape: Shape, x: Variable, y: Variable) -> Variable | None:
     if x.dtype != "bool" or scalar_value(y) is None:
         return None
-    return x if scalar_value(y) else stretched_to(y, shape)
+    return x if scalar_value(y) == (op is scalar.and_) else stretched_to(y, shape)
 
 
 @rewrites(scalar.switch)
@@ -48,6 +48,10 @@ def known_choice(
 ) -> Variable | None:
     if (known := scalar_value(condition)) is not None:
         return stretched_to(x if known else y, shape)
+    if x is y:
+        return stretched_to(x, shape)
+    if x.dtype == "bool" and (scalar_value(x), scalar_value(y)) == (True, False):
+        return stretched_to(condition, shape)
     opposite = operand_of(condition, scalar.invert)
     return opposite and op.apply(opposite, y, x)
 
