@@ -33,6 +33,10 @@ _ERRORS = {
     **dict.fromkeys(["gammainc", "gammaincc", "betainc", "betaincc", "jv"], (400, 1)),
     **dict.fromkeys(["log_gammainc", "log_gammaincc", "log_betainc", "log_betaincc"], (400, 1)),
     **dict.fromkeys(["log_poisson", "log_binomial", "psi_rise", "gamma_ratio", "beta_ratio"], (400, 1)),
+    **dict.fromkeys(["gammaincinv", "gammainccinv", "betaincinv", "ndtri_exp", "owens_t"], (400, 1)),
+    **dict.fromkeys(
+        ["beta_series", "kv", "kve", "kv_derivative", "kve_derivative", "polygamma_of"], (400, 1)
+    ),
     **dict.fromkeys(["iv", "ive", "erfc", "ndtr", "log_ndtr", "erfcx", "log_erfc", "tanh_slope"], (200, 0)),
     **dict.fromkeys(["gamma", "i0", "i1", "i0e", "i1e", "erfinv", "erfcinv"], (32, 0)),
 }

@@ -22,7 +22,8 @@ from graphc.ops.elementwise import cast
 from graphc.ops.special.gammas import polygamma
 
 # The rows of `ops/special/` are slow to compile, and have tests of their own.
-SPECIAL = {*special_rows.__all__, "psi_rise", "log_poisson", "log_binomial"} - {"gamma", "gammaln"}
+SPECIAL = {*special_rows.__all__, "psi_rise", "log_poisson", "log_binomial", "polygamma_of"}
+SPECIAL -= {"gamma", "gammaln"}
 FUNCTIONS = {name: row for name, row in scalar.FUNCTIONS.items() if name not in SPECIAL}
 
 

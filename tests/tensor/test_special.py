@@ -1,5 +1,6 @@
 """The special functions as users call them. tests/codegen/maths measures their errors."""
 
+import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -26,14 +27,14 @@ ORACLES = {
 }
 # The arguments of each, where capitals are those in which it has no derivative, and n is negative.
 SIGNATURES = {
-    "hypot copysign xlogy xlog1py betaln": "xy",
+    "hypot copysign xlogy xlog1py betaln owens_t": "xy",
     "i0 i1 i0e i1e j0 j1 ndtr log_ndtr expit cbrt erfcx log_erfc": "y",
-    "log1mexp": "n",
+    "log1mexp ndtri_exp": "n",
     "logit ndtri gamma gammaln psi tri_gamma": "x",
-    "gammainc gammaincc log_gammainc log_gammaincc gammau gammal": "yx",
+    "gammainc gammaincc log_gammainc log_gammaincc gammau gammal gammaincinv gammainccinv kv kve": "yx",
     "iv ive jv": "Yx",
     "chi2sf": "xy",
-    "betainc betaincc log_betainc log_betaincc": "yyx",
+    "betainc betaincc log_betainc log_betaincc betaincinv": "yyx",
 }
 ARGUMENTS = {name: letters for names, letters in SIGNATURES.items() for name in names.split()}
 X, Y = np.array([0.05, 0.4, 0.9]), np.array([[0.07], [1.0], [4.5]])
@@ -44,7 +45,9 @@ def operands_of(name, **values):
 
 
 def test_every_function_is_listed():
-    assert sorted(ARGUMENTS) == sorted([*T.special.__all__, *graphc.ops.special.__all__])
+    assert sorted([*ARGUMENTS, "polygamma", "multigammaln"]) == sorted(
+        [*T.special.__all__, *graphc.ops.special.__all__]
+    )
 
 
 def test_values_in_float32(mode):
@@ -101,3 +104,44 @@ def test_slopes_where_the_plain_formula_is_zero_over_zero(mode):
 def test_edges_that_theano_defines(mode):
     got = run(lambda x: [T.chi2sf(x, 2), T.chi2sf(2, x), T.xlogy(x, x)], np.array([-1.0, 0]))
     assert_array_equal(got, [[1, 1], [np.nan, np.nan], [np.nan, 0]])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_polygamma(mode, dtype):
+    n, x = np.array([[0], [1], [2], [7], [-1]]), np.array([0.3, 4.5, -2.25, 80], dtype)
+
+    def build(n, x):
+        y = T.polygamma(n, x)
+        return [y, T.polygamma(3, x), T.polygamma(0.0, x), graphc.grad(y[:4].sum(), x)]
+
+    table = special.polygamma(np.arange(9)[:, None], x.astype("float64"))
+    expected = [np.vstack([table[[0, 1, 2, 7]], x * np.nan]), table[3], table[0], table[[1, 2, 3, 8]].sum(0)]
+    for got, wanted in zip(run(build, n, x), expected, strict=True):
+        assert_matches(got, wanted.astype(dtype), "polygamma", ulps=64)
+
+
+@pytest.mark.parametrize("order", [1.5, T.dscalar()])
+def test_the_order_of_polygamma_is_an_integer(order):
+    with pytest.raises(TypeError, match="order of `polygamma` must be an integer"):
+        T.polygamma(order, 2.0)
+
+
+def test_multigammaln(mode):
+    def build(a, d):
+        return [T.multigammaln(a, 1), T.multigammaln(a.astype("float32"), d), T.multigammaln(a[0] - 1, 4)]
+
+    a = np.array([[1.75, 2.5, 900]])
+    one, four, outside = run(build, a, np.array(4))
+    assert_allclose(one, special.gammaln(a), strict=True)
+    assert_matches(four, special.multigammaln(a, 4).astype("float32"), "multigammaln", ulps=8)
+    assert_allclose(outside, [np.nan, np.nan, special.multigammaln(899, 4)])
+    check_derivatives(lambda a: [T.multigammaln(a, 3)], a / 100 + 2)
+
+
+def test_the_second_kind_at_extreme_arguments(mode):
+    v, x = np.array([[0, 1e-300], [0.5, 1e300], [2000, 1200], [1e300, 1], [1, np.inf], [1, 0], [1, -1]]).T
+    with mp.workprec(100):
+        small, high = float(mp.besselk(0, 1e-300)), float(mp.besselk(2000, 1200))
+    plain, scaled = run(lambda v, x: [T.kv(v, x), T.kve(v, x)], v, x)
+    assert_allclose(plain, [small, 0, high, np.inf, 0, np.inf, np.nan], rtol=1e-12)
+    assert_allclose(scaled, [small, (np.pi / 2e300) ** 0.5, np.inf, np.inf, 0, np.inf, np.nan], rtol=1e-13)

@@ -102,10 +102,12 @@ PAGES = [
                 xlog1py""",
             "Angles": """sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh
                 deg2rad rad2deg""",
-            "Special functions": """erf erfc erfcx log_erfc erfinv erfcinv ndtr log_ndtr ndtri gamma gammaln
-                psi tri_gamma gammainc gammaincc log_gammainc log_gammaincc gammal gammau chi2sf
-                betaln betainc betaincc log_betainc log_betaincc
-                i0 i0e i1 i1e iv ive j0 j1 jv""",
+            "Special functions": """erf erfc erfcx log_erfc erfinv erfcinv ndtr log_ndtr ndtri ndtri_exp
+                owens_t gamma gammaln multigammaln psi tri_gamma polygamma
+                gammainc gammaincc log_gammainc log_gammaincc gammal gammau chi2sf
+                gammaincinv gammainccinv
+                betaln betainc betaincc log_betainc log_betaincc betaincinv
+                i0 i0e i1 i1e iv ive j0 j1 jv kv kve""",
             "Reductions": """sum prod mean var std max min ptp any all argmax argmin max_and_argmax logsumexp
                 cumsum cumprod""",
             "Statistics": "median quantile percentile cov count_nonzero bincount unique",
@@ -151,7 +153,7 @@ PAGES = [
             "Systems": "solve solve_triangular cho_solve lstsq inv pinv tensorsolve tensorinv",
             "Factorisations": "cholesky qr eigh eigvalsh svd",
             "Measures": "det slogdet matrix_rank norm",
-            "Products and powers": "kron multi_dot matrix_power expm",
+            "Products and powers": "kron block_diag multi_dot matrix_power expm",
         },
     ),
     Page("random", T.random, "random", {"Streams": "RandomStreams"}),

@@ -32,6 +32,8 @@ _INSTRUCTIONS |= dict.fromkeys(["gammainc", "gammaincc", "betainc", "betaincc", 
 _INSTRUCTIONS |= dict.fromkeys(
     ["log_gammainc", "log_gammaincc", "log_betainc", "log_betaincc", *FAMILIES], 500
 )
+_INSTRUCTIONS |= dict.fromkeys(["kv", "kve", "owens_t", "polygamma_of"], 500)
+_INSTRUCTIONS |= dict.fromkeys(["gammaincinv", "gammainccinv", "betaincinv"], 3000)
 _INSTRUCTIONS |= dict.fromkeys(["random_gamma", "random_poisson", "random_binomial"], 500)
 # How much slower a statement runs on scalars than its share of a vector.
 SCALAR_PENALTY = 8

@@ -14,6 +14,7 @@ from graphc.codegen.maths.coefficients import (
 )
 from graphc.codegen.maths.exponential import exp_of_negative, scaled_exp
 from graphc.codegen.maths.floats import approximate, at_most, copysign, exact_product, sqrt
+from graphc.codegen.maths.flow import in_float64, integrate, patched, shared
 from graphc.codegen.maths.logarithm import log, log1p
 
 # Where erf rounds to 1. The float32 polynomial is not constrained much further out.
@@ -60,6 +61,25 @@ def _normal_tail(x: Value) -> Value:
     square, square_low = exact_product(x * -0.5, x)
     gaussian = scaled_exp(square, tail=square_low, factor=x.like(0.25))
     return gaussian / _half_reciprocal_of_erfcx(abs(x) * math.sqrt(0.5))
+
+
+@in_float64
+def owens_t(h: Value, a: Value) -> Value:
+    """By its defining integral. A slope above 1 is reflected, since T(h, a) + T(a h, 1 / a) is known."""
+    near, is_steep = at_most(abs(h), 40), abs(a) > 1
+    far = select(h.eq(0), 0, at_most(near * abs(a), 40))
+    height, slope = select(is_steep, far, near), select(is_steep, 1 / abs(a), abs(a))
+    # Beyond this the integrand is below e^-44.
+    end = at_most(slope, 9.4 / height)
+    square, square_low = exact_product(height * -0.5, height)
+    mean = integrate(lambda t: exp_of_negative(square * (t * t)) / multiply_add(t, t, 1), end)
+    shallow = scaled_exp(square, tail=square_low, factor=mean * (1 / math.tau)) * end
+
+    def reflected() -> Value:
+        first, second = shared(_normal_tail)(near), shared(_normal_tail)(far)
+        return multiply_add(first, 0.5 - second, 0.5 * second) - shallow
+
+    return copysign(patched(shallow, is_steep, reflected), a)
 
 
 def erfinv(x: Value) -> Value:

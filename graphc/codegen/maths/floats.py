@@ -89,9 +89,9 @@ def is_odd(x: Value) -> Value:
     return is_integer(x) & ~is_integer(x * 0.5)
 
 
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[Operand]) -> Value:
     """Horner's rule. The constant term comes first."""
-    total = x.like(coefficients[-1])
+    _, total = unify(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = multiply_add(total, x, coefficient)
     return total

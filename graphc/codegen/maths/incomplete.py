@@ -18,12 +18,10 @@ from graphc.codegen.maths.floats import approximate, at_most, polynomial
 from graphc.codegen.maths.flow import in_float64, patched, repeat, shared
 from graphc.codegen.maths.gamma import ASYMPTOTIC, gammaln_of_positive, stirling_remainder
 from graphc.codegen.maths.polygamma import rise_of_positive
-from graphc.ops.special.ratios import beta_gap
+from graphc.ops.special.ratios import SKEWED_BETA, beta_gap
 
 log, log1p = shared(logarithm.log), shared(logarithm.log1p)
 _TOLERANCE = 2.0**-56
-# Under a smaller shape, so much of the mass is at one end that the farther tail is small too.
-_SKEWED_BETA = 0.03
 
 
 class Tail(NamedTuple):
@@ -41,18 +39,22 @@ class Tail(NamedTuple):
 
 
 def _tail(
-    is_upper: bool, ratio: Value, exponent: Value, edge: Value, is_skewed: Value, skewed: Callable[[], Value]
+    is_upper: Value, ratio: Value, exponent: Value, edge: Value, is_skewed: Value, skewed: Callable[[], Value]
 ) -> Tail:
     """`edge` is the distribution function where there is no ratio, and `skewed` gives the farther tail."""
-    size, is_near = abs(ratio), ratio < 0 if is_upper else ratio > 0
+    size, is_near = abs(ratio), select(is_upper, ratio < 0, ratio > 0)
     near = select(exponent < -800, 0, at_most(scaled_exp(exponent, factor=size), 1))
     far = patched(1 - near, is_skewed & (near > 0.5), skewed)
-    mass = select(size > 0, select(is_near, near, far), 1 - edge if is_upper else edge)
-    rest = select(size > 0, select(is_near, far, near), edge if is_upper else 1 - edge)
+    mass = select(size > 0, select(is_near, near, far), select(is_upper, 1 - edge, edge))
+    rest = select(size > 0, select(is_near, far, near), select(is_upper, edge, 1 - edge))
     return Tail(mass, rest, is_near, size, exponent)
 
 
-def gamma_tail(a: Value, x: Value, is_upper: bool) -> Tail:
+def _side(x: Value, is_upper: bool) -> Value:
+    return x.builder.constant(is_upper, "bool", x.lanes)
+
+
+def gamma_tail(a: Value, x: Value, is_upper: Value) -> Tail:
     ratio = select(a > 0, derivative("gamma_ratio", a, x, 0, 0), math.nan)
     # At 0 and at infinity the nearer tail is empty, unless both operands are there.
     edge = select((a >= 0) & (x >= 0) & a.ne(x), (x > a).cast("float64"), math.nan)
@@ -60,54 +62,54 @@ def gamma_tail(a: Value, x: Value, is_upper: bool) -> Tail:
     return _tail(is_upper, ratio, log_poisson(a, x), edge, is_skewed, lambda: _skewed_gamma_tail(a, x))
 
 
-def beta_tail(a: Value, b: Value, x: Value, is_upper: bool) -> Tail:
+def beta_tail(a: Value, b: Value, x: Value, is_upper: Value) -> Tail:
     ratio = derivative("beta_ratio", a, b, x, 0, 0, 0)
     p, q, u = (select(ratio < 0, *pair) for pair in ((b, a), (a, b), (1 - x, x)))
 
     def skewed() -> Value:
         return _skewed_beta_tail(p, q, u, select(ratio < 0, log1p(-x), log(x)))
 
-    return _tail(is_upper, ratio, log_binomial(a, b, x), _beta_edge(a, b, x), p < _SKEWED_BETA, skewed)
+    return _tail(is_upper, ratio, log_binomial(a, b, x), _beta_edge(a, b, x), p < SKEWED_BETA, skewed)
 
 
 @in_float64
 def gammainc(a: Value, x: Value) -> Value:
-    return gamma_tail(a, x, is_upper=False).mass
+    return gamma_tail(a, x, _side(x, is_upper=False)).mass
 
 
 @in_float64
 def gammaincc(a: Value, x: Value) -> Value:
-    return gamma_tail(a, x, is_upper=True).mass
+    return gamma_tail(a, x, _side(x, is_upper=True)).mass
 
 
 @in_float64
 def betainc(a: Value, b: Value, x: Value) -> Value:
-    return beta_tail(a, b, x, is_upper=False).mass
+    return beta_tail(a, b, x, _side(x, is_upper=False)).mass
 
 
 @in_float64
 def betaincc(a: Value, b: Value, x: Value) -> Value:
-    return beta_tail(a, b, x, is_upper=True).mass
+    return beta_tail(a, b, x, _side(x, is_upper=True)).mass
 
 
 @in_float64
 def log_gammainc(a: Value, x: Value) -> Value:
-    return gamma_tail(a, x, is_upper=False).logarithm()
+    return gamma_tail(a, x, _side(x, is_upper=False)).logarithm()
 
 
 @in_float64
 def log_gammaincc(a: Value, x: Value) -> Value:
-    return gamma_tail(a, x, is_upper=True).logarithm()
+    return gamma_tail(a, x, _side(x, is_upper=True)).logarithm()
 
 
 @in_float64
 def log_betainc(a: Value, b: Value, x: Value) -> Value:
-    return beta_tail(a, b, x, is_upper=False).logarithm()
+    return beta_tail(a, b, x, _side(x, is_upper=False)).logarithm()
 
 
 @in_float64
 def log_betaincc(a: Value, b: Value, x: Value) -> Value:
-    return beta_tail(a, b, x, is_upper=True).logarithm()
+    return beta_tail(a, b, x, _side(x, is_upper=True)).logarithm()
 
 
 @shared
@@ -126,21 +128,14 @@ def _skewed_gamma_tail(a: Value, x: Value) -> Value:
 
 @shared
 def _skewed_beta_tail(a: Value, b: Value, x: Value, log_x: Value) -> Value:
-    """1 - x^a / (a beta(a, b)) (1 + a (sum of (1 - b)_n x^n / (n! (a + n)) from n = 1)), for a small a."""
-
-    def step(turn: Value, term: Value, total: Value) -> Sequence[Value]:
-        n = (turn + 1).cast("float64")
-        term = term * ((n - b) * x) / n
-        return abs(term) > _TOLERANCE, term, total + term / (a + n)
-
-    _, total = repeat(step, b * x < 2, x.like(1), x.like(0), most=100)
+    """1 - betainc(a, b, x), for a small a."""
     # The logarithm of the binomial coefficient is the integral of a rise of psi.
     rule = zip(*np.polynomial.legendre.leggauss(4), strict=True)
     mean = sum(
         rise_of_positive(1 + a * float(0.5 + 0.5 * node), b) * float(0.5 * weight) for node, weight in rule
     )
     front_less_one = expm1(a * (log_x + mean) - log1p(a / b))
-    return -front_less_one - a * (front_less_one + 1) * total
+    return -front_less_one - (front_less_one + 1) * derivative("beta_series", a, b, x, 0, 0, 0)
 
 
 def _beta_edge(a: Value, b: Value, x: Value) -> Value:

@@ -1,14 +1,17 @@
 """The derivatives of gammaln."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
-from graphc.codegen.llvm.values import Value, multiply_add, select
+from graphc.codegen.llvm.values import Operand, Value, multiply_add, select
 from graphc.codegen.maths.coefficients import EULER_MACLAURIN, PSI, PSI_ROOT_PARTS, PSI_TAIL
-from graphc.codegen.maths.floats import approximate, at_most, is_integer, nearest_integer, polynomial
+from graphc.codegen.maths.exponential import exp
+from graphc.codegen.maths.floats import approximate, at_most, is_integer, is_odd, nearest_integer, polynomial
 from graphc.codegen.maths.flow import in_float64, patched, shared
-from graphc.codegen.maths.gamma import ASYMPTOTIC, sin_pi_over_pi
+from graphc.codegen.maths.gamma import ASYMPTOTIC, gamma, gammaln_of_positive, sin_pi_over_pi
 from graphc.codegen.maths.logarithm import log, log1p
+from graphc.codegen.maths.power import power
 
 # After this many, the error of the Euler-Maclaurin tail is below float64 rounding at every order.
 _SUMMED_TERMS = 10
@@ -20,15 +23,41 @@ def polygamma(x: Value, order: int) -> Value:
         return _psi(x)
     if x.dtype == "float32":
         return polygamma(x.cast("float64"), order).cast("float32")
-    result = x.builder.register(x.dtype, x.lanes, _zeta_sum(select(x < 0, 1 - x, abs(x)), order))
-    with x.builder.when((x < 0).any()):
+    # A root of the factorial goes inside the power, since either alone may overflow when a term does not.
+    root = math.exp(math.lgamma(order + 1) / (order + 1))
+    leftover = float(math.factorial(order) / Fraction(root) ** (order + 1))
+
+    def zeta_sum(x: Value) -> Value:
+        return _zeta_sum(x, order, root, lambda base, more: _integer_power(base, order + more)) * leftover
+
+    return _reflected(x, zeta_sum, 1 if order % 2 else -1)
+
+
+@in_float64
+def polygamma_of(order: Value, x: Value) -> Value:
+    """With an order that is known only at run time."""
+    root = exp(gammaln_of_positive(order + 1) / (order + 1))
+    leftover = select(order < 170, shared(gamma)(order + 1) / shared(power)(root, order + 1), 1)
+
+    def zeta_sum(x: Value) -> Value:
+        return shared(_zeta_sum_of)(x, order, root) * leftover
+
+    higher = _reflected(x, zeta_sum, select(is_odd(order), 1, x.like(-1)))
+    result = patched(higher, order.eq(0), lambda: shared(_psi)(x))
+    return select((order >= 0) & is_integer(order), result, math.nan)
+
+
+def _reflected(x: Value, zeta_sum: Callable[[Value], Value], sign: Operand) -> Value:
+    """`sign` is that of the result for a positive x."""
+    own = zeta_sum(select(x < 0, 1 - x, abs(x)))
+
+    def negative() -> Value:
         # The terms of the sum fall in two runs, one on each side of zero. The lower one stops at x.
         r = x - nearest_integer(x)
-        above, below = select(r < 0, 1 + r, r), select(r < 0, -r, 1 - r)
-        upper, lower = _zeta_sum(above, order), _zeta_sum(below, order)
-        reflected = upper + lower - result.get() if order % 2 else upper - lower + result.get()
-        result.set(select(x < 0, select(is_integer(x), math.inf, reflected), result.get()))
-    return result.get() if order % 2 else -result.get()
+        upper, lower = zeta_sum(select(r < 0, 1 + r, r)), zeta_sum(select(r < 0, -r, 1 - r))
+        return select(is_integer(x), math.inf, upper + lower * sign - own * sign)
+
+    return patched(own, x < 0, negative) * sign
 
 
 @in_float64
@@ -77,24 +106,27 @@ def _psi_of_positive(x: Value) -> Value:
     return select(is_large, multiply_add(series, quotient, log(x)), quotient)
 
 
-def _zeta_sum(x: Value, order: int) -> Value:
-    """The sum of order! / (x + k)^(order + 1) over all k >= 0, for x >= 0."""
-    # A root of the factorial goes inside the power, since either alone may overflow when a term does not.
-    root = math.exp(math.lgamma(order + 1) / (order + 1))
-    leftover = float(math.factorial(order) / Fraction(root) ** (order + 1))
+def _zeta_sum_of(x: Value, order: Value, root: Value) -> Value:
+    return _zeta_sum(x, order, root, lambda base, more: shared(power)(base, order + more))
 
+
+def _zeta_sum(x: Value, order: Operand, root: Operand, raised: Callable[[Value, int], Value]) -> Value:
+    """The sum of (root / (x + k))^(order + 1) over k >= 0, for x >= 0. `raised(y, i)` is y^(order + i)."""
     start = x + _SUMMED_TERMS
     reciprocal = 1 / start
-    weights = [w * math.perm(order + 2 * j + 1, 2 * j + 1) for j, w in enumerate(EULER_MACLAURIN[x.dtype])]
+    weights, rising = [], order + 1
+    for j, weight in enumerate(EULER_MACLAURIN[x.dtype]):
+        weights.append(weight * rising)
+        rising = rising * (order + (2 * j + 2)) * (order + (2 * j + 3))
     series = multiply_add(polynomial(reciprocal * reciprocal, weights), reciprocal, 0.5)
-    tail = _integer_power(root / start, order) * (multiply_add(series, reciprocal, 1 / order) * root)
+    tail = raised(root / start, 0) * (multiply_add(series, reciprocal, 1 / order) * root)
 
     total = x.builder.register(x.dtype, x.lanes, tail)
     with x.builder.loop(0, _SUMMED_TERMS, nonempty=True) as step:
         # The smallest terms are added first.
         k = (_SUMMED_TERMS - 1 - step).cast(x.dtype)
-        total.set(total.get() + _integer_power(root / (x + k), order + 1))
-    return total.get() * leftover
+        total.set(total.get() + raised(root / (x + k), 1))
+    return total.get()
 
 
 def _integer_power(x: Value, exponent: int) -> Value:

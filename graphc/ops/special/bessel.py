@@ -18,7 +18,8 @@ from graphc.ops.scalar import (
 )
 from graphc.ops.scalar_function import UNDEFINED, ScalarFunction
 from graphc.ops.special import tails
-from graphc.ops.special.rows import special
+from graphc.ops.special.rows import Family, special
+from graphc.ops.special.second_kind import kv_derivative, kve_derivative
 from graphc.ops.special.tails import in_float64, piecewise, polynomial
 
 # Slopes use these before their own rows define them.
@@ -120,3 +121,18 @@ jv = special(
     lambda d, z, v, x: d * (0.5 * (jv(v - 1, x) - jv(v + 1, x))),
     operands="v x",
 )
+
+
+def _second_kind(name: str, doc: str, family: Family) -> ScalarFunction:
+    def value(v: Array, x: Array) -> Array:
+        """SciPy gives up on extreme arguments."""
+        usual: Array = from_scipy(name)(v, x)
+        is_sound = np.isfinite(usual) & (usual > 0)
+        return usual if is_sound.all() else np.where(is_sound, usual, family[0, 0].evaluate(v, x))
+
+    chains = [lambda d, z, v, x: d * family[1, 0](v, x), lambda d, z, v, x: d * family[0, 1](v, x)]
+    return special(name, doc, *chains, value=value, operands="v x")
+
+
+kv = _second_kind("kv", "The modified Bessel function of the second kind, of order `v`.", kv_derivative)
+kve = _second_kind("kve", "`kv(v, x) * exp(x)`, without underflow.", kve_derivative)

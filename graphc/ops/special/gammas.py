@@ -15,6 +15,9 @@ from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.special.rows import special
 from graphc.ops.special.tails import in_float64, piecewise
 
+# Its slope uses it before its row defines it.
+polygamma_of: ScalarFunction
+
 
 @cache
 def polygamma(order: int) -> ScalarFunction:
@@ -31,6 +34,14 @@ def polygamma(order: int) -> ScalarFunction:
 
 
 psi, tri_gamma = polygamma(0), polygamma(1)
+polygamma_of = special(
+    "polygamma_of",
+    "`polygamma`, with an order that is an operand.",
+    None,
+    lambda d, z, n, x: d * polygamma_of(n + 1, x),
+    value=lambda n, x: np.where((n >= 0) & (n % 1 == 0), from_scipy("polygamma")(n, x), np.nan),
+    operands="n x",
+)
 gamma = special("gamma", "The gamma function of `x`.", lambda d, z, x: d * z * psi(x))
 gammaln = special("gammaln", "`log(abs(gamma(x)))`, without overflow.", lambda d, z, x: d * psi(x))
 

@@ -1,4 +1,4 @@
-"""The regularised incomplete gamma and beta functions, and their logarithms.
+"""The regularised incomplete gamma and beta functions, their logarithms and their inverses.
 
 Each is a mass, from `densities.py`, times a ratio, from `ratios.py`. That gives the slopes in its shapes.
 """
@@ -16,7 +16,8 @@ from graphc.ops.elementwise import cast
 from graphc.ops.scalar import eq, exp, flat_at_infinity, from_scipy, isinf, sqrt, switch
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.special import densities
-from graphc.ops.special.ratios import beta_ratio, gamma_ratio
+from graphc.ops.special.gammas import psi_rise
+from graphc.ops.special.ratios import SKEWED_BETA, beta_ratio, beta_series, gamma_ratio
 from graphc.ops.special.rows import Family, special
 
 
@@ -29,25 +30,35 @@ class _Distribution(NamedTuple):
     log_mass: ScalarFunction
     ratio: Family
     density: Callable[..., Variable]
-    # The slope of `log_mass`, in the shape at a position.
-    log_mass_slope: Callable[..., Variable]
+    # The slope of the distribution function in the shape at a position, over the mass.
+    shape_slope: Callable[..., Variable]
     # The density over the mass.
     rate: Callable[..., Variable]
     # The density at an end of the support, to first order in x.
     density_at_end: Callable[..., Variable]
 
-    def ratio_at(self, *operands: Variable, slope_in: int | None = None) -> Variable:
-        return self.ratio[tuple(int(i == slope_in) for i in range(len(operands)))](*operands)
-
     def slope(self, position: int, *operands: Variable) -> Variable:
         """That of the distribution function, over the mass."""
-        if position == len(operands) - 1:
-            return self.rate(*operands)
-        through_mass = self.ratio_at(*operands) * self.log_mass_slope(position, *operands)
-        return through_mass + self.ratio_at(*operands, slope_in=position)
+        return (
+            self.rate(*operands) if position == len(operands) - 1 else self.shape_slope(position, *operands)
+        )
 
     def is_end(self, x: Variable) -> Variable:
         return eq(x, 0) | eq(x, self.end)
+
+
+def _gamma_shape_slope(position: int, a: Variable, x: Variable) -> Variable:
+    return gamma_ratio[0, 0](a, x) * densities.log_poisson_slope(a, x) + gamma_ratio[1, 0](a, x)
+
+
+def _beta_shape_slope(position: int, a: Variable, b: Variable, x: Variable) -> Variable:
+    ratio, ratio_slope = beta_ratio[0, 0, 0](a, b, x), beta_ratio[1 - position, position, 0](a, b, x)
+    usual = ratio * densities.log_binomial_slope(position, a, b, x) + ratio_slope
+    # Near the end where the other shape is small, the slope is as small as it, and those terms cancel.
+    own, other, near, is_near = (b, a, x, ratio > 0) if position else (a, b, 1 - x, ratio < 0)
+    series, series_slope = (beta_series[0, order, 0](other, own, near) for order in (0, 1))
+    rise = psi_rise(own + 1, other) + other / (a + b) / own
+    return switch(is_near & (other < SKEWED_BETA), ratio * (rise + series_slope / (1 + series)), usual)
 
 
 def _power_of_zero(zero: Variable, power: Variable) -> Variable:
@@ -77,7 +88,7 @@ _GAMMA = _Distribution(
     densities.log_poisson,
     gamma_ratio,
     densities.gamma_density,
-    lambda position, a, x: densities.log_poisson_slope(a, x),
+    _gamma_shape_slope,
     lambda a, x: a / x,
     _gamma_density_at_end,
 )
@@ -88,7 +99,7 @@ _BETA = _Distribution(
     densities.log_binomial,
     beta_ratio,
     densities.beta_density,
-    densities.log_binomial_slope,
+    _beta_shape_slope,
     lambda a, b, x: a / x * (b / (a + b) / (1 - x)),
     _beta_density_at_end,
 )
@@ -113,14 +124,26 @@ def _log_tail_chain(
     of: _Distribution, is_upper: bool, position: int, d: Variable, z: Variable, *operands: Variable
 ) -> Variable:
     (logarithm, *wide), x, sign = _widened(z, *operands), operands[-1], -1 if is_upper else 1
-    ratio, slope = of.ratio_at(*wide), of.slope(position, *wide)
+    ratio, slope = of.ratio[(0,) * len(wide)](*wide), of.slope(position, *wide)
     # In the nearer tail the mass cancels, however small it is.
     is_near = ratio < 0 if is_upper else ratio > 0
-    inside = switch(is_near, slope / ratio, slope * sign * exp(of.log_mass(*wide) - logarithm))
+    share = exp(of.log_mass(*wide) - logarithm)
+    inside = switch(is_near, slope / ratio, switch(eq(share, 0), 0, slope * sign * share))
     if position < len(operands) - 1:
         return switch(of.is_end(x) | isinf(operands[position]), 0, d * cast(inside, z.dtype))
     at_end = switch(eq(x, of.end if is_upper else 0), sign * math.inf, sign * of.density_at_end(*wide))
     return flat_at_infinity(x, d * cast(switch(of.is_end(x), at_end, inside), z.dtype))
+
+
+def _inverse_chain(
+    of: _Distribution, is_upper: bool, position: int, d: Variable, z: Variable, *operands: Variable
+) -> Variable:
+    """By the implicit function theorem."""
+    *shapes, _ = operands
+    if position == len(shapes):
+        return (-d if is_upper else d) / of.density(*shapes, z)
+    wide = _widened(*shapes, z)
+    return switch(of.is_end(z), 0, -d * cast(of.slope(position, *wide) / of.rate(*wide), z.dtype))
 
 
 def _log_tail(of: _Distribution, is_upper: bool, *operands: Array) -> Array:
@@ -145,9 +168,18 @@ def _logarithm(of: _Distribution, is_upper: bool) -> ScalarFunction:
     return special(f"log_{name}", doc, *chains, value=partial(_log_tail, of, is_upper), operands=of.operands)
 
 
+def _inverse(of: _Distribution, is_upper: bool) -> ScalarFunction:
+    name, operands = of.name + "c" * is_upper, of.operands.split()
+    doc = f"The `x` at which `{name}({', '.join(operands)})` is `y`."
+    chains = [partial(_inverse_chain, of, is_upper, i) for i in range(len(operands))]
+    return special(f"{name}inv", doc, *chains, operands=of.operands.replace("x", "y"))
+
+
 gammainc = _tail(_GAMMA, "The regularised lower incomplete gamma function.", is_upper=False)
 gammaincc = _tail(_GAMMA, "`1 - gammainc(a, x)`, accurate for large `x`.", is_upper=True)
 betainc = _tail(_BETA, "The regularised incomplete beta function.", is_upper=False)
 betaincc = _tail(_BETA, "`1 - betainc(a, b, x)`, accurate where that is small.", is_upper=True)
 log_gammainc, log_gammaincc = _logarithm(_GAMMA, is_upper=False), _logarithm(_GAMMA, is_upper=True)
 log_betainc, log_betaincc = _logarithm(_BETA, is_upper=False), _logarithm(_BETA, is_upper=True)
+gammaincinv, gammainccinv = _inverse(_GAMMA, is_upper=False), _inverse(_GAMMA, is_upper=True)
+betaincinv = _inverse(_BETA, is_upper=False)

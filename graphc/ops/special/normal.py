@@ -11,15 +11,20 @@ from graphc.ops.scalar import (
     bell,
     eq,
     erf,
+    erfcinv,
+    exp,
+    expm1,
     flat_at_infinity,
     from_scipy,
+    isinf,
     log,
     log1p,
+    sqrt,
     switch,
 )
 from graphc.ops.special import tails
 from graphc.ops.special.rows import special
-from graphc.ops.special.tails import in_float64, piecewise
+from graphc.ops.special.tails import in_float64, piecewise, polynomial
 
 
 @in_float64
@@ -63,4 +68,38 @@ log_ndtr = special(
     "log_ndtr",
     "`log(ndtr(x))`, accurate far into the tails.",
     lambda d, z, x: switch(eq(x, math.inf), 0, d * (_log_erfc_slope(x * -(0.5**0.5)) * -(0.5**0.5))),
+)
+
+
+@in_float64
+def _ndtri_exp(y: Variable) -> Variable:
+    """Where exp(y) would underflow, the asymptotic series of `log_ndtr` is solved for t = x * x / 2."""
+    is_upper = y > -math.log(2)
+    size = erfcinv(2 * switch(is_upper, -expm1(y), exp(y))) * math.sqrt(2)
+    t = -y
+    for _ in range(5):
+        t = (
+            -y
+            - 0.5 * (log(t) + math.log(4 * math.pi))
+            + polynomial(0.5 / t, [0, -1, 5 / 2, -37 / 3, 353 / 4])
+        )
+    return switch((y < -700) & ~isinf(y), -2 * sqrt(0.5 * t), switch(is_upper, size, -size))
+
+
+ndtri_exp = special(
+    "ndtri_exp",
+    "`ndtri(exp(x))`, the inverse of `log_ndtr`.",
+    lambda d, z, x: d * (erfcx(z * -(0.5**0.5)) * math.sqrt(math.pi / 2)),
+    formula=_ndtri_exp,
+)
+owens_t = special(
+    "owens_t",
+    "Owen's T function: the chance that `X > h` and `0 < Y < a * X`, for standard normal variables.",
+    lambda d, z, h, a: flat_at_infinity(
+        h, d * (bell(h, 0.5) * erf(a * h * 0.5**0.5) * (-0.5 * math.tau**-0.5))
+    ),
+    lambda d, z, h, a: switch(
+        isinf(a) | isinf(h), 0, d * (bell(h, 0.5) * bell(a * h, 0.5) / (1 + a * a) * (1 / math.tau))
+    ),
+    operands="h a",
 )

@@ -18,6 +18,8 @@ _MOST_TERMS = 1000
 _TOLERANCE = 2.0**-56
 # The quadrature stops where the density has fallen to about e^-this.
 _FALL = 44
+# Under a smaller shape, a beta distribution has so much mass at one end that the farther tail is small too.
+SKEWED_BETA = 0.03
 
 
 def _gamma_ratio(m: Arithmetic, orders: Powers, shape: Lanes, point: Lanes) -> Lanes:
@@ -65,14 +67,16 @@ def _beta_ratio(m: Arithmetic, orders: Powers, first: Lanes, second: Lanes, poin
     p, q, u, w, gap = (
         jets.where(is_upper, *pair) for pair in ((b, a), (a, b), (1 - x, x), (x, 1 - x), (-gap, gap))
     )
-    small, large = (jets.where(first < second, *pair) for pair in ((a, b), (b, a)))
-    scale = small / (1 + small / large)
+    # q (p + 1) / n, in forms whose derivatives do not cancel.
+    scale = jets.where(p.value < q.value, (p + 1) / (1 + p / q), q * (1 + (1 - q) / n))
 
     def fraction_term(k: Jet) -> tuple[Jet, Jet]:
         """DiDonato and Morris's form (1992), in which nothing cancels, scaled so that it stays in range."""
         inner, outer = p + (2 * k - 1), p + (2 * k + 1)
         cross = (q - k) * u * k / inner
-        numerator = (p + (k - 1)) / inner * (n + (k - 1)) * u * cross
+        # The factor p / (p + 1) is taken out of the whole fraction, or its slope would cancel for a small p.
+        lead = p + jets.constant(m.where(k.value > 1, k.value - 1, 1))
+        numerator = lead / inner * (n + (k - 1)) * u * cross
         return numerator, k + cross + (p + k) / outer * (gap + 1 + k * (1 + w))
 
     def log_density(s: Jet) -> Jet:
@@ -80,13 +84,28 @@ def _beta_ratio(m: Arithmetic, orders: Powers, first: Lanes, second: Lanes, poin
         excess = w * _exp_remainder(-u * s) + u * _exp_remainder(w * s)
         return gap * s - n * excess * excess.polynomial([(-1) ** k / (k + 1) for k in range(13)])
 
-    fraction = _continued_fraction(jets, (gap + 1) * (p / (p + 1)), fraction_term, regular & ~is_narrow)
+    fraction = _continued_fraction(jets, gap + 1, fraction_term, regular & ~is_narrow)
     ratio = m.patched(
         jets.derivative(scale / fraction),
         regular & is_narrow,
-        lambda: _quadrature(jets, scale, log_density, gap.value, (n * u * w).value, point < 0),
+        lambda: _quadrature(jets, scale / (1 + 1 / p), log_density, gap.value, (n * u * w).value, point < 0),
     )
     return _signed(m, orders, ratio, is_upper, regular)
+
+
+def _beta_series(m: Arithmetic, orders: Powers, first: Lanes, second: Lanes, point: Lanes) -> Lanes:
+    """betainc(a, b, x) a beta(a, b) / x^a - 1, in the nearer tail of a skewed distribution; elsewhere 0."""
+    jets = Jets(m, orders)
+    a, b, x = jets.variables(first, second, point)
+
+    def step(turn: Jet, term: Jet, total: Jet) -> Sequence[Lanes]:
+        term = term * ((turn + 1 - b) * x) / (turn + 1)
+        change = term / (a + (turn + 1))
+        return change.matters_to(total, _TOLERANCE), term, total + change
+
+    wanted = (first < SKEWED_BETA) & ((second + 1) * point < 2) & (point < 0.6)
+    _, total = jets.repeat(step, wanted, *(jets.constant(m.like(point, n)) for n in (1, 0)), most=200)
+    return jets.derivative(a * total)
 
 
 def _signed(m: Arithmetic, orders: Powers, ratio: Lanes, is_upper: Lanes, regular: Lanes) -> Lanes:
@@ -129,3 +148,4 @@ def _quadrature(
 
 gamma_ratio = Family("gamma_ratio", "an incomplete gamma function in its shape", "a x", _gamma_ratio)
 beta_ratio = Family("beta_ratio", "an incomplete beta function in its shapes", "a b x", _beta_ratio)
+beta_series = Family("beta_series", "an incomplete beta function in its shapes", "a b x", _beta_series)

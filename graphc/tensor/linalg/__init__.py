@@ -3,6 +3,7 @@
 import typing as _typing
 
 from graphc.advice import absent as _absent
+from graphc.tensor.linalg.blocks import block_diag
 from graphc.tensor.linalg.exponential import expm
 from graphc.tensor.linalg.factorisations import cholesky, eigh, eigvalsh, qr, svd
 from graphc.tensor.linalg.measures import det, matrix_rank, norm, slogdet
@@ -19,9 +20,9 @@ from graphc.tensor.linalg.systems import (
 )
 
 __all__ = [
-    "cho_solve", "cholesky", "det", "eigh", "eigvalsh", "expm", "inv", "kron", "lstsq", "matrix_power",
-    "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet", "solve", "solve_triangular", "svd",
-    "tensorinv", "tensorsolve",
+    "block_diag", "cho_solve", "cholesky", "det", "eigh", "eigvalsh", "expm", "inv", "kron", "lstsq",
+    "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet", "solve", "solve_triangular",
+    "svd", "tensorinv", "tensorsolve",
 ]  # fmt: skip
 
 if not _typing.TYPE_CHECKING:

@@ -92,6 +92,10 @@ def integers(rng, count, dtype):
     return rng.integers(-40, 40, count)
 
 
+def orders(rng, count, dtype):
+    return rng.integers(1, 20, count)
+
+
 def exact_erfcx(x):
     # mpmath cannot take erfc of the largest floats.
     if abs(x) > 1e9:
@@ -124,6 +128,28 @@ def exact_log_ndtr(x):
     if abs(x) > 1e9:
         return -x * x / 2 - mp.log(-x * mp.sqrt(2 * mp.pi)) if x < 0 else mp.mpf(0)
     return mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x))
+
+
+def exact_ndtri_exp(y):
+    """Newton's method, from SciPy's value."""
+    if y < -1e40:
+        return -mp.sqrt(-2 * y)
+    x = mp.mpf(special.ndtri_exp(float(y)))
+    for _ in range(2):
+        slope = -x if x < -1e6 else mp.npdf(x) / mp.ncdf(x)
+        x -= (exact_log_ndtr(x) - y) / slope
+    return x
+
+
+def exact_owens_t(h, a):
+    """With t = sinh(u), the integrand is short and smooth whatever the slope."""
+    end = mp.asinh(min(abs(a), 12 / abs(h)))
+    mean = mp.quad(
+        lambda s: mp.exp(-((h * mp.sinh(s * end)) ** 2) / 2) / mp.cosh(s * end),
+        mp.linspace(0, 1, 5),
+        method="gauss-legendre",
+    )
+    return mp.sign(a) * mp.exp(-h * h / 2) * mean * end / (2 * mp.pi)
 
 
 def exact_betaln(a, b):
@@ -245,6 +271,16 @@ INCOMPLETE_BETA = [
     around_beta_mean(decades(-1, 8)),
     around_beta_mean(decades(2.5, 6)),
 ]
+GAMMA_QUANTILES = [
+    pairs(uniform(0.1, 10), uniform(0, 1)),
+    pairs(decades(-1.5, 4), uniform(0, 1)),
+    pairs(decades(0, 4), decades(-250, 0)),
+]
+BETA_QUANTILES = [
+    pairs(uniform(0.3, 10), uniform(0.3, 10), uniform(0, 1)),
+    pairs(decades(-1, 4), decades(-0.5, 4), uniform(0, 1)),
+    pairs(decades(0, 3), decades(0, 3), decades(-30, 0)),
+]
 ORDERS = [
     pairs(uniform(-5, 5), uniform(0, 10)),
     pairs(integers, uniform(-80, 80)),
@@ -282,6 +318,37 @@ def tail_cases(name, exact, samplers, bound):
             ),
         )
     return cases
+
+
+def quantile_case(usual, tail, samplers, bound=60):
+    """A quantile is as uncertain as a rounding of its mass's logarithm makes it."""
+
+    def exact(*operands):
+        *shapes, mass = operands
+        x = mp.mpf(usual(*map(float, operands)))
+        for _ in range(2):
+            here, step = tail(*shapes, x), min(x, abs(1 - x)) * 2.0**-45
+            x -= (here - mass) * step / (tail(*shapes, x + step) - here)
+        return x
+
+    def floor(*operands):
+        *shapes, mass = (x.astype("float64") for x in operands)
+        x, nearer = usual(*shapes, mass), np.minimum(mass, 1 - mass)
+        change = np.maximum(nearer * 1e-3, 1e-15 * mass)
+        return np.nan_to_num(abs(usual(*shapes, mass - change) - x) / change * nearer * -np.log(nearer))
+
+    return Case(usual, exact, samplers, bound, floor)
+
+
+def second_kind_case(usual, exact):
+    """Its exponent has the term v arcsinh(v / x)."""
+
+    def floor(v, x):
+        size = usual(v.astype("float64"), x.astype("float64")) * v * np.arcsinh(v / x.astype("float64"))
+        return np.minimum(size, np.finfo(v.dtype).max / 2)
+
+    samplers = [pairs(uniform(-5, 5), uniform(0, 10)), pairs(uniform(-80, 80), uniform(0.1, 80))]
+    return Case(usual, exact, [*samplers, pairs(uniform(0, 3), decades(-30, 2.8))], 16, floor)
 
 
 CASES = {
@@ -394,6 +461,34 @@ CASES = {
     ),
     **tail_cases("gammainc", exact_gamma_tail, INCOMPLETE_GAMMA, 60),
     **tail_cases("betainc", exact_beta_tail, INCOMPLETE_BETA, 150),
+    "gammaincinv": quantile_case(special.gammaincinv, partial(exact_gamma_tail, False), GAMMA_QUANTILES),
+    "gammainccinv": quantile_case(special.gammainccinv, partial(exact_gamma_tail, True), GAMMA_QUANTILES),
+    "betaincinv": quantile_case(special.betaincinv, partial(exact_beta_tail, False), BETA_QUANTILES, 150),
+    "ndtri_exp": Case(
+        special.ndtri_exp,
+        exact_ndtri_exp,
+        [uniform(-5, 0), uniform(-1000, 0), lambda *options: -positive(*options)],
+        6,
+        floor=lambda x: 1,
+    ),
+    "owens_t": Case(
+        special.owens_t,
+        exact_owens_t,
+        [
+            pairs(uniform(-4, 4), uniform(-2, 2)),
+            pairs(uniform(0, 38), decades(-3, 1)),
+            pairs(decades(-6, 1), decades(-6, 6)),
+        ],
+        16,
+    ),
+    "polygamma_of": Case(
+        FUNCTIONS["polygamma_of"].reference,
+        lambda n, x: exact_polygamma(int(n), x),
+        [pairs(orders, uniform(0, 30)), pairs(orders, decades(-6, 6))],
+        30,
+    ),
+    "kv": second_kind_case(special.kv, mp.besselk),
+    "kve": second_kind_case(special.kve, lambda v, x: mp.besselk(v, x) * mp.exp(x)),
     "i0": Case(special.i0, partial(mp.besseli, 0), GROWTH, 8),
     "i1": Case(special.i1, partial(mp.besseli, 1), GROWTH, 8),
     "i0e": Case(special.i0e, partial(exact_bessel(mp.besseli, scaled=True), 0), SCALED_GROWTH, 8),
@@ -406,7 +501,17 @@ CASES = {
 }
 
 # These are long, and in float32 they only convert to float64 and back.
-LOOPING = [*(name for name in CASES if "inc" in name), "psi_rise", "iv", "ive", "jv"]
+LOOPING = [
+    *(name for name in CASES if "inc" in name),
+    "psi_rise",
+    "polygamma_of",
+    "owens_t",
+    "iv",
+    "ive",
+    "jv",
+    "kv",
+    "kve",
+]
 ROUTINES_AND_DTYPES = [(name, dtype) for name in CASES for dtype in DTYPES[name in LOOPING :]]
 
 

@@ -15,7 +15,8 @@ from graphc.ops.samplers import SAMPLERS
 from graphc.ops.special.rows import FAMILIES
 
 SAMPLES = {"float32": 5_000, "float64": 100}
-# It overflows at the smallest subnormal, and gives erfcinv(1) a minus sign. gammainc(0.5, 0.5) is 27 ulps off.
+# It overflows at the smallest subnormal, and gives erfcinv(1) a minus sign.
+# Its gammainc is 27 ulps off at 1/2.
 SCIPY_IS_INEXACT = {"gammaln": [5e-324, -5e-324], "erfcinv": [5e-324, 1], "log_gammainc": [0.5]}
 # At more extreme arguments than these, SciPy often gives NaN or a wrong value.
 _MODERATE = [0, -0.0, 0.5, -0.5, 2, -2, 3, -3, np.nan]
@@ -25,6 +26,13 @@ SCIPY_HOLDS_AT = (
     | {"ive": _MODERATE[2:], "betaln": [0, 0.5, -0.5, 2, 3], "gammaincc": [0, -1, 2, 3, np.inf, np.nan]}
 )
 SCIPY_HOLDS_AT |= {"betaincc": SCIPY_HOLDS_AT["betainc"], "psi_rise": [0.5, 2, 0, np.inf, np.nan]}
+SCIPY_HOLDS_AT |= dict.fromkeys(["gammaincinv", "gammainccinv", "betaincinv"], (0, 0.25, 1, 2, -2, np.nan))
+SCIPY_HOLDS_AT |= {
+    "kv": _MODERATE[:-1],
+    "kve": _MODERATE[:-1],
+    "polygamma_of": [0, 0.25, -0.25, 1, 2, -2, np.nan],
+}
+SCIPY_HOLDS_AT["owens_t"] = [0, 0.5, -0.5, 1, 3, -3, np.inf, -np.inf, np.nan]
 _TAILS = ["gammainc", "gammaincc", "betainc", "betaincc"]
 if NumpyVersion(scipy.__version__) < "1.17.0":  # it takes other limits, or none, at a shape of 0 or infinity
     for _name in _TAILS:

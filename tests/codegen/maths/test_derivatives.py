@@ -21,9 +21,11 @@ BOUND = 200
 # Just short of an expansion, the plain formula loses some digits of float64, and its derivative more.
 LOSSES = dict.fromkeys(["erfcx", "log_erfc", "log_ndtr", "i0e", "i1e", "ive", "betaln"], (30, 1000))
 # These raise e to the square of a rounded result, or to a sum of logarithms.
-LOSSES |= dict.fromkeys(["erfcinv", "ndtri", "gammainc", "gammaincc", "betainc", "chi2sf"], (20, 20))
+LOSSES |= dict.fromkeys(
+    ["erfcinv", "ndtri", "ndtri_exp", "gammainc", "gammaincc", "betainc", "chi2sf"], (20, 20)
+)
 # mpmath is slow at these, and they need no more digits in the tails than elsewhere.
-NEVER_FLAT = {"erfcinv", "ndtri", "gammaln", "psi", "tri_gamma"}
+NEVER_FLAT = {"erfcinv", "ndtri", "ndtri_exp", "kv", "kve", "gammaln", "psi", "tri_gamma"}
 
 SMALL = [1e-300, 1e-100, 1e-30, 1e-12, 1e-5, 0.003, 0.09, 0.3, 0.49, 0.51, 0.8]
 LARGE = [1.1, 2.3, 5.7, 9.9, 10.3, 17.2, 26.1, 39.5, 41.3, 80.2, 345.6, 700.1, 990, 1500, 1e4, 1e6, 1e9, 1e12]
@@ -57,6 +59,7 @@ BETAS = [
 ]
 ORDERS = [(v, x) for v in (0, 0.3, 1, 2, -3, 7.5) for x in (1e-12, 0.2, 6.1, 39, 45, 90, 120, 600, 1e5, 1e12)]
 ORDERS += [(v, -x) for v, x in ORDERS if v % 1 == 0]
+SECOND_KIND = [(v, x) for v in (1e-6, -0.4, 7.3) for x in (1e-3, 1.7, 400)]
 
 
 def logistic(x):
@@ -185,6 +188,17 @@ CASES = {
     "betainc": (BETAS, None, None, lambda a, b, x: x ** (a - 1) * (1 - x) ** (b - 1) / mp.beta(a, b)),
     "iv": (ORDERS, None, numerically(lambda v, x: scaled_bessel(v, x) * mp.exp(abs(x)), 1)),
     "ive": (ORDERS, None, numerically(scaled_bessel, 1)),
+    "kv": (SECOND_KIND, *(numerically(mp.besselk, i) for i in (0, 1))),
+    "kve": (
+        [*SECOND_KIND, (2.3, 1e9)],
+        *(numerically(lambda v, x: mp.besselk(v, x) * mp.exp(x), i) for i in (0, 1)),
+    ),
+    "ndtri_exp": ([-x for x in POSITIVE[2:-7]], lambda y: mp.sqrt(mp.pi / 2) * erfcx(erfcinv(2 * mp.exp(y)))),
+    "owens_t": (
+        list(itertools.product([1e-9, -0.3, 2.1, 4.5], [1e-9, 0.4, -1, 3.3, 1e5])),
+        lambda h, a: -mp.npdf(h) * mp.erf(a * h / mp.sqrt(2)) / 2,
+        lambda h, a: mp.exp(-h * h * (1 + a * a) / 2) / (2 * mp.pi * (1 + a * a)),
+    ),
     "jv": (ORDERS, None, lambda v, x: mp.besselj(v, x, derivative=1)),
 }
 QUICK = ["sigmoid", "tanh", "softsign", "arcsinh", "erfcx", "log_ndtr", "log1mexp", "hypot", "gammainc"]
@@ -193,9 +207,10 @@ NAMES = [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) f
 
 def test_every_smooth_function_has_a_case():
     smooth = {name for name, row in scalar.FUNCTIONS.items() if row.promote is scalar.floating}
-    parts = {"sigmoid_slope", "tanh_slope", "psi_rise", "log_poisson", "log_binomial"}
+    parts = {"sigmoid_slope", "tanh_slope", "psi_rise", "log_poisson", "log_binomial", "polygamma_of"}
     # `test_shape_derivatives.py` has these.
     tails = {"betaincc", "log_gammainc", "log_gammaincc", "log_betainc", "log_betaincc"}
+    tails |= {"gammaincinv", "gammainccinv", "betaincinv"}
     assert smooth - CASES.keys() == {"relu", "norm_root", "copysign", *parts, *tails}
 
 

@@ -13,7 +13,7 @@ from graphc.codegen.maths.coefficients import EXPM1
 
 # These differ from another routine only in constants or a last step.
 SIMILAR = ["polygamma 1", "polygamma 3", "polygamma 10", "i0", "i1e", "j0", "gammainc", "iv", "ndtr", "xlogy"]
-SIMILAR += ["betainc", "betaincc", "gammaincc", "log_gammainc", "log_betaincc"]
+SIMILAR += ["betainc", "betaincc", "gammaincc", "log_gammainc", "log_betaincc", "gammainccinv", "kve"]
 CHECKED = [(name, dtype) for name, dtype in ROUTINES_AND_DTYPES if name not in SIMILAR]
 
 

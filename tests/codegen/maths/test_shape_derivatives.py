@@ -25,6 +25,7 @@ BETAS = [
     for a, b in [(0.01, 0.02), (0.5, 0.5), (1, 1), (2, 3), (7, 0.01), (0.5, 1e3), (150, 40.5), (450, 3e3)]
     for x in (1e-100, 1e-4, 0.3, 0.97, 1 - 1e-12, a / (a + b) * 0.95, a / (a + b * 0.9))
 ]
+BETAS += [(1e-20, 3, 0.1), (1e-20, 1, 1e-9), (0.5, 1e-20, 0.9), (40, 1e-20, 0.5), (1e-12, 1e-15, 0.7)]
 POINTS = {"gamma": GAMMAS, "beta": BETAS}
 STEP = mp.mpf(2) ** -60
 
@@ -78,6 +79,35 @@ def test_derivatives_are_accurate_far_into_both_tails(mode, family, form, order)
             if not abs(value - float(expected)) <= 1e-11 * size + 1e-200:
                 wrong.append(f"{path} at {point}: {value}, not {float(expected)}")
     assert not wrong, "\n".join([f"{len(wrong)} are wrong", *wrong[:: 1 + len(wrong) // 10]])
+
+
+@pytest.mark.parametrize("name", ["gammaincinv", "gammainccinv", "betaincinv"])
+def test_a_quantile_inverts_its_tail_for_extreme_shapes(name):
+    """The mass lies between those at the two sides of the result."""
+    shapes = [1e-12, 1e-5, 0.02, 0.7, 1, 9, 399, 1e5, 1e12, 1e25]
+    masses = [1e-300, 1e-40, 1e-7, 0.2, 0.5, 0.6, 0.999, 1 - 1e-15]
+    points = np.array(list(itertools.product(*[shapes] * (1 + ("beta" in name)), masses))).T
+
+    def build(*operands):
+        *shapes, mass = operands
+        x, log_tail = getattr(T, name)(*operands), getattr(T, "log_" + name.removesuffix("inv"))
+        end = 1 if "beta" in name else np.inf
+        sides = [T.clip(x * (1 + side * 1e-14) + side * 1e-320, 0, end) for side in (-1, 1)]
+        return [log_tail(*shapes, side) / T.log(mass) for side in sides]
+
+    ratios = np.sort(run(build, *points), axis=0)
+    assert points.T[~((ratios[0] < 1 + 1e-12) & (ratios[1] > 1 - 1e-12))].tolist() == []
+
+
+def test_slopes_of_quantiles_far_into_the_tails(mode):
+    points = {"gammaincinv": (3.5, 1e-200), "gammainccinv": (0.2, 1e-200), "betaincinv": (40.0, 2.5, 1e-100)}
+    for name, point in points.items():
+        function, tail = getattr(T, name), name.removesuffix("inv")
+        x, *slopes = run(lambda *xs, f=function: [f(*xs), *graphc.grad(f(*xs), xs)], *map(np.array, point))
+        with mp.workprec(450):
+            at = tuple(map(mp.mpf, (*point[:-1], float(x))))
+            *in_shapes, density = (exact(tail, (i,), at) for i in range(len(at)))
+            assert_allclose(slopes, [float(-y / density) for y in (*in_shapes, -1)], rtol=1e-11)
 
 
 def test_a_logarithm_as_it_is_written_survives_underflow():

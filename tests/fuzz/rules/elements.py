@@ -15,11 +15,14 @@ _ALWAYS = {
         ["betainc", "betaincc", "log_betainc", "log_betaincc", "log_binomial"], (_POSITIVE, _POSITIVE, _UNIT)
     ),
 }
+_ALWAYS |= dict.fromkeys(["gammaincinv", "gammainccinv"], (_POSITIVE, _UNIT))
+_ALWAYS |= dict.fromkeys(["kv", "kve", "owens_t"], (_TAME, _POSITIVE))
+_ALWAYS |= {"betaincinv": _ALWAYS["betainc"], "polygamma_of": ("(({} > 0.123) * 2)", _POSITIVE)}
 _USUALLY = {
     **dict.fromkeys(["sqrt", "log", "log2", "log10", "log1p", "gammaln"], (_POSITIVE,)),
     **dict.fromkeys(["arcsin", "arccos", "arctanh", "erfinv", "erfcinv", "logit"], (_UNIT,)),
     **dict.fromkeys(["xlogy", "xlog1py", "true_div", "mod", "int_div"], ("{}", _POSITIVE)),
-    "log1mexp": (f"(-{_POSITIVE})",),
+    **dict.fromkeys(["log1mexp", "ndtri_exp"], (f"(-{_POSITIVE})",)),
     "arccosh": (f"({_POSITIVE} + 1)",),
     "pow": (_POSITIVE, "{}"),
 }
