@@ -5,7 +5,8 @@ import mpmath as mp
 import numpy as np
 import pytest
 import scipy
-from codegen.maths.cases import CASES, DTYPES, LOOPING, ROUTINES_AND_DTYPES, errors_in_ulps, exact_polygamma
+from codegen.maths.cases import CASES, DTYPES, LOOPING, ROUTINES_AND_DTYPES, errors_in_ulps
+from codegen.maths.exact import exact_polygamma
 from codegen.maths.kernels import OPERANDS, TARGETS, kernel
 from numpy.lib import NumpyVersion
 

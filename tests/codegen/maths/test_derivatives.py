@@ -9,7 +9,7 @@ from functools import cache, partial
 import mpmath as mp
 import numpy as np
 import pytest
-from codegen.maths.cases import exact_erfcx
+from codegen.maths.exact import exact_erfcx
 from support import run
 
 import graphc

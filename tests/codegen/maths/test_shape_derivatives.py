@@ -6,7 +6,7 @@ from functools import cache
 import mpmath as mp
 import numpy as np
 import pytest
-from codegen.maths.cases import exact_beta_tail, exact_gamma_tail
+from codegen.maths.exact import exact_beta_tail, exact_gamma_tail
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 from support import run
