@@ -1,5 +1,6 @@
 """The linker, which compiles a rewritten graph of PyTensor's as one function of graphc's, and its mode."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -76,8 +77,12 @@ class Linked:
             results: list[Any] = self.function(*[arguments[i] for i in self._tensors])
         finally:
             _objects.reset(token)
+        # A branch or a loop may pass an object on, and graphc may merge two results. PyTensor's are distinct.
+        taken = set(map(id, arguments))
         for j in self._objects:
-            results[j] = objects[results[j]]
+            found = objects[results[j]]
+            results[j] = copy.deepcopy(found) if id(found) in taken else found
+            taken.add(id(found))
         for j in self._scalars:
             results[j] = results[j][()]
         return results or None

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 import threading
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pytensor.graph.basic import Apply as PyTensorApply
 from pytensor.graph.basic import Constant
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.graph.utils import MethodNotDefined
 from pytensor.scalar import ScalarType
 from pytensor.tensor.basic import as_tensor_variable
 from pytensor.tensor.exceptions import ShapeError
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.rewriting.basic import topo_constant_folding
 from pytensor.tensor.shape import shape_tuple
+from pytensor.tensor.type_other import NoneTypeT
 
 from graphc.custom.theano_op import Op
 from graphc.ir.dtypes import Array
@@ -68,12 +75,22 @@ class Perform(Op):
         self.sized = tuple(sized)
         inputs = [v.signature() if isinstance(v, Constant) else v.type for v in node.inputs]
         self.signature = node.op, inputs, [v.type for v in node.outputs]
+        # PyTensor's runner of the node, the cells that it reads and writes, and a lock for those.
+        self._thunk: Callable[[], Any] | None = None
+        self._cells = {v: [v.data if isinstance(v, Constant) else None] for v in self.node.inputs}
+        self._cells |= {v: [None] for v in self.node.outputs}
+        self._lock = threading.RLock()
+        destroyed = (self.node.inputs[i] for positions in node.op.destroy_map.values() for i in positions)
+        self._overwritten = [v for v in destroyed if not is_native(v)]
+
+    def __hash__(self) -> int:
+        return hash(self.node.op)
 
     def __str__(self) -> str:
         return str(self.node.op)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_thunk"}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Perform, (self.node, self.sized)
 
     def make_node(self, /, *inputs: Any, **options: Any) -> Apply:
         kinds = [
@@ -87,26 +104,29 @@ class Perform(Op):
         pairs = zip(node.outputs, self.sized, strict=True)
         return [[next(known) for _ in range(y.ndim)] if sized else None for y, sized in pairs]
 
-    @cached_property
-    def _thunk(self) -> tuple[Callable[[], Any], dict[Symbol, list[Any]], Any]:
-        """PyTensor's runner of the node, the cells that it reads and writes, and a lock for those."""
-        node = self.node
-        cells = {v: [v.data if isinstance(v, Constant) else None] for v in [*node.inputs, *node.outputs]}
-        computed = {v: [v.owner is None] for v in cells}
+    def _run(self) -> None:
+        """The first run finds PyTensor's thunk. Only an op that has no Python code is worth a C compiler."""
+        if self._thunk is not None:
+            self._thunk()
+            return
+        computed = {v: [v.owner is None] for v in self._cells}
+        make = partial(self.node.op.make_thunk, self.node, self._cells, computed, [])
         try:
-            thunk = node.op.make_thunk(node, cells, computed, [], impl="py")
-        except (NotImplementedError, MethodNotDefined):  # it has only C code
-            thunk = node.op.make_thunk(node, cells, computed, [])
-        return thunk, cells, threading.RLock()
+            (thunk := make(impl="py"))()
+        except (NotImplementedError, MethodNotDefined):
+            (thunk := make())()
+        self._thunk = thunk
 
     def perform(self, node: Apply, inputs: list[Array], storage: list[list[Any]]) -> None:
-        thunk, cells, lock = self._thunk
-        operands = [v for v in self.node.inputs if not isinstance(v, Constant)]
-        with lock:
+        cells, operands = self._cells, [v for v in self.node.inputs if not isinstance(v, Constant)]
+        with self._lock:
             try:
                 for v, array in zip(operands, inputs, strict=False):
                     cells[v][0] = as_argument(v, array)
-                thunk()
+                # graphc orders steps by their data alone, so another may yet read what this one overwrites.
+                for v in self._overwritten:
+                    cells[v][0] = copy.deepcopy(cells[v][0])
+                self._run()
                 values = [cells[v][0] for v in self.node.outputs]
             finally:
                 for v in [*operands, *self.node.outputs]:
@@ -118,15 +138,24 @@ class Perform(Op):
                 cell[0] = np.asarray(value, v.type.dtype)
 
 
+def folded(node: Node, given: Collection[Symbol], known: Mapping[Symbol, Symbol]) -> list[Symbol] | None:
+    """A node's outputs as constants, if they are. That spares each call a step in Python."""
+    for v in ancestors(node.inputs, blockers=known):
+        if v in given or (v.owner is None and not isinstance(v, Constant)):
+            return None
+    graph = FunctionGraph(outputs=clone_replace(node.outputs, dict(known)))
+    topo_constant_folding.rewrite(graph)
+    return list(graph.outputs) if all(isinstance(v, Constant) for v in graph.outputs) else None
+
+
 def _inferred_shapes(node: Node) -> Sequence[Sequence[Any] | None]:
     unknown = [None] * len(node.outputs)
-    shapes = [shape_tuple(v) if hasattr(v.type, "shape") else None for v in node.inputs]
-    if not hasattr(node.op, "infer_shape") or not all(
-        is_native(v) for v, s in zip(node.inputs, shapes, strict=True) if s
-    ):
+    tensors = [v for v in node.inputs if not isinstance(v.type, RandomType | NoneTypeT)]
+    if not hasattr(node.op, "infer_shape") or not all(map(is_native, tensors)):
         return unknown
+    shapes = [shape_tuple(v) if is_native(v) else None for v in node.inputs]
     # Ops that were written for older releases take a graph first.
-    leading = [None] * ("fgraph" in node.op.infer_shape.__code__.co_varnames[:2])
+    leading = [None] * ("fgraph" in inspect.signature(node.op.infer_shape).parameters)
     try:
         return list(node.op.infer_shape(*leading, node, shapes))
     except (ShapeError, NotImplementedError):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytensor.gradient
@@ -10,6 +12,7 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Constant
 from pytensor.graph.null_type import NullType
 from pytensor.graph.traversal import toposort, walk
+from pytensor.sparse.type import SparseTensorType
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.type import RandomType
 
@@ -27,16 +30,35 @@ from graphc.pytensor.values import Node, Symbol, is_float, is_native, type_for
 if TYPE_CHECKING:
     from graphc.pytensor.translator import Translator
 
+_NO_DERIVATIVE = (NotImplementedError, pytensor.gradient.NullTypeGradError)
 
-def has_gradient_override(op: Any) -> bool:
+
+def _has_override(op: Any) -> bool:
     if isinstance(op, Blockwise):
-        return has_gradient_override(op.core_op)
+        return _has_override(op.core_op)
+    overrides = (getattr(op, name, None) for name in ("pullback_overrides", "pushforward_overrides"))
     rule = rule_for(op)
-    return rule is not None and (rule.has_own_gradient or getattr(op, "pullback_overrides", None) is not None)
+    return rule is not None and (rule.has_own_gradient or any(each is not None for each in overrides))
 
 
 def _is_intermediate_object(v: Symbol) -> bool:
     return v.owner is not None and not is_native(v) and not isinstance(v.type, RandomType)
+
+
+def _behind_objects(symbols: Sequence[Symbol]) -> list[Symbol]:
+    """These, with what each object is made from in its place, and without the constants."""
+    found = walk(symbols, lambda v: v.owner.inputs if _is_intermediate_object(v) else None)
+    return [v for v in found if not _is_intermediate_object(v) and not isinstance(v, Constant)]
+
+
+def needs_own_gradient(translator: Translator, node: Node) -> bool:
+    """Whether graphc's gradient of a translation would miss an override, or what flows through an object."""
+    objects = [v for v in map(translator.known, node.inputs) if _is_intermediate_object(v)]
+    return (
+        _has_override(node.op)
+        or any(map(_is_intermediate_object, node.outputs))
+        or any(map(is_float, _behind_objects(objects)))
+    )
 
 
 class WithPullback(Call):
@@ -48,8 +70,10 @@ class WithPullback(Call):
         self._outer, self._inputs, self._outputs = outer, inputs, outputs
         placeholders = [type_for(v)() for v in inputs]
         scope = outer.scope(inputs, placeholders)
-        for node in toposort(outputs, blockers=inputs):
+        nodes = list(toposort(outputs, blockers=inputs))
+        for node in nodes:
             scope.bind(node.outputs, scope.values_of(node))
+        self._has_objects = any(_is_intermediate_object(v) for node in nodes for v in node.outputs)
         self.nested_graph: Graph = Graph(placeholders, [scope[v] for v in outputs])
         self.side_effects = effects_of(self.nested_graph.nodes)
 
@@ -82,7 +106,14 @@ class WithPullback(Call):
             return [ZERO] * len(targets)
         try:
             found = dict(zip(wanted, derive(seeds, wanted), strict=True))
-        except (NotImplementedError, pytensor.gradient.NullTypeGradError) as error:
+        except (*_NO_DERIVATIVE, TypeError) as error:
+            # That is how PyTensor turns down complex values, and sparse ones in loops and branches.
+            if (
+                isinstance(error, TypeError)
+                and not isinstance(error, _NO_DERIVATIVE)
+                and not self._has_objects
+            ):
+                raise
             return [undefined(f"PyTensor has no derivative of {self}: {error}", node.origin)] * len(targets)
         scope = self._outer.scope(
             [*self._inputs, *self._outputs, *seeds.values()],
@@ -94,7 +125,10 @@ class WithPullback(Call):
                 return ZERO if is_native(v) else undefined(f"a {v.type} cannot carry one here", node.origin)
             if isinstance(found[v].type, NullType):
                 return undefined(found[v].type.why_null, node.origin)
-            return None if isinstance(found[v].type, DisconnectedType) else scope([found[v]])[0]
+            if isinstance(found[v].type, DisconnectedType):
+                return None
+            dense = found[v].toarray() if isinstance(found[v].type, SparseTensorType) else found[v]
+            return scope([dense if is_native(dense) else dense.astype(v.type.dtype)])[0]
 
         return list(map(translated, targets))
 
@@ -115,9 +149,12 @@ class WithPullback(Call):
 
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
         def derive(seeds: dict[Symbol, Symbol], wanted: list[Symbol]) -> Any:
-            return pytensor.gradient.pushforward(
-                wanted, [*seeds], [*seeds.values()], disconnected_outputs="ignore"
-            )
+            push = partial(pytensor.gradient.pushforward, wanted, [*seeds], [*seeds.values()], "ignore")
+            if getattr(self._outputs[0].owner.op, "pushforward_overrides", None) is None:
+                # PyTensor's default transposes the pullback, which fails if that is a black box too.
+                with suppress(*_NO_DERIVATIVE):
+                    return push()
+            return push(use_op_pushforward=True)
 
         found = self._derivatives(node, self._inputs, tangents, self._outputs, derive)
         pairs = enumerate(zip(node.outputs, found, strict=True))
@@ -126,14 +163,13 @@ class WithPullback(Call):
 
 def with_own_gradient(translator: Translator, node: Node) -> Sequence[Variable]:
     """A node's outputs. A handle carries no gradient, so the nodes that make its objects go with it."""
-    behind = walk(node.inputs, lambda v: v.owner.inputs if _is_intermediate_object(v) else None)
-    edge = [v for v in behind if not _is_intermediate_object(v) and not isinstance(v, Constant)]
+    edge = _behind_objects(node.inputs)
     if not any(map(is_float, node.outputs)) or not edge:
         return translator.values_of(node)
     copies = {v: v.type() for v in edge}
     for each in toposort(node.outputs, blockers=edge):
-        copies.update(
-            zip(each.outputs, detached(each, [copies.get(v, v) for v in each.inputs]).outputs, strict=True)
-        )
+        made = detached(each, [copies.get(v, v) for v in each.inputs]).outputs
+        # A tensor that is made beside an object stays an input, and has its gradient from its own node.
+        copies = dict(zip(each.outputs, made, strict=True)) | copies
     op = WithPullback(translator, [copies[v] for v in edge], [copies[v] for v in node.outputs])
     return op.outputs_for(*(translator[v] for v in edge))

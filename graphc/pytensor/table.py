@@ -1,6 +1,6 @@
 """The table of rules that translate PyTensor's ops, by class."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -20,7 +20,7 @@ class Rule(NamedTuple):
     takes_stacks: bool = False
     # Whether it passes on handles, for the values that are not real tensors.
     takes_objects: bool = False
-    # Whether the op's class has a gradient of its own, which need not be that of the translation.
+    # Whether to take PyTensor's gradient of the op, because the translation has another one, or none.
     has_own_gradient: bool = False
 
 
@@ -28,10 +28,10 @@ _RULES: dict[type, Rule] = {}
 
 
 def rule(
-    *classes: type, stacks: bool = False, objects: bool = False
+    *classes: type, stacks: bool = False, objects: bool = False, own_gradient: bool = False
 ) -> Callable[[_Translation], _Translation]:
     def register(translate: _Translation) -> _Translation:
-        _RULES.update(dict.fromkeys(classes, Rule(translate, stacks, objects)))
+        _RULES.update(dict.fromkeys(classes, Rule(translate, stacks, objects, own_gradient)))
         _rule_of_class.cache_clear()
         return translate
 
@@ -39,7 +39,7 @@ def rule(
 
 
 def rule_for(op: object) -> Rule | None:
-    kind: Hashable = type(op)
+    kind: Any = type(op)
     return _rule_of_class(kind)
 
 
@@ -50,7 +50,7 @@ def _rule_of_class(kind: Any) -> Rule | None:
     for base in kind.__mro__:
         if base in _RULES:
             has_own_gradient |= base is OpFromGraph and kind.pullback is not OpFromGraph.pullback
-            return _RULES[base]._replace(has_own_gradient=has_own_gradient)
+            return _RULES[base]._replace(has_own_gradient=True) if has_own_gradient else _RULES[base]
         if not vars(base).keys().isdisjoint(("perform", "make_thunk")):
             break
         if not base.__module__.startswith("pytensor."):

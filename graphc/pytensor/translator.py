@@ -13,8 +13,8 @@ from pytensor.tensor.type_other import NoneTypeT
 from graphc.ir.graph import Variable
 from graphc.ir.origin import current_origin, inheriting
 from graphc.ops.elementwise import cast
-from graphc.pytensor.perform import handle_to_constant, performed
-from graphc.pytensor.pullback import has_gradient_override, with_own_gradient
+from graphc.pytensor.perform import folded, handle_to_constant, performed
+from graphc.pytensor.pullback import needs_own_gradient, with_own_gradient
 from graphc.pytensor.table import Translation, rule_for
 from graphc.pytensor.values import Node, Symbol, constant_for, is_native, origin_of
 
@@ -36,6 +36,9 @@ class Translator:
 
     def __init__(self, options: Options, given: Mapping[Symbol, Variable]) -> None:
         self.options, self._variables = options, dict(given)
+        self._given = set(given)
+        # The results of the ops with no translation that have been computed already.
+        self._folded: dict[Symbol, Symbol] = {}
 
     def __call__(self, outputs: Sequence[Symbol]) -> list[Variable]:
         outer = current_origin()
@@ -51,6 +54,10 @@ class Translator:
             else:
                 self._variables[v] = constant_for(v, v.data) if is_native(v) else handle_to_constant(v)
         return self._variables[v]
+
+    def known(self, v: Symbol) -> Symbol:
+        """The constant that `v` has been folded to, or else `v`."""
+        return self._folded.get(v, v)
 
     def scope(self, symbols: Sequence[Symbol], values: Sequence[Variable]) -> Translator:
         return Translator(self.options, dict(zip(symbols, values, strict=True)))
@@ -69,8 +76,12 @@ class Translator:
         """For a node whose inputs have been translated."""
         if not self.options.differentiable:
             return self.values_of(node)
-        results = None if has_gradient_override(node.op) else self._by_rule(node)
-        return with_own_gradient(self, node) if results is None else results
+        if not needs_own_gradient(self, node) and (results := self._by_rule(node)) is not None:
+            return results
+        if (constants := folded(node, self._given, self._folded)) is not None:
+            self._folded.update(zip(node.outputs, constants, strict=True))
+            return [self[v] for v in constants]
+        return with_own_gradient(self, node)
 
     def values_of(self, node: Node) -> Sequence[Variable]:
         """The same, but with no regard for the op's own gradient."""
@@ -84,7 +95,11 @@ class Translator:
         if not rule.takes_objects and not all(map(is_native, [*operands, *node.outputs])):
             return None
         inputs = [self[v] if rule.takes_objects or is_native(v) else None for v in node.inputs]
-        results = (self.options.special(node) or rule.translate)(self, node, *inputs)
+        try:
+            results = (self.options.special(node) or rule.translate)(self, node, *inputs)
+        except (ValueError, IndexError):
+            # graphc refuses bad constants at once. PyTensor's op does so only if it is reached.
+            return None
         if results is None:
             return None
         pairs = zip(node.outputs, [results] if isinstance(results, Variable) else results, strict=True)

@@ -64,8 +64,8 @@ def _is_users(file: str) -> bool:
 def origin_of(v: Symbol) -> Origin | None:
     """The innermost line of the user's among those that PyTensor has noted for a variable."""
     for trace in getattr(v.tag, "trace", ())[:1]:
-        for file, line, *_ in reversed(trace):
-            if _is_users(file):
+        for file, line, function, *_ in reversed(trace):
+            if _is_users(file) and function != "make_node":
                 return Origin(file, line)
     return None
 

@@ -3,10 +3,13 @@
 from graphc.pytensor.rules import (  # noqa: F401
     blockwise,
     control,
+    convolution,
     elementwise,
     indexing,
     linalg,
+    lu,
     reductions,
     scan,
     shapes,
+    sparse,
 )

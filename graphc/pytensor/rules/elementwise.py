@@ -16,9 +16,10 @@ from graphc.ops.shape import CheckLengths, DimShuffle, pad_rank
 from graphc.pytensor.rules.scalars import applied, has_translation
 from graphc.pytensor.table import rule
 from graphc.pytensor.translator import Translator
-from graphc.pytensor.values import Node, known_lengths
+from graphc.pytensor.values import Node, Symbol, known_lengths
 
-_NO_BROADCAST = "the other operands, since PyTensor broadcasts only the axes whose length it knows to be 1"
+# The first words are those of PyTensor's own error.
+_NO_BROADCAST = "Runtime broadcasting not allowed: PyTensor broadcasts only an axis whose type has length 1"
 
 
 def checked_alike(t: Translator, node: Node, xs: Sequence[Variable], rank: int) -> list[Variable]:
@@ -33,8 +34,18 @@ def checked_alike(t: Translator, node: Node, xs: Sequence[Variable], rank: int) 
             first, *others = sorted(declared, key=lambda i: declared[i] is None)
             length = known_lengths(node.inputs[first], xs[first])[axis]
             for i in others:
-                checked[i] = CheckLengths((axis,), purpose=_NO_BROADCAST).apply(checked[i], length)
+                check = CheckLengths((axis,), purpose=f"the other operands. {_NO_BROADCAST}")
+                checked[i] = check.apply(checked[i], length)
     return checked
+
+
+def checked_to_fill(t: Translator, v: Symbol, x: Variable, shape: Sequence[Variable]) -> Variable:
+    """The same for one operand, which is to be broadcast to a shape."""
+    fixed = tuple(axis for axis, length in enumerate(v.type.shape) if length != 1)
+    if t.options.differentiable or not fixed:
+        return x
+    check = CheckLengths(fixed, purpose=f"what it is to fill. {_NO_BROADCAST}")
+    return check.apply(x, *(cast(shape[axis - x.ndim], "int64") for axis in fixed))
 
 
 def _unpadded(x: Variable) -> Variable:

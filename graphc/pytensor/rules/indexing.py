@@ -8,6 +8,8 @@ from pytensor.tensor import basic, extra_ops, subtensor
 import graphc.tensor as T
 from graphc.ir.graph import Variable
 from graphc.ops.elementwise import cast
+from graphc.ops.shape import lengths
+from graphc.pytensor.rules.elementwise import checked_to_fill
 from graphc.pytensor.table import rule
 from graphc.pytensor.translator import Translator
 from graphc.pytensor.values import Node
@@ -25,6 +27,9 @@ def _subtensor(t: Translator, node: Node, x: Variable, *indices: Variable) -> Va
 @rule(subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 def _update(t: Translator, node: Node, x: Variable, y: Variable, *indices: Variable) -> Variable:
     selected, y = x[_key(node, indices)], cast(y, x.dtype)
+    # PyTensor lets `y` broadcast at run time, except over the rows that a vector of integers picks.
+    if node.op.idx_list == (0,) and indices[0].ndim == 1 and indices[0].dtype != "bool" and y.ndim <= x.ndim:
+        y = checked_to_fill(t, node.inputs[1], y, lengths(selected))
     if node.op.set_instead_of_inc:
         return T.set_subtensor(selected, y)
     if getattr(node.op, "ignore_duplicates", False):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pytensor import scalar as ps
 from pytensor.tensor import extra_ops, math, special
 from pytensor.tensor.elemwise import CAReduce
-from pytensor.tensor.signal.conv import Convolve1d
 from pytensor.tensor.sort import ArgSortOp, SortOp
 
 import graphc.tensor as T
@@ -76,14 +75,3 @@ def _unique(t: Translator, node: Node, x: Variable) -> Sequence[Variable]:
     found = T.unique(x, op.return_index, op.return_inverse, op.return_counts, op.axis)
     results = [found] if isinstance(found, Variable) else found
     return [y if y.ndim == v.type.ndim else y.ravel() for v, y in zip(node.outputs, results, strict=True)]
-
-
-@rule(Convolve1d, stacks=True)
-def _convolve(t: Translator, node: Node, x: Variable, kernel: Variable, is_full: Variable) -> Variable | None:
-    if not all(is_full.broadcastable):
-        return None
-    is_full, length, width = is_full.reshape(()), x.shape[-1], kernel.shape[-1]
-    skipped = cast(~cast(is_full, "bool"), "int64") * (T.minimum(length, width) - 1)
-    places = T.arange(length + width - 1 - 2 * skipped)[:, None] + skipped - T.arange(width)
-    terms = x[..., T.clip(places, 0, length - 1)] * kernel[..., None, :]
-    return T.switch((places >= 0) & (places < length), terms, 0).sum(-1)

@@ -92,9 +92,12 @@ def _scan(t: Translator, node: Node, steps: Variable, *_: Variable) -> Sequence[
             outputs.append(T.concatenate([history, *(row[None] for row in last), buffer[steps + width :]]))
             continue
         size = known_lengths(node.inputs[1 + info.n_seqs + k], buffer)[0]
-        outputs.append(_kept(buffer[:width], history, size, buffer[steps + width :]))
+        outputs.append(_kept(buffer[:width], history, size, T.zeros_like(buffer[steps + width :])))
     for history, v in zip(loop.histories[len(buffers) :], op.outer_nitsot(node.inputs), strict=True):
         size = cast(t[v], "int64")
-        spare = T.zeros([T.maximum(size - steps, 0), *lengths(history)[1:]], history.dtype)
+        # A truncated gradient ends in zeros. Other loops have rows to spare only if a rewrite has asked for
+        # the last few of a shorter history, and zeros would then pass for results.
+        unused = 0 if truncate is None else T.maximum(size - steps, 0)
+        spare = T.zeros([unused, *lengths(history)[1:]], history.dtype)
         outputs.append(history if v is node.inputs[0] else _kept(None, history, size, spare))
     return [*outputs, *finals]

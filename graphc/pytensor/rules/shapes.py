@@ -12,6 +12,7 @@ import graphc.tensor as T
 from graphc.ir.graph import Variable
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import CheckLengths, dimshuffle, integer, lengths, size_of_shape, with_pattern
+from graphc.pytensor.rules.elementwise import checked_to_fill
 from graphc.pytensor.table import rule
 from graphc.pytensor.translator import Translator
 from graphc.pytensor.values import Node, known_lengths
@@ -73,11 +74,7 @@ def _dimshuffle(t: Translator, node: Node, x: Variable) -> Variable:
 
 @rule(basic.Alloc)
 def _alloc(t: Translator, node: Node, x: Variable, *wanted: Variable) -> Variable:
-    fixed = tuple(axis for axis, length in enumerate(node.inputs[0].type.shape) if length != 1)
-    if fixed and not t.options.differentiable:
-        check = CheckLengths(fixed, purpose="the lengths of `alloc`, which cannot broadcast that axis")
-        x = check.apply(x, *(cast(wanted[axis - x.ndim], "int64") for axis in fixed))
-    return T.alloc(x, *wanted)
+    return T.alloc(checked_to_fill(t, node.inputs[0], x, wanted), *wanted)
 
 
 @rule(basic.AllocEmpty)
