@@ -63,6 +63,16 @@ CASES = {
         lambda x: [special.jv(1.5, x), special.ive(1.5, x), special.polygamma(1, x)],
         [POSITIVE],
     ),
+    "quantiles and tails": (
+        *(
+            lambda x, s=s: [
+                s.gammaincinv(2.5, x), s.gammainccinv(2.5, x), s.betaincinv(2.5, 1.5, x), s.ndtri_exp(-x),
+                s.kve(1.5, x), s.owens_t(x, 2 * x), s.polygamma(2, x + 1), s.polygamma(np.arange(4), x + 1),
+            ]
+            for s in (pt, special)
+        ),
+        [UNIT],
+    ),
     "logarithms": (
         lambda x: [pt.softplus(x), pt.log1mexp(-x), pt.special.xlogy(x, x), pt.special.xlog1py(x, x)],
         lambda x: [np.log1p(np.exp(x)), np.log(-np.expm1(-x)), x * np.log(x), x * np.log1p(x)],
@@ -113,6 +123,7 @@ CASES = {
         [M, B],
     ),
     "expm": named("expm", linalg, scipy.linalg, M / 3),
+    "blocks": named("block_diag", linalg, scipy.linalg, M, R),
     "lu": (
         lambda a: [*linalg.lu(a), *linalg.lu(a, p_indices=True), linalg.lu_factor(a)[0]],
         lambda a: [*scipy.linalg.lu(a), *scipy.linalg.lu(a, p_indices=True), scipy.linalg.lu_factor(a)[0]],

@@ -49,6 +49,8 @@ _FUNCTIONS: dict[type, Callable[..., Variable]] = {
     math.Gamma: T.gamma, math.GammaLn: T.gammaln, math.Psi: T.psi, math.TriGamma: T.tri_gamma,
     math.GammaInc: T.gammainc, math.GammaIncC: T.gammaincc, math.BetaInc: T.betainc,
     math.Jv: T.jv, math.J0: T.j0, math.J1: T.j1, math.I0: T.i0, math.I1: T.i1, math.Ive: T.ive,
+    math.GammaIncInv: T.gammaincinv, math.GammaIncCInv: T.gammainccinv, math.BetaIncInv: T.betaincinv,
+    math.NdtriExp: T.ndtri_exp, math.Kve: T.kve, math.Owens_t: T.owens_t,
     math.Sigmoid: T.expit, math.Softplus: T.nnet.softplus, math.Log1mexp: T.log1mexp,
 }  # fmt: skip
 # These compute in the common dtype of their operands.
@@ -56,13 +58,17 @@ _PREDICATES: dict[type, Callable[..., Variable]] = {
     basic.LT: T.lt, basic.LE: T.le, basic.GT: T.gt, basic.GE: T.ge, basic.EQ: T.eq, basic.NEQ: T.neq,
     basic.IsNan: T.isnan, basic.IsInf: T.isinf,
 }  # fmt: skip
+# These compute in the dtype of their result, but take their first operand as it is.
+_MIXED: dict[type, Callable[..., Variable]] = {
+    basic.Switch: T.switch, basic.Second: T.fill, math.PolyGamma: T.polygamma,
+}  # fmt: skip
 
 
 def has_translation(op: Any) -> bool:
     if isinstance(op, basic.Composite | ScalarLoop):
         graph = op.fgraph
         return all(map(is_native, graph.variables)) and all(has_translation(n.op) for n in graph.apply_nodes)
-    return type(op) in _FUNCTIONS or type(op) in _PREDICATES or type(op) in (basic.Switch, basic.Second)
+    return type(op) in _FUNCTIONS or type(op) in _PREDICATES or type(op) in _MIXED
 
 
 def applied(op: Any, dtypes: Sequence[str], *xs: Variable) -> Sequence[Variable]:
@@ -75,10 +81,8 @@ def applied(op: Any, dtypes: Sequence[str], *xs: Variable) -> Sequence[Variable]
     if kind in _PREDICATES:
         common = np.result_type(*(x.dtype for x in xs))
         return [_PREDICATES[kind](*(cast(x, common) for x in xs))]
-    if kind is basic.Switch:
-        return [T.switch(xs[0], cast(xs[1], dtype), cast(xs[2], dtype))]
-    if kind is basic.Second:
-        return [T.fill(xs[0], cast(xs[1], dtype))]
+    if kind in _MIXED:
+        return [_MIXED[kind](xs[0], *(cast(x, dtype) for x in xs[1:]))]
     model = reduce(T.fill, xs)
     if isinstance(op, ScalarLoop):
         return _loop(op, model, *xs)
