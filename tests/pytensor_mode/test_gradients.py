@@ -11,9 +11,9 @@ import pytensor
 import pytensor.sparse as sparse
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
+from pytensor.conditional.op import ifelse
 from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph import Apply, Op, vectorize_graph
-from pytensor.ifelse import ifelse
 from pytensor_mode.helpers import assert_close, assert_derivatives, evaluated, normal, translated
 
 import graphc

@@ -17,8 +17,8 @@ import pytensor.sparse as sparse
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
+from pytensor.conditional.op import ifelse
 from pytensor.graph import Apply, Op
-from pytensor.ifelse import ifelse
 from pytensor.link.c.op import COp
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
@@ -239,6 +239,6 @@ def test_an_error_names_the_users_line(build, error):
 def test_an_axis_broadcasts_only_if_its_type_says_so():
     """PyTensor's gradient would be wrong otherwise."""
     x, y = pt.dvectors("x", "y")
-    for output in (x * y, pt.alloc(y, x.argmax() + 2), x[x.argsort()].set(y)):
+    for output in (x * y, pt.alloc(y, 2, x.shape[0]), x[x.argsort()].set(y)):
         with pytest.raises(ValueError, match="Runtime broadcasting"):
             compiled([x, y], output)(V, V[:1])

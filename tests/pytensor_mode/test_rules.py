@@ -122,6 +122,7 @@ CASES = {
         lambda a, b: [np.linalg.solve(definite(a), b)] * 2,
         [M, B],
     ),
+    "cho_solve": (*(lambda a, b, n=n: n.cho_solve((a, False), b) for n in (linalg, scipy.linalg)), [M, R]),
     "expm": named("expm", linalg, scipy.linalg, M / 3),
     "blocks": named("block_diag", linalg, scipy.linalg, M, R),
     "lu": (
