@@ -176,7 +176,8 @@ def _code_for(
             return constant_for(v, v.get_value(borrow=True))
         return arguments.setdefault(v, type_for(v)(v.name))
 
-    flat, recorded = FlatModel(model, point, variable_for), _recorded(model, var_names)
+    shapes = {v.name: point[v.name].shape for v in model.value_vars}
+    flat, recorded = FlatModel(model, shapes, variable_for), _recorded(model, var_names)
     density, values = flat.logp_and_gradient(), flat.translated(recorded)
     all_lengths = T.concatenate([T.zeros((0,), "int64"), *(T.shape(x) for x in values)])
     compiled = partial(function, [flat.position, *arguments.values()], on_unused_input="ignore", device="cpu")

@@ -18,6 +18,7 @@ from graphc.ir.types import NullType
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import CheckLengths, integer
 from graphc.pymc.checks import ParameterChecks
+from graphc.pymc.shapes import value_shapes
 from graphc.pymc.startup import on_graphc
 from graphc.pytensor.interface import lowered, mirror
 from graphc.pytensor.translator import Options, Translator
@@ -54,14 +55,10 @@ class FlatModel:
     """The model's value variables as pieces of `position`. `data` gives the variable for a shared one."""
 
     def __init__(
-        self, model: Any, point: Mapping[str, Any] | None, data: Callable[[Symbol], Variable]
+        self, model: Any, shapes: Mapping[str, tuple[int, ...]], data: Callable[[Symbol], Variable]
     ) -> None:
         self.model, self._data = model, data
-        if point is None and any(None in v.type.shape for v in model.value_vars):
-            point = model.initial_point(0)
-        self.shapes = {
-            v.name: v.type.shape if point is None else point[v.name].shape for v in model.value_vars
-        }
+        self.shapes = shapes
         self.size = sum(map(math.prod, self.shapes.values()))
         self.position = T.dvector("position")
         whole = CheckLengths((0,), purpose="the model's value variables").apply(
@@ -106,7 +103,8 @@ def logp_and_gradient(model: Any = None) -> Function:
     """
 
     def build() -> Function:
-        flat = FlatModel(checked_model(model), None, mirror)
+        checked = checked_model(model)
+        flat = FlatModel(checked, value_shapes(checked), mirror)
         return function([flat.position], flat.logp_and_gradient(), name="logp_and_gradient")
 
     with on_graphc():

@@ -11,7 +11,7 @@ import pymc
 from pymc.backends.arviz import patch_nutpie_idata
 from pymc.progress_bar import NutpieProgressBarManager
 from pymc.sampling import mcmc
-from pymc.stats.convergence import log_warnings, run_convergence_checks
+from pymc.stats.convergence import log_warnings, warn_divergences, warn_treedepth
 from pymc.util import get_random_generator
 from pytensor.compile.mode import get_mode
 
@@ -118,7 +118,7 @@ def _with_nutpie(model: Any, given: Mapping[str, Any], compile_options: dict[str
         names = None if log_likelihood is True else log_likelihood
         pymc.compute_log_likelihood(result, var_names=names, model=model, progressbar=False)
     if given["compute_convergence_checks"] and not given["quiet"]:
-        log_warnings(run_convergence_checks(result, model))
+        log_warnings([*warn_divergences(result), *warn_treedepth(result)])
     return result
 
 

@@ -14,12 +14,13 @@ from graphc.pytensor import mode as graphc_mode
 def on_graphc(mode: Any = graphc_mode) -> Iterator[None]:
     """What PyMC compiles in its default mode goes to graphc.
 
-    It interprets the initial point, in FAST_COMPILE. The BLAS rewrites of that mode would run a C compiler.
+    It interprets the initial point, in FAST_COMPILE. That mode would still compile the bodies of loops as C,
+    and its BLAS rewrites would search for a library.
     """
     interpreter = modes.FAST_COMPILE
     try:
         modes.FAST_COMPILE = interpreter.excluding("BlasOpt")
-        with pytensor.config.change_flags(mode=mode):
+        with pytensor.config.change_flags(mode=mode, cxx=""):
             yield
     finally:
         modes.FAST_COMPILE = interpreter
