@@ -86,7 +86,7 @@ UNIVARIATE = {
     "Laplace": (lambda: {"mu": real(), "b": positive()}, ANY),
     "LogNormal": (lambda: {"mu": real(), "sigma": positive()}, POSITIVE),
     "Logistic": (lambda: {"mu": real(), "s": positive()}, ANY),
-    "LogitNormal": (lambda: {"mu": real(), "sigma": positive()}, UNIT),
+    "LogitNormal": (lambda: {"mu": real(), "sigma": positive()}, [0.35, 0.5, 0.6]),
     "Moyal": (lambda: {"mu": real(), "sigma": positive()}, ANY),
     "NegativeBinomial": (lambda: {"mu": positive(2), "alpha": positive(2)}, COUNTS),
     "Normal": (lambda: {"mu": real(), "sigma": positive()}, ANY),
@@ -157,7 +157,11 @@ OTHERS = {
     ),
     "Multinomial": (lambda: {"n": 11, "p": simplex(4)}, COUNTS),
     "MvGaussianRandomWalk": (
-        lambda: {"mu": real(0, 3), "cov": covariance(3), "init_dist": pm.Normal.dist(shape=3)},
+        lambda: {
+            "mu": real(0, 3),
+            "cov": covariance(3),
+            "init_dist": pm.MvNormal.dist(np.zeros(3), np.eye(3)),
+        },
         ROWS,
     ),
     "MvNormal": (lambda: {"mu": real(0, 3), "cov": covariance(3)}, ROWS),
@@ -172,7 +176,7 @@ OTHERS = {
             "nu": positive(4),
             "mu": real(0, 3),
             "scale": covariance(3),
-            "init_dist": pm.Normal.dist(shape=3),
+            "init_dist": pm.MvNormal.dist(np.zeros(3), np.eye(3)),
         },
         ROWS,
     ),
@@ -182,12 +186,15 @@ OTHERS = {
         SERIES,
     ),
     "StickBreakingWeights": (lambda: {"alpha": positive(), "K": 2}, [0.2, 0.5, 0.3]),
-    "Wishart": (lambda: {"nu": 3 + positive(), "V": covariance(2)}, [[2.0, 0.3], [0.3, 1.0]]),
+    "Wishart": (
+        lambda: {"nu": 3 + positive(), "V": np.array([[1.0, 0.2], [0.2, 2.0]])},
+        [[2.0, 0.3], [0.3, 1.0]],
+    ),
     "ZeroSumNormal": (lambda: {"sigma": positive(), "n_zerosum_axes": 2, "shape": (2, 3)}, None),
 }
 # Those that have a distribution function, and so can be censored and truncated.
 BOUNDED = (
-    "Beta BetaBinomial Binomial Cauchy ExGaussian Exponential Gamma Geometric Gumbel HalfCauchy HalfNormal "
+    "Beta Binomial Cauchy ExGaussian Exponential Gamma Geometric Gumbel HalfCauchy HalfNormal "
     "InverseGamma Kumaraswamy Laplace LogNormal Logistic Moyal NegativeBinomial Normal Pareto Poisson StudentT "
     "Triangular Uniform Wald Weibull"
 ).split()

@@ -22,6 +22,7 @@ from graphc.ir.garbage import without_collection
 from graphc.ir.graph import Variable
 from graphc.ir.origin import misuse
 from graphc.pymc import callbacks
+from graphc.pymc.data import data_along
 from graphc.pymc.density import FlatModel, checked_model, joined
 from graphc.pymc.start import Starts
 from graphc.pymc.startup import on_graphc
@@ -66,13 +67,14 @@ class CompiledModel(CompiledPyMCModel):  # type: ignore[misc]
                 raise misuse(
                     KeyError, f"The compiled model has no data {name!r}, but only {sorted(variables)}."
                 )
-            data[variables[name]] = array = _as_data(variables[name], value)
-            for dim, length in zip(model.named_vars_to_dims.get(name, ()), array.shape, strict=False):
-                if dim is not None and length != len(labels[dim]):
-                    _require_free(code, dim)
-                    labels[dim] = pd.RangeIndex(length)
-                    if model.dim_lengths[dim] in data:
-                        data[model.dim_lengths[dim]] = _as_data(model.dim_lengths[dim], length)
+            data[variables[name]] = _as_data(variables[name], value)
+        for dim, old in self.coords.items():
+            found = {v.name: data[v].shape[axis] for v, axis in data_along(model, dim) if v in data}
+            if len(new := set(found.values())) > 1:
+                raise misuse(ValueError, f"The data along {dim!r} must have one length, but has {found}.")
+            if new - {len(old)}:
+                _require_free(code, dim)
+                labels[dim] = pd.RangeIndex(new.pop())
         return _assembled(code, data, labels, self.initial_point_func)
 
 

@@ -18,11 +18,14 @@ from graphc.ir.types import NullType
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import CheckLengths, integer
 from graphc.pymc.checks import ParameterChecks
+from graphc.pymc.data import ModelData
+from graphc.pymc.scales import by_reciprocal, standardisations
 from graphc.pymc.shapes import value_shapes
 from graphc.pymc.startup import on_graphc
 from graphc.pytensor.interface import lowered, mirror
+from graphc.pytensor.table import Translation
 from graphc.pytensor.translator import Options, Translator
-from graphc.pytensor.values import Symbol
+from graphc.pytensor.values import Node, Symbol
 from graphc.runtime.function import Function, function
 
 _OTHER_STEPS = "`graphc.pymc.sample` has PyMC's other step methods for such a model."
@@ -57,7 +60,7 @@ class FlatModel:
     def __init__(
         self, model: Any, shapes: Mapping[str, tuple[int, ...]], data: Callable[[Symbol], Variable]
     ) -> None:
-        self.model, self._data = model, data
+        self.model, self.data = model, ModelData(model, data)
         self.shapes = shapes
         self.size = sum(map(math.prod, self.shapes.values()))
         self.position = T.dvector("position")
@@ -74,13 +77,16 @@ class FlatModel:
         if isinstance(v.type, RandomType):
             problem = "The model draws random numbers as it is evaluated, as `Simulator` and `Minibatch` do."
             raise misuse(NoGradientError, problem, _OTHER_STEPS)
-        if v not in self._roots:
-            self._roots[v] = self._data(v)
-        return self._roots[v]
+        return self._roots.get(v) or self.data(v)
 
     def translated(self, outputs: Sequence[Symbol], checks: ParameterChecks | None = None) -> list[Variable]:
-        special = (checks or ParameterChecks(self.model.check_bounds)).translation
-        return Translator(Options(True, self._root, "nan", special), {})(lowered(outputs))
+        outputs, checks = lowered(outputs), checks or ParameterChecks(self.model.check_bounds)
+        scaled = standardisations(outputs, self._roots)
+
+        def special(node: Node) -> Translation | None:
+            return by_reciprocal if node in scaled else checks.translation(node)
+
+        return Translator(Options(True, self._root, "nan", special), {})(outputs)
 
     def logp_and_gradient(self) -> list[Variable]:
         (total,) = lowered([self.model.logp()])
@@ -105,7 +111,8 @@ def logp_and_gradient(model: Any = None) -> Function:
     def build() -> Function:
         checked = checked_model(model)
         flat = FlatModel(checked, value_shapes(checked), mirror)
-        return function([flat.position], flat.logp_and_gradient(), name="logp_and_gradient")
+        logp, gradient = flat.logp_and_gradient()
+        return function([flat.position], [flat.data.checked(logp), gradient], name="logp_and_gradient")
 
     with on_graphc():
         return without_collection(build)

@@ -12,6 +12,8 @@ from graphc.codegen.llvm.values import Value, select
 
 # Up to this stride, a wide access and a shuffle beat a gather.
 WIDEST_SHUFFLE = 4
+# Up to this many lanes that are updated in turn are written out, rather than looped over.
+_MOST_UNROLLED = 8
 
 
 class Place(NamedTuple):
@@ -202,6 +204,12 @@ class Lanes:
     def combine_in_turn(self, place: Place, value: Value, combine: Callable[[Value, Value], Value]) -> None:
         """Updates memory one lane after another, since two lanes may have the same address."""
         builder, count = self._builder, self.count
+        if isinstance(self.active, int) and self.active <= _MOST_UNROLLED:
+            addresses, values = self._addresses(place), value.splat(count)
+            for number in range(self.active):
+                address = addresses.lane(number)
+                builder.store(address, combine(builder.load(address, place.dtype), values.lane(number)))
+            return
         addresses, values = (
             builder.stack(item_bytes(d) * count, WIDEST_VECTOR) for d in ("ptr", place.dtype)
         )

@@ -19,8 +19,8 @@ MOST_LANES = 64
 _LONG_CHAIN = 20
 # Beyond this cost, more vectors at once would spill, and take long to compile.
 _LARGEST_INTERLEAVED = 200
-# Nor is it worth more code in a loop that does less work than this in all.
-_LEAST_INTERLEAVED_WORK = 200_000
+# The least work in all, for each lane, that repays the code for four vectors, and for two.
+_LEAST_INTERLEAVED_WORK = {4: 200_000, 2: 15_000}
 # Below this cost, an iteration waits for the running total of the one before.
 _CHEAP_TOTAL = 24
 # The arithmetic that it takes to pay for moving one access between lanes and scattered places.
@@ -92,8 +92,9 @@ def _vectors(loop: For, stores: Sequence[Store], lanes: int, runs: int) -> int:
     if lanes == 1 or cost > _LARGEST_INTERLEAVED or _scattered(loop, stores):
         return 1
     waits = cost < _CHEAP_TOTAL and any(loop.counter in store.overlapping for store in stores)
-    if not waits and (
-        _longest_chain(stores) < _LONG_CHAIN or runs * extent * cost < _LEAST_INTERLEAVED_WORK * lanes
-    ):
+    if not waits and _longest_chain(stores) < _LONG_CHAIN:
         return 1
-    return next((count for count in (4, 2) if count * lanes <= min(extent // 3, MOST_LANES)), 1)
+    for count, least in _LEAST_INTERLEAVED_WORK.items():
+        if (waits or runs * extent * cost >= least * lanes) and count * lanes <= min(extent // 3, MOST_LANES):
+            return count
+    return 1

@@ -39,6 +39,11 @@ from graphc.passes.simplify.table import uniform_element
 from graphc.passes.updates.coalescing import LastOccurrences, is_mostly_touched
 
 
+def _from_front(position: Expr, positions: Variable, length: Size) -> Expr:
+    is_plain = isinstance(positions, Constant) and positions.data.min(initial=0) >= 0
+    return position if is_plain else Expr("wrap", "int64", [position, Index(length)])
+
+
 def _indexed(
     stages: Stages,
     reader: Reader,
@@ -61,7 +66,7 @@ def _indexed(
             middle.append(sizes.choose(sizes.less(known), known + length, known))
         else:
             placeholder = Symbol(0)
-            from_data[placeholder] = Expr("wrap", "int64", [convert(position, "int64"), Index(length)])
+            from_data[placeholder] = _from_front(convert(position, "int64"), positions, length)
             middle.append(placeholder.size)
     element = reader((*index[:axis], *middle, *index[picked.stop :]))
     assert isinstance(element, Load), "a table is in memory"
@@ -173,7 +178,7 @@ class _Scatter:
         for x, length in zip(self._indices, self.places, strict=True):
             given = convert(self._stages.read_stretched(x, index, self.picked), "int64")
             earlier = Expr("mul", "int64", [total, Index(length)])
-            total = Expr("add", "int64", [earlier, Expr("wrap", "int64", [given, Index(length)])])
+            total = Expr("add", "int64", [earlier, _from_front(given, x, length)])
         return total
 
     def add_coalesced(self, buffer: Buffer, values: Reader, dtype: str) -> None:

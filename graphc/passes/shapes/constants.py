@@ -30,7 +30,7 @@ def _byte_count(x: Variable) -> float:
 
 
 def _transposes(node: Apply) -> bool:
-    """A transposed copy would double the memory that a product and its gradient read, and part their loops."""
+    """A transposed copy would double the memory that a product and its gradient read."""
     if not isinstance(node.op, DimShuffle):
         return False
     axes = [axis for axis in node.op.order if axis != "x" and not node.inputs[0].broadcastable[axis]]
@@ -44,7 +44,7 @@ def is_uniform(data: Array) -> bool:
 
 
 class ConstantFolder:
-    """Cheap work that expands its constants is left in the program, since it is faster than loading its result.
+    """Cheap work that expands its constants stays in the program, as it is faster than loading its result.
 
     It is evaluated only when costly work reads it, and that work is then folded.
     """

@@ -5,7 +5,7 @@ that with the ordinary ops, and the specialiser simplifies what it returns in tu
 """
 
 # Importing these fills the table.
-from graphc.passes.simplify import arithmetic, branches, reductions, sparse, sums, views  # noqa: F401
+from graphc.passes.simplify import arithmetic, branches, lookups, reductions, sparse, sums, views  # noqa: F401
 from graphc.passes.simplify.table import simplified
 
 __all__ = ["simplified"]

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Op
@@ -168,7 +170,7 @@ def terms_of(see: Matcher, node: Apply) -> list[tuple[int, Variable, Logarithm]]
         if positive := see.operand(x, scalar.neg):
             sign, x = -sign, positive
         elif (see.number(x) or 0) < 0 and (constant := see.constant(x)):
-            sign, x = -sign, Constant(constant.type, abs(constant.data))
+            sign, x = -sign, Constant(constant.type, np.asarray(abs(constant.data)))
         if (found := logarithm(see, x)) is None or not found.is_term:
             return []
         terms.append((sign, x, found))
