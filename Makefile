@@ -2,22 +2,31 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-# The newest JAX and PyTensor need Python 3.12.
-PEER_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.12.*/bin/python) $(PYTHON))
+# The newest JAX, PyTensor and PyMC need Python 3.12.
+PEER_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.12.*/bin/python) $(shell command -v python3.12) $(PYTHON))
+PYMC_VENV := .venv-pymc
 PEERS := jax torch pytensor
 CLIENTS_VENV := .venv-clients
 THEANO_VENV := .venv-theano
 # Theano itself needs Python 3.8.
 THEANO_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.8.*/bin/python) python3.8)
+# A checkout of PyTensor, for its tests, which its packages leave out.
+PYTENSOR_SOURCE ?= $(PYMC_VENV)-pytensor
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test fuzz docs lint race bench clients clean
+.PHONY: demo test test-pymc fuzz docs lint race race-pymc bench clients clients-theano clients-pymc clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# The import makes sure that nothing is skipped for want of it.
+test-pymc: $(PYMC_VENV)/has-pymc
+	$(PYMC_VENV)/bin/python -c 'import graphc.pymc'
+	$(PYMC_VENV)/bin/python -m pytest -n auto -m pymc tests/pytensor_mode tests/pymc_models \
+		tests/test_docs.py tests/test_examples.py $(ARGS)
 
 # ARGS is a first seed and a count of programs; by default, any seed and 20,000, which take an hour or more.
 fuzz: $(VENV)/has-test
@@ -37,13 +46,22 @@ lint: $(VENV)/has-lint
 race: $(VENV)/has-demo .venv-jax/has-peer
 	$(BIN)/python benchmarks/race/race.py --python jax=.venv-jax/bin/python $(ARGS)
 
+race-pymc: $(PYMC_VENV)/has-pymc
+	$(PYMC_VENV)/bin/python benchmarks/bayes/race.py $(ARGS)
+
 bench: $(VENV)/has-demo $(PEERS:%=.venv-%/has-peer)
 	$(BIN)/python benchmarks/bench.py $(ARGS) --python $(foreach peer,$(PEERS),$(peer)=.venv-$(peer)/bin/python)
 
-clients: $(CLIENTS_VENV)/has-clients $(THEANO_VENV)/has-theano
+clients: clients-theano clients-pymc
+
+clients-theano: $(CLIENTS_VENV)/has-clients $(THEANO_VENV)/has-theano
 	$(CLIENTS_VENV)/bin/python clients/compare.py $(THEANO_VENV)/bin/python $(ARGS)
 	cd $(THEANO_VENV)/Lasagne-0.1 && $(abspath $(CLIENTS_VENV))/bin/python -m graphc -m pytest \
 		-q -c /dev/null --rootdir . -W ignore lasagne/tests
+
+clients-pymc: $(PYMC_VENV)/has-clients $(PYTENSOR_SOURCE)
+	$(PYMC_VENV)/bin/python -m pytest -n auto -q -W ignore clients/pymc_distributions.py clients/pymc_libraries.py
+	$(PYMC_VENV)/bin/python clients/pytensor_tests.py $(PYTENSOR_SOURCE)
 
 clean:
 	rm -rf $(VENV) $(VENV)-* build dist *.egg-info .*_cache
@@ -61,6 +79,21 @@ $(VENV)/has-%: pyproject.toml $(VENV)/created
 	@echo "Installing graphc and its '$*' extra into $(VENV)"
 	@$(BIN)/python $(PIP_INSTALL) --editable '.[$*]'
 	@touch $@
+
+$(PYMC_VENV)/has-pymc: pyproject.toml
+	@$(PEER_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12))' || { \
+		echo "PyMC needs Python 3.12 or later. Name one, as in: make $(MAKECMDGOALS) PEER_PYTHON=python3.12"; \
+		exit 1; } >&2
+	$(PEER_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) --editable '.[pymc]' pytest pytest-xdist matplotlib
+	@touch $@
+
+$(PYMC_VENV)/has-clients: $(PYMC_VENV)/has-pymc
+	$(@D)/bin/python $(PIP_INSTALL) --editable '.[pymc]' bambi pymc-extras polyagamma pytest-mock pytest-benchmark
+	@touch $@
+
+$(PYMC_VENV)-pytensor:
+	git clone --quiet --depth 1 --branch rel-3.3.0 https://github.com/pymc-devs/pytensor $@
 
 .venv-torch/has-peer: PEER_PYTHON = $(PYTHON)
 .venv-torch/has-peer: PEER_VERSION = ==2.13.0

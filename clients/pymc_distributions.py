@@ -216,7 +216,7 @@ def _without_a_compiler():
         yield
 
 
-def assert_agrees(model):
+def assert_agrees(model, tolerance=1e-7):
     point = model.initial_point(0)
     outputs, joined = join_nonshared_inputs(point, [model.logp(), model.dlogp()], model.value_vars)
     theirs, ours = pymc_compile([joined], outputs), graphc.pymc.logp_and_gradient(model)
@@ -224,7 +224,7 @@ def assert_agrees(model):
     for x in start + rng.uniform(-0.3, 0.3, (5, start.size)):
         expected = np.append(*theirs(x))
         assert np.isfinite(expected).all()
-        np.testing.assert_allclose(np.append(*ours(x)), expected, rtol=1e-7, atol=1e-7)
+        np.testing.assert_allclose(np.append(*ours(x)), expected, rtol=tolerance, atol=1e-7)
     for reach in (3, 6, 15):
         for x in start + rng.uniform(-reach, reach, (15, start.size)):
             try:

@@ -15,6 +15,18 @@ os.environ["GRAPHC_CACHE_MB"] = "0"
 os.environ.update(MPIR_CVAR_CH4_NETMOD="ucx", UCX_TLS="self,sm", FI_TCP_IFACE="lo", FI_SOCKETS_IFACE="lo")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "pymc" in item.nodeid or "pytensor_mode" in item.nodeid:
+            item.add_marker("pymc")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("pymc"):
+        pytest.importorskip("pymc", reason="PyTensor and PyMC need Python 3.12, and the extra `pymc`")
+
+
 _ONLY_ON_THE_HOST = {
     "test_borrowing_skips_the_copy": "a value that has moved to the GPU is no longer the borrowed array",
     "test_functions_of_square_matrices": "cuSOLVER's eigenvectors may have other signs than LAPACK's",

@@ -83,8 +83,11 @@ def _run_chains(compiled: Any, given: Mapping[str, Any], **options: Any) -> Any:
                 progress_callback=bars.update,
                 **options,
             )
-    except RuntimeError as error:  # nutpie knows only that a callback has failed
-        raise next(iter(failures()), error) from None
+    except BaseException as error:
+        # nutpie knows only that a callback has failed. It panics, which is no Exception.
+        if not isinstance(error, KeyboardInterrupt) and (found := failures()):
+            raise found[-1] from None
+        raise
     for failure in failures()[: not given["quiet"]]:
         _log.warning(
             f"Points at which the model raised were rejected. One was {type(failure).__name__}: {failure}"

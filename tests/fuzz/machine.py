@@ -40,7 +40,7 @@ LOW_THRESHOLDS = {
     "graphc.codegen.cpu.products.blocking._CHUNK_WORK": 2000,
     "graphc.codegen.cpu.tiling._STRIP": 2,
     "graphc.codegen.cpu.widths._LONG_CHAIN": 0,
-    "graphc.codegen.cpu.widths._LEAST_INTERLEAVED_WORK": 0,
+    "graphc.codegen.cpu.widths._LEAST_INTERLEAVED_WORK": {4: 0, 2: 0},
     "graphc.passes.updates.coalescing._DENSE_RATIO": 0,
     "graphc.passes.updates.coalescing._SMALL": 0,
     "graphc.passes.simplify.reductions._FEW_TERMS": 0,

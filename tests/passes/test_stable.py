@@ -143,3 +143,20 @@ def test_a_small_constant_beside_an_exponential_keeps_the_quotient():
     f, g = np.float32([60, 80, 1]), np.float32([1, 1, 1e31])
     got = run(lambda f, g: g / (T.exp(f) + 1e-20), f, g)
     np.testing.assert_allclose(got, g / (np.exp(f.astype("float64")) + 1e-20), rtol=1e-6)
+
+
+def test_an_exponential_plus_a_negative_number():
+    x = T.dvector("x")
+    np.testing.assert_allclose(T.log(T.exp(x) + np.float64(-2)).eval({x: [1, 900]}), [np.log(np.e - 2), 900])
+
+
+def test_the_logarithm_of_a_determinant_that_overflows():
+    a = T.dmatrix("a")
+    determinant = T.linalg.det(a)
+    f = graphc.function(
+        [a], [T.log(determinant), T.log(abs(determinant)), graphc.grad(T.log(determinant), a)]
+    )
+    plain, absolute, gradient = f(1e200 * np.eye(2))
+    np.testing.assert_allclose([plain, absolute], 400 * np.log(10))
+    np.testing.assert_allclose(gradient, 1e-200 * np.eye(2))
+    np.testing.assert_allclose(f(np.diag([-2.0, 3]))[:2], [np.nan, np.log(6)])

@@ -39,13 +39,15 @@ NEVER_STORED = {
 
 
 def ops_of_graphc():
+    # The front ends for PyTensor need it installed, and store only functions, in which their ops are inlined.
+    left_out = ("graphc.__main__", "graphc.pymc", "graphc.pytensor")
     for module in pkgutil.walk_packages(graphc.__path__, "graphc."):
-        if not module.name.endswith("__main__"):
+        if not module.name.startswith(left_out):
             importlib.import_module(module.name)
     found = [Op]
     for base in found:
         found += [op for op in base.__subclasses__() if op.__module__.startswith("graphc")]
-    return set(found)
+    return {op for op in found if not op.__module__.startswith(left_out)}
 
 
 def test_every_op_has_an_entry():

@@ -103,8 +103,9 @@ def _of_node(see: Matcher, node: Apply) -> Logarithm | None:
     if isinstance(op, Determinant):
         sign, size = LogDeterminant().apply(*node.inputs)
         return Logarithm(scalar.switch(sign < 0, math.nan, size), may_be_negative=True)
-    if op is scalar.abs_ and (matrix := see.operand(node.inputs[0], Determinant())):
-        return Logarithm(LogDeterminant().apply(matrix)[1])
+    if op is scalar.abs_:
+        magnitude = _of_magnitude(see, *node.inputs)
+        return magnitude and Logarithm(magnitude)
     if op is scalar.neg:
         return _of_negation(see, *node.inputs)
     if op is scalar.switch or isinstance(op, Concatenate):
@@ -130,6 +131,22 @@ def _of_one_part(see: Matcher, node: Apply, part: Logarithm) -> Logarithm | None
         return part._replace(value=Reduce("add", op.axes).apply(part.value)) if op.combiner == "mul" else None
     power = 0.5 if op is scalar.sqrt else None if node.inputs[1].ndim else see.number(node.inputs[1])
     return part._replace(value=part.value * power) if power and math.isfinite(power) else None
+
+
+def _of_magnitude(see: Matcher, x: Variable, depth: int = 3) -> Variable | None:
+    """log(abs(x)), for a determinant, or for choices and products with an exponential near their top."""
+    node = see.node(x)
+    if node is None or not depth:
+        return None
+    if isinstance(node.op, Determinant):
+        return LogDeterminant().apply(*node.inputs)[1]
+    if node.op is scalar.exp:
+        return node.inputs[0]
+    parts = node.inputs[-2:] if node.op in (scalar.mul, scalar.switch) else ()
+    if not any(found := [_of_magnitude(see, part, depth - 1) for part in parts]):
+        return None
+    a, b = (own or see.stable(scalar.log(abs(part))) for own, part in zip(found, parts, strict=True))
+    return a + b if node.op is scalar.mul else scalar.switch(node.inputs[0], a, b)
 
 
 def _of_negation(see: Matcher, x: Variable) -> Logarithm | None:

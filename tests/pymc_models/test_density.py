@@ -1,0 +1,166 @@
+"""`logp_and_gradient` against SciPy's densities and their finite differences."""
+
+# ruff: noqa: E402
+import pickle
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+pm = pytest.importorskip("pymc", reason="PyTensor and PyMC need Python 3.12, and the extra `pymc`")
+import pymc.dims as pmd
+import pytensor
+import pytensor.tensor as pt
+
+from graphc.pymc import logp_and_gradient
+from graphc.pytensor import python_ops
+
+Y = np.array([0.4, 1.1, 2.5, 3.0])
+
+
+def assert_density(f, expected, *points):
+    for x in np.array(points, float):
+        logp, gradient = f(x)
+        steps = 1e-5 * np.eye(len(x))
+        np.testing.assert_allclose(logp, expected(*x), rtol=1e-7)
+        differences = [(expected(*(x + h)) - expected(*(x - h))) / 2e-5 for h in steps]
+        np.testing.assert_allclose(gradient, differences, rtol=1e-6, atol=1e-7)
+
+
+def test_the_vector_is_in_the_order_of_the_value_variables_and_has_jacobians():
+    with pm.Model(coords={"group": "ab"}) as model:
+        sigma = pm.HalfNormal("sigma", 2)
+        mu = pm.Normal("mu", 1, 3, dims="group")
+        pm.Normal("y", mu[[0, 1, 1, 0]], sigma, observed=Y)
+        f = logp_and_gradient()
+
+    def expected(s, a, b):
+        priors = stats.halfnorm.logpdf(np.exp(s), scale=2) + s + stats.norm.logpdf([a, b], 1, 3).sum()
+        return priors + stats.norm.logpdf(Y, [a, b, b, a], np.exp(s)).sum()
+
+    assert_density(f, expected, [0.3, -1, 2], [-2, 0, 1])
+    assert_density(pickle.loads(pickle.dumps(f)), expected, [0.3, -1, 2])
+    assert python_ops(f) == [] and model.value_vars[0].name == "sigma_log__"
+    with pytest.raises(ValueError, match=r"'position' is \(4,\), but must be \(3,\)"):
+        f(np.zeros(4))
+
+
+def test_censoring_and_truncation_have_gradients_in_the_shapes():
+    with pm.Model() as model:
+        k, b = pm.HalfFlat("k"), pm.HalfFlat("b")
+        pm.Censored("y", pm.Gamma.dist(k, 2.0), lower=None, upper=3.0, observed=Y)
+        pm.Truncated("p", pm.Beta.dist(k, b), upper=0.8, observed=Y / 4)
+
+    def expected(s, t):
+        gamma, beta = stats.gamma(np.exp(s), scale=0.5), stats.beta(np.exp(s), np.exp(t))
+        return (
+            s + t + gamma.logpdf(Y[:3]).sum() + gamma.logsf(3) + (beta.logpdf(Y / 4) - beta.logcdf(0.8)).sum()
+        )
+
+    assert_density(logp_and_gradient(model), expected, [0.5, 1], [-2, -1], [3, 0.2])
+
+
+def test_a_truncated_normal_far_in_its_tail():
+    with pm.Model() as model:
+        pm.TruncatedNormal("y", pm.Flat("mu"), 1.0, lower=-2, upper=4, observed=Y)
+    expected = lambda mu: stats.truncnorm.logpdf(Y, -2 - mu, 4 - mu, mu).sum()  # noqa: E731
+    assert_density(logp_and_gradient(model), expected, [0.5], [-30], [40])
+
+
+@pytest.mark.parametrize("check_bounds", [True, False])
+def test_a_parameter_out_of_range_gives_minus_infinity_if_the_model_checks(check_bounds):
+    with pm.Model(check_bounds=check_bounds) as model:
+        pm.Bernoulli("y", pm.Flat("p"), observed=[1])
+    assert logp_and_gradient(model)([2.0])[0] == (-np.inf if check_bounds else pytest.approx(np.log(2)))
+
+
+def test_a_component_out_of_range_leaves_the_rest_of_a_sum_of_densities():
+    with pm.Model() as model:
+        parts = [pm.logp(pm.Normal.dist(0, sigma), 1.0) for sigma in (pm.Flat("sigma"), 2.0)]
+        pm.Potential("mixed", pt.logaddexp(*parts))
+    logp, gradient = logp_and_gradient(model)([-1.0])
+    assert logp == pytest.approx(stats.norm.logpdf(1, 0, 2)) and gradient == 0
+
+
+def test_a_users_check_raises():
+    with pm.Model() as model:
+        x = pm.Normal("x")
+        pm.Potential("p", pytensor.raise_op.Assert("x is too large")(x, x < 1))
+    f = logp_and_gradient(model)
+    assert np.isfinite(f([0.0])[0])
+    with pytest.raises(AssertionError, match="x is too large"):
+        f([2.0])
+
+
+def test_a_matrix_without_an_inverse_gives_nan():
+    with pm.Model() as model:
+        pm.Potential("p", pt.linalg.inv(pm.Flat("a", shape=(2, 2))).sum())
+    assert np.isnan(logp_and_gradient(model)(np.ones(4))[0])
+
+
+def test_a_quotient_of_data_stays_exact():
+    with pm.Model() as model:
+        weeks = pt.floor((pm.Data("day", np.array([50.0, 99.0])) - 1) / 49)
+        pm.Potential("p", pm.Flat("x") * weeks)
+    assert logp_and_gradient(model)([1.0])[0] == 3
+
+
+def test_it_follows_set_data():
+    with pm.Model(coords={"row": range(2), "term": "ab"}) as model:
+        x, y = pm.Data("x", np.eye(2), dims=("row", "term")), pm.Data("y", Y[:2], dims="row")
+        pm.Normal("seen", x @ pm.Flat("b", dims="term"), observed=y, dims="row")
+        f = logp_and_gradient()
+        assert_density(f, lambda *b: stats.norm.logpdf(Y[:2], b).sum(), [1, 2])
+        rows = np.asfortranarray(np.arange(8.0).reshape(4, 2))
+        pm.set_data({"x": rows, "y": Y}, coords={"row": range(4)})
+        assert_density(f, lambda *b: stats.norm.logpdf(Y, rows @ b).sum(), [1, 2])
+        model.set_dim("term", 3, "abc")
+    with pytest.raises(ValueError, match="'term' has changed its length"):
+        f([1.0, 2.0])
+
+
+def test_named_axes():
+    with pm.Model(coords={"row": range(4)}) as model:
+        pmd.Normal("y", pmd.Flat("mu"), pmd.HalfFlat("s"), observed=pmd.as_xtensor(Y, dims=("row",)))
+    expected = lambda mu, s: s + stats.norm.logpdf(Y, mu, np.exp(s)).sum()  # noqa: E731
+    assert_density(logp_and_gradient(model), expected, [1, 0.5])
+
+
+def test_a_float32_model():
+    with pytensor.config.change_flags(floatX="float32"), pm.Model() as model:
+        pm.Normal("x", 1, 2, shape=2)
+        logp, gradient = logp_and_gradient(model)([0.0, 5.0])
+    assert logp.dtype == gradient.dtype == np.float64
+    np.testing.assert_allclose(
+        [logp, *gradient], [stats.norm.logpdf([0, 5], 1, 2).sum(), 0.25, -1], rtol=1e-6
+    )
+
+
+class Dawson(pt.Op):
+    itypes = otypes = (pt.dscalar,)
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = np.asarray(special.dawsn(inputs[0]))
+
+
+class SmoothDawson(Dawson):
+    def pullback(self, inputs, outputs, gradients):
+        return [gradients[0] * (1 - 2 * inputs[0] * outputs[0])]
+
+
+def test_an_op_in_python_has_its_own_gradient_and_is_listed():
+    with pm.Model() as model:
+        pm.Potential("p", (op := SmoothDawson())(2 * pm.Flat("x")))
+    assert_density(f := logp_and_gradient(model), lambda x: special.dawsn(2 * x), [0.3])
+    assert python_ops(f) == [op]
+
+
+def test_a_model_without_a_gradient_names_the_variable():
+    with pm.Model() as model:
+        pm.Potential("p", pm.Normal("smooth") + Dawson()(pm.Normal("rough")))
+    with pytest.raises(TypeError, match=r"(?s)no gradient in 'rough'.*Dawson.*test_density.py"):
+        logp_and_gradient(model)
+    with pm.Model() as model:
+        pm.Poisson("count", pm.HalfNormal("rate"))
+    with pytest.raises(TypeError, match="'count' is discrete"):
+        logp_and_gradient(model)
