@@ -253,7 +253,8 @@ def test_a_distribution(name):
             distribution("x", **given)
         elif np.array(observed).dtype.kind == "f" and not name.startswith(("Hurdle", "PolyaGamma")):
             distribution("x", **given, shape=np.shape(observed), initval=np.array(observed))
-    assert_agrees(model)
+    # PyMC's gradient of this one has a float32 constant, and misses its own finite differences by 1e-7.
+    assert_agrees(model, 1e-6 if name == "ExGaussian" else 1e-7)
 
 
 @pytest.mark.parametrize("kind", ["Censored", "Truncated"])

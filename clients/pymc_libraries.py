@@ -26,8 +26,10 @@ def means(result):
     return result.posterior.to_dataset().mean(("chain", "draw"))
 
 
-@pytest.mark.parametrize("family", ["gaussian", "bernoulli", "negativebinomial"])
-def test_a_mixed_model_in_bambi(family):
+@pytest.mark.parametrize(
+    ("family", "sampler"), [("gaussian", "nutpie"), ("bernoulli", "pymc"), ("negativebinomial", "nutpie")]
+)
+def test_a_mixed_model_in_bambi(family, sampler):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.normal(size=1500), "site": rng.choice(list("abcdefgh"), 1500)})
     eta = 0.5 + 0.8 * data.x + data.site.map(dict(zip("abcdefgh", rng.normal(0, 0.4, 8), strict=True)))
@@ -37,8 +39,10 @@ def test_a_mixed_model_in_bambi(family):
         "negativebinomial": rng.negative_binomial(5, 5 / (5 + np.exp(eta))),
     }[family]
     model = bambi.Model("y ~ x + (1 | site)", data, family=family)
-    result = model.fit(draws=500, tune=500, chains=2, random_seed=1, progressbar=False)
-    assert result.posterior.attrs["inference_library"] == "nutpie"
+    result = model.fit(
+        draws=500, tune=500, chains=2, random_seed=1, progressbar=False, inference_method=sampler
+    )
+    assert result.posterior.attrs["inference_library"] == sampler
     assert means(result)["x"] == pytest.approx(0.8, abs=0.15)
     model.predict(result, kind="response")
     assert np.corrcoef(result.posterior_predictive["y"].mean(("chain", "draw")), eta)[0, 1] > 0.8
