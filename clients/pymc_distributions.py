@@ -193,11 +193,11 @@ OTHERS = {
     "ZeroSumNormal": (lambda: {"sigma": positive(), "n_zerosum_axes": 2, "shape": (2, 3)}, None),
 }
 # Those that have a distribution function, and so can be censored and truncated.
-BOUNDED = (
-    "Beta Binomial Cauchy ExGaussian Exponential Gamma Geometric Gumbel HalfCauchy HalfNormal "
-    "InverseGamma Kumaraswamy Laplace LogNormal Logistic Moyal NegativeBinomial Normal Pareto Poisson StudentT "
-    "Triangular Uniform Wald Weibull"
-).split()
+BOUNDED = [
+    "Beta", "Binomial", "Cauchy", "ExGaussian", "Exponential", "Gamma", "Geometric", "Gumbel", "HalfCauchy",
+    "HalfNormal", "InverseGamma", "Kumaraswamy", "Laplace", "LogNormal", "Logistic", "Moyal",
+    "NegativeBinomial", "Normal", "Pareto", "Poisson", "StudentT", "Triangular", "Uniform", "Wald", "Weibull",
+]  # fmt: skip
 # Base classes and other names for the same. A `Simulator`'s density is random, and has no gradient.
 UNTESTED = {
     "Continuous",

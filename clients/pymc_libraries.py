@@ -1,4 +1,4 @@
-"""Fits a Bambi model and a state-space model of pymc-extras, unmodified: `pytest clients/pymc_libraries.py`."""
+"""Fits models of Bambi and of pymc-extras, unmodified: `pytest clients/pymc_libraries.py`."""
 
 import sys
 

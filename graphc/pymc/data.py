@@ -47,7 +47,7 @@ class ModelData:
         return cast(integer(int(v.get_value())), v.type.dtype)
 
     def checked(self, x: Variable) -> Variable:
-        """`x`, with a check at each call that the model's dimensions still have the lengths that were taken."""
+        """`x`, with a check at each call that the dimensions still have the lengths that were taken."""
         for v, length in self._variables.items():
             if v in self._dims:
                 message = (

@@ -4,9 +4,10 @@ A real tensor is one of graphc's. Anything else, such as a Generator or a sparse
 Python object in the call's table of contexts, and its variable is a handle to that.
 """
 
+import contextlib
+import functools
 import os
 import sys
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,7 +26,7 @@ from graphc.ops.shape import integer, lengths
 Symbol: TypeAlias = Any
 Node: TypeAlias = Any
 
-_LIBRARIES = tuple(f"{os.sep}{name}{os.sep}" for name in ("pytensor", "pymc", "nutpie"))
+_LIBRARIES = ("graphc", "pytensor", "pymc", "nutpie")
 
 
 def has_named_axes(v: Symbol) -> bool:
@@ -56,9 +57,11 @@ def known_lengths(v: Symbol, x: Variable) -> list[Variable]:
     ]
 
 
-@cache
+@functools.cache
 def _is_users(file: str) -> bool:
-    return not any(library in file for library in _LIBRARIES) and not file.endswith("contextlib.py")
+    modules = [sys.modules[name] for name in _LIBRARIES if name in sys.modules]
+    folders = tuple(os.path.dirname(str(module.__file__)) + os.sep for module in modules)
+    return not file.startswith((*folders, contextlib.__file__, functools.__file__))
 
 
 def origin_of(v: Symbol) -> Origin | None:

@@ -97,7 +97,7 @@ def test_other_data_needs_no_compilation():
     assert passes == [] and len(longer.coords["row"]) == 9
     with pytest.raises(KeyError, match="no data 'z'"):
         compiled.with_data(z=Y)
-    with pytest.raises(TypeError, match="'y'.*axes"):
+    with pytest.raises(TypeError, match=r"'y'.*axes"):
         compiled.with_data(y=[Y])
 
 

@@ -72,7 +72,7 @@ def _key(x: Variable) -> Array | None:
 
 
 def _leaves(inputs: Sequence[Variable], shape: Shape) -> tuple[dict[Variable, Array], list[Variable]] | None:
-    """The keyed variables and the single numbers that the inputs are elementwise functions of, if that is all."""
+    """The keyed variables and single numbers of which the inputs are elementwise functions, if they are."""
     keyed, numbers, reached = {}, [], list(dict.fromkeys(inputs))
     for x in reached:
         if all(x.broadcastable):
@@ -89,7 +89,7 @@ def _leaves(inputs: Sequence[Variable], shape: Shape) -> tuple[dict[Variable, Ar
 
 
 def _classes(keys: Sequence[Array]) -> tuple[Array, Array]:
-    """The first position of each distinct combination of the keys, and the number of that of each position."""
+    """The first position of each distinct combination of the keys, and each position's combination."""
     classes = np.zeros(len(keys[0]), "int64")
     for key in keys:
         own = np.unique(key.view(f"u{key.itemsize}"), return_inverse=True)[1]
@@ -101,7 +101,7 @@ def _classes(keys: Sequence[Array]) -> tuple[Array, Array]:
 
 @rewrites(ScalarFunction)
 def on_distinct_values(op: ScalarFunction, shape: Shape, *inputs: Variable) -> Variable | None:
-    """f(data + a) -> f(distinct + a)[which], as for the `gammaln` of counts, or the `log` of each group's scale."""
+    """f(data + a) -> f(distinct + a)[which], as for the `gammaln` of counts or the `log` of scales."""
     count = sizes.product(shape)
     if not isinstance(count, int) or not _MANY <= count <= _MOST_ELEMENTS or not op.is_costly:
         return None
