@@ -19,7 +19,7 @@ def _is(node: Node | None, kind: type) -> bool:
 def standardisations(outputs: Sequence[Symbol], parameters: Collection[Symbol]) -> set[Node]:
     """The nodes `(x - mu) / sigma` in which many elements share a `sigma`, or it is a constant.
 
-    The product may differ in the last bit. So work on data alone, which may need exact quotients, is left out.
+    The quotient may differ in its last bit. So work on data alone, which may need exact ones, is left out.
     """
     varying, found = set(parameters), set()
     for node in toposort(outputs):
