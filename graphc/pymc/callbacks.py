@@ -5,26 +5,26 @@ They are compiled once, and find the function in the `Site` that nutpie passes b
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.jit import Library, compile_object
 from graphc.codegen.llvm.target import host
 from graphc.codegen.llvm.values import Value
 from graphc.ir.dtypes import Array
-from graphc.runtime.function import Function
+from graphc.runtime.function import Function, definition_of
 from graphc.runtime.native import capi
 from graphc.runtime.native.c_entry import FunctionHandle
 from graphc.runtime.native.entry import zeroed
-from graphc.runtime.native.handles import handle_address
-from graphc.runtime.native.structs import Struct, packed
+from graphc.runtime.native.handles import new_handle
+from graphc.runtime.native.structs import Object, Struct
 
 # For nutpie, a positive status is a divergence and a negative one ends the sampling.
 _RAISED, _NOT_FINITE, _FATAL = 1, 3, -2
 
 
 class _Callee(NamedTuple):
-    handle: int
+    handle: FunctionHandle
     # A frame for a call, complete but for the position's address, which is its first word.
     frame: Sequence[int]
 
@@ -37,14 +37,18 @@ class Site(NamedTuple):
     kept_alive: object
 
 
-def site_for(logp: Function, expand: Function, size: int, data: Sequence[Array]) -> tuple[Any, ...]:
-    """A packed `Site`. Both functions take a position of `size` elements and then these contiguous arrays.
+def site_for(logp: Function, expand: Function, size: int, data: Sequence[Array]) -> Site:
+    """Both functions take a position of `size` elements, and then these contiguous arrays.
 
     The first gives a scalar and a vector, and the second two vectors.
     """
     words = [0, size, *(word for x in data for word in (x.ctypes.data, *x.shape))]
-    callees = [_Callee(handle_address(f), words + [0] * count) for f, count in ((logp, 3), (expand, 4))]
-    return packed(Site(callees[0], callees[1], len(words), {"functions": (logp, expand), "data": data}))
+
+    def callee(function: Function) -> _Callee:
+        outputs = definition_of(function).assembly.graph.outputs
+        return _Callee(new_handle(function, {}), words + [0] * sum(1 + y.ndim for y in outputs))
+
+    return Site(callee(logp), callee(expand), len(words), Object((logp, expand, data)))
 
 
 def _call(address: Value, name: str, position: Value, failure: int) -> tuple[Value, Struct]:

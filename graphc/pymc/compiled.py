@@ -7,12 +7,11 @@ import itertools
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from nutpie.compile_pymc import CompiledPyMCModel
-from pymc.initial_point import make_initial_point_fn
 from pymc.pytensorf import extract_obs_data
 from pytensor.compile.sharedvalue import SharedVariable
 
@@ -24,34 +23,31 @@ from graphc.ir.origin import misuse
 from graphc.pymc import callbacks
 from graphc.pymc.data import data_along
 from graphc.pymc.density import FlatModel, checked_model, joined
-from graphc.pymc.start import Starts
+from graphc.pymc.start import InitialPoints, Starts
 from graphc.pymc.startup import on_graphc
 from graphc.pytensor.interface import mirror
 from graphc.pytensor.values import Symbol, constant_for, is_float, is_native, type_for
 from graphc.runtime.function import Function, function
+from graphc.runtime.native.structs import packed
 
 # nutpie's name for the axis of the flat vector.
 _FLAT_AXIS = "unconstrained_parameter"
 
 
-@dataclasses.dataclass(frozen=True)
-class _Code:
-    """What `with_data` leaves as it is."""
-
-    flat: FlatModel
-    density: Function
+class _Expansion(NamedTuple):
     # It gives the recorded variables, joined, and then the lengths of each.
-    expansion: Function
+    function: Function
     ranks: Mapping[str, int]
-    # The functions' arguments after the position, for each of the model's shared variables.
-    arguments: Mapping[Symbol, Variable]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class CompiledModel(CompiledPyMCModel):  # type: ignore[misc]
     """What `compile_model` returns. It holds a copy of the model's data."""
 
-    _code: _Code = dataclasses.field(kw_only=True)
+    site: callbacks.Site
+    _expansion: _Expansion
+    # The `pm.Data` that `with_data` can change.
+    _changeable: Mapping[str, Symbol]
 
     def with_data(self, **updates: Any) -> CompiledModel:
         """A model with other values for some `pm.Data`, by name, on the same machine code.
@@ -59,9 +55,8 @@ class CompiledModel(CompiledPyMCModel):  # type: ignore[misc]
         A named dimension follows the length of its data, and is then labelled by positions. The free
         variables must keep their shapes.
         """
-        code, model = self._code, self._code.flat.model
-        data, labels = dict(self.shared_data), dict(self.coords)
-        variables = {v.name: v for v in model.data_vars if v in data}
+        starts, variables = self.initial_point_func, self._changeable
+        model, data, labels = starts.flat.model, dict(starts.data), dict(self.coords)
         for name, value in updates.items():
             if name not in variables:
                 raise misuse(
@@ -73,13 +68,14 @@ class CompiledModel(CompiledPyMCModel):  # type: ignore[misc]
             if len(new := set(found.values())) > 1:
                 raise misuse(ValueError, f"The data along {dim!r} must have one length, but has {found}.")
             if new - {len(old)}:
-                _require_free(code, dim)
+                _require_changeable(model, dim)
                 labels[dim] = pd.RangeIndex(new.pop())
-        return _assembled(code, data, labels, self.initial_point_func)
+                if (length := model.dim_lengths[dim]) in data:
+                    data[length] = _as_data(length, len(labels[dim]))
+        return _assembled(dataclasses.replace(starts, data=data), self._expansion, labels, variables)
 
 
-def _require_free(code: _Code, dim: str) -> None:
-    model = code.flat.model
+def _require_changeable(model: Any, dim: str) -> None:
     for rv in model.free_RVs:
         if dim in model.named_vars_to_dims.get(rv.name, ()):
             problem = f"The new data changes the length of {dim!r}, and so the shape of {rv.name!r}."
@@ -92,6 +88,8 @@ def _as_data(v: Symbol, value: Any) -> Array:
         given = np.asarray(value)
         fits = is_float(v) or np.array_equal(given.astype(v.type.dtype), given)
         array = type_for(v).filter(value, allow_downcast=fits).copy()
+        if any(fixed not in (None, length) for fixed, length in zip(v.type.shape, array.shape, strict=True)):
+            raise ValueError(f"it was declared with shape {v.type.shape}, and cannot have {array.shape}")
     except (TypeError, ValueError) as error:
         raise misuse(TypeError, f"Bad value for the data {v.name!r}: {error}.") from None
     array.flags.writeable = False
@@ -114,14 +112,13 @@ def _coordinates(flat: FlatModel) -> dict[str, Any]:
 
 
 def _assembled(
-    code: _Code, data: Mapping[Symbol, Array], labels: Mapping[str, Any], starts: Starts
+    starts: Starts, expansion: _Expansion, labels: Mapping[str, Any], changeable: Mapping[str, Symbol]
 ) -> CompiledModel:
     """Calls both functions once, which compiles them for these lengths and shows the results' shapes."""
-    flat, model, arrays = code.flat, code.flat.model, [data[v] for v in code.arguments]
-    starts = starts.with_data(dict(zip(code.arguments.values(), arrays, strict=True)))
-    values, all_lengths = code.expansion(starts(0), *arrays)
+    flat, model = starts.flat, starts.flat.model
+    values, all_lengths = expansion.function(starts(0), *starts.arrays)
     remaining = iter(all_lengths.tolist())
-    shapes = {name: tuple(itertools.islice(remaining, rank)) for name, rank in code.ranks.items()}
+    shapes = {name: tuple(itertools.islice(remaining, rank)) for name, rank in expansion.ranks.items()}
     dims = {name: names for name, names in model.named_vars_to_dims.items() if None not in names}
     transformed = {
         value.name: rv.name
@@ -131,9 +128,11 @@ def _assembled(
     dims |= {
         name: dims[rv] for name, rv in transformed.items() if rv in dims and shapes.get(rv) == shapes[name]
     }
-    site = callbacks.site_for(code.density, code.expansion, flat.size, arrays)
+    site = callbacks.site_for(starts.density, expansion.function, flat.size, starts.arrays)
+    tables = packed(site)
+    # nutpie reads only the address of a callback, and the names and shapes in `shape_info`.
     logp, expand = (
-        SimpleNamespace(address=callbacks.library()[name], site=site) for name in ("logp", "expand")
+        SimpleNamespace(address=callbacks.library()[name], kept_alive=tables) for name in ("logp", "expand")
     )
     return CompiledModel(
         dims=dims,
@@ -141,17 +140,19 @@ def _assembled(
         compiled_logp_func=logp,
         compiled_expand_func=expand,
         initial_point_func=starts,
-        shared_data=data,
+        shared_data=starts.data,
         shared_var_keys={},
-        user_data=site[0],
+        user_data=tables[0],
         n_expanded=len(values),
         shape_info=(list(shapes), None, list(shapes.values())),
-        logp_func=code.density,
-        expand_func=code.expansion,
+        logp_func=starts.density,
+        expand_func=expansion.function,
         _n_dim=flat.size,
         _shapes=shapes,
         _coords=labels,
-        _code=code,
+        site=site,
+        _expansion=expansion,
+        _changeable=changeable,
     )
 
 
@@ -166,9 +167,13 @@ def _recorded(model: Any, var_names: Iterable[str] | None) -> list[Symbol]:
     return [v for name, v in variables.items() if name in wanted or v in model.value_vars]
 
 
-def _code_for(
-    model: Any, point: Mapping[str, Array], var_names: Iterable[str] | None, freeze_data: bool
-) -> _Code:
+def _present_data(variables: Iterable[Symbol]) -> dict[Symbol, Array]:
+    return {v: _as_data(v, v.get_value(borrow=True)) for v in variables}
+
+
+def _functions(
+    model: Any, points: InitialPoints, retries: int, var_names: Iterable[str] | None, freeze_data: bool
+) -> tuple[Starts, _Expansion]:
     arguments: dict[Symbol, Variable] = {}
 
     def variable_for(v: Symbol) -> Variable:
@@ -178,14 +183,18 @@ def _code_for(
             return constant_for(v, v.get_value(borrow=True))
         return arguments.setdefault(v, type_for(v)(v.name))
 
-    shapes = {v.name: point[v.name].shape for v in model.value_vars}
+    data = _present_data(points.reads)
+    shapes = {name: value.shape for name, value in points(0, data).items()}
     flat, recorded = FlatModel(model, shapes, variable_for), _recorded(model, var_names)
     density, values = flat.logp_and_gradient(), flat.translated(recorded)
     all_lengths = T.concatenate([T.zeros((0,), "int64"), *(T.shape(x) for x in values)])
     compiled = partial(function, [flat.position, *arguments.values()], on_unused_input="ignore", device="cpu")
     ranks = {v.name: x.ndim for v, x in zip(recorded, values, strict=True)}
-    expansion = compiled([joined(values), all_lengths], name="expand")
-    return _Code(flat, compiled(density, name="logp_and_gradient"), expansion, ranks, arguments)
+    expansion = _Expansion(compiled([joined(values), all_lengths], name="expand"), ranks)
+    data |= _present_data(arguments)
+    return Starts(
+        flat, points, retries, compiled(density, name="logp_and_gradient"), arguments, data
+    ), expansion
 
 
 def compile_model(
@@ -212,14 +221,11 @@ def compile_model(
     if jitter_rvs is None:
         jitter_rvs = model.free_RVs if default_initialization_strategy == "support_point" else ()
     with on_graphc():
-        point_for = make_initial_point_fn(
-            model=model,
-            overrides=initial_points,
-            jitter_rvs=set(jitter_rvs),
-            default_strategy=default_initialization_strategy,
+        points = InitialPoints(model, initial_points or {}, jitter_rvs, default_initialization_strategy)
+        starts, expansion = without_collection(
+            lambda: _functions(model, points, jitter_max_retries, var_names, freeze_data)
         )
-        code = without_collection(lambda: _code_for(model, point_for(0), var_names, freeze_data))
-        held = [*code.arguments, *(v for v in model.data_vars if is_native(v) and not freeze_data)]
-        data = {v: _as_data(v, v.get_value(borrow=True)) for v in held if isinstance(v, SharedVariable)}
-        starts = Starts(code.flat, point_for, code.density, jitter_max_retries, {})
-        return _assembled(code, data, _coordinates(code.flat), starts)
+        shared = [v for v in model.data_vars if isinstance(v, SharedVariable) and is_native(v)]
+        changeable = {} if freeze_data else {v.name: v for v in shared}
+        starts = dataclasses.replace(starts, data={**_present_data(changeable.values()), **starts.data})
+        return _assembled(starts, expansion, _coordinates(starts.flat), changeable)

@@ -13,6 +13,13 @@ from graphc.ops.shape import integer, lengths
 from graphc.pytensor.values import Symbol, is_native
 
 
+def originals(model: Any) -> Callable[[Symbol], Symbol]:
+    """Gives the model's own variable for a shared one. PyMC's graphs may hold clones of it."""
+    own = [v for v in [*model.data_vars, *model.dim_lengths.values()] if isinstance(v, SharedVariable)]
+    by_container = {id(v.container): v for v in own}
+    return lambda v: by_container.get(id(getattr(v, "container", None)), v)
+
+
 def data_along(model: Any, dim: str) -> list[tuple[Symbol, int]]:
     """Each `pm.Data` that has a dimension, and its axis."""
     named = ((v, model.named_vars_to_dims.get(v.name, ())) for v in model.data_vars)
@@ -32,12 +39,13 @@ class ModelData:
 
     def __init__(self, model: Any, variable_for: Callable[[Symbol], Variable]) -> None:
         self._model, self._variable_for = model, variable_for
+        self._original = originals(model)
         self._dims = {v: dim for dim, v in model.dim_lengths.items() if isinstance(v, SharedVariable)}
         self._fixed = {dim for rv in model.free_RVs for dim in model.named_vars_to_dims.get(rv.name, ())}
         self._variables: dict[Symbol, Variable] = {}
 
     def __call__(self, v: Symbol) -> Variable:
-        if v not in self._variables:
+        if (v := self._original(v)) not in self._variables:
             self._variables[v] = self._length(v) if v in self._dims else self._variable_for(v)
         return self._variables[v]
 

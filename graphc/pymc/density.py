@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pymc
@@ -10,7 +11,7 @@ from pytensor.tensor.random.type import RandomType
 import graphc.tensor as T
 from graphc.errors import NullTypeGradError
 from graphc.gradient import grad
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.garbage import without_collection
 from graphc.ir.graph import Variable
 from graphc.ir.origin import misuse
@@ -67,11 +68,13 @@ class FlatModel:
         whole = CheckLengths((0,), purpose="the model's value variables").apply(
             self.position, integer(self.size)
         )
-        self._roots, start = {}, 0
+        ends = list(accumulate(map(math.prod, shapes.values()), initial=0))
+        self._places = {name: slice(*span) for name, span in zip(shapes, pairwise(ends), strict=True)}
+        self._roots = {}
         for v in model.value_vars:
-            stop = start + math.prod(shape := self.shapes[v.name])
-            self._roots[v] = cast(whole[start:stop].reshape(shape) if shape else whole[start], v.type.dtype)
-            self._roots[v].name, start = v.name, stop
+            place, shape = self._places[v.name], shapes[v.name]
+            self._roots[v] = cast(whole[place].reshape(shape) if shape else whole[place.start], v.type.dtype)
+            self._roots[v].name = v.name
 
     def _root(self, v: Symbol) -> Variable:
         if isinstance(v.type, RandomType):
@@ -79,26 +82,30 @@ class FlatModel:
             raise misuse(NoGradientError, problem, _OTHER_STEPS)
         return self._roots.get(v) or self.data(v)
 
-    def translated(self, outputs: Sequence[Symbol], checks: ParameterChecks | None = None) -> list[Variable]:
-        outputs, checks = lowered(outputs), checks or ParameterChecks(self.model.check_bounds)
-        scaled = standardisations(outputs, self._roots)
+    def _translator(self, special: Callable[[Node], Translation | None]) -> Translator:
+        return Translator(Options(differentiable=True, root=self._root, on_error="nan", special=special), {})
 
-        def special(node: Node) -> Translation | None:
-            return by_reciprocal if node in scaled else checks.translation(node)
+    def translated(self, outputs: Sequence[Symbol]) -> list[Variable]:
+        return self._translator(ParameterChecks(self.model.check_bounds).translation)(lowered(outputs))
 
-        return Translator(Options(True, self._root, "nan", special), {})(outputs)
+    def split(self, vector: Array) -> dict[str, Array]:
+        """A position or a gradient, by value variable."""
+        return {name: vector[self._places[name]].reshape(shape) for name, shape in self.shapes.items()}
 
     def logp_and_gradient(self) -> list[Variable]:
         (total,) = lowered([self.model.logp()])
-        checks = ParameterChecks(self.model.check_bounds, total)
-        logp = cast(self.translated([total], checks)[0], "float64")
+        checks, scaled = ParameterChecks(self.model.check_bounds, total), standardisations(total, self._roots)
+        translator = self._translator(
+            lambda node: by_reciprocal if node in scaled else checks.translation(node)
+        )
+        logp = cast(translator([total])[0], "float64")
         pieces = [self._roots[v] for v in self.model.value_vars]
         gradients = grad(logp, pieces, disconnected_inputs="ignore", null_gradients="return")
         for rv, gradient in zip(self.model.free_RVs, gradients, strict=True):
             if isinstance(gradient.type, NullType):
                 problem = f"The log density has no gradient in {rv.name!r}, because {gradient.type.why_null}"
                 raise misuse(NoGradientError, problem, _OTHER_STEPS)
-        return [checks.applied_to(logp), joined(gradients)]
+        return [checks.applied_to(translator, logp), joined(gradients)]
 
 
 def logp_and_gradient(model: Any = None) -> Function:

@@ -21,7 +21,6 @@ from graphc.pymc.density import NoGradientError
 from graphc.pymc.startup import on_graphc
 from graphc.pytensor import GraphcLinker, python_ops
 from graphc.pytensor import mode as graphc_mode
-from graphc.runtime.native.handles import raised
 
 _log = logging.getLogger("pymc")
 # With any other value of these, it takes PyMC's own step methods.
@@ -62,11 +61,6 @@ def _run_chains(compiled: Any, given: Mapping[str, Any], **options: Any) -> Any:
         progressbar=not given["quiet"] and given["progressbar"],
         progressbar_theme=given["progressbar_theme"],
     )
-    earlier = dict(raised)
-
-    def failures() -> list[BaseException]:
-        return [error for thread, error in list(raised.items()) if earlier.get(thread) is not error]
-
     try:
         with bars:
             result = nutpie.sample(
@@ -83,15 +77,14 @@ def _run_chains(compiled: Any, given: Mapping[str, Any], **options: Any) -> Any:
                 progress_callback=bars.update,
                 **options,
             )
-    except BaseException as error:
-        # nutpie knows only that a callback has failed. It panics, which is no Exception.
-        if not isinstance(error, KeyboardInterrupt) and (found := failures()):
-            raise found[-1] from None
+    except BaseException:
+        # nutpie knows only that the callback has failed. It panics, which is no Exception.
+        for cause in compiled.site.expand.handle.raised.values():
+            raise cause from None
         raise
-    for failure in failures()[: not given["quiet"]]:
-        _log.warning(
-            f"Points at which the model raised were rejected. One was {type(failure).__name__}: {failure}"
-        )
+    if (rejected := [*compiled.site.logp.handle.raised.values()]) and not given["quiet"]:
+        example = f"{type(rejected[0]).__name__}: {rejected[0]}"
+        _log.warning(f"Points at which the model raised were rejected. One was {example}")
     return result
 
 
@@ -119,7 +112,8 @@ def _with_nutpie(model: Any, given: Mapping[str, Any], compile_options: dict[str
     patch_nutpie_idata(result, model, sampling_time=time.time() - start)
     if log_likelihood:
         names = None if log_likelihood is True else log_likelihood
-        pymc.compute_log_likelihood(result, var_names=names, model=model, progressbar=False)
+        with on_graphc():
+            pymc.compute_log_likelihood(result, var_names=names, model=model, progressbar=False)
     if given["compute_convergence_checks"] and not given["quiet"]:
         log_warnings([*warn_divergences(result), *warn_treedepth(result)])
     return result
@@ -144,14 +138,17 @@ def sample(*args: Any, **kwargs: Any) -> Any:
         raise misuse(ValueError, problem, "For others, call `pm.sample` with their `backend`.")
     if sampler == "nutpie" and obstacle:
         raise misuse(ValueError, f"nutpie cannot take this `{obstacle}`.", "Leave `nuts_sampler` out.")
+    if sampler != "pymc" and not obstacle and model.free_RVs:
+        try:
+            return _with_nutpie(model, given, compile_options)
+        except NoGradientError as error:
+            if sampler == "nutpie":
+                raise
+            if not given["quiet"]:
+                _log.info(f"Using PyMC's step methods. {str(error).splitlines()[0]}")
+    own = inspect.signature(compile_model).parameters
+    for_pymc = {name: value for name, value in compile_options.items() if name not in own} | {"mode": mode}
     with on_graphc(mode):
-        if sampler != "pymc" and not obstacle and model.free_RVs:
-            try:
-                return _with_nutpie(model, given, compile_options)
-            except NoGradientError as error:
-                if sampler == "nutpie":
-                    raise
-                if not given["quiet"]:
-                    _log.info(f"Using PyMC's step methods. {str(error).splitlines()[0]}")
-        chosen = {"backend": None, "compile_kwargs": compile_options | {"mode": mode}, "nuts_sampler": "pymc"}
-        return mcmc.sample(*args, **(kwargs | chosen))
+        return mcmc.sample(
+            *args, **(kwargs | {"backend": None, "compile_kwargs": for_pymc, "nuts_sampler": "pymc"})
+        )

@@ -23,7 +23,8 @@ def _routed(original: Callable[..., Any], _: None, args: Sequence[Any], kwargs: 
 
 
 def _wrap_sample(pymc: ModuleType) -> None:
-    wrapt.wrap_function_wrapper(pymc, "sample", _routed)
+    for module in (pymc, pymc.sampling):
+        wrapt.wrap_function_wrapper(module, "sample", _routed)
 
 
 def install() -> None:

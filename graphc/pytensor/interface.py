@@ -15,6 +15,7 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ir.traversal import bodies
 from graphc.ops.external import External, UserFunction
+from graphc.ops.shape import CheckLengths, integer
 from graphc.pytensor.linker import Linked
 from graphc.pytensor.perform import Perform, Supply
 from graphc.pytensor.translator import Options, Translator
@@ -37,8 +38,7 @@ def mirror(v: Symbol) -> Variable:
         )
     if not is_native(v):
         return Supply(v.get_value, True).make_node().outputs[0]
-    storage = Storage(v.get_value(borrow=True))
-    storage.cell = v.container.storage
+    storage = Storage.borrowing(v.container.storage)
     return SharedVariable(type_for(v), storage, v.name, strict=False, allow_downcast=None)
 
 
@@ -47,6 +47,13 @@ def lowered(outputs: Sequence[Symbol]) -> Sequence[Symbol]:
     if not any(map(has_named_axes, ancestors(outputs))):
         return outputs
     return list(rewrite_graph(list(outputs), include=("lower_xtensor",), clone=True))
+
+
+def _checked(v: Symbol, value: TensorLike) -> Variable:
+    """PyTensor's graphs rely on the lengths in their types."""
+    fixed = {axis: integer(length) for axis, length in enumerate(v.type.shape) if length is not None}
+    x = standing_for(type_for(v)(v.name), as_variable(value), "value given")
+    return CheckLengths(tuple(fixed), purpose=f"the type of {v}").apply(x, *fixed.values()) if fixed else x
 
 
 def translate(outputs: Any, given: Mapping[Any, TensorLike] | None = None) -> OneOrMany:
@@ -59,9 +66,7 @@ def translate(outputs: Any, given: Mapping[Any, TensorLike] | None = None) -> On
     for v in [*symbols, *(given or {})]:
         if not hasattr(v, "type") or not is_native(v):
             raise misuse(TypeError, f"`translate` takes PyTensor's real tensors, and {v!r} is not one.")
-    known = {
-        v: standing_for(type_for(v)(v.name), as_variable(x), "value given") for v, x in (given or {}).items()
-    }
+    known = {v: _checked(v, x) for v, x in (given or {}).items()}
     translator = Translator(Options(differentiable=True, root=mirror), known)
     return in_form_of(outputs, translator(lowered(symbols)))
 

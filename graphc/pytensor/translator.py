@@ -99,7 +99,9 @@ class Translator:
             results = (self.options.special(node) or rule.translate)(self, node, *inputs)
         except (ValueError, IndexError):
             # graphc refuses bad constants at once. PyTensor's op does so only if it is reached.
-            return None
+            if any(isinstance(v, Constant) for v in node.inputs):
+                return None
+            raise
         if results is None:
             return None
         pairs = zip(node.outputs, [results] if isinstance(results, Variable) else results, strict=True)

@@ -41,11 +41,19 @@ class Storage:
 
     def __init__(self, value: Array | Remote) -> None:
         self.cell = [value]
+        self._stays_on_host = False
         self.lock: Any = threading.RLock()
         self.status = array.array("Q", [0, 0])
         # Calls take their locks in this order, so they cannot deadlock.
         self.number = next(_storage_numbers)
         _storages[self.number] = self
+
+    @classmethod
+    def borrowing(cls, cell: list[Any]) -> Storage:
+        """On a cell that another library reads and writes too. A GPU gets a copy at each call."""
+        storage = cls(cell[0])
+        storage.cell, storage._stays_on_host = cell, True
+        return storage
 
     @property
     def is_held(self) -> bool:
@@ -66,7 +74,7 @@ class Storage:
 
         It takes no lock, since its caller may hold those of other variables, out of order.
         """
-        if self.cell[0] is value:
+        if self.cell[0] is value and not (self._stays_on_host and isinstance(moved, Remote)):
             self.cell[0] = moved
 
     def on_host(self) -> Array:

@@ -160,3 +160,8 @@ def test_the_logarithm_of_a_determinant_that_overflows():
     np.testing.assert_allclose([plain, absolute], 400 * np.log(10))
     np.testing.assert_allclose(gradient, 1e-200 * np.eye(2))
     np.testing.assert_allclose(f(np.diag([-2.0, 3]))[:2], [np.nan, np.log(6)])
+
+
+def test_a_magnitude_of_zero_keeps_its_gradient():
+    x, y = T.dscalars("x", "y")
+    assert graphc.grad(T.log(1 + abs(T.exp(x) * y) * T.exp(x)), y).eval({x: 1, y: 0}) == 0

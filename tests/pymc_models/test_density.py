@@ -164,3 +164,32 @@ def test_a_model_without_a_gradient_names_the_variable():
         pm.Poisson("count", pm.HalfNormal("rate"))
     with pytest.raises(TypeError, match="'count' is discrete"):
         logp_and_gradient(model)
+
+
+def test_a_quotient_that_is_rounded_stays_exact():
+    with pm.Model() as model:
+        shift = pt.round(pm.Flat("shift"))
+        pm.Potential("p", pt.floor((pm.Data("day", np.array([49.0, 98.0])) - shift) / pm.Data("width", 49.0)))
+    assert logp_and_gradient(model)([0.1])[0] == 3
+
+
+def test_no_observations_add_nothing_whatever_the_parameters():
+    with pm.Model() as model:
+        pm.Normal("y", 0, pm.Normal("sigma"), observed=np.zeros(0))
+    assert_density(logp_and_gradient(model), stats.norm.logpdf, [-1])
+
+
+def test_data_of_length_one_does_not_broadcast():
+    with pm.Model():
+        pm.Normal("y", pm.Data("x", Y) * pm.Flat("b"), observed=Y)
+        f = logp_and_gradient()
+        pm.set_data({"x": [2.0]})
+    with pytest.raises(ValueError, match="broadcast"):
+        f([1.0])
+
+
+def test_stable_forms_hold_for_data_of_any_length():
+    with pm.Model() as model:
+        a, b = pm.Data("x", Y) * pm.Flat("a"), pm.Data("z", -Y) * pm.Flat("b")
+        pm.Potential("p", pt.log(pt.exp(a) + pt.exp(b)) + pt.log(pt.exp(a) / (pt.exp(a) + pt.exp(b))))
+    assert_density(logp_and_gradient(model), lambda a, b: (a * Y).sum(), [900, -500])

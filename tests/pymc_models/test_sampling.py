@@ -5,6 +5,7 @@ import ctypes
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -186,3 +187,31 @@ def test_an_unsupported_release_is_refused(monkeypatch):
     assert {"".join(bound) for bound in versions.SUPPORTED.items()} <= {
         *project["optional-dependencies"]["pymc"]
     }
+
+
+def test_chains_start_from_the_compiled_models_own_data():
+    with pm.Model() as model:
+        low = pm.Data("low", 0.0)
+        x = pm.Normal("x", low, 0.1)
+        pm.Potential("near", pm.math.switch(abs(x - low) < 2, 0, -np.inf))
+        compiled = compile_model()
+        pm.set_data({"low": 50.0})
+    assert (
+        abs(compiled.initial_point_func(1)) <= 1
+        and abs(compiled.with_data(low=100).initial_point_func(1) - 100) <= 1
+    )
+    assert model["low"].get_value() == 50
+
+
+def test_data_keeps_a_declared_shape():
+    with pm.Model() as model:
+        pm.Normal("x", pm.Data("centre", Y, shape=(4,)).mean())
+    with pytest.raises(TypeError, match=r"'centre'.*declared with shape \(4,\)"):
+        compile_model(model).with_data(centre=np.ones(8))
+
+
+def test_threads_leave_pytensors_settings_as_they_were():
+    before, models = (pytensor.config.mode, pytensor.config.cxx), [conjugate() for _ in range(3)]
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(compile_model, models))
+    assert (pytensor.config.mode, pytensor.config.cxx) == before

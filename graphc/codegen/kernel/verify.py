@@ -96,7 +96,11 @@ class _Verifier:
                 case ir.Stage(extents, store):
                     loops = [ir.For(ir.AXES[depth], extent, ()) for depth, extent in enumerate(extents)]
                     repeating = {loop.counter for loop in loops} - store.target.symbols
-                    _require(repeating <= store.overlapping, "a loop that keeps to one place is overlapping")
+                    is_empty = store.access.buffer.size == 0  # then its strides may be 0
+                    _require(
+                        is_empty or repeating <= store.overlapping,
+                        "a loop that keeps to one place is overlapping",
+                    )
                     self.run(nested(loops, [store]))
                 case ir.For(counter, extent, body, own, start, lanes):
                     self._use(start, extent)

@@ -71,12 +71,12 @@ def _pole(power: Variable) -> Variable:
 
 
 def _gamma_density_at_end(a: Variable, x: Variable) -> Variable:
-    """Over the mass of the other tail, whose slope matters only where the shape is 1."""
+    """The density at 0 or infinity, divided by the mass of the tail that is whole there."""
     return switch(isinf(x), 0, _power_of_zero(x, a - 1))
 
 
 def _beta_density_at_end(a: Variable, b: Variable, x: Variable) -> Variable:
-    """Likewise."""
+    """The density at 0 or 1, divided by the mass of the tail that is whole there."""
     own, other, near = switch(x < 1, a, b), switch(x < 1, b, a), switch(x < 1, x, 1 - x)
     return _power_of_zero(near, own - 1) * other * switch(own > 1, other + 1, 1 + near)
 

@@ -10,6 +10,7 @@ from graphc.ir.dtypes import DTYPES, Array
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.traversal import Where, toposort
 from graphc.ops.primitive import shape_of
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import DimShuffle
 
 # Folding may make a constant of this many elements out of smaller ones, however cheap they are to compute.
@@ -18,15 +19,19 @@ SMALL = 256
 _MOST_BYTES, _MOST_BYTES_IN_ALL = 32 << 20, 128 << 20
 # NumPy runs a routine on a stack of matrices one by one.
 _MOST_MATRICES = 256
+# Special functions iterate, and may take microseconds for each element.
+_MOST_SPECIAL_VALUES = 1 << 15
+_NUMPY_FUNCTIONS = {function for function in vars(np).values() if isinstance(function, np.ufunc)}
 
 
-def element_count(x: Variable) -> float:
+def known_count(x: Variable) -> float:
+    """How many elements it has, or infinity if that is known only at run time."""
     count = sizes.product(shape_of(x))
     return count if isinstance(count, int) else math.inf
 
 
 def _byte_count(x: Variable) -> float:
-    return element_count(x) * -(-DTYPES[x.dtype].bits // 8)
+    return known_count(x) * -(-DTYPES[x.dtype].bits // 8)
 
 
 def _transposes(node: Apply) -> bool:
@@ -35,6 +40,13 @@ def _transposes(node: Apply) -> bool:
         return False
     axes = [axis for axis in node.op.order if axis != "x" and not node.inputs[0].broadcastable[axis]]
     return axes != sorted(axes)
+
+
+def _is_slow(node: Apply) -> bool:
+    if node.op.needs_memory:
+        return not all(sizes.at_most(sizes.product(shape_of(x)[:-2]), _MOST_MATRICES) for x in node.inputs)
+    is_special = isinstance(node.op, ScalarFunction) and node.op.reference not in _NUMPY_FUNCTIONS
+    return is_special and known_count(node.outputs[0]) > _MOST_SPECIAL_VALUES
 
 
 def is_uniform(data: Array) -> bool:
@@ -66,7 +78,7 @@ class ConstantFolder:
         """That of a constant, or of a small variable that depends on constants alone."""
         if isinstance(x, Constant):
             return x.data
-        is_at_hand = x in self._deferred and x.owner is not None and element_count(x) <= SMALL
+        is_at_hand = x in self._deferred and x.owner is not None and known_count(x) <= SMALL
         values = self._evaluated(x.owner) if is_at_hand and x.owner else None
         return None if values is None else values[x.index]
 
@@ -75,7 +87,7 @@ class ConstantFolder:
         if node.op.is_generated or not self._is_foldable(node):
             return None
         held = 0 if _transposes(node) else sum(x.data.size for x in node.inputs if isinstance(x, Constant))
-        return self._evaluated(node) if element_count(node.outputs[0]) <= max(held, SMALL) else None
+        return self._evaluated(node) if known_count(node.outputs[0]) <= max(held, SMALL) else None
 
     def if_costly(self, node: Apply) -> Sequence[Array] | None:
         """The node's values, if they are constant, worth their room and within bounds."""
@@ -85,14 +97,11 @@ class ConstantFolder:
         if op.is_generated or not (op.is_costly or op.update_mode):
             self._deferred.update(node.outputs)
             return None
-        stacks = (sizes.product(shape_of(x)[:-2]) for x in node.inputs)
-        if op.needs_memory and not all(sizes.at_most(count, _MOST_MATRICES) for count in stacks):
-            return None
-        return self._evaluated(node, size)
+        return None if _is_slow(node) else self._evaluated(node, size)
 
     def _evaluated(self, node: Apply, size: float = 0) -> Sequence[Array] | None:
         earlier = toposort(node.inputs, Where(lambda x: x in self._values))
-        size += sum(_byte_count(y) for each in earlier for y in each.outputs if element_count(y) > SMALL)
+        size += sum(_byte_count(y) for each in earlier for y in each.outputs if known_count(y) > SMALL)
         if size > self._room:
             return None
         self._room -= size

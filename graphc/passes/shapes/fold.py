@@ -15,7 +15,7 @@ from graphc.ops import scalar
 from graphc.ops.concatenate import Concatenate
 from graphc.ops.reduce import Reduce
 from graphc.ops.slicing import UpdateSlice
-from graphc.passes.shapes.constants import SMALL, ConstantFolder, element_count
+from graphc.passes.shapes.constants import SMALL, ConstantFolder, known_count
 from graphc.passes.shapes.program import known_size
 
 
@@ -46,11 +46,7 @@ def folded_sizes(node: Apply, known: Mapping[Variable, Array], constants: Consta
     op, output = node.op, node.outputs[0]
     if (size := known_size(output)) is not None:
         return np.array(size, object)
-    if (
-        not any(x in known for x in node.inputs)
-        or output.dtype != "int64"
-        or element_count(output) > MOST_AXES
-    ):
+    if not any(x in known for x in node.inputs) or output.dtype != "int64" or known_count(output) > MOST_AXES:
         return None
     values: list[Array] = []
     for position, x in enumerate(node.inputs):

@@ -29,7 +29,7 @@ _MOST_SELECTED, _MOST_SUMMED = 4, 6
 # A function is computed on distinct values if each occurs this often on average.
 _REPEATS = 8
 # These bound the time that the search for distinct values takes.
-_MOST_ELEMENTS, _MOST_NODES, _SAMPLE = 1 << 21, 24, 512
+_MOST_ELEMENTS, _MOST_NODES, _SAMPLE = 1 << 17, 24, 1024
 
 
 def _entries(table: Variable, index: Sequence[Variable], most: int) -> list[Variable]:
@@ -99,6 +99,13 @@ def _classes(keys: Sequence[Array]) -> tuple[Array, Array]:
     return first[order], np.argsort(order)[classes]
 
 
+def _likely_distinct(keys: Sequence[Array]) -> float:
+    """From an even sample. Its share of values that occur once is about the share that it has not seen."""
+    step = -(-len(keys[0]) // _SAMPLE)
+    counts = np.bincount(_classes([key[::step].copy() for key in keys])[1])
+    return float(len(counts) + (step - 1) * (counts == 1).sum())
+
+
 @rewrites(ScalarFunction)
 def on_distinct_values(op: ScalarFunction, shape: Shape, *inputs: Variable) -> Variable | None:
     """f(data + a) -> f(distinct + a)[which], as for the `gammaln` of counts or the `log` of scales."""
@@ -107,7 +114,7 @@ def on_distinct_values(op: ScalarFunction, shape: Shape, *inputs: Variable) -> V
         return None
     keyed, numbers = _leaves(inputs, shape) or ({}, [])
     keys = list(keyed.values())
-    if not keys or len(_classes([key[:_SAMPLE].copy() for key in keys])[0]) > 0.9 * min(count, _SAMPLE):
+    if not keys or _likely_distinct(keys) * _REPEATS > 2 * count:
         return None
     first, classes = _classes(keys)
     if len(first) * _REPEATS > count:

@@ -104,8 +104,9 @@ def _of_node(see: Matcher, node: Apply) -> Logarithm | None:
         sign, size = LogDeterminant().apply(*node.inputs)
         return Logarithm(scalar.switch(sign < 0, math.nan, size), may_be_negative=True)
     if op is scalar.abs_:
-        magnitude = _of_magnitude(see, *node.inputs)
-        return magnitude and Logarithm(magnitude)
+        magnitude = _of_magnitude(see, node.inputs[0])
+        # It may be 0, so a sum with it must not be formed from logarithms, whose slope would be infinite.
+        return None if magnitude is None else Logarithm(magnitude, may_be_negative=True)
     if op is scalar.neg:
         return _of_negation(see, *node.inputs)
     if op is scalar.switch or isinstance(op, Concatenate):
@@ -134,7 +135,7 @@ def _of_one_part(see: Matcher, node: Apply, part: Logarithm) -> Logarithm | None
 
 
 def _of_magnitude(see: Matcher, x: Variable, depth: int = 3) -> Variable | None:
-    """log(abs(x)), for a determinant, or for choices and products with an exponential near their top."""
+    """log(abs(x)), for a determinant or an exponential, or a choice or product with one within `depth`."""
     node = see.node(x)
     if node is None or not depth:
         return None

@@ -19,7 +19,7 @@ def _blockwise(t: Translator, node: Node, *xs: Variable) -> Variable | Sequence[
     if (core_rule := rule_for(node.op.core_op)) is None:
         return None
     core, rank = node.op._create_dummy_core_node(node.inputs), node.op.batch_ndim(node)
-    operands = checked_alike(t, node, xs, rank)
+    operands = checked_alike(node, xs, rank)
     if core_rule.takes_stacks:
         return core_rule.translate(t, core, *operands)
 

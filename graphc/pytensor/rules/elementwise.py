@@ -22,13 +22,13 @@ from graphc.pytensor.values import Node, Symbol, known_lengths
 _NO_BROADCAST = "Runtime broadcasting not allowed: PyTensor broadcasts only an axis whose type has length 1"
 
 
-def checked_alike(t: Translator, node: Node, xs: Sequence[Variable], rank: int) -> list[Variable]:
+def checked_alike(node: Node, xs: Sequence[Variable], rank: int) -> list[Variable]:
     """The operands, with a check that none of their first axes broadcasts unless its type says so.
 
-    A gradient that PyTensor has taken would be wrong there. graphc's own is right.
+    PyTensor raises there, since its gradients assume that none does. It is usually a mistake in the data.
     """
     checked = list(xs)
-    for axis in range(0 if t.options.differentiable else rank):
+    for axis in range(rank):
         declared = {i: v.type.shape[axis] for i, v in enumerate(node.inputs) if v.type.shape[axis] != 1}
         if len(declared) > 1 and None in declared.values():
             first, *others = sorted(declared, key=lambda i: declared[i] is None)
@@ -39,10 +39,10 @@ def checked_alike(t: Translator, node: Node, xs: Sequence[Variable], rank: int) 
     return checked
 
 
-def checked_to_fill(t: Translator, v: Symbol, x: Variable, shape: Sequence[Variable]) -> Variable:
+def checked_to_fill(v: Symbol, x: Variable, shape: Sequence[Variable]) -> Variable:
     """The same for one operand, which is to be broadcast to a shape."""
     fixed = tuple(axis for axis, length in enumerate(v.type.shape) if length != 1)
-    if t.options.differentiable or not fixed:
+    if not fixed:
         return x
     check = CheckLengths(fixed, purpose=f"what it is to fill. {_NO_BROADCAST}")
     return check.apply(x, *(cast(shape[axis - x.ndim], "int64") for axis in fixed))
@@ -64,7 +64,7 @@ def _elemwise(t: Translator, node: Node, *xs: Variable) -> Sequence[Variable] | 
     if not has_translation(node.op.scalar_op):
         return None
     rank = node.outputs[0].type.ndim
-    operands = map(_unpadded, checked_alike(t, node, xs, rank))
+    operands = map(_unpadded, checked_alike(node, xs, rank))
     results = applied(node.op.scalar_op, [v.type.dtype for v in node.outputs], *operands)
     return [pad_rank(y, rank) for y in results]
 

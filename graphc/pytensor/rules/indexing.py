@@ -29,7 +29,7 @@ def _update(t: Translator, node: Node, x: Variable, y: Variable, *indices: Varia
     selected, y = x[_key(node, indices)], cast(y, x.dtype)
     # PyTensor lets `y` broadcast at run time, except over the rows that a vector of integers picks.
     if node.op.idx_list == (0,) and indices[0].ndim == 1 and indices[0].dtype != "bool" and y.ndim <= x.ndim:
-        y = checked_to_fill(t, node.inputs[1], y, lengths(selected))
+        y = checked_to_fill(node.inputs[1], y, lengths(selected))
     if node.op.set_instead_of_inc:
         return T.set_subtensor(selected, y)
     if getattr(node.op, "ignore_duplicates", False):

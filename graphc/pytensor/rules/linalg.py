@@ -75,12 +75,12 @@ def _pseudoinverse(t: Translator, node: Node, a: Variable) -> Variable:
 
 @rule(TensorInv)
 def _tensorinv(t: Translator, node: Node, a: Variable) -> Variable:
-    return linalg.tensorinv(a, node.op.ind)
+    return linalg.tensorinv(a, node.op.ind, on_error=t.options.on_error)
 
 
 @rule(TensorSolve)
 def _tensorsolve(t: Translator, node: Node, a: Variable, b: Variable) -> Variable:
-    return linalg.tensorsolve(a, b, node.op.axes)
+    return linalg.tensorsolve(a, b, node.op.axes, on_error=t.options.on_error)
 
 
 @rule(Det, stacks=True)

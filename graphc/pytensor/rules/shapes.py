@@ -74,7 +74,7 @@ def _dimshuffle(t: Translator, node: Node, x: Variable) -> Variable:
 
 @rule(basic.Alloc)
 def _alloc(t: Translator, node: Node, x: Variable, *wanted: Variable) -> Variable:
-    return T.alloc(checked_to_fill(t, node.inputs[0], x, wanted), *wanted)
+    return T.alloc(checked_to_fill(node.inputs[0], x, wanted), *wanted)
 
 
 @rule(basic.AllocEmpty)

@@ -42,7 +42,7 @@ class FunctionHandle(NamedTuple):
     ordinary: Callback
     dispatch: Object
     # A dictionary from a thread's identifier to the exception of its last call that failed.
-    raised: object
+    raised: dict[int, BaseException]
 
 
 def _content(cell: Value) -> Value:

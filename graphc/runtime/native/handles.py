@@ -12,32 +12,36 @@ from graphc.runtime.native.structs import Object, packed
 from graphc.runtime.native.tables import Callback, tensor_specs
 
 _handles: WeakKeyDictionary[Function, tuple[Any, ...]] = WeakKeyDictionary()
-# The exception of each thread's last call that failed.
+# For all of Numba's handles, since its code holds no address.
 raised: dict[int, BaseException] = {}
 
 
+def new_handle(function: Function, errors: dict[int, BaseException]) -> FunctionHandle:
+    """`errors` gets the exception of each thread's last call that failed."""
+    assembly = (runner := runner_of(function)).assembly
+    # Storing an update needs the GIL, so a function that has one offers no core to run directly.
+    cells: list[Any] = [[()]]
+    if isinstance(runner, NativeRunner) and not assembly.updated:
+        cells = [runner.entries, *(x.storage.cell for x in assembly.state)]
+    results = assembly.graph.outputs[: assembly.result_count]
+    return FunctionHandle(
+        readers=0,
+        call=call_address(),
+        release=runtime().address("release"),
+        cells=[Object(cell) for cell in cells],
+        pinned=Object([(None,) * len(cells)]),
+        ordinary=Callback(None, tensor_specs(assembly.arguments), tensor_specs(results)),
+        dispatch=Object(runner.dispatch),
+        raised=errors,
+    )
+
+
 def handle_address(function: Function) -> int:
-    """It is valid for as long as the function lives."""
+    """That of the function's handle for Numba's code. It is valid for as long as the function lives."""
     if function not in _handles:
-        assembly = (runner := runner_of(function)).assembly
-        # Storing an update needs the GIL, so a function that has one offers no core to run directly.
-        cells: list[Any] = [[()]]
-        if isinstance(runner, NativeRunner) and not assembly.updated:
-            cells = [runner.entries, *(x.storage.cell for x in assembly.state)]
         if function.profile is not None:
             function.profile.note_numba()
-        results = assembly.graph.outputs[: assembly.result_count]
-        handle = FunctionHandle(
-            readers=0,
-            call=call_address(),
-            release=runtime().address("release"),
-            cells=[Object(cell) for cell in cells],
-            pinned=Object([(None,) * len(cells)]),
-            ordinary=Callback(None, tensor_specs(assembly.arguments), tensor_specs(results)),
-            dispatch=Object(runner.dispatch),
-            raised=raised,
-        )
-        tables = packed(handle)
+        tables = packed(new_handle(function, raised))
         _handles.setdefault(function, (tables[0].ctypes.data, *tables))
     address: int = _handles[function][0]
     return address

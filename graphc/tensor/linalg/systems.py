@@ -167,15 +167,19 @@ def _as_square(a: Variable, split: int, function: str) -> Variable:
     return squares(matrix, function)
 
 
-def tensorinv(a: TensorLike, ind: int = 2) -> Variable:
+def tensorinv(a: TensorLike, ind: int = 2, *, on_error: str = "raise") -> Variable:
     """The inverse of `a` under `tensordot(., a, ind)`."""
     (x,), split = floats(a), fixed_integer(ind, "`ind`")
     if not 0 < split <= x.ndim:
         raise misuse(ValueError, f"`ind` counts one or more axes of {describe(x)}, so cannot be {split}.")
-    return Reshape().apply(inv(_as_square(x, split, "tensorinv")), *lengths(x)[split:], *lengths(x)[:split])
+    return Reshape().apply(
+        inv(_as_square(x, split, "tensorinv"), on_error=on_error), *lengths(x)[split:], *lengths(x)[:split]
+    )
 
 
-def tensorsolve(a: TensorLike, b: TensorLike, axes: Iterable[int] | None = None) -> Variable:
+def tensorsolve(
+    a: TensorLike, b: TensorLike, axes: Iterable[int] | None = None, *, on_error: str = "raise"
+) -> Variable:
     """The `x` with `tensordot(a, x, x.ndim) = b`, after `axes` of `a` are moved to its end."""
     x, right = floats(a, b)
     if right.ndim > x.ndim:
@@ -184,4 +188,6 @@ def tensorsolve(a: TensorLike, b: TensorLike, axes: Iterable[int] | None = None)
     x = dimshuffle(x, [*(axis for axis in range(x.ndim) if axis not in moved), *moved])
     flat = Reshape().apply(right, product_of(lengths(right)))
     flat.name = right.name
-    return Reshape().apply(solve(_as_square(x, right.ndim, "tensorsolve"), flat), *lengths(x)[right.ndim :])
+    return Reshape().apply(
+        solve(_as_square(x, right.ndim, "tensorsolve"), flat, on_error=on_error), *lengths(x)[right.ndim :]
+    )
