@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.jit import Library, compile_object
 from graphc.codegen.llvm.target import host
@@ -27,6 +29,8 @@ class _Callee(NamedTuple):
     handle: FunctionHandle
     # A frame for a call, complete but for the position's address, which is its first word.
     frame: Sequence[int]
+    # The address of room for the last position at which the results were not as they must be.
+    fault: int
 
 
 class Site(NamedTuple):
@@ -34,6 +38,8 @@ class Site(NamedTuple):
     expand: _Callee
     # Where the results begin in a frame.
     results: int
+    # The last position with a finite density but no finite gradient, and that with results of other shapes.
+    faults: Array
     kept_alive: object
 
 
@@ -43,12 +49,23 @@ def site_for(logp: Function, expand: Function, size: int, data: Sequence[Array])
     The first gives a scalar and a vector, and the second two vectors.
     """
     words = [0, size, *(word for x in data for word in (x.ctypes.data, *x.shape))]
+    faults = np.full((2, size), np.nan)
 
-    def callee(function: Function) -> _Callee:
+    def callee(function: Function, fault: Array) -> _Callee:
         outputs = definition_of(function).assembly.graph.outputs
-        return _Callee(new_handle(function, {}), words + [0] * sum(1 + y.ndim for y in outputs))
+        return _Callee(
+            new_handle(function, {}), words + [0] * sum(1 + y.ndim for y in outputs), fault.ctypes.data
+        )
 
-    return Site(callee(logp), callee(expand), len(words), Object((logp, expand, data)))
+    return Site(
+        callee(logp, faults[0]), callee(expand, faults[1]), len(words), faults, Object((logp, expand, data))
+    )
+
+
+def _note_fault(site: Value, name: str, position: Value, size: Value) -> None:
+    """Threads may overwrite each other here. That can spoil only an explanation."""
+    callee = Struct(_Callee, Struct(Site, site).pointer(name))
+    site.builder.call("memcpy", "ptr", callee.pointer("fault"), position, size * 8)
 
 
 def _call(address: Value, name: str, position: Value, failure: int) -> tuple[Value, Struct]:
@@ -78,10 +95,13 @@ def _define_logp(module: Module) -> None:
     _move(builder.get(results, 1, "ptr"), gradient, size, handle)
     # Only the exponent of an infinity or a NaN carries into the sign bit.
     exponent, unit = 0x7FF << 52, 1 << 52
-    carried = builder.register("int64", initial=(builder.get(logp, 0) & exponent) + unit)
+    with builder.when((builder.get(logp, 0) & exponent) + unit < 0):
+        builder.ret(builder.constant(_NOT_FINITE))
+    carried = builder.register("int64", initial=0)
     with builder.loop(0, size) as i:
         carried.set(carried.get() | (builder.get(gradient, i) & exponent) + unit)
     with builder.when(carried.get() < 0):
+        _note_fault(site, "logp", position, size)
         builder.ret(builder.constant(_NOT_FINITE))
     builder.ret(builder.constant(0))
     module.define(builder, "logp")
@@ -89,12 +109,13 @@ def _define_logp(module: Module) -> None:
 
 def _define_expand(module: Module) -> None:
     builder = Builder(module, "int64", ["int64", "int64", "ptr", "ptr", "ptr"])
-    _, count, position, values, site = builder.parameters
+    size, count, position, values, site = builder.parameters
     results, handle = _call(site, "expand", position, _FATAL)
     builder.call(handle.pointer("release"), "void", builder.get(results, 2, "ptr"))
     block = builder.get(results, 0, "ptr")
     with builder.when(builder.get(results, 1).ne(count)):  # a deterministic's shape depends on the position
         builder.call(handle.pointer("release"), "void", block)
+        _note_fault(site, "expand", position, size)
         builder.ret(builder.constant(_FATAL))
     _move(block, values, count, handle)
     builder.ret(builder.constant(0))

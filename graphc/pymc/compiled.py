@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from nutpie.compile_pymc import CompiledPyMCModel
-from pymc.pytensorf import extract_obs_data
 from pytensor.compile.sharedvalue import SharedVariable
 
 import graphc.tensor as T
@@ -20,9 +19,11 @@ from graphc.ir.dtypes import Array
 from graphc.ir.garbage import without_collection
 from graphc.ir.graph import Variable
 from graphc.ir.origin import misuse
+from graphc.ir.types import TensorType
 from graphc.pymc import callbacks
 from graphc.pymc.data import data_along
 from graphc.pymc.density import FlatModel, checked_model, joined
+from graphc.pymc.labels import coordinates, dimensions, escaped, plain
 from graphc.pymc.start import InitialPoints, Starts
 from graphc.pymc.startup import on_graphc
 from graphc.pytensor.interface import mirror
@@ -30,40 +31,43 @@ from graphc.pytensor.values import Symbol, constant_for, is_float, is_native, ty
 from graphc.runtime.function import Function, function
 from graphc.runtime.native.structs import packed
 
-# nutpie's name for the axis of the flat vector.
-_FLAT_AXIS = "unconstrained_parameter"
 
-
-class _Expansion(NamedTuple):
+class Expansion(NamedTuple):
     # It gives the recorded variables, joined, and then the lengths of each.
     function: Function
-    ranks: Mapping[str, int]
+    types: Mapping[str, TensorType]
+
+    def shapes(self, all_lengths: Array) -> dict[str, tuple[int, ...]]:
+        remaining = iter(all_lengths.tolist())
+        return {name: tuple(itertools.islice(remaining, kind.ndim)) for name, kind in self.types.items()}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CompiledModel(CompiledPyMCModel):  # type: ignore[misc]
     """What `compile_model` returns. It holds a copy of the model's data."""
 
+    _coords: Mapping[str, Any]
+    labels: Mapping[str, Any]
     site: callbacks.Site
-    _expansion: _Expansion
+    expansion: Expansion
     # The `pm.Data` that `with_data` can change.
     _changeable: Mapping[str, Symbol]
 
-    def with_data(self, **updates: Any) -> CompiledModel:
+    def with_data(self, coords: Mapping[str, Any] | None = None, **updates: Any) -> CompiledModel:
         """A model with other values for some `pm.Data`, by name, on the same machine code.
 
-        A named dimension follows the length of its data, and is then labelled by positions. The free
-        variables must keep their shapes.
+        A named dimension follows the length of its data, and is then labelled by `coords`, or else by
+        positions. The free variables must keep their shapes.
         """
         starts, variables = self.initial_point_func, self._changeable
-        model, data, labels = starts.flat.model, dict(starts.data), dict(self.coords)
+        model, data, labels = starts.flat.model, dict(starts.data), dict(self.labels)
         for name, value in updates.items():
             if name not in variables:
                 raise misuse(
                     KeyError, f"The compiled model has no data {name!r}, but only {sorted(variables)}."
                 )
             data[variables[name]] = _as_data(variables[name], value)
-        for dim, old in self.coords.items():
+        for dim, old in self.labels.items():
             found = {v.name: data[v].shape[axis] for v, axis in data_along(model, dim) if v in data}
             if len(new := set(found.values())) > 1:
                 raise misuse(ValueError, f"The data along {dim!r} must have one length, but has {found}.")
@@ -72,7 +76,17 @@ class CompiledModel(CompiledPyMCModel):  # type: ignore[misc]
                 labels[dim] = pd.RangeIndex(new.pop())
                 if (length := model.dim_lengths[dim]) in data:
                     data[length] = _as_data(length, len(labels[dim]))
-        return _assembled(dataclasses.replace(starts, data=data), self._expansion, labels, variables)
+        for dim, values in (coords or {}).items():
+            if dim not in labels or len(values) != len(labels[dim]):
+                raise misuse(ValueError, f"The model has no dimension {dim!r} of length {len(values)}.")
+            labels[dim] = pd.Index(values)
+        return _assembled(dataclasses.replace(starts, data=data), self.expansion, labels, variables)
+
+    def _make_model(self, init_mean: Array) -> Any:
+        storable = dataclasses.replace(
+            self, _coords={dim: plain(values) for dim, values in self.coords.items()}
+        )
+        return CompiledPyMCModel._make_model(storable, init_mean)
 
 
 def _require_changeable(model: Any, dim: str) -> None:
@@ -96,37 +110,17 @@ def _as_data(v: Symbol, value: Any) -> Array:
     return array
 
 
-def _coordinates(flat: FlatModel) -> dict[str, Any]:
-    model = flat.model
-    if _FLAT_AXIS in model.coords:
-        raise misuse(ValueError, f"nutpie keeps the name {_FLAT_AXIS!r} for a dimension of its own.")
-    labels = {
-        dim: pd.RangeIndex(int(extract_obs_data(model.dim_lengths[dim])))
-        if values is None
-        else pd.Index(values)
-        for dim, values in model.coords.items()
-    }
-    elements = [(name, index) for name, shape in flat.shapes.items() for index in np.ndindex(shape)]
-    names = [f"{name}_{'.'.join(map(str, index))}" if index else name for name, index in elements]
-    return labels | {_FLAT_AXIS: pd.Index(names)}
-
-
 def _assembled(
-    starts: Starts, expansion: _Expansion, labels: Mapping[str, Any], changeable: Mapping[str, Symbol]
+    starts: Starts, expansion: Expansion, labels: Mapping[str, Any], changeable: Mapping[str, Symbol]
 ) -> CompiledModel:
     """Calls both functions once, which compiles them for these lengths and shows the results' shapes."""
     flat, model = starts.flat, starts.flat.model
     values, all_lengths = expansion.function(starts(0), *starts.arrays)
-    remaining = iter(all_lengths.tolist())
-    shapes = {name: tuple(itertools.islice(remaining, rank)) for name, rank in expansion.ranks.items()}
-    dims = {name: names for name, names in model.named_vars_to_dims.items() if None not in names}
-    transformed = {
-        value.name: rv.name
-        for value in model.value_vars
-        if (rv := model.values_to_rvs[value]).name != value.name
-    }
-    dims |= {
-        name: dims[rv] for name, rv in transformed.items() if rv in dims and shapes.get(rv) == shapes[name]
+    shapes = expansion.shapes(all_lengths)
+    transformed = [v.name for v in model.value_vars if model.values_to_rvs[v].name != v.name]
+    dims = dimensions(model, shapes)
+    positions = {
+        dim: pd.RangeIndex(n) for name in dims for dim, n in zip(dims[name], shapes[name], strict=True)
     }
     site = callbacks.site_for(starts.density, expansion.function, flat.size, starts.arrays)
     tables = packed(site)
@@ -136,7 +130,7 @@ def _assembled(
     )
     return CompiledModel(
         dims=dims,
-        reparameterized_names=list(transformed),
+        reparameterized_names=transformed,
         compiled_logp_func=logp,
         compiled_expand_func=expand,
         initial_point_func=starts,
@@ -149,9 +143,10 @@ def _assembled(
         expand_func=expansion.function,
         _n_dim=flat.size,
         _shapes=shapes,
-        _coords=labels,
+        _coords=positions | {escaped(dim): values for dim, values in labels.items()},
+        labels=labels,
         site=site,
-        _expansion=expansion,
+        expansion=expansion,
         _changeable=changeable,
     )
 
@@ -173,7 +168,7 @@ def _present_data(variables: Iterable[Symbol]) -> dict[Symbol, Array]:
 
 def _functions(
     model: Any, points: InitialPoints, retries: int, var_names: Iterable[str] | None, freeze_data: bool
-) -> tuple[Starts, _Expansion]:
+) -> tuple[Starts, Expansion]:
     arguments: dict[Symbol, Variable] = {}
 
     def variable_for(v: Symbol) -> Variable:
@@ -189,8 +184,8 @@ def _functions(
     density, values = flat.logp_and_gradient(), flat.translated(recorded)
     all_lengths = T.concatenate([T.zeros((0,), "int64"), *(T.shape(x) for x in values)])
     compiled = partial(function, [flat.position, *arguments.values()], on_unused_input="ignore", device="cpu")
-    ranks = {v.name: x.ndim for v, x in zip(recorded, values, strict=True)}
-    expansion = _Expansion(compiled([joined(values), all_lengths], name="expand"), ranks)
+    types = {v.name: x.type for v, x in zip(recorded, values, strict=True)}
+    expansion = Expansion(compiled([joined(values), all_lengths], name="expand"), types)
     data |= _present_data(arguments)
     return Starts(
         flat, points, retries, compiled(density, name="logp_and_gradient"), arguments, data
@@ -228,4 +223,4 @@ def compile_model(
         shared = [v for v in model.data_vars if isinstance(v, SharedVariable) and is_native(v)]
         changeable = {} if freeze_data else {v.name: v for v in shared}
         starts = dataclasses.replace(starts, data={**_present_data(changeable.values()), **starts.data})
-        return _assembled(starts, expansion, _coordinates(starts.flat), changeable)
+        return _assembled(starts, expansion, coordinates(starts.flat), changeable)

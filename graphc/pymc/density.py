@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
 import pymc
 from pytensor.tensor.random.type import RandomType
 
@@ -20,7 +21,7 @@ from graphc.ops.elementwise import cast
 from graphc.ops.shape import CheckLengths, integer
 from graphc.pymc.checks import ParameterChecks
 from graphc.pymc.data import ModelData
-from graphc.pymc.scales import by_reciprocal, standardisations
+from graphc.pymc.scales import standardisations
 from graphc.pymc.shapes import value_shapes
 from graphc.pymc.startup import on_graphc
 from graphc.pytensor.interface import lowered, mirror
@@ -92,12 +93,14 @@ class FlatModel:
         """A position or a gradient, by value variable."""
         return {name: vector[self._places[name]].reshape(shape) for name, shape in self.shapes.items()}
 
+    def described(self, position: Array) -> str:
+        with np.printoptions(threshold=8, precision=3):
+            return ", ".join(f"{name} = {value}" for name, value in self.split(position).items())
+
     def logp_and_gradient(self) -> list[Variable]:
         (total,) = lowered([self.model.logp()])
         checks, scaled = ParameterChecks(self.model.check_bounds, total), standardisations(total, self._roots)
-        translator = self._translator(
-            lambda node: by_reciprocal if node in scaled else checks.translation(node)
-        )
+        translator = self._translator(lambda node: scaled.get(node) or checks.translation(node))
         logp = cast(translator([total])[0], "float64")
         pieces = [self._roots[v] for v in self.model.value_vars]
         gradients = grad(logp, pieces, disconnected_inputs="ignore", null_gradients="return")

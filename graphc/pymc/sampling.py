@@ -1,7 +1,6 @@
 """`sample`: `pm.sample` on graphc, with nutpie wherever PyMC would use that."""
 
 import inspect
-import logging
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -11,18 +10,17 @@ import pymc
 from pymc.backends.arviz import patch_nutpie_idata
 from pymc.progress_bar import NutpieProgressBarManager
 from pymc.sampling import mcmc
-from pymc.stats.convergence import log_warnings, warn_divergences, warn_treedepth
 from pymc.util import get_random_generator
 from pytensor.compile.mode import get_mode
 
 from graphc.ir.origin import misuse, warn_user
 from graphc.pymc.compiled import compile_model
 from graphc.pymc.density import NoGradientError
+from graphc.pymc.results import failure_of_expansion, keep_only, log, log_problems, tidy
 from graphc.pymc.startup import on_graphc
 from graphc.pytensor import GraphcLinker, python_ops
 from graphc.pytensor import mode as graphc_mode
 
-_log = logging.getLogger("pymc")
 # With any other value of these, it takes PyMC's own step methods.
 _FOR_NUTPIE = {"step": None, "init": "auto", "trace": None, "callback": None, "return_inferencedata": True}
 
@@ -31,10 +29,7 @@ def _needs_step_methods(given: Mapping[str, Any]) -> str | None:
     """The argument that nutpie cannot honour, if there is one."""
     if not isinstance(given["initvals"], dict | None):
         return "initvals"
-    others = [name for name in given["kwargs"] if name not in ("nuts", "target_accept")]
-    return next(
-        (name for name, usual in _FOR_NUTPIE.items() if given[name] != usual), next(iter(others), None)
-    )
+    return next((name for name, usual in _FOR_NUTPIE.items() if given[name] != usual), None)
 
 
 def _nuts_options(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,14 +72,10 @@ def _run_chains(compiled: Any, given: Mapping[str, Any], **options: Any) -> Any:
                 progress_callback=bars.update,
                 **options,
             )
-    except BaseException:
-        # nutpie knows only that the callback has failed. It panics, which is no Exception.
-        for cause in compiled.site.expand.handle.raised.values():
+    except BaseException:  # nutpie panics, which is no Exception
+        if cause := failure_of_expansion(compiled):
             raise cause from None
         raise
-    if (rejected := [*compiled.site.logp.handle.raised.values()]) and not given["quiet"]:
-        example = f"{type(rejected[0]).__name__}: {rejected[0]}"
-        _log.warning(f"Points at which the model raised were rejected. One was {example}")
     return result
 
 
@@ -97,25 +88,34 @@ def _with_nutpie(model: Any, given: Mapping[str, Any], compile_options: dict[str
     if extras:
         warn_user(f"With nutpie, these `idata_kwargs` have no effect: {sorted(extras)}.")
     usual = {
-        "var_names": given["var_names"],
+        "var_names": [names] if isinstance(names := given["var_names"], str) else names,
         "initial_points": given["initvals"],
         "jitter_max_retries": given["jitter_max_retries"],
         "freeze_data": True,
     }
     compiled = compile_model(model, **(usual | compile_options))
+    if unknown := sorted(given["kwargs"].keys() - {"nuts", "target_accept"}):
+        raise misuse(
+            TypeError, f"`sample` has no argument {unknown[0]!r}.", "nutpie's options go in `nuts={...}`."
+        )
     if not given["quiet"]:
-        _log.info(f"NUTS[nutpie, graphc]: {model.free_RVs}")
+        log.info(f"NUTS[nutpie, graphc]: {model.free_RVs}")
         if slow := python_ops(compiled):
-            _log.info(f"These ops run in Python, one chain at a time: {', '.join(map(str, slow))}")
+            log.info(f"These ops run in Python, one chain at a time: {', '.join(map(str, slow))}")
     start = time.time()
     result = _run_chains(compiled, given, store_unconstrained=include_transformed, **options)
+    if "zarr_store" in options:  # the result is the store's, and is not in memory
+        return result
+    tidy(result, compiled, given["draws"])
     patch_nutpie_idata(result, model, sampling_time=time.time() - start)
     if log_likelihood:
         names = None if log_likelihood is True else log_likelihood
         with on_graphc():
             pymc.compute_log_likelihood(result, var_names=names, model=model, progressbar=False)
+    if (wanted := (usual | compile_options)["var_names"]) is not None:
+        keep_only(result, wanted)
     if given["compute_convergence_checks"] and not given["quiet"]:
-        log_warnings([*warn_divergences(result), *warn_treedepth(result)])
+        log_problems(result, compiled)
     return result
 
 
@@ -145,7 +145,7 @@ def sample(*args: Any, **kwargs: Any) -> Any:
             if sampler == "nutpie":
                 raise
             if not given["quiet"]:
-                _log.info(f"Using PyMC's step methods. {str(error).splitlines()[0]}")
+                log.info(f"Using PyMC's step methods. {str(error).splitlines()[0]}")
     own = inspect.signature(compile_model).parameters
     for_pymc = {name: value for name, value in compile_options.items() if name not in own} | {"mode": mode}
     with on_graphc(mode):

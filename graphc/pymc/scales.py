@@ -1,18 +1,21 @@
-"""Standardises by a product, since a division takes ten times as long and its gradient needs two more."""
+"""Better translations of `(x - mu) / sigma`, which nearly every density has."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+import numpy as np
 from pytensor import scalar as ps
 from pytensor.compile.builders import SymbolicOp
 from pytensor.graph.op import HasInnerGraph
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
 
+import graphc.tensor as T
+from graphc.gradient import disconnected_grad
 from graphc.ir.graph import Variable
 from graphc.ops.elementwise import cast
 from graphc.pytensor.rules.elementwise import checked_alike
-from graphc.pytensor.table import rule_for
+from graphc.pytensor.table import Translation, rule_for
 from graphc.pytensor.translator import Translator
 from graphc.pytensor.values import Node, Symbol, is_float
 
@@ -40,11 +43,17 @@ def _may_jump(node: Node) -> bool:
     return is_opaque or not all(map(is_float, node.outputs)) or _is(node, *_STEP_FUNCTIONS)
 
 
-def standardisations(total: Symbol, parameters: Collection[Symbol]) -> set[Node]:
-    """The nodes `(x - mu) / sigma` of a log density in which `sigma` is data, or many elements share it.
+def _has_infinities(v: Symbol) -> bool:
+    leaves = [
+        x.get_value(borrow=True) if hasattr(x, "get_value") else x.data
+        for x in graph_inputs([v])
+        if is_float(x)
+    ]
+    return any(np.isinf(value).any() for value in leaves)
 
-    The product may differ from the quotient in its last bit, so one that is rounded or compared is left out.
-    """
+
+def standardisations(total: Symbol, parameters: Collection[Symbol]) -> dict[Node, Translation]:
+    """The nodes of a log density that gain by one."""
     nodes, varying, exact = list(toposort([total])), set(parameters), set[Symbol]()
     for node in nodes:
         if not varying.isdisjoint(node.inputs):
@@ -55,17 +64,29 @@ def standardisations(total: Symbol, parameters: Collection[Symbol]) -> set[Node]
         ):
             exact.update(node.inputs)
 
-    def gains(scale: Symbol, quotient: Symbol) -> bool:
-        is_shared = scale not in varying or scale.type.broadcastable != quotient.type.broadcastable
-        return is_shared and quotient in varying and quotient not in exact
+    found: dict[Node, Translation] = {}
+    for node in nodes:
+        if _is(node, ps.TrueDiv) and _is(deviation := node.inputs[0].owner, ps.Sub) and node.out in varying:
+            scale = node.inputs[1]
+            is_shared = scale not in varying or scale.type.broadcastable != node.out.type.broadcastable
+            if any(_has_infinities(v) for v in deviation.inputs if v not in varying):
+                found[node] = _with_fixed_infinities
+            elif is_shared and node.out not in exact:
+                found[node] = _by_reciprocal
+    return found
 
-    return {
-        n
-        for n in nodes
-        if _is(n, ps.TrueDiv) and _is(n.inputs[0].owner, ps.Sub) and gains(n.inputs[1], n.out)
-    }
+
+def _operands(node: Node, xs: Sequence[Variable]) -> list[Variable]:
+    return [cast(x, node.out.type.dtype) for x in checked_alike(node, xs, node.out.type.ndim)]
 
 
-def by_reciprocal(t: Translator, node: Node, *xs: Variable) -> Variable:
-    deviation, scale = (cast(x, node.out.type.dtype) for x in checked_alike(node, xs, node.out.type.ndim))
+def _by_reciprocal(t: Translator, node: Node, *xs: Variable) -> Variable:
+    """A division takes ten times as long, and its gradient two more. The last bit may differ."""
+    deviation, scale = _operands(node, xs)
     return deviation * (1 / scale)
+
+
+def _with_fixed_infinities(t: Translator, node: Node, *xs: Variable) -> Variable:
+    """An infinite bound does not move with the parameters. The chain rule would give 0 * inf for it."""
+    deviation, scale = _operands(node, xs)
+    return T.switch(T.isinf(deviation), disconnected_grad(deviation / scale), deviation / scale)

@@ -106,11 +106,9 @@ class Starts:
             problems = [
                 f"its gradient in {rv.name!r} is not finite" for rv, g in pieces if not np.isfinite(g).all()
             ]
-        with np.printoptions(threshold=8, precision=3):
-            where = ", ".join(f"{name} = {value}" for name, value in flat.split(position).items())
         return misuse(
             SamplingError,
             f"The log density is not usable at any of {self.retries + 1} starting points: "
-            f"{', '.join(problems)}. The last point was {where}.",
+            f"{', '.join(problems)}. The last point was {flat.described(position)}.",
             "Check that the observations lie in the support, or pass `initvals`.",
         )

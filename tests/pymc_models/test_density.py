@@ -193,3 +193,14 @@ def test_stable_forms_hold_for_data_of_any_length():
         a, b = pm.Data("x", Y) * pm.Flat("a"), pm.Data("z", -Y) * pm.Flat("b")
         pm.Potential("p", pt.log(pt.exp(a) + pt.exp(b)) + pt.log(pt.exp(a) / (pt.exp(a) + pt.exp(b))))
     assert_density(logp_and_gradient(model), lambda a, b: (a * Y).sum(), [900, -500])
+
+
+def test_an_infinite_bound_has_no_gradient():
+    upper = np.array([np.inf, 4, 5, np.inf])
+    with pm.Model() as model:
+        pm.TruncatedNormal("y", pm.Flat("mu"), pm.HalfFlat("s"), lower=0, upper=upper, observed=Y)
+
+    def expected(mu, s):
+        return s + stats.truncnorm.logpdf(Y, -mu / np.exp(s), (upper - mu) / np.exp(s), mu, np.exp(s)).sum()
+
+    assert_density(logp_and_gradient(model), expected, [-1, 0.2], [1, 0.2])

@@ -13,6 +13,7 @@ import pytest
 
 pm = pytest.importorskip("pymc", reason="PyTensor and PyMC need Python 3.12, and the extra `pymc`")
 import nutpie
+import pandas as pd
 import pytensor
 
 from graphc.passes.probe import OBSERVERS
@@ -72,6 +73,7 @@ def test_the_options_of_sample():
     [
         ({"var_names": ["nu"]}, KeyError, "called 'nu'"),
         ({"target_accept": 2}, ValueError, "between 0 and 1"),
+        ({"target_acept": 0.9}, TypeError, "no argument .target_acept"),
         ({"backend": "numba"}, ValueError, "'numba'"),
         ({"nuts_sampler": "nutpie", "callback": print}, ValueError, "callback"),
     ],
@@ -215,3 +217,46 @@ def test_threads_leave_pytensors_settings_as_they_were():
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(compile_model, models))
     assert (pytensor.config.mode, pytensor.config.cxx) == before
+
+
+def test_the_result_has_the_models_own_labels_and_dtypes():
+    days = pd.date_range("2020", periods=2, tz="Europe/Paris")
+    coords = {"day": days, "bs(x, df=2)": np.array([1, 2], "int32"), "band": pd.cut([1, 2], 2).categories}
+    with pm.Model(coords=coords | {"month": pd.period_range("2020", periods=3, freq="M")}):
+        x = pm.Normal("x", dims=list(coords))
+        pm.Deterministic("f(x, 0)", x > 0)
+        pm.Normal("other")
+        result = sample(20, tune=20, chains=1, var_names=["x", "f(x, 0)"], progressbar=False)
+    posterior = result.posterior
+    assert list(posterior) == ["x", "f(x, 0)"] and posterior["f(x, 0)"].dtype == bool
+    assert posterior["x"].dims[2:] == tuple(coords) and posterior["f(x, 0)"].dims[2] == "f(x, 0)_dim_0"
+    assert all(list(posterior.indexes[dim]) == list(labels) for dim, labels in coords.items())
+
+
+def test_an_interrupted_run_keeps_whole_chains(monkeypatch):
+    def interrupted(*arguments, real=nutpie.sample, **options):
+        result = real(*arguments, **options)
+        for name in ("posterior", "sample_stats"):
+            group = result[name].to_dataset()
+            result[name] = group.where(group.draw < group.chain * 0 + [50, 45, 2])
+        return result
+
+    monkeypatch.setattr(nutpie, "sample", interrupted)
+    with pytest.warns(UserWarning, match="2 chains of 45 draws"):
+        result = sample(50, tune=20, chains=3, model=conjugate(), progressbar=False)
+    assert result.posterior["mu"].shape == (2, 45, 2) and np.isfinite(result.posterior["mu"]).all()
+
+
+def test_a_deterministic_that_changes_its_shape_is_named():
+    with pm.Model(), pytest.raises(ValueError, match=r"\['positives'\] change"):
+        x = pm.Normal("x", shape=5)
+        pm.Deterministic("positives", x[x > 0])
+        sample(**SHORT)
+
+
+def test_a_gradient_that_is_nan_where_the_density_is_finite_is_reported(caplog):
+    with pm.Model():
+        x = pm.Normal("x", initval=2)
+        pm.Potential("p", pm.math.sqrt(x * (x > 0)))
+        sample(**SHORT)
+    assert "The gradient in ['x'] was NaN" in caplog.text

@@ -93,14 +93,12 @@ class _Verifier:
                     if isinstance(value, ir.Load) and ir.COLUMN in target.symbols:
                         self._written.update(reads)
                     self._touch(reads + writes * (combiner is not None), writes)
+                case ir.Stage(_, store) if store.access.buffer.size == 0:
+                    pass  # a check has shown that one of its extents is 0
                 case ir.Stage(extents, store):
                     loops = [ir.For(ir.AXES[depth], extent, ()) for depth, extent in enumerate(extents)]
                     repeating = {loop.counter for loop in loops} - store.target.symbols
-                    is_empty = store.access.buffer.size == 0  # then its strides may be 0
-                    _require(
-                        is_empty or repeating <= store.overlapping,
-                        "a loop that keeps to one place is overlapping",
-                    )
+                    _require(repeating <= store.overlapping, "a loop that keeps to one place is overlapping")
                     self.run(nested(loops, [store]))
                 case ir.For(counter, extent, body, own, start, lanes):
                     self._use(start, extent)
@@ -118,6 +116,8 @@ class _Verifier:
                     self.run(body)
                 case Check(condition):
                     self._use(condition)
+                    if condition == 0:  # what follows never runs
+                        return
                 case ir.Define(symbol, value):
                     self._evaluate(value)
                     self._touch(*buffers_of(step))
