@@ -20,6 +20,7 @@ from graphc.pymc.results import failure_of_expansion, keep_only, log, log_proble
 from graphc.pymc.startup import on_graphc
 from graphc.pytensor import GraphcLinker, python_ops
 from graphc.pytensor import mode as graphc_mode
+from graphc.settings import thread_count
 
 # With any other value of these, it takes PyMC's own step methods.
 _FOR_NUTPIE = {"step": None, "init": "auto", "trace": None, "callback": None, "return_inferencedata": True}
@@ -46,8 +47,9 @@ def _nuts_options(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _run_chains(compiled: Any, given: Mapping[str, Any], **options: Any) -> Any:
-    cores = given["cores"] or min(4, mcmc._cpu_count())
-    chains = given["chains"] or max(2, cores)
+    chains = given["chains"] or max(2, given["cores"] or min(4, mcmc._cpu_count()))
+    # PyMC's default is half the processors. The draws do not depend on it.
+    cores = given["cores"] or thread_count()
     # The seed that PyMC gives nutpie.
     seed = int(get_random_generator(given["random_seed"]).spawn(chains)[0].integers(2**30))
     bars = NutpieProgressBarManager(

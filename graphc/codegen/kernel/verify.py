@@ -116,8 +116,6 @@ class _Verifier:
                     self.run(body)
                 case Check(condition):
                     self._use(condition)
-                    if condition == 0:  # what follows never runs
-                        return
                 case ir.Define(symbol, value):
                     self._evaluate(value)
                     self._touch(*buffers_of(step))
