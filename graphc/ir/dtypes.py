@@ -1,6 +1,7 @@
 """The element types, and how they combine."""
 
 from functools import cache
+from importlib import import_module
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -46,6 +47,8 @@ DTYPES = {
         DType("uint16", "unsigned", 16, "float32", "uint64"),
         DType("uint32", "unsigned", 32, "float64", "uint64"),
         DType("uint64", "unsigned", 64, "float64", "uint64"),
+        DType("float16", "float", 16, "float32", "float64"),
+        DType("bfloat16", "float", 16, "float32", "float64"),
         DType("float32", "float", 32, "float32", "float64"),
         DType("float64", "float", 64, "float64", "float64"),
     ]
@@ -55,12 +58,38 @@ UNSIGNED = tuple(name for name, dtype in DTYPES.items() if dtype.kind == "unsign
 INTEGERS = (*SIGNED, *UNSIGNED)
 FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float)
 DIFFERENTIABLE = tuple(name for name, dtype in DTYPES.items() if dtype.is_differentiable)
-_NAMES = {np.dtype(name): name for name in DTYPES}
+# Tensors are stored in these, but nothing is computed in them: see `passes/widening.py`.
+HALVES = tuple(name for name in FLOATS if DTYPES[name].computes_in != name)
+_NAMES = {np.dtype(name): name for name in DTYPES if name != "bfloat16"}
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """NumPy knows bfloat16, by that name too, only once `ml_dtypes` is imported."""
+    return np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+
+
+def kind_code(dtype: np.dtype[Any]) -> str:
+    """`dtype.kind`, which NumPy gives as "V" for bfloat16."""
+    return "f" if dtype.kind == "V" and dtype.type.__name__ == "bfloat16" else dtype.kind
+
+
+def as_type(x: Array, dtype: str) -> Array:
+    """`x.astype(dtype)`, but rounded once. `ml_dtypes` rounds to float32 on the way to bfloat16."""
+    if dtype != "bfloat16" or x.itemsize <= 2 or x.dtype == np.float32:
+        return x.astype(numpy_dtype(dtype))
+    exact = x.astype(np.float64, copy=False)
+    nearest = exact.astype(np.float32)
+    # Cut towards zero, and set the last bit if any was lost.
+    odd = (nearest.view(np.uint32) - (abs(nearest) > abs(exact))) | (nearest != exact)
+    return np.asarray(odd).view(np.float32).astype(numpy_dtype(dtype))
 
 
 def as_dtype(dtype: DTypeLike) -> str:
     """The name of a supported dtype. "floatX" stands for `config.floatX`."""
     if isinstance(dtype, str) and (dtype in DTYPES or dtype == "floatX"):
+        if dtype == "bfloat16":
+            numpy_dtype("bfloat16")
         return config.floatX if dtype == "floatX" else str(dtype)
     # Reading `name` runs Python code in NumPy, so it is kept for the unusual cases.
     name = _NAMES.get(np.dtype(dtype)) or np.dtype(dtype).name
@@ -71,8 +100,10 @@ def as_dtype(dtype: DTypeLike) -> str:
 
 @cache
 def upcast(*dtypes: str) -> str:
-    """The smallest dtype that holds all of these."""
-    return as_dtype(np.result_type(*dtypes))
+    """The smallest dtype that holds all of these. With other dtypes, bfloat16 combines as float16 does."""
+    halves = set(dtypes) & set(HALVES)
+    common = as_dtype(np.result_type(*("float16" if dtype in halves else dtype for dtype in dtypes)))
+    return common if common != "float16" else halves.pop() if len(halves) == 1 else "float32"
 
 
 def literal_dtype(number: float) -> str:

@@ -29,7 +29,12 @@ Record: TypeAlias = dict[str, Any]
 # The number of a record, or that of a node and then the position of one of its outputs.
 Reference: TypeAlias = int | list[int]
 
-_DTYPES = frozenset(dtype for name in DTYPES for dtype in (np.dtype(name), np.dtype(name).newbyteorder()))
+_DTYPES = frozenset(
+    dtype
+    for name in DTYPES
+    if name != "bfloat16"
+    for dtype in (np.dtype(name), np.dtype(name).newbyteorder())
+)
 # Equal objects of these classes share a record. Others are told apart by identity.
 _KNOWN_BY_VALUE = frozenset({FamilyOf, Origin, TensorType, Shaped})
 
@@ -181,7 +186,7 @@ class Reader:
     def array(self, stored: Any) -> Array:
         if type(stored) is np.memmap:  # which is how joblib sends a large array
             stored = np.asarray(stored)
-        expect(type(stored) is np.ndarray and stored.dtype in _DTYPES, "an array of real numbers", stored)
+        expect(type(stored) is np.ndarray and stored.dtype.name in DTYPES, "an array of real numbers", stored)
         array: Array = stored
         return array
 

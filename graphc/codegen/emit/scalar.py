@@ -7,13 +7,15 @@ from functools import partial
 from graphc.codegen.emit import formulas
 from graphc.codegen.llvm.values import BITS, Value, intrinsic, select
 from graphc.codegen.maths import ROUTINES
-from graphc.ir.dtypes import INTEGERS
+from graphc.ir.dtypes import HALVES, INTEGERS
 
 
 def cast(x: Value, dtype: str) -> Value:
     """A float outside an integer's range gives what x86 gives NumPy, on every processor."""
     if not x.is_float or dtype not in INTEGERS:
         return x.cast(dtype)
+    if x.dtype in HALVES:
+        x = x.cast("float32")
     if dtype == "uint64":
         high = x >= 2.0**63
         low = cast(select(high, x - 2.0**63, x), "int64").cast(dtype)

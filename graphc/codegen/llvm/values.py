@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from graphc.ir.dtypes import DTYPES, FLOATS, SIGNED
+from graphc.ir.dtypes import DTYPES, FLOATS, HALVES, SIGNED, as_type
 
 if TYPE_CHECKING:
     from graphc.codegen.llvm.builder import Builder
@@ -31,7 +31,7 @@ def type_name(dtype: str, lanes: int = 1) -> str:
 
 def type_suffix(dtype: str, lanes: int = 1) -> str:
     """The type as the name of an overloaded intrinsic spells it."""
-    scalar = "p0" if dtype == "ptr" else f"{'f' if dtype in FLOATS else 'i'}{BITS[dtype]}"
+    scalar = "p0" if dtype == "ptr" else {"float32": "f32", "float64": "f64"}.get(dtype, f"i{BITS[dtype]}")
     return scalar if lanes == 1 else f"v{lanes}{scalar}"
 
 
@@ -40,6 +40,8 @@ def literal(number: float, dtype: str) -> str:
         return "null"
     if dtype == "bool":
         return "true" if number else "false"
+    if dtype in HALVES:
+        return str(as_type(np.array(float(number)), dtype).view(np.int16))
     if dtype in FLOATS:
         # LLVM spells both widths as the bits of a double, which for a float must be exact.
         exact = float(np.float32(number)) if dtype == "float32" else float(number)
@@ -52,6 +54,7 @@ class Value:
     """A scalar or a vector. Python numbers take its dtype, and scalars are splatted over its lanes.
 
     No operation carries a fast-math flag, so a value is the same wherever it is computed.
+    A 16-bit float can be moved, selected and cast, but has no arithmetic.
     """
 
     __slots__ = ("builder", "dtype", "lanes", "negation_of", "ref")
@@ -133,6 +136,10 @@ class Value:
         """Converts the number. A float must be within the range of an integer `dtype`."""
         if dtype == self.dtype:
             return self
+        if dtype in HALVES or self.dtype in HALVES:
+            from graphc.codegen.llvm.halves import converted  # which is written with values
+
+            return converted(self, dtype)
         if dtype == "bool":
             return self.ne(0)
         wider = BITS[dtype] > BITS[self.dtype]
