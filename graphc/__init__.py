@@ -28,6 +28,7 @@ _MODULES = {
     "inspection.networks": "to_networkx",
     "inspection.printing": "Print",
     "inspection.recompiling": "generated_code",
+    "ir.dlpack": "to_dlpack",
     "ir.graph": "Apply Variable",
     "runtime.arguments": "In Out",
     "runtime.function": "function",
@@ -63,6 +64,7 @@ if _typing.TYPE_CHECKING:
     from graphc.inspection.networks import to_networkx
     from graphc.inspection.printing import Print
     from graphc.inspection.recompiling import generated_code
+    from graphc.ir.dlpack import to_dlpack
     from graphc.ir.graph import Apply, Variable
     from graphc.runtime.arguments import In, Out
     from graphc.runtime.function import function
@@ -127,6 +129,7 @@ __all__ = [
     "scan",
     "shared",
     "tensor",
+    "to_dlpack",
     "to_networkx",
     "until",
     "vectorize",

@@ -54,7 +54,7 @@ _FUNCTIONS = {
     "one_hot": "Use `T.to_one_hot`.",
     "max_pool2d avg_pool2d": "Use `T.nnet.pool_2d`.",
     "pi e inf nan newaxis": "Use `np.{name}`.",
-    "float32 float64 int32 int64": 'A dtype is a string: "{name}".',
+    "float16 bfloat16 float32 float64 int32 int64": 'A dtype is a string: "{name}".',
     "rand randn randint normal uniform binomial seed default_rng key PRNGKey": _STREAMS,
     "eig eigvals": (
         "Its results are complex, and graphc has no complex tensors. For a symmetric matrix, use `eigh` or "

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, overload
 import numpy as np
 
 from graphc.ir.constants import as_variable
-from graphc.ir.dtypes import DIFFERENTIABLE, FLOATS, sum_dtype, upcast
+from graphc.ir.dtypes import DIFFERENTIABLE, FLOATS, HALVES, sum_dtype, upcast
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
 from graphc.mpi.job import claims_a_rank, job
@@ -57,7 +57,8 @@ def _one_at_a_time(name: str) -> str:
 
 def _exchanged(x: Variable, operation: str, root: int = 0) -> Variable:
     require_rank(root, current_origin())
-    return Exchange(operation, root, current_origin())(x)
+    exchange = Exchange(operation, root, current_origin())
+    return cast(exchange(cast(x, "float32")), x.dtype) if x.dtype in HALVES else exchange(x)
 
 
 def allreduce(x: TensorLike, op: Literal["sum", "mean", "max", "min"] = "sum") -> Variable:

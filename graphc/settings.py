@@ -26,7 +26,7 @@ MODES = {
 }
 DEVICES = ("cpu", "cuda")
 _CHOICES = {
-    "floatX": ("float64", "float32"),
+    "floatX": ("float64", "float32", "float16", "bfloat16"),
     "cast_policy": ("numpy", "theano"),
     "mode": tuple(MODES),
     "on_unused_input": ("raise", "warn", "ignore"),
@@ -47,7 +47,7 @@ class Config:
 
     The settings are attributes, each here with its default first:
 
-    - `floatX`: "float64" or "float32";
+    - `floatX`: "float64", "float32", "float16" or "bfloat16";
     - `cast_policy`: "numpy", or "theano", in which a Python int is signed and a length is int64 when they
       meet an integer tensor;
     - `mode`: "native", "reference" or "nan_guard";

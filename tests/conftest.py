@@ -3,6 +3,7 @@ import sys
 from contextlib import contextmanager
 from unittest.mock import patch
 
+import ml_dtypes  # noqa: F401 (so that NumPy knows the name bfloat16)
 import pytest
 import verifying
 

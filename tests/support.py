@@ -6,6 +6,7 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc.codegen.llvm.target import Target, host
+from graphc.ir.dtypes import float_info, kind_code, numpy_dtype
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
 from graphc.ir.traversal import Graph
 from graphc.passes import pipeline
@@ -51,7 +52,7 @@ def run(build, *arrays, mode=None):
 
 def sample(shape, dtype="float64", seed=0):
     """Floats between -2 and 2, small integers, or booleans."""
-    rng, kind = np.random.default_rng(seed), np.dtype(dtype).kind
+    rng, kind = np.random.default_rng(seed), kind_code(numpy_dtype(dtype))
     if kind == "f":
         return np.asarray(rng.uniform(-2, 2, shape), dtype)
     return np.asarray(rng.integers(-5 if kind == "i" else 0, 2 if kind == "b" else 6, shape), dtype)
@@ -63,8 +64,8 @@ def assert_matches(got, expected, label="", ulps=0, scale=0):
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape), label
     if np.array_equal(got, expected, equal_nan=True):
         return
-    if expected.dtype.kind == "f" and ulps:
-        limits = np.finfo(expected.dtype)
+    if kind_code(expected.dtype) == "f" and ulps:
+        limits, got, expected = float_info(expected.dtype.name), got.astype(float), expected.astype(float)
         relative = ulps * float(limits.eps)
         absolute = relative * scale + float(limits.tiny)
         np.testing.assert_allclose(got, expected, rtol=relative, atol=absolute, err_msg=str(label))

@@ -11,13 +11,14 @@ from typing import Any
 from graphc.custom.arrays import UserCode
 from graphc.custom.pickling import reduce_decorated
 from graphc.ir.constants import as_variable
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import FLOATS, HALVES
 from graphc.ir.facts import Facts
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import Derivative, undefined
 from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.types import Shaped, TensorType
 from graphc.ops.call import Call
+from graphc.ops.elementwise import cast
 from graphc.ops.external import UserScalar
 from graphc.ops.operands import as_operand
 from graphc.ops.primitive import Primitive
@@ -59,7 +60,11 @@ class ElementwiseFunction:
         bound.apply_defaults()
         if not bound.args:
             raise misuse(TypeError, f"{self.__name__} needs at least one operand.")
-        return Application(self).apply(*_typed([as_operand(x) for x in bound.args]))
+        operands = _typed([as_operand(x) for x in bound.args])
+        # Numba has no 16-bit floats.
+        result = Application(self).apply(*(cast(x, "float32") if x.dtype in HALVES else x for x in operands))
+        common = common_dtype([x for x in operands if x.dtype in FLOATS])
+        return cast(result, common) if common in HALVES and result.dtype == "float32" else result
 
     def scalar_for(self, operands: Sequence[Variable]) -> UserScalar:
         from graphc.custom.numba.scalar import NumbaScalar

@@ -8,7 +8,7 @@ import numpy as np
 from graphc.errors import GradientError
 from graphc.gradient.differentiate import grad
 from graphc.ir.constants import as_variable
-from graphc.ir.dtypes import DIFFERENTIABLE, Array
+from graphc.ir.dtypes import DIFFERENTIABLE, HALVES, Array
 from graphc.ir.graph import Variable
 from graphc.ir.origin import misuse
 from graphc.ir.types import TensorType
@@ -62,6 +62,8 @@ def verify_grad(
     varied = [i for i, x in enumerate(inputs) if x.dtype in DIFFERENTIABLE]
     if not varied:
         raise misuse(TypeError, "`pt` has no float array to differentiate for.")
+    if any(x.dtype in HALVES for x in [*inputs, output]):
+        raise misuse(TypeError, "16-bit floats are too coarse for finite differences. Check in float32.")
     precision = "float32" if any(x.dtype == "float32" for x in [*inputs, output]) else "float64"
     step, tolerance = STEPS[precision], _TOLERANCES[precision]
 

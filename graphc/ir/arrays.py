@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.dlpack import from_dlpack
+from graphc.ir.dtypes import FLOATS, Array, kind_code
 from graphc.ir.graph import Type, Variable
 from graphc.ir.misuse import NoValueError
 
@@ -48,9 +49,9 @@ def _is_list(kind: type) -> bool:
 
 def _converted(value: Any) -> Array:
     """`value` as an ndarray, or a subclass of it, by way of DLPack, pandas or NumPy."""
-    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+    if hasattr(value, "__dlpack__") and (not hasattr(value, "__array__") or _has_own_bfloat16(value)):
         try:
-            return np.from_dlpack(value)
+            return from_dlpack(value)
         except (BufferError, RuntimeError) as error:
             raise TypeError(f"NumPy cannot read this {type(value).__name__} ({error})") from None
     # pandas makes objects of many tables, and the least integer of a missing category.
@@ -62,8 +63,14 @@ def _converted(value: Any) -> Array:
     return array
 
 
+def _has_own_bfloat16(value: object) -> bool:
+    """As a tensor of PyTorch's may, whose `__array__` then fails."""
+    dtype = getattr(value, "dtype", None)
+    return not isinstance(dtype, np.dtype) and "bfloat16" in str(dtype)
+
+
 def _is_numeric(dtype: object) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return isinstance(dtype, np.dtype) and kind_code(dtype) in "biuf"
 
 
 def _from_column(column: Any) -> Array:
@@ -138,7 +145,7 @@ def as_array(value: Any, wanted: str | None = None) -> Array:
         may_be_mixed = wanted in ("int64", "uint64") and array.dtype == "float64"
         if may_be_mixed and (is_list or _is_table(value)) and (abs(array) >= _LEAST_ROUNDED).any():
             array = _unrounded(value, array, str(wanted))
-    if array.dtype.kind not in "biuf":
+    if kind_code(array.dtype) not in "biuf":
         remedy = remedy_for(value)
         if array.dtype.kind == "c":
             remedy = "; there are no complex tensors, so keep the real and imaginary parts as two"

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.ir.arrays import as_array
-from graphc.ir.dtypes import FLOATS, Array, as_dtype, literal_dtype
+from graphc.ir.dtypes import FLOATS, HALVES, Array, as_dtype, as_type, literal_dtype
 from graphc.ir.garbage import make_room
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
@@ -24,7 +24,7 @@ def interned(data: Array) -> Array:
     """An equal array that a constant holds already, so that an array used many times is held once."""
     if data.nbytes < _LEAST_INTERNED:
         return data
-    known = _arrays.setdefault((data.dtype, data.shape, zlib.crc32(data.data)), data)
+    known = _arrays.setdefault((data.dtype, data.shape, zlib.crc32(data.view(np.uint8).data)), data)
     bits = f"u{data.itemsize}"
     return known if known is data or np.array_equal(known.view(bits), data.view(bits)) else data
 
@@ -61,7 +61,8 @@ def constant(
     try:
         array = as_array(value, None if dtype is None else as_dtype(dtype))
         make_room(array.nbytes)
-        data = np.array(array, as_dtype(array.dtype if dtype is None else dtype), order="C", ndmin=ndim or 0)
+        kind = as_dtype(array.dtype if dtype is None else dtype)
+        data = np.array(as_type(array, kind) if kind in HALVES else array, kind, order="C", ndmin=ndim or 0)
     except TypeError as error:
         message = f"Cannot make a tensor of this {type(value).__name__}: {error}.\n{current_origin()}"
         raise TypeError(message) from None

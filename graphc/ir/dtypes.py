@@ -88,9 +88,9 @@ def as_type(x: Array, dtype: str) -> Array:
 def as_dtype(dtype: DTypeLike) -> str:
     """The name of a supported dtype. "floatX" stands for `config.floatX`."""
     if isinstance(dtype, str) and (dtype in DTYPES or dtype == "floatX"):
-        if dtype == "bfloat16":
-            numpy_dtype("bfloat16")
-        return config.floatX if dtype == "floatX" else str(dtype)
+        name = config.floatX if dtype == "floatX" else str(dtype)
+        numpy_dtype(name)
+        return name
     # Reading `name` runs Python code in NumPy, so it is kept for the unusual cases.
     name = _NAMES.get(np.dtype(dtype)) or np.dtype(dtype).name
     if name not in DTYPES:
@@ -106,12 +106,22 @@ def upcast(*dtypes: str) -> str:
     return common if common != "float16" else halves.pop() if len(halves) == 1 else "float32"
 
 
+def can_cast(source: np.dtype[Any], dtype: str) -> bool:
+    """Whether `dtype` holds all the values of another."""
+    return source.name in DTYPES and upcast(source.name, dtype) == dtype
+
+
+def float_info(dtype: str) -> "np.finfo[Any]":
+    info: np.finfo[Any] = (import_module("ml_dtypes") if dtype == "bfloat16" else np).finfo(dtype)
+    return info
+
+
 def literal_dtype(number: float) -> str:
     """The dtype of a Python number on its own."""
     if isinstance(number, bool):
         return "bool"
     if isinstance(number, float):
-        return config.floatX
+        return DTYPES[config.floatX].computes_in
     if not -(1 << 63) <= number < 1 << 64:
         raise OverflowError(f"The integer {number} does not fit in 64 bits; write it as a float.")
     return "int64" if number < 1 << 63 else "uint64"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.ir.arrays import as_array
-from graphc.ir.dtypes import FLOATS, Array, as_dtype
+from graphc.ir.dtypes import FLOATS, Array, as_dtype, as_type, can_cast
 from graphc.ir.graph import Type
 from graphc.ir.sizes import Shape
 
@@ -101,8 +101,8 @@ class TensorType(Type):
 
     def _convert(self, array: Array, typed: bool, allow_downcast: bool | None) -> Array:
         with np.errstate(all="ignore"):
-            converted = array.astype(self.dtype, order="C")
-        if allow_downcast or np.can_cast(array.dtype, self.dtype):
+            converted = as_type(array, self.dtype)
+        if allow_downcast or can_cast(array.dtype, self.dtype):
             return converted
         if not typed:
             rounds = allow_downcast is None and self.dtype in FLOATS

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphc.ir.constants import as_variable, is_python_number, scalar_constant
-from graphc.ir.dtypes import DIFFERENTIABLE, FLOATS, Array, as_dtype
+from graphc.ir.constants import as_variable, is_python_number, scalar_constant, scalar_value
+from graphc.ir.dtypes import DIFFERENTIABLE, FLOATS, HALVES, Array, as_dtype, as_type
 from graphc.ir.facts import Detail, Facts
-from graphc.ir.fields import DTYPE
+from graphc.ir.fields import DTYPE, one_of
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.op import ZERO, Derivative, Reads
 from graphc.ir.types import NullType, Shaped, TensorType, static_type
@@ -22,8 +22,10 @@ from graphc.ops.shape import broadcast_like, sum_like
 
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
-    """`x` converted to another dtype, as NumPy's `astype` would."""
+    """`x` converted to another dtype, as NumPy's `astype` would. But it is not rounded to 16 bits."""
     name = as_dtype(dtype)
+    if name in HALVES:
+        return _retyped(x, name)
     if is_python_number(x) and name in FLOATS and not abs(x) > 3e38:
         return scalar_constant(x, name)
     source = scalar_constant(x, "float64") if type(x) is float else as_variable(x)
@@ -34,6 +36,25 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
         data = source.data if source.unrounded is None else np.array(source.unrounded)
         return Constant(Shaped(name, ()), op.evaluate(data))
     return op.apply(source)
+
+
+def _retyped(x: TensorLike, dtype: str) -> Variable:
+    source = scalar_constant(float(x), "float64") if is_python_number(x) else as_variable(x)
+    if source.dtype == dtype:
+        return source
+    if isinstance(source, Constant) and not source.ndim and not source.name:
+        source, narrow = cast(source, "float32"), rounded(source, dtype)
+        if scalar_value(narrow) == scalar_value(source):
+            return narrow
+    return Retype(dtype).apply(source)
+
+
+def rounded(x: Variable, dtype: str) -> Variable:
+    """`x` rounded to a 16-bit float. It may have that dtype already, and yet hold more digits."""
+    if isinstance(x, Constant) and not x.ndim and not x.name:
+        data = x.data if x.unrounded is None else np.array(x.unrounded)
+        return Constant(Shaped(dtype, ()), Cast(dtype).evaluate(data))
+    return Cast(dtype).apply(x)
 
 
 class Elementwise(Primitive):
@@ -124,7 +145,7 @@ class Cast(Elementwise):
 
     def evaluate(self, *values: Array) -> Array:
         with np.errstate(all="ignore"):
-            return values[0].astype(self.dtype)
+            return as_type(values[0], self.dtype)
 
     def chain(self, node: Apply, position: int, d: Variable) -> Variable | None:
         return cast(d, self.dtype)
@@ -134,3 +155,20 @@ class Cast(Elementwise):
 
     def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
         return [(0,)] if self.dtype in DIFFERENTIABLE and node.inputs[0].dtype in DIFFERENTIABLE else ()
+
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        if widens_half(node) and not output.needs_memory:
+            return Reads(output.times, output.repeated)
+        return super().reads_of(node, position, output)
+
+
+@dataclass(frozen=True)
+class Retype(Cast):
+    """A cast to a 16-bit float that leaves the value in float32, as arithmetic on those does."""
+
+    stored_as = "retype", {"dtype": one_of(*HALVES)}
+
+
+def widens_half(node: Apply) -> bool:
+    """Whether it reads a 16-bit float as a wider one. That is done at each use, since a copy costs more."""
+    return isinstance(node.op, Cast) and node.inputs[0].dtype in HALVES and node.op.dtype == "float32"

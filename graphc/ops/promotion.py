@@ -13,13 +13,13 @@ from typing import TypeAlias
 import numpy as np
 
 from graphc.ir.constants import as_variable, is_python_number, literal
-from graphc.ir.dtypes import DTYPES, FLOATS, INTEGERS, SIGNED, literal_dtype, upcast
+from graphc.ir.dtypes import DTYPES, FLOATS, HALVES, INTEGERS, SIGNED, literal_dtype, upcast
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import in_written_order, mapped
 from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Require
-from graphc.ops.elementwise import Cast, Elementwise, cast
+from graphc.ops.elementwise import Cast, Elementwise, Retype, cast
 from graphc.ops.primitive import Primitive
 from graphc.ops.shape import Length
 from graphc.settings import config
@@ -58,7 +58,9 @@ def strengthened(x: Variable) -> Variable:
     """`x`, as a variable that keeps its dtype whatever it meets."""
     if not x.weak:
         return x
-    return Constant(x.type, x.data) if isinstance(x, Constant) and not x.name else Cast(x.dtype).apply(x)
+    if isinstance(x, Constant) and not x.name:
+        return Constant(x.type, x.data)
+    return (Retype if x.dtype in HALVES else Cast)(x.dtype).apply(x)
 
 
 def _range(x: TensorLike, depth: int = _DEEPEST) -> Range | None:
@@ -193,6 +195,8 @@ def precisely(x: TensorLike, dtype: str) -> Variable:
 def converted(x: TensorLike, dtype: str, weak: bool = False) -> Variable:
     """An operand in the dtype that it was promoted to. `weak` says that the result of the operation is."""
     if not isinstance(x, Variable):
+        if weak and dtype in HALVES:
+            return weakened(cast(x, dtype))
         return literal(x, dtype) if weak else cast(x, dtype)
     if x.dtype == dtype:
         return x

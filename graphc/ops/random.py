@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import graphc.ops.special  # noqa: F401 (samplers call `gammaln`)
-from graphc.ir.dtypes import FLOATS, Array
+from graphc.ir.dtypes import Array
 from graphc.ir.fields import DTYPE, need, one_of
 from graphc.ir.graph import Apply, Variable
 from graphc.ops.arithmetic import Arrays
@@ -17,8 +17,8 @@ from graphc.ops.samplers import SAMPLERS
 # The dtypes of each sampler's result, and those of its parameters.
 SAMPLER_TYPES: dict[str, tuple[Sequence[str], list[str]]] = {
     "random_bits": (["uint64"], []),
-    "random_uniform": (FLOATS, []),
-    "random_normal": (FLOATS, []),
+    "random_uniform": (["float32", "float64"], []),
+    "random_normal": (["float32", "float64"], []),
     "random_below": (["uint64"], ["uint64", "uint64"]),
     "random_gamma": (["float64"], ["float64"]),
     "random_poisson": (["int64"], ["float64"]),

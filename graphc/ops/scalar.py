@@ -70,7 +70,7 @@ def _integers(dtype: str) -> str | None:
 
 
 def floating(dtype: str) -> str:
-    return DTYPES[dtype].computes_in
+    return dtype if dtype in FLOATS else DTYPES[dtype].computes_in
 
 
 def _quotient(dtype: str) -> str:

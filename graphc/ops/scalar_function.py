@@ -10,14 +10,15 @@ from typing import Any, Final, Literal, TypeAlias
 
 import numpy as np
 
-from graphc.ir.dtypes import DTYPES, FLOATS, Array
+from graphc.ir.constants import as_variable
+from graphc.ir.dtypes import DTYPES, FLOATS, HALVES, Array, float_info
 from graphc.ir.fields import need
 from graphc.ir.graph import Apply, TensorLike, Variable
 from graphc.ir.op import Derivative, undefined
 from graphc.ir.origin import misuse
 from graphc.ir.types import TensorType
 from graphc.ops.checks import need_dtype
-from graphc.ops.elementwise import Elementwise, cast
+from graphc.ops.elementwise import Elementwise, cast, rounded
 from graphc.ops.operands import as_operand, promoted
 from graphc.ops.primitive import Primitive
 from graphc.ops.promotion import common_dtype, converted, is_weak, stays_weak
@@ -91,6 +92,9 @@ class ScalarFunction(Elementwise):
         weak = any(map(is_weak, operands)) and stays_weak(operands, common)
         if weak and dtype in FLOATS and common not in FLOATS:
             dtype = config.floatX
+        if self.gives_bool and dtype in HALVES and any(_is_rounded_by(dtype, x) for x in operands):
+            # As in NumPy, `x == 0.1` holds where `x` is the 16-bit float nearest to 0.1.
+            return self.apply(*(rounded(as_variable(x), dtype) for x in operands))
         return self.apply(*conditions, *(converted(x, dtype, weak) for x in operands))
 
     def result_dtype(self, inputs: Sequence[Variable]) -> str:
@@ -132,6 +136,13 @@ class ScalarFunction(Elementwise):
 
     def __repr__(self) -> str:
         return f"<elementwise {self.name}>"
+
+
+def _is_rounded_by(dtype: str, x: TensorLike) -> bool:
+    """Whether `x` is a Python float within the normal range of a dtype that does not hold it."""
+    limits = float_info(dtype)
+    is_in_range = type(x) is float and float(limits.tiny) <= abs(x) <= float(limits.max)
+    return is_in_range and np.array(x, dtype).item() != x
 
 
 @lru_cache(256)  # most nodes are scalar functions, and few of them differ in this

@@ -26,6 +26,7 @@ from graphc.passes.shapes.specialise import check_room, specialise
 from graphc.passes.sparse import sparsify_loops
 from graphc.passes.stable.forms import stabilise
 from graphc.passes.updates.patches import extract_patches
+from graphc.passes.widening import widen_halves
 
 # A graph or a program -> another. Any further parameter is an option of `run`, by name.
 Pass: TypeAlias = Callable[..., Any]
@@ -37,6 +38,7 @@ CACHE_KEY = (inline_loop_bodies, extract_patches)
 
 # These see loops and their derivatives as `grad` left them.
 _CANONICAL = (
+    widen_halves,
     stabilise,  # after inlining, so that a form is found across the edge of a call
     share_factorisations,
     save_residuals,  # while a loop and its derivative still spell a step alike
@@ -54,9 +56,9 @@ CPU = (*_CANONICAL, roll_repeats, *_LOOPS, *_PROGRAM, check_room)
 INSPECTION = (inline_loop_bodies, *_CANONICAL, *_LOOPS, *_PROGRAM)
 # Nothing is rolled, since each step of a rolled loop would be a launch.
 GPU = (*INSPECTION, check_room)
-REFERENCE = (inline_loop_bodies, save_results_of_calls, order_collectives)
+REFERENCE = (inline_loop_bodies, widen_halves, save_results_of_calls, order_collectives)
 # For the tools that look at each value, and must see no overflow that native code would avoid.
-STABLE_REFERENCE = (inline_loop_bodies, stabilise, save_results_of_calls, order_collectives)
+STABLE_REFERENCE = (inline_loop_bodies, widen_halves, stabilise, save_results_of_calls, order_collectives)
 
 # These also run on the body of each loop, from the inside out.
 _PER_BODY = {stabilise, share_factorisations, save_residuals, save_results_of_calls, *_LOOPS}

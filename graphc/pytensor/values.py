@@ -35,7 +35,7 @@ def has_named_axes(v: Symbol) -> bool:
 
 def is_native(v: Symbol) -> bool:
     is_dense = isinstance(v.type, DenseTensorType | ScalarType) or has_named_axes(v)
-    return is_dense and v.type.dtype in DTYPES and v.type.dtype != "float16"
+    return is_dense and v.type.dtype in DTYPES
 
 
 def is_float(v: Symbol) -> bool:

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import Array, numpy_dtype
 from graphc.ir.fields import COUNT, DTYPE, TEXT, expect, group, list_of
 from graphc.ir.origin import misuse
 from graphc.saving.kinds import VERSION
@@ -141,10 +141,10 @@ class _FileReader(Reader):
         dtype, shape, offset = _ARRAY.decode(stored, self)
         expect(offset == self._offset, f"the offset {self._offset}", offset)
         expect(len(shape) <= 64, "the shape of an array", shape)
-        self._offset += math.prod(shape) * np.dtype(dtype).itemsize
+        self._offset += math.prod(shape) * numpy_dtype(dtype).itemsize
         if self._offset > self._room:
             raise ValueError(f"its array of shape {shape} is oversized: the file does not hold that much")
-        array: Array = np.empty(shape, np.dtype(dtype).newbyteorder("<"))
+        array: Array = np.empty(shape, numpy_dtype(dtype).newbyteorder("<"))
         data = array.reshape(-1).view(np.uint8)
         if self._file.readinto(data) != len(data):  # type: ignore[attr-defined]
             raise ValueError("the file was truncated while it was being read")

@@ -29,12 +29,6 @@ Record: TypeAlias = dict[str, Any]
 # The number of a record, or that of a node and then the position of one of its outputs.
 Reference: TypeAlias = int | list[int]
 
-_DTYPES = frozenset(
-    dtype
-    for name in DTYPES
-    if name != "bfloat16"
-    for dtype in (np.dtype(name), np.dtype(name).newbyteorder())
-)
 # Equal objects of these classes share a record. Others are told apart by identity.
 _KNOWN_BY_VALUE = frozenset({FamilyOf, Origin, TensorType, Shaped})
 

@@ -16,7 +16,7 @@ from graphc.ops.gather import Gather
 from graphc.ops.operands import describe, promoted
 from graphc.ops.shape import Broadcast, CheckLengths, Iota, dimshuffle, drop_axes, lengths
 from graphc.tensor.arguments import is_integer, require_few_axes
-from graphc.tensor.conversion import cast
+from graphc.tensor.conversion import retyped
 
 _LETTERS = ascii_uppercase + ascii_lowercase
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -129,6 +129,6 @@ def einsum(*operands: Any, dtype: DTypeLike | None = None, optimize: object = Tr
     Whatever `optimize` is, operands are multiplied in pairs, in the order that is best for their lengths.
     """
     subscripts, given = _subscripts_and_operands(operands)
-    values = promoted(given) if dtype is None else [cast(x, dtype) for x in given]
+    values = promoted(given) if dtype is None else [retyped(x, dtype) for x in given]
     labels, result, names = _labels(subscripts, values)
     return contract(_broadcast(list(map(_diagonals, values, labels)), names), result)

@@ -4,12 +4,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.advice import unsupported
-from graphc.ir.dtypes import FLOATS, INTEGERS, as_dtype
+from graphc.ir.dtypes import FLOATS, HALVES, INTEGERS, as_dtype
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops.call import Identity
+from graphc.ops.elementwise import rounded
 from graphc.ops.operands import as_operand, as_tensor, describe
-from graphc.ops.promotion import converted, precisely, strengthened
+from graphc.ops.promotion import converted, is_weak, precisely, strengthened
 from graphc.ops.shape import drop_axes, pad_rank
 from graphc.settings import config
 
@@ -28,9 +29,19 @@ def as_tensor_variable(x: TensorLike, name: str | None = None, ndim: int | None 
 
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
-    """`x` converted to a dtype, as by NumPy's `astype`. "floatX" stands for `config.floatX`."""
-    name = dtype_or(dtype)
-    return strengthened(precisely(as_operand(x), name))
+    """`x` converted to a dtype, as by NumPy's `astype`. "floatX" stands for `config.floatX`.
+
+    A cast to a 16-bit float always rounds, even if `x` has that dtype: arithmetic keeps float32's digits.
+    """
+    name, value = dtype_or(dtype), as_operand(x)
+    if name in HALVES:
+        return rounded(precisely(value, "float64") if is_weak(value) else as_tensor(value), name)
+    return retyped(value, name)
+
+
+def retyped(x: TensorLike, dtype: DTypeLike) -> Variable:
+    """`cast` for a step of a computation, which is not to be rounded to 16 bits."""
+    return strengthened(precisely(as_operand(x), dtype_or(dtype)))
 
 
 def element(x: TensorLike, dtype: DTypeLike) -> Variable:

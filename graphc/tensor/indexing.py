@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from graphc.errors import IndexTypeError
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import FLOATS, HALVES
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ir.syntax import mark_subscript, subscript_of
@@ -28,7 +28,7 @@ from graphc.tensor.arguments import (
     require_few_axes,
     shape_entries,
 )
-from graphc.tensor.conversion import as_tensor_variable, element
+from graphc.tensor.conversion import as_tensor_variable, element, retyped
 from graphc.tensor.selection import nonzero
 from graphc.tensor.shapes import shape
 
@@ -226,7 +226,8 @@ def _updated(x: Variable, y: TensorLike, adds: bool) -> Variable:
         raise misuse(
             TypeError, f"Cannot add {describe(given)} to {describe(base)}; convert one of them first."
         )
-    value = element(y if type(y) is int else given, base.dtype)
+    convert = retyped if adds and base.dtype in HALVES else element
+    value = convert(y if type(y) is int else given, base.dtype)
     if mask is None or value.ndim:
         return _written_back(x, base, value, adds)
     # One value for all the true positions needs no search for them.

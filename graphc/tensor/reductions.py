@@ -18,7 +18,7 @@ from graphc.ops.reduce import Combiner, Reduce, running
 from graphc.ops.shape import filled_like, insert_axes, lengths
 from graphc.ops.softmax import LogSumExp
 from graphc.tensor.arguments import Axes, sorted_axes
-from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, floating
+from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, floating, retyped
 from graphc.tensor.creation import positions
 from graphc.tensor.elementwise import as_float
 from graphc.tensor.shapes import anchored, axis_or_flat, product_of
@@ -65,7 +65,7 @@ def _accumulated(
         accumulator = upcast(accumulator, result)
     if x.weak and dtype is None and acc_dtype is None:
         return _reduced(combiner, x, axes)
-    return cast(_reduced(combiner, cast(x, accumulator), axes), result)
+    return retyped(_reduced(combiner, retyped(x, accumulator), axes), result)
 
 
 def sum(
@@ -122,9 +122,9 @@ def var(
     centred = x - mean(x, axes, keepdims=True)
     count, squares = _count(x, axes), _reduced("add", centred * centred, axes)
     if corrected:
-        squares -= _reduced("add", centred, axes) ** 2 / cast(count, centred.dtype)
+        squares -= _reduced("add", centred, axes) ** 2 / retyped(count, centred.dtype)
     divisor = scalar.maximum(count - ddof, 0) if ddof else count
-    return _kept(squares / cast(divisor, centred.dtype), axes, keepdims)
+    return _kept(squares / retyped(divisor, centred.dtype), axes, keepdims)
 
 
 def std(
@@ -236,7 +236,7 @@ def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
 
 def _running(combiner: Literal["add", "mul"], x: TensorLike, axis: int | None) -> Variable:
     x, along = axis_or_flat(x, axis)
-    return as_weak_as([x], [running(combiner, cast(x, sum_dtype(x.dtype)), along)])[0]
+    return as_weak_as([x], [running(combiner, retyped(x, sum_dtype(x.dtype)), along)])[0]
 
 
 def cumsum(x: TensorLike, axis: int | None = None) -> Variable:

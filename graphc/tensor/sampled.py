@@ -12,7 +12,7 @@ from graphc.ops.promotion import common_dtype, is_weak, weakened
 from graphc.ops.shape import CheckLengths, Iota, insert_axes, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.tensor.arguments import as_lengths, fixed_integer, integer_scalar, one_axis, require_vector
-from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, floating
+from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, floating, retyped
 from graphc.tensor.shapes import moveaxis
 from graphc.tensor.sorting import searchsorted
 
@@ -84,6 +84,6 @@ def interp(
     slope = (fp[end] - fp[line]) / scalar.switch(scalar.eq(run, 0), 1, run)
     beside_infinity = scalar.switch(scalar.eq(x, xp[point]), fp[point], fp[line] + fp[end])
     inside = scalar.switch(abs(slope) < float("inf"), fp[point] + slope * (x - xp[point]), beside_infinity)
-    below, above = (fp[i] if value is None else cast(value, x.dtype) for i, value in ((0, left), (-1, right)))
+    below, above = (fp[i] if y is None else retyped(y, x.dtype) for i, y in ((0, left), (-1, right)))
     result = scalar.switch(x < xp[0], below, scalar.switch(x > xp[-1], above, inside))
     return scalar.switch(scalar.isnan(x), x, result)

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from graphc.errors import IndexTypeError
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import FLOATS, float_info
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
@@ -87,7 +87,7 @@ def nan_to_num(
     if x.dtype not in FLOATS:
         return result
     result = scalar.switch(scalar.isnan(x), cast(nan, x.dtype), x)
-    largest = float(np.finfo(x.dtype).max)
+    largest = float(float_info(x.dtype).max)
     for sign, value in ((1, posinf), (-1, neginf)):
         stand_in = cast(sign * largest if value is None else value, x.dtype)
         result = scalar.switch(scalar.eq(x, sign * np.inf), stand_in, result)

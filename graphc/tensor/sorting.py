@@ -19,7 +19,7 @@ from graphc.tensor.arguments import (
     one_of,
     require_vector,
 )
-from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or
+from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, retyped
 from graphc.tensor.shapes import axis_or_flat, moveaxis
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
@@ -44,7 +44,7 @@ def sort(
     """The elements in ascending order along an axis, or of the flattened `a`. `kind` has no effect."""
     x, along = _rows(a, axis, kind, order)
     (result,) = Sort().apply(cast(x, "int32") if x.dtype in _NARROW else x)
-    return moveaxis(cast(result, x.dtype), -1, along)
+    return moveaxis(retyped(result, x.dtype), -1, along)
 
 
 def argsort(

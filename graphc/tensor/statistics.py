@@ -12,7 +12,7 @@ from graphc.ops.operands import describe
 from graphc.ops.promotion import is_weak
 from graphc.ops.shape import CheckLengths, insert_axes, lengths, pad_rank
 from graphc.tensor.arguments import Axes, fixed_integer, integer_tensor, one_of, require_vector, sorted_axes
-from graphc.tensor.conversion import as_tensor_variable, cast, floating
+from graphc.tensor.conversion import as_tensor_variable, cast, floating, retyped
 from graphc.tensor.joining import concatenate
 from graphc.tensor.shapes import moveaxis, squeeze
 from graphc.tensor.sorting import sort
@@ -56,7 +56,7 @@ def _fractions(q: TensorLike, whole: int, function: str) -> Variable:
 
 def _between(low: Variable, high: Variable, fraction: Variable) -> Variable:
     """The point that is a float64 fraction, less than 1, of the way from `low` to `high`."""
-    gap, share, rest = high - low, cast(fraction, low.dtype), cast(1 - fraction, low.dtype)
+    gap, share, rest = high - low, retyped(fraction, low.dtype), retyped(1 - fraction, low.dtype)
     # Starting from the nearer end keeps the result exact there, and rising with the fraction.
     along = scalar.switch(share < 0.5, low + gap * share, high - gap * (1 - share))
     beside_infinity = scalar.switch(share > 0, low * rest + high * share, low)
@@ -79,7 +79,7 @@ def _quantile(a: TensorLike, q: TensorLike, whole: int, axis: Axes, method: str,
         if not is_weak(q):
             dtype = upcast(dtype, floating(q).dtype)
         below = cast(place, "int64")
-        low, high = (cast(ranked[i], dtype) for i in (below, scalar.minimum(below + 1, last)))
+        low, high = (retyped(ranked[i], dtype) for i in (below, scalar.minimum(below + 1, last)))
         share = place - below if method == "linear" else cast(place > below, "float64") / 2
         result = _between(low, high, insert_axes(share, range(share.ndim, low.ndim)))
     result = _unless_nan(result, ranked)
@@ -113,7 +113,7 @@ def _by_rows(m: TensorLike, rowvar: bool) -> Variable:
 def _weights(weights: TensorLike | None, name: str, x: Variable) -> Variable:
     if weights is None:
         return cast(1, x.dtype)
-    given = cast(require_vector(weights, name), x.dtype)
+    given = retyped(require_vector(weights, name), x.dtype)
     given = CheckLengths((0,), purpose="the number of observations").apply(given, lengths(x)[1])
     return Require(ValueError, f"{name} cannot be negative.").apply(given, ~(given < 0))
 
@@ -136,7 +136,7 @@ def cov(
     counts = _weights(None if fweights is None else integer_tensor(fweights, "`fweights`"), "`fweights`", x)
     importance = _weights(aweights, "`aweights`", x)
     weights = counts * importance
-    total = weights.sum() if weights.ndim else cast(lengths(x)[1], x.dtype)
+    total = weights.sum() if weights.ndim else retyped(lengths(x)[1], x.dtype)
     x = unless_weightless(x, weights) if weights.ndim else x
     centred = x - (x * weights).sum(1, keepdims=True) / total
     divisor = total - lost * ((weights * importance).sum() / total if importance.ndim else importance)

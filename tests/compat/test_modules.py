@@ -155,7 +155,7 @@ def test_flags_can_be_changed_for_a_while(theano, T):
     with mock.patch("theano.config.floatX", "float32"):
         assert T.vector().dtype == "float32"
     assert theano.config.floatX == "float64" and not theano.config.warn.round
-    with pytest.raises(ValueError, match="float16"):
-        theano.config.floatX = "float16"
+    with pytest.raises(ValueError, match="float8"):
+        theano.config.floatX = "float8"
     with pytest.raises(NotImplementedError, match="cast_policy"):
         theano.config.cast_policy = "numpy"

@@ -17,7 +17,7 @@ import graphc
 import graphc.tensor as T
 from graphc import distributed
 from graphc.distributed import allreduce, average_gradients, broadcast
-from graphc.ir.dtypes import DTYPES
+from graphc.ir.dtypes import DTYPES, numpy_dtype
 from graphc.mpi import messages
 from graphc.runtime.native import compiler
 from tests.distributed import programs
@@ -64,7 +64,7 @@ for program in [*programs.PROGRAMS, *programs.NESTED]:
 def every_dtype(mode, rank, size):
     rng, operations = np.random.default_rng(0), ("sum", "mean", "max", "min")
     # Negative numbers wrap round to the top half of the unsigned types.
-    values = [rng.integers(-3, 4, (size, 2, 5)).astype(dtype) for dtype in DTYPES]
+    values = [rng.integers(-3, 4, (size, 2, 5)).astype(numpy_dtype(dtype)) for dtype in DTYPES]
     inputs = [T.matrix(dtype=dtype) for dtype in DTYPES]
     outputs = [y for x in inputs for y in (*(allreduce(x, op) for op in operations), broadcast(x, size - 1))]
     found = iter(graphc.function(inputs, outputs, mode)(*(stack[rank] for stack in values)))

@@ -15,6 +15,7 @@ from fuzz.written_out import TooLong, WrittenOut
 
 import graphc
 import graphc.tensor as T
+from graphc.ir.dtypes import FLOATS
 from graphc.passes import pipeline
 from graphc.runtime.function import runner_of
 from graphc.runtime.reference import evaluate_graph
@@ -82,7 +83,7 @@ class Runner:
 
 def _bits(array):
     """The sign and payload of a NaN depend on which operand an instruction takes it from."""
-    return (np.where(np.isnan(array), np.nan, array) if array.dtype.kind == "f" else array).tobytes()
+    return (np.where(np.isnan(array), np.nan, array) if array.dtype.name in FLOATS else array).tobytes()
 
 
 def check_refusal(runner, values, entry):
@@ -176,7 +177,7 @@ def _check_modes(both, count):
 def check_derivatives(program):
     """The slope of a cost along a direction, by both modes and by differences. Says whether all ran."""
     sources = [x for x in program.data if x.dtype == "float64"]
-    outputs = [y for y in program.names["outputs"] if y.dtype[0] == "f"]
+    outputs = [y for y in program.names["outputs"] if y.dtype in FLOATS]
     if not sources or not outputs:
         return False
     rng = np.random.default_rng(0)

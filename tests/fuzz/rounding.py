@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from graphc.ir.dtypes import FLOATS, HALVES, float_info
 from graphc.ops import gather, reduce, shape, slicing, softmax, windows
 from graphc.ops.contraction import Contraction
 from graphc.ops.convolution import ROLES, Convolution
@@ -137,7 +138,7 @@ class Jitter:
         op, combiner = node.op, getattr(node.op, "combiner", None)
         if isinstance(op, Cast):
             return self._cast(z, values[0])
-        if z.dtype.kind != "f":
+        if z.dtype.kind != "f" or z.dtype.name in HALVES:  # those are only moved
             if getattr(op, "name", None) in ("eq", "neq") and values[0].dtype.kind == "f":
                 gap = abs(values[0] - values[1])
                 return z ^ ((gap > 0) & (gap < USUAL_ERROR * np.spacing(abs(values[0]))) & self._coin(z))
@@ -174,9 +175,13 @@ class Jitter:
         return self._any_zero(z) if combiner or isinstance(op, windows.WindowMax) else z
 
     def _cast(self, z, x):
+        if z.dtype.name in HALVES and x.dtype.name in FLOATS:
+            # An error that is small for `x` can still take it across a tie, but too rarely to be sampled.
+            beyond = np.nextafter(z, np.where(x > z, np.inf, -np.inf).astype(z.dtype))
+            return np.where((z != x) & np.isfinite(x) & self._coin(z), beyond, z)
         if z.dtype == "float32" and x.dtype == "float64":
             return np.where(z == x, z, self._rounded(z, 1))
-        if x.dtype.kind == "f" and z.dtype.kind in "iu":
+        if x.dtype.name in FLOATS and z.dtype.kind in "iu":
             # C, and so NumPy, leave the result open where the integer type cannot hold the value.
             limits = np.iinfo(z.dtype)
             fits = (x > limits.min - 1.0) & (x < limits.max + 1.0)
@@ -190,7 +195,7 @@ class Jitter:
             if isinstance(node.op, MatrixRoutine):  # a factorisation is exact for a nearby matrix
                 values = [self._result(node, x, values) for x in values]
             results = self._evaluate(node, values)
-            self.met_infinity |= any(z.dtype.kind == "f" and not np.isfinite(z).all() for z in results)
+            self.met_infinity |= any(z.dtype.name in FLOATS and not np.isfinite(z).all() for z in results)
             return [np.asarray(self._result(node, z, values), z.dtype) for z in map(np.asarray, results)]
 
 
@@ -204,7 +209,7 @@ def jittered(seed):
 def _distance(a, b):
     """Infinite between a number, an infinity and NaN."""
     with np.errstate(all="ignore"):
-        if a.dtype.kind == "f":
+        if a.dtype.name in FLOATS:
             gap = abs(a.astype(float) - b)
             return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(gap), np.inf, gap))
         return (np.maximum(a, b).astype("uint64") - np.minimum(a, b).astype("uint64")).astype(float)
@@ -249,14 +254,16 @@ class Expectation:
         if np.array_equal(got, value):
             return None
         allowed = self.MARGIN * self.spreads[number]
-        if value.dtype.kind == "f":
-            limits = np.finfo(value.dtype)
+        if value.dtype.name in FLOATS:
+            limits, value = float_info(value.dtype.name), value.astype(float)
             # In a chaotic iteration the errors have so long a tail that no sample bounds them.
             allowed = np.where(self.spreads[number] > np.maximum(abs(value) / 100, _CHAOS), np.inf, allowed)
             allowed = (
-                allowed + USUAL_ERROR * limits.eps * np.where(np.isfinite(value), abs(value), 0) + limits.tiny
+                allowed
+                + USUAL_ERROR * float(limits.eps) * np.where(np.isfinite(value), abs(value), 0)
+                + float(limits.tiny)
             )
-        if not (wrong := _distance(got, value) > allowed).any():
+        if not (wrong := _distance(got, self.values[number]) > allowed).any():
             return None
         at = tuple(map(int, np.argwhere(wrong)[0]))
         return (

@@ -6,6 +6,7 @@ from fuzz import python_ops
 import graphc
 import graphc.tensor as T
 from graphc import gradient
+from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Constant
 from graphc.ir.traversal import Graph, leaves
 from graphc.ir.types import NullType
@@ -23,13 +24,13 @@ def numbers(dtype, shape, kind, rng):
         return np.asarray(rng.integers(-kind * (dtype[0] == "i"), max(kind, 1), shape), dtype)
     if dtype == "bool":
         return np.asarray(rng.random(shape) < 0.6)
-    if dtype[0] == "f" and kind != "whole":
+    if dtype in FLOATS and kind != "whole":
         array = np.asarray(rng.uniform(-1, 1, shape), dtype)
     else:
         array = np.asarray(rng.integers(-3 * (dtype[0] != "u"), 4, shape), dtype)
     if kind == "wild" and array.size:
-        limits = np.iinfo("int8" if dtype[0] == "f" else dtype)
-        odd = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1] if dtype[0] == "f" else [limits.min, limits.max, 64]
+        limits = np.iinfo("int8" if dtype in FLOATS else dtype)
+        odd = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1] if dtype in FLOATS else [limits.min, limits.max, 64]
         # Few enough that most sums along an axis meet none.
         count = rng.integers(1, 3 + array.size // max(*shape, 1, 1) // 4)
         array.flat[rng.integers(0, array.size, count)] = rng.choice(np.array(odd, dtype), count)
@@ -130,7 +131,7 @@ class Program:
         """`function` as one op. An override multiplies the gradients of its float arguments by `gain`."""
 
         def scaled(inputs, g):
-            y, floats = function(*inputs), [x for x in inputs if x.dtype[0] == "f"]
+            y, floats = function(*inputs), [x for x in inputs if x.dtype in FLOATS]
             found = graphc.grad((y * g).sum(), floats, [g], "ignore", null_gradients="return")
             found = {x: d if _is_undefined(d) else gain * d for x, d in zip(floats, found, strict=True)}
             return [found.get(x) for x in inputs]

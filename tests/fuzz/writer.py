@@ -14,7 +14,7 @@ import numpy as np
 from fuzz.vocabulary import Program, evaluate
 
 import graphc
-from graphc.ir.dtypes import DTYPES
+from graphc.ir.dtypes import DTYPES, FLOATS
 from graphc.ir.graph import Constant
 from graphc.runtime import reference
 
@@ -46,7 +46,7 @@ class Unfit(Exception):
 class Value:
     def __init__(self, name, variable, arrays):
         self.name, self.variable, self.arrays = name, variable, arrays
-        self.dtype, self.ndim, self.is_float = variable.dtype, variable.ndim, variable.dtype[0] == "f"
+        self.dtype, self.ndim, self.is_float = variable.dtype, variable.ndim, variable.dtype in FLOATS
         self.shape = list(zip(*(array.shape for array in arrays), strict=True))
         self.size = max(array.size for array in arrays)
 

@@ -20,7 +20,7 @@ from support import (
 
 import graphc
 import graphc.ops
-from graphc.ir.dtypes import DTYPES, FLOATS
+from graphc.ir.dtypes import DTYPES, FLOATS, HALVES
 from graphc.ir.traversal import toposort
 from graphc.ops.call import Call
 from graphc.ops.concatenate import Concatenate
@@ -188,7 +188,12 @@ def check_values(dtype, lengths):
     for length in lengths:
         arrays = operands(length, dtype)
         for (name, (_, oracle)), got in zip(cases.items(), f(*arrays), strict=True):
-            assert_matches(got, oracle(*arrays), f"{name}, length {length}", ulps=64, scale=4)
+            expected = oracle(*(x.astype("float32") if x.dtype.name in HALVES else x for x in arrays))
+            if dtype in HALVES and expected.dtype == "float32":
+                expected = expected.astype(dtype)
+            assert_matches(
+                got, expected, f"{name}, length {length}", ulps=1 if dtype in HALVES else 64, scale=4
+            )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -130,11 +130,18 @@ def test_an_op_that_is_bound_to_fail_does_so_only_if_it_is_reached():
 
 
 def test_values_that_are_not_real_tensors():
-    s, z, h = sparse.csr_dmatrix("s"), pt.zvector("z"), pt.vector("h", dtype="float16")
-    f = compiled([s, z, h], [s.T * 2, sparse.dot(s, abs(z)), z * z[::-1], h[1:]])
-    matrix, product, squares, tail = f(scipy.sparse.csr_matrix(M), V + 1j, V.astype("float16"))
+    s, z = sparse.csr_dmatrix("s"), pt.zvector("z")
+    f = compiled([s, z], [s.T * 2, sparse.dot(s, abs(z)), z * z[::-1]])
+    matrix, product, squares = f(scipy.sparse.csr_matrix(M), V + 1j)
     assert_close([matrix.toarray(), product, squares], [2 * M.T, M @ abs(V + 1j), (V + 1j) * (V[::-1] + 1j)])
-    assert tail.dtype == "float16" and np.array_equal(tail, V[1:].astype("float16"))
+
+
+def test_float16_computes_in_float32():
+    h, x = pt.vector("h", dtype="float16"), pt.dvector("x")
+    f = compiled([h, x], [h * h[::-1] / h.sum(), (x / 3).astype("float16").astype("float64")])
+    ratios, thirds = f(np.array([300, 500], "float16"), V)
+    assert ratios.dtype == "float16" and ratios.tolist() == [187.5, 187.5]
+    assert np.array_equal(thirds, (V / 3).astype("float16"))
 
 
 def test_an_op_with_only_a_thunk():

@@ -64,8 +64,8 @@ def test_change_flags_decorates():
 
 
 def test_mistakes_list_the_choices():
-    with pytest.raises(ValueError, match="'float32', not 'float16'"):
-        config.floatX = "float16"
+    with pytest.raises(ValueError, match="'bfloat16', not 'float8'"):
+        config.floatX = "float8"
     with pytest.raises(AttributeError, match=r"'floatx'.*floatX"):
         config.floatx = "float32"
 

@@ -162,6 +162,11 @@ def keyed_draws(v):
     return [noisy(v), noisy(v), walk, each, T.cast(v, "int8") + v.size, T.where(v != 0.5, 0.1, 2)]
 
 
+def halves(v):
+    scaled = v.astype("float16") * 0.1 + np.array([1, 2, 3], "float16")
+    return [scaled, v.astype("bfloat16") / 3 * np.array([1, 2, 3], "bfloat16")]
+
+
 def python_ops(v):
     return [
         *with_slopes(v, [Cube()(v), Scale(3)(v), graphc.vectorize(Cube())(v)]),
@@ -188,6 +193,7 @@ CASES = {
     gradients_of_overrides: (V, 1),
     draws: (V, 0),
     keyed_draws: (V, 1),
+    halves: (V, 1),
     python_ops: (V, 0),
     collectives: (V, 1),
 }

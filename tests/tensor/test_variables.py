@@ -66,7 +66,7 @@ def test_conversion():
     refused(ValueError, "'x'", lambda: T.as_tensor_variable(x, ndim=0))
     refused(TypeError, "'x'", lambda: T.as_tensor_variable([x, 1]))
     refused(TypeError, "complex128", lambda: x.astype("complex128"))
-    refused(TypeError, "float16", lambda: T.vector(dtype="float16"))
+    refused(TypeError, "complex64", lambda: T.vector(dtype="complex64"))
     refused(TypeError, "str", lambda: x + "one")
     refused(TypeError, "missing gradient", lambda: T.DisconnectedType()().sum())
 

@@ -13,6 +13,7 @@ from graphc.codegen.kernel.cost import instructions
 from graphc.codegen.lowering.updates import is_pointwise, overwrites, updates_in_memory
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Reads
+from graphc.ops.elementwise import widens_half
 from graphc.ops.primitive import element_count
 from graphc.ops.scalar import SLOPES
 from graphc.passes.shapes.program import (
@@ -105,7 +106,8 @@ def _inlined(node: Apply, wanted: Reads, earlier: Mapping[Variable, _Inlined]) -
     costs, depths, sources, temporaries = zip(*parts, strict=True)
     whole = _Inlined(own + sum(costs), 1 + max(depths), max(sources), any(temporaries))
     cheap = _CHEAP_WHEN_EXPANDED if element_count(node.outputs[0]) >= _EXPANSION * whole.source else _CHEAP
-    worth_storing = wanted.needs_memory or wanted.repeated or (wanted.times > 1 and whole.cost > cheap)
+    is_reread = wanted.repeated or (wanted.times > 1 and whole.cost > cheap)
+    worth_storing = wanted.needs_memory or (is_reread and not widens_half(node))
     return None if (own and worth_storing) or whole.cost > _HEAVIEST or whole.depth > _DEEPEST else whole
 
 

@@ -10,7 +10,7 @@ from graphc.custom.checker.isolated import IsolatedOp
 from graphc.custom.checker.report import Entry, Finding, Omission
 from graphc.custom.checker.uses import Use
 from graphc.custom.user_op import UserOp
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import HALVES, Array
 from graphc.ir.graph import Apply, Variable
 from graphc.passes.autodiff.common import is_undefined
 
@@ -39,6 +39,9 @@ class GradientChecker:
         if not op.has_reverse_rule:
             if op.nested_graph is None:
                 yield omitted(op, node, "it has no gradient")
+            return
+        if any(x.dtype in HALVES for x in (*node.inputs, *node.outputs)):
+            yield omitted(op, node, "16-bit floats are too coarse for finite differences")
             return
         if node not in self._isolated:
             self._isolated[node] = IsolatedOp(op, node, self._given)

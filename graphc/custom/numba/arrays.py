@@ -14,6 +14,7 @@ from numba.np.arrayobj import populate_array
 from graphc.custom.arrays import UserCode
 from graphc.custom.numba.bridge import Glue, c_function, dtype_of, numba_type, overload_for
 from graphc.custom.numba.readonly import respects_readonly
+from graphc.ir.dtypes import HALVES
 from graphc.ir.types import TensorType
 
 _WORD = ir.IntType(64)
@@ -25,6 +26,10 @@ def native_form(
     """Given the allocator's address, that of `int64 f(int64 *frame)`. None for object mode."""
     if function.targetoptions.get("forceobj"):
         return None
+    for kind in (*input_types, *output_types):
+        if kind.dtype in HALVES:
+            remedy = "Numba has no 16-bit floats, so declare float32 and convert with `.astype`."
+            raise author.error(TypeError, f"is declared with {kind}", remedy)
     operands = tuple((kind.dtype, kind.ndim) for kind in input_types)
     overload, _ = author.call(_compiled, function, operands)
     _check_results(overload.signature.return_type, output_types, author)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphc.ir.dtypes import DTYPES
 from graphc.ir.fields import NAME
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import ZERO, Derivative
@@ -126,7 +127,7 @@ class Cofactors(MatrixFunction):
         (a,) = inputs
         (determinant,) = Determinant().apply(a)
         usual = as_scale(determinant) * transposed(inverse(a))
-        is_normal = abs(determinant) >= float(np.finfo(a.dtype).tiny)
+        is_normal = abs(determinant) >= float(np.finfo(DTYPES[a.dtype].computes_in).tiny)
         holds = is_normal & _over_last("minimum", _is_finite(usual), 2)
         s, u, v, sign = _rotations(a)
         singular = sign * product(u * as_row(_products_of_others(s)), transposed(v))

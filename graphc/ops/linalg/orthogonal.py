@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from graphc.ir import sizes
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import DTYPES, Array
 from graphc.ir.fields import FLAG, one_of
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Derivative
@@ -58,7 +58,8 @@ def _gap(gap: Variable, near: Variable, values: Variable) -> Variable:
     the whole cost knows. A derivative that does not reach those vectors is masked, and so stays finite.
     """
     largest = as_scale(Reduce("maximum", (values.ndim - 1,)).apply(abs(values)))
-    noise = _ROUNDINGS[values.dtype] * float(np.finfo(values.dtype).eps)
+    dtype = DTYPES[values.dtype].computes_in
+    noise = _ROUNDINGS[dtype] * float(np.finfo(dtype).eps)
     return scalar.switch(abs(gap) > noise * largest + noise * abs(near), gap, math.nan)
 
 

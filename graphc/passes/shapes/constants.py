@@ -9,6 +9,7 @@ from graphc.ir import sizes
 from graphc.ir.dtypes import DTYPES, Array
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.traversal import Where, toposort
+from graphc.ops.elementwise import widens_half
 from graphc.ops.primitive import shape_of
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import DimShuffle
@@ -86,7 +87,8 @@ class ConstantFolder:
         """The node's values, if they are constant and take no more room than the constants that it reads."""
         if node.op.is_generated or not self._is_foldable(node):
             return None
-        held = 0 if _transposes(node) else sum(x.data.size for x in node.inputs if isinstance(x, Constant))
+        grows = _transposes(node) or widens_half(node)
+        held = 0 if grows else sum(x.data.size for x in node.inputs if isinstance(x, Constant))
         return self._evaluated(node) if known_count(node.outputs[0]) <= max(held, SMALL) else None
 
     def if_costly(self, node: Apply) -> Sequence[Array] | None:

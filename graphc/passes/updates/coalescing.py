@@ -21,7 +21,7 @@ from graphc.ops.concatenate import Concatenate
 from graphc.ops.gather import Scatter
 from graphc.ops.indexing import Region
 from graphc.ops.primitive import Primitive
-from graphc.ops.shape import Broadcast, Reshape, integer, lengths, size_of_shape
+from graphc.ops.shape import Broadcast, Reshape, filled_like, integer, lengths, size_of_shape
 from graphc.ops.slicing import slice_axis
 
 # A pass over a whole tensor costs about as much as coalescing this share of it, or this many elements.
@@ -52,6 +52,11 @@ def is_mostly_touched(whole: Size, touched: Size) -> bool:
         return whole <= _DENSE_RATIO * sizes.hint(touched) + _SMALL
     grow_together = not sizes.symbols(whole).isdisjoint(sizes.symbols(touched))
     return grow_together and sizes.hint(whole) <= _DENSE_RATIO * sizes.hint(touched)
+
+
+def summed_by_position(rows: Variable, positions: Variable, bound: Variable) -> Variable:
+    """`rows`, with the total for each position in the last row that has it, and zeros in the others."""
+    return Scatter(0, adds=True).apply(filled_like(rows, 0), rows, LastOccurrences().apply(positions, bound))
 
 
 class CoalescedRows:

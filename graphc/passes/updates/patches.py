@@ -8,19 +8,20 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphc.ir.constants import scalar_constant, scalar_value
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import FLOATS, HALVES
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.origin import inheriting
 from graphc.ir.traversal import Graph
 from graphc.ops import scalar
 from graphc.ops.concatenate import Concatenate
+from graphc.ops.elementwise import cast
 from graphc.ops.indexing import Region, Update, updates_among
 from graphc.ops.primitive import operand_of
-from graphc.ops.shape import Broadcast, CheckLengths, Length, lengths
-from graphc.passes.updates.coalescing import CoalescedRows
+from graphc.ops.shape import Broadcast, CheckLengths, Length, lengths, size_of_shape
+from graphc.passes.updates.coalescing import CoalescedRows, summed_by_position
 
-# The runtime can add rows of these dtypes, and replace rows of any.
-ADDABLE = ("float32", "float64", "int32", "int64")
+# The runtime can add rows of these dtypes, and replace rows of any. To 16-bit floats it adds float32.
+ADDABLE = (*FLOATS, "int32", "int64")
 # This bounds the search, and with it the depth of recursion.
 _DEEPEST = 24
 
@@ -139,6 +140,11 @@ def extract_patches(graph: Graph, tables: Mapping[int, int]) -> PatchedGraph:
             rows, positions = zip(*(_rows(change, table) for change in changes), strict=True)
             outputs[output] = Concatenate(0).apply(*rows)
             outputs.append(Concatenate(0).apply(*positions))
+            if adds and table.dtype in HALVES:
+                # Each addition rounds, so there must be only one to each row.
+                terms = cast(outputs[output], "float32")
+                bound = size_of_shape(lengths(table)[:axes])
+                outputs[output] = summed_by_position(terms, outputs[-1], bound) if changes[1:] else terms
             patches.append(Patch(output, position, adds))
     result = PatchedGraph(graph.inputs, outputs)
     result.patches = patches

@@ -10,6 +10,7 @@ from pytensor.scalar import basic, math
 from pytensor.scalar.loop import ScalarLoop
 
 import graphc.tensor as T
+from graphc.ir.dtypes import HALVES
 from graphc.ir.graph import Variable, next_node_number
 from graphc.ops.elementwise import cast
 from graphc.ops.loop import Carry
@@ -74,6 +75,8 @@ def has_translation(op: Any) -> bool:
 def applied(op: Any, dtypes: Sequence[str], *xs: Variable) -> Sequence[Variable]:
     """The results of a scalar op, which have these dtypes and the shape that all the operands give."""
     kind, dtype = type(op), dtypes[0]
+    if kind is basic.Cast and dtype in HALVES:
+        return [T.cast(xs[0], dtype)]
     if kind in _FUNCTIONS:
         # Booleans are added and multiplied as numbers.
         inner = "int8" if dtype == "bool" and kind in (basic.Add, basic.Mul) else dtype

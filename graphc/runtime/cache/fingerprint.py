@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import Array, kind_code
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Op
 from graphc.ir.origin import Origin
@@ -97,7 +97,7 @@ class _Describer:
         whole = (inputs, outputs, written_order, self._lines, list(self._descriptions))
         digest = hashlib.sha256(ascii(whole).encode())
         for array in self._arrays:
-            digest.update(np.ascontiguousarray(array).data)
+            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
         origins = [origin for _, origin in self._origins.values()]
         return Fingerprint(digest.digest(), origins, self._arrays, self._user_ops)
 
@@ -136,7 +136,7 @@ class _Describer:
             return (kind.__name__, *map(self._value, value))
         if kind is float or isinstance(value, np.number | np.bool):
             return ("number", kind.__name__, np.array(value).tobytes())
-        if kind is np.ndarray and value.dtype.kind in "biuf":
+        if kind is np.ndarray and kind_code(value.dtype) in "biuf":
             self._arrays.append(value)
             return ("array", len(self._arrays), value.dtype.str, value.shape)
         if isinstance(value, Variable):
@@ -170,7 +170,7 @@ class _Describer:
                 return ("class", class_name(thing))
             case Enum() if _is_ours(kind.__module__):
                 return ("member", class_name(kind), thing.name)
-            case np.dtype() if thing.kind in "biuf":
+            case np.dtype() if kind_code(thing) in "biuf":
                 return ("dtype", thing.str)
             case np.ufunc() if thing == vars(np).get(thing.__name__):
                 return ("ufunc", thing.__name__)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphc.codegen.cuda.builder import ALIGNMENT
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import Array, can_cast, kind_code
 from graphc.ir.types import TensorType
 from graphc.runtime.cuda import device as devices
 from graphc.runtime.cuda.device import Device, DeviceArray
@@ -54,8 +54,8 @@ def filtered(
         array = device.adopt(value)
         converts = (
             not strict
-            and array.dtype.kind in "biuf"
-            and (allow_downcast or np.can_cast(array.dtype, kind.dtype))
+            and kind_code(array.dtype) in "biuf"
+            and (allow_downcast or can_cast(array.dtype, kind.dtype))
         )
         if not ((array.dtype == kind.dtype or converts) and _has_axes_of(kind, array.shape)):
             # It raises what it would for such an array on the host.

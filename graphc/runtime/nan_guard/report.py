@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import Array, kind_code
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ops.loop import Loop, loops_among
 from graphc.runtime.shared import SharedVariable
@@ -24,7 +24,7 @@ class Culprit(NamedTuple):
 
 
 def _number(value: Array) -> str:
-    return f"{value.item():.6g}" if value.dtype.kind == "f" else str(value.item())
+    return f"{value.item():.6g}" if kind_code(value.dtype) == "f" else str(value.item())
 
 
 def _range(value: Array) -> str:

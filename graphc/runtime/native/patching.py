@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.values import Value
+from graphc.ir.dtypes import HALVES
 from graphc.passes.updates.patches import ADDABLE
 from graphc.runtime.native import capi
 from graphc.runtime.native.structs import Struct, field
@@ -12,12 +13,14 @@ from graphc.runtime.native.tables import PatchSpec
 _LANES = 8
 
 
-def _add_row(target: Value, source: Value, length: Value, dtype: str) -> None:
-    builder, whole = target.builder, length & -_LANES
+def _add_row(target: Value, rows: Value, number: Value, length: Value, dtype: str) -> None:
+    builder, whole, wide = target.builder, length & -_LANES, "float32" if dtype in HALVES else dtype
+    source = builder.offset(rows, number * length, wide)
     for start, stop, lanes in ((0, whole, _LANES), (whole, length, 1)):
         with builder.loop(start, stop, lanes) as i:
-            old, new = (builder.load(builder.offset(row, i, dtype), dtype, lanes) for row in (target, source))
-            builder.store(builder.offset(target, i, dtype), old + new)
+            place, term = builder.offset(target, i, dtype), builder.offset(source, i, wide)
+            total = builder.load(place, dtype, lanes).cast(wide) + builder.load(term, wide, lanes)
+            builder.store(place, total.cast(dtype))
 
 
 def define_write_rows(module: Module) -> None:
@@ -29,12 +32,12 @@ def define_write_rows(module: Module) -> None:
     size = length * patch.number("item_bytes")
     with builder.loop(0, builder.get(shape, 0)) as i:
         target = builder.offset(field(table, capi.DATA), builder.get(field(positions, capi.DATA), i) * size)
-        source = builder.offset(field(rows, capi.DATA), i * size)
+        source = field(rows, capi.DATA)
         with builder.when(patch.number("adds_as") < 0):
-            builder.call("memcpy", "ptr", target, source, size)
+            builder.call("memcpy", "ptr", target, builder.offset(source, i * size), size)
         for number, dtype in enumerate(ADDABLE):
             with builder.when(patch.number("adds_as").eq(number)):
-                _add_row(target, source, length, dtype)
+                _add_row(target, source, i, length, dtype)
     module.define(builder, "write_rows")
 
 

@@ -18,7 +18,7 @@ from numba.core.imputils import lower_builtin, lower_constant
 from numba.core.registry import cpu_target
 from numba.extending import NativeValue, box, models, register_model, unbox
 
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import FLOATS, HALVES
 from graphc.runtime.function import Function, definition_of
 from graphc.runtime.native import capi
 from graphc.runtime.native.handles import handle_address
@@ -60,13 +60,16 @@ class FunctionType(types.Callable):  # type: ignore[misc]
 def type_of(function: Function) -> FunctionType:
     if function not in _types:
         signature, assembly, returns_one, keys, *_ = definition_of(function)
+        outputs = assembly.graph.outputs[: assembly.result_count]
+        if any(x.dtype in HALVES for x in (*assembly.arguments, *outputs)):
+            return FunctionType([], types.none, "a 16-bit float as an input or output; make that float32")
         parameters = []
         for position, p in enumerate(signature.parameters):
             dtype, ndim = p.variable.dtype, p.variable.ndim
             rounds = p.allow_downcast is None and dtype in FLOATS
             options = p.strict, bool(p.allow_downcast), rounds
             parameters.append(Parameter(signature.describe(position), dtype, ndim, *options))
-        results = [numba_type(y.dtype, y.ndim) for y in assembly.graph.outputs[: assembly.result_count]]
+        results = [numba_type(y.dtype, y.ndim) for y in outputs]
         refusal = None
         if keys is not None:
             refusal = "a dictionary of outputs; give it a list"

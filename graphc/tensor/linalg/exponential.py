@@ -3,6 +3,7 @@
 import math
 
 from graphc.control.scan import library_loop
+from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ops import scalar
 from graphc.ops.call import ZeroGrad
@@ -34,7 +35,8 @@ def _squarings(a: Variable, reach: float) -> Variable:
         sums = (as_column(sums / as_column(norm)) * sizes).sum(-2)
         roots.append((_largest(sums) / norm) ** (1 / power))
     # The floor keeps the powers from overflowing, and the derivative accurate, if the matrix is nilpotent.
-    effective = norm * scalar.maximum(scalar.maximum(*roots[1:]), 2.0 ** -_MOST_SAVED[a.dtype])
+    floor = 2.0 ** -_MOST_SAVED[DTYPES[a.dtype].computes_in]
+    effective = norm * scalar.maximum(scalar.maximum(*roots[1:]), floor)
     needed = scalar.ceil(scalar.log2(effective / reach))
     return cast(scalar.switch((needed > 0) & (needed < math.inf), needed, 0), "int64")
 
@@ -57,7 +59,7 @@ def _approximant(a: Variable, degree: int) -> Variable:
 def expm(A: TensorLike) -> Variable:
     """The matrix exponential."""
     a = squares(floats(A)[0], "expm")
-    degree, reach = _APPROXIMANTS[a.dtype]
+    degree, reach = _APPROXIMANTS[DTYPES[a.dtype].computes_in]
     counts = _squarings(a, reach)
     start = _approximant(a * as_scale(scalar.exp2(-cast(counts, a.dtype))), degree)
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
@@ -129,7 +130,7 @@ def inv(a: TensorLike, *, on_error: str = "raise") -> Variable:
 
 def usual_tolerance(a: Variable) -> Variable:
     """The share of the largest singular value that rounding alone can give the others."""
-    return cast(scalar.maximum(*lengths(a)[-2:]), a.dtype) * float(np.finfo(a.dtype).eps)
+    return cast(scalar.maximum(*lengths(a)[-2:]), a.dtype) * float(np.finfo(DTYPES[a.dtype].computes_in).eps)
 
 
 def _tolerance(a: Variable, given: TensorLike | None) -> Variable:
@@ -151,7 +152,7 @@ def lstsq(
     """
     matrix, right = floats(a, b)
     columns, tolerance = _as_columns(matrices(matrix, "lstsq"), right, "lstsq"), _tolerance(matrix, rcond)
-    tolerance = scalar.switch(tolerance < 0, float(np.finfo(matrix.dtype).eps), tolerance)
+    tolerance = scalar.switch(tolerance < 0, float(np.finfo(DTYPES[matrix.dtype].computes_in).eps), tolerance)
     pseudo = pinv(matrix, tolerance, on_error=on_error)
     x = product(pseudo, columns)
     # This adds zero, but for the rounding that an explicit inverse magnifies.

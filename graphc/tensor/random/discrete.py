@@ -1,13 +1,14 @@
 """Draws of integers, orders and categories, composed from the samplers."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from graphc.control.scan import library_loop
 from graphc.ir.constants import scalar_constant
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import FLOATS, float_info
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
@@ -49,7 +50,7 @@ def permutations(source: DrawSource, shape: Sequence[Variable], n: Variable) -> 
 
 def _tolerance(dtype: str) -> float:
     """How far from 1 probabilities may add up. Those in float64 have often been through float32."""
-    return float(np.sqrt(np.finfo("float32").eps)) if dtype == "float32" else 1e-6
+    return math.sqrt(float_info(dtype).eps) if dtype in FLOATS and dtype != "float64" else 1e-6
 
 
 def probabilities(source: DrawSource, given: TensorLike, name: str, last_takes_rest: bool) -> Variable:

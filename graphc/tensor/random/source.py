@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphc.ir.constants import scalar_constant
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import HALVES, Array
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.origin import misuse
 from graphc.ir.types import TensorType
@@ -86,7 +86,8 @@ class DrawSource:
         return cast(Reshape().apply(positions, *checked), "uint64") + self._start
 
     def sample_at(self, sampler: str, dtype: str, counters: Variable, *parameters: Variable) -> Variable:
-        return Sample(f"random_{sampler}", dtype).apply(self._key, counters, *parameters)
+        op = Sample(f"random_{sampler}", "float32" if dtype in HALVES else dtype)
+        return cast(op.apply(self._key, counters, *parameters), dtype)
 
     def sample(self, sampler: str, dtype: str, shape: Sequence[Variable], *parameters: Variable) -> Variable:
         return self.sample_at(sampler, dtype, self.counters(shape), *parameters)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.ir.constants import scalar_value
-from graphc.ir.dtypes import DTYPES, FLOATS, INTEGERS, Array, upcast
+from graphc.ir.dtypes import DTYPES, FLOATS, HALVES, INTEGERS, Array, float_info, upcast
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
@@ -28,7 +28,7 @@ from graphc.tensor.arguments import (
     require_few_axes,
     require_rank,
 )
-from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or
+from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, retyped
 from graphc.tensor.creation import positions
 from graphc.tensor.random import discrete
 from graphc.tensor.random.misreadings import size_first
@@ -58,8 +58,8 @@ def _floats(name: str, dtype: DTypeLike | None, *parameters: TensorLike) -> list
     own = [x.dtype for x in operands if isinstance(x, Variable) and not x.weak and x.dtype in FLOATS]
     chosen = dtype_or(dtype, upcast(config.floatX, *own))
     if chosen not in FLOATS:
-        raise misuse(TypeError, f"`{name}` draws float32 or float64, not {chosen}.")
-    return [cast(x, chosen) for x in operands]
+        raise misuse(TypeError, f"`{name}` draws floats, not {chosen}.")
+    return [retyped(x, chosen) for x in operands]
 
 
 def _fitted(size: ShapeLike, ndim: int | None, *parameters: Variable) -> tuple[list[Variable], ...]:
@@ -165,7 +165,10 @@ class RandomStreams:
         source.require(abs(high - low) < math.inf, "a finite range", low, high)
         shape, (low, high) = _fitted(size, ndim, low, high)
         width = high if scalar_value(low) == 0 else high - low
-        return self._finish(source, _moved(source.sample("uniform", low.dtype, shape), low, width))
+        unit = source.sample("uniform", low.dtype, shape)
+        if unit.dtype in HALVES:  # it must not be rounded up to 1
+            unit = scalar.minimum(unit, 1 - float(float_info(unit.dtype).epsneg))
+        return self._finish(source, _moved(unit, low, width))
 
     @size_first()
     def normal(
@@ -217,7 +220,7 @@ class RandomStreams:
         source.require(~(shape < 0), "`shape` to be at least 0", shape)
         source.require(~(scale < 0), "`scale` to be at least 0", scale)
         extent, (shape, scale) = _fitted(size, ndim, shape, scale)
-        unit = cast(source.sample("gamma", "float64", extent, cast(shape, "float64")), scale.dtype)
+        unit = retyped(source.sample("gamma", "float64", extent, cast(shape, "float64")), scale.dtype)
         return self._finish(source, without_derivative(unit, [shape], _no_gradient("gamma")) * scale)
 
     # Counts

@@ -95,6 +95,14 @@ def cast(g, x):
     return f"{scaled}.astype({dtype!r})" + g.pick("", f".astype({g.dtype!r})")
 
 
+@rule(2)
+def half(g, x):
+    """A stored 16-bit tensor, or arithmetic on one, which is not rounded."""
+    dtype = g.pick("float16", "bfloat16")
+    stored = g.pick(f"{g.floating(x)}.astype({dtype!r})", g.new(x.shape, dtype))
+    return g.pick("{0}", "{0} * 0.1", "({0} / 3).astype({0}.dtype)", "{0} * {1}").format(stored, x)
+
+
 @rule(4)
 def choice(g, x):
     by_position = f"T.eq(T.arange({x}.shape[-1]) % 3, 0)" if x.ndim else "True"
