@@ -14,7 +14,8 @@ from graphc.codegen.llvm.builder import Builder, Module
 from graphc.codegen.llvm.values import Value, intrinsic, select
 from graphc.codegen.memory.scratch import CACHE_LINE
 
-MOST_BYTES_KEPT = 1 << 30
+# Free blocks may take this much more than those in use. A call that replaces a model's weights frees as much.
+MOST_BYTES_SPARE = 1 << 30
 # This much may be kept for ever.
 LEAST_BYTES_SWEPT = 1 << 25
 SECONDS_BETWEEN_SWEEPS = 3
@@ -24,7 +25,7 @@ _LARGEST_BLOCK = 1 << 56
 _HUGE_PAGES_FROM = 1 << 22
 
 # The words of the allocator's state, which the free lists follow.
-_LOCK, _KEPT, _SWEEPS, _SWEEPING, _LISTS = range(5)
+_LOCK, _KEPT, _IN_USE, _SWEEPS, _SWEEPING, _LISTS = range(6)
 _LIST_COUNT = 256
 # The words just before a block. A free one has the number of sweeps that came before it was freed.
 _FREED_AT, _RAW, _CAPACITY, _LIST, _NEXT = range(-5, 0)
@@ -101,6 +102,7 @@ def _define_allocate(module: Module) -> None:
         with builder.when(block.ne(0)):
             builder.put(state, size_list, builder.get(block, _NEXT, "ptr"))
             builder.put(state, _KEPT, builder.get(state, _KEPT) - _charge(capacity))
+            builder.put(state, _IN_USE, builder.get(state, _IN_USE) + capacity)
     with builder.when(block.ne(0)):
         builder.ret(block)
 
@@ -116,6 +118,8 @@ def _define_allocate(module: Module) -> None:
             block = ((address + 2 * CACHE_LINE) & -CACHE_LINE).cast("ptr")
             for word, value in ((_RAW, raw), (_CAPACITY, capacity), (_LIST, size_list)):
                 builder.put(block, word, value)
+            with _locked(builder) as state:
+                builder.put(state, _IN_USE, builder.get(state, _IN_USE) + capacity)
             builder.ret(block)
         builder.call("flush", "void", _EVERYTHING)
     builder.ret(builder.constant(0, "ptr"))
@@ -130,13 +134,15 @@ def _define_release(module: Module) -> None:
     charge, size_list = _charge(builder.get(block, _CAPACITY)), builder.get(block, _LIST)
     with _locked(builder) as state:
         kept = builder.get(state, _KEPT) + charge
+        in_use = builder.get(state, _IN_USE) - builder.get(block, _CAPACITY)
+        builder.put(state, _IN_USE, in_use)
         builder.put(block, _NEXT, builder.get(state, size_list, "ptr"))
         builder.put(state, size_list, block)
         builder.put(state, _KEPT, kept)
         builder.put(block, _FREED_AT, builder.get(state, _SWEEPS))
     with builder.when(kept > LEAST_BYTES_SWEPT, rarely=True):
         # Flushing everything, rather than freeing this block, makes room for the sizes now in use.
-        with builder.when(kept > MOST_BYTES_KEPT):
+        with builder.when(kept > MOST_BYTES_SPARE + intrinsic("smax", in_use, 0)):
             builder.call("flush", "void", _EVERYTHING)
             builder.ret()
         with builder.when(builder.atomic("xchg", builder.offset(state, _SWEEPING, "int64"), 1).eq(0)):
