@@ -37,6 +37,13 @@ CASES = {
     "pairs of short rows": (pair_forces, [(203, 3)], [(77, 3)]),
     "short rows": (picked_class, [(1003, 10)], [(77, 10)]),
     "tiny products": (lambda a, b: T.sin(a @ b @ a).sum(), [(301, 3, 3)] * 2, [(70, 3, 3)] * 2),
+    "matrix and vector": (
+        lambda a, x: T.sin(a @ x).sum(),
+        [(1003, 301), (301,)],
+        [(1101, 290), (290,)],
+        [(3, 2), (2,)],
+    ),
+    "vector and matrix": (lambda x, a: (T.tanh(x) @ a).var(), [(1003,), (1003, 301)], [(1101,), (1101, 290)]),
     "transpose": (lambda a: (T.sin(a + a.T) * a).sum(), [(301, 301)], [(290, 290)]),
 }
 

@@ -7,6 +7,7 @@ bits whatever the number of threads.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from graphc.codegen.cpu.jamming import jammed
 from graphc.codegen.cpu.partial_sums import in_blocks
 from graphc.codegen.cpu.prefetch import prefetching
 from graphc.codegen.cpu.tasks import (
@@ -55,15 +56,17 @@ def schedule(statement: Statement, target: Target) -> list[Statement | Task]:
     statement = in_blocks(statement)
     split = _split(statement, total := work([statement]))
     if split is None:
-        return [_for_caches(vectorised(_without_large_locals(statement, per_worker=False), target))]
+        return [*_for_one_thread([statement], target, per_worker=False)]
     chunks, body, combine = split
-    body = [vectorised(_without_large_locals(part, per_worker=True), target, likely(chunks)) for part in body]
-    task = task_of(list(map(_for_caches, body)), chunks, total)
+    task = task_of(_for_one_thread(body, target, per_worker=True, runs=likely(chunks)), chunks, total)
     return [task, *(vectorised(part, target) for part in combine)]
 
 
-def _for_caches(statement: Statement) -> Statement:
-    return prefetching(tiled(statement))
+def _for_one_thread(
+    body: Sequence[Statement], target: Target, per_worker: bool, runs: int = 1
+) -> list[Statement]:
+    parts = [_without_large_locals(new, per_worker) for part in body for new in jammed(part)]
+    return [prefetching(tiled(vectorised(part, target, runs))) for part in parts]
 
 
 def _padded(buffer: Buffer) -> Size:
