@@ -101,3 +101,27 @@ def test_another_thread_never_sees_half_an_update():
         add(np.arange(4000))
     reader.join()
     assert (max(seen), w.get_value().min()) == (0, 200)
+
+
+READERS = {
+    "sum": lambda rows: rows.sum(1),
+    "product": lambda rows: rows @ rows[0].T,
+    "repeated": lambda rows: rows[:, :, None] * np.arange(3.0)[:, None],
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("update", [inc_subtensor, set_subtensor])
+@pytest.mark.parametrize("one_row", [False, True])
+def test_reading_part_of_an_updated_cache_does_not_copy_the_rest(reader, update, one_row):
+    expected = sample((3, 2000, 37))
+    cache, rows, k, end = graphc.shared(expected), T.dtensor3(), T.lscalar(), T.lscalar()
+    new = update(cache[:, k], rows[:, 0]) if one_row else update(cache[:, k : k + rows.shape[1]], rows)
+    f = graphc.function([rows, k, end], READERS[reader](new[:, :end]), updates={cache: new}, profile=True)
+    for start, stop in (0, 2), (5, 7), (3, 4), (9, 3), (-4, 0):
+        values = sample((3, 1 if one_row else 2, 37), seed=stop)
+        part = expected[:, start : start + values.shape[1]]
+        part[...] = values + part * (update is inc_subtensor)
+        assert_allclose(f(values, start, stop), READERS[reader](expected[:, :stop]), atol=1e-12)
+        assert_array_equal(cache.get_value(), expected)
+    assert max(kernel.bytes_written for kernel in f.profile.kernels) < expected.nbytes / 4

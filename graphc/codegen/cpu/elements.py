@@ -34,8 +34,8 @@ class ElementEmitter(ExpressionEmitter):
         self._piece = 0
         # The loops over such rows.
         self._unrolled: set[For] = set()
-        # The tests that are known to hold.
-        self._assumed: Collection[Expr] = ()
+        # The tests whose outcomes are known.
+        self._assumed: dict[Expr, bool] = {}
         # What memory is known to hold, by buffer and offset.
         self._contents: dict[Buffer, dict[Size, Value]] = {}
         self._lanes = Lanes(builder)
@@ -56,6 +56,8 @@ class ElementEmitter(ExpressionEmitter):
         return self._user_value(x) if x.op == "user" else super()._compute(x)
 
     def _value_when(self, x: Expr, otherwise: Expr, *tests: Expr) -> Value:
+        if any(self._assumed.get(test) is False for test in tests):
+            return self.value(otherwise)
         doubtful = [self.value(test) for test in tests if test not in self._assumed]
         if not doubtful:
             return self.value(x)

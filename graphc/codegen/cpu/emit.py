@@ -188,7 +188,10 @@ class Emitter(ElementEmitter):
         elif sizes.at_most(loop.extent, lanes):
             self._iteration(loop, start, lanes, loop.extent if isinstance(loop.extent, int) else extent)
         elif lanes > 1 and (tests := _edge_tests(loop)):
-            self._iterate_with_edges(loop, start, stop, tests)
+            if len(tests) == 1 and loop.counter not in tests[0].symbols:
+                self._iterate_unswitched(loop, stop, extent, tests[0])
+            else:
+                self._iterate_with_edges(loop, start, stop, tests)
         elif builder.target.has_free_masks and _is_short_and_costly(loop):
             with builder.loop(start, stop, lanes, nonempty=True) as counter:
                 self._iteration(
@@ -212,6 +215,15 @@ class Emitter(ElementEmitter):
             with nullcontext() if isinstance(rest, int) else builder.when(rest > 0):
                 self._iteration(loop, stop - rest, lanes, rest)
 
+    def _iterate_unswitched(self, loop: For, stop: Value, extent: Value, test: Expr) -> None:
+        """A copy of the loop for each outcome of a test that is the same in all its iterations."""
+        holds, assumed = self.value(test), self._assumed
+        for outcome in (True, False):
+            self._assumed = assumed | {test: outcome}
+            with self.builder.when(holds if outcome else ~holds), self._scope():
+                self._iterate_in_vectors(loop, stop, extent)
+        self._assumed = assumed
+
     def _iterate_with_edges(self, loop: For, start: Value, stop: Value, tests: Sequence[Expr]) -> None:
         """Runs the middle, where all the tests hold, without them. One masked copy serves both edges."""
         builder, least, most = self.builder, CODE["minimum"], CODE["maximum"]
@@ -230,7 +242,7 @@ class Emitter(ElementEmitter):
                 builder.when((here := position.get()) >= low),
                 builder.loop(here, high - (width - 1), width) as at,
             ):
-                assumed, self._assumed = self._assumed, set(tests)
+                assumed, self._assumed = self._assumed, dict.fromkeys(tests, True)
                 self._iteration(loop, at, width, width)
                 self._assumed = assumed
                 position.set(at + width)

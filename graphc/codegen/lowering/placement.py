@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphc.codegen.kernel.cost import instructions
-from graphc.codegen.lowering.updates import is_pointwise, overwrites, updates_in_memory
+from graphc.codegen.lowering.updates import is_pointwise, overwrites, updates_an_input, updates_in_memory
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Reads
 from graphc.ops.elementwise import widens_half
 from graphc.ops.primitive import element_count
 from graphc.ops.scalar import SLOPES
+from graphc.ops.slicing import Slice
 from graphc.passes.shapes.program import (
     Program,
     ProgramLoop,
@@ -40,9 +41,23 @@ class Placement:
     demand: dict[Variable, Reads]
     # The steps of loops after which nothing reads some tables, though earlier steps did.
     overwritten: dict[Apply | ProgramLoop, list[Variable]]
+    # The updates whose elements are each taken from the old tensor or from the new part, where they are read.
+    pointwise: set[Apply]
 
 
-def _wants(step: Step, demand: defaultdict[Variable, Reads]) -> list[tuple[Variable, Reads]]:
+class _Demand(defaultdict[Variable, Reads]):
+    """How each variable is read, by the steps that have been added so far."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(lambda: Reads(times=0))
+        self.inputs = set(program.inputs)
+
+    def is_overlay(self, x: Variable) -> bool:
+        """Whether `x` is an updated input that only one step reads, such as a cache with a new row."""
+        return updates_an_input(x, self.inputs) and self[x] == Reads()
+
+
+def _wants(step: Step, demand: _Demand) -> list[tuple[Variable, Reads]]:
     """How a step reads each of its variables."""
     if isinstance(step, ProgramLoop):
         return [(carry.initial, Reads()) for carry in step.carries]
@@ -50,7 +65,11 @@ def _wants(step: Step, demand: defaultdict[Variable, Reads]) -> list[tuple[Varia
         return [(x, Reads()) for x in read_by(step)]
     result, inputs = step.outputs[0], tensor_inputs(step)
     wants = [step.op.reads_of(step, position, demand[result]) for position in range(len(inputs))]
-    if updates_in_memory(step):
+    if isinstance(step.op, Slice) and updates_an_input(inputs[0], demand.inputs):
+        wants[0] = Reads()  # if need be, the slice is stored and not the whole
+    elif demand.is_overlay(result):
+        wants[1] = wants[1]._replace(repeated=True)
+    elif updates_in_memory(step):
         wants[0] = wants[0]._replace(row_major=True)
     elif is_pointwise(step) and 2 * element_count(inputs[1]) < element_count(result):
         wants[1] = wants[1]._replace(repeated=True)
@@ -60,7 +79,7 @@ def _wants(step: Step, demand: defaultdict[Variable, Reads]) -> list[tuple[Varia
 def _add_demands(
     steps: Sequence[Step],
     results: Sequence[Variable],
-    demand: defaultdict[Variable, Reads],
+    demand: _Demand,
     own: set[Variable] | None,
 ) -> None:
     """`own` has the variables of a loop's body. Any other is read again at each step."""
@@ -112,20 +131,23 @@ def _inlined(node: Apply, wanted: Reads, earlier: Mapping[Variable, _Inlined]) -
 
 
 def place(program: Program) -> Placement:
-    demand: defaultdict[Variable, Reads] = defaultdict(lambda: Reads(times=0))
+    demand = _Demand(program)
     _add_demands(program.steps, program.outputs, demand, None)
     stored: set[Variable] = set()
     inlined: dict[Variable, _Inlined] = {}
     nodes = [step for step in all_steps(program.steps) if isinstance(step, Apply)]
     # Stored, such a slope joins its function's loop, and takes the place of the temporary that it reads.
     byproducts = {(SLOPES[node.op], *node.inputs) for node in nodes if node.op in SLOPES}
+    pointwise = {node for node in nodes if is_pointwise(node) or demand.is_overlay(node.outputs[0])}
     for node in nodes:
         result = node.outputs[0]
         if node.op.is_generated and not node.op.is_view:
             inlined[result] = _Inlined(cost=1, depth=1, source=0)
-        elif not (node.op.picks_elements or node.op.is_elementwise or is_pointwise(node)):
+        elif not (node.op.picks_elements or node.op.is_elementwise or node in pointwise):
             if demand[result].repeated or demand[result].needs_memory:
                 stored.add(result)
+        elif isinstance(node.op, Slice) and demand.is_overlay(node.inputs[0]) and demand[result].repeated:
+            stored.add(result)
         elif (expression := _inlined(node, demand[result], inlined)) and not (
             expression.reads_temporary and (node.op, *node.inputs) in byproducts
         ):
@@ -137,4 +159,4 @@ def place(program: Program) -> Placement:
         pair for loop in loops_in(program.steps, nested=True) for pair in overwrites(loop, stored)
     ):
         overwritten.setdefault(step, []).append(table)
-    return Placement(stored, demand, overwritten)
+    return Placement(stored, demand, overwritten, pointwise)

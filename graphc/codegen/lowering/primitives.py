@@ -21,7 +21,6 @@ from graphc.codegen.kernel.ir import (
 )
 from graphc.codegen.lowering.layouts import Reader, loop_index
 from graphc.codegen.lowering.stages import Stages, memory_reader, stretched_index
-from graphc.codegen.lowering.updates import is_pointwise
 from graphc.ir import sizes
 from graphc.ir.graph import Variable
 from graphc.ir.op import Op
@@ -139,15 +138,15 @@ def _slice(op: Slice, stages: Stages, y: Variable, x: Variable, *parts: Variable
 
 
 def _updated_element(
-    op: UpdateSlice, stages: Stages, x: Variable, values: Reader, starts: Shape, shape: Shape, index: Shape
+    op: UpdateSlice, stages: Stages, x: Variable, values: Reader, selection: Sequence[Span], index: Shape
 ) -> Expr:
-    within = tuple([i - start for i, start in zip(index, starts, strict=True)])
+    within = [(i - span.start, span.length) for i, span in zip(index, selection, strict=True)]
     tests = [
-        Expr("inside", "bool", [Index(i), Index(length)])
-        for i, length, whole in zip(within, shape, shape_of(x), strict=True)
+        Expr("inside", "bool", [Index(i), Index(1 if length is None else length)])
+        for (i, length), whole in zip(within, shape_of(x), strict=True)
         if length != whole
     ]
-    old, new = stages.read(x, index), values(within)
+    old, new = stages.read(x, index), values(tuple([i for i, length in within if length is not None]))
     if not op.adds or (isinstance(old, Number) and old.value == 0):
         return Expr("when", x.dtype, [new, old, *tests])
     return Expr("add", x.dtype, [old, Expr("when", x.dtype, [new, Number(0, x.dtype), *tests])])
@@ -159,15 +158,15 @@ def _update_slice(
 ) -> Reader | Buffer:
     selection = _selection(op.layout, x, parts)
     shape = tuple([span.length for span in selection if span.length is not None])
-    if y.owner is not None and is_pointwise(y.owner):
+    if stages.is_pointwise(y.owner):
         if FAULT in stages.read(values, loop_index(shape_of(values))).symbols:
             stages.buffer(values)  # a user's function must not see the lanes that lie outside
-        source, starts = stages.reader(values), tuple([span.start for span in selection])
+        source = stages.reader(values)
 
         def stretched(index: Shape) -> Expr:
             return source(stretched_index(index, shape, shape_of(values)))
 
-        return partial(_updated_element, op, stages, x, stretched, starts, shape)
+        return partial(_updated_element, op, stages, x, stretched, selection)
     buffer = stages.writable_copy(x)
     index = loop_index(shape)
     target = Load(Access(buffer, _selected_index(selection, index), shape_of(y)))

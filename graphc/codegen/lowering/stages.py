@@ -85,6 +85,9 @@ class Stages:
     def begin(self, step: Apply | ProgramLoop) -> None:
         self._spent.update(self._placement.overwritten.get(step, ()))
 
+    def is_pointwise(self, update: Apply | None) -> bool:
+        return update in self._placement.pointwise
+
     def common_buffer(self, a: Variable, b: Variable) -> Buffer | None:
         """The buffer of `a`, if that was made by overwriting `b`."""
         return self._buffers.get(a) if self._buffers.get(a) is self._buffers.get(b) else None

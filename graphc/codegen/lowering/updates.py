@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TypeGuard
 
 from graphc.ir.graph import Apply, Variable
@@ -37,6 +37,15 @@ def is_pointwise(node: Apply) -> bool:
         hint(span.length) if span.length is not None and span.step == 1 else 0 for span in selection
     )
     return 4 * covered >= 3 * whole
+
+
+def updates_an_input(x: Variable, inputs: Collection[Variable]) -> bool:
+    """Whether `x` is a large input with one block changed. To have it in memory, all of it must be copied."""
+    node = x.owner
+    if node is None or not isinstance(node.op, UpdateSlice) or node.inputs[0] not in inputs:
+        return False
+    selection = spans(node.op.layout, map(size_of, node.inputs[2:]), shape_of(x))
+    return element_count(x) >= _LEAST_POINTWISE and all(s.length is None or s.step == 1 for s in selection)
 
 
 def updates_in_memory(step: Step) -> TypeGuard[Apply]:
