@@ -14,7 +14,7 @@ THEANO_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.8.*/bin/python
 PYTENSOR_SOURCE ?= $(PYMC_VENV)-pytensor
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-pymc fuzz docs lint race race-pymc bench clients clients-theano clients-pymc clean
+.PHONY: demo test test-pymc fuzz docs lint race race-pymc race-gpt2 bench clients clients-theano clients-pymc clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
@@ -48,6 +48,9 @@ race: $(VENV)/has-demo .venv-jax/has-peer
 
 race-pymc: $(PYMC_VENV)/has-pymc
 	$(PYMC_VENV)/bin/python benchmarks/bayes/race.py $(ARGS)
+
+race-gpt2: $(VENV)/has-gpt2 .venv-torch/has-peer
+	$(BIN)/python benchmarks/gpt2.py .venv-torch/bin/python $(ARGS)
 
 bench: $(VENV)/has-demo $(PEERS:%=.venv-%/has-peer)
 	$(BIN)/python benchmarks/bench.py $(ARGS) --python $(foreach peer,$(PEERS),$(peer)=.venv-$(peer)/bin/python)

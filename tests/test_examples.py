@@ -17,7 +17,8 @@ def output_of(name, directory):
     return done.stdout
 
 
-@pytest.mark.parametrize("name", [path.name for path in sorted(EXAMPLES.glob("*.py"))])
+# gpt2.py downloads a model, so programs/test_gpt2.py runs it on random weights.
+@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - {"gpt2.py"}))
 def test_example(name, tmp_path):
     output = output_of(name, tmp_path)
     if name == "digits.py":
