@@ -116,7 +116,7 @@ def download():
 
 if __name__ == "__main__":
     config, arrays, tokenizer = download()
-    prompt = tokenizer.encode(" ".join(sys.argv[1:]) or "A graph compiler turns").ids
+    prompt = tokenizer.encode(" ".join(sys.argv[1:]) or "A graph compiler is").ids
     print("Before:", tokenizer.decode(write(reader(GPT2(config, arrays)), prompt, 30)))
 
     model = GPT2(config, arrays, quantised)
