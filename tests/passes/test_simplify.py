@@ -126,3 +126,11 @@ def test_shape_arithmetic_wraps_like_any_int64():
         return [big, big // 3, T.maximum(big, 0), T.minimum(big, 5), big * 2**40, x[: T.minimum(big, 3)]]
 
     assert_modes_agree(build, *((sample(length),) for length in (2, 3, 5, 6)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_logarithm_of_a_sign_is_a_choice(mode, dtype):
+    x = np.array([-np.inf, -2, -0.0, 0, 1e-30, np.inf, np.nan], dtype)
+    assert "log" not in ops_of(program_of(lambda x: [T.log(T.sgn(x))], (7,)))
+    expected = np.array([np.nan, np.nan, -np.inf, -np.inf, 0, 0, np.nan], dtype)
+    assert_all_match([run(lambda x: T.log(T.sgn(x)), x)], [expected])

@@ -165,3 +165,11 @@ def test_the_logarithm_of_a_determinant_that_overflows():
 def test_a_magnitude_of_zero_keeps_its_gradient():
     x, y = T.dscalars("x", "y")
     assert graphc.grad(T.log(1 + abs(T.exp(x) * y) * T.exp(x)), y).eval({x: 1, y: 0}) == 0
+
+
+def test_the_complement_of_a_complement_is_the_logarithm_itself():
+    x = T.dvector("x")
+    y = T.log1mexp(T.switch(T.eq(x, -1), -np.inf, T.log1mexp(x))[::-1])
+    values, slopes = graphc.function([x], [y[::-1], graphc.grad(y[1:].sum(), x)])([-900, -2, -1, 3])
+    np.testing.assert_array_equal(values, [-900, -2, 0, np.nan])
+    np.testing.assert_array_equal(slopes, [1, 1, 0, 0])

@@ -120,6 +120,15 @@ def power_by_multiplying(op: ScalarFunction, shape: Shape, x: Variable, y: Varia
     return half * half * x if exponent % 2 else half * half
 
 
+@rewrites(scalar.log)
+def log_of_sign(op: ScalarFunction, shape: Shape, x: Variable) -> Variable | None:
+    """It is what remains of a sign that spoils a logarithm where a scale is not positive."""
+    if (t := operand_of(x, scalar.sgn)) is None:
+        return None
+    zero, lowest, undefined = (scalar_constant(value, x.dtype) for value in (0, -math.inf, math.nan))
+    return scalar.switch(t > 0, zero, scalar.switch(scalar.eq(t, 0), lowest, undefined))
+
+
 @rewrites(Cast)
 def cast_of_exact_cast(op: Cast, shape: Shape, x: Variable) -> Variable | None:
     if x.dtype == op.dtype:

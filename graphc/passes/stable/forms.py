@@ -17,7 +17,7 @@ from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import DimShuffle, filled_like, insert_axes
 from graphc.ops.softmax import Softmax
 from graphc.passes.stable.logarithms import logarithm, terms_of
-from graphc.passes.stable.matching import Matcher, form_of
+from graphc.passes.stable.matching import Matcher, form_of, is_selection, selected
 
 __all__ = ["Matcher", "stabilise", "stable_form"]
 
@@ -99,6 +99,20 @@ def to_another_base(see: Matcher, x: Variable, base: float) -> Variable | None:
 
 form_of(scalar.log2)(partial(to_another_base, base=2))
 form_of(scalar.log10)(partial(to_another_base, base=10))
+
+
+@form_of(special.log1mexp)
+def complement_of_complement(see: Matcher, x: Variable, depth: int = 8) -> Variable | None:
+    """log1mexp(log1mexp(t)) -> t, also through a few switches: the inner one rounds to 0 far in the tail."""
+    if not depth or (node := see.node(x)) is None:
+        return None
+    if node.op is special.log1mexp:
+        return scalar.switch(node.inputs[0] > 0, math.nan, node.inputs[0])
+    parts = node.inputs[1:] if node.op is scalar.switch else node.inputs[:1] if is_selection(node) else ()
+    if not any(found := [complement_of_complement(see, part, depth - 1) for part in parts]):
+        return None
+    values = [own or special.log1mexp(part) for own, part in zip(found, parts, strict=True)]
+    return scalar.switch(node.inputs[0], *values) if node.op is scalar.switch else selected(node, *values)
 
 
 def _weighted(weight: Variable, y: Variable, log: Variable) -> Variable:
