@@ -78,3 +78,32 @@ def test_a_small_table_and_its_gradient(length):
     np.testing.assert_array_equal(gradient, np.bincount(index % length, weights))
     with pytest.raises(IndexError):
         evaluated(build, table, index + length)
+
+
+def test_a_function_of_counts_and_a_broadcast_row_is_computed_for_each_distinct_pair():
+    counts, shifts = COUNTS.reshape(200, 5), np.arange(200.0)[:, None] % 2
+    build = lambda a: T.gammaln(T.constant(counts) + T.exp(a) + T.constant(shifts))  # noqa: E731
+    (node,) = (node for node in nodes_of(build, (5,)) if str(node.op) == "gammaln")
+    triples = {(counts[i, j], j, i % 2) for i, j in np.ndindex(counts.shape)}
+    assert element_count(node.outputs[0]) == len(triples)
+    expected = special.gammaln(counts + np.exp(RATES[:5]) + shifts)
+    np.testing.assert_allclose(evaluated(build, RATES[:5]), expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("padding", [0, np.nan])
+def test_a_constant_matrix_is_masked_for_a_gradient_only_if_it_is_not_finite(padding):
+    matrix, kept = np.outer(GRID, RATES), GRID < 0.5
+    matrix[-1] = padding
+    build = lambda w, m: graphc.grad(T.switch(m > 0, T.dot(matrix, w) ** 2, 0).sum(), w)  # noqa: E731
+    copies = [node for node in nodes_of(build, (20,), (300,)) if str(node.op) == "switch"]
+    assert any(element_count(node.outputs[0]) == matrix.size for node in copies) == np.isnan(padding)
+    expected = 2 * matrix[kept].T @ matrix[kept] @ RATES
+    np.testing.assert_allclose(evaluated(build, RATES, kept * 1.0), expected, rtol=1e-13)
+
+
+def test_a_long_chain_between_a_lookup_and_its_gradient():
+    index, table = np.random.default_rng(1).integers(20, size=4003), np.sin(RATES)
+    build = lambda t: graphc.grad(T.nnet.softplus(t[index] * np.cos(index.cumsum())).sum(), t)  # noqa: E731
+    weights = np.cos(index.cumsum())
+    expected = np.bincount(index, weights * special.expit(table[index] * weights))
+    np.testing.assert_allclose(evaluated(build, table), expected, rtol=1e-11)

@@ -89,8 +89,13 @@ def _longest_chain(stores: Sequence[Store]) -> int:
 def _vectors(loop: For, stores: Sequence[Store], lanes: int, runs: int) -> int:
     """Several vectors at once hide the latency of a long chain, or of a running total."""
     cost, extent = body_cost(stores), likely(loop.extent)
-    if lanes == 1 or cost > _LARGEST_INTERLEAVED or _scattered(loop, stores):
+    if lanes == 1 or cost > _LARGEST_INTERLEAVED:
         return 1
+    if _scattered(loop, stores):
+        # The code that moves lanes one by one is large, so it takes more work to repay a second copy.
+        is_long = runs * extent * cost >= 4 * _LEAST_INTERLEAVED_WORK[2] * lanes
+        repays = is_long and _longest_chain(stores) >= _LONG_CHAIN
+        return 2 if repays and 2 * lanes <= min(extent // 3, MOST_LANES) else 1
     waits = cost < _CHEAP_TOTAL and any(loop.counter in store.overlapping for store in stores)
     if not waits and _longest_chain(stores) < _LONG_CHAIN:
         return 1

@@ -5,25 +5,45 @@ operand has them replaced by zeros. That takes a copy, so it is not done for a m
 differentiated: `relu` discards no NaN.
 """
 
-from graphc.ir.graph import Variable
+import math
+
+from graphc.ir.graph import Constant, Variable
 from graphc.ops import scalar
 from graphc.ops.convolution import Convolution
 from graphc.ops.linalg.stacks import OnStacks
 from graphc.ops.matmul import Matmul
+from graphc.ops.reduce import Reduce
 from graphc.ops.windows import Windowed
 from graphc.passes.masks.algebra import NOWHERE, Mask, intersection, masked, merged, split
 from graphc.passes.masks.driver import Masked, Outcome, Site, rule, source_of, with_slopes
 from graphc.passes.masks.rules import anywhere_along
+
+_MOST_SEARCHED = 200
 
 
 def _is_finite(site: Site, x: Variable) -> bool:
     return source_of(x) in site.masking.parameters or x in site.masking.masks
 
 
+def _is_constant(x: Variable) -> bool:
+    """Whether a short search shows that it is computed from constants alone."""
+    reached = [x]
+    for y in reached:
+        if len(reached) > _MOST_SEARCHED or (y.owner is None and not isinstance(y, Constant)):
+            return False
+        reached += [z for z in y.owner.inputs if z not in reached] if y.owner else []
+    return True
+
+
 def _cleared(x: Variable, mask: Mask) -> Variable:
     """`x` with zeros outside the factors that it has the axes for."""
     fitting = [f for f in mask if all(a >= -x.ndim and not x.broadcastable[a] for a in f.spans)]
-    return scalar.switch(merged(fitting).aligned(), x, 0) if fitting else x
+    if not fitting:
+        return x
+    kept = merged(fitting).aligned()
+    if _is_constant(x):  # the test is then folded, and with it the copy
+        kept |= Reduce("minimum", tuple(range(x.ndim))).apply(abs(x) < math.inf)
+    return scalar.switch(kept, x, 0)
 
 
 @with_slopes(Matmul)

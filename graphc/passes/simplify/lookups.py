@@ -18,16 +18,19 @@ from graphc.ops.operands import stacked
 from graphc.ops.primitive import element_count, shape_of
 from graphc.ops.reduce import Reduce
 from graphc.ops.scalar_function import ScalarFunction
-from graphc.ops.shape import dimshuffle
+from graphc.ops.shape import Reshape, dimshuffle
 from graphc.ops.slicing import slice_axis
+from graphc.passes.shapes.program import size_variable
 from graphc.passes.simplify.table import rewrites, stretched_to
 
 # Fewer indices than this do not repay the further code.
 _MANY = 128
 # Up to these lengths of a table, a select for each entry beats moving the lanes of a vector one by one.
 _MOST_SELECTED, _MOST_SUMMED = 4, 6
-# A function is computed on distinct values if each occurs this often on average.
-_REPEATS = 8
+# A function is computed on distinct values if each occurs this often on average. Fewer repay the gamma
+# functions, which take several times as long as an exponential.
+_REPEATS, _GAMMA_REPEATS = 8, 2
+_GAMMAS = ("gamma", "gammaln", "betaln", "polygamma")
 # These bound the time that the search for distinct values takes.
 _MOST_ELEMENTS, _MOST_NODES, _SAMPLE = 1 << 17, 24, 1024
 
@@ -71,20 +74,43 @@ def _key(x: Variable) -> Array | None:
     return x.data.reshape(-1) if isinstance(x, Constant) else None
 
 
+def _broadcast_key(x: Variable, shape: Shape) -> Array | None:
+    """The same for a tensor that is broadcast to `shape`. A variable's is the position that is read."""
+    if not isinstance(count := sizes.product(shape_of(x)), int):
+        return None
+    key = x.data if isinstance(x, Constant) else np.arange(count).reshape(*map(sizes.hint, shape_of(x)))
+    return np.broadcast_to(key, tuple(map(sizes.hint, shape))).flatten()
+
+
+def _chosen(x: Variable, shape: Shape, key: Array) -> Variable:
+    """The elements of `x` that have these keys."""
+    if x.owner is not None and shape_of(x) == shape:
+        return Gather(0).apply(x.owner.inputs[0], constant(key))
+    if isinstance(x, Constant):
+        return constant(key)
+    return Gather(0).apply(Reshape().apply(x, size_variable(sizes.product(shape_of(x)))), constant(key))
+
+
 def _leaves(inputs: Sequence[Variable], shape: Shape) -> tuple[dict[Variable, Array], list[Variable]] | None:
     """The keyed variables and single numbers of which the inputs are elementwise functions, if they are."""
-    keyed, numbers, reached = {}, [], list(dict.fromkeys(inputs))
+    keyed, numbers, smaller, reached = {}, [], [], list(dict.fromkeys(inputs))
     for x in reached:
         if all(x.broadcastable):
             numbers.append(x)
-        elif shape_of(x) != shape or len(reached) > _MOST_NODES:
+        elif len(reached) > _MOST_NODES:
             return None
+        elif shape_of(x) != shape:
+            smaller.append(x)
         elif (key := _key(x)) is not None:
             keyed[x] = key
         elif x.owner is not None and x.owner.op.is_elementwise and not x.owner.op.side_effects:
             reached += [y for y in dict.fromkeys(x.owner.inputs) if y not in reached]
         else:
             return None
+    for x in smaller:
+        if not keyed or (key := _broadcast_key(x, shape)) is None:
+            return None
+        keyed[x] = key
     return keyed, numbers
 
 
@@ -113,16 +139,14 @@ def on_distinct_values(op: ScalarFunction, shape: Shape, *inputs: Variable) -> V
     if not isinstance(count, int) or not _MANY <= count <= _MOST_ELEMENTS or not op.is_costly:
         return None
     keyed, numbers = _leaves(inputs, shape) or ({}, [])
-    keys = list(keyed.values())
-    if not keys or _likely_distinct(keys) * _REPEATS > 2 * count:
+    keys, repeats = list(keyed.values()), _GAMMA_REPEATS if op.name in _GAMMAS else _REPEATS
+    if not keys or _likely_distinct(keys) * repeats > 2 * count:
         return None
     first, classes = _classes(keys)
-    if len(first) * _REPEATS > count:
+    if len(first) * repeats > count:
         return None
     distinct = {x: dimshuffle(x, []) if x.ndim else x for x in numbers}
-    for x, key in keyed.items():
-        chosen = constant(key[first])
-        distinct[x] = chosen if x.owner is None else Gather(0).apply(x.owner.inputs[0], chosen)
+    distinct |= {x: _chosen(x, shape, key[first]) for x, key in keyed.items()}
     return Gather(0).apply(
         op.apply(*_copied(inputs, distinct)), constant(classes.reshape(shape), dtype="int32")
     )
