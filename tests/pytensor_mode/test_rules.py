@@ -46,6 +46,7 @@ def named(names, ours, theirs, *values):
     ), values
 
 
+CONVOLUTIONS = [(n, mode) for n in (2, None) for mode in ("full", "valid")]
 CASES = {
     "arithmetic": both(lambda n, x, y: [x + y, x - y, x * y, x / y, y**x, x % y, x // y], V, POSITIVE),
     "on the line": named("exp exp2 expm1 sin cos tan sinh cosh tanh arctan arcsinh square", pt, np, V),
@@ -139,6 +140,11 @@ CASES = {
         lambda x, k: [np.array([np.convolve(row, k, mode) for row in x]) for mode in ("full", "valid")],
         [R, B],
     ),
+    "convolve1d with a short kernel of known length": (
+        lambda x, k: [signal.convolve1d(x[:, :n], pt.specify_shape(k, B.shape), m) for n, m in CONVOLUTIONS],
+        lambda x, k: [np.array([np.convolve(row[:n], k, m) for row in x]) for n, m in CONVOLUTIONS],
+        [R, B],
+    ),
     "convolve2d": (
         lambda x, k: [signal.convolve2d(x, k, mode) for mode in ("full", "valid", "same")],
         lambda x, k: [scipy.signal.convolve2d(x, k, mode) for mode in ("full", "valid", "same")],
@@ -184,3 +190,9 @@ def test_a_convolution_checks_its_operands():
         f(R, R.T)
     with pytest.raises(ValueError, match="not empty"):
         f(R, R[:0])
+
+
+def test_an_infinite_tap_reaches_only_its_own_results():
+    x, k, kernel = pt.dvector("x"), pt.tensor("k", shape=(3,)), np.array([np.inf, 1, 2])
+    f = compiled([x, k], [signal.convolve1d(x, k)])
+    np.testing.assert_array_equal(f(np.ones(4), kernel)[0], [np.inf] * 4 + [3, 2])
