@@ -5,9 +5,10 @@ from collections import Counter
 from functools import reduce
 
 from pymc.logprob.utils import CheckParameterValue
+from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
-from pytensor.scalar import Add
-from pytensor.tensor.basic import Alloc
+from pytensor.scalar import Add, Sub, Switch
+from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Shape, Shape_i
@@ -16,13 +17,22 @@ import graphc.tensor as T
 from graphc.ir.graph import Variable
 from graphc.pytensor.table import Translation
 from graphc.pytensor.translator import Translator
-from graphc.pytensor.values import Node, Symbol
+from graphc.pytensor.values import Node, Symbol, is_float, unshuffled
+
+
+def _is_impossible(v: Symbol) -> bool:
+    v = unshuffled(v)
+    return isinstance(v, Constant) and bool((v.data == -math.inf).all())
 
 
 def _summands(node: Node) -> list[Symbol]:
-    if isinstance(node.op, Sum | Alloc | DimShuffle | CheckParameterValue):
+    """The inputs that pass minus infinity on to the result."""
+    op = node.op.scalar_op if isinstance(node.op, Elemwise) else node.op
+    if isinstance(op, Sum | Alloc | DimShuffle | CheckParameterValue | Sub):
         return [node.inputs[0]]
-    return list(node.inputs) if isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Add) else []
+    if isinstance(op, Switch) and any(map(_is_impossible, node.inputs[1:])):
+        return list(node.inputs[1:])
+    return list(filter(is_float, node.inputs)) if isinstance(op, Add | Join) else []
 
 
 def _terms(total: Symbol) -> dict[Node, list[Symbol]]:
@@ -35,7 +45,8 @@ def _terms(total: Symbol) -> dict[Node, list[Symbol]]:
         if v.owner is not None and uses[v] <= 1:
             found[v.owner] = summed
             pending += [
-                (x, [*summed, x] if isinstance(v.owner.op, Sum) else summed) for x in _summands(v.owner)
+                (x, [*summed, x] if isinstance(v.owner.op, Sum | Join) else summed)
+                for x in _summands(v.owner)
             ]
     return found
 

@@ -19,6 +19,7 @@ from graphc.ir.origin import misuse
 from graphc.ir.types import NullType
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import CheckLengths, integer
+from graphc.pymc.branches import branches
 from graphc.pymc.checks import ParameterChecks
 from graphc.pymc.data import ModelData
 from graphc.pymc.scales import standardisations
@@ -99,8 +100,9 @@ class FlatModel:
 
     def logp_and_gradient(self) -> list[Variable]:
         (total,) = lowered([self.model.logp()])
-        checks, scaled = ParameterChecks(self.model.check_bounds, total), standardisations(total, self._roots)
-        translator = self._translator(lambda node: scaled.get(node) or checks.translation(node))
+        checks = ParameterChecks(self.model.check_bounds, total)
+        faster = standardisations(total, self._roots) | branches(total)
+        translator = self._translator(lambda node: faster.get(node) or checks.translation(node))
         logp = cast(translator([total])[0], "float64")
         pieces = [self._roots[v] for v in self.model.value_vars]
         gradients = grad(logp, pieces, disconnected_inputs="ignore", null_gradients="return")

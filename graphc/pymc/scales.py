@@ -1,13 +1,15 @@
-"""Better translations of `(x - mu) / sigma`, which nearly every density has."""
+"""Better translations of quotients and powers, such as the `(x - mu) / sigma` of nearly every density."""
 
 from collections.abc import Collection, Sequence
 
 import numpy as np
 from pytensor import scalar as ps
 from pytensor.compile.builders import SymbolicOp
+from pytensor.graph.basic import Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Shape, Shape_i
 
 import graphc.tensor as T
@@ -17,7 +19,7 @@ from graphc.ops.elementwise import cast
 from graphc.pytensor.rules.elementwise import checked_alike
 from graphc.pytensor.table import Translation, rule_for
 from graphc.pytensor.translator import Translator
-from graphc.pytensor.values import Node, Symbol, is_float
+from graphc.pytensor.values import Node, Symbol, is_float, unshuffled
 
 _STEP_FUNCTIONS = (
     ps.Floor,
@@ -52,6 +54,21 @@ def _has_infinities(v: Symbol) -> bool:
     return any(np.isinf(value).any() for value in leaves)
 
 
+def _is_sum(v: Symbol) -> bool:
+    node = unshuffled(v).owner
+    return node is not None and (isinstance(node.op, Sum) or _is(node, ps.Add))
+
+
+def _is_positive(v: Symbol, depth: int = 3) -> bool:
+    """Whether it is so by its form, which also gives it a finite logarithm where it underflows."""
+    v = unshuffled(v)
+    if isinstance(v, Constant):
+        return bool(((v.data > 0) & np.isfinite(v.data)).all())
+    if depth and _is(v.owner, ps.Mul, ps.TrueDiv):
+        return all(_is_positive(x, depth - 1) for x in v.owner.inputs)
+    return _is(v.owner, ps.Exp, ps.Sigmoid)
+
+
 def standardisations(total: Symbol, parameters: Collection[Symbol]) -> dict[Node, Translation]:
     """The nodes of a log density that gain by one."""
     nodes, varying, exact = list(toposort([total])), set(parameters), set[Symbol]()
@@ -66,13 +83,19 @@ def standardisations(total: Symbol, parameters: Collection[Symbol]) -> dict[Node
 
     found: dict[Node, Translation] = {}
     for node in nodes:
-        if _is(node, ps.TrueDiv) and _is(deviation := node.inputs[0].owner, ps.Sub) and node.out in varying:
-            scale = node.inputs[1]
-            is_shared = scale not in varying or scale.type.broadcastable != node.out.type.broadcastable
-            if any(_has_infinities(v) for v in deviation.inputs if v not in varying):
-                found[node] = _with_fixed_infinities
-            elif is_shared and node.out not in exact:
-                found[node] = _by_reciprocal
+        if not _is(node, ps.TrueDiv, ps.Pow) or node.out not in varying or not is_float(node.out):
+            continue
+        (x, y), may_round = node.inputs, node.out not in exact
+        is_number = y not in varying and all(y.type.broadcastable)
+        is_shared = y not in varying or y.type.broadcastable != node.out.type.broadcastable
+        if _is(node, ps.Pow):
+            if may_round and not is_number and _is_positive(x):
+                found[node] = _by_logarithm
+        elif _is(x.owner, ps.Sub) and any(_has_infinities(v) for v in x.owner.inputs if v not in varying):
+            found[node] = _with_fixed_infinities
+        # Other quotients by a number or a sum may be part of a stable form, such as a softmax.
+        elif may_round and is_shared and (_is(x.owner, ps.Sub) or not (is_number or _is_sum(y))):
+            found[node] = _by_reciprocal
     return found
 
 
@@ -82,8 +105,14 @@ def _operands(node: Node, xs: Sequence[Variable]) -> list[Variable]:
 
 def _by_reciprocal(t: Translator, node: Node, *xs: Variable) -> Variable:
     """A division takes ten times as long, and its gradient two more. The last bit may differ."""
-    deviation, scale = _operands(node, xs)
-    return deviation * (1 / scale)
+    x, scale = _operands(node, xs)
+    return x * (1 / scale)
+
+
+def _by_logarithm(t: Translator, node: Node, *xs: Variable) -> Variable:
+    """A power takes several times as long, and its gradient another power and this logarithm."""
+    base, exponent = _operands(node, xs)
+    return T.exp(exponent * T.log(base))
 
 
 def _with_fixed_infinities(t: Translator, node: Node, *xs: Variable) -> Variable:

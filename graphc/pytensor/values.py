@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from pytensor.scalar import ScalarType
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.type import DenseTensorType
 
 from graphc.ir.constants import constant
@@ -36,6 +37,12 @@ def has_named_axes(v: Symbol) -> bool:
 def is_native(v: Symbol) -> bool:
     is_dense = isinstance(v.type, DenseTensorType | ScalarType) or has_named_axes(v)
     return is_dense and v.type.dtype in DTYPES
+
+
+def unshuffled(v: Symbol) -> Symbol:
+    while v.owner is not None and isinstance(v.owner.op, DimShuffle):
+        v = v.owner.inputs[0]
+    return v
 
 
 def is_float(v: Symbol) -> bool:

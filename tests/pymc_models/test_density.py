@@ -204,3 +204,58 @@ def test_an_infinite_bound_has_no_gradient():
         return s + stats.truncnorm.logpdf(Y, -mu / np.exp(s), (upper - mu) / np.exp(s), mu, np.exp(s)).sum()
 
     assert_density(logp_and_gradient(model), expected, [-1, 0.2], [1, 0.2])
+
+
+def test_a_censored_weibull_far_in_its_tail():
+    with pm.Model() as model:
+        lifetime = pm.Weibull.dist(pm.HalfFlat("k"), pt.exp(pm.Flat("eta") * Y))
+        pm.Censored("y", lifetime, lower=None, upper=3.0, observed=Y)
+
+    def expected(s, eta):
+        z = np.log(Y) - eta * Y
+        return s + (s - np.log(Y) + np.exp(s) * z)[:3].sum() - np.exp(np.exp(s) * z).sum()
+
+    assert_density(logp_and_gradient(model), expected, [0.3, 0.5], [0.5, -2], [1, 400])
+
+
+@pytest.mark.parametrize("base", [Y, np.array([0.0, 1, 2, 3])])
+def test_powers_of_data_and_of_parameters(base):
+    with pm.Model() as model:
+        a, b = pm.Flat("a"), pm.Flat("b")
+        pm.Potential("p", (base / pt.exp(b)) ** a + pt.sigmoid(b) ** np.arange(4))
+    expected = lambda a, b: ((base / np.exp(b)) ** a + special.expit(b) ** np.arange(4)).sum()  # noqa: E731
+    assert_density(logp_and_gradient(model), expected, [1.5, 1], [3, -2], [1.2, 300])
+
+
+def test_powers_of_negative_numbers_and_of_integers_stay_exact():
+    with pm.Model() as model:
+        a = pm.Flat("a")
+        pm.Potential("p", (-2.0) ** a + 5 ** a.astype("int64") + pt.floor(10.0**a))
+    assert logp_and_gradient(model)([3.0])[0] == -8 + 125 + 1000
+
+
+def test_quotients_keep_their_stable_forms():
+    with pm.Model() as model:
+        z = pm.Flat("z") * Y
+        pm.Potential("p", Y * (pt.exp(z) / pt.exp(z).sum()) + pt.log(1 - pt.erfc(z) / 2))
+    expected = lambda z: Y @ special.softmax(z * Y) + special.log_ndtr(2**0.5 * z * Y).sum()  # noqa: E731
+    assert_density(logp_and_gradient(model), expected, [0.3], [900], [-20])
+
+
+@pytest.mark.parametrize("length", [0, 4])
+def test_a_check_on_a_part_of_a_joined_term(length):
+    with pm.Model() as model:
+        part = pm.logp(pm.Normal.dist(0, pm.Flat("sigma")), Y[:length])
+        pm.Potential("p", pt.concatenate([part, np.ones(2)]))
+    f = logp_and_gradient(model)
+    assert_density(f, lambda sigma: 2 + stats.norm.logpdf(Y[:length], 0, sigma).sum(), [1.5])
+    assert f([-1.0])[0] == (-np.inf if length else 2)
+
+
+def test_a_check_on_what_is_subtracted_or_not_chosen_stays_in_place():
+    with pm.Model() as model:
+        first, second = (pm.logp(pm.Normal.dist(0, pm.Flat(name)), 1.0) for name in "ab")
+        pm.Potential("p", pt.switch(pm.Flat("c") > 0, first, 0) - second)
+    f = logp_and_gradient(model)
+    assert f([-1.0, 1, -1])[0] == pytest.approx(-stats.norm.logpdf(1))
+    assert f([-1.0, 1, 1])[0] == -np.inf and f([1.0, -1, 1])[0] == np.inf
