@@ -23,6 +23,7 @@ def build(x, rows):
         T.cumsum(x, 0),
         T.cumsum(x, 1),
         x.T * 2,
+        (x.T * x.reshape((x.shape[1], -1))).sum(0),
     ]
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from graphc.codegen.cpu.elements import ElementEmitter
 from graphc.codegen.cpu.lanes import fold_lanes
 from graphc.codegen.cpu.totals import totals_of
+from graphc.codegen.cpu.transposes import TransposeEmitter, is_plain_copy, only_store
 from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.kernel.cost import body_cost, instructions, is_short
 from graphc.codegen.kernel.ir import Buffer, Expr, For, Index, Load, Statement, Store, stride
@@ -60,9 +60,10 @@ def _edge_tests(loop: For) -> list[Expr]:
     ]
 
 
-def _only_store(loop: For) -> Store | None:
-    store, *others = loop.body
-    return store if not others and isinstance(store, Store) else None
+def _may_repeat(loop: For) -> bool:
+    """Whether it only copies a matrix, so that its last vector may overlap the one before."""
+    inner, *others = loop.body
+    return loop.lanes > 1 and not others and isinstance(inner, For) and is_plain_copy(only_store(inner))
 
 
 def _written_by_lanes(loop: For) -> set[Buffer]:
@@ -76,12 +77,12 @@ def _written_by_lanes(loop: For) -> set[Buffer]:
     }
 
 
-class Emitter(ElementEmitter):
+class Emitter(TransposeEmitter):
     def statements(self, body: Sequence[Statement]) -> None:
         for statement in body:
             if isinstance(statement, Store):
                 self._store(statement, self.value(statement.value))
-            elif not self._as_shuffle(statement):
+            elif not self._as_transpose(statement, self._loop):
                 self._loop(statement)
 
     def _loop(self, loop: For) -> None:
@@ -101,7 +102,7 @@ class Emitter(ElementEmitter):
     def _as_one_call(self, loop: For, start: Value, extent: Value) -> bool:
         """Emits a loop that only maps a user's function from memory to memory, if this is one."""
         if (
-            (store := _only_store(loop)) is None
+            (store := only_store(loop)) is None
             or store.value.op != "user"
             or store.combiner
             or store.carrying
@@ -113,35 +114,6 @@ class Emitter(ElementEmitter):
         self._symbols[loop.counter] = start
         *operands, result = map(self._place, filter(None, loads))
         self._call_user(store.value, operands, result, extent)
-        return True
-
-    def _as_shuffle(self, loop: For) -> bool:
-        """Emits a loop that only copies very short rows to or from an array of vectors, if this is one."""
-        if (
-            (store := _only_store(loop)) is None
-            or not isinstance(store.value, Load)
-            or not self._lanes.are_full
-        ):
-            return False
-        inward, counter = store.access.buffer in self._arrays, self._vector_counter
-        ours, theirs = (store.target, store.value) if inward else (store.value, store.target)
-        array, offset = ours.access.buffer, theirs.access.offset
-        is_copy = not (ours.arguments or theirs.arguments or (inward and store.combiner))
-        if not is_copy or counter is None or array not in self._arrays or not is_short(loop.extent):
-            return False
-        in_order = ours.access.offset == loop.counter.size and stride(offset, loop.counter) == 1
-        if not (in_order and array.size == loop.extent == stride(offset, counter)):
-            return False
-        builder, lanes = self.builder, self._lanes
-        self._symbols[loop.counter] = builder.constant(0)
-        place, first = self._place(theirs), self._pointers[array]
-        if inward:
-            for number, column in enumerate(lanes.load_rows(place)):
-                builder.store(builder.offset(first, number * lanes.count, array.dtype), column)
-        else:
-            columns = builder.load(first, array.dtype, sizes.hint(array.size) * lanes.count)
-            lanes.store_rows(place, columns, CODE[store.combiner] if store.combiner else None)
-        self._contents.pop(store.access.buffer, None)
         return True
 
     def _hoist(self, roots: list[Expr], counter: Symbol, written: set[Buffer]) -> None:
@@ -187,6 +159,8 @@ class Emitter(ElementEmitter):
                 self._iteration(loop, start + first, lanes, active)
         elif sizes.at_most(loop.extent, lanes):
             self._iteration(loop, start, lanes, loop.extent if isinstance(loop.extent, int) else extent)
+        elif _may_repeat(loop) and sizes.exact_quotient(loop.extent, lanes) is None:
+            self._iterate_with_overlap(loop, start, extent)
         elif lanes > 1 and (tests := _edge_tests(loop)):
             if len(tests) == 1 and loop.counter not in tests[0].symbols:
                 self._iterate_unswitched(loop, stop, extent, tests[0])
@@ -223,6 +197,15 @@ class Emitter(ElementEmitter):
             with self.builder.when(holds if outcome else ~holds), self._scope():
                 self._iterate_in_vectors(loop, stop, extent)
         self._assumed = assumed
+
+    def _iterate_with_overlap(self, loop: For, start: Value, extent: Value) -> None:
+        builder, lanes = self.builder, loop.lanes
+        if not sizes.at_most(lanes, loop.extent):
+            with builder.when(extent < lanes), builder.loop(start, start + extent, nonempty=True) as counter:
+                self._iteration(loop, counter, 1, 1)
+        last = start + extent - lanes
+        with builder.when(last >= start), builder.loop(start, start + extent, lanes, True) as counter:
+            self._iteration(loop, CODE["minimum"](counter, last), lanes, lanes)
 
     def _iterate_with_edges(self, loop: For, start: Value, stop: Value, tests: Sequence[Expr]) -> None:
         """Runs the middle, where all the tests hold, without them. One masked copy serves both edges."""

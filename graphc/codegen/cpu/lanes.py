@@ -143,23 +143,6 @@ class Lanes:
             self._builder.offset(place.address, lane * place.step, place.dtype) for lane in range(self.active)
         ]
 
-    def load_rows(self, place: Place) -> list[Value]:
-        """The columns of whole rows that lie one after another, with a row for each lane."""
-        assert place.step is not None and self.are_full
-        rows = self._builder.load(place.address, place.dtype, self.count * place.step)
-        return [rows.shuffle(range(column, rows.lanes, place.step)) for column in range(place.step)]
-
-    def store_rows(
-        self, place: Place, columns: Value, combine: Callable[[Value, Value], Value] | None
-    ) -> None:
-        """The converse of `load_rows`, given one column after another."""
-        order = [at for lane in range(self.count) for at in range(lane, columns.lanes, self.count)]
-        # LLVM aborts on a store that interleaves constants.
-        rows = self._builder.pure(columns.dtype, columns.lanes, f"freeze {columns}").shuffle(order)
-        if combine is not None:
-            rows = combine(self._builder.load(place.address, place.dtype, rows.lanes), rows)
-        self._builder.store(place.address, rows)
-
     def load(self, place: Place) -> Value:
         builder = self._builder
         if place.address.lanes == 1 and place.step == 0:

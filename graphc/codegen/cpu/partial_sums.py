@@ -44,7 +44,7 @@ def in_blocks(rows: For) -> For:
         store = Store(total, convert(partial, wide.dtype), "add", frozenset([BLOCK_NUMBER]))
         return For(COLUMN, wide.size, [store])
 
-    blocks, block = strip_of(rows, _BLOCK_ROWS, BLOCK_NUMBER)
+    blocks, block = strip_of(rows, _BLOCK_ROWS, BLOCK_NUMBER.size)
     clear = [fill_loop(buffer, 0, COLUMN) for buffer in narrow.values()]
     body = [*clear, *with_stores([block], narrowed), *map(flush, narrow)]
     return For(BLOCK_NUMBER, blocks, body, list(narrow.values()))

@@ -9,12 +9,11 @@ from graphc.codegen.cpu.lapack import orthogonal, triangular  # noqa: F401
 from graphc.codegen.cpu.products import convolution  # noqa: F401
 from graphc.codegen.cpu.products.matmul import schedule_product
 from graphc.codegen.cpu.products.prepacking import prepacked
-from graphc.codegen.cpu.rows import across_rows
+from graphc.codegen.cpu.rows import with_long_vectors
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.steps import CpuStep, outlined
 from graphc.codegen.cpu.tasks import schedule_routine
 from graphc.codegen.fusion.fuse import fuse
-from graphc.codegen.fusion.nests import collapse_loops
 from graphc.codegen.fusion.versioning import versioned
 from graphc.codegen.kernel.ir import Block, Fused, Invoke, KernelProgram, Product, Schedule, Statement
 from graphc.codegen.llvm.target import Target
@@ -45,8 +44,8 @@ def _scheduled(target: Target, unscheduled: dict[CpuStep, Fused], step: Fused) -
     """Notes in `unscheduled` where each new step came from."""
     made: list[CpuStep] = []
     if isinstance(step, Statement):
-        rows = partial(across_rows, target=target)
-        made += versioned(step, lambda nest: schedule(collapse_loops(nest, rows), target))
+        mapped = partial(schedule, target=target)
+        made += versioned(step, lambda nest: with_long_vectors(nest, target, mapped))
     elif isinstance(step, Product):
         made += schedule_product(step, target)
     elif isinstance(step, Invoke):

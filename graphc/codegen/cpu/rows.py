@@ -2,28 +2,31 @@
 
 Each lane then has a row of its own. The loops over a row stay, as scalar loops around vector code, and a
 local becomes an array of vectors. A row that is visited more than once is first copied to such a local.
+A length that is known only at run time is assumed to be short, and the nest gets a second version for others.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphc.codegen.cpu.lanes import WIDEST_SHUFFLE
 from graphc.codegen.cpu.widths import natural_lanes
+from graphc.codegen.fusion.nests import collapse_loops
 from graphc.codegen.kernel.cost import body_cost, is_short, store_cost
 from graphc.codegen.kernel.ir import (
     AXES,
     COLUMN,
     FAULT,
     Access,
+    Block,
     Buffer,
     Expr,
     For,
     Load,
     Number,
     Statement,
+    StepT,
     Store,
     load_flat,
     stride,
@@ -37,6 +40,7 @@ from graphc.codegen.kernel.traversal import (
     paths,
     stores_in,
     symbols_in,
+    with_loops,
     with_stores,
 )
 from graphc.codegen.llvm.target import Target
@@ -48,18 +52,33 @@ from graphc.ops.reduce import identity
 _FEWEST_ROWS, _LONGEST_ROW, _MOST_LOCAL_BYTES = 5, 64, 16384
 # In vector instructions: moving one element between a lane and memory, and combining the lanes of a total.
 _MOVE, _FOLD = 3, 10
+# The same move, as a part of a transpose in registers.
+_TRANSPOSE = 2
+# The longest row of a run-time length that a lane takes, and the length that its costs are estimated for.
+_LONGEST_VARYING, _TYPICAL_VARYING = 16, 5
+# A second version takes time to compile, so it is made only for this many rows.
+_FEWEST_VARYING_ROWS = 32
 
 
 class _Visit(NamedTuple):
     place: Load
-    # How many times a row makes it, and the store if it writes.
-    trips: int
+    # The loops around it within a row, and the store if it writes.
+    around: Sequence[For]
     store: Store | None
 
 
-def _counted(body: Sequence[Statement]) -> list[tuple[Store, int]]:
-    """Each store, and how many times it runs."""
-    return [(store, math.prod(sizes.hint(loop.extent) for loop in around)) for store, around in paths(body)]
+def _typical(length: Size) -> int:
+    return length if isinstance(length, int) else _TYPICAL_VARYING
+
+
+def _trips(around: Sequence[For]) -> int:
+    return math.prod(_typical(loop.extent) for loop in around)
+
+
+def _may_be_short(length: Size, most: int = _LONGEST_ROW) -> bool:
+    if isinstance(length, int):
+        return length <= _LONGEST_ROW
+    return sizes.symbols(length).isdisjoint(AXES) and likely(length) <= most
 
 
 def _cost_along_rows(body: Sequence[Statement], target: Target) -> float:
@@ -69,9 +88,9 @@ def _cost_along_rows(body: Sequence[Statement], target: Target) -> float:
         if isinstance(part, Store):
             total += store_cost(part)
         elif loops_in(part.body):
-            total += sizes.hint(part.extent) * _cost_along_rows(part.body, target)
+            total += _typical(part.extent) * _cost_along_rows(part.body, target)
         else:
-            stores, extent = stores_in(part.body), sizes.hint(part.extent)
+            stores, extent = stores_in(part.body), _typical(part.extent)
             serial = is_short(extent) or any(part.counter in store.carrying for store in stores)
             lanes = 1 if serial else natural_lanes(stores, target)
             folds = sum(part.counter in store.overlapping for store in stores) * (lanes > 1)
@@ -80,7 +99,7 @@ def _cost_along_rows(body: Sequence[Statement], target: Target) -> float:
     return total
 
 
-def _row_of(visits: Sequence[_Visit], loop: For) -> tuple[Size, int] | None:
+def _row_of(visits: Sequence[_Visit], loop: For) -> tuple[Size, Size] | None:
     """The start and length of the part of a buffer that an iteration keeps to, if it does."""
     inner = counters_in(loop.body)
     # Iterations of these may run on other threads, so each must write back no more than its own part.
@@ -98,7 +117,9 @@ def _row_of(visits: Sequence[_Visit], loop: For) -> tuple[Size, int] | None:
         index = (*access.index[: axis + 1], *[0] * (len(access.index) - axis - 1))
         rows.add((replace(access, index=index).offset, sizes.product(access.shape[axis + 1 :])))
     (start, length), *others = rows
-    return (start, length) if not others and isinstance(length, int) and length <= _LONGEST_ROW else None
+    # Where no loop varies, nothing is assumed of run-time lengths.
+    fits = _may_be_short(length) and (isinstance(length, int) or _limits(loop))
+    return (start, length) if fits and not others else None
 
 
 def _in_every_row(stores: Sequence[Store], inner: set[Symbol]) -> set[Expr]:
@@ -113,10 +134,10 @@ def _in_every_row(stores: Sequence[Store], inner: set[Symbol]) -> set[Expr]:
     return found
 
 
-def _overwrites(visit: _Visit, length: int) -> bool:
+def _overwrites(visit: _Visit, length: Size) -> bool:
     store = visit.store
     plain = store is not None and not (store.combiner or store.overlapping or store.target.arguments)
-    return plain and visit.trips == length
+    return plain and sizes.product(loop.extent for loop in visit.around) == length
 
 
 class _Copy(NamedTuple):
@@ -143,9 +164,12 @@ def _copy_of(buffer: Buffer, visits: Sequence[_Visit], loop: For) -> _Copy | Non
     else:
         return None
     last = last if stores else []
-    moves = sum(isinstance(store.value, Load) for store in first + last) * length
-    cost = moves * (_MOVE if length > WIDEST_SHUFFLE else 1)
-    cost += sum(2 * _MOVE * visit.trips for visit in visits if visit.place.arguments)
+    moves = [store for store in first + last if isinstance(store.value, Load)]
+    is_varying = not isinstance(length, int)
+    cost = _typical(length) * sum(
+        1 if is_short(length) or is_varying else _MOVE if store.combiner else _TRANSPOSE for store in moves
+    )
+    cost += sum(2 * _MOVE * _trips(visit.around) for visit in visits if visit.place.arguments)
     before, after = ([For(COLUMN, length, [store]) for store in stores] for stores in (first, last))
     return _Copy(copy, start, before, after, cost)
 
@@ -158,10 +182,9 @@ def _lane_cost(place: Load, loop: For, local: set[Buffer]) -> int:
 
 
 def _can_have_lanes(loop: For) -> bool:
-    has_short_rows = all(isinstance(x.extent, int) and x.extent <= _LONGEST_ROW for x in loops_in(loop.body))
     return (
-        has_short_rows
-        and all(isinstance(buffer.size, int) for buffer in locals_in([loop]))
+        all(_may_be_short(inner.extent, 2 * _LONGEST_VARYING) for inner in loops_in(loop.body))
+        and all(isinstance(buffer.size, int) or _may_be_short(buffer.size) for buffer in locals_in([loop]))
         and not is_ordered(loop)
         and FAULT not in symbols_in([loop])
     )
@@ -170,23 +193,23 @@ def _can_have_lanes(loop: For) -> bool:
 def _arithmetic_cost(loop: For) -> int:
     """The cost of the arithmetic on a vector of rows."""
     inner, cost = counters_in(loop.body), 0
-    for store, trips in _counted(loop.body):
+    for store, around in paths(loop.body):
         folds = loop.counter in store.overlapping and not inner.isdisjoint(store.target.symbols)
-        cost += trips * (store_cost(store) + _FOLD * folds)
+        cost += _trips(around) * (store_cost(store) + _FOLD * folds)
     return cost
 
 
 def _choose_copies(loop: For) -> tuple[dict[Buffer, _Copy], int]:
     """The buffers whose rows are best copied, and the moves that each row then takes."""
     visits: defaultdict[Buffer, list[_Visit]] = defaultdict(list)
-    for store, trips in _counted(loop.body):
+    for store, around in paths(loop.body):
         for part in store.loads:
-            visits[part.access.buffer].append(_Visit(part, trips, None))
-        visits[store.access.buffer].append(_Visit(store.target, trips, store))
+            visits[part.access.buffer].append(_Visit(part, around, None))
+        visits[store.access.buffer].append(_Visit(store.target, around, store))
     local, certain = set(locals_in([loop])), _in_every_row(stores_in(loop.body), counters_in(loop.body))
     copies, moves = {}, 0
     for buffer, made in visits.items():
-        cost = sum(visit.trips * _lane_cost(visit.place, loop, local) for visit in made)
+        cost = sum(_trips(visit.around) * _lane_cost(visit.place, loop, local) for visit in made)
         has_rows = buffer not in local and any(visit.place in certain for visit in made)
         if cost and has_rows and (copy := _copy_of(buffer, made, loop)) and copy.cost < cost:
             copies[buffer], cost = copy, copy.cost
@@ -212,17 +235,61 @@ def _through_copies(loop: For, copies: Mapping[Buffer, _Copy]) -> For:
     return replace(loop, body=[*before, *with_stores(loop.body, moved), *after], locals=own)
 
 
-def across_rows(loop: For, target: Target) -> For | None:
-    """The loop with lanes, if that is possible and looks faster."""
+def _limits(loop: For) -> dict[Size, int]:
+    """The most that each of its run-time lengths and sizes of locals may be."""
+    limits = {buffer.size: _LONGEST_ROW for buffer in locals_in([loop])}
+    limits |= {inner.extent: _LONGEST_ROW for inner in loops_in(loop.body)}
+    limits |= {x.extent: _LONGEST_VARYING for x in loops_in(loop.body) if x.counter is not COLUMN}
+    return {size: most for size, most in limits.items() if not isinstance(size, int)}
+
+
+def _with_fixed_locals(loop: For, limits: Mapping[Size, int]) -> For:
+    fixed = {old: Buffer(old.dtype, limits[old.size]) for old in locals_in([loop]) if old.size in limits}
+
+    def with_fixed(loop: For) -> For:
+        return replace(loop, locals=[fixed.get(buffer, buffer) for buffer in loop.locals])
+
+    rewriter = Rewriter({}, fixed, lambda access: Access.flat(fixed[access.buffer], access.offset))
+    return with_fixed(replace(loop, body=with_loops(rewriter.body(loop.body), with_fixed)))
+
+
+def across_rows(loop: For, target: Target, assumed: list[Size] | None = None) -> For | None:
+    """The loop with lanes, if that is possible and looks faster.
+
+    Rows of a run-time length need `assumed`, to which it adds the conditions that it relies on.
+    """
     if not _can_have_lanes(loop):
         return None
     lanes, rows = natural_lanes(stores_in(loop.body), target), likely(loop.extent)
     if rows < max(lanes, _FEWEST_ROWS):
+        return None
+    may_assume = assumed is not None and rows >= _FEWEST_VARYING_ROWS
+    if _limits(loop) and not may_assume:
         return None
     copies, moves = _choose_copies(loop)
     waste = round_up(rows, lanes) / rows
     if (_arithmetic_cost(loop) / lanes + moves) * waste >= _cost_along_rows(loop.body, target):
         return None
     loop = replace(_through_copies(loop, copies), lanes=lanes)
-    local_bytes = lanes * sum(sizes.hint(buffer.bytes) for buffer in set(locals_in([loop])))
-    return loop if local_bytes <= _MOST_LOCAL_BYTES else None
+    if limits := _limits(loop):
+        loop = _with_fixed_locals(loop, limits)
+    if lanes * sum(sizes.hint(buffer.bytes) for buffer in set(locals_in([loop]))) > _MOST_LOCAL_BYTES:
+        return None
+    if assumed is not None:
+        # A loop of no steps reads nothing, so there may be no row to copy.
+        assumed += [sizes.less(0, size) * sizes.less(size, most + 1) for size, most in limits.items()]
+    return loop
+
+
+def with_long_vectors(
+    nest: Statement, target: Target, schedule: Callable[[Statement], Iterable[StepT]]
+) -> Iterable[StepT | Block[StepT]]:
+    """Schedules the nest with its loops collapsed or run across rows; or each version, in a branch."""
+    assumed: list[Size] = []
+    short = collapse_loops(nest, lambda loop: across_rows(loop, target, assumed))
+    if (are_short := sizes.equal(sizes.total(assumed), len(assumed))) == 1:
+        return schedule(short)
+    other = collapse_loops(nest, lambda loop: across_rows(loop, target))
+    if are_short == 0:
+        return schedule(other)
+    return [Block(are_short, [short]).expanded(schedule), Block(1 - are_short, [other]).expanded(schedule)]

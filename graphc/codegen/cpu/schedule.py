@@ -54,7 +54,8 @@ def schedule(statement: Statement, target: Target) -> list[Statement | Task]:
     if isinstance(statement, Store):
         return [statement]
     statement = in_blocks(statement)
-    split = _split(statement, total := work([statement]))
+    total, statement = work([statement]), tiled(statement, target)
+    split = _split(statement, total)
     if split is None:
         return [*_for_one_thread([statement], target, per_worker=False)]
     chunks, body, combine = split
@@ -66,7 +67,7 @@ def _for_one_thread(
     body: Sequence[Statement], target: Target, per_worker: bool, runs: int = 1
 ) -> list[Statement]:
     parts = [_without_large_locals(new, per_worker) for part in body for new in jammed(part)]
-    return [prefetching(tiled(vectorised(part, target, runs))) for part in parts]
+    return [prefetching(vectorised(part, target, runs)) for part in parts]
 
 
 def _padded(buffer: Buffer) -> Size:
@@ -148,7 +149,7 @@ def _split(nest: For, total: Size) -> tuple[Size, list[Statement], list[Statemen
         return None
     multiple = _multiple(loop)
     share = sizes.maximum(sizes.ceil_divide(loop.extent, count * multiple), 1) * multiple
-    chunks, strip = strip_of(loop, share, CHUNK)
+    chunks, strip = strip_of(loop, share, CHUNK.size)
     return chunks, *_with_partial_totals(nested(loops[:depth], [strip]), _shared_totals(loop), chunks)
 
 

@@ -14,7 +14,7 @@ from graphc.codegen.kernel.traversal import (
     with_stores,
 )
 from graphc.ir import sizes
-from graphc.ir.sizes import Size, Symbol
+from graphc.ir.sizes import Size
 
 
 def collapse_loops(statement: Statement, across_rows: Callable[[For], For | None]) -> Statement:
@@ -49,8 +49,8 @@ def _collapsed(outer: For) -> For | None:
     return For(inner.counter, outer.extent * inner.extent, body, inner.locals)
 
 
-def strip_of(loop: For, length: Size, number: Symbol) -> tuple[Size, For]:
+def strip_of(loop: For, length: Size, number: Size) -> tuple[Size, For]:
     """How many strips of this length cover a loop's iterations, and the loop over the one of this number."""
-    count, first = sizes.ceil_divide(loop.extent, length), number.size * length
+    count, first = sizes.ceil_divide(loop.extent, length), number * length
     extent = length if count * length == loop.extent else sizes.minimum(length, loop.extent - first)
     return count, replace(loop, start=loop.start + first, extent=extent)

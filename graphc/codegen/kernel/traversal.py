@@ -200,4 +200,8 @@ class Rewriter:
         return Store(target, value, store.combiner, *counters, store.in_blocks)
 
     def body(self, body: Iterable[Statement]) -> list[Statement]:
-        return with_stores(body, self.store)
+        return [self.store(part) if isinstance(part, Store) else self._loop(part) for part in body]
+
+    def _loop(self, loop: For) -> For:
+        prefetches = [self.load(Load(access)).access for access in loop.prefetches]
+        return replace(loop, body=self.body(loop.body), prefetches=prefetches)
