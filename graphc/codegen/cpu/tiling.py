@@ -47,6 +47,8 @@ from graphc.ir.sizes import Size, Symbol, likely
 _MOST_LANES = 8
 # A smaller matrix is not worth a copy.
 _SHORTEST_SIDE, _FEWEST_ELEMENTS = 4, 256
+# Larger tiles would leave too few for the threads.
+_LONGEST_SIDE = 256
 # For what cannot be copied: this many lines, each on a page of its own, stay in the first cache and TLB.
 _STRIP = 32
 _ROWS_AHEAD = 8
@@ -211,7 +213,7 @@ def _in_tiles(loops: Sequence[For], outer: For, target: Target) -> For:
     # Larger tiles have longer rows, which memory serves faster.
     room = target.l1_bytes // 2 if is_near else target.l2_bytes // 4
     element = sum(item_bytes(access.buffer.dtype) for access in transposed)
-    side = max(power_of_two_at_most(math.isqrt(room // element) or 1), 2 * _MOST_LANES)
+    side = min(power_of_two_at_most(max(math.isqrt(room // element), 2 * _MOST_LANES)), _LONGEST_SIDE)
     height, width = (side // 2, 4 * side) if is_direct else (side, side)
     if not are_all_copied:
         height, width = height if reads else _STRIP * side, _STRIP
