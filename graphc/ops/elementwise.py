@@ -20,6 +20,9 @@ from graphc.ops.batching import Operand
 from graphc.ops.primitive import Primitive, element_count
 from graphc.ops.shape import broadcast_like, sum_like
 
+# A float32 copy of this many elements stays in a core's caches.
+_MOST_WIDENED = 1 << 14
+
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
     """`x` converted to another dtype, as NumPy's `astype` would. But it is not rounded to 16 bits."""
@@ -170,5 +173,6 @@ class Retype(Cast):
 
 
 def widens_half(node: Apply) -> bool:
-    """Whether it reads a 16-bit float as a wider one. That is done at each use, since a copy costs more."""
-    return isinstance(node.op, Cast) and node.inputs[0].dtype in HALVES and node.op.dtype == "float32"
+    """Whether it widens a large 16-bit tensor. That is done at each use, since a copy would cost more."""
+    widens = isinstance(node.op, Cast) and node.inputs[0].dtype in HALVES and node.op.dtype == "float32"
+    return widens and element_count(node.inputs[0]) > _MOST_WIDENED

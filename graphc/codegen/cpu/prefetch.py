@@ -1,4 +1,4 @@
-"""Fetches the next row during the costliest loop over this one.
+"""Fetches the next row during the costliest loop over this one, and 16-bit floats ahead of their use.
 
 A nest that goes over each row several times otherwise takes turns at waiting for memory and at computing.
 """
@@ -10,10 +10,12 @@ from graphc.codegen.kernel.ir import Access, For, Statement, Store, stride
 from graphc.codegen.kernel.traversal import loads_in, loops_in
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
+from graphc.ir.dtypes import HALVES
 from graphc.ir.sizes import likely
 
 # A smaller buffer stays in a core's caches. Shorter rows need no help, and longer ones would be evicted.
 _LEAST_BYTES, _ROW_BYTES = 1 << 20, range(512, 1 << 16)
+_HALVES_AHEAD = 1024
 
 
 def _next_rows(outer: For, inner: For) -> list[Access]:
@@ -29,9 +31,21 @@ def _next_rows(outer: For, inner: For) -> list[Access]:
     return found
 
 
+def _further_on(loop: For) -> list[Access]:
+    """Widening 16-bit floats takes instructions, so the processor by itself has too few lines on the way."""
+    return [
+        Access.flat(part.access.buffer, part.access.offset + _HALVES_AHEAD)
+        for part in dict.fromkeys(loads_in(loop.body))
+        if part.dtype in HALVES and not part.arguments and likely(part.access.buffer.bytes) >= _LEAST_BYTES
+        if stride(part.access.offset, loop.counter) == 1
+    ]
+
+
 def prefetching(outer: Statement) -> Statement:
-    if isinstance(outer, Store) or outer.lanes > 1:
+    if isinstance(outer, Store):
         return outer
+    if outer.lanes > 1:
+        return outer if loops_in(outer.body) else replace(outer, prefetches=_further_on(outer))
     outer = replace(outer, body=list(map(prefetching, outer.body)))
     passes = [
         part for part in outer.body if isinstance(part, For) and part.lanes > 1 and not loops_in(part.body)

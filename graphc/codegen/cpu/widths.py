@@ -11,7 +11,7 @@ from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.rounding import power_of_two_at_least
 from graphc.ir import sizes
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import DTYPES, FLOATS, HALVES
 from graphc.ir.sizes import likely
 
 MOST_LANES = 64
@@ -28,9 +28,9 @@ _INDIRECT_COST, _STRIDED_COST = 16, 4
 
 
 def natural_lanes(stores: Sequence[Store], target: Target) -> int:
-    """The lanes that fill a register with the narrowest float, or else with the widest integer."""
+    """The lanes that fill a register with the narrowest float computed, or else with the widest integer."""
     parts = expressions_in(stores)
-    floats = [item_bytes(part.dtype) for part in parts if part.dtype in FLOATS]
+    floats = [item_bytes(DTYPES[part.dtype].computes_in) for part in parts if part.dtype in FLOATS]
     return target.vector_bytes // (min(floats) if floats else max(item_bytes(part.dtype) for part in parts))
 
 
@@ -97,7 +97,9 @@ def _vectors(loop: For, stores: Sequence[Store], lanes: int, runs: int) -> int:
         repays = is_long and _longest_chain(stores) >= _LONG_CHAIN
         return 2 if repays and 2 * lanes <= min(extent // 3, MOST_LANES) else 1
     waits = cost < _CHEAP_TOTAL and any(loop.counter in store.overlapping for store in stores)
-    if not waits and _longest_chain(stores) < _LONG_CHAIN:
+    # One vector of 16-bit floats is too little of a cache line to keep up with memory.
+    streams = cost < _CHEAP_TOTAL and any(part.dtype in HALVES for part in loads_in(stores))
+    if not (waits or streams) and _longest_chain(stores) < _LONG_CHAIN:
         return 1
     for count, least in _LEAST_INTERLEAVED_WORK.items():
         if (waits or runs * extent * cost >= least * lanes) and count * lanes <= min(extent // 3, MOST_LANES):
