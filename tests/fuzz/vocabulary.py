@@ -1,5 +1,6 @@
 """What the text of a program may use. A program is Python that sets `outputs`, and perhaps `updates`."""
 
+import ml_dtypes  # noqa: F401 (so that NumPy knows the name bfloat16)
 import numpy as np
 from fuzz import python_ops
 
