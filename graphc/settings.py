@@ -74,6 +74,8 @@ class Config:
         if name not in _CHOICES:
             raise AttributeError(f"There is no setting {name!r}; the settings are {', '.join(_CHOICES)}.")
         super().__setattr__(name, choose(f"config.{name}", value, _CHOICES[name]))
+        if value == "bfloat16":
+            import ml_dtypes  # noqa: F401 (so that NumPy takes `config.floatX` as a dtype)
 
     def __repr__(self) -> str:
         return f"config({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"

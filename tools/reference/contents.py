@@ -55,7 +55,7 @@ PAGES = [
         graphc,
         "functions loops custom-gradients debugging saving",
         {
-            "Functions": "function In Out shared assign clone config",
+            "Functions": "function In Out shared assign clone to_dlpack config",
             "Loops and branches": "scan until map reduce foldl foldr ifelse vectorize",
             "Your own ops": "custom_gradient OpFromGraph CustomOp checkpoint elementwise as_op Op",
             "Debugging": "check_overrides Print debugprint draw to_networkx generated_code",
