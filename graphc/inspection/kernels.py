@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from graphc.codegen.cpu.products.blocking import choose_blocking
-from graphc.codegen.cpu.products.matmul import with_batch_as_rows
+from graphc.codegen.cpu.products.matmul import planned
 from graphc.codegen.cpu.tasks import CHUNK, Address, Task
 from graphc.codegen.cuda.nests import StridedFor, TeamFor
 from graphc.codegen.cuda.plan import Launch, Read
 from graphc.codegen.cuda.teams import TEAM
+from graphc.codegen.kernel.axes import count
 from graphc.codegen.kernel.ir import AXES, Block, Buffer, For, Foreign, Invoke, Product, Store
 from graphc.codegen.kernel.listing import (
     ListedBlock,
@@ -50,7 +50,9 @@ def _count(number: int, noun: str) -> str:
 def _shapes_in(step: Any) -> list[tuple[Buffer, Shape]]:
     match step:
         case Product():
-            return [(step.result, (*step.batch, step.rows, step.columns))]
+            return [
+                (step.result.buffer, tuple([axis.length for axis in step.batch + step.rows + step.columns]))
+            ]
         case Invoke():
             return [(x.view.buffer, x.shape) for x in (*step.results, *step.operands)]
         case Foreign():
@@ -158,12 +160,13 @@ class _Listing:
         calls = sorted({s.name for task in tasks for s in task.symbols if isinstance(s, Address)})
         words = [self._threads(max(tasks, key=lambda task: sizes.hint(task.chunks)))] if tasks else []
         if isinstance(work, Product):
-            left, right = (*work.batch, work.rows, work.inner), (work.inner, work.columns)
+            rows, inner, columns = map(count, (work.rows, work.inner, work.columns))
+            left, right = (*(axis.length for axis in work.batch), rows, inner), (inner, columns)
             words.insert(0, f"{self._shape(left)} @ {self._shape(right)}")
             if not tasks:
                 calls = ["cuBLAS"]
-            elif not calls:
-                tile = choose_blocking(with_batch_as_rows(work), self._code.target).tile
+            elif not calls and (plan := planned(work, self._code.target)):
+                tile = plan[1].tile
                 words.append(f"by tiles of {tile.height} x {tile.width}, in vectors of {tile.lanes}")
         if words or calls:
             yield ", ".join([*words, *(f"by {name}" for name in calls)])

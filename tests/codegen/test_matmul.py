@@ -14,7 +14,8 @@ from graphc.codegen.cpu.pipeline import generate
 from graphc.codegen.cpu.products import blas
 from graphc.codegen.cpu.products.matmul import schedule_product
 from graphc.codegen.cpu.tasks import Address
-from graphc.codegen.kernel.ir import Buffer, Product, View
+from graphc.codegen.kernel.ir import Buffer, View
+from graphc.codegen.kernel.matrices import MatrixProduct
 from graphc.codegen.llvm.jit import compile_assembly
 from graphc.codegen.llvm.target import Target, host
 from graphc.ir.sizes import MOST_ELEMENTS, Symbol
@@ -71,6 +72,8 @@ def product(layouts):
         ((16, 64, 192), "float32"),
         ((21, 9001, 35), "float64"),
         ((1031, 140, 300), "float32"),
+        ((3, 1301, 1511), "float32"),
+        ((13, 2503, 411), "float64"),
     ],
 )
 def test_constant_lengths_stay_inside_the_operands(target, layouts, shape, dtype):
@@ -244,5 +247,6 @@ def test_stacks_of_views_through_blas(monkeypatch):
 def test_blas_gets_only_32_bit_integers(rows, stride, uses_blas):
     left = View(Buffer("float32", rows * stride), 0, (stride, 1))
     right = View(Buffer("float32", 1024 * 1024), 0, (1024, 1))
-    step = Product(Buffer("float32", rows * 1024), left, right, (), rows, 1024, 1024)
+    result = View(Buffer("float32", rows * 1024), 0, (1024, 1))
+    step = MatrixProduct(left, right, result, (), rows, 1024, 1024).step()
     assert any(isinstance(s, Address) for s in schedule_product(step, BASELINE)[0].symbols) == uses_blas

@@ -15,6 +15,7 @@ from graphc.codegen.kernel.ir import (
     Access,
     Block,
     Buffer,
+    Corner,
     Define,
     Expr,
     For,
@@ -27,7 +28,6 @@ from graphc.codegen.kernel.ir import (
     Schedule,
     Stage,
     Store,
-    View,
     load_flat,
 )
 from graphc.codegen.kernel.verify import verify_kernels
@@ -93,7 +93,7 @@ I, J = AXES[:2]  # noqa: E741
 GIVEN, RESULT, TEMPORARY = (Buffer("float32", 8) for _ in range(3))
 X, Y, Z = (load_flat(buffer, I.size) for buffer in (GIVEN, RESULT, TEMPORARY))
 COPY, ONE, UNBOUND = Store(Y, X), Number(1, "float64"), Symbol(0)
-MATRIX = View(GIVEN, 0, (2, 1))
+MATRIX = Corner(GIVEN)
 
 
 def storing(value):
@@ -118,8 +118,7 @@ FAULTS = {
     "only inside its loop": [For(I, 8, [Store(Z, X)], [TEMPORARY]), *storing(Z)],
     "vector loops do not nest": [For(J, 8, [For(I, 8, [COPY], lanes=4)], lanes=4)],
     "lanes are independent": [For(I, 8, [replace(COPY, carrying=frozenset([I]))], lanes=4)],
-    "a product has one dtype": [Product(Buffer("float64", 4), MATRIX, MATRIX, (), 2, 2, 2)],
-    "a stride for each axis": [Product(RESULT, MATRIX, MATRIX, (2,), 2, 2, 2)],
+    "operands compute in its dtype": [Product(MATRIX, MATRIX, Corner(Buffer("float64", 4)), (), (), (), ())],
     "Load is a step": [X],
 }
 

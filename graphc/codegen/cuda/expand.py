@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, singledispatch
 
+from graphc.codegen.kernel.axes import Axes, count
 from graphc.codegen.kernel.ir import (
     FAULT,
     Access,
     Block,
     Buffer,
+    Corner,
     Define,
     Expr,
     Index,
@@ -25,10 +27,10 @@ from graphc.codegen.kernel.ir import (
     View,
     load_flat,
 )
-from graphc.codegen.kernel.routines import Axes, FindLast, StridedProduct, count
+from graphc.codegen.kernel.matrices import MatrixProduct, as_matrices
+from graphc.codegen.kernel.routines import FindLast
 from graphc.codegen.lowering.layouts import loop_index
 from graphc.ir import sizes
-from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Apply
 from graphc.ir.op import Op
 from graphc.ir.sizes import Shape, Size
@@ -45,7 +47,11 @@ def _expanded(functions: Sequence[UserScalar], step: Lowered) -> Sequence[Lowere
         case Block():
             return [step.expanded(partial(_expanded, functions))]
         case Product():
-            return _attributed(step.source, _product(step))
+            assert not step.adds, "only tiled loops add to a result, and a GPU has none"
+            plain = as_matrices(step)
+            return _attributed(
+                step.source, _matrix_product(plain) if plain and _is_dense(plain) else _through_copies(step)
+            )
         case Invoke():
             return _attributed(step.source, _in_stages(step.op, step))
         case Stage(extents, store) if FAULT in store.target.symbols | store.value.symbols:
@@ -145,16 +151,13 @@ def _find_last(op: FindLast, step: Invoke) -> Iterator[Lowered]:
     yield from _stage(shape, _whole(found.view.buffer, shape), claim)
 
 
-def _product(step: Product) -> Iterator[Lowered]:
-    """Leaves to cuBLAS only floats, an inner length that is not zero, and stacks that run forwards."""
-    if step.result.dtype not in FLOATS:
-        shape = (*step.batch, step.rows, step.inner, step.columns)
-        *batch, row, inner, column = loop_index(shape)
-        factors = [_element(step.left, (*batch, row, inner)), _element(step.right, (*batch, inner, column))]
-        target = Load(Access(step.result, (*batch, row, column), (*step.batch, step.rows, step.columns)))
-        yield from _cleared(step.result)
-        yield from _stage(shape, target, Expr("mul", target.dtype, factors), (inner,))
-        return
+def _is_dense(step: MatrixProduct) -> bool:
+    """Whether the result fills its buffer, in row-major order."""
+    return step.result == Tensor.row_major(step.result.buffer, (*step.batch, step.rows, step.columns)).view
+
+
+def _matrix_product(step: MatrixProduct) -> Iterator[Lowered]:
+    """Leaves to cuBLAS only an inner length that is not zero, and stacks that run forwards."""
     views = []
     for view, matrix in ((step.left, (step.rows, step.inner)), (step.right, (step.inner, step.columns))):
         if any(scale < 0 for stride in view.strides[:-2] for _, scale in sizes.terms(stride)[-1:]):
@@ -163,42 +166,43 @@ def _product(step: Product) -> Iterator[Lowered]:
             yield from stages
         views.append(view)
     if not sizes.at_most(1, step.inner):
-        yield Block(sizes.equal(step.inner), _cleared(step.result))
-    yield replace(step, left=views[0], right=views[1])
+        yield Block(sizes.equal(step.inner), _cleared(step.result.buffer))
+    yield replace(step, left=views[0], right=views[1]).step()
 
 
-@_in_stages.register
-def _strided_product(op: StridedProduct, step: Invoke) -> Iterator[Lowered]:
+def _through_copies(step: Product) -> Iterator[Lowered]:
     """Copies each operand's patches into a matrix, multiplies those, and puts the product in its places."""
-    left, right, result = (tensor.view for tensor in (*step.operands, *step.results))
 
-    def located(view: View, side: str, *groups: Axes) -> tuple[View, Shape]:
+    def located(side: str, *groups: Axes) -> tuple[View, Shape]:
         axes = [axis for group in groups for axis in group]
         strides = tuple([getattr(axis, side) for axis in axes])
-        return replace(view, strides=strides), tuple([axis.length for axis in axes])
+        corner: Corner = getattr(step, side)
+        return View(*corner, strides), tuple([axis.length for axis in axes])
 
     def pace(axes: Axes, side: str) -> Size:
         return min((abs(sizes.hint(getattr(axis, side))) for axis in axes), default=sizes.LARGEST)
 
-    def packed(view: View, side: str, down: Axes, across: Axes) -> tuple[View, list[Stage]]:
+    def packed(side: str, down: Axes, across: Axes) -> tuple[View, list[Stage]]:
         """Copies an operand by rows or by columns, whichever reads it more nearly in order."""
         flips = sizes.hint(pace(down, side)) < sizes.hint(pace(across, side))
-        groups = (op.batch, *((across, down) if flips else (down, across)))
-        copy, stages = _copied(*located(view, side, *groups))
+        groups = (step.batch, *((across, down) if flips else (down, across)))
+        copy, stages = _copied(*located(side, *groups))
         matrices = Tensor.row_major(copy, tuple(map(count, groups))).view
         stack, a, b = matrices.strides
         return replace(matrices, strides=(stack, b, a)) if flips else matrices, stages
 
     # A pass moves only in the filters and the result, so it is more of the product's columns.
-    columns = op.passes + op.columns
+    columns = step.passes + step.columns
     (a, packing_a), (b, packing_b) = (
-        packed(left, "left", op.rows, op.inner),
-        packed(right, "right", op.inner, columns),
+        packed("left", step.rows, step.inner),
+        packed("right", step.inner, columns),
     )
-    places, shape = located(result, "result", op.batch, op.rows, columns)
-    product, index = Buffer(result.buffer.dtype, sizes.product(shape)), loop_index(shape)
+    places, shape = located("result", step.batch, step.rows, columns)
+    product, index = Buffer(step.result.buffer.dtype, sizes.product(shape)), loop_index(shape)
     yield from (*packing_a, *packing_b)
-    yield from _product(Product(product, a, b, (count(op.batch),), *map(count, (op.rows, op.inner, columns))))
-    if op.overlap is not None:
-        yield from _cleared(result.buffer)
-    yield from _stage(shape, _element(places, index), _whole(product, shape), op.overlap and index)
+    stack, height, depth, width = map(count, (step.batch, step.rows, step.inner, columns))
+    whole = Tensor.row_major(product, (stack, height, width)).view
+    yield from _matrix_product(MatrixProduct(a, b, whole, (stack,), height, depth, width))
+    if step.overlap is not None:
+        yield from _cleared(step.result.buffer)
+    yield from _stage(shape, _element(places, index), _whole(product, shape), step.overlap and index)

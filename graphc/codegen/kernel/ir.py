@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
+from graphc.codegen.kernel.axes import Axes, Overlap
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
 from graphc.ir.dtypes import Array
@@ -230,23 +231,48 @@ class WholeArrays:
     source: Apply | None = field(default=None, kw_only=True)
 
 
+class Corner(NamedTuple):
+    """The element of a tensor at which every axis is at 0."""
+
+    buffer: Buffer
+    offset: Size = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Product(WholeArrays):
-    """Fills `result` with matrix products, one for each position in `batch`."""
+    """A contraction: a stack of matrix products whose rows, inner length and columns each run over some axes.
 
-    result: Buffer
-    left: View
-    right: View
-    batch: Shape
-    rows: Size
-    inner: Size
-    columns: Size
+    An operand may overlap itself, which is how a convolution reads patches of images, and may be of a
+    narrower float than the result. The columns lie side by side in the result. With an `overlap`, each
+    element of the result is the sum of all that any row puts there in any of the `passes`, or zero.
+    """
+
+    left: Corner
+    right: Corner
+    result: Corner
+    batch: Axes
+    rows: Axes
+    inner: Axes
+    columns: Axes
+    passes: Axes = ()
+    overlap: Overlap | None = None
+    # Whether it adds to what the result holds.
+    adds: bool = False
+
+    @property
+    def corners(self) -> tuple[Corner, Corner, Corner]:
+        return self.left, self.right, self.result
 
     @property
     def geometry(self) -> list[Size]:
         """All its lengths, offsets and strides."""
-        places = [size for view in (self.left, self.right) for size in (view.offset, *view.strides)]
-        return [*self.batch, self.rows, self.inner, self.columns, *places]
+        axes = self.batch + self.passes + self.rows + self.inner + self.columns
+        return [*(n for axis in axes for n in axis), *(x.offset for x in self.corners), *(self.overlap or ())]
+
+    @property
+    def has_adjacent_columns(self) -> bool:
+        """Whether they lie side by side in the right operand too."""
+        return [axis.right for axis in self.columns] in ([], [1])
 
 
 class Tensor(NamedTuple):

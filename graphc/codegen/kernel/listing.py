@@ -23,6 +23,7 @@ from graphc.codegen.kernel.ir import (
     WholeArrays,
     subexpressions,
 )
+from graphc.codegen.kernel.matrices import as_matrices
 from graphc.codegen.kernel.traversal import buffers_of, locals_in, stores_in
 from graphc.ir.graph import Apply
 from graphc.ir.origin import Origin
@@ -102,8 +103,8 @@ class ListedKernel:
         match self.work[0] if not isinstance(self.steps[0], Launch) else self.steps[0]:
             case Launch() | For():
                 return "fused loops"
-            case Product():
-                return "matrix product"
+            case Product() as product:
+                return "matrix product" if as_matrices(product) else "strided product"
             case Invoke(kind=kind):
                 return kind
             case Foreign(op):

@@ -102,7 +102,7 @@ def buffers_of(step: Lowered | Fused) -> tuple[list[Buffer], list[Buffer]]:
     """The buffers that a step reads, and those that it writes, in a fixed order."""
     match step:
         case Product():
-            return [step.left.buffer, step.right.buffer], [step.result]
+            return [x.buffer for x in step.corners[: 2 + step.adds]], [step.result.buffer]
         case Invoke():
             return [x.view.buffer for x in step.operands], [y.view.buffer for y in step.results]
         case Define():

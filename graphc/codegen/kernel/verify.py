@@ -9,6 +9,7 @@ from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.kernel import ir
 from graphc.codegen.kernel.traversal import buffers_of, loops_in, nested, stores_in
 from graphc.ir import sizes
+from graphc.ir.dtypes import DTYPES
 from graphc.ir.sizes import Size, Symbol
 from graphc.ops.samplers import SAMPLERS
 from graphc.passes.shapes.program import Check, LoopHeader
@@ -123,10 +124,9 @@ class _Verifier:
                 case ir.Foreign(results=results):
                     self._touch(*buffers_of(step))
                     self._bound.update(s for _, lengths in results for s in lengths if s is not None)
-                case ir.Product(result, left, right, batch):
-                    for view in (left, right):
-                        _require(view.buffer.dtype == result.dtype, "a product has one dtype")
-                        _require(len(view.strides) == len(batch) + 2, "a view has a stride for each axis")
+                case ir.Product(left, right, result):
+                    wide = {DTYPES[x.buffer.dtype].computes_in for x in (left, right)}
+                    _require(wide == {result.buffer.dtype}, "a product's operands compute in its dtype")
                     self._use(*step.geometry)
                     self._touch(*buffers_of(step))
                 case ir.Invoke() | ir.Fence():

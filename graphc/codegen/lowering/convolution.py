@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
-from graphc.codegen.kernel.ir import Expr, Invoke, Load, Tensor, View
-from graphc.codegen.kernel.routines import Axes, Axis, Overlap, StridedProduct, count, merged
+from graphc.codegen.kernel.axes import Axes, Axis, Overlap, count, merged
+from graphc.codegen.kernel.ir import Corner, Expr, Load, Product, View
 from graphc.codegen.lowering.contraction import (
     COPY_COST,
     TRANSPOSE_COST,
@@ -68,19 +69,19 @@ def _as_product(problem: Problem, left: Role, right: Role) -> Strategy:
     order = problem.channels_last(wanted) if wanted != "filters" else _filter_order(problem, right)
     result = problem.buffer_for(wanted, order)
     views = [*(x.view for x in operands), result.view_inside(())]
-    tensors, strides = zip(*map(partial(_located, problem), (left, right, wanted), views), strict=True)
-    op = _strided_product(problem, left, right, strides)
+    corners, strides = zip(*map(partial(_located, problem), (left, right, wanted), views), strict=True)
+    step = _product(problem, left, right, corners, strides)
 
     def lower(stages: Stages) -> Reader:
         for x in operands:
             x.prepare(stages)
-        stages.steps.append(Invoke(op, tensors[:2], tensors[2:], source=stages.source))
+        stages.steps.append(replace(step, source=stages.source))
         return problem.reader_of(result)
 
     # Filters are wanted in their usual order in the end.
     moving = TRANSPOSE_COST if wanted == "filters" and order != problem.channels_first() else 0
-    extra = problem.elements(wanted) * (moving + COPY_COST * (op.overlap is not None))
-    return Strategy(_cost(op, problem.lanes) + sum(x.cost for x in operands) + extra, lower)
+    extra = problem.elements(wanted) * (moving + COPY_COST * (step.overlap is not None))
+    return Strategy(_cost(step, problem.lanes) + sum(x.cost for x in operands) + extra, lower)
 
 
 def _filter_order(problem: Problem, right: Role) -> Order:
@@ -90,19 +91,20 @@ def _filter_order(problem: Problem, right: Role) -> Order:
     return (1 - channels, *spatial, channels) if right == "maps" else (1 - channels, channels, *spatial)
 
 
-def _located(problem: Problem, role: Role, view: View) -> tuple[Tensor, Point]:
-    """The tensor from its element at the origin on, and the stride in it of each name."""
+def _located(problem: Problem, role: Role, view: View) -> tuple[Corner, Point]:
+    """The tensor's element at the origin, and the stride in it of each name."""
 
     def offset(point: Point) -> Size:
         return sizes.total(i * step for i, step in zip(problem.index(role, point), view.strides, strict=True))
 
     origin, own = offset({}), problem.names(role)
     strides = {name: offset({name: 1}) - origin if name in own else 0 for name in problem.lengths}
-    shape = tuple(problem.lengths.values())
-    return Tensor(View(view.buffer, view.offset + origin, tuple(strides.values())), shape), strides
+    return Corner(view.buffer, view.offset + origin), strides
 
 
-def _strided_product(problem: Problem, left: Role, right: Role, strides: Sequence[Point]) -> StridedProduct:
+def _product(
+    problem: Problem, left: Role, right: Role, corners: Sequence[Corner], strides: Sequence[Point]
+) -> Product:
     def axes(names: Sequence[str]) -> Axes:
         return merged(Axis(problem.lengths[name], *(side[name] for side in strides)) for name in names)
 
@@ -111,14 +113,14 @@ def _strided_product(problem: Problem, left: Role, right: Role, strides: Sequenc
             name for name in problem.names(a) if name in problem.names(b) and name not in problem.names(other)
         ]
 
-    wanted = problem.op.wanted
+    wanted, (a, b, c) = problem.op.wanted, corners
     rows, columns = shared(wanted, left, right), shared(wanted, right, left)
     inner = shared(right, left, wanted)
     if wanted == "filters":
         # In the order of memory, so that a tile's rows share cache lines.
         rows.sort(key=lambda name: -abs(sizes.hint(strides[0][name])))
     if wanted != "images":
-        return StridedProduct(axes(["g"]), axes(rows), axes(inner), axes(columns))
+        return Product(a, b, c, axes(["g"]), axes(rows), axes(inner), axes(columns))
     # Neighbouring taps make one run of the result with the channels, unless something lies between them.
     taps = [t for t in problem.taps if problem.lengths[t] != 1]
     joined = taps[-1:] if taps and strides[2][taps[-1]] == problem.lengths["c"] else []
@@ -128,8 +130,8 @@ def _strided_product(problem: Problem, left: Role, right: Role, strides: Sequenc
     # The rows of a single image stay in order, for the `reach` between them.
     if straddles and strides[0]["k"] == 1 and problem.lengths["n"] != 1:
         rows = ["n", *reversed(problem.positions)]
-    return StridedProduct(
-        axes(["g"]), axes(rows), axes(inner), axes([*joined, "c"]), passes, _overlap(problem)
+    return Product(
+        a, b, c, axes(["g"]), axes(rows), axes(inner), axes([*joined, "c"]), passes, _overlap(problem)
     )
 
 
@@ -144,14 +146,14 @@ def _overlap(problem: Problem) -> Overlap:
     return Overlap(period, reach, sizes.product(problem.whole_shape("images")[1:]))
 
 
-def _cost(op: StridedProduct, lanes: int) -> float:
+def _cost(step: Product, lanes: int) -> float:
     matrices, rows, inner, columns = (
-        likely(count(axes)) for axes in (op.batch + op.passes, op.rows, op.inner, op.columns)
+        likely(count(axes)) for axes in (step.batch + step.passes, step.rows, step.inner, step.columns)
     )
     vectors = divide_up(columns, lanes)
     arithmetic = (round_up(rows, _TILE_HEIGHT) * max(vectors, 1.2) / 2 + _ROW_COST) * inner
-    writing = rows * (_ROW_COST + vectors * (1 if op.overlap is None else 3))
-    packing = inner * (vectors if op.has_adjacent_columns else vectors * lanes * _GATHER_COST)
+    writing = rows * (_ROW_COST + vectors * (1 if step.overlap is None else 3))
+    packing = inner * (vectors if step.has_adjacent_columns else vectors * lanes * _GATHER_COST)
     return matrices * (arithmetic + writing + packing * max(rows / _ROWS_PER_PACKING, 1) + _MATRIX_COST)
 
 

@@ -14,9 +14,7 @@ from graphc.codegen.kernel.ir import (
     Invoke,
     Load,
     Number,
-    Product,
     Tensor,
-    View,
     convert,
 )
 from graphc.codegen.lowering.layouts import Reader, loop_index
@@ -29,7 +27,6 @@ from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Barrier, IfElse
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.external import External, UserScalar
-from graphc.ops.matmul import Matmul
 from graphc.ops.primitive import shape_of
 from graphc.ops.reduce import Cumulative, Recurrence, Reduce, accumulator_dtype, identity
 from graphc.ops.routine import Routine
@@ -271,32 +268,7 @@ def _recurrence(op: Recurrence, stages: Stages, y: Variable, a: Variable, b: Var
     return _scanned(stages, y, b, op.axis, step)
 
 
-# LoopHeader on whole arrays
-
-
-def _matrices(stages: Stages, x: Variable, batch: Shape) -> View:
-    """`x` in memory as a product needs it: each matrix by rows or by columns, which must not overlap."""
-    view, (rows, columns) = stages.view(x), shape_of(x)[-2:]
-    if view is None or not (
-        (view.strides[-1] == 1 and sizes.at_most(columns, view.strides[-2]))
-        or (view.strides[-2] == 1 and sizes.at_most(rows, view.strides[-1]))
-    ):
-        stages.buffer(x)
-        view = stages.view(x)
-        assert view is not None
-    steps = stretched_index((1,) * len(batch), batch, shape_of(x)[:-2])
-    outer = [0] * (len(batch) - len(steps)) + [
-        step * jump for step, jump in zip(steps, view.strides, strict=False)
-    ]
-    return View(view.buffer, view.offset, (*outer, *view.strides[-2:]))
-
-
-@lowered.register
-def _matmul(op: Matmul, stages: Stages, y: Variable, a: Variable, b: Variable) -> Buffer:
-    buffer, batch, (rows, columns) = stages.new_buffer(y), shape_of(y)[:-2], shape_of(y)[-2:]
-    left, right = _matrices(stages, a, batch), _matrices(stages, b, batch)
-    stages.steps.append(Product(buffer, left, right, batch, rows, shape_of(a)[-1], columns, source=y.owner))
-    return buffer
+# Steps on whole arrays
 
 
 @lowered.register

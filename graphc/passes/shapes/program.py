@@ -144,6 +144,26 @@ class CarriedValue(NamedTuple):
     final: Variable
 
 
+# A window starts at a multiple of this, and so at the start of a vector, a cache line and a panel.
+WINDOW_MULTIPLE = 64
+
+
+class Window(NamedTuple):
+    """The part of an axis, of length `whole`, on which an iteration works. The body binds the symbols."""
+
+    start: Symbol
+    length: Symbol
+    whole: Size
+
+
+class Tiling(NamedTuple):
+    """Marks a loop over the blocks of a chain of ops. Its body has no checks, and cannot fail."""
+
+    # Whether its iterations write different places, and so may run at once.
+    is_parallel: bool
+    windows: Sequence[Window] = ()
+
+
 @dataclass(frozen=True)
 class LoopHeader:
     """How a loop counts: `position` takes each value in range(first, count), until `stop` holds."""
@@ -155,8 +175,9 @@ class LoopHeader:
     stop: Size
     # Symbols that are 0 when the loop starts, and that its body may bind again and again.
     zeroed: Sequence[Symbol]
-    # The loop's node in the graph.
+    # The loop's node in the graph, or the product that it tiles.
     source: Apply
+    tiling: Tiling | None = None
 
 
 @dataclass(frozen=True, eq=False)

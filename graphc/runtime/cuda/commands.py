@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from graphc.codegen.cuda.plan import HostStep, Launch, buffers_used
 from graphc.codegen.kernel.ir import Block, Buffer, Product, View
+from graphc.codegen.kernel.matrices import MatrixProduct
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.ir import sizes
 from graphc.ir.sizes import Size, Symbol
@@ -77,7 +78,7 @@ def commands_of(
     for buffer in buffers_used(step):
         needs[buffer] = max(needs.get(buffer, 0), symbols.value(buffer.bytes))
     if isinstance(step, Product):
-        yield from _products(step, symbols, tf32 and step.result.dtype == "float32")
+        yield from _products(MatrixProduct.of(step), symbols, tf32 and step.result.buffer.dtype == "float32")
         return
     assert isinstance(step, Launch)
     if (blocks := symbols.value(step.blocks)) > 0:
@@ -93,12 +94,12 @@ def _transposed(view: View, rows: int, columns: int, symbols: Symbols) -> Matric
     return Matrices(0, rows if columns == 1 else across, 0, transposed=True)
 
 
-def _products(step: Product, symbols: Symbols, tf32: bool) -> Iterator[Command]:
+def _products(step: MatrixProduct, symbols: Symbols, tf32: bool) -> Iterator[Command]:
     """Computes right' left'. One call takes as many of the last axes of the stack as have even strides."""
     rows, inner, columns, *batch = symbols.shape((step.rows, step.inner, step.columns, *step.batch))
     if 0 in (rows, inner, columns, *batch):
         return
-    views, dtype = (step.right, step.left), step.result.dtype
+    views, dtype = (step.right, step.left), step.dtype
     axes: list[tuple[int, list[int]]] = []
     for axis, length in enumerate(batch):
         steps = [
@@ -124,4 +125,4 @@ def _products(step: Product, symbols: Symbols, tf32: bool) -> Iterator[Command]:
             for form, offset, stride in zip(forms, offsets, strides, strict=True)
         )
         gemm = Gemm(dtype, tf32, columns, rows, inner, count, a, b, c)
-        yield Command(gemm, (step.right.buffer, step.left.buffer, step.result))
+        yield Command(gemm, (step.right.buffer, step.left.buffer, step.result.buffer))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from graphc.codegen.cpu.lapack import unblocked
 from graphc.codegen.cpu.lapack.matrices import Index, Matrix, copy, copy_rows, each, fill, outlined, smaller
-from graphc.codegen.cpu.products.tiles import Tile, define_multiply
+from graphc.codegen.cpu.products.tiles import MatrixPointer, Tile, call_multiply, define_multiply
 from graphc.codegen.llvm.builder import Builder, item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import opaque, select
@@ -36,9 +36,11 @@ def _blocks(
 def _add_product(result: Matrix, left: Matrix, panel: Matrix) -> None:
     builder = result.builder
     kernel = builder.symbol(define_multiply(builder.module, _tile(result)))
-    strides = (left.row_stride, left.column_stride, panel.row_stride, result.row_stride)
-    corners = (left.corner, panel.corner, result.corner)
-    builder.call(kernel, "void", *corners, *strides, result.rows, left.columns, result.columns, 1)
+    pointers = [
+        MatrixPointer(x.corner, *map(builder.integer, (x.row_stride, x.column_stride)))
+        for x in (left, panel, result)
+    ]
+    call_multiply(kernel, pointers, (result.rows, left.columns, result.columns), adds=1)
 
 
 @outlined

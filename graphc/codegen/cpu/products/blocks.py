@@ -1,23 +1,12 @@
-"""The loops that take one matrix product through the caches. One function serves every product of a dtype."""
-
-from __future__ import annotations
+"""The loops that take one matrix product through the caches. Products of equal dtypes share them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from graphc.codegen.llvm.builder import Builder, Module, once_per_module
+from graphc.codegen.cpu.products.tiles import MatrixPointer, Prefetching, call_multiply, on_matrices
+from graphc.codegen.llvm.builder import Module, once_per_module
 from graphc.codegen.llvm.values import Value, intrinsic, opaque, select
-
-
-class MatrixPointer(NamedTuple):
-    corner: Value
-    row_stride: Value
-    column_stride: Value
-
-    def at(self, row: Value, column: Value, dtype: str) -> MatrixPointer:
-        offset = row * self.row_stride + column * self.column_stride
-        return self._replace(corner=offset.builder.offset(self.corner, offset, dtype))
 
 
 class BlockArguments(NamedTuple):
@@ -26,16 +15,26 @@ class BlockArguments(NamedTuple):
     rows: Value
     inner: Value
     columns: Value
-    # The micro-kernels. An operand whose packer is null is read in place, and its scratch is not used.
+    adds: Value
     multiply: Value
+    # If this is null, the left operand is read in place.
     pack_left: Value
-    left_scratch: Value
     pack_right: Value
+    # Where the blocks are packed, and their strides there.
+    left_scratch: Value
+    left_row_stride: Value
+    left_column_stride: Value
+    sliver_stride: Value
     right_scratch: Value
     panel_width: Value
+    panel_depth: Value
+    # A multiple of this many columns of a block is read in place, and the rest are packed.
+    unpacked_multiple: Value
     block_height: Value
     block_depth: Value
     block_width: Value
+    ahead: Value
+    lines: Value
 
 
 @contextmanager
@@ -51,55 +50,51 @@ def pieces(length: Value, piece: Value) -> Iterator[tuple[Value, Value]]:
             leave()
 
 
-def multiply_panel(
-    kernel: Value, matrices: list[MatrixPointer], rows: Value, depth: Value, columns: Value, adds: Value | int
-) -> None:
-    left, panel, result = matrices
-    strides = (left.row_stride, left.column_stride, panel.row_stride, result.row_stride)
-    corners = (matrix.corner for matrix in matrices)
-    kernel.builder.call(kernel, "void", *corners, *strides, rows, depth, columns, adds)
+def _transposed(x: MatrixPointer) -> MatrixPointer:
+    return MatrixPointer(x.corner, x.column_stride, x.row_stride)
 
 
-def _either(packer: Value, packed: MatrixPointer, in_place: MatrixPointer) -> MatrixPointer:
-    return MatrixPointer(*(select(packer.ne(0), *fields) for fields in zip(packed, in_place, strict=True)))
-
-
-def _right_block(
-    given: BlockArguments, source: MatrixPointer, depth: Value, width: Value, dtype: str
-) -> MatrixPointer:
-    builder = depth.builder
-    # A packed block is one panel after another, so only the first column of a panel is addressed.
-    packed, top = MatrixPointer(given.right_scratch, given.panel_width, given.block_depth), depth.like(0)
-    with builder.when(given.pack_right.ne(0)), pieces(width, given.panel_width) as (column, count):
-        panel, strip = packed.at(top, column, dtype), source.at(top, column, dtype)
-        builder.call(given.pack_right, "void", panel.corner, *strip, depth, count)
-    return _either(given.pack_right, packed, source)
-
-
-def _left_block(given: BlockArguments, source: MatrixPointer, depth: Value, height: Value) -> MatrixPointer:
-    builder, packed = depth.builder, MatrixPointer(given.left_scratch, depth.like(1), given.block_height)
-    with builder.when(given.pack_left.ne(0)):
-        transposed = MatrixPointer(source.corner, source.column_stride, source.row_stride)
-        builder.call(given.pack_left, "void", packed.corner, *transposed, depth, height)
-    return _either(given.pack_left, packed, source)
+def _left_block(given: BlockArguments, source: MatrixPointer, height: Value, depth: Value) -> MatrixPointer:
+    """One that lies by columns is, transposed, packed as panels are."""
+    builder, packs = depth.builder, given.pack_left.ne(0)
+    packed = MatrixPointer(given.left_scratch, given.left_row_stride, given.left_column_stride)
+    with builder.when(packs):
+        by_rows = (*packed, *source, height, depth)
+        slivers = packed.corner, packed.column_stride, given.sliver_stride
+        by_columns = (*slivers, *_transposed(source), depth, height)
+        pairs = zip(by_columns, by_rows, strict=True)
+        builder.call(given.pack_left, "void", *(select(given.left_row_stride.eq(1), *pair) for pair in pairs))
+    return MatrixPointer(*(select(packs, *fields) for fields in zip(packed, source, strict=True)))
 
 
 @once_per_module
-def define_blocks(module: Module, dtype: str) -> str:
+def define_blocks(module: Module, left_dtype: str, right_dtype: str, dtype: str) -> str:
     """The function takes three `MatrixPointer`s and `BlockArguments`, with positive rows and columns."""
-    types = ["int64"] * 3 + ["ptr"] * 5 + ["int64"] * 4
-    builder = Builder(module, "void", ["ptr", "int64", "int64"] * 3 + types)
-    left, right, result = (MatrixPointer(*builder.parameters[first : first + 3]) for first in (0, 3, 6))
-    given = BlockArguments(*builder.parameters[9:])
+    pointers = {"multiply", "pack_left", "pack_right", "left_scratch", "right_scratch"}
+    types = ["ptr" if name in pointers else "int64" for name in BlockArguments._fields]
+    builder, (left, right, result), others = on_matrices(module, 3, types)
+    given = BlockArguments(*others)
+    packed = MatrixPointer(given.right_scratch, given.panel_width, given.panel_depth)
+    prefetching = Prefetching(given.ahead, given.lines)
     with (
-        pieces(given.columns, given.block_width) as (first, width),
         pieces(given.inner, given.block_depth) as (step, depth),
+        pieces(given.columns, given.block_width) as (first, width),
     ):
-        panels = _right_block(given, right.at(step, first, dtype), depth, width, dtype)
+        block, rest = right.at(step, first, right_dtype), width % given.unpacked_multiple
+        whole = width - rest
+        with builder.when(rest > 0):
+            builder.call(given.pack_right, "void", *packed, *block.at(0, whole, right_dtype), depth, rest)
         with pieces(given.rows, given.block_height) as (row, height):
-            strip = _left_block(given, left.at(row, step, dtype), depth, height)
-            with pieces(width, given.panel_width) as (column, count):
-                panel = panels.at(builder.constant(0), column, dtype)
-                part = result.at(row, first + column, dtype)
-                multiply_panel(given.multiply, [strip, panel, part], height, depth, count, adds=step)
+            strip = _left_block(given, left.at(row, step, left_dtype), height, depth)
+            for panels, column, count in ((block, first, whole), (packed, first + whole, rest)):
+                with builder.when(count > 0):
+                    matrices = [strip, panels, result.at(row, column, dtype)]
+                    call_multiply(
+                        given.multiply,
+                        matrices,
+                        (height, depth, count),
+                        step | given.adds,
+                        prefetching,
+                        given.sliver_stride,
+                    )
     return module.define(builder)

@@ -1,12 +1,18 @@
 """What every kind of product does in a chunk: it finds its part, and its partial result is added in."""
 
+from functools import partial
+from operator import mul
+
 from graphc.codegen.cpu.emit import Emitter
-from graphc.codegen.cpu.products.blocking import Cut
+from graphc.codegen.cpu.products.cuts import Cut
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.tasks import Task, task_of
-from graphc.codegen.kernel.ir import AXES, Buffer, For, Store, View, load_flat
+from graphc.codegen.fusion.nests import collapse_loops
+from graphc.codegen.kernel.ir import AXES, Access, Buffer, For, Load, Store, Tensor, View, load_flat
+from graphc.codegen.kernel.traversal import nested
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value, intrinsic
+from graphc.ir import sizes
 from graphc.ir.sizes import Shape, Size
 
 
@@ -34,13 +40,23 @@ def corner_of(emitter: Emitter, view: View, batch: Shape, number: Value) -> Valu
     return sum((position * stride for position, stride in jumps), emitter.size(view.offset))
 
 
-def sum_tasks(partials: Buffer, parts: Size, result: Buffer, target: Target) -> list[Task]:
-    """Adds up, in order, the products of the parts of the inner length."""
-    part, element = AXES[:2]
-    total = load_flat(result, element.size)
-    first = Store(total, load_flat(partials, element.size))
-    later = load_flat(partials, (part.size + 1) * result.size + element.size)
-    add = For(element, result.size, [Store(total, later, "add", frozenset([part]))])
-    loops = For(element, result.size, [first]), For(part, parts - 1, [add])
-    steps = [step for loop in loops for step in schedule(loop, target)]
-    return [step if isinstance(step, Task) else task_of([step]) for step in steps]
+def sum_tasks(
+    partials: Buffer, parts: Size, result: Tensor, target: Target, adds: bool = False
+) -> list[Task]:
+    """Adds up, in order, the products of the parts of the inner length. Each is in row-major order."""
+    (view, shape), part, counters = result, AXES[0], AXES[1 : 1 + len(result.shape)]
+    index = tuple([counter.size for counter in counters])
+    total = load_flat(view.buffer, view.offset + sizes.total(map(mul, index, view.strides)))
+    loops = list(map(partial(For, body=()), counters, shape))
+
+    def term(number: Size) -> Load:
+        return Load(Access(partials, (number, *index), (parts, *shape)))
+
+    first = nested(loops, [Store(total, term(0), "add" if adds else None)])
+    later = For(part, parts - 1, nested(loops, [Store(total, term(part.size + 1), "add", frozenset([part]))]))
+    nests = [collapse_loops(nest, lambda loop: None) for nest in (*first, later)]
+    return [
+        step if isinstance(step, Task) else task_of([step])
+        for nest in nests
+        for step in schedule(nest, target)
+    ]

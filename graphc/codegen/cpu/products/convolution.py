@@ -1,4 +1,4 @@
-"""Turns a strided product, which is what a convolution is lowered to, into tasks."""
+"""Turns a product with several axes of a kind, which is what a convolution is lowered to, into tasks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,22 +6,16 @@ from functools import partial
 
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.products import indirect
-from graphc.codegen.cpu.products.blocking import (
-    CHUNK_ROWS,
-    FEWEST_ROWS_PER_PACKING,
-    Cuts,
-    Splitter,
-    cut,
-    even_depth,
-    tallest_tile,
-    usual_tile,
-)
+from graphc.codegen.cpu.products.blocking import even_length
 from graphc.codegen.cpu.products.chunks import positions, share, sum_tasks
+from graphc.codegen.cpu.products.cuts import CHUNK_ROWS, FEWEST_ROWS_PER_PACKING, Cuts, Splitter, cut
+from graphc.codegen.cpu.products.registers import tallest_tile, usual_tile
+from graphc.codegen.cpu.products.subnormals import flushing
 from graphc.codegen.cpu.products.tiles import Tile
 from graphc.codegen.cpu.schedule import schedule
-from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task, schedule_routine
-from graphc.codegen.kernel.ir import AXES, Buffer, Invoke, Statement, View, fill_loop
-from graphc.codegen.kernel.routines import Axes, Axis, Overlap, StridedProduct, count
+from graphc.codegen.cpu.tasks import CHUNK, WORKER, WORKERS, Task
+from graphc.codegen.kernel.axes import Axes, Axis, Overlap, count
+from graphc.codegen.kernel.ir import AXES, Buffer, Corner, Product, Statement, Tensor, fill_loop
 from graphc.codegen.llvm.builder import item_bytes
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import Value, opaque
@@ -30,7 +24,7 @@ from graphc.codegen.rounding import divide_up
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
 
-# `even_depth` may add half as much again.
+# `even_length` may add half as much again.
 _BLOCK_DEPTH = indirect.DEEPEST_BLOCK * 2 // 3
 
 
@@ -54,12 +48,14 @@ def _panels(columns: Size, dtype: str, target: Target) -> _Panels:
     return _Panels(tile, number, tallest_tile(dtype, divide_up(rest, tile.lanes), target), rest)
 
 
-def _cuts(op: StridedProduct, panels: _Panels) -> Cuts:
-    rows, inner, columns = map(count, (op.rows, op.inner, op.columns))
-    splitter = Splitter(count(op.batch + op.passes) * rows * inner, columns * item_bytes(panels.tile.dtype))
-    matrices = splitter.cut(count(op.batch), splitter.wanted)
+def _cuts(step: Product, panels: _Panels) -> Cuts:
+    rows, inner, columns = map(count, (step.rows, step.inner, step.columns))
+    splitter = Splitter(
+        count(step.batch + step.passes) * rows * inner, columns * item_bytes(panels.tile.dtype)
+    )
+    matrices = splitter.cut(count(step.batch), splitter.wanted)
     tall, slivers = (sizes.floor_divide(rows, n) for n in (CHUNK_ROWS, FEWEST_ROWS_PER_PACKING))
-    if op.overlap is None:
+    if step.overlap is None:
         # The partial results take no more memory than the right operand.
         deep = splitter.cut_inner(
             rows, inner, columns, sizes.floor_divide(inner, sizes.maximum(rows, CHUNK_ROWS))
@@ -67,42 +63,43 @@ def _cuts(op: StridedProduct, panels: _Panels) -> Cuts:
         # Rows come first, since the cost of finding one is spread over the columns.
         across = splitter.cut(panels.number, 1, sizes.floor_divide(splitter.missing, sizes.maximum(tall, 1)))
         return Cuts(matrices, deep, across, splitter.cut(rows, tall, slivers, indirect.BLOCK_HEIGHT // 2))
-    if rows == op.overlap.period:
+    if rows == step.overlap.period:
         # Alternate parts run in two turns, so there are twice as many.
         parts = 2 * splitter.parts_for(sizes.floor_divide(tall, 2), sizes.floor_divide(slivers, 2))
-        down = cut(rows, parts, sizes.maximum(op.overlap.reach, 1))
+        down = cut(rows, parts, sizes.maximum(step.overlap.reach, 1))
     else:
-        down = splitter.cut(rows, tall, slivers, sizes.maximum(op.overlap.period, 1))
+        down = splitter.cut(rows, tall, slivers, sizes.maximum(step.overlap.period, 1))
     return Cuts(matrices, cut(inner, 1), cut(panels.number, 1), down)
 
 
-@schedule_routine.register
-def _schedule(op: StridedProduct, step: Invoke, target: Target) -> list[Statement | Task]:
-    (left, right), result = (x.view for x in step.operands), step.results[0].view
-    buffer = result.buffer
-    if 0 in map(count, (op.batch, op.rows, op.columns)):
+def schedule_indirect(step: Product, target: Target) -> list[Statement | Task]:
+    assert not step.adds and len({x.buffer.dtype for x in step.corners}) == 1
+    buffer = step.result.buffer
+    if 0 in map(count, (step.batch, step.rows, step.columns)):
         return []  # the result is empty too
-    panels = _panels(count(op.columns), buffer.dtype, target)
-    chunks = _Chunks(op, left, right, result, panels, cuts := _cuts(op, panels))
+    panels = _panels(count(step.columns), buffer.dtype, target)
+    chunks = _Chunks(step, panels, cuts := _cuts(step, panels))
     if cuts.inner.parts != 1:
         partials = Buffer(buffer.dtype, cuts.inner.parts * buffer.size)
-        chunks = replace(chunks, result=replace(result, buffer=partials), partial_size=buffer.size)
-        return [chunks.task(), *sum_tasks(partials, cuts.inner.parts, buffer, target)]
-    if op.overlap is None:
+        chunks = replace(
+            chunks, step=replace(step, result=Corner(partials, step.result.offset)), partial_size=buffer.size
+        )
+        return [
+            chunks.task(),
+            *sum_tasks(partials, cuts.inner.parts, Tensor.row_major(buffer, (buffer.size,)), target),
+        ]
+    if step.overlap is None:
         return [chunks.task()]
-    takes_turns = count(op.rows) == op.overlap.period and cuts.rows.parts != 1
+    takes_turns = count(step.rows) == step.overlap.period and cuts.rows.parts != 1
     if not takes_turns and cuts.matrices.parts == 1:
-        return [replace(chunks, clears=op.overlap).task()]
+        return [replace(chunks, clears=step.overlap).task()]
     clear, turns = fill_loop(buffer, 0, AXES[0]), 1 + takes_turns
     return [*schedule(clear, target), *(chunks.task(turn, turns) for turn in range(turns))]
 
 
 @dataclass(frozen=True)
 class _Chunks:
-    op: StridedProduct
-    left: View
-    right: View
-    result: View
+    step: Product
     panels: _Panels
     cuts: Cuts
     # How far apart the results for the parts of the inner length lie.
@@ -112,7 +109,7 @@ class _Chunks:
 
     @property
     def _depth(self) -> int:
-        return even_depth(self.cuts.inner.share, _BLOCK_DEPTH)
+        return even_length(self.cuts.inner.share, _BLOCK_DEPTH)
 
     @property
     def _scratch_size(self) -> int:
@@ -122,19 +119,19 @@ class _Chunks:
 
     def task(self, turn: int = 0, turns: int = 1) -> Task:
         """The task that does every `turns`-th part of the rows, from part `turn` on."""
-        op, views = self.op, (self.left, self.right, self.result)
+        step = self.step
         parts = [*(part.parts for part in self.cuts[:-1]), sizes.ceil_divide(self.cuts.rows.parts, turns)]
         chunks = sizes.product(parts)
         scratch = Buffer(self.panels.tile.dtype, self._scratch_size * (1 if chunks == 1 else WORKERS.size))
-        axes = op.batch + op.passes + op.rows + op.inner + op.columns
-        needed = [*(n for part in (*axes, *self.cuts) for n in part), *(view.offset for view in views)]
-        buffers = list(dict.fromkeys([*(view.buffer for view in views), scratch]))
+        axes = step.batch + step.passes + step.rows + step.inner + step.columns
+        needed = [*step.geometry, *(n for part in self.cuts for n in part), self.partial_size]
+        buffers = list(dict.fromkeys([*(x.buffer for x in step.corners), scratch]))
         emit = partial(self._emit, parts, turn, turns, scratch)
         work = count(axes) * item_bytes(scratch.dtype)
-        return Task(chunks, buffers, sizes.symbols(*needed, self.partial_size, *op.overlap or ()), work, emit)
+        return Task(chunks, buffers, sizes.symbols(*needed), work, emit)
 
     def _emit(self, counts: Sequence[Size], turn: int, turns: int, scratch: Buffer, emitter: Emitter) -> None:
-        op, panels, builder, size = self.op, self.panels, emitter.builder, emitter.size
+        step, panels, builder, size = self.step, self.panels, emitter.builder, emitter.size
         module, tile, dtype = builder.module, panels.tile, panels.tile.dtype
         parts = positions(emitter, size(CHUNK.size), tuple(counts))
         parts[-1] = parts[-1] * turns + turn
@@ -149,41 +146,41 @@ class _Chunks:
         last = indirect.define_multiply(module, panels.last, panels.last_columns)
         kernels = [
             indirect.define_copy(module, dtype, tile.lanes)
-            if op.has_adjacent_columns
+            if step.has_adjacent_columns
             else indirect.define_gather(module, dtype),
             last if panels.number == 1 else indirect.define_multiply(module, tile, tile.width),
             last,
         ]
         fields = [
             emitter.address(scratch, size(WORKER.size * self._scratch_size)),
-            described(op.rows, "left", "result"),
-            described(op.inner, "left", "right"),
-            described(op.columns, "right", "result"),
+            described(step.rows, "left", "result"),
+            described(step.inner, "left", "right"),
+            described(step.columns, "right", "result"),
             *map(builder.symbol, kernels),
-            *map(size, (panels.last.width, panels.number - 1, count(op.columns))),
+            *map(size, (panels.last.width, panels.number - 1, count(step.columns))),
             *(*down, *steps, *across),
-            *map(size, (self._depth, int(op.overlap is not None))),
+            *map(size, (self._depth, int(step.overlap is not None))),
         ]
 
         def multiply(number: Value) -> None:
-            outer = op.batch + op.passes
+            outer = step.batch + step.passes
             index = positions(emitter, number, tuple([axis.length for axis in outer]))
             corners = []
-            for side, view in enumerate((self.left, self.right, self.result), 1):
+            for side, corner in enumerate(step.corners, 1):
                 offset = sum(
-                    (i * size(a[side]) for i, a in zip(index, outer, strict=True)), size(view.offset)
+                    (i * size(a[side]) for i, a in zip(index, outer, strict=True)), size(corner.offset)
                 )
-                corners.append(emitter.address(view.buffer, offset))
+                corners.append(emitter.address(corner.buffer, offset))
             corners[-1] = builder.offset(corners[-1], parts[1] * size(self.partial_size), dtype)
             blocks = builder.symbol(indirect.define_blocks(module, tile))
             builder.call(blocks, "void", *indirect.IndirectArguments(*corners, *fields))
 
-        with builder.when((down[1] > 0) & (across[1] > 0)):
+        with builder.when((down[1] > 0) & (across[1] > 0)), flushing(builder):
             if self.clears:
                 period, slab = size(self.clears.period), size(self.clears.slab * item_bytes(dtype))
-                start = builder.offset(emitter.address(self.result.buffer), down[0] / period * slab)
+                start = builder.offset(emitter.address(step.result.buffer), down[0] / period * slab)
                 builder.call("memset", "ptr", start, builder.constant(0, "int32"), down[1] / period * slab)
-            passes = count(op.passes)
+            passes = count(step.passes)
             if self.cuts.matrices.length * passes == 1:
                 multiply(first)
             else:

@@ -1,21 +1,26 @@
-"""Packs the right operand of a product before a loop that does not change it, such as recurrent weights."""
+"""Packs the right operand of a product before the loops that do not change it, such as recurrent weights."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.products.blas import suits_blas
-from graphc.codegen.cpu.products.blocking import PackedProduct, choose_blocking, gains_from_packing
-from graphc.codegen.cpu.products.matmul import right_packer, with_batch_as_rows
-from graphc.codegen.cpu.products.tiles import Tile
-from graphc.codegen.cpu.tasks import Task, schedule_routine
-from graphc.codegen.kernel.ir import Block, Buffer, Fused, Invoke, Product, Tensor, View
+from graphc.codegen.cpu.products.blocking import PackedProduct, gains_from_packing, reading
+from graphc.codegen.cpu.products.matmul import right_packer
+from graphc.codegen.cpu.products.registers import choose_tile, usual_tile
+from graphc.codegen.cpu.products.tiles import MatrixPointer, Tile
+from graphc.codegen.cpu.tasks import Task, chunks_for, even_share, schedule_routine
+from graphc.codegen.kernel.ir import Block, Buffer, Fused, Invoke, Product, Tensor, View, stride
+from graphc.codegen.kernel.matrices import MatrixProduct, as_matrices
 from graphc.codegen.kernel.traversal import buffers_of
 from graphc.codegen.llvm.target import Target
-from graphc.codegen.llvm.values import intrinsic, opaque
 from graphc.ir import sizes
 from graphc.ir.op import Op
-from graphc.passes.shapes.program import LoopHeader
+from graphc.ir.sizes import Size
+from graphc.passes.shapes.program import WINDOW_MULTIPLE, LoopHeader, Window
+
+# The work of packing a byte.
+_PACKING_WORK = 30
 
 
 @dataclass(frozen=True)
@@ -29,61 +34,94 @@ class Pack(Op):
 
 
 def prepacked(steps: Sequence[Fused], target: Target) -> Sequence[Fused]:
-    result: list[Fused] = []
-    for step in steps:
-        if not isinstance(step, Block):
-            result.append(step)
-            continue
-        body, packings = list(prepacked(step.body, target)), []
-        if isinstance(loop := step.control, LoopHeader):
-            written = set(buffers_of(step)[1])
-            for number, part in enumerate(body):
-                product = with_batch_as_rows(part) if isinstance(part, Product) else None
-                if product and _is_invariant(product, loop, written) and _gains(product, target):
-                    packing, body[number] = _packed(product, choose_blocking(product, target).tile)
-                    packings.append(packing)
-            # The operands of a loop that takes no step may never be computed.
-            result += [Block(sizes.less(loop.first, loop.count), packings)] if packings else []
-        result.append(Block(step.control, body))
-    return result
+    return [new for step in steps for new in (_hoisted(step, target) if isinstance(step, Block) else [step])]
 
 
-def _gains(step: Product, target: Target) -> bool:
-    return not suits_blas(step, target) and gains_from_packing(step, target)
+def _hoisted(block: Block[Fused], target: Target) -> Iterator[Fused]:
+    """The block, after the packings that it can do without."""
+    loop, body = block.control, prepacked(block.body, target)
+    if not isinstance(loop, LoopHeader):
+        yield Block(loop, body)
+        return
+    written, kept, packings = set(buffers_of(block)[1]), list[Fused](), list[Fused]()
+    for step in body:
+        pair = _packed(step, loop, target) if type(step) is Product else None
+        if pair is not None and _is_invariant(pair[0], loop, written):
+            packings.append(pair[0])
+            kept.append(pair[1])
+        else:
+            is_packing = isinstance(step, Invoke) and isinstance(step.op, Pack)
+            moves = is_packing and _is_invariant(step, loop, written)  # type: ignore[arg-type]
+            (packings if moves else kept).append(step)
+    # The operands of a loop that takes no step may never be computed. A tiled loop's always are.
+    runs = 1 if loop.tiling else sizes.less(loop.first, loop.count)
+    yield from packings if runs == 1 or not packings else [Block(runs, packings)]
+    yield Block(loop, kept)
 
 
-def _is_invariant(step: Product, loop: LoopHeader, written: set[Buffer]) -> bool:
-    view = step.right
-    used = sizes.symbols(step.inner, step.columns, view.offset, view.buffer.size, *view.strides)
+def _is_invariant(packing: Invoke, loop: LoopHeader, written: set[Buffer]) -> bool:
+    ((view, shape),) = packing.operands
+    used = sizes.symbols(*shape, view.offset, view.buffer.size, *view.strides)
     # The symbols that a loop binds are made after its position.
-    return (
-        not step.batch and view.buffer not in written and all(s.number < loop.position.number for s in used)
+    return view.buffer not in written and all(s.number < loop.position.number for s in used)
+
+
+def _whole_matrix(step: MatrixProduct, windows: Sequence[Window]) -> tuple[Tensor, list[Size]]:
+    """The matrix of which the right operand is a window, and the row and column where that starts."""
+    view, shape = step.right, [step.inner, step.columns]
+    starts: list[Size] = [0, 0]
+    for start, length, whole in windows:
+        if (
+            length.size in shape
+            and stride(view.offset, start) == view.strides[axis := shape.index(length.size)]
+        ):
+            shape[axis], starts[axis] = whole, start.size
+            view = replace(view, offset=sizes.substitute(view.offset, {start: 0}))
+    return Tensor(view, tuple(shape)), starts
+
+
+def _packed(product: Product, loop: LoopHeader, target: Target) -> tuple[Invoke, PackedProduct] | None:
+    step = (found := as_matrices(product)) and found.with_batch_as_rows()
+    if step is None or step.batch or not gains_from_packing(step, target):
+        return None
+    if suits_blas(step, target) and not loop.tiling:
+        return None
+    source, (row, column) = _whole_matrix(step, loop.tiling.windows if loop.tiling else ())
+    tile = choose_tile(step, target)
+    if column != 0 and WINDOW_MULTIPLE % tile.width:
+        tile = usual_tile(step.dtype, target)
+    tile = reading(tile, step.right.buffer.dtype)
+    inner, columns = source.shape
+    depth = sizes.ceil_divide(inner, tile.lanes) * tile.lanes + 1
+    panels = View(
+        Buffer(tile.panel_dtype, depth * sizes.ceil_divide(columns, tile.width) * tile.width),
+        0,
+        (tile.width, depth),
     )
-
-
-def _packed(step: Product, tile: Tile) -> tuple[Invoke, PackedProduct]:
-    depth = sizes.ceil_divide(step.inner, tile.lanes) * tile.lanes
-    panels = Buffer(tile.dtype, depth * sizes.ceil_divide(step.columns, tile.width) * tile.width)
-    # Only the first column of a panel is ever addressed.
-    view, shape = View(panels, 0, (tile.width, depth)), (step.inner, step.columns)
-    product = PackedProduct(step.result, step.left, view, (), step.rows, *shape, tile, source=step.source)
-    operand, result = Tensor(step.right, shape), Tensor(view, shape)
-    return Invoke(Pack(tile), [operand], [result], "packing for a loop", source=step.source), product
+    packing = Invoke(
+        Pack(tile), [source], [Tensor(panels, source.shape)], "packing for a loop", source=product.source
+    )
+    window = replace(panels, offset=row * tile.width + column * depth)
+    return packing, PackedProduct(**vars(replace(step, right=window).step(product.source)), tile=tile)
 
 
 @schedule_routine.register
 def _schedule(op: Pack, step: Invoke, target: Target) -> list[Task]:
-    ((source, shape),), ((panels, _),), tile = step.operands, step.results, op.tile
+    ((source, (inner, columns)),), ((panels, _),), tile = step.operands, step.results, op.tile
+    count, work = sizes.ceil_divide(columns, tile.width), _PACKING_WORK * panels.buffer.bytes
+    chunks = chunks_for(count, work)
+    first, stop = (end * tile.width for end in even_share(count, chunks))
 
     def emit(emitter: Emitter) -> None:
-        builder = emitter.builder
-        inner, columns, *strides = map(emitter.size, (*shape, *source.strides))
-        with builder.loop(0, columns, tile.width) as counter:
-            column = opaque(counter)
-            panel = emitter.address(panels.buffer, column * emitter.size(panels.strides[1]))
-            corner = emitter.address(source.buffer, column * strides[1] + emitter.size(source.offset))
-            count = intrinsic("smin", columns - column, tile.width)
-            builder.call(right_packer(builder, source, tile), "void", panel, corner, *strides, inner, count)
+        builder, size = emitter.builder, emitter.size
+        pointers = [
+            MatrixPointer(
+                emitter.address(x.buffer, size(x.offset + first * x.strides[1])), *map(size, x.strides)
+            )
+            for x in (panels, source)
+        ]
+        lengths = size(inner), size(sizes.minimum(stop, columns) - first)
+        builder.call(right_packer(builder, source, tile), "void", *pointers[0], *pointers[1], *lengths)
 
-    symbols = sizes.symbols(*shape, source.offset, *source.strides)
-    return [Task(1, [source.buffer, panels.buffer], symbols, 4 * panels.buffer.bytes, emit)]
+    symbols = sizes.symbols(inner, columns, source.offset, *source.strides)
+    return [Task(chunks, [source.buffer, panels.buffer], symbols, work, emit)]
