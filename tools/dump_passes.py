@@ -77,6 +77,11 @@ class Printer:
             case ir.For(counter, extent, lanes=lanes, vectors=vectors):
                 width = f", {vectors} x {lanes} lanes" * (lanes > 1)
                 return f"for {self.size(counter.size)} < {self.size(extent)}{width}:"
+            case ir.Define(symbol, value):
+                return f"bind {self.size(symbol.size)} = {self.expression(value)}"
+            case ir.Product(left, right, result):
+                a, b, c = (self._name(x.buffer, "b") for x in (left, right, result))
+                return f"{c} {'add' * step.adds}= {a} @ {b}"
             case Task(chunks):
                 return f"task of {self.size(chunks)} chunks:"
         return type(step).__name__

@@ -198,6 +198,9 @@ class _Listing:
     def _heading(self, control: Size | LoopHeader) -> str:
         if not isinstance(control, LoopHeader):
             return f"if {self._size(control)}:"
+        if control.tiling:
+            many = self._size(control.count)
+            return f"on the threads, in {many} chunks:" if control.tiling.is_parallel else f"for {many} blocks:"
         count = f"{'at most ' * (control.stop != 0)}{self._size(control.count - control.first)} steps"
         return f"{control.source.op}, {count}{' backwards' * control.backwards}:"
 
@@ -212,7 +215,7 @@ class _Listing:
                     yield from _indented(self._unit(part))
                 elif isinstance(part, ListedBlock):
                     yield self._heading(part.block.control)
-                    if isinstance(part.block.control, LoopHeader):
+                    if isinstance(part.block.control, LoopHeader) and not part.block.control.tiling:
                         yield f"| {str(part.block.control.source.origin).strip()}"
                     yield from (f"| {line}" for line in self._lines(part.parts))
                 elif isinstance(part, Read):

@@ -92,7 +92,9 @@ def _solved(program: Program, unknown: set[Symbol]) -> dict[Symbol, Size]:
 
 
 def _program(graph: Graph, shapes: list[Shape], device: str) -> Program:
-    return pipeline.program_for(pipeline.CPU if device == "cpu" else pipeline.GPU, graph, shapes)
+    if device == "cpu":
+        return pipeline.program_for(pipeline.CPU, graph, shapes, cache_bytes=host().l2_bytes)
+    return pipeline.program_for(pipeline.GPU, graph, shapes)
 
 
 def _program_for_guesses(graph: Graph, shapes: list[Shape], device: str) -> tuple[Program, list[Shape]]:

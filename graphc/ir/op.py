@@ -8,6 +8,7 @@ from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
+from graphc.ir.axes import AxisMap
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import STATIC, Facts
 from graphc.ir.graph import Apply, Variable
@@ -225,6 +226,10 @@ class Op(Stored):
     def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
         """How compiled code reads an input, given how the first output is read. The shapes are known."""
         return Reads(needs_memory=self.needs_memory)
+
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        """The ways in which it can work on blocks of its tensors. The shapes are known."""
+        return ()
 
     def byproduct(self, node: Apply) -> Variable | None:
         """A value that its derivatives need, and that costs little where its output is computed."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphc.ir import sizes
+from graphc.ir.axes import AxisMap, apart_from
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
 from graphc.ir.fields import AXIS
@@ -61,3 +62,6 @@ class Concatenate(Primitive):
 
     def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
         return [range(len(node.inputs))]
+
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        return [apart_from(self.axis, node.outputs[0].ndim, len(node.inputs))]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphc.ir.axes import AxisMap, broadcasting
 from graphc.ir.constants import as_variable, is_python_number, scalar_constant, scalar_value
 from graphc.ir.dtypes import DIFFERENTIABLE, FLOATS, HALVES, Array, as_dtype, as_type
 from graphc.ir.facts import Detail, Facts
@@ -17,7 +18,7 @@ from graphc.ir.graph import Apply, Constant, TensorLike, Variable
 from graphc.ir.op import ZERO, Derivative, Reads
 from graphc.ir.types import NullType, Shaped, TensorType, static_type
 from graphc.ops.batching import Operand
-from graphc.ops.primitive import Primitive, element_count
+from graphc.ops.primitive import Primitive, element_count, shape_of
 from graphc.ops.shape import broadcast_like, sum_like
 
 # A float32 copy of this many elements stays in a core's caches.
@@ -128,6 +129,9 @@ class Elementwise(Primitive):
         # An operand that is given twice is read once.
         times = int(not any(x is y for y in node.inputs[:position]))
         return Reads(times, repeated=element_count(x) < element_count(node.outputs[0]))
+
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        return [AxisMap(*broadcasting(shape_of(node.outputs[0]), *map(shape_of, node.inputs)))]
 
     def __str__(self) -> str:
         return self.name

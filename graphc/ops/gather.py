@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from graphc.ir import sizes
+from graphc.ir.axes import AxisMap, Labels, broadcasting, labelled
 from graphc.ir.dtypes import DTYPES, INTEGERS, Array
 from graphc.ir.facts import Facts
 from graphc.ir.fields import AXIS, FLAG, need
-from graphc.ir.graph import Apply, Variable
+from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Reads
 from graphc.ir.sizes import Shape
 from graphc.ir.types import Shaped
@@ -22,7 +23,9 @@ from graphc.ops.batching import Operand
 from graphc.ops.checks import need_axes
 from graphc.ops.elementwise import cast
 from graphc.ops.indexing import Lookup, Update, require_fits_region, require_in_range
+from graphc.ops.primitive import operand_of, shape_of
 from graphc.ops.shape import (
+    DimShuffle,
     Iota,
     Reshape,
     filled_like,
@@ -64,6 +67,41 @@ def with_rows(x: Variable, indices: Sequence[Operand]) -> list[Operand]:
 def aligned_indices(indices: Sequence[Operand]) -> list[Variable]:
     rank = max(index.rank for index in indices)
     return [index.aligned(rank) for index in indices]
+
+
+def _counting_axis(x: Variable) -> int | None:
+    """The axis along which an index tensor is 0, 1, 2 and so on, if it has no other."""
+    axes, source = [axis for axis, n in enumerate(shape_of(x)) if n != 1], operand_of(x, DimShuffle) or x
+    if isinstance(source, Constant):
+        counts = np.array_equal(source.data.ravel(), np.arange(source.data.size))
+    else:
+        counts = operand_of(source, Iota) is not None
+    return axes[0] if counts and len(axes) == 1 else None
+
+
+def _labellings(
+    axis: int, x: Variable, indices: Sequence[Variable]
+) -> Iterator[tuple[Labels, list[Labels], Labels, dict[int, int]]]:
+    """The labels of a table, of its indices and of the selection, and the axes along which indices count.
+
+    An index that counts through a whole axis of the table ties that to an axis of the selection.
+    """
+    shapes, rank = list(map(shape_of, indices)), max(index.ndim for index in indices)
+    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    keys, picked = broadcasting(
+        tuple([sizes.stretched(*column) for column in columns]), *shapes, first=x.ndim
+    )
+    before, after = labelled(range(axis)), labelled(range(axis + len(indices), x.ndim))
+    counting = {
+        k: own
+        for k, index in enumerate(indices)
+        if (own := _counting_axis(index)) is not None and shapes[k][own] == shape_of(x)[axis + k]
+    }
+    # Of two that count along the same axis, as on a diagonal, only one can be tied.
+    for order in (list(counting), list(counting)[::-1]):
+        tied = {k: counting[k] for k in {keys[k][counting[k]]: k for k in order}.values()}
+        middle = tuple([keys[k][tied[k]] if k in tied else () for k in range(len(indices))])
+        yield before + middle + after, keys, before + picked + after, tied
 
 
 @dataclass(frozen=True)
@@ -115,6 +153,13 @@ class Gather(Lookup):
 
     def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
         return Reads(needs_memory=position == 0)
+
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        x, *indices = node.inputs
+        return [
+            AxisMap([table, *keys], selection, counting={1 + k: axis for k, axis in counting.items()})
+            for table, keys, selection, counting in _labellings(self.axis, x, indices)
+        ]
 
 
 @dataclass(frozen=True)
@@ -172,3 +217,15 @@ class Scatter(Update):
         return self.apply(
             x, move_axis(pad_rank(y.aligned(rank), rank + 1), 0, self.axis), *aligned_indices(key)
         )
+
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        (x, y, *indices), maps = node.inputs, []
+        for table, keys, selection, counting in _labellings(self.axis, x, indices):
+            # Only where the table has a label too do a block's terms stay within one block of it.
+            lengths = {axis: n for axis, n in zip(table, shape_of(x), strict=True) if axis}
+            pairs = list(zip(selection[len(selection) - y.ndim :], shape_of(y), strict=False))
+            if y.ndim <= len(selection) and all(n in (1, lengths.get(axis, n)) for axis, n in pairs):
+                others = [tuple([() if n == 1 else axis for axis, n in pairs]), *keys]
+                kept = [tuple([axis if axis in lengths else () for axis in labels]) for labels in others]
+                maps.append(AxisMap([table, *kept], table, counting={2 + k: a for k, a in counting.items()}))
+        return maps

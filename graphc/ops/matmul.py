@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from graphc.ir import sizes
+from graphc.ir.axes import AxisMap, broadcasting, labelled
 from graphc.ir.dtypes import DTYPES, Array
 from graphc.ir.facts import Facts
 from graphc.ir.fields import need
@@ -16,7 +17,7 @@ from graphc.ir.types import Shaped
 from graphc.ops import scalar
 from graphc.ops.batching import Operand
 from graphc.ops.checks import need_dtype
-from graphc.ops.primitive import Primitive
+from graphc.ops.primitive import Primitive, shape_of
 from graphc.ops.shape import DimShuffle, Reshape, dimshuffle, drop_axes, insert_axes, lengths, sum_like
 
 
@@ -114,6 +115,13 @@ class Matmul(Primitive):
 
     def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
         return [(0,), (1,)]
+
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        a, b = map(shape_of, node.inputs)
+        if min(len(a), len(b)) < 2:
+            return ()
+        (left, right), batch = broadcasting(shape_of(node.outputs[0])[:-2], a[:-2], b[:-2], first=3)
+        return [AxisMap([left + labelled([0, 1]), right + labelled([1, 2])], batch + labelled([0, 2]), "add")]
 
     def __str__(self) -> str:
         return "dot"

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from graphc.ir import sizes
+from graphc.ir.axes import AxisMap, apart_from, labelled
 from graphc.ir.dtypes import DTYPES, FLOATS, Array
 from graphc.ir.facts import Facts
 from graphc.ir.fields import AXES, AXIS, FLAG, one_of, unless
@@ -122,6 +123,10 @@ class Reduce(Primitive):
     def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
         return [(0,)] if self.combiner == "add" else ()
 
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        axes = range(node.inputs[0].ndim)
+        return [AxisMap([labelled(axes)], labelled(a for a in axes if a not in self.axes), self.combiner)]
+
     def __str__(self) -> str:
         return _NOUNS[self.combiner]
 
@@ -183,6 +188,9 @@ class Cumulative(Primitive):
     def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
         return [(0,)] if self.combiner == "add" else ()
 
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        return [apart_from(self.axis, node.outputs[0].ndim, len(node.inputs))]
+
     def __str__(self) -> str:
         return f"cum{_NOUNS[self.combiner]}"
 
@@ -230,3 +238,6 @@ class Recurrence(Primitive):
 
     def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
         return [(1,)]
+
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        return [apart_from(self.axis, node.outputs[0].ndim, len(node.inputs))]

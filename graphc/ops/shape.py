@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from graphc.ir import sizes
+from graphc.ir.axes import AxisMap, Labels, broadcasting, labelled
 from graphc.ir.constants import scalar_constant, scalar_value
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
@@ -133,6 +135,10 @@ class DimShuffle(Linear):
             "squeeze" if sorted(kept) == list(self.order) else f"{self}({', '.join(map(repr, self.order))})"
         )
 
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        output = labelled(None if axis == "x" else axis for axis in self.order)
+        return [AxisMap([labelled(range(node.inputs[0].ndim))], output)]
+
     def __str__(self) -> str:
         return "dimshuffle"
 
@@ -177,6 +183,27 @@ def split_axes(old: Shape, new: Shape) -> list[range] | None:
             covered, stop = covered * new[stop], stop + 1
         groups.append(range(start, stop))
     return groups if all(length == 1 for length in new[stop:]) else None
+
+
+def _reshaped_labels(*shapes: Shape) -> list[Labels]:
+    """For both shapes. Where one axis is split into several, or several merge, those each have a label."""
+    labels: list[list[tuple[int, ...]]] = [[()] * len(shape) for shape in shapes]
+    waiting = [[axis for axis, length in enumerate(shape) if length != 1] for shape in shapes]
+    fresh = itertools.count()
+    while all(waiting):
+        groups = [[axes.pop(0)] for axes in waiting]
+        while (
+            len(set(counts := [sizes.product(s[a] for a in g) for s, g in zip(shapes, groups, strict=True)]))
+            > 1
+        ):
+            if not waiting[side := int(sizes.likely(counts[0]) > sizes.likely(counts[1]))]:
+                return list(map(tuple, labels))
+            groups[side].append(waiting[side].pop(0))
+        if len(groups[side := int(len(groups[0]) > 1)]) == 1:
+            for axis in groups[1 - side]:
+                labels[1 - side][axis] = (next(fresh),)
+                labels[side][groups[side][0]] += labels[1 - side][axis]
+    return list(map(tuple, labels))
 
 
 @dataclass(frozen=True)
@@ -229,6 +256,10 @@ class Reshape(Linear):
         merges = split_axes(shape_of(node.inputs[0]), shape_of(node.outputs[0])) is None
         return output._replace(needs_memory=True, row_major=True) if merges else output
 
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        old, new = _reshaped_labels(shape_of(node.inputs[0]), shape_of(node.outputs[0]))
+        return [AxisMap([old], new, sized=range(len(new)))]
+
 
 @dataclass(frozen=True)
 class Broadcast(Linear):
@@ -264,6 +295,10 @@ class Broadcast(Linear):
     def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
         stretches = element_count(node.inputs[0]) < element_count(node.outputs[0])
         return Reads(output.times, output.repeated or stretches)
+
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        shape = shape_of(node.outputs[0])
+        return [AxisMap(*broadcasting(shape, shape_of(node.inputs[0])), sized=range(len(shape)))]
 
 
 def broadcast_like(x: Variable, model: Variable) -> Variable:
@@ -358,6 +393,10 @@ class CheckLengths(Forwarding):
 
     def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
         return output._replace(row_major=False)
+
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        labels = labelled(range(node.inputs[0].ndim))
+        return [AxisMap([labels], labels, sized=self.axes)]
 
 
 def best_known(*equals: Size) -> Size:

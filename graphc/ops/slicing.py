@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from graphc.ir import sizes
+from graphc.ir.axes import AxisMap, Labels, labelled
 from graphc.ir.dtypes import Array
 from graphc.ir.facts import Facts
 from graphc.ir.fields import FLAG, either, list_of, need
@@ -21,7 +22,7 @@ from graphc.ops.checks import need_sizes
 from graphc.ops.gather import Gather, Scatter, aligned_indices, with_rows
 from graphc.ops.indexing import Lookup, Update, require_fits_region, require_in_range
 from graphc.ops.loop import Loop
-from graphc.ops.primitive import operand_of
+from graphc.ops.primitive import operand_of, shape_of
 from graphc.ops.shape import (
     DimShuffle,
     Iota,
@@ -124,6 +125,13 @@ def _region(facts: Facts, layout: Layout, x: Variable, operands: Sequence[Variab
 def _slice_bounds(layout: Layout, parts: Sequence[Variable]) -> list[Variable]:
     slices = [item for item in join_key(layout, parts) if isinstance(item, slice)]
     return [part for item in slices for part in (item.start, item.stop, item.step) if part is not None]
+
+
+def _untouched_axes(layout: Layout, rank: int) -> tuple[Labels, Labels]:
+    """The labels of a tensor and of its selection. Only the axes that the key takes whole have any."""
+    items = [*layout, *[()] * (rank - len(layout))]
+    whole = labelled(None if item == "index" or any(item) else axis for axis, item in enumerate(items))
+    return whole, tuple([labels for labels, item in zip(whole, items, strict=True) if item != "index"])
 
 
 class _BatchedKey(NamedTuple):
@@ -233,6 +241,10 @@ class Slice(Lookup):
     def as_formula(self, operands: Sequence[str]) -> str:
         return f"{operands[0]}[{_key_text(self.layout, operands[1:])}]"
 
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        whole, part = _untouched_axes(self.layout, node.inputs[0].ndim)
+        return [AxisMap([whole], part)]
+
 
 @dataclass(frozen=True)
 class UpdateSlice(Update):
@@ -277,6 +289,14 @@ class UpdateSlice(Update):
 
     def as_caption(self, node: Apply, operands: Sequence[str]) -> str:
         return f"[{_key_text(self.layout, operands[2:]) or '...'}] {'+' * self.adds}= {operands[1]}"
+
+    def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
+        (x, y), (whole, part) = node.inputs[:2], _untouched_axes(self.layout, node.inputs[0].ndim)
+        lengths = {(axis,): length for axis, length in enumerate(shape_of(x))}
+        pairs = list(zip(part[len(part) - y.ndim :], shape_of(y), strict=False))
+        if y.ndim > len(part) or any(axis and n not in (1, lengths[axis]) for axis, n in pairs):
+            return ()
+        return [AxisMap([whole, tuple([() if n == 1 else axis for axis, n in pairs])], whole)]
 
 
 def slice_axis(x: Variable, axis: int, item: Any) -> Variable:

@@ -25,6 +25,7 @@ from graphc.passes.shapes.program import Program
 from graphc.passes.shapes.specialise import check_room, specialise
 from graphc.passes.sparse import sparsify_loops
 from graphc.passes.stable.forms import stabilise
+from graphc.passes.tiling import tile_chains
 from graphc.passes.updates.patches import extract_patches
 from graphc.passes.widening import widen_halves
 
@@ -51,7 +52,7 @@ _PROGRAM = (
     sparsify_loops,
 )
 # These follow CACHE_KEY, if the cache has no code.
-CPU = (*_CANONICAL, roll_repeats, *_LOOPS, *_PROGRAM, check_room)
+CPU = (*_CANONICAL, roll_repeats, *_LOOPS, *_PROGRAM, check_room, tile_chains)
 # A program that is only looked at, and so may be of any size.
 INSPECTION = (inline_loop_bodies, *_CANONICAL, *_LOOPS, *_PROGRAM)
 # Nothing is rolled, since each step of a rolled loop would be a launch.
@@ -82,7 +83,7 @@ def run(passes: Sequence[Pass], subject: Any, probe: Probe = unprobed, **options
 
 
 def program_for(
-    passes: Sequence[Pass], graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed
+    passes: Sequence[Pass], graph: Graph, shapes: Sequence[Shape], probe: Probe = unprobed, **options: Any
 ) -> Program:
     """Runs the passes, and turns off those that trade memory for time until the program fits."""
-    return within_memory(lambda allows: run(passes, graph, probe, shapes=shapes, allows=allows))
+    return within_memory(lambda allows: run(passes, graph, probe, shapes=shapes, allows=allows, **options))

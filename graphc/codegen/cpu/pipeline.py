@@ -6,12 +6,13 @@ from functools import partial
 from graphc.codegen.cpu import occurrences, sorting  # noqa: F401 (they fill the table of routines)
 from graphc.codegen.cpu.core import Core, emit_core
 from graphc.codegen.cpu.lapack import orthogonal, triangular  # noqa: F401
+from graphc.codegen.cpu.parallel import as_tasks, is_parallel
 from graphc.codegen.cpu.products.matmul import schedule_product
 from graphc.codegen.cpu.products.prepacking import prepacked
 from graphc.codegen.cpu.rows import with_long_vectors
 from graphc.codegen.cpu.schedule import schedule
 from graphc.codegen.cpu.steps import CpuStep, outlined
-from graphc.codegen.cpu.tasks import schedule_routine
+from graphc.codegen.cpu.tasks import MOST_CHUNKS, schedule_routine
 from graphc.codegen.fusion.fuse import fuse
 from graphc.codegen.fusion.versioning import versioned
 from graphc.codegen.kernel.ir import Block, Fused, Invoke, KernelProgram, Product, Schedule, Statement
@@ -33,26 +34,32 @@ def generate(program: Program, lengths: Sequence[Symbol], target: Target, probe:
     interface.hosts = overwritten(nests, interface)
     nests = probe("prepack", KernelProgram(prepacked(nests, target), interface)).steps
     unscheduled: dict[CpuStep, Fused] = {}
-    steps = [new for step in nests for new in _scheduled(target, unscheduled, step)]
+    steps = [new for step in nests for new in _scheduled(target, unscheduled, True, step)]
     scheduled = probe("schedule", Schedule(steps, interface, unscheduled)).steps
-    functions = probe("outline", KernelProgram(outlined(scheduled), interface)).steps
+    functions = probe("outline", KernelProgram(outlined(as_tasks(scheduled, interface)), interface)).steps
     return probe("emit", emit_core(functions, interface, lengths, target))  # plans the buffers, too
 
 
-def _scheduled(target: Target, unscheduled: dict[CpuStep, Fused], step: Fused) -> list[CpuStep]:
-    """Notes in `unscheduled` where each new step came from."""
+def _scheduled(
+    target: Target, unscheduled: dict[CpuStep, Fused], threaded: bool, step: Fused
+) -> list[CpuStep]:
+    """Notes in `unscheduled` where each new step came from. In a parallel loop, none is `threaded`."""
     made: list[CpuStep] = []
     if isinstance(step, Statement):
-        mapped = partial(schedule, target=target)
+        mapped = partial(schedule, target=target, threaded=threaded)
         made += versioned(step, lambda nest: with_long_vectors(nest, target, mapped))
     elif isinstance(step, Product):
-        made += schedule_product(step, target)
+        made += schedule_product(step, target, MOST_CHUNKS if threaded else 1)
     elif isinstance(step, Invoke):
         made += schedule_routine(step.op, step, target)
-    else:
+    elif isinstance(step, Block):
         made.append(
-            step.expanded(partial(_scheduled, target, unscheduled)) if isinstance(step, Block) else step
+            step.expanded(
+                partial(_scheduled, target, unscheduled, threaded and not is_parallel(step.control))
+            )
         )
+    else:
+        made.append(step)
     unscheduled.update(dict.fromkeys(made, step))
     return made
 

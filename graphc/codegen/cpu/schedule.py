@@ -50,12 +50,12 @@ _PARTIAL_WORK = 200
 _SHORTEST_SHARE = 4 * MOST_LANES
 
 
-def schedule(statement: Statement, target: Target) -> list[Statement | Task]:
+def schedule(statement: Statement, target: Target, threaded: bool = True) -> list[Statement | Task]:
     if isinstance(statement, Store):
         return [statement]
     statement = in_blocks(statement)
     total, statement = work([statement]), tiled(statement, target)
-    split = _split(statement, total)
+    split = _split(statement, total) if threaded else None
     if split is None:
         return [*_for_one_thread([statement], target, per_worker=False)]
     chunks, body, combine = split

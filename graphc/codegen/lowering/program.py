@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from graphc.codegen.kernel.ir import Access, Define, KernelProgram, Load, Lowered
-from graphc.codegen.lowering import convolution, indexing, matmul, windows  # noqa: F401 (they add to the rules)
+from graphc.codegen.lowering import blocks, convolution, indexing, matmul, windows  # noqa: F401 (they add to the rules)
 from graphc.codegen.lowering.layouts import loop_index
 from graphc.codegen.lowering.placement import place
 from graphc.codegen.lowering.primitives import lowered
@@ -62,7 +62,9 @@ def _lower_steps(stages: Stages, steps: Sequence[Step]) -> None:
 def _lower_loop(stages: Stages, loop: ProgramLoop) -> None:
     """Each carry has one buffer. Fusion removes the copy into it wherever a step can update it in place."""
     stages.begin(loop)
-    buffers = [stages.writable_copy(carry.initial) for carry in loop.carries]
+    # The tables of a tiled loop are its own, and threads may be writing other parts of them.
+    taken = stages.buffer if loop.header.tiling else stages.writable_copy
+    buffers = [taken(carry.initial) for carry in loop.carries]
     for carry, buffer in zip(loop.carries, buffers, strict=True):
         stages.define(carry.current, buffer)
     with stages.block(loop.header):

@@ -29,7 +29,8 @@ def compile_graph(
 ) -> Compiled:
     """In the pattern of an input, ~k stands for a run-time length that is likely to be `hints[k]`."""
     symbols, shapes = symbolic_shapes(patterns, hints)
-    core = generate(pipeline.program_for(pipeline.CPU, graph, shapes, probe), symbols, target, probe)
+    program = pipeline.program_for(pipeline.CPU, graph, shapes, probe, cache_bytes=target.l2_bytes)
+    core = generate(program, symbols, target, probe)
     return Compiled(
         objects=probe("LLVM", compile_in_parts(core.source, target, thread_count())),
         externals=core.externals,

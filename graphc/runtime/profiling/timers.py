@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphc.codegen.cpu.parallel import is_parallel
 from graphc.codegen.cpu import steps as cpu
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.tasks import Task
@@ -49,7 +50,9 @@ class Timed(NamedTuple):
 
 def _described(units: Sequence[ListedKernel], whole_loop: LoopHeader | None) -> Timed:
     lines = by_line(operation for unit in units for operation in operations_of(unit.work))
-    kind = units[0].kind if whole_loop is None else f"all of {whole_loop.source.op}"
+    kind = units[0].kind
+    if whole_loop is not None:
+        kind = "a chain, in blocks" if whole_loop.tiling else f"all of {whole_loop.source.op}"
     numbers = range(units[0].number, units[-1].number + 1)
     return Timed(numbers, kind, {line: tally(operations) for line, operations in lines.items()})
 
@@ -159,7 +162,7 @@ def with_timers(schedule: Schedule, device: str) -> tuple[Schedule, list[Timed],
                 yield from (*part.steps, timed([part]))
             elif not isinstance(part, ListedBlock):
                 yield part
-            elif device == "cpu" and _is_brief(part):
+            elif device == "cpu" and (is_parallel(part.block.control) or _is_brief(part)):
                 yield from (part.block, timed(list(kernels_in(part.parts)), part.block.control))
             else:
                 yield replace(part.block, body=list(steps(part.parts)))

@@ -1,0 +1,34 @@
+"""Guesses the lengths that are known only at run time."""
+
+import math
+from collections.abc import Iterable
+
+from graphc.ir import sizes
+from graphc.ir.sizes import Shape, Size, Symbol
+from graphc.ops.primitive import shape_of
+from graphc.passes.shapes.program import Step
+
+# The least that is assumed of a length on which the size of a tensor depends twice.
+_GROWN = 1024
+
+
+class Estimates:
+    """A product with both sides of run-time length may grow as their square, so it is taken to be large."""
+
+    def __init__(self, products: Iterable[Step]) -> None:
+        self._grown: dict[Symbol, Size] = {}
+        self._known: dict[Size, int] = {}
+        for node in products:
+            sides = shape_of(node.outputs[0])[-2:]  # type: ignore[union-attr]
+            if not any(isinstance(side, int) for side in sides):
+                self._grown |= {n: min(max(n.hint, _GROWN), n.high) for n in sizes.symbols(*sides)}
+
+    def length(self, size: Size) -> int:
+        if isinstance(size, int):
+            return size
+        if size not in self._known:
+            self._known[size] = sizes.likely(sizes.substitute(size, self._grown))
+        return self._known[size]
+
+    def count(self, shape: Shape) -> int:
+        return math.prod(map(self.length, shape))

@@ -1,0 +1,137 @@
+"""How the tensors of a chain are cut into blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from graphc.ir import sizes
+from graphc.ir.axes import AxisMap, Labels
+from graphc.ir.graph import Apply, Variable
+from graphc.ir.sizes import Size
+from graphc.ops.primitive import shape_of
+from graphc.passes.shapes.program import tensor_inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Dim:
+    """A length that runs through the tensors of a chain, whichever of their axes it is."""
+
+    length: Size
+
+
+# An axis is a product of these, outermost first. A plain length stands for one that nothing cuts.
+Factor: TypeAlias = Dim | Size
+# The factors of each axis of a tensor. An axis without a `Dim` has none.
+Spec: TypeAlias = tuple[tuple[Factor, ...], ...]
+
+
+def length_of(factor: Factor) -> Size:
+    return factor.length if isinstance(factor, Dim) else factor
+
+
+def dims_in(*specs: Spec) -> set[Dim]:
+    return {factor for spec in specs for axis in spec for factor in axis if isinstance(factor, Dim)}
+
+
+def _only(dims: Collection[Dim], axis: Sequence[Factor]) -> tuple[Factor, ...]:
+    kept = tuple([factor if factor in dims else length_of(factor) for factor in axis if factor != 1])
+    return kept if any(isinstance(factor, Dim) for factor in kept) else ()
+
+
+class Grid(NamedTuple):
+    """A block has one element of each of the `outer` dims, and some of the `rows`."""
+
+    outer: tuple[Dim, ...]
+    rows: Dim
+    # The other long dim of the chain's widest tensors. A mask may rule out parts of it.
+    columns: Dim
+
+    @property
+    def tiled(self) -> tuple[Dim, ...]:
+        return (*self.outer, self.rows)
+
+    def is_contiguous(self, spec: Spec, cut: Collection[Dim]) -> bool:
+        """Whether a block is one slice along each axis, if these dims are cut."""
+        for axis in spec:
+            first = next((k for k, factor in enumerate(axis) if factor not in self.outer), len(axis))
+            if any(factor in cut for factor in axis[first + 1 :]):
+                return False
+        return True
+
+
+class Labelled(NamedTuple):
+    """A node, with the factors that each label of its axes stands for."""
+
+    node: Apply
+    axes: AxisMap
+    factors: Mapping[int, tuple[Factor, ...]]
+
+    def spec(self, labels: Labels, cut: Collection[Dim]) -> Spec:
+        return tuple(
+            [_only(cut, [f for label in axis for f in self.factors.get(label, ())]) for axis in labels]
+        )
+
+    def result(self, cut: Collection[Dim]) -> Spec:
+        return self.spec(self.axes.output, cut)
+
+    def operands(self, cut: Collection[Dim]) -> list[tuple[Variable, Spec]]:
+        return [
+            (x, self.spec(axes, cut))
+            for x, axes in zip(tensor_inputs(self.node), self.axes.inputs, strict=True)
+        ]
+
+    def reduced(self, cut: Collection[Dim]) -> set[Dim]:
+        """The dims along which a block of the node gives only a term of its result."""
+        return dims_in(*(spec for _, spec in self.operands(cut))) - dims_in(self.result(cut))
+
+    def is_contiguous(self, grid: Grid, cut: Collection[Dim]) -> bool:
+        return all(
+            grid.is_contiguous(self.spec(axes, cut), cut) for axes in (*self.axes.inputs, self.axes.output)
+        )
+
+
+def _shared_out(factors: Sequence[Factor], lengths: Sequence[Size]) -> list[tuple[Factor, ...]] | None:
+    """The factors of an axis, among the axes that it is split into."""
+    shares, rest = [], list(factors)
+    for length in lengths:
+        share: list[Factor] = []
+        while sizes.product(map(length_of, share)) != length:
+            if not rest:
+                return None
+            share.append(rest.pop(0))
+        shares.append(tuple(share))
+    return shares
+
+
+def _labelled_by(
+    node: Apply, axes: AxisMap, position: int, spec: Spec, needed: Collection[Dim]
+) -> Labelled | None:
+    everything = [*axes.inputs, axes.output]
+    tensors = zip((*tensor_inputs(node), node.outputs[0]), everything, strict=True)
+    lengths = {
+        axis[0]: n
+        for x, labels in tensors
+        for axis, n in zip(labels, shape_of(x), strict=True)
+        if len(axis) == 1
+    }
+    factors: dict[int, tuple[Factor, ...]] = {label: (length,) for label, length in lengths.items()}
+    for labels, given in zip(everything[position], spec, strict=True):
+        shares = [given] if len(labels) == 1 else _shared_out(given, [lengths[label] for label in labels])
+        if given and labels and shares is not None:
+            factors.update(zip(labels, shares, strict=True))
+        elif any(factor in needed for factor in given):
+            return None
+    return Labelled(node, axes, factors)
+
+
+def labelled_by(node: Apply, position: int, spec: Spec, grid: Grid, cut: Collection[Dim]) -> Labelled | None:
+    """The node, given the spec of one input, or of its output if `position` is -1.
+
+    None unless it can work on blocks along the dims that are `cut`.
+    """
+    for axes in () if node.op.side_effects else node.op.axis_maps(node):
+        if (found := _labelled_by(node, axes, position, spec, cut)) and found.is_contiguous(grid, cut):
+            return found
+    return None
