@@ -200,7 +200,9 @@ class _Listing:
             return f"if {self._size(control)}:"
         if control.tiling:
             many = self._size(control.count)
-            return f"on the threads, in {many} chunks:" if control.tiling.is_parallel else f"for {many} blocks:"
+            return (
+                f"on the threads, in {many} chunks:" if control.tiling.is_parallel else f"for {many} blocks:"
+            )
         count = f"{'at most ' * (control.stop != 0)}{self._size(control.count - control.first)} steps"
         return f"{control.source.op}, {count}{' backwards' * control.backwards}:"
 

@@ -12,11 +12,12 @@ from graphc.ir.dtypes import DTYPES, Array
 from graphc.ir.facts import Facts
 from graphc.ir.fields import need
 from graphc.ir.graph import Apply, Variable
-from graphc.ir.op import Derivative
+from graphc.ir.op import Derivative, Reads
 from graphc.ir.types import Shaped
 from graphc.ops import scalar
 from graphc.ops.batching import Operand
 from graphc.ops.checks import need_dtype
+from graphc.ops.elementwise import widens_half
 from graphc.ops.primitive import Primitive, shape_of
 from graphc.ops.shape import DimShuffle, Reshape, dimshuffle, drop_axes, insert_axes, lengths, sum_like
 
@@ -64,6 +65,13 @@ def _tall_product(x: Variable, y: Variable) -> Variable:
     *leading, inner = lengths(x)
     product = Matmul().apply(Reshape().apply(x, reduce(scalar.mul, leading), inner), y)
     return Reshape().apply(product, *leading, *lengths(product)[1:])
+
+
+def factor_reads(x: Variable) -> Reads:
+    """A product needs its operands in memory, but widens 16-bit floats itself."""
+    while x.owner is not None and x.owner.op.is_view:
+        x = x.owner.inputs[0]
+    return Reads(needs_memory=x.owner is None or not widens_half(x.owner))
 
 
 @dataclass(frozen=True)
@@ -115,6 +123,9 @@ class Matmul(Primitive):
 
     def linear_in(self, node: Apply) -> Sequence[Sequence[int]]:
         return [(0,), (1,)]
+
+    def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
+        return factor_reads(node.inputs[position])
 
     def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
         a, b = map(shape_of, node.inputs)

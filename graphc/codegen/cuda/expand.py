@@ -25,12 +25,14 @@ from graphc.codegen.kernel.ir import (
     Store,
     Tensor,
     View,
+    convert,
     load_flat,
 )
 from graphc.codegen.kernel.matrices import MatrixProduct, as_matrices
 from graphc.codegen.kernel.routines import FindLast
 from graphc.codegen.lowering.layouts import loop_index
 from graphc.ir import sizes
+from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Apply
 from graphc.ir.op import Op
 from graphc.ir.sizes import Shape, Size
@@ -103,8 +105,8 @@ def _cleared(buffer: Buffer) -> list[Stage]:
 
 
 def _copied(view: View, shape: Shape) -> tuple[Buffer, list[Stage]]:
-    copy = Buffer(view.buffer.dtype, sizes.product(shape))
-    return copy, _stage(shape, _whole(copy, shape), _element(view, loop_index(shape)))
+    copy = Buffer(DTYPES[view.buffer.dtype].computes_in, sizes.product(shape))
+    return copy, _stage(shape, _whole(copy, shape), convert(_element(view, loop_index(shape)), copy.dtype))
 
 
 class _HostCalls:
@@ -157,10 +159,12 @@ def _is_dense(step: MatrixProduct) -> bool:
 
 
 def _matrix_product(step: MatrixProduct) -> Iterator[Lowered]:
-    """Leaves to cuBLAS only an inner length that is not zero, and stacks that run forwards."""
+    """Leaves to cuBLAS only one dtype, an inner length that is not zero, and stacks that run forwards."""
     views = []
     for view, matrix in ((step.left, (step.rows, step.inner)), (step.right, (step.inner, step.columns))):
-        if any(scale < 0 for stride in view.strides[:-2] for _, scale in sizes.terms(stride)[-1:]):
+        if view.buffer.dtype != step.dtype or any(
+            scale < 0 for stride in view.strides[:-2] for _, scale in sizes.terms(stride)[-1:]
+        ):
             copy, stages = _copied(view, (*step.batch, *matrix))
             view = Tensor.row_major(copy, (*step.batch, *matrix)).view
             yield from stages

@@ -270,6 +270,13 @@ class Product(WholeArrays):
         return [*(n for axis in axes for n in axis), *(x.offset for x in self.corners), *(self.overlap or ())]
 
     @property
+    def is_of_matrices(self) -> bool:
+        """Whether it has one axis of each kind, apart from the batch."""
+        return (
+            not (self.passes or self.overlap) and len(self.rows) == len(self.inner) == len(self.columns) == 1
+        )
+
+    @property
     def has_adjacent_columns(self) -> bool:
         """Whether they lie side by side in the right operand too."""
         return [axis.right for axis in self.columns] in ([], [1])

@@ -23,7 +23,6 @@ from graphc.codegen.kernel.ir import (
     WholeArrays,
     subexpressions,
 )
-from graphc.codegen.kernel.matrices import as_matrices
 from graphc.codegen.kernel.traversal import buffers_of, locals_in, stores_in
 from graphc.ir.graph import Apply
 from graphc.ir.origin import Origin
@@ -104,7 +103,7 @@ class ListedKernel:
             case Launch() | For():
                 return "fused loops"
             case Product() as product:
-                return "matrix product" if as_matrices(product) else "strided product"
+                return "matrix product" if product.is_of_matrices else "strided product"
             case Invoke(kind=kind):
                 return kind
             case Foreign(op):

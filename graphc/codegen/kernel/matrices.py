@@ -75,7 +75,7 @@ class MatrixProduct:
 
 def as_matrices(step: Product) -> MatrixProduct | None:
     """None unless two strides find each element of a matrix."""
-    if step.passes or step.overlap or any(len(axes) != 1 for axes in (step.rows, step.inner, step.columns)):
+    if not step.is_of_matrices:
         return None
     found = MatrixProduct.of(step)
     fits = is_matrix(found.left, found.rows, found.inner) and is_matrix(

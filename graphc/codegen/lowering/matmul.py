@@ -12,7 +12,7 @@ from graphc.ops.primitive import shape_of
 
 def _matrices(stages: Stages, x: Variable, batch: Shape) -> View:
     """`x` in memory as a product needs it, with a stride for each axis of the batch."""
-    view = stages.view(x)
+    view = stages.view(x, narrow=True)
     if view is None or not is_matrix(view, *shape_of(x)[-2:]):
         view = Tensor.row_major(stages.buffer(x), shape_of(x)).view
     steps = stretched_index((1,) * len(batch), batch, shape_of(x)[:-2])

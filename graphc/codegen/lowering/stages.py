@@ -35,6 +35,7 @@ from graphc.codegen.lowering.layouts import (
 )
 from graphc.codegen.lowering.placement import Placement
 from graphc.ir import sizes
+from graphc.ir.dtypes import HALVES
 from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.sizes import Shape, Size, likely
 from graphc.ops.primitive import shape_of
@@ -234,10 +235,12 @@ class Stages:
     def copy(self, x: Variable) -> Buffer:
         return self.fill(self.new_buffer(x), shape_of(x), lambda index: self.read(x, index))
 
-    def view(self, x: Variable) -> View | None:
-        """Where `x` lies in memory, if it does."""
+    def view(self, x: Variable, narrow: bool = False) -> View | None:
+        """Where `x` lies in memory, if it does. If `narrow`, it may lie there as 16-bit floats."""
         index = loop_index(shape_of(x))
         element = self.reader(x)(index)
+        if narrow and element.op == "cast" and x.dtype == "float32" and element.arguments[0].dtype in HALVES:
+            element = element.arguments[0]
         if not isinstance(element, Load) or element.arguments:
             return None
         offset = element.access.offset

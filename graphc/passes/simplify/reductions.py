@@ -9,10 +9,10 @@ from graphc.ir.sizes import Shape
 from graphc.ops import scalar
 from graphc.ops.contraction import Contraction
 from graphc.ops.elementwise import cast
-from graphc.ops.matmul import Matmul, as_matrices
+from graphc.ops.matmul import Matmul, as_matrices, swap_last_axes
 from graphc.ops.primitive import operand_of, shape_of
 from graphc.ops.reduce import Reduce
-from graphc.ops.shape import Broadcast, CheckLengths, SumTo, drop_axes, insert_axes, pad_rank
+from graphc.ops.shape import Broadcast, CheckLengths, Reshape, SumTo, drop_axes, insert_axes, pad_rank
 from graphc.ops.softmax import Normalisation
 from graphc.passes.shapes.program import size_variable, size_variables
 from graphc.passes.simplify.table import rewrites, stretched_to
@@ -101,3 +101,23 @@ def product_as_sum(op: Matmul, shape: Shape, x: Variable, y: Variable) -> Variab
     terms = insert_axes(a, [a.ndim]) * insert_axes(b, [b.ndim - 2])
     is_long = x.dtype == "float32" and not sizes.at_most(shape_of(x)[-1], _LONG_PRODUCT)
     return drop_axes(Reduce("add", (terms.ndim - 2,), widens=is_long, in_blocks=is_long).apply(terms), added)
+
+
+@rewrites(Reduce)
+def sum_of_products(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
+    """A sum over a stack is a longer product, and one over rows can come first. Gradients are full of both."""
+    node = x.owner
+    if op.combiner != "add" or node is None or not isinstance(node.op, Matmul):
+        return None
+    a, b = (pad_rank(factor, x.ndim) for factor in node.inputs)
+    (*batch, rows, columns), inner = shape_of(x), shape_of(node.inputs[0])[-1]
+    if op.axes == (x.ndim - 2,) and sizes.likely(inner) <= sizes.likely(columns):
+        return drop_axes(Matmul().apply(insert_axes(op.apply(a), op.axes), b), op.axes)
+    is_stacked = all(shape_of(factor)[:-2] == tuple(batch) for factor in node.inputs)
+    if op.axes != tuple(range(len(batch))) or not is_stacked:
+        return None
+    tall = sizes.product((*batch, inner))
+    left, right = (
+        Reshape().apply(y, *size_variables((tall, n))) for y, n in ((swap_last_axes(a), rows), (b, columns))
+    )
+    return Matmul().apply(swap_last_axes(left), right)

@@ -16,7 +16,7 @@ from graphc.passes.shapes.dce import eliminate_dead_code
 from graphc.passes.shapes.editor import ProgramEditor
 from graphc.passes.shapes.program import Program, ProgramLoop, Step, When, all_steps, read_by
 from graphc.passes.tiling.bodies import Part
-from graphc.passes.tiling.chains import chain_around
+from graphc.passes.tiling.chains import chain_around, reduces_across_rows
 from graphc.passes.tiling.dataflow import Dataflow, is_product
 from graphc.passes.tiling.estimates import Estimates
 from graphc.passes.tiling.loops import Edges, LoopWriter, edges_of
@@ -57,16 +57,27 @@ class _Tiler:
         flow = None
         while waiting:
             del waiting[product := next(iter(waiting))]
-            flow, plans, seen = flow or Dataflow(steps, results, self._estimates), [], list[Apply]()
-            for seed in seeds(flow, product, self._cache_bytes):
-                if chain := chain_around(flow, seed.product, seed.grid, flow.count(seed.tensor) // 2):
-                    plans.append(plan_for(chain, seed, self._cache_bytes))
-                    seen += chain.members
-            if plan := max(filter(None, plans), key=lambda plan: plan.gain, default=None):
-                steps, flow, seen = _rewritten(plan), None, list(plan.chain.members)
+            flow = flow or Dataflow(steps, results, self._estimates)
+            plan, seen = self._best_plan(flow, product)
+            if plan is not None:
+                steps, flow = _rewritten(plan), None
             for node in seen:
                 waiting.pop(node, None)
         return steps
+
+    def _best_plan(self, flow: Dataflow, product: Apply) -> tuple[Plan | None, list[Apply]]:
+        """Also returns the nodes from which there is no need to start again."""
+        plans, seen = list[Plan](), list[Apply]()
+        for side in (0, 1):
+            for seed in seeds(flow, product, side, self._cache_bytes):
+                if chain := chain_around(flow, seed.product, seed.grid, flow.count(seed.tensor) // 2):
+                    plans += filter(None, [plan_for(chain, seed, self._cache_bytes)])
+                    seen += chain.members
+            # Blocks of columns are worth a look if something is reduced across the rows.
+            if any(plan.gain > 0 and not reduces_across_rows(plan.chain) for plan in plans):
+                break
+        best = max(plans, key=lambda plan: plan.gain, default=None)
+        return best, list(best.chain.members) if best else seen
 
     def _with_bodies_tiled(self, steps: Sequence[Step], results: Collection[Variable]) -> Iterator[Step]:
         for step in steps:

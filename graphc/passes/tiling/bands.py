@@ -45,7 +45,7 @@ def _is_chosen(x: Variable) -> bool:
 def _masks(chain: Chain) -> Iterator[tuple[Part, float]]:
     grid = chain.grid
     for node, member in chain.members.items():
-        for x, spec in member.operands((*grid.tiled, grid.columns)) if node.op.is_elementwise else ():
+        for x, spec in member.operands(grid.with_columns) if node.op.is_elementwise else ():
             if (grid.columns,) not in spec or x in chain.flow.from_product or x in chain.flow.from_draw:
                 continue
             if x.dtype == "bool":
@@ -81,7 +81,7 @@ def _elementwise(node: Apply, values: list[float | None]) -> float | None:
 
 
 def _operand_values(member: Labelled, chain: Chain, outside: Mapping[Part, float]) -> list[float | None]:
-    operands = member.operands((*chain.grid.tiled, chain.grid.columns))
+    operands = member.operands(chain.grid.with_columns)
     return [outside.get(part, scalar_value(operand_of(part[0], Broadcast) or part[0])) for part in operands]
 
 
@@ -97,7 +97,7 @@ def _term(node: Apply, values: list[float | None]) -> float | None:
 
 
 def bands(chain: Chain) -> Iterator[Band]:
-    cut = (*chain.grid.tiled, chain.grid.columns)
+    cut = chain.grid.with_columns
     for mask, closed in sorted(dict.fromkeys(_masks(chain)), key=lambda pair: -chain.flow.count(pair[0][0]))[
         :_MOST_MASKS
     ]:

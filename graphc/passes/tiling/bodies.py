@@ -9,7 +9,8 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ops.shape import CheckLengths, DimShuffle
 from graphc.passes.tiling.chains import Chain
 from graphc.passes.tiling.costs import READING, storing_cost, work_of
-from graphc.passes.tiling.grids import Dim, Labelled, Spec, dims_in, labelled_by
+from graphc.passes.tiling.dataflow import is_product
+from graphc.passes.tiling.grids import Dims, Labelled, Spec, dims_in, labelled_by
 
 # A block of a variable.
 Part: TypeAlias = tuple[Variable, Spec]
@@ -24,7 +25,7 @@ class Body:
     """The work of one loop on one block. The `cut` dims are the tiled ones, and the columns if it has a band."""
 
     phase: int
-    cut: Collection[Dim]
+    cut: Dims
     # The members whose values the rest of the program reads.
     results: Sequence[Labelled]
     # In order.
@@ -76,7 +77,7 @@ def _is_expanded(chain: Chain, x: Variable) -> bool:
             node = flow.node_of(y)
             if (
                 node is None
-                or node in chain.members
+                or is_product(node)
                 or not (node.op.is_generated or node.op.axis_maps(node))
                 or len(reached) > 32
             ):
@@ -85,10 +86,10 @@ def _is_expanded(chain: Chain, x: Variable) -> bool:
     return True
 
 
-def _pulled(chain: Chain, x: Variable, spec: Spec, cut: Collection[Dim]) -> Labelled | None:
+def _pulled(chain: Chain, x: Variable, spec: Spec, cut: Dims) -> Labelled | None:
     """The node of a value that is no member, such as a mask, if a loop had better compute its block."""
     flow, grid, dims = chain.flow, chain.grid, dims_in(spec)
-    if grid.rows not in dims or (node := flow.node_of(x)) is None or x in flow.from_product:
+    if grid.rows not in dims or (node := flow.node_of(x)) is None:
         return None
     copies = flow.estimates.count(tuple([dim.length for dim in grid.outer if dim not in dims]))
     if flow.count(x) * copies < chain.wide or (node.op.is_costly and copies > 1):
@@ -99,7 +100,7 @@ def _pulled(chain: Chain, x: Variable, spec: Spec, cut: Collection[Dim]) -> Labe
 
 
 def body_of(
-    chain: Chain, phase: int, results: Sequence[Labelled], again: Collection[Apply], cut: Collection[Dim]
+    chain: Chain, phase: int, results: Sequence[Labelled], again: Collection[Apply], cut: Dims
 ) -> Body | None:
     """None if its nodes disagree about the columns, which then cannot be cut."""
     body, positions, tiled = Body(phase, cut, results), chain.flow.positions, chain.grid.tiled

@@ -39,7 +39,7 @@ def _touches_wide(flow: Dataflow, member: Labelled, grid: Grid, wide: int) -> bo
 def _flooded(flow: Dataflow, seed: Labelled, grid: Grid, wide: int) -> dict[Apply, Labelled]:
     """Follows the widest tensors first, so that it is those that are cut alike by their writers and readers."""
     members: dict[Apply, Labelled] = {}
-    turns, everything = itertools.count(), (*grid.tiled, grid.columns)
+    turns, everything = itertools.count(), grid.with_columns
     pending = [(0, next(turns), seed)]
 
     def neighbours(member: Labelled) -> Iterator[tuple[Variable, Labelled | None]]:
@@ -96,10 +96,14 @@ def chain_around(flow: Dataflow, seed: Labelled, grid: Grid, wide: int) -> Chain
         return None
     while True:
         done, kept = _earliest(flow, members, grid), dict[Apply, Labelled]()
-        # A narrow node is of use in a loop only if it follows a wide one there.
+        # A node is of use in a loop only if it follows another there, or goes on from a wide one.
         for node, member in members.items():
-            follows = any(x.owner in kept and done[x.owner] == done[node] for x in node.inputs)  # type: ignore[index]
-            if follows or _touches_wide(flow, member, grid, wide):
+            makers = [
+                (x, x.owner, is_own) for x, is_own in _in_step(members, member, grid) if x.owner in kept
+            ]
+            if is_product(node) or any(
+                done[m] == done[node] or (is_own and flow.count(x) >= wide) for x, m, is_own in makers
+            ):
                 kept[node] = member
         if len(kept) == len(members):
             break
@@ -116,3 +120,14 @@ def chain_around(flow: Dataflow, seed: Labelled, grid: Grid, wide: int) -> Chain
             limit = phases[node] - (not is_own)
             latest[x] = min(latest.get(x, limit), limit)
     return Chain(flow, grid, wide, members, phases, done)
+
+
+def reduces_across_rows(chain: Chain) -> bool:
+    """Whether the chain goes on from a total for each column."""
+    return any(
+        chain.grid.rows in member.reduced(chain.grid.tiled)
+        and not is_product(node)
+        and chain.is_wide(node.inputs[0])
+        and chain.phases[node] < max(chain.phases.values())
+        for node, member in chain.members.items()
+    )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from graphc.ir import sizes
-from graphc.ir.axes import AxisMap, Labels
+from graphc.ir.axes import AxisMap
 from graphc.ir.graph import Apply, Variable
 from graphc.ir.sizes import Size
 from graphc.ops.primitive import shape_of
@@ -21,6 +21,7 @@ class Dim:
     length: Size
 
 
+Dims: TypeAlias = tuple[Dim, ...]
 # An axis is a product of these, outermost first. A plain length stands for one that nothing cuts.
 Factor: TypeAlias = Dim | Size
 # The factors of each axis of a tensor. An axis without a `Dim` has none.
@@ -35,7 +36,7 @@ def dims_in(*specs: Spec) -> set[Dim]:
     return {factor for spec in specs for axis in spec for factor in axis if isinstance(factor, Dim)}
 
 
-def _only(dims: Collection[Dim], axis: Sequence[Factor]) -> tuple[Factor, ...]:
+def _only(dims: Dims, axis: Sequence[Factor]) -> tuple[Factor, ...]:
     kept = tuple([factor if factor in dims else length_of(factor) for factor in axis if factor != 1])
     return kept if any(isinstance(factor, Dim) for factor in kept) else ()
 
@@ -43,7 +44,7 @@ def _only(dims: Collection[Dim], axis: Sequence[Factor]) -> tuple[Factor, ...]:
 class Grid(NamedTuple):
     """A block has one element of each of the `outer` dims, and some of the `rows`."""
 
-    outer: tuple[Dim, ...]
+    outer: Dims
     rows: Dim
     # The other long dim of the chain's widest tensors. A mask may rule out parts of it.
     columns: Dim
@@ -52,44 +53,49 @@ class Grid(NamedTuple):
     def tiled(self) -> tuple[Dim, ...]:
         return (*self.outer, self.rows)
 
-    def is_contiguous(self, spec: Spec, cut: Collection[Dim]) -> bool:
+    @property
+    def with_columns(self) -> Dims:
+        return (*self.outer, self.rows, self.columns)
+
+    def is_contiguous(self, spec: Spec, cut: Dims) -> bool:
         """Whether a block is one slice along each axis, if these dims are cut."""
-        for axis in spec:
+        for axis in (axis for axis in spec if len(axis) > 1):
             first = next((k for k, factor in enumerate(axis) if factor not in self.outer), len(axis))
             if any(factor in cut for factor in axis[first + 1 :]):
                 return False
         return True
 
 
-class Labelled(NamedTuple):
-    """A node, with the factors that each label of its axes stands for."""
+class Labelled:
+    """A node, with the factors that each label of its axes stands for. Its specs name only the dims asked for."""
 
-    node: Apply
-    axes: AxisMap
-    factors: Mapping[int, tuple[Factor, ...]]
+    def __init__(self, node: Apply, axes: AxisMap, factors: Mapping[int, tuple[Factor, ...]]) -> None:
+        self.node, self.axes, self._factors = node, axes, factors
+        self._specs: dict[Dims, list[Spec]] = {}
 
-    def spec(self, labels: Labels, cut: Collection[Dim]) -> Spec:
-        return tuple(
-            [_only(cut, [f for label in axis for f in self.factors.get(label, ())]) for axis in labels]
-        )
+    def specs(self, cut: Dims) -> list[Spec]:
+        """Those of its inputs, and then that of its output."""
+        if cut not in self._specs:
+            everything = (*self.axes.inputs, self.axes.output)
+            axes = {axis for labels in everything for axis in labels}
+            own = {
+                axis: _only(cut, [f for label in axis for f in self._factors.get(label, ())]) for axis in axes
+            }
+            self._specs[cut] = [tuple([own[axis] for axis in labels]) for labels in everything]
+        return self._specs[cut]
 
-    def result(self, cut: Collection[Dim]) -> Spec:
-        return self.spec(self.axes.output, cut)
+    def result(self, cut: Dims) -> Spec:
+        return self.specs(cut)[-1]
 
-    def operands(self, cut: Collection[Dim]) -> list[tuple[Variable, Spec]]:
-        return [
-            (x, self.spec(axes, cut))
-            for x, axes in zip(tensor_inputs(self.node), self.axes.inputs, strict=True)
-        ]
+    def operands(self, cut: Dims) -> list[tuple[Variable, Spec]]:
+        return list(zip(self.node.inputs, self.specs(cut)[:-1], strict=False))
 
-    def reduced(self, cut: Collection[Dim]) -> set[Dim]:
+    def reduced(self, cut: Dims) -> set[Dim]:
         """The dims along which a block of the node gives only a term of its result."""
-        return dims_in(*(spec for _, spec in self.operands(cut))) - dims_in(self.result(cut))
+        return dims_in(*self.specs(cut)) - dims_in(self.result(cut)) if self.axes.combiner else set()
 
-    def is_contiguous(self, grid: Grid, cut: Collection[Dim]) -> bool:
-        return all(
-            grid.is_contiguous(self.spec(axes, cut), cut) for axes in (*self.axes.inputs, self.axes.output)
-        )
+    def is_contiguous(self, grid: Grid, cut: Dims) -> bool:
+        return all(grid.is_contiguous(spec, cut) for spec in self.specs(cut))
 
 
 def _shared_out(factors: Sequence[Factor], lengths: Sequence[Size]) -> list[tuple[Factor, ...]] | None:
@@ -105,9 +111,7 @@ def _shared_out(factors: Sequence[Factor], lengths: Sequence[Size]) -> list[tupl
     return shares
 
 
-def _labelled_by(
-    node: Apply, axes: AxisMap, position: int, spec: Spec, needed: Collection[Dim]
-) -> Labelled | None:
+def _labelled_by(node: Apply, axes: AxisMap, position: int, spec: Spec, needed: Dims) -> Labelled | None:
     everything = [*axes.inputs, axes.output]
     tensors = zip((*tensor_inputs(node), node.outputs[0]), everything, strict=True)
     lengths = {
@@ -126,7 +130,7 @@ def _labelled_by(
     return Labelled(node, axes, factors)
 
 
-def labelled_by(node: Apply, position: int, spec: Spec, grid: Grid, cut: Collection[Dim]) -> Labelled | None:
+def labelled_by(node: Apply, position: int, spec: Spec, grid: Grid, cut: Dims) -> Labelled | None:
     """The node, given the spec of one input, or of its output if `position` is -1.
 
     None unless it can work on blocks along the dims that are `cut`.

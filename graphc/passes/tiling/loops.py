@@ -5,6 +5,7 @@ The outermost loop is over chunks, which threads may share. Inside it, a chunk t
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from typing import NamedTuple
 
 from graphc.ir import sizes
@@ -82,6 +83,7 @@ class LoopWriter:
         self._spans: dict[Dim, tuple[Size, Size]] = {}
         self._windows: list[Window] = []
         self._blocks: dict[Part, Variable] = {}
+        self._sizes: dict[Size, Variable] = {}
         self._tables: list[Variable] = []
 
     def write(self) -> list[Variable]:
@@ -104,7 +106,10 @@ class LoopWriter:
         return node.outputs[0]
 
     def _integers(self, values: Sequence[Size]) -> list[Variable]:
-        return list(map(self._editor.integer, values))
+        for value in values:
+            if value not in self._sizes:
+                self._sizes[value] = self._editor.integer(value)
+        return [self._sizes[value] for value in values]
 
     def _symbol(self, value: Variable, low: int, high: int, hint: int) -> Symbol:
         self._editor.emit(Bind(symbol := Symbol(low, high, hint), self._editor.add(value)))
@@ -166,8 +171,14 @@ class LoopWriter:
         return tuple(starts), tuple(shape)
 
     def _slice(self, x: Variable, starts: Shape, shape: Shape) -> Variable:
-        ends = [n for start, length in zip(starts, shape, strict=True) for n in (start, start + length)]
-        return self._node(Slice(((True, True, False),) * x.ndim), [x, *self._integers(ends)], x.dtype, shape)
+        cut = [length != whole for length, whole in zip(shape, shape_of(x), strict=True)]
+        ends = [
+            n
+            for start, length in compress(zip(starts, shape, strict=True), cut)
+            for n in (start, start + length)
+        ]
+        layout = tuple([(is_cut, is_cut, False) for is_cut in cut])
+        return self._node(Slice(layout), [x, *self._integers(ends)], x.dtype, shape)
 
     def _block(self, x: Variable, spec: Spec) -> Variable:
         if (x, spec) not in self._blocks:

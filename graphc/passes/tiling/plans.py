@@ -65,7 +65,7 @@ def _bodies(chain: Chain) -> tuple[list[tuple[Body, Band | None]], list[Apply]]:
         results = [
             member for node, member in chain.members.items() if node in stored and chain.phases[node] == phase
         ]
-        body = body_of(chain, phase, results, again, (*grid.tiled, grid.columns)) if masks else None
+        body = body_of(chain, phase, results, again, grid.with_columns) if masks else None
         band = next((band for band in masks if body and may_skip(chain, body, band)), None)
         body = body if band else body_of(chain, phase, results, again, grid.tiled)
         assert body is not None

@@ -47,24 +47,24 @@ def _choices(flow: Dataflow, lengths: Sequence[int], rows: int) -> set[int]:
     return {level, len(lengths) - 1} if lengths[-1] > FEWEST_ROWS else {level}
 
 
-def seeds(flow: Dataflow, node: Apply, cache_bytes: int) -> Iterator[Seed]:
-    """Blocks of rows, and then blocks of columns."""
+def seeds(flow: Dataflow, node: Apply, side: int, cache_bytes: int) -> Iterator[Seed]:
+    """For blocks of the left operand's rows if `side` is 0, and else of the right one's columns."""
     (axes,), y = node.op.axis_maps(node), node.outputs[0]
     batch = [
         (labels, n) for labels, n in zip(axes.output[:-2], shape_of(y), strict=False) if labels and n != 1
     ]
-    for side, axis in enumerate((-2, -1)):
-        is_operand = flow.count(node.inputs[side]) > flow.count(y)
-        wide, labels = (node.inputs[side], axes.inputs[side]) if is_operand else (y, axes.output)
-        owners = [label for (label,), _ in batch] + [labels[axis][0]] * len(parts := _split(flow, wide, axis))
-        lengths = [n for _, n in batch] + list(parts)
-        columns, guesses = Dim(shape_of(wide)[-3 - axis]), list(map(flow.estimates.length, lengths))
-        row_bytes = max(flow.bytes(wide) // max(math.prod(guesses), 1), 1)
-        rows = min(max(cache_bytes // (_LIVE_BLOCKS * row_bytes), FEWEST_ROWS), MOST_ROWS)
-        for level in sorted(_choices(flow, guesses, rows)):
-            dims = list(map(Dim, lengths[: level + 1]))
-            factors: dict[int, tuple[Factor, ...]] = {labels[-3 - axis][0]: (columns,)}
-            for label, factor in zip(owners, [*dims, *lengths[level + 1 :]], strict=True):
-                factors[label] = (*factors.get(label, ()), factor)
-            grid = Grid(tuple(dims[:-1]), dims[-1], columns)
-            yield Seed(Labelled(node, axes, factors), grid, wide, math.prod(guesses[level + 1 :]), rows)
+    axis = side - 2
+    is_operand = flow.count(node.inputs[side]) > flow.count(y)
+    wide, labels = (node.inputs[side], axes.inputs[side]) if is_operand else (y, axes.output)
+    owners = [label for (label,), _ in batch] + [labels[axis][0]] * len(parts := _split(flow, wide, axis))
+    lengths = [n for _, n in batch] + list(parts)
+    columns, guesses = Dim(shape_of(wide)[-3 - axis]), list(map(flow.estimates.length, lengths))
+    row_bytes = max(flow.bytes(wide) // max(math.prod(guesses), 1), 1)
+    rows = min(max(cache_bytes // (_LIVE_BLOCKS * row_bytes), FEWEST_ROWS), MOST_ROWS)
+    for level in sorted(_choices(flow, guesses, rows)):
+        dims = list(map(Dim, lengths[: level + 1]))
+        factors: dict[int, tuple[Factor, ...]] = {labels[-3 - axis][0]: (columns,)}
+        for label, factor in zip(owners, [*dims, *lengths[level + 1 :]], strict=True):
+            factors[label] = (*factors.get(label, ()), factor)
+        grid = Grid(tuple(dims[:-1]), dims[-1], columns)
+        yield Seed(Labelled(node, axes, factors), grid, wide, math.prod(guesses[level + 1 :]), rows)

@@ -7,6 +7,7 @@ from graphc.ir.graph import Apply, Variable
 from graphc.ir.op import Reads
 from graphc.ir.types import Shaped
 from graphc.ops.checks import need_sizes
+from graphc.ops.matmul import factor_reads
 from graphc.ops.primitive import Primitive
 
 
@@ -36,7 +37,7 @@ class WriteProduct(WriteBlock):
     first_size_input = 3
 
     def reads_of(self, node: Apply, position: int, output: Reads) -> Reads:
-        return Reads(needs_memory=True)
+        return factor_reads(node.inputs[position])
 
     def __str__(self) -> str:
         return "dot"

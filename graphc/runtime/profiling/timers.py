@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.codegen.cpu.parallel import is_parallel
 from graphc.codegen.cpu import steps as cpu
 from graphc.codegen.cpu.emit import Emitter
+from graphc.codegen.cpu.parallel import is_parallel
 from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.cuda import plan as cuda
 from graphc.codegen.kernel.ir import Buffer, Foreign, Schedule

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-from graphc.codegen.cpu.products.cuts import CHUNK_ROWS, FEWEST_ROWS_PER_PACKING, Cuts, Splitter, cut
+from graphc.codegen.cpu.products.cuts import CHUNK_ROWS, Cuts, Splitter, cut
 from graphc.codegen.cpu.products.registers import choose_tile, is_wide, tile_for_dots
 from graphc.codegen.cpu.products.tiles import Prefetching, Tile
 from graphc.codegen.cpu.tasks import ENOUGH_CHUNKS, MOST_CHUNKS
@@ -28,6 +28,8 @@ _FEW_ROWS, _FEW_TILES = 32, 3
 _FEWEST_STREAMS, _MOST_STREAMS, _SHORTEST_RUN, _STREAM_AHEAD = 16, 64, 2048, 256
 _PANELS_PER_STRIP = 64
 _PANEL_AHEAD = 1024
+# Against reading an element in place: packing it, and writing and adding up an element of a partial result.
+_PACKING_COST, _PARTIAL_COST = 3, 5
 # A shorter inner length does not repay adding up the lanes of each element.
 _SHORTEST_DOT_VECTORS = 32
 
@@ -147,38 +149,70 @@ def _dots(step: MatrixProduct, target: Target, splitter: Splitter) -> Blocking:
 def _in_blocks(step: MatrixProduct, target: Target, splitter: Splitter, packed_for: Tile | None) -> Blocking:
     """A tile's rows of the left operand take a quarter of the first cache, and a block half of the second."""
     tile, item = packed_for or choose_tile(step, target), item_bytes(step.dtype)
-    depth = round_up(even_length(step.inner, target.l1_bytes // 4 // (tile.height * item)), tile.lanes)
+    packs_left = _packs_left(step, tile, target)
+    # The left operand is packed again for each block of columns, so those are then wider.
+    deepest = target.l1_bytes // (8 if packs_left else 4) // (tile.height * item)
+    depth = round_up(even_length(step.inner, deepest), tile.lanes)
     widest = max(target.l2_bytes // 2 // (depth * item) // tile.width, 1) * tile.width
-    packs_right = (
-        "none"
-        if packed_for
-        else "all"
-        if _packs_right(step, tile, depth, target)
-        else _last_panel(step, tile, target)
-    )
-
-    matrices = splitter.cut(sizes.product(step.batch), splitter.wanted)
-    inner = splitter.cut_inner(step.rows, step.inner, step.columns, 1, tile.lanes)
-    columns = splitter.cut(step.columns, sizes.ceil_divide(step.columns, widest), ENOUGH_CHUNKS, tile.width)
-    slivers = sizes.floor_divide(step.rows, FEWEST_ROWS_PER_PACKING if packs_right == "all" else tile.height)
-    rows = splitter.cut(step.rows, sizes.floor_divide(step.rows, 2 * CHUNK_ROWS), slivers, tile.height)
-
-    width = round_up(
-        min(even_length(columns.share, widest), max(sizes.bounds(columns.share)[1], 1)), tile.width
-    )
-    ahead = _PANEL_AHEAD
+    packs_right: Packing = "none"
+    if packed_for is None:
+        packs_right = "all" if _packs_right(step, tile, depth, target) else _last_panel(step, tile, target)
+    cuts = _cuts(step, tile, widest, splitter, packs_left, packs_right == "all")
+    share = cuts.columns.share
+    width = round_up(min(even_length(share, widest), max(sizes.bounds(share)[1], 1)), tile.width)
+    ahead = _PANEL_AHEAD * is_wide(tile)
     if packs_right != "all" and not packed_for and sizes.hint(step.right.strides[-2]) * item > _NEAR_BYTES:
         width, ahead = tile.width, _STREAM_AHEAD  # all the rows use a panel while it is in the first cache
-    panels = divide_up(min(width, likely(step.columns)), tile.width)
-    is_cached = likely(step.rows) * (likely(step.inner) + likely(step.columns)) * item <= target.l2_bytes // 2
-    lines = 0 if is_cached else divide_up(depth * item // CACHE_LINE + 1, max(panels, 1))
+
+    lines = divide_up(
+        depth * item // CACHE_LINE + 1, divide_up(min(width, max(likely(step.columns), 1)), tile.width)
+    )
+    if likely(step.rows) * (likely(step.inner) + likely(step.columns)) * item <= target.l2_bytes // 2:
+        lines = 0
+    elif packs_left or step.left.strides[-1] != 1:
+        lines = 1
+    return Blocking(tile, cuts, Prefetching(ahead, lines), False, packs_left, packs_right, depth, width)
+
+
+def _cuts(step: MatrixProduct, tile: Tile, widest: int, splitter: Splitter, *packs: bool) -> Cuts:
+    """Each part of one length goes again over the matrix that lacks it, so the smallest are gone over most."""
+    matrices = splitter.cut(sizes.product(step.batch), splitter.wanted)
+    rows, inner, columns = map(likely, (step.rows, step.inner, step.columns))
+    left, right = (_PACKING_COST if is_packed else 1 for is_packed in packs)
+    blocks = divide_up(columns, widest)
+
+    def cost(parts: tuple[int, int, int]) -> tuple[bool, float]:
+        deep, across, down = parts
+        is_too_fine = across * tile.width > columns or down * tile.height > rows
+        totals = _PARTIAL_COST * rows * columns * deep * (deep > 1)
+        return is_too_fine, left * rows * inner * max(
+            across, blocks
+        ) + right * inner * columns * down + totals
+
+    halvings = max(sizes.hint(splitter.parts_for(1, ENOUGH_CHUNKS)), 1).bit_length() - 1
+    ways = [
+        (1 << k, 1 << j, 1 << halvings - k - j) for k in range(halvings + 1) for j in range(halvings - k + 1)
+    ]
+    deep, across, _ = min(ways, key=cost)
+    steps = splitter.cut_inner(
+        step.rows, step.inner, step.columns, deep if isinstance(step.inner, int) else 1, tile.lanes
+    )
+    parts = splitter.cut(step.columns, sizes.ceil_divide(step.columns, widest), across, tile.width)
+    slivers = sizes.floor_divide(step.rows, tile.height)
+    return Cuts(
+        matrices,
+        steps,
+        parts,
+        splitter.cut(step.rows, sizes.floor_divide(step.rows, 2 * CHUNK_ROWS), slivers, tile.height),
+    )
+
+
+def _packs_left(step: MatrixProduct, tile: Tile, target: Target) -> bool:
+    item = item_bytes(step.dtype)
     is_far = step.left.strides[-1] != 1 and sizes.hint(step.left.strides[-1]) * item > _NEAR_BYTES
     is_large = likely(step.rows) * likely(step.inner) * item > target.l2_bytes
-    packs_left = step.left.buffer.dtype != step.dtype or (is_far and is_large and panels >= _FEWEST_PANELS)
-    prefetching = Prefetching(ahead, min(lines, 1) if packs_left or is_far else lines)
-    return Blocking(
-        tile, Cuts(matrices, inner, columns, rows), prefetching, False, packs_left, packs_right, depth, width
-    )
+    pays = is_far and is_large and likely(step.columns) >= _FEWEST_PANELS * tile.width
+    return pays or step.left.buffer.dtype != step.dtype
 
 
 def even_length(whole: Size, piece: int) -> int:
