@@ -16,7 +16,7 @@ class AxisMap(NamedTuple):
     output: Labels
     # How the results are combined for the blocks along a label that the output lacks.
     combiner: str | None = None
-    # The axes of the output whose lengths are the size inputs. If None, those inputs are the same for a block.
+    # The axes of the output whose lengths are the size inputs. If None, a block has the same inputs.
     sized: Sequence[int] | None = None
     # The inputs that count along one of their axes, and so count from 0 again in each block.
     counting: Mapping[int, int] = {}

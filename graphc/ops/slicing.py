@@ -292,7 +292,7 @@ class UpdateSlice(Update):
 
     def axis_maps(self, node: Apply) -> Sequence[AxisMap]:
         (x, y), (whole, part) = node.inputs[:2], _untouched_axes(self.layout, node.inputs[0].ndim)
-        lengths = {(axis,): length for axis, length in enumerate(shape_of(x))}
+        lengths = dict(zip(whole, shape_of(x), strict=True))
         pairs = list(zip(part[len(part) - y.ndim :], shape_of(y), strict=False))
         if y.ndim > len(part) or any(axis and n not in (1, lengths[axis]) for axis, n in pairs):
             return ()

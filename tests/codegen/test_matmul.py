@@ -3,6 +3,7 @@ import subprocess
 import sys
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 import pytest
 from codegen.fences import fenced
@@ -83,6 +84,46 @@ def test_constant_lengths_stay_inside_the_operands(target, layouts, shape, dtype
     for at_end in (False, True):
         result = f(*(fenced(x, at_end) for x in arrays))
         np.testing.assert_array_equal(result, product(layouts)(np, *arrays), strict=True)
+
+
+@pytest.mark.parametrize("layouts", ["NN", "NT"])
+def test_few_rows_whose_lengths_change(layouts):
+    inputs = variables(operands(layouts, 2, 2, 2))
+    f = graphc.function(inputs, product(layouts)(T, *inputs))
+    for shape in [(4, 9, 9), (5, 1100, 1201), (2, 3, 2), (70, 517, 4099), (9, 2, 333), (6, 481, 7)]:
+        arrays = operands(layouts, *shape)
+        np.testing.assert_array_equal(f(*(fenced(x, True) for x in arrays)), product(layouts)(np, *arrays))
+
+
+@pytest.mark.parametrize("layouts", ["NN", "NT"])
+def test_an_infinity_in_the_last_step_of_few_rows_stays_one(layouts):
+    a, b = (abs(x) + 1 for x in operands(layouts, 5, 1103, 1201))
+    a[-1, -1] = b[-1, -1] = np.inf
+    check(product(layouts), a, b)
+
+
+@pytest.mark.parametrize("layouts", LAYOUTS)
+@pytest.mark.parametrize("shape", [(5, 1103, 1201), (131, 403, 135)])
+@pytest.mark.parametrize("dtypes", [("float32", "float16"), ("bfloat16", "bfloat16")])
+def test_halves_are_read_without_a_widened_copy(layouts, shape, dtypes):
+    wide = operands(layouts, *shape)
+    arrays = [x.astype(getattr(ml_dtypes, dtype, dtype)) for x, dtype in zip(wide, dtypes, strict=True)]
+    inputs = variables(arrays)
+    f = graphc.function(inputs, product(layouts)(T, *inputs).astype("float32"))
+    np.testing.assert_array_equal(f(*(fenced(x, True) for x in arrays)), product(layouts)(np, *wide))
+    assert "has 1 kernel " in graphc.kernels(f, file=str)
+
+
+@pytest.mark.parametrize("shape", [(40, 50, 60), (3, 1100, 1200)])
+def test_subnormals_are_flushed_only_inside_a_product(shape):
+    tiny = np.finfo("float32").smallest_normal
+    a, b = abs(integers(*shape[:2])), abs(integers(*shape[1:]))
+    a[0] = tiny / 4
+    x, y = variables([a, b])
+    result, after = graphc.function([x, y], [x @ y, x[0, 0] * (x @ y)[1, 0] / 1024])(a, b)
+    assert (abs(result - a.astype("float64") @ b) <= tiny * (b.sum(0) + len(b))).all()
+    assert after == a[0, 0] * (a @ b)[1, 0] / 1024 != 0
+    assert np.float32(tiny) / 2 != 0
 
 
 @pytest.mark.parametrize("layouts", LAYOUTS)

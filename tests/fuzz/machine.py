@@ -3,6 +3,7 @@
 import mmap
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from unittest.mock import patch
 
@@ -24,6 +25,8 @@ SETTINGS = {
     "hasty LLVM": 8,
     "general at once": 1,
     "as if huge": 3,
+    "tiny caches": 4,
+    "serial blocks": 2,
 }
 BRIEF_SETTINGS = {"derivatives": 1, "hasty LLVM": 10, "general at once": 10}
 
@@ -41,7 +44,7 @@ LOW_THRESHOLDS = {
     "graphc.codegen.cpu.jamming._LEAST_ROW_BYTES": 0,
     "graphc.codegen.cpu.prefetch._LEAST_BYTES": 0,
     "graphc.codegen.cpu.schedule.CHUNK_WORK": 500,
-    "graphc.codegen.cpu.products.blocking._CHUNK_WORK": 2000,
+    "graphc.codegen.cpu.products.cuts._CHUNK_WORK": 2000,
     "graphc.codegen.cpu.tiling._STRIP": 2,
     "graphc.codegen.cpu.tiling._SHORTEST_SIDE": 2,
     "graphc.codegen.cpu.tiling._LONGEST_SIDE": 8,
@@ -67,6 +70,21 @@ AS_IF_HUGE = {
     "graphc.passes.loops.repeats._LEAST_PERIOD": 2,
     "graphc.passes.loops.repeats._SEARCH_STEP": 4,
     "graphc.passes.loops.repeats._MATCHED": 4,
+}
+# With these, every chain of products runs in blocks of a few rows: on the threads, or one after another.
+TINY_BLOCKS = {
+    "graphc.passes.tiling.estimates._GROWN": 0,
+    "graphc.passes.tiling.seeds.FEWEST_ROWS": 4,
+    "graphc.passes.tiling.seeds.MOST_ROWS": 20,
+    "graphc.passes.tiling.plans.FEWEST_ROWS": 4,
+    "graphc.passes.tiling.plans._TILE_ROWS": 1,
+    "graphc.passes.tiling.plans._gain": lambda chain, loops, cache: 1 / (1 + len(loops)),
+    "graphc.codegen.cpu.products.few_rows._SHORTEST_DOT_VECTORS": 1,
+}
+SERIAL_BLOCKS = {
+    "graphc.passes.tiling.plans._gain": lambda *_: -1,
+    "graphc.passes.tiling.plans._TALL_BLOCK": 5,
+    "graphc.passes.tiling.plans.LARGE_BYTES": 0,
 }
 # With these, code is laid out as for AVX-512, and LLVM makes it run on whatever processor this is.
 WIDE_VECTORS = {
@@ -109,6 +127,10 @@ def configured(settings):
             )
     elif "wide vectors" in settings:
         values |= WIDE_VECTORS
+    if "tiny caches" in settings:
+        target = replace(values.get("graphc.runtime.native.runner.host", host)(), l1_bytes=2048, l2_bytes=128)
+        values |= TINY_BLOCKS | {"graphc.runtime.native.runner.host": lambda: target}
+        values |= SERIAL_BLOCKS if "serial blocks" in settings else {}
     with ExitStack() as patches:
         for each in values.items():
             patches.enter_context(patch(*each))

@@ -105,7 +105,7 @@ def product_as_sum(op: Matmul, shape: Shape, x: Variable, y: Variable) -> Variab
 
 @rewrites(Reduce)
 def sum_of_products(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
-    """A sum over a stack is a longer product, and one over rows can come first. Gradients are full of both."""
+    """A sum over a stack is a longer product, and one over rows can come first. Gradients have both."""
     node = x.owner
     if op.combiner != "add" or node is None or not isinstance(node.op, Matmul):
         return None

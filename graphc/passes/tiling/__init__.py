@@ -7,6 +7,7 @@ one loop for each pass over the blocks that its totals force (`bodies`), which s
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Apply, Variable
@@ -42,8 +43,8 @@ class _Tiler:
     def _width(self, node: Apply) -> int:
         return max(self._estimates.count(shape_of(x)) for x in (*node.inputs, *node.outputs))
 
-    def is_promising(self, step: Step) -> bool:
-        if not isinstance(step, Apply) or not is_product(step):
+    def is_promising(self, step: Step) -> TypeGuard[Apply]:
+        if not is_product(step):
             return False
         (y,), count = step.outputs, self._width(step)
         size = count * DTYPES[y.dtype].bits // 8
@@ -89,7 +90,7 @@ class _Tiler:
 
 
 def _rewritten(plan: Plan) -> list[Step]:
-    """Each loop takes the place of its last member. The steps that need its results are put off until then."""
+    """Each loop takes the place of its last member. The steps that need its results wait until then."""
     chain, editor = plan.chain, ProgramEditor()
     loops, edges = {loop.body.phase: loop for loop in plan.loops}, dict[tuple[Part, float], Edges]()
     last = {chain.phases[node]: chain.flow.positions[node] for node in chain.members}
@@ -113,8 +114,8 @@ def _rewritten(plan: Plan) -> list[Step]:
 
 
 def _phase_of_base(plan: Plan, view: Apply) -> int:
-    while view in plan.views and view.inputs[0].owner in plan.chain.members:
-        view = view.inputs[0].owner
+    while view in plan.views and (base := plan.chain.member_of(view.inputs[0])):
+        view = base.node
     return plan.chain.phases[view]
 
 

@@ -51,7 +51,7 @@ def _masks(chain: Chain) -> Iterator[tuple[Part, float]]:
             if x.dtype == "bool":
                 yield from (((x, spec), closed) for closed in (False, True))
             elif x.dtype in FLOATS and node.op in _DECIDING and (grid.rows in dims_in(spec) or _is_chosen(x)):
-                yield (x, spec), _DECIDING[node.op]  # type: ignore[index]
+                yield (x, spec), _DECIDING[node.op]
 
 
 def _evaluated(node: Apply, values: list[float]) -> float | None:
@@ -110,7 +110,7 @@ def bands(chain: Chain) -> Iterator[Band]:
 
 
 def may_skip(chain: Chain, body: Body, band: Band) -> bool:
-    """Whether what lies outside the band adds nothing to the loop's totals, and is known in its other results."""
+    """Whether what lies outside adds nothing to the loop's totals, and is known in its other results."""
     columns = chain.grid.columns
     for member in body.nodes:
         if (

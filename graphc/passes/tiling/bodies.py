@@ -22,7 +22,7 @@ _EXPANSION = 4
 
 @dataclass
 class Body:
-    """The work of one loop on one block. The `cut` dims are the tiled ones, and the columns if it has a band."""
+    """The work of a loop on one block. The tiled dims are `cut`, and so are the columns if it has a band."""
 
     phase: int
     cut: Dims

@@ -37,7 +37,7 @@ def _touches_wide(flow: Dataflow, member: Labelled, grid: Grid, wide: int) -> bo
 
 
 def _flooded(flow: Dataflow, seed: Labelled, grid: Grid, wide: int) -> dict[Apply, Labelled]:
-    """Follows the widest tensors first, so that it is those that are cut alike by their writers and readers."""
+    """Follows the widest tensors first, so that those are cut alike by their writers and readers."""
     members: dict[Apply, Labelled] = {}
     turns, everything = itertools.count(), grid.with_columns
     pending = [(0, next(turns), seed)]

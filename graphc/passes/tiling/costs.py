@@ -1,4 +1,4 @@
-"""Rough costs of the work in a chain. The unit is the time to move a byte between a core and the far caches."""
+"""Rough costs in a chain. The unit is the time to move a byte between a core and the far caches."""
 
 from graphc.ir.graph import Apply
 from graphc.ops.primitive import shape_of

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from typing import TypeGuard
 
 from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Apply, Variable
@@ -12,7 +13,7 @@ from graphc.passes.shapes.program import Append, Bind, Check, Phi, ProgramLoop, 
 from graphc.passes.tiling.estimates import Estimates
 
 
-def is_product(step: Step) -> bool:
+def is_product(step: Step) -> TypeGuard[Apply]:
     return isinstance(step, Apply) and isinstance(step.op, Matmul)
 
 

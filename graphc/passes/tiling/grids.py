@@ -67,7 +67,7 @@ class Grid(NamedTuple):
 
 
 class Labelled:
-    """A node, with the factors that each label of its axes stands for. Its specs name only the dims asked for."""
+    """A node, with the factors that each label of its axes stands for. Specs name only `cut` dims."""
 
     def __init__(self, node: Apply, axes: AxisMap, factors: Mapping[int, tuple[Factor, ...]]) -> None:
         self.node, self.axes, self._factors = node, axes, factors

@@ -51,11 +51,11 @@ def _bodies(chain: Chain) -> tuple[list[tuple[Body, Band | None]], list[Apply]]:
     views, stored = set[Apply](), set[Apply]()
 
     def need(x: Variable) -> None:
-        while x.owner in chain.members and is_transparent(x.owner):
-            views.add(x.owner)
-            x = x.owner.inputs[0]
-        if x.owner in chain.members:
-            stored.add(x.owner)
+        while (member := chain.member_of(x)) and is_transparent(member.node):
+            views.add(member.node)
+            x = member.node.inputs[0]
+        if member:
+            stored.add(member.node)
 
     for y in (node.outputs[0] for node in chain.members):
         if y in flow.results or any(user not in chain.members for user in flow.users[y]):

@@ -40,7 +40,7 @@ def _split(flow: Dataflow, x: Variable, axis: int) -> Shape:
 
 
 def _choices(flow: Dataflow, lengths: Sequence[int], rows: int) -> set[int]:
-    """Which of the leading lengths to cut into blocks: the last if it is long, or one that takes in others."""
+    """Which leading length to cut into blocks: the last if it is long, or one that takes in others."""
     level = len(lengths) - 1
     while level and math.prod(lengths[level:]) <= rows:
         level -= 1

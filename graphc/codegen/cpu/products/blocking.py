@@ -1,12 +1,12 @@
 """Decides how a matrix product goes through the caches: its blocks, and what is packed or fetched ahead."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from graphc.codegen.cpu.products.cuts import CHUNK_ROWS, Cuts, Splitter, cut
-from graphc.codegen.cpu.products.registers import choose_tile, is_wide, tile_for_dots
+from graphc.codegen.cpu.products.cuts import CHUNK_ROWS, Cuts, Splitter
+from graphc.codegen.cpu.products.registers import choose_tile, is_wide
 from graphc.codegen.cpu.products.tiles import Prefetching, Tile
-from graphc.codegen.cpu.tasks import ENOUGH_CHUNKS, MOST_CHUNKS
+from graphc.codegen.cpu.tasks import ENOUGH_CHUNKS
 from graphc.codegen.kernel.ir import Product
 from graphc.codegen.kernel.matrices import MatrixProduct
 from graphc.codegen.llvm.builder import item_bytes
@@ -22,16 +22,10 @@ _NEAR_BYTES = 512
 _CACHED_READS, _UNCACHED_READS = 32, 4
 # A packed block of the left operand is this many tiles tall, and must serve this many panels.
 _STRIP_TILES, _FEWEST_PANELS = 16, 4
-# With this few rows, or tiles of them, memory is the limit.
-_FEW_ROWS, _FEW_TILES = 32, 3
-# The right operand is then read as some streams. Each is this long in a chunk, and fetched this far ahead.
-_FEWEST_STREAMS, _MOST_STREAMS, _SHORTEST_RUN, _STREAM_AHEAD = 16, 64, 2048, 256
-_PANELS_PER_STRIP = 64
-_PANEL_AHEAD = 1024
+# How far ahead a panel is fetched: along the rows of an operand in place, and within a packed one.
+_STREAM_AHEAD, _PANEL_AHEAD = 256, 1024
 # Against reading an element in place: packing it, and writing and adding up an element of a partial result.
 _PACKING_COST, _PARTIAL_COST = 3, 5
-# A shorter inner length does not repay adding up the lanes of each element.
-_SHORTEST_DOT_VECTORS = 32
 
 # Which panels of the right operand are packed.
 Packing: TypeAlias = Literal["none", "last", "all"]
@@ -49,12 +43,10 @@ class Blocking:
     tile: Tile
     cuts: Cuts
     prefetching: Prefetching
-    # Whether the kernel is that of `dots.py`, which has no blocks.
-    is_dots: bool = False
-    packs_left: bool = False
-    packs_right: Packing = "none"
-    depth: int = 0
-    width: int = 0
+    packs_left: bool
+    packs_right: Packing
+    depth: int
+    width: int
 
     @property
     def height(self) -> int:
@@ -77,36 +69,7 @@ class Blocking:
         """Whether one call of the micro-kernel does a chunk's part of a matrix."""
         shares = (self.cuts.inner.share, self.depth), (self.cuts.columns.share, self.width)
         in_place = not self.packs_left and self.packs_right == "none"
-        return self.is_dots or (in_place and all(sizes.at_most(*pair) for pair in shares))
-
-
-def choose_blocking(
-    step: MatrixProduct, target: Target, packed_for: Tile | None = None, most_chunks: int = MOST_CHUNKS
-) -> Blocking:
-    splitter = Splitter(
-        sizes.product(step.batch) * step.rows * step.inner, step.columns * item_bytes(step.dtype), most_chunks
-    )
-    if packed_for is None and _is_bound_by_memory(step, target):
-        tile, by_rows = choose_tile(step, target), step.right.strides[-1] == 1
-        if by_rows and likely(step.rows) <= _FEW_TILES * tile.height:
-            return _streaming(step, tile, target, splitter)
-        if (
-            not by_rows
-            and step.left.strides[-1] == 1
-            and likely(step.inner) * item_bytes(step.dtype) >= _SHORTEST_DOT_VECTORS * target.vector_bytes
-        ):
-            return _dots(step, target, splitter)
-    return _in_blocks(step, target, splitter, packed_for)
-
-
-def _is_bound_by_memory(step: MatrixProduct, target: Target) -> bool:
-    size = likely(step.inner) * likely(step.columns) * item_bytes(step.right.buffer.dtype)
-    return likely(step.rows) <= _FEW_ROWS and size > target.l2_bytes
-
-
-def reading(tile: Tile, dtype: str) -> Tile:
-    """The tile for panels of this dtype."""
-    return replace(tile, narrow_dtype=None if dtype == tile.dtype else dtype)
+        return in_place and all(sizes.at_most(*pair) for pair in shares)
 
 
 def _last_panel(step: MatrixProduct, tile: Tile, target: Target) -> Packing:
@@ -114,39 +77,9 @@ def _last_panel(step: MatrixProduct, tile: Tile, target: Target) -> Packing:
     return "last" if is_ragged and not target.has_free_masks else "none"
 
 
-def _streaming(step: MatrixProduct, tile: Tile, target: Target, splitter: Splitter) -> Blocking:
-    """Reads the right operand in place, some rows at a time, and along the whole of them."""
-    stored, is_one_tile = step.right.buffer.dtype, likely(step.rows) <= tile.height
-    matrices = splitter.cut(sizes.product(step.batch), splitter.wanted)
-    runs = sizes.floor_divide(step.columns * item_bytes(stored), _SHORTEST_RUN)
-    columns = splitter.cut(step.columns, sizes.floor_divide(runs, 8), 1 if is_one_tile else runs, tile.width)
-    depth = _FEWEST_STREAMS if is_one_tile else _MOST_STREAMS
-    # The partial results stay small beside the operand.
-    inner = splitter.cut(step.inner, 1, sizes.floor_divide(step.inner, 16 * likely(step.rows)), depth)
-    cuts, packs_left = Cuts(matrices, inner, columns, cut(step.rows, 1)), step.left.buffer.dtype != step.dtype
-    width = tile.width * (_PANELS_PER_STRIP if is_one_tile or packs_left else 1)
-    last = _last_panel(step, tile, target)
-    return Blocking(
-        reading(tile, stored), cuts, Prefetching(_STREAM_AHEAD), False, packs_left, last, depth, width
-    )
-
-
-def _dots(step: MatrixProduct, target: Target, splitter: Splitter) -> Blocking:
-    tile = reading(tile_for_dots(step, target), step.right.buffer.dtype)
-    matrices = splitter.cut(sizes.product(step.batch), splitter.wanted)
-    columns = splitter.cut(step.columns, 2 * ENOUGH_CHUNKS, 1, CACHE_LINE // item_bytes(step.dtype))
-    pace = divide_up(
-        tile.vectors * tile.lanes * item_bytes(tile.panel_dtype), divide_up(likely(step.rows), tile.height)
-    )
-    return Blocking(
-        tile,
-        Cuts(matrices, cut(step.inner, 1), columns, cut(step.rows, 1)),
-        Prefetching(pace),
-        is_dots=True,
-    )
-
-
-def _in_blocks(step: MatrixProduct, target: Target, splitter: Splitter, packed_for: Tile | None) -> Blocking:
+def choose_blocking(
+    step: MatrixProduct, target: Target, splitter: Splitter, packed_for: Tile | None = None
+) -> Blocking:
     """A tile's rows of the left operand take a quarter of the first cache, and a block half of the second."""
     tile, item = packed_for or choose_tile(step, target), item_bytes(step.dtype)
     packs_left = _packs_left(step, tile, target)
@@ -171,7 +104,7 @@ def _in_blocks(step: MatrixProduct, target: Target, splitter: Splitter, packed_f
         lines = 0
     elif packs_left or step.left.strides[-1] != 1:
         lines = 1
-    return Blocking(tile, cuts, Prefetching(ahead, lines), False, packs_left, packs_right, depth, width)
+    return Blocking(tile, cuts, Prefetching(ahead, lines), packs_left, packs_right, depth, width)
 
 
 def _cuts(step: MatrixProduct, tile: Tile, widest: int, splitter: Splitter, *packs: bool) -> Cuts:
@@ -231,5 +164,6 @@ def _packs_right(step: MatrixProduct, tile: Tile, depth: int, target: Target) ->
 
 def gains_from_packing(step: MatrixProduct, target: Target) -> bool:
     """Whether a packed right operand would be faster, if packing it cost nothing."""
-    far = sizes.hint(step.right.strides[-2]) * item_bytes(step.dtype) > _NEAR_BYTES
-    return far or step.right.strides[-1] != 1 or choose_blocking(step, target).packs_right != "none"
+    stride = sizes.hint(step.right.strides[-2]) * item_bytes(step.dtype)
+    is_ragged = _last_panel(step, choose_tile(step, target), target) != "none"
+    return stride > _NEAR_BYTES or step.right.strides[-1] != 1 or is_ragged

@@ -8,15 +8,15 @@ from graphc.codegen.cpu.products.tiles import KERNEL_NUMBERS, Tile, lane_masks, 
 from graphc.codegen.llvm.builder import Module, item_bytes, once_per_module
 from graphc.codegen.llvm.target import WIDEST_VECTOR
 from graphc.codegen.llvm.values import Value, intrinsic, multiply_add, opaque
+from graphc.codegen.rounding import divide_up
 
 
 @once_per_module
-def define_dots(module: Module, tile: Tile, left_dtype: str) -> str:
+def define_dots(module: Module, tile: Tile, left_dtype: str, turns: int) -> str:
     """For `call_multiply`. A tile is `height` rows by `vectors` columns, with a vector for each element."""
-    builder, (left, right, result), (rows, depth, columns, adds, pace, *_) = on_matrices(
-        module, 3, KERNEL_NUMBERS
-    )
+    builder, (left, right, result), (rows, depth, columns, adds, *_) = on_matrices(module, 3, KERNEL_NUMBERS)
     dtype, lanes = tile.dtype, tile.lanes
+    pace = divide_up(tile.width * item_bytes(tile.panel_dtype), turns)
     whole = depth - depth % lanes
     finished = builder.stack(tile.height * tile.vectors * lanes * item_bytes(dtype), WIDEST_VECTOR)
 

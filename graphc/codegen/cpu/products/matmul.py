@@ -9,9 +9,12 @@ from graphc.codegen.cpu.products.blocking import Blocking, PackedProduct, choose
 from graphc.codegen.cpu.products.blocks import BlockArguments, define_blocks
 from graphc.codegen.cpu.products.chunks import corner_of, positions, share, sum_tasks
 from graphc.codegen.cpu.products.convolution import schedule_indirect
+from graphc.codegen.cpu.products.cuts import Splitter
 from graphc.codegen.cpu.products.dots import define_dots
+from graphc.codegen.cpu.products.few_rows import FewRows, few_rows
 from graphc.codegen.cpu.products.packing import define_copy, define_transpose
 from graphc.codegen.cpu.products.subnormals import flushing
+from graphc.codegen.cpu.products.sweeps import define_sweeps
 from graphc.codegen.cpu.products.tiles import MatrixPointer, Tile, call_multiply, define_multiply
 from graphc.codegen.cpu.tasks import CHUNK, MOST_CHUNKS, WORKER, WORKERS, Task
 from graphc.codegen.kernel.ir import Buffer, Product, Statement, Tensor, View
@@ -26,15 +29,16 @@ from graphc.ir.sizes import LARGEST, Size
 
 def planned(
     step: Product, target: Target, most_chunks: int = MOST_CHUNKS
-) -> tuple[MatrixProduct, Blocking] | None:
+) -> tuple[MatrixProduct, Blocking | FewRows] | None:
     """None if its elements have to be found through tables."""
-    is_packed = isinstance(step, PackedProduct)
-    if (found := MatrixProduct.of(step) if is_packed else as_matrices(step)) is None:
+    packed_for = step.tile if isinstance(step, PackedProduct) else None
+    if (found := MatrixProduct.of(step) if packed_for else as_matrices(step)) is None:
         return None
-    found = found.with_batch_as_rows()
-    return found, choose_blocking(
-        found, target, step.tile if isinstance(step, PackedProduct) else None, most_chunks
-    )
+    product = found.with_batch_as_rows()
+    terms = sizes.product((*product.batch, product.rows, product.inner))
+    splitter = Splitter(terms, product.columns * item_bytes(product.dtype), most_chunks)
+    plan = None if packed_for else few_rows(product, target, splitter)
+    return product, plan or choose_blocking(product, target, splitter, packed_for)
 
 
 def schedule_product(step: Product, target: Target, most_chunks: int = MOST_CHUNKS) -> list[Statement | Task]:
@@ -53,9 +57,9 @@ def schedule_product(step: Product, target: Target, most_chunks: int = MOST_CHUN
     ]
 
 
-def _product_task(step: MatrixProduct, blocking: Blocking) -> Task:
+def _product_task(step: MatrixProduct, blocking: Blocking | FewRows) -> Task:
     chunks = sizes.product(cut.parts for cut in blocking.cuts)
-    packed = sizes.total(blocking.scratch_sizes)
+    packed = sizes.total(blocking.scratch_sizes) if isinstance(blocking, Blocking) else 0
     scratch = Buffer(step.dtype, packed * (1 if chunks == 1 else WORKERS.size))
     buffers = dict.fromkeys([*(view.buffer for view in step.views), *[scratch] * (packed != 0)])
     work = sizes.product((*step.batch, step.rows, step.inner, step.columns)) * item_bytes(step.dtype)
@@ -68,7 +72,7 @@ def right_packer(builder: Builder, view: View, tile: Tile) -> Value:
     return builder.symbol(define(builder.module, replace(tile, height=0), view.buffer.dtype))
 
 
-def _emit_chunk(step: MatrixProduct, blocking: Blocking, scratch: Buffer, emitter: Emitter) -> None:
+def _emit_chunk(step: MatrixProduct, blocking: Blocking | FewRows, scratch: Buffer, emitter: Emitter) -> None:
     builder, size, cuts, tile = emitter.builder, emitter.size, blocking.cuts, blocking.tile
     parts = positions(emitter, size(CHUNK.size), tuple([cut.parts for cut in cuts]))
     (first, count), (start, inner), (column, columns), (row, rows) = map(partial(share, emitter), cuts, parts)
@@ -91,9 +95,12 @@ def _emit_chunk(step: MatrixProduct, blocking: Blocking, scratch: Buffer, emitte
             part_of(step.result, number, row, column, skipped),
         ]
         module = builder.module
-        kernel = builder.symbol(
-            define_dots(module, tile, dtypes[0]) if blocking.is_dots else define_multiply(module, tile)
-        )
+        if isinstance(blocking, FewRows):
+            shape = module, tile, dtypes[0], blocking.turns
+            name = define_dots(*shape) if blocking.run is None else define_sweeps(*shape, blocking.run)
+            call_multiply(builder.symbol(name), matrices, (rows, inner, columns), int(step.adds))
+            return
+        kernel = builder.symbol(define_multiply(module, tile))
         if blocking.is_one_call:
             call_multiply(kernel, matrices, (rows, inner, columns), int(step.adds), blocking.prefetching)
             return

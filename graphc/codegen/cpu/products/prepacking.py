@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from graphc.codegen.cpu.emit import Emitter
 from graphc.codegen.cpu.products.blas import suits_blas
-from graphc.codegen.cpu.products.blocking import PackedProduct, gains_from_packing, reading
+from graphc.codegen.cpu.products.blocking import PackedProduct, gains_from_packing
 from graphc.codegen.cpu.products.matmul import right_packer
 from graphc.codegen.cpu.products.registers import choose_tile, usual_tile
 from graphc.codegen.cpu.products.tiles import MatrixPointer, Tile
@@ -90,7 +90,8 @@ def _packed(product: Product, loop: LoopHeader, target: Target) -> tuple[Invoke,
     tile = choose_tile(step, target)
     if column != 0 and WINDOW_MULTIPLE % tile.width:
         tile = usual_tile(step.dtype, target)
-    tile = reading(tile, step.right.buffer.dtype)
+        assert not WINDOW_MULTIPLE % tile.width
+    tile = tile.reading(step.right.buffer.dtype)
     inner, columns = source.shape
     depth = sizes.ceil_divide(inner, tile.lanes) * tile.lanes + 1
     panels = View(

@@ -20,19 +20,19 @@ _IN_FLIGHT = 8
 _WIDE_TILE_BYTES = 192
 
 
-def _spare_registers(target: Target) -> int:
+def spare_registers(target: Target) -> int:
     registers = 16 if target.is_x86 and not target.has("avx512f") else 32
     # One register holds an element of the left operand and, without FMA, another holds a product.
     return registers - (1 if target.has_fma else 2)
 
 
 def tallest_tile(dtype: str, vectors: int, target: Target) -> Tile:
-    height = min((_spare_registers(target) // vectors - 1) // 2 * 2, _TALLEST_TILE)
+    height = min((spare_registers(target) // vectors - 1) // 2 * 2, _TALLEST_TILE)
     return Tile(dtype, height, vectors, target.vector_bytes // item_bytes(dtype))
 
 
 def usual_tile(dtype: str, target: Target) -> Tile:
-    return tallest_tile(dtype, _spare_registers(target) // (_USUAL_HEIGHT + 1), target)
+    return tallest_tile(dtype, spare_registers(target) // (_USUAL_HEIGHT + 1), target)
 
 
 def choose_tile(step: MatrixProduct, target: Target) -> Tile:
@@ -50,7 +50,7 @@ def choose_tile(step: MatrixProduct, target: Target) -> Tile:
         Tile(dtype, height, vectors, lanes)
         for vectors in range(1, _MOST_VECTORS + 1)
         for height in range(2, _TALLEST_TILE + 1)
-        if (height + 1) * vectors <= _spare_registers(target)
+        if (height + 1) * vectors <= spare_registers(target)
     ]
     usual = replace(usual_tile(dtype, target), lanes=lanes)
     best = min(tiles, key=cost)
@@ -61,11 +61,3 @@ def choose_tile(step: MatrixProduct, target: Target) -> Tile:
 def is_wide(tile: Tile) -> bool:
     """Whether a tile has enough work at each step to hide misses of the first cache."""
     return tile.width * item_bytes(tile.dtype) >= _WIDE_TILE_BYTES
-
-
-def tile_for_dots(step: MatrixProduct, target: Target) -> Tile:
-    """Each of its rows takes a register, beside those for the totals."""
-    rows, spare = max(likely(step.rows), 1), _spare_registers(target)
-    height = divide_up(rows, divide_up(rows, 3 if spare < 24 else 5))
-    columns = min(spare // height - 1, _MOST_VECTORS)
-    return Tile(step.dtype, height, columns, target.vector_bytes // item_bytes(step.dtype))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from graphc.codegen.llvm.builder import Builder, Module, Register, item_bytes, once_per_module
@@ -33,6 +33,9 @@ class Tile:
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
+
+    def reading(self, dtype: str) -> Tile:
+        return replace(self, narrow_dtype=None if dtype == self.dtype else dtype)
 
     @property
     def panel_dtype(self) -> str:
