@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from graphc.codegen.cpu.widths import natural_lanes
 from graphc.codegen.fusion.nests import collapse_loops
-from graphc.codegen.kernel.cost import body_cost, is_short, store_cost
+from graphc.codegen.kernel.cost import body_cost, instructions, is_short, store_cost
 from graphc.codegen.kernel.ir import (
     AXES,
     COLUMN,
@@ -235,11 +235,11 @@ def _through_copies(loop: For, copies: Mapping[Buffer, _Copy]) -> For:
     return replace(loop, body=[*before, *with_stores(loop.body, moved), *after], locals=own)
 
 
-def _limits(loop: For) -> dict[Size, int]:
+def _limits(loop: For, longest: int = _LONGEST_VARYING) -> dict[Size, int]:
     """The most that each of its run-time lengths and sizes of locals may be."""
     limits = {buffer.size: _LONGEST_ROW for buffer in locals_in([loop])}
     limits |= {inner.extent: _LONGEST_ROW for inner in loops_in(loop.body)}
-    limits |= {x.extent: _LONGEST_VARYING for x in loops_in(loop.body) if x.counter is not COLUMN}
+    limits |= {x.extent: longest for x in loops_in(loop.body) if x.counter is not COLUMN}
     return {size: most for size, most in limits.items() if not isinstance(size, int)}
 
 
@@ -271,7 +271,9 @@ def across_rows(loop: For, target: Target, assumed: list[Size] | None = None) ->
     if (_arithmetic_cost(loop) / lanes + moves) * waste >= _cost_along_rows(loop.body, target):
         return None
     loop = replace(_through_copies(loop, copies), lanes=lanes)
-    if limits := _limits(loop):
+    # From two vectors on, cheap work along a row takes less time than transposing the row does.
+    is_cheap = all(store_cost(x) < instructions("exp") for x, around in paths(loop.body) if around)
+    if limits := _limits(loop, min(2 * lanes - 1, _LONGEST_VARYING) if is_cheap else _LONGEST_VARYING):
         loop = _with_fixed_locals(loop, limits)
     if lanes * sum(sizes.hint(buffer.bytes) for buffer in set(locals_in([loop]))) > _MOST_LOCAL_BYTES:
         return None

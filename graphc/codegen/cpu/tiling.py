@@ -54,6 +54,7 @@ _STRIP = 32
 _ROWS_AHEAD = 8
 # Rows that are a multiple of this many bytes apart compete for a few of the cache's sets.
 _SAME_SETS = 512
+_PAGE = 4096
 # Beside more arithmetic than this the reads hardly count, and the threads need shares finer than a tile.
 _COSTLIEST = 400
 
@@ -197,6 +198,14 @@ def _gains_little_from_a_copy(access: Access, inner: For, target: Target) -> boo
     return is_spread and target.vector_bytes <= 4 * size and _span(access, inner) <= 8 * target.l2_bytes
 
 
+def _copies_to_near_rows(outer: For, inner: For) -> bool:
+    """Whether it is a plain copy that needs no tile. Rows pages apart are best written one by one."""
+    if (store := only_store(inner)) is None or not is_plain_copy(store) or inner.locals:
+        return False
+    step = stride(store.access.offset, outer.counter)
+    return step is not None and abs(sizes.hint(step)) * item_bytes(store.target.dtype) < _PAGE
+
+
 def _in_tiles(loops: Sequence[For], outer: For, target: Target) -> For:
     """A perfect nest, in which `outer` and the innermost loop go over one tile, inside all the others."""
     inner = loops[-1]
@@ -208,8 +217,7 @@ def _in_tiles(loops: Sequence[For], outer: For, target: Target) -> For:
             return loops[0]
         reads = []
     are_all_copied = len(reads) == len(transposed)
-    # The tile that a plain copy makes is its result. Only far apart are the rows worth writing one by one.
-    is_direct = is_near and are_all_copied and is_plain_copy(only_store(inner)) and not inner.locals
+    is_direct = is_near and are_all_copied and _copies_to_near_rows(outer, inner)
     # Larger tiles have longer rows, which memory serves faster.
     room = target.l1_bytes // 2 if is_near else target.l2_bytes // 4
     element = sum(item_bytes(access.buffer.dtype) for access in transposed)
