@@ -101,6 +101,7 @@ CHAINS = {
     "causal": (causal, HEADS),
     "one head": (causal, lambda n: [(n, 8), (n + 70, 8), (n + 70, 5)]),
     "shared keys": (causal, lambda n: [(4, n, 8), (n, 8), (n, 8)]),
+    "grouped keys": (causal, lambda n: [(2, 3, n, 8), (2, 1, n, 8), (2, 1, n, 8)]),
     "window": (attention(lambda i, j: (j <= i) & (i - j < 20)), HEADS),
     "documents": (attention(lambda i, j: (i // 70 - j // 70) ** 2 < 1), HEADS),
     "additive": (additive, HEADS),
@@ -258,7 +259,8 @@ import hashlib, numpy as np, graphc, graphc.tensor as T
 q = T.fmatrix()
 at = T.arange(q.shape[0])
 cost = ((T.nnet.softmax(T.where(at <= at[:, None], q @ q.T, -np.inf)) @ q) ** 2).sum()
-for y in graphc.function([q], [cost, graphc.grad(cost, q)])(np.random.default_rng(0).random((1500, 16), "float32")):
+f = graphc.function([q], [cost, graphc.grad(cost, q)])
+for y in f(np.random.default_rng(0).random((1500, 16), "float32")):
     print(hashlib.sha256(y).hexdigest())
 """
     runs = (os.environ | {"GRAPHC_NUM_THREADS": count} for count in ("1", "5"))

@@ -27,16 +27,28 @@ class Seed(NamedTuple):
     rows: int
 
 
-def _split(flow: Dataflow, x: Variable, axis: int) -> Shape:
-    """The lengths that a neighbouring reshape makes of an axis, so that a block is one on both sides."""
-    for node in (flow.node_of(x), *flow.users[x]):
-        if isinstance(node, Apply) and isinstance(node.op, Reshape):
-            (axes,), tensors = node.op.axis_maps(node), (node.inputs[0], node.outputs[0])
-            ours, theirs = (axes.inputs[0], axes.output)[:: 1 if x is tensors[0] else -1]
-            if len(ours[axis]) > 1:
-                lengths = dict(zip(theirs, shape_of(tensors[x is tensors[0]]), strict=True))
-                return tuple([lengths[label,] for label in ours[axis]])
-    return (shape_of(x)[axis],)
+def _reshapes_near(flow: Dataflow, start: Variable) -> Iterator[tuple[Apply, Variable]]:
+    """Those that only elementwise work separates from a tensor, each with its side that has that shape."""
+    reached, seen = [start], set[Apply]()
+    for x in reached:
+        for node in (flow.node_of(x), *flow.users[x]):
+            if isinstance(node, Apply) and node not in seen:
+                seen.add(node)
+                if isinstance(node.op, Reshape):
+                    yield node, x
+                elif node.op.is_elementwise:
+                    reached += [y for y in (*node.inputs, *node.outputs) if shape_of(y) == shape_of(start)]
+
+
+def _split(flow: Dataflow, wide: Variable, axis: int) -> Shape:
+    """The lengths that a reshape makes of an axis, so that a block is one on both sides."""
+    for node, x in _reshapes_near(flow, wide):
+        (axes,), tensors = node.op.axis_maps(node), (node.inputs[0], node.outputs[0])
+        ours, theirs = (axes.inputs[0], axes.output)[:: 1 if x is tensors[0] else -1]
+        if len(ours[axis]) > 1:
+            lengths = dict(zip(theirs, shape_of(tensors[x is tensors[0]]), strict=True))
+            return tuple([lengths[label,] for label in ours[axis]])
+    return (shape_of(wide)[axis],)
 
 
 def _choices(flow: Dataflow, lengths: Sequence[int], rows: int) -> set[int]:

@@ -36,7 +36,7 @@ def _finish(g, y):
         return y
     cost = g.pick(f"T.sin({y}).sum()", f"T.sin({y} / (1 + abs({y}).sum())).sum()")
     sources = [x for x in g.sources[-4:] if x.is_float]
-    return f"sum(T.sin(part).sum({g.pick(None, None, -1)}).sum() for part in slopes({cost}, {sources})) + {y}"
+    return f"sum(T.sin(part).sum() for part in slopes({cost}, {sources})) + {y}"
 
 
 @rule(4, rank=2)
@@ -46,10 +46,11 @@ def attention(g, x):
     k, v = (_new(g, [*stack, length, n], q) for n in (q.shape[-1], g.length()))
     scores = g.let(f"{q} @ T.swapaxes({k}, -1, -2) / 2")
     mask = g.let(_mask(g, scores))
+    masked = f"T.where({mask}, {scores}, -np.inf)"
     weights = g.pick(
         f"nnet.softmax({scores}, axis={g.pick(-1, -1, -2)})",
-        f"nnet.softmax(T.where({mask}, {scores}, -np.inf), axis=-1)",
-        f"nnet.softmax(T.where({mask}, {scores}, -np.inf).reshape((-1, {scores}.shape[-1]))).reshape({scores}.shape)",
+        f"nnet.softmax({masked}, axis=-1)",
+        f"nnet.softmax({masked}.reshape((-1, {scores}.shape[-1]))).reshape({scores}.shape)",
         f"nnet.softmax({scores} + T.where({mask}, 0, -np.inf), axis=-1)",
         f"T.exp({scores} / 9) * {mask}",
         f"T.where({mask}, 0, T.tanh({scores}))",

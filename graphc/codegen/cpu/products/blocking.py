@@ -108,7 +108,7 @@ def choose_blocking(
 
 
 def _cuts(step: MatrixProduct, tile: Tile, widest: int, splitter: Splitter, *packs: bool) -> Cuts:
-    """Each part of one length goes again over the matrix that lacks it, so the smallest are gone over most."""
+    """Each part of a length goes again over the matrix that lacks it, so the smallest are gone over most."""
     matrices = splitter.cut(sizes.product(step.batch), splitter.wanted)
     rows, inner, columns = map(likely, (step.rows, step.inner, step.columns))
     left, right = (_PACKING_COST if is_packed else 1 for is_packed in packs)
