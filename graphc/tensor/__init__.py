@@ -136,7 +136,13 @@ from graphc.tensor.sorting import searchsorted as searchsorted
 from graphc.tensor.sorting import sort as sort
 from graphc.tensor.sorting import topk as topk
 from graphc.tensor.sorting import topk_and_argtopk as topk_and_argtopk
-from graphc.tensor.special import *
+from graphc.tensor.special import chi2sf as chi2sf
+from graphc.tensor.special import expit as expit
+from graphc.tensor.special import gammal as gammal
+from graphc.tensor.special import gammau as gammau
+from graphc.tensor.special import multigammaln as multigammaln
+from graphc.tensor.special import ndtri as ndtri
+from graphc.tensor.special import polygamma as polygamma
 from graphc.tensor.statistics import cov as cov
 from graphc.tensor.statistics import median as median
 from graphc.tensor.statistics import percentile as percentile

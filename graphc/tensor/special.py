@@ -15,8 +15,6 @@ from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.creation import arange
 from graphc.tensor.elementwise import as_float
 
-__all__ = ["chi2sf", "expit", "gammal", "gammau", "multigammaln", "ndtri", "polygamma"]
-
 # The code for a fixed order is faster, but is made from its factorial.
 _HIGHEST_FIXED_ORDER = 1000
 

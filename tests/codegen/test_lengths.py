@@ -13,7 +13,7 @@ from graphc.passes import pipeline
 def compilations(monkeypatch):
     """A list that grows by one for each variant that is compiled."""
     made, program_for = [], pipeline.program_for
-    monkeypatch.setattr(pipeline, "program_for", lambda *a: made.append(a) or program_for(*a))
+    monkeypatch.setattr(pipeline, "program_for", lambda *a, **k: made.append(a) or program_for(*a, **k))
     return made
 
 

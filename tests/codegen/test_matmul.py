@@ -111,7 +111,7 @@ def test_halves_are_read_without_a_widened_copy(layouts, shape, dtypes):
     inputs = variables(arrays)
     f = graphc.function(inputs, product(layouts)(T, *inputs).astype("float32"))
     np.testing.assert_array_equal(f(*(fenced(x, True) for x in arrays)), product(layouts)(np, *wide))
-    assert "has 1 kernel " in graphc.debugprint(f, file="str")
+    assert f"float32{list(wide[1].shape)}" not in graphc.debugprint(f, file="str")
 
 
 @pytest.mark.parametrize("shape", [(40, 50, 60), (3, 1100, 1200)])

@@ -222,7 +222,7 @@ class Writer:
                 )
             y = self.let(function(self, x))
             finite = (abs(array[np.isfinite(array)]) for array in y.arrays if y.is_float)
-            if y.ndim > MOST_AXES or any(array.max(initial=0) > LARGEST for array in finite):
+            if y.ndim > MOST_AXES or any(float(array.max(initial=0)) > LARGEST for array in finite):
                 raise Unfit
         except (Unfit, *REFUSALS):
             self.lines[lines:], self.pool[:] = [], pool

@@ -25,7 +25,7 @@ from graphc.ir.traversal import toposort
 from graphc.ops.call import Call
 from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import Barrier, IfElse, Require
-from graphc.ops.elementwise import cast
+from graphc.ops.elementwise import Retype, cast
 from graphc.ops.external import UserScalar
 from graphc.ops.gather import Gather, Scatter
 from graphc.ops.matmul import Matmul
@@ -91,6 +91,10 @@ CASES = {
     "length": (lambda x, y, i: width(x), lambda x, y, i: np.int64(x.shape[1])),
     "iota": (lambda x, y, i: Iota()(width(x)), lambda x, y, i: np.arange(x.shape[1])),
     "cast": (lambda x, y, i: cast(x > y, x.dtype), lambda x, y, i: (x > y).astype(x.dtype)),
+    "retype": (
+        lambda x, y, i: cast(Retype("float16")(cast(x > y, "float32")), x.dtype),
+        lambda x, y, i: (x > y).astype(x.dtype),
+    ),
     "shuffle": (lambda x, y, i: DimShuffle((1, "x", 0))(x), lambda x, y, i: x.T[:, None]),
     "reshape": (lambda x, y, i: Reshape()(x.T, ROWS, -1), lambda x, y, i: x.T.reshape(x.shape)),
     "broadcast": (

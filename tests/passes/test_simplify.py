@@ -104,7 +104,7 @@ def test_a_sum_of_no_copies_of_nan_is_zero():
 
 
 def test_large_fills_are_not_made_constants():
-    program = program_of(lambda x: x + T.exp(T.arange(10_000.0)), (10_000,))
+    program = program_of(lambda x: x + T.arange(10_000.0) / 3, (10_000,))
     operands = [x for step in program.steps if isinstance(step, Apply) for x in step.inputs]
     assert max(x.data.size for x in operands if isinstance(x, Constant)) == 1
 

@@ -246,6 +246,17 @@ def test_a_chain_in_a_loop_and_a_branch():
     np.testing.assert_array_equal(f(x, 0), x)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_computed_length_may_be_zero(axis):
+    q, n = T.dtensor3(), T.lscalar()
+    part = q[:n] if axis == 0 else q[:, :n]
+    y = linear_attention(Graphc(), part, part, part)
+    f, x = graphc.function([q, n], [y, graphc.grad(y.sum(), q)]), np.ones((3, 300, 4))
+    assert f(x, 300)[1].all()
+    y, slope = f(x, 0)
+    assert not y.size and not slope.any()
+
+
 def test_a_bad_label_is_still_an_error():
     x, labels = T.dmatrix(), T.lvector()
     f = graphc.function([x, labels], T.nnet.log_softmax(x @ x.T)[T.arange(x.shape[0]), labels].sum())

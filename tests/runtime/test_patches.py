@@ -124,4 +124,6 @@ def test_reading_part_of_an_updated_cache_does_not_copy_the_rest(reader, update,
         part[...] = values + part * (update is inc_subtensor)
         assert_allclose(f(values, start, stop), READERS[reader](expected[:, :stop]), atol=1e-12)
         assert_array_equal(cache.get_value(), expected)
-    assert max(kernel.bytes_written for kernel in f.profile.kernels) < expected.nbytes / 4
+    # A product also writes its scratch, whose size follows the processor's cache.
+    loops = [kernel for kernel in f.profile.kernels if "product" not in kernel.kind]
+    assert max(kernel.bytes_written for kernel in loops) < expected.nbytes / 4

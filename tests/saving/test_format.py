@@ -29,7 +29,7 @@ NEVER_STORED = {
     "SizeValue",
     "LoopGuard",
     "Hoisted",
-    "StridedProduct",
+    "WriteProduct",
     "Pack",
     "LastOccurrences",
     "FindLast",

@@ -43,7 +43,7 @@ def _hosts(step: CpuStep, interface: Interface) -> list[Buffer]:
     return [interface.hosts.get(buffer, buffer) for buffer in buffers_used(step)]
 
 
-def _largest_values(loop: Block[CpuStep]) -> dict[Symbol, Size]:
+def largest_values(loop: Block[CpuStep]) -> dict[Symbol, Size]:
     """For each symbol that the loop binds, a value at which its temporaries are at least as large as ever."""
     found: dict[Symbol, Size] = {}
     for step in _walk([loop]):
@@ -72,7 +72,7 @@ def _symbols_of(step: CpuStep) -> set[Symbol]:
 def _task(loop: Block[CpuStep], interface: Interface, uses: Counter[Buffer]) -> Task:
     header = loop.control
     assert isinstance(header, LoopHeader)
-    largest = _largest_values(loop)
+    largest = largest_values(loop)
     used = {step: _hosts(step, interface) for step in flattened(loop.body)}
     inside = Counter(buffer for buffers in used.values() for buffer in buffers)
     slots = plan_scratch(

@@ -43,6 +43,11 @@ def _transposes(node: Apply) -> bool:
     return axes != sorted(axes)
 
 
+def _updates_many(node: Apply) -> bool:
+    """An update of a few elements stays one, so that later passes see how sparse it is."""
+    return bool(node.op.update_mode) and known_count(node.inputs[1]) * SMALL >= known_count(node.outputs[0])
+
+
 def _is_slow(node: Apply) -> bool:
     if node.op.needs_memory:
         return not all(sizes.at_most(sizes.product(shape_of(x)[:-2]), _MOST_MATRICES) for x in node.inputs)
@@ -96,7 +101,7 @@ class ConstantFolder:
         op, size = node.op, sum(map(_byte_count, node.outputs))
         if not self._is_foldable(node) or not size <= _MOST_BYTES:
             return None
-        if op.is_generated or not (op.is_costly or op.update_mode):
+        if op.is_generated or not (op.is_costly or _updates_many(node)):
             self._deferred.update(node.outputs)
             return None
         return None if _is_slow(node) else self._evaluated(node, size)

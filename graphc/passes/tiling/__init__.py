@@ -49,7 +49,8 @@ class _Tiler:
         (y,), count = step.outputs, self._width(step)
         size = count * DTYPES[y.dtype].bits // 8
         terms = self._estimates.count((*shape_of(y), shape_of(step.inputs[0])[-1]))
-        return size >= LARGE_BYTES or (size >= self._cache_bytes and terms <= _DEEPEST * count)
+        is_large = size >= LARGE_BYTES or (size >= self._cache_bytes and terms <= _DEEPEST * count)
+        return is_large and terms > 0
 
     def tiled(self, steps: Sequence[Step], results: Collection[Variable]) -> list[Step]:
         """`results` are the variables that anything outside these steps reads."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from graphc.codegen.cpu import steps as cpu
 from graphc.codegen.cpu.emit import Emitter
-from graphc.codegen.cpu.parallel import is_parallel
+from graphc.codegen.cpu.parallel import is_parallel, largest_values
 from graphc.codegen.cpu.tasks import Task
 from graphc.codegen.cuda import plan as cuda
 from graphc.codegen.kernel.ir import Buffer, Foreign, Schedule
@@ -153,8 +153,10 @@ def with_timers(schedule: Schedule, device: str) -> tuple[Schedule, list[Timed],
     timer = (_native_timer if device == "cpu" else _host_timer)(schedule, table)
 
     def timed(units: Sequence[ListedKernel], loop: Any = None) -> Any:
-        rows.append(_described(units, loop))
-        return timer(len(rows) - 1, *footprints.of(units))
+        rows.append(_described(units, loop and loop.control))
+        # The lengths of a block are unknown once its loop has ended.
+        largest = largest_values(loop) if loop and loop.control.tiling else {}
+        return timer(len(rows) - 1, *(sizes.substitute(size, largest) for size in footprints.of(units)))
 
     def steps(parts: Sequence[Part]) -> Iterator[Any]:
         for part in parts:
@@ -163,7 +165,7 @@ def with_timers(schedule: Schedule, device: str) -> tuple[Schedule, list[Timed],
             elif not isinstance(part, ListedBlock):
                 yield part
             elif device == "cpu" and (is_parallel(part.block.control) or _is_brief(part)):
-                yield from (part.block, timed(list(kernels_in(part.parts)), part.block.control))
+                yield from (part.block, timed(list(kernels_in(part.parts)), part.block))
             else:
                 yield replace(part.block, body=list(steps(part.parts)))
 
