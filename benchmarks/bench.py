@@ -116,7 +116,7 @@ def peak_memory(args, contender, *arguments):
 def memory(args):
     print_head("workload", "graphc", "jax", "ratio")
     figures = {}
-    for path, name in workloads(args, ("fused", "dense")):
+    for path, name in workloads(args, ("fused", "dense", "layers", "chains")):
         ours, theirs = (peak_memory(args, contender, path, name) for contender in ("graphc", "jax"))
         if completed(name, ours, theirs):
             figures[name] = {"graphc": ours, "jax": theirs}
@@ -168,7 +168,7 @@ PARTS = {
 
 def main():
     peers = [contender for contender in CONTENDERS if contender != "theano"]
-    parser = new_parser(__doc__, peers, ["workloads.py", "more_workloads.py"], rounds=3)
+    parser = new_parser(__doc__, peers, ["workloads.py", "more_workloads.py", "layers.py"], rounds=3)
     parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all")
     parser.add_argument("--chart", help="where to draw the race; a whole run draws docs/performance.png")
     parser.add_argument("--keep", help="a --json file, whose figures stand for the parts that are not run")
