@@ -43,6 +43,7 @@ LOW_THRESHOLDS = {
     "graphc.codegen.cpu.jamming._LEAST_BYTES": 0,
     "graphc.codegen.cpu.jamming._LEAST_ROW_BYTES": 0,
     "graphc.codegen.cpu.prefetch._LEAST_BYTES": 0,
+    "graphc.codegen.memory.lending._LEAST_BYTES": 0,
     "graphc.codegen.cpu.schedule.CHUNK_WORK": 500,
     "graphc.codegen.cpu.products.cuts._CHUNK_WORK": 2000,
     "graphc.codegen.cpu.tiling._STRIP": 2,

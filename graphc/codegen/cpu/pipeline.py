@@ -20,6 +20,7 @@ from graphc.codegen.llvm.target import Target
 from graphc.codegen.lowering.primitives import lowered
 from graphc.codegen.lowering.program import lower
 from graphc.codegen.memory.in_place import overwritten
+from graphc.codegen.memory.lending import with_outputs_lent
 from graphc.ir.op import Op
 from graphc.ir.sizes import Symbol
 from graphc.ops.routine import Routine
@@ -33,6 +34,7 @@ def generate(program: Program, lengths: Sequence[Symbol], target: Target, probe:
     nests = probe("fuse", fuse(stages, interface)).steps
     interface.hosts = overwritten(nests, interface)
     nests = probe("prepack", KernelProgram(prepacked(nests, target), interface)).steps
+    interface.hosts = with_outputs_lent(nests, interface)
     unscheduled: dict[CpuStep, Fused] = {}
     steps = [new for step in nests for new in _scheduled(target, unscheduled, True, step)]
     scheduled = probe("schedule", Schedule(steps, interface, unscheduled)).steps

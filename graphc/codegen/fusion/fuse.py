@@ -68,7 +68,7 @@ class _Group:
     """Steps that will share a loop at one depth; or a single step that has no loop there."""
 
     def __init__(self, number: int, step: Lowered, depth: int) -> None:
-        self.members = [number]
+        self.members, self.is_product = [number], isinstance(step, Product)
         # Each neighbour, and whether all that passes between the two stays within an iteration.
         self.before: dict[_Group, bool] = {}
         self.after: dict[_Group, bool] = {}
@@ -235,17 +235,21 @@ def _grouped(steps: Sequence[_Fusible], depth: int) -> list[list[_Fusible]]:
 
 
 def _in_order(groups: Sequence[_Group]) -> list[_Group]:
-    """A topological order, as near to the program's own as can be, which keeps buffers short-lived."""
+    """A topological order, as near to the program's own as can be, which keeps buffers short-lived.
+
+    But a loop over the result of a product follows it at once, while that result is in the cache.
+    """
     waiting = {group: len(group.before) for group in groups}
-    ready = [(max(group.members), group) for group, count in waiting.items() if not count]
+    ready = [(True, max(group.members), group) for group, count in waiting.items() if not count]
     heapq.heapify(ready)
     order = []
     while ready:
-        order.append(heapq.heappop(ready)[1])
+        order.append(heapq.heappop(ready)[-1])
         for later in order[-1].after:
             waiting[later] -= 1
             if not waiting[later]:
-                heapq.heappush(ready, (max(later.members), later))
+                can_wait = not order[-1].is_product or later.extent is None
+                heapq.heappush(ready, (can_wait, max(later.members), later))
     assert len(order) == len(waiting), "fusion made a cycle"
     return order
 
