@@ -138,6 +138,7 @@ PAGES = [
                 log_softmax h_softmax""",
             "Losses": """categorical_crossentropy binary_crossentropy sigmoid_binary_crossentropy
                 confusion_matrix""",
+            "Layers": "dropout",
             "Convolution": """conv2d conv3d causal_conv1d separable_conv2d separable_conv3d conv2d_transpose
                 conv2d_grad_wrt_inputs conv2d_grad_wrt_weights conv3d_grad_wrt_inputs
                 conv3d_grad_wrt_weights""",

@@ -34,6 +34,7 @@ from graphc.tensor.nnet.losses import (
     categorical_crossentropy,
     sigmoid_binary_crossentropy,
 )
+from graphc.tensor.nnet.noise import dropout
 from graphc.tensor.nnet.normalisation import (
     batch_normalization,
     batch_normalization_test,
@@ -46,7 +47,8 @@ __all__ = [
     "batch_normalization", "batch_normalization_test", "batch_normalization_train", "bilinear_upsampling",
     "binary_crossentropy", "categorical_crossentropy", "causal_conv1d", "confusion_matrix", "conv2d",
     "conv2d_grad_wrt_inputs", "conv2d_grad_wrt_weights", "conv2d_transpose", "conv3d",
-    "conv3d_grad_wrt_inputs", "conv3d_grad_wrt_weights", "elu", "h_softmax", "hard_sigmoid", "log_softmax",
+    "conv3d_grad_wrt_inputs", "conv3d_grad_wrt_weights", "dropout", "elu", "h_softmax", "hard_sigmoid",
+    "log_softmax",
     "logsoftmax", "max_pool_2d_same_size", "pool_2d", "pool_3d", "relu", "selu", "separable_conv2d",
     "separable_conv3d", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softplus", "softsign",
     "ultra_fast_sigmoid",
