@@ -18,7 +18,6 @@ ATTRIBUTES = {
         "Only a variable from `graphc.shared` holds a value, for `get_value` and `set_value`. Compute any "
         "other with `.eval({{x: value}})` or `graphc.function`."
     ),
-    "at": "For an updated copy, use `T.set_subtensor(x[key], value)` or `T.inc_subtensor(x[key], value)`.",
     "detach": "Use `graphc.gradient.disconnected_grad(x)`.",
     "view": "Use `.reshape(shape)`.",
     "permute t": "Use `.transpose(*axes)` or `.T`.",

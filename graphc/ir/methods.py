@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from graphc import tensor as _functions
     from graphc.ir.dtypes import Array
     from graphc.ir.graph import TensorLike, Variable
+    from graphc.tensor.at import At
 else:
     _functions = _TensorFunctions()
 
@@ -181,6 +182,11 @@ class TensorMethods(Operators):
     repeat = _functions.repeat
 
     # Selections
+
+    @property
+    def at(self) -> At:
+        """For updated copies, as in JAX: `x.at[key].set(values)`, `.add(values)` and the like."""
+        return graphc.tensor.at.At(self)
 
     take = _functions.take
     choose = _functions.choose

@@ -113,7 +113,7 @@ class MisuseErrors:
             raise misuse(
                 TypeError,
                 f"A variable never changes, so {self.label} cannot be assigned to. For an updated copy, use "
-                f"`T.set_subtensor(x[key], value)` or `T.inc_subtensor(x[key], value)`.",
+                "`x.at[key].set(value)` or `.add(value)`, which are `T.set_subtensor` and `T.inc_subtensor`.",
             )
 
         def __dir__(self):

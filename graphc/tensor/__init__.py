@@ -21,6 +21,7 @@ from graphc.ir.types import NullType as NullType
 from graphc.ir.types import TensorType as TensorType
 from graphc.ops.scalar import *
 from graphc.ops.special import *
+from graphc.tensor import at as at
 from graphc.tensor import equality as equality
 from graphc.tensor import linalg as linalg
 from graphc.tensor import nnet as nnet

@@ -209,6 +209,24 @@ def _written_back(selected: Variable, base: Variable, value: Variable, adds: boo
     return value if written else UpdateSlice((), adds).apply(base, value)
 
 
+def may_repeat(x: Variable, key: Any) -> bool:
+    """Whether `x[key]` could select an element twice."""
+    return any(isinstance(i, Variable) and i.ndim and not _is_mask(i) for i in _read_key(key, x))
+
+
+def update_value(selected: Variable, base: Variable, y: TensorLike, arithmetic: str | None) -> Variable:
+    """`y` in the dtype of `base`. `arithmetic` words how the two meet, unless `y` is only stored."""
+    given = as_tensor_variable(y)
+    if given.ndim > selected.ndim:
+        place = f"a selection of {base.label} that has {selected.ndim} axes"
+        raise misuse(TypeError, f"Cannot put {describe(given)} into {place}.")
+    if arithmetic and given.dtype in FLOATS and base.dtype not in FLOATS:
+        action = arithmetic.format(describe(given), describe(base))
+        raise misuse(TypeError, f"Cannot {action}; convert one of them first.")
+    convert = retyped if arithmetic and base.dtype in HALVES else element
+    return convert(y if type(y) is int else given, base.dtype)
+
+
 def _updated(x: Variable, y: TensorLike, adds: bool) -> Variable:
     function = "inc_subtensor" if adds else "set_subtensor"
     if isinstance(x, Variable) and (length := length_source(x)):
@@ -218,16 +236,8 @@ def _updated(x: Variable, y: TensorLike, adds: bool) -> Variable:
     if source is None:
         found = describe(x) if isinstance(x, Variable) else type(x).__name__
         raise misuse(TypeError, f"`{function}` takes an indexed variable, such as `a[i]`, not {found}.")
-    (base, mask), given = source, as_tensor_variable(y)
-    if given.ndim > x.ndim:
-        message = f"Cannot put {describe(given)} into a selection of {base.label} that has {x.ndim} axes."
-        raise misuse(TypeError, message)
-    if adds and given.dtype in FLOATS and base.dtype not in FLOATS:
-        raise misuse(
-            TypeError, f"Cannot add {describe(given)} to {describe(base)}; convert one of them first."
-        )
-    convert = retyped if adds and base.dtype in HALVES else element
-    value = convert(y if type(y) is int else given, base.dtype)
+    base, mask = source
+    value = update_value(x, base, y, "add {} to {}" if adds else None)
     if mask is None or value.ndim:
         return _written_back(x, base, value, adds)
     # One value for all the true positions needs no search for them.

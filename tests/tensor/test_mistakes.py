@@ -73,7 +73,9 @@ MISTAKES = [
     (lambda: T.tensor([1, 2]), "T.tensor", "T.constant"),
     (lambda: T.max(v, s), "not s", "T.maximum"),
     # JAX
-    (lambda: v.at[0].set(1), "'v'", "T.set_subtensor"),
+    (lambda: operator.setitem(v, 0, 1), "'v'", "x.at[key].set(value)"),
+    (lambda: operator.setitem(v.at, 0, 1), "'v'", "x.at[key].set(value)"),
+    (lambda: v.at[n].set(1, mode="drop"), "`mode`", "T.clip"),
     (lambda: grad(T.tanh), "`grad`", "grad(f(x), x)"),
     (lambda: grad(T.tanh, s), "`cost`", "call the function"),
     (lambda: grad(cost, ones), "`wrt`", "graphc.shared"),

@@ -42,6 +42,7 @@ MEMBERS = {
     "Drawing": "*",
     "Report": "*",
     "RandomStreams": "*",
+    "Selection": "*",
 }
 
 # The makers of inputs are set out as a grid: one of these, or its plural, after a prefix.
@@ -128,6 +129,7 @@ PAGES = [
             "Products": "dot matmul einsum outer cross tensordot batched_dot batched_tensordot",
         },
         tabular=True,
+        objects={"Updates": _x.at[()]},
     ),
     Page(
         "nnet",
