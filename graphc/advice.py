@@ -6,7 +6,9 @@ import sys
 _STREAMS = "Draw from a stream: `rng = T.random.RandomStreams(seed)`, and then `rng.normal(shape)`."
 _NO_COMPLEX = "There are no complex tensors: keep the real and imaginary parts as two."
 _NO_SPARSE = "There are no sparse tensors: use a dense one, or index rows with `W[indices]`."
-_COMPLEX_NAME = r"[cz](scalar|vector|row|col|matrix|tensor\d)|complex.*|angle|r?fft"
+_COMPLEX_NAME = (
+    r"[cz](scalar|vector|row|col|matrix|tensor\d)|complex.*|angle|r?fft|iscomplex(obj)?|isreal(obj)?"
+)
 
 # The attributes that a variable does not have. In each text, {name} is the one that was asked for.
 ATTRIBUTES = {
@@ -42,18 +44,34 @@ _FUNCTIONS = {
     "custom_vjp": "Use `graphc.custom_gradient`.",
     "stop_gradient no_grad": "Use `graphc.gradient.disconnected_grad(x)`.",
     "Parameter": "Use `graphc.shared(array)`.",
-    "array asarray from_numpy Tensor": (
+    "from_numpy Tensor": (
         "Use `T.constant(values)` for fixed data, `graphc.shared(values)` for data that changes, and "
-        "`T.stack` for a list of variables."
+        "`T.array` for a list of variables."
     ),
     "cat": "Use `T.concatenate`.",
     "clamp": "Use `T.clip`.",
-    "empty": "Use `T.zeros`.",
     "cross_entropy nll_loss": "Use `T.nnet.categorical_crossentropy(T.nnet.softmax(scores), labels)`.",
     "one_hot": "Use `T.to_one_hot`.",
     "max_pool2d avg_pool2d": "Use `T.nnet.pool_2d`.",
-    "pi e inf nan newaxis": "Use `np.{name}`.",
-    "float16 bfloat16 float32 float64 int32 int64": 'A dtype is a string: "{name}".',
+    "float16 bfloat16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool": (
+        'A dtype is a string: "{name}".'
+    ),
+    "finfo iinfo issubdtype isdtype promote_types can_cast": "Use `np.{name}`, given `x.dtype`.",
+    "asanyarray ascontiguousarray asfortranarray asmatrix": "Use `T.asarray`: the compiler chooses layouts.",
+    "put place putmask copyto at": "For an updated copy, use `x.at[key].set(values)`, `.add` or `.max`.",
+    "r_ c_ row_stack bmat": "Use `T.hstack`, `T.column_stack`, `T.vstack` or `T.block`.",
+    "partition argpartition": "Use `T.topk` or `T.argtopk`, which with a negative `k` give the least.",
+    "unique_all unique_counts unique_inverse unique_values": "Use `T.unique`, with its `return_` flags.",
+    "piecewise": "Use `T.select`, with each function applied to `x`.",
+    "fromfunction": "Call the function on `T.indices(shape, sparse=True)`.",
+    "broadcast_shapes": "Use the shape of a result of `T.broadcast_arrays`.",
+    "array_equiv": "Use `T.array_equal(*T.broadcast_arrays(a, b))`.",
+    "rollaxis": "Use `T.moveaxis`.",
+    "polymul": "Use `T.convolve`.",
+    "ldexp": "Use `x * T.exp2(n)`.",
+    "trapz": "Use `T.trapezoid`.",
+    "in1d": "Use `T.isin`.",
+    "histogram2d histogramdd": "Use `T.digitize` on each coordinate, and `T.zeros(shape).at[i, j].add(1)`.",
     "rand randn randint normal uniform binomial seed default_rng key PRNGKey": _STREAMS,
     "eig eigvals": (
         "Its results are complex, and graphc has no complex tensors. For a symmetric matrix, use `eigh` or "
@@ -62,6 +80,7 @@ _FUNCTIONS = {
     "cho_factor": "Use `(cholesky(a), True)`.",
 }
 _HOMES = ("graphc.tensor", "graphc.tensor.nnet", "graphc.tensor.linalg", "graphc", "graphc.gradient")
+_NUMPY_MODULES = {"graphc.tensor": "numpy", "graphc.tensor.linalg": "numpy.linalg"}
 
 
 def unsupported(name: str) -> str:
@@ -71,15 +90,28 @@ def unsupported(name: str) -> str:
     return _NO_SPARSE if name.startswith(("sparse", "csr_", "csc_")) else ""
 
 
-def _advice(name: str) -> str:
-    for home in _HOMES:
-        if home in sys.modules and name in vars(sys.modules[home]).get("__all__", ()):
-            return f"It is `{home.replace('graphc.tensor', 'T')}.{name}`."
+def remedy_for_name(name: str) -> str:
+    """What to write in place of another library's function of this name, if there is a short answer."""
     found = (text.format(name=name) for names, text in _FUNCTIONS.items() if name in names.split())
     return next(found, "") or unsupported(name)
 
 
+def _advice(module: str, name: str) -> str:
+    for home in _HOMES:
+        if home in sys.modules and name in vars(sys.modules[home]).get("__all__", ()):
+            return f"It is `{home.replace('graphc.tensor', 'T')}.{name}`."
+    if remedy := remedy_for_name(name):
+        return remedy
+    theirs = sys.modules.get(_NUMPY_MODULES.get(module, ""))
+    if theirs is None or name.startswith("_") or name not in theirs.__all__:
+        return ""
+    return (
+        f"For fixed data, use `{theirs.__name__.replace('numpy', 'np')}.{name}`. For variables, write it "
+        "with other functions, or wrap NumPy's with `graphc.as_op`."
+    )
+
+
 def absent(module: str, name: str) -> AttributeError:
     """The error for a name that one of graphc's modules does not have."""
-    advice = _advice(name)
+    advice = _advice(module, name)
     return AttributeError(f"module {module!r} has no attribute {name!r}{advice and f'. {advice}'}")

@@ -69,4 +69,4 @@ def test_everything_public_has_a_docstring():
         for name, member in inspect.getmembers(owner):
             if not name.startswith("_") and (inspect.isfunction(member) or isinstance(member, property)):
                 things[f"{owner.__name__}.{name}"] = member
-    assert [name for name, thing in things.items() if not inspect.getdoc(thing)] == []
+    assert [name for name, thing in things.items() if thing is not None and not inspect.getdoc(thing)] == []

@@ -49,13 +49,12 @@ class _Importer:
 
             vars(module).update({name: getattr(testing, name) for name in testing.__all__})
 
-    def _fill(
-        self, root: ModuleType, table: Mapping[str, Mapping[str, object]], hidden: Container[str]
-    ) -> None:
+    def _fill(self, root: ModuleType, table: Mapping[str, Mapping[str, Any]], hidden: Container[str]) -> None:
         modules = {"theano": root}
         for path in sorted(table):
             module = modules.setdefault(path, module_from_spec(self._spec(path)))
-            vars(module).update(table[path], __all__=[name for name in table[path] if name[0] != "_"])
+            starred = table[path].get("__all__", [name for name in table[path] if name[0] != "_"])
+            vars(module).update(table[path], __all__=list(starred))
             parent, _, name = path.rpartition(".")
             if parent and path not in hidden:
                 setattr(modules[parent], name, module)

@@ -29,6 +29,7 @@ from graphc.compat import (
     variables,
 )
 from graphc.compat.flags import config
+from graphc.compat.starred import STARRED
 from graphc.compat.unavailable import (
     C_CODE,
     COMPLEX,
@@ -127,8 +128,10 @@ _TENSOR = {
     **_from(gradients, "Rop consider_constant numeric_grad verify_grad"), "_shared": variables.shared,
     "SpecifyShape": _COMPILE_OPS["SpecifyShape"], "ExtractDiag": linalg.NLINALG["ExtractDiag"],
     "complex_dtypes": [], "config": config, "Shape": _COMPILE_OPS["Shape"], "Type": variables.Type,
-    **_from(gradient, "grad_not_implemented grad_undefined"),
+    **_from(gradient, "grad_not_implemented grad_undefined"), "where": T.switch,
 }  # fmt: skip
+_NOT_STARRED = _all(T).keys() - STARRED
+_TENSOR["__all__"] = [name for name in _TENSOR if name[0] != "_" and name not in _NOT_STARRED]
 _NNET = _all(nnet) | _all(T.nnet)
 _NLINALG = linalg.NLINALG | stand_ins(COMPLEX, "eig Eig")
 _LINALG = {

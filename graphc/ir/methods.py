@@ -157,6 +157,11 @@ class TensorMethods(Operators):
         """The axes in reverse order."""
         return graphc.tensor.transpose(self)
 
+    @property
+    def mT(self) -> Variable:
+        """The last two axes exchanged."""
+        return graphc.tensor.matrix_transpose(self)
+
     def reshape(self, shape: Any, *more: Any, ndim: int | None = None) -> Variable:
         """The elements in another shape: a tuple or vector, which `ndim` may follow, or separate lengths."""
         if more and not isinstance(shape, list | tuple) and not getattr(shape, "ndim", 0):

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import graphc
 from graphc.ir.misuse import MisuseErrors
-from graphc.ir.origin import misuse
 from graphc.ir.syntax import PythonComparison, marked
 
 if TYPE_CHECKING:
@@ -76,14 +75,8 @@ class Operators(MisuseErrors):
 
     __hash__ = object.__hash__
 
-    def __round__(self, ndigits: None = None) -> Variable:
-        if ndigits is not None:
-            raise misuse(
-                TypeError,
-                f"{self.label} rounds only to whole numbers. For two places, use `T.round(x * 100) / 100`; "
-                f"to print it, round what `.eval` returns.",
-            )
-        return graphc.tensor.round(self)
+    def __round__(self, ndigits: int | None = None) -> Variable:
+        return graphc.tensor.round(self, ndigits)
 
     def __divmod__(self, other: TensorLike) -> tuple[Variable, Variable]:
         return graphc.tensor.divmod(self, other)

@@ -18,8 +18,10 @@ from graphc.ops import scalar
 from graphc.ops.batching import Operand, all_stacked
 from graphc.ops.checks import need_alike, need_axes, need_sorted_axes
 from graphc.ops.elementwise import cast
+from graphc.ops.gather import Gather, Scatter
 from graphc.ops.primitive import Primitive
 from graphc.ops.shape import (
+    Iota,
     Reshape,
     broadcast_like,
     dimshuffle,
@@ -29,6 +31,7 @@ from graphc.ops.shape import (
     size_of_shape,
 )
 from graphc.ops.slicing import flip, shift
+from graphc.ops.sorting import along_axis
 
 # The name of a scalar function. On booleans, "maximum" is "any" and "minimum" is "all".
 Combiner: TypeAlias = Literal["add", "mul", "maximum", "minimum"]
@@ -154,11 +157,11 @@ def product_of_others(x: Variable, axes: tuple[int, ...]) -> Variable:
 
 @dataclass(frozen=True)
 class Cumulative(Primitive):
-    """The running sum or product along an axis, in the operand's dtype."""
+    """The running sum, product or extreme along an axis, in the operand's dtype."""
 
-    combiner: Literal["add", "mul"]
+    combiner: Combiner
     axis: int
-    stored_as = "cumulative", {"combiner": one_of("add", "mul"), "axis": AXIS}
+    stored_as = "cumulative", {"combiner": one_of(*_UFUNCS), "axis": AXIS}
 
     def infer(self, facts: Facts, *inputs: Variable) -> Shaped:
         return Shaped(inputs[0].dtype, facts.shape(inputs[0]))
@@ -166,15 +169,29 @@ class Cumulative(Primitive):
     def evaluate(self, *values: Array) -> Array:
         return _UFUNCS[self.combiner].accumulate(values[0], self.axis, values[0].dtype)
 
+    def _sources(self, y: Variable) -> list[Variable]:
+        """The key of the element that each running extreme is: the one at which it last changed."""
+        previous = shift(y, self.axis)
+        changes = scalar.neq(y, previous) & ~scalar.isnan(previous)
+        places = insert_axes(Iota().apply(lengths(y)[self.axis]), range(1, y.ndim - self.axis))
+        return along_axis(
+            y, Cumulative("maximum", self.axis).apply(scalar.switch(changes, places, 0)), self.axis
+        )
+
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         if self.combiner == "add":
             return [flip(self.apply(flip(g, self.axis)), self.axis)]
+        if self.combiner != "mul":
+            return [Scatter(0, adds=True).apply(filled_like(g, 0), g, *self._sources(node.outputs[0]))]
         earlier = shift(node.outputs[0], self.axis, fill=1)
         return [earlier * Recurrence(self.axis).adjoint(node.inputs[0], g)]
 
     def tangent(self, node: Apply, tangents: Sequence[Variable | None]) -> Derivative:
         if self.combiner == "add":
             return super().tangent(node, tangents)
+        if self.combiner != "mul":
+            assert tangents[0] is not None
+            return Gather(0).apply(tangents[0], *self._sources(node.outputs[0]))
         return Recurrence(self.axis).apply(
             node.inputs[0], tangents[0] * shift(node.outputs[0], self.axis, fill=1)
         )

@@ -1,15 +1,18 @@
 """Conversions to tensors, and between dtypes."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.advice import unsupported
+from graphc.ir.constants import constant, is_python_number
 from graphc.ir.dtypes import FLOATS, HALVES, INTEGERS, as_dtype
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops.call import Identity
 from graphc.ops.elementwise import rounded
-from graphc.ops.operands import as_operand, as_tensor, describe
+from graphc.ops.operands import as_operand, as_tensor, describe, holds_variables, stacked
 from graphc.ops.promotion import converted, is_weak, precisely, strengthened
 from graphc.ops.shape import drop_axes, pad_rank
 from graphc.settings import config
@@ -26,6 +29,29 @@ def as_tensor_variable(x: TensorLike, name: str | None = None, ndim: int | None 
     if ndim < 0 or not all(result.broadcastable[: result.ndim - ndim]):
         raise misuse(ValueError, f"Cannot give {ndim} axes to {describe(result)}.")
     return drop_axes(result, range(result.ndim - ndim))
+
+
+def asarray(a: TensorLike, dtype: DTypeLike | None = None) -> Variable:
+    """A variable, numbers, an array or nested lists of those as a variable, in `dtype` if one is given."""
+    if dtype is None:
+        return as_tensor(a)
+    if isinstance(a, Variable) or is_python_number(a):
+        return element(a, dtype)
+    if holds_variables(a):
+        return stacked([asarray(item, dtype) for item in a])
+    return constant(a, dtype=dtype_or(dtype))
+
+
+def array(
+    object: TensorLike, dtype: DTypeLike | None = None, *, copy: bool = True, ndmin: int = 0
+) -> Variable:
+    """`asarray`, with leading axes added up to `ndmin`. A variable never changes, so `copy` has no effect."""
+    return pad_rank(asarray(object, dtype), ndmin)
+
+
+def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
+    """The NumPy dtype that these variables, arrays, numbers and dtypes combine to, by NumPy's rules."""
+    return np.result_type(*(x.dtype if isinstance(x, Variable) else x for x in arrays_and_dtypes))
 
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
@@ -74,7 +100,8 @@ def real(val: TensorLike) -> Variable:
     return as_tensor_variable(val)
 
 
-conj = real
+conj = conjugate = real
+astype = cast
 
 
 def floating(x: TensorLike) -> Variable:

@@ -1,5 +1,7 @@
 """Tensors made from a shape: constant fills, ranges and grids."""
 
+from functools import reduce
+
 from numpy.typing import DTypeLike
 
 from graphc.ir.constants import is_python_number, scalar_value
@@ -10,7 +12,7 @@ from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
-from graphc.ops.operands import as_operand, describe
+from graphc.ops.operands import as_operand, describe, stacked
 from graphc.ops.promotion import common_dtype, is_weak, weakened
 from graphc.ops.shape import Broadcast, Iota, broadcast_like, insert_axes, integer, lengths
 from graphc.tensor.arguments import ShapeLike, as_shape, fixed_value, one_of
@@ -32,6 +34,15 @@ def alloc(value: TensorLike, *shape: TensorLike) -> Variable:
 def broadcast_to(array: TensorLike, shape: ShapeLike) -> Variable:
     """`array` broadcast to a shape."""
     return _stretched(as_tensor_variable(array), as_shape(shape))
+
+
+def broadcast_arrays(*args: TensorLike) -> tuple[Variable, ...]:
+    """Each tensor in the shape that all broadcast to, and in its own dtype."""
+    parts = [as_tensor_variable(x) for x in args]
+    if len(parts) < 2:
+        return tuple(parts)
+    model = reduce(scalar.eq, parts)
+    return tuple(broadcast_like(x, model) for x in parts)
 
 
 def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Variable:
@@ -66,6 +77,10 @@ def zeros_like(model: TensorLike, dtype: DTypeLike | None = None, opt: bool = Fa
 def ones_like(model: TensorLike, dtype: DTypeLike | None = None, opt: bool = False) -> Variable:
     """Ones in the shape of `model`, and in its dtype unless another is given. `opt` has no effect."""
     return full_like(model, 1, dtype)
+
+
+# As in JAX, there is no memory that has not been written.
+empty, empty_like = zeros, zeros_like
 
 
 def imag(val: TensorLike) -> Variable:
@@ -144,6 +159,13 @@ def meshgrid(
     grids = [_along(vector, axis, len(xi)) for vector, axis in zip(vectors, axes, strict=True)]
     shape = [lengths(vectors[axis])[0] for axis in axes]
     return tuple(grids if sparse else (_stretched(grid, shape) for grid in grids))
+
+
+def indices(dimensions: ShapeLike, dtype: DTypeLike = "int64", sparse: bool = False) -> OneOrMany:
+    """For each axis of a shape, the position of every element along it: stacked, or a `sparse` tuple."""
+    ranges = [cast(Iota().apply(length), dtype) for length in as_shape(dimensions)]
+    grids = meshgrid(*ranges, sparse=sparse, indexing="ij")
+    return grids if sparse else stacked(grids) if grids else zeros(0, dtype)
 
 
 class _Grid:

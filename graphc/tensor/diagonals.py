@@ -15,10 +15,18 @@ from graphc.ops.promotion import common_dtype
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import CheckLengths, Iota, dimshuffle, insert_axes, lengths
 from graphc.ops.slicing import Slice, split_key
-from graphc.tensor.arguments import as_shape, distinct_axes, fixed_value, integer_scalar, require_rank
+from graphc.tensor.arguments import (
+    as_shape,
+    distinct_axes,
+    fixed_integer,
+    fixed_value,
+    integer_scalar,
+    require_rank,
+)
 from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, element
 from graphc.tensor.creation import positions, zeros
-from graphc.tensor.shapes import anchored
+from graphc.tensor.selection import nonzero
+from graphc.tensor.shapes import anchored, flatten
 
 
 def _band(compare: ScalarFunction, rows: TensorLike, columns: TensorLike | None, k: TensorLike) -> Variable:
@@ -35,11 +43,14 @@ def eye(
     return cast(_band(scalar.eq, n, m, k), dtype_or(dtype))
 
 
+def identity(n: TensorLike, dtype: DTypeLike | None = None) -> Variable:
+    """The identity matrix of order `n`."""
+    return eye(n, dtype=dtype)
+
+
 def identity_like(x: TensorLike) -> Variable:
     """`eye` in the shape and dtype of a matrix."""
-    x = as_tensor_variable(x)
-    if x.ndim != 2:
-        raise misuse(ValueError, f"`identity_like` takes a matrix, not {describe(x)}.")
+    x = _matrix(x, "identity_like")
     rows, columns = lengths(x)
     return anchored(eye(rows, columns, dtype=x.dtype), x)
 
@@ -69,6 +80,52 @@ def triu(m: TensorLike, k: TensorLike = 0) -> Variable:
     m = as_tensor_variable(m)
     require_rank(m, 1, "triu")
     return _masked(scalar.ge, m, k)
+
+
+def tril_indices(n: TensorLike, k: TensorLike = 0, m: TensorLike | None = None) -> tuple[Variable, ...]:
+    """The rows and columns of the elements on and below diagonal `k` of an `n` by `m` matrix."""
+    return tuple(nonzero(_band(scalar.le, n, m, k)))
+
+
+def triu_indices(n: TensorLike, k: TensorLike = 0, m: TensorLike | None = None) -> tuple[Variable, ...]:
+    """The rows and columns of the elements on and above diagonal `k` of an `n` by `m` matrix."""
+    return tuple(nonzero(_band(scalar.ge, n, m, k)))
+
+
+def _matrix(value: TensorLike, function: str) -> Variable:
+    x = as_tensor_variable(value)
+    if x.ndim != 2:
+        raise misuse(ValueError, f"`{function}` takes a matrix, not {describe(x)}.")
+    return x
+
+
+def tril_indices_from(arr: TensorLike, k: TensorLike = 0) -> tuple[Variable, ...]:
+    """`tril_indices` for the shape of a matrix."""
+    rows, columns = _matrix(arr, "tril_indices_from").shape
+    return tril_indices(rows, k, columns)
+
+
+def triu_indices_from(arr: TensorLike, k: TensorLike = 0) -> tuple[Variable, ...]:
+    """`triu_indices` for the shape of a matrix."""
+    rows, columns = _matrix(arr, "triu_indices_from").shape
+    return triu_indices(rows, k, columns)
+
+
+def diag_indices(n: TensorLike, ndim: int = 2) -> tuple[Variable, ...]:
+    """The key of the main diagonal of a tensor whose `ndim` axes have length `n`."""
+    return (Iota().apply(*as_shape([n])),) * fixed_integer(ndim, "`ndim`")
+
+
+def _of_equal_lengths(a: Variable) -> Variable:
+    check = CheckLengths(tuple(range(1, a.ndim)), purpose="its first axis")
+    return check.apply(a, *lengths(a)[:1] * (a.ndim - 1))
+
+
+def diag_indices_from(arr: TensorLike) -> tuple[Variable, ...]:
+    """`diag_indices` for a tensor whose axes have equal lengths."""
+    x = as_tensor_variable(arr)
+    require_rank(x, 2, "diag_indices_from")
+    return diag_indices(_of_equal_lengths(x).shape[0], x.ndim)
 
 
 def diagonal(a: TensorLike, offset: TensorLike = 0, axis1: int = 0, axis2: int = 1) -> Variable:
@@ -103,6 +160,11 @@ def diag(v: TensorLike, k: TensorLike = 0) -> Variable:
     return _masked(scalar.eq, v, offset)
 
 
+def diagflat(v: TensorLike, k: TensorLike = 0) -> Variable:
+    """The square matrix that has the flattened `v` as diagonal `k`."""
+    return diag(flatten(v), k)
+
+
 def _filler(val: TensorLike, a: Variable) -> Variable:
     value = as_operand(val)
     if (not is_python_number(value) and value.ndim) or common_dtype([a, value]) != a.dtype:
@@ -117,16 +179,13 @@ def fill_diagonal(a: TensorLike, val: TensorLike) -> Variable:
     require_rank(a, 2, "fill_diagonal")
     value = _filler(val, a)
     if a.ndim > 2:
-        check = CheckLengths(tuple(range(1, a.ndim)), purpose="its first axis")
-        a = check.apply(a, *lengths(a)[:1] * (a.ndim - 1))
+        a = _of_equal_lengths(a)
     on_diagonal = [scalar.eq(positions(a, 0), positions(a, axis)) for axis in range(1, a.ndim)]
     return scalar.switch(reduce(scalar.and_, on_diagonal), value, a)
 
 
 def fill_diagonal_offset(a: TensorLike, val: TensorLike, offset: TensorLike) -> Variable:
     """A copy of the matrix `a` with the scalar `val` all along one diagonal."""
-    a = as_tensor_variable(a)
-    if a.ndim != 2:
-        raise misuse(ValueError, f"`fill_diagonal_offset` takes a matrix, not {describe(a)}.")
+    a = _matrix(a, "fill_diagonal_offset")
     rows, columns = lengths(a)
     return scalar.switch(_band(scalar.eq, rows, columns, offset), _filler(val, a), a)

@@ -2,21 +2,25 @@
 
 import math
 
-from graphc.ir.dtypes import FLOATS, SIGNED
+from graphc.ir.dtypes import DTYPES, FLOATS, SIGNED, float_info
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar, special
+from graphc.ops.call import ZeroGrad
 from graphc.ops.control import Require
 from graphc.ops.operands import as_operand, promoted
-from graphc.tensor.arguments import one_of
-from graphc.tensor.conversion import as_tensor_variable, cast, widened
+from graphc.ops.shape import lengths
+from graphc.tensor.arguments import fixed_integer, one_of
+from graphc.tensor.conversion import as_tensor_variable, cast, floating, widened
 
 __all__ = [
-    "abs", "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "clip", "deg2rad",
-    "digamma", "divide", "divmod", "equal", "floor_div", "floor_divide", "greater", "greater_equal", "inv",
-    "iround", "isclose", "isfinite", "less", "less_equal", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "multiply", "negative", "not_equal", "pow", "power", "rad2deg", "reciprocal", "round",
-    "sign", "sqr", "square", "subtract", "true_divide", "where",
+    "abs", "absolute", "acos", "acosh", "allclose", "around", "array_equal", "asin", "asinh", "atan", "atan2",
+    "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "clip", "deg2rad", "degrees", "digamma", "divide", "divmod",
+    "equal", "fix", "floor_div", "floor_divide", "greater", "greater_equal", "inv", "iround", "isclose",
+    "isfinite", "less", "less_equal", "logical_and", "logical_not", "logical_or", "logical_xor", "multiply",
+    "negative", "not_equal", "pow", "power", "rad2deg", "radians", "reciprocal", "remainder", "round", "sign",
+    "sqr", "square", "subtract", "true_divide",
 ]  # fmt: skip
 
 _ROUNDINGS = {
@@ -63,7 +67,7 @@ def divmod(x: TensorLike, y: TensorLike) -> tuple[Variable, Variable]:
     return scalar.int_div(x, y), scalar.mod(x, y)
 
 
-def clip(x: TensorLike, min: TensorLike | None, max: TensorLike | None) -> Variable:
+def clip(x: TensorLike, min: TensorLike | None = None, max: TensorLike | None = None) -> Variable:
     """`x` limited to a range. A bound of None is no limit. At a bound, the gradient goes to `x`."""
     if min is not None and max is not None:
         return scalar.clip(*map(as_operand, (x, min, max)))
@@ -71,16 +75,33 @@ def clip(x: TensorLike, min: TensorLike | None, max: TensorLike | None) -> Varia
     return raised if max is None else scalar.minimum(raised, max)
 
 
-def round(a: TensorLike, mode: str | None = None) -> Variable:
-    """The nearest whole number, in the dtype of `a`. `mode` is "half_to_even" or "half_away_from_zero"."""
+def round(a: TensorLike, decimals: int | str | None = 0, mode: str | None = None) -> Variable:
+    """`a` rounded to so many places after the point, or if that is negative before it, in its own dtype.
+
+    `mode` is "half_to_even" or "half_away_from_zero". As in Theano, it may come second.
+    """
+    if isinstance(decimals, str) and mode is None:
+        return round(a, mode=decimals)
     rounding = "half_to_even" if mode is None else mode
     one_of(rounding, tuple(_ROUNDINGS), "The mode of rounding")
-    return _ROUNDINGS[rounding](a)
+    x, whole = as_tensor_variable(a), _ROUNDINGS[rounding]
+    places = 0 if decimals is None else fixed_integer(decimals, "`decimals`")
+    if places == 0 or (places > 0 and x.dtype not in FLOATS):
+        return whole(x)
+    y = floating(x)
+    digits = max(places, -places)
+    fits = digits <= math.log10(float_info(DTYPES[y.dtype].computes_in).max)
+    scale = 10.0**digits if fits else math.inf
+    if places < 0:
+        count = whole(y / scale)
+        return widened(scalar.switch(scalar.eq(count, 0), count, count * scale), x.dtype)
+    # A number that overflows when it is scaled has no digits to lose.
+    return scalar.switch(isfinite(y * scale), whole(y * scale) / scale, ZeroGrad().apply(y))
 
 
 def iround(a: TensorLike, mode: str | None = None) -> Variable:
-    """`round(a, mode)` as int64."""
-    return cast(round(a, mode), "int64")
+    """`round(a, mode=mode)` as int64."""
+    return cast(round(a, mode=mode), "int64")
 
 
 def deg2rad(x: TensorLike) -> Variable:
@@ -114,6 +135,18 @@ def allclose(
     return isclose(a, b, rtol, atol, equal_nan).all()
 
 
+def array_equal(a1: TensorLike, a2: TensorLike, equal_nan: bool = False) -> Variable:
+    """Whether both have the same shape and elements."""
+    a, b = as_tensor_variable(a1), as_tensor_variable(a2)
+    if a.ndim != b.ndim:
+        return cast(False, "bool")
+    pairs = list(zip(lengths(a), lengths(b), strict=True))
+    common = tuple(slice(scalar.minimum(*pair)) for pair in pairs)
+    x, y = promoted([a[common], b[common]] if common else [a, b])
+    same = scalar.eq(x, y) | (scalar.isnan(x) & scalar.isnan(y)) if equal_nan else scalar.eq(x, y)
+    return scalar.and_(same.all(), *(scalar.eq(*pair) for pair in pairs))
+
+
 def logical_and(x: TensorLike, y: TensorLike) -> Variable:
     """True where both are nonzero."""
     return cast(x, "bool") & cast(y, "bool")
@@ -139,7 +172,12 @@ subtract, multiply, negative = scalar.sub, scalar.mul, scalar.neg
 power = pow
 divide = true_divide = scalar.true_div
 floor_div = floor_divide = scalar.int_div
-abs, sign, square, reciprocal, where, digamma = scalar.abs_, scalar.sgn, sqr, inv, scalar.switch, special.psi
+abs = absolute = scalar.abs_
+sign, square, reciprocal, digamma = scalar.sgn, sqr, inv, special.psi
+remainder, around, fix, degrees, radians = scalar.mod, round, scalar.trunc, rad2deg, deg2rad
+asin, acos, atan, atan2 = scalar.arcsin, scalar.arccos, scalar.arctan, scalar.arctan2
+asinh, acosh, atanh = scalar.arcsinh, scalar.arccosh, scalar.arctanh
 less, less_equal, greater, greater_equal = scalar.lt, scalar.le, scalar.gt, scalar.ge
 equal, not_equal = scalar.eq, scalar.neq
 bitwise_and, bitwise_or, bitwise_xor, bitwise_not = scalar.and_, scalar.or_, scalar.xor, scalar.invert
+bitwise_invert, bitwise_left_shift, bitwise_right_shift = scalar.invert, scalar.left_shift, scalar.right_shift

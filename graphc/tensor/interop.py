@@ -4,24 +4,20 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from itertools import pairwise
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from graphc import tensor
+from graphc.advice import remedy_for_name
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.misuse import no_value
 from graphc.ir.origin import Origin, inheriting, misuse
 from graphc.ir.syntax import PythonComparison, marked
-from graphc.ops.shape import lengths
-from graphc.tensor.arguments import is_integer, listed, one_axis
-from graphc.tensor.contraction import einsum
+from graphc.tensor.blocks import cut
 from graphc.tensor.conversion import as_tensor_variable
-from graphc.tensor.creation import meshgrid
-from graphc.tensor.ufuncs import UFUNCS
 
 _LIBRARIES = ("numpy.", "scipy.")
 _ORDERINGS = (np.less, np.less_equal, np.greater, np.greater_equal)
@@ -29,60 +25,43 @@ _REDUCTIONS = {
     "add.reduce": "sum", "multiply.reduce": "prod", "maximum.reduce": "max", "minimum.reduce": "min",
     "logical_and.reduce": "all", "logical_or.reduce": "any", "logaddexp.reduce": "logsumexp",
     "add.accumulate": "cumsum", "multiply.accumulate": "cumprod",
+    "maximum.accumulate": "cummax", "minimum.accumulate": "cummin",
 }  # fmt: skip
 
-_RENAMED = {"numpy.amax": "max", "numpy.amin": "min", "numpy.around": "round"}
+# They return nothing, so a result of ours would be dropped unnoticed.
+_IN_PLACE = ("copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask")
 
-# NumPy's functions that have a namesake here, with the parameters that mean the same to both. Those before
-# the "*" are in NumPy's order, and "theirs=ours" renames one.
+# A function of NumPy calls its namesake here with the same arguments, unless it is in this table or has an
+# adapter. The table has the parameters that mean the same to both. Those before the "*" are in NumPy's order,
+# and "theirs=ours" renames one.
 _FUNCTIONS = {
     "sum prod mean": "a=input axis dtype * keepdims",
     "var std": "a=input axis * ddof keepdims",
-    "max min argmax argmin any all": "a=x axis * keepdims",
-    "ptp median count_nonzero": "a axis * keepdims",
-    "quantile percentile": "a q axis * method keepdims",
+    "max min amax amin argmax argmin any all": "a=x axis * keepdims",
+    "ptp median": "a axis * keepdims",
     "cumsum cumprod squeeze": "a=x axis",
-    "cov": "m y rowvar bias ddof fweights aweights",
-    "shape size ravel": "a=x",
+    "shape size ravel copy": "a=x",
     "reshape": "a=x shape=newshape * newshape",
     "transpose": "a=x axes",
     "swapaxes": "a=y axis1 axis2",
-    "moveaxis": "a source destination",
-    "expand_dims": "a axis",
-    "flip": "m axis",
-    "broadcast_to": "array shape",
     "concatenate": "arrays=tensor_list axis",
-    "hstack vstack": "tup",
     "tile": "A=x reps",
     "repeat": "a=x repeats axis",
     "roll": "a=x shift axis",
     "pad": "array pad_width mode * constant_values end_values stat_length reflect_type",
     "zeros_like ones_like": "a=model dtype",
-    "full_like": "a fill_value dtype",
-    "linspace": "start stop num endpoint * dtype axis",
-    "tril triu": "m k",
-    "diag": "v k",
-    "diagonal trace": "a offset axis1 axis2",
+    "empty_like": "prototype=model dtype",
     "take": "a indices axis * mode",
-    "take_along_axis": "arr indices axis",
     "choose": "a choices * mode",
     "compress": "condition a=x axis",
-    "nonzero flatnonzero round": "a",
+    "nonzero": "a",
+    "round around": "a decimals",
     "unravel_index": "indices shape=dims order",
-    "ravel_multi_index": "multi_index dims mode order",
-    "sort argsort": "a axis kind",
     "searchsorted": "a=x v side sorter",
     "unique": "ar=x return_index return_inverse return_counts axis",
     "bincount": "x weights minlength",
-    "diff": "a=x n axis",
-    "interp": "x xp fp left right",
-    "dot": "a b",
+    "diff": "a=x n axis prepend append",
     "outer": "a=x b=y",
-    "tensordot": "a b axes",
-    "cross": "a b * axis",
-    "isclose allclose": "a b rtol atol equal_nan",
-    "real imag": "val",
-    "nan_to_num": "x * nan posinf neginf",
     # Not `pinv` and `lstsq`, whose results differ from NumPy's.
     "linalg.inv linalg.det linalg.slogdet": "a",
     "linalg.solve": "a b",
@@ -106,7 +85,9 @@ def _find(path: str) -> Any:
 
 
 def _remedy(ours: str) -> str:
-    return f"Use `T.{ours}`." if _find(ours) else "Write it with `graphc.tensor`, or as a `graphc.CustomOp`."
+    if _find(ours):
+        return f"Use `T.{ours}`{', which returns a copy' * (ours in _IN_PLACE)}."
+    return remedy_for_name(ours) or "Write it with `graphc.tensor`, or as a `graphc.CustomOp`."
 
 
 def _refusal(name: str, ours: str, reason: str = "cannot take a symbolic variable") -> Exception:
@@ -134,9 +115,12 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dic
     """What `Variable.__array_ufunc__` returns."""
     name = ufunc.__name__ if method in ("__call__", "outer") else f"{ufunc.__name__}.{method}"
     ours = _REDUCTIONS.get(name, name)
-    function = (_find(ours) or UFUNCS.get(name)) if _is_published(ufunc) else None
-    if function is None:
+    if not _is_published(ufunc):
         raise _refusal(name, "")
+    if (function := _find(ours)) is None:
+        raise _refusal(name, method if method == "at" else ours)
+    if name == "vecdot" and options.keys() == {"axis"}:
+        return function(*inputs, **options)
     if name in _REDUCTIONS and options.keys() <= {"axis", *["keepdims"] * (method == "reduce")}:
         return function(*inputs, **{"axis": 0} | options)
     # `array += x` passes the array as `out`. Like `x += array`, it rebinds the name to a new variable.
@@ -151,22 +135,6 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dic
     return _elementwise(ufunc, function, inputs)
 
 
-def _split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Variable]:
-    """NumPy's `split` takes the places of the cuts, or a number of equal pieces."""
-    x = as_tensor_variable(ary)
-    along = one_axis(axis, x)
-    if is_integer(count := indices_or_sections):
-        if count < 1:
-            raise misuse(ValueError, f"Cannot split {x.label} into {count} pieces.")
-        return tensor.split(x, [lengths(x)[along] // count] * count, axis=along)
-    cuts = list(count) if isinstance(count, Variable) else listed(count)
-    return [x[(slice(None),) * along + (slice(*ends),)] for ends in pairwise([None, *cuts, None])]
-
-
-def _where(condition: TensorLike, *choices: TensorLike) -> Any:
-    return tensor.switch(condition, *choices) if choices else tensor.nonzero(condition)
-
-
 def _clip(
     a: TensorLike, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Variable:
@@ -176,17 +144,11 @@ def _clip(
 # The functions that need more than other names for their parameters.
 _ADAPTERS: dict[str, Callable[..., Any]] = {
     "clip": _clip,
-    "copy": lambda a: a.copy(),
-    "einsum": einsum,
-    "kron": lambda a, b: tensor.linalg.kron(a, b),
     "linalg.cholesky": lambda a, *, upper=False: tensor.linalg.cholesky(a, not upper),
-    "meshgrid": meshgrid,
-    "ndim": lambda a: a.ndim,
-    "result_type": lambda *items: np.result_type(*(x.dtype if isinstance(x, Variable) else x for x in items)),
-    "split": _split,
+    # Ours takes the lengths of the pieces.
+    "split": lambda ary, indices_or_sections, axis=0: cut(ary, indices_or_sections, axis, evenly=True),
     # Given one variable, NumPy's stacks its rows, and ours the variable itself.
     "stack": lambda arrays, axis=0: tensor.stack(list(arrays), axis),
-    "where": _where,
 }
 
 
@@ -205,17 +167,20 @@ def call_function(function: Callable[..., Any], arguments: Sequence[Any], option
     full = f"{function.__module__}.{function.__name__}"
     if not full.startswith("numpy."):
         raise _refusal(full, "")
-    name = _RENAMED.get(full, full.removeprefix("numpy."))
+    name = full.removeprefix("numpy.")
+    if name in _IN_PLACE:
+        raise _refusal(full, name, "writes in place, and a variable never changes")
     options = {key: value for key, value in options.items() if not (key == "out" and value is None)}
     reason = "cannot take these arguments with a symbolic variable"
-    if adapter := _ADAPTERS.get(name):
+    if (parameters := _parameters(name)) is None:
+        # A name of `numpy.linalg` may mean something else here, so each must be listed.
+        if (ours := _ADAPTERS.get(name) or (None if "." in name else _find(name))) is None:
+            raise _refusal(full, name)
         try:
-            inspect.signature(adapter).bind(*arguments, **options)
+            inspect.signature(ours).bind(*arguments, **options)
         except TypeError:
             raise _refusal(full, name, reason) from None
-        return adapter(*arguments, **options)
-    if (parameters := _parameters(name)) is None:
-        raise _refusal(full, name)
+        return ours(*arguments, **options)
     leading, keywords = parameters
     if len(arguments) > len(leading) or not options.keys() <= keywords.keys():
         raise _refusal(full, name, reason)
@@ -237,7 +202,7 @@ def as_object(x: Any, dtype: Any, caller: FrameType | None) -> Array:
         boxed[()] = x
         return boxed
     use = "make a NumPy array"
-    remedy = "Use `graphc.tensor`, as in `T.stack([x, y])`, `T.dot(array, x)` or `T.constant(array)[x]`."
+    remedy = "Use `graphc.tensor`, as in `T.array([x, y])`, `T.dot(array, x)` or `T.constant(array)[x]`."
     if package.startswith("scipy"):
         paths = [f"linalg.{called}"] if package == "scipy.linalg" else [called, f"nnet.{called}"]
         use, remedy = f"call `{called}` of `{package}`", _remedy(next(filter(_find, paths), ""))

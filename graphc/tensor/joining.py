@@ -29,7 +29,7 @@ from graphc.tensor.creation import ones, zeros
 from graphc.tensor.shapes import axis_or_flat, flatten, product_of
 
 
-def _listed_parts(tensors: Sequence[TensorLike], function: str) -> Sequence[TensorLike]:
+def listed_parts(tensors: Sequence[TensorLike], function: str) -> Sequence[TensorLike]:
     if not isinstance(tensors, list | tuple):
         found = describe(tensors) if isinstance(tensors, Variable) else type(tensors).__name__
         raise misuse(TypeError, f"`{function}` takes a list or tuple of tensors, not {found}.")
@@ -40,19 +40,24 @@ def _listed_parts(tensors: Sequence[TensorLike], function: str) -> Sequence[Tens
 
 def _parts(tensors: Sequence[TensorLike], function: str) -> list[Variable]:
     # Ranks are compared before promotion, while the variables are still the user's own.
-    variables = [as_tensor_variable(x) for x in _listed_parts(tensors, function) if isinstance(x, Variable)]
+    variables = [as_tensor_variable(x) for x in listed_parts(tensors, function) if isinstance(x, Variable)]
     require_one_rank(variables, function, TypeError)
     return promoted(tensors)
 
 
-def concatenate(tensor_list: Sequence[TensorLike], axis: int = 0) -> Variable:
-    """Tensors joined along an axis that they already have."""
+def concatenate(tensor_list: Sequence[TensorLike], axis: int | None = 0) -> Variable:
+    """Tensors joined along an axis that they already have, or if that is None, flattened and joined."""
+    if axis is None:
+        return concatenate([flatten(x) for x in promoted(listed_parts(tensor_list, "concatenate"))])
     parts = _parts(tensor_list, "concatenate")
     require_one_rank(parts, "concatenate", TypeError)
     if not parts[0].ndim:
         raise misuse(TypeError, f"Cannot concatenate scalars such as {parts[0].label}; use `stack`.")
     along = one_axis(axis, parts[0])
     return parts[0] if len(parts) == 1 else Concatenate(along).apply(*parts)
+
+
+concat = concatenate
 
 
 def join(axis: int, *tensors_list: TensorLike) -> Variable:
@@ -62,13 +67,13 @@ def join(axis: int, *tensors_list: TensorLike) -> Variable:
 
 def hstack(tup: Sequence[TensorLike]) -> Variable:
     """Tensors joined along their second axis, or scalars and vectors end to end."""
-    parts = [pad_rank(x, 1) for x in promoted(_listed_parts(tup, "hstack"))]
+    parts = [pad_rank(x, 1) for x in promoted(listed_parts(tup, "hstack"))]
     return concatenate(parts, min(parts[0].ndim - 1, 1))
 
 
 def vstack(tup: Sequence[TensorLike]) -> Variable:
     """Tensors joined along their first axis. A scalar or a vector counts as one row."""
-    return concatenate([pad_rank(x, 2) for x in promoted(_listed_parts(tup, "vstack"))])
+    return concatenate([pad_rank(x, 2) for x in promoted(listed_parts(tup, "vstack"))])
 
 
 def stack(tensors: TensorLike, *more: TensorLike, axis: int = 0) -> Variable:

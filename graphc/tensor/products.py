@@ -19,7 +19,8 @@ from graphc.tensor.arguments import (
     require_few_axes,
     require_rank,
 )
-from graphc.tensor.shapes import flatten
+from graphc.tensor.contraction import einsum
+from graphc.tensor.shapes import flatten, moveaxis
 
 
 def _contracted(
@@ -70,6 +71,43 @@ def matmul(a: TensorLike, b: TensorLike) -> Variable:
         require_rank(x, 1, "matmul")
     # One tall product is faster than many, and its gradient for `b` needs no sum over the batch.
     return dot(a, b) if b.ndim <= 2 else Matmul().apply(a, b)
+
+
+def inner(a: TensorLike, b: TensorLike, /) -> Variable:
+    """The sum over the last axes of both, for every pair of their rows."""
+    a, b = promoted([a, b])
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else scalar.mul(a, b)
+
+
+def vdot(a: TensorLike, b: TensorLike, /) -> Variable:
+    """The dot product of both, flattened."""
+    return dot(*map(flatten, promoted([a, b])))
+
+
+def _summed(subscripts: str, a: Variable, b: Variable, axis: int) -> Variable:
+    """`einsum` would stretch the last axis of `a`, or that axis of `b`, if it had length 1."""
+    check = CheckLengths((one_axis(axis, b),), purpose=f"the axis of {a.label} that it is multiplied with")
+    return einsum(subscripts, a, check.apply(b, lengths(a)[one_axis(-1, a)]))
+
+
+def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Variable:
+    """The dot products of vectors along an axis. The other axes broadcast."""
+    a, b = (moveaxis(x, axis, -1) for x in promoted([x1, x2]))
+    return _summed("...i,...i", a, b, -1)
+
+
+def matvec(x1: TensorLike, x2: TensorLike, /) -> Variable:
+    """Each matrix of `x1` times each vector of `x2`. The leading axes broadcast."""
+    a, b = promoted([x1, x2])
+    require_rank(a, 2, "matvec")
+    return _summed("...ij,...j", a, b, -1)
+
+
+def vecmat(x1: TensorLike, x2: TensorLike, /) -> Variable:
+    """Each vector of `x1` times each matrix of `x2`. The leading axes broadcast."""
+    a, b = promoted([x1, x2])
+    require_rank(b, 2, "vecmat")
+    return _summed("...i,...ij", a, b, -2)
 
 
 def tensordot(a: TensorLike, b: TensorLike, axes: Any = 2) -> Variable:

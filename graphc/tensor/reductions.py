@@ -11,15 +11,16 @@ from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ir.sizes import LARGEST
 from graphc.ops import scalar
+from graphc.ops.concatenate import Concatenate
 from graphc.ops.norms import flat_at_zero, norm_root
 from graphc.ops.operands import describe
 from graphc.ops.promotion import as_weak_as, converted
-from graphc.ops.reduce import Combiner, Reduce, running
+from graphc.ops.reduce import Combiner, Cumulative, Reduce, running
 from graphc.ops.shape import filled_like, insert_axes, lengths
 from graphc.ops.softmax import LogSumExp
 from graphc.tensor.arguments import Axes, sorted_axes
 from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, floating, retyped
-from graphc.tensor.creation import positions
+from graphc.tensor.creation import full, positions
 from graphc.tensor.elementwise import as_float
 from graphc.tensor.shapes import anchored, axis_or_flat, product_of
 
@@ -198,6 +199,9 @@ def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     return _extreme("minimum", x, axis, keepdims)
 
 
+amax, amin = max, min
+
+
 def ptp(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The greatest element less the least."""
     a = as_tensor_variable(a)
@@ -247,3 +251,53 @@ def cumsum(x: TensorLike, axis: int | None = None) -> Variable:
 def cumprod(x: TensorLike, axis: int | None = None) -> Variable:
     """The running product, with axis and dtype as for `cumsum`."""
     return _running("mul", x, axis)
+
+
+def _cumulative(
+    combiner: Literal["add", "mul"], x: TensorLike, axis: int | None, dtype: DTypeLike | None, initial: bool
+) -> Variable:
+    x = as_tensor_variable(x) if dtype is None else cast(x, dtype)
+    if axis is None and x.ndim > 1:
+        raise misuse(ValueError, f"A running total of {describe(x)} needs an `axis`.")
+    x, along = axis_or_flat(x, axis)
+    totals = _running(combiner, x, along)
+    if initial:
+        shape = [1 if a == along else length for a, length in enumerate(lengths(x))]
+        totals = Concatenate(along).apply(full(shape, int(combiner == "mul"), totals.dtype), totals)
+    return totals if dtype is None else retyped(totals, dtype)
+
+
+def cumulative_sum(
+    x: TensorLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Variable:
+    """`cumsum`, which starts from 0 with `include_initial`. Only a vector needs no axis."""
+    return _cumulative("add", x, axis, dtype, include_initial)
+
+
+def cumulative_prod(
+    x: TensorLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Variable:
+    """`cumprod`, which starts from 1 with `include_initial`. Only a vector needs no axis."""
+    return _cumulative("mul", x, axis, dtype, include_initial)
+
+
+def cummax(x: TensorLike, axis: int | None = None) -> Variable:
+    """The running maximum along an axis, or of the flattened `x`. The first of a tie gets the gradient."""
+    x, along = axis_or_flat(x, axis)
+    return Cumulative("maximum", along).apply(x)
+
+
+def cummin(x: TensorLike, axis: int | None = None) -> Variable:
+    """The running minimum. Like `cummax`, it is NaN from the first NaN on."""
+    x, along = axis_or_flat(x, axis)
+    return Cumulative("minimum", along).apply(x)

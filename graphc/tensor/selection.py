@@ -1,5 +1,6 @@
 """Functions that find elements, or pick them by position."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -15,9 +16,9 @@ from graphc.ops.operands import describe, promoted, stacked
 from graphc.ops.shape import broadcast_like, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.ops.sorting import along_axis
-from graphc.tensor.arguments import integer_tensor, one_of, require_rank
+from graphc.tensor.arguments import integer_tensor, one_of, require_rank, require_vector
 from graphc.tensor.conversion import as_tensor_variable, cast
-from graphc.tensor.creation import positions, zeros
+from graphc.tensor.creation import meshgrid, positions, zeros
 from graphc.tensor.shapes import axis_or_flat, flatten
 
 
@@ -39,6 +40,45 @@ def nonzero(a: TensorLike, return_matrix: bool = False) -> OneOrMany:
     for length in lengths(a)[:0:-1]:
         found[:1] = divmod(found[0], length)
     return stacked(found) if return_matrix else tuple(found)
+
+
+def argwhere(a: TensorLike) -> Variable:
+    """The positions of the nonzero elements, as a row for each."""
+    a = as_tensor_variable(a)
+    return nonzero(a, return_matrix=True).T if a.ndim else zeros([cast(cast(a, "bool"), "int64"), 0], "int64")
+
+
+def where(condition: TensorLike, x: TensorLike | None = None, y: TensorLike | None = None, /) -> OneOrMany:
+    """`x` where the condition is nonzero, and elsewhere `y`. With neither, `nonzero(condition)`."""
+    if (x is None) != (y is None):
+        raise misuse(TypeError, "`where` takes both of the values to choose between, or neither.")
+    return nonzero(condition) if x is None else scalar.switch(condition, x, y)
+
+
+def select(
+    condlist: Sequence[TensorLike], choicelist: Sequence[TensorLike], default: TensorLike = 0
+) -> Variable:
+    """At each position, the choice for the first condition that holds there, or else `default`."""
+    conditions, choices = [as_tensor_variable(c) for c in condlist], list(choicelist)
+    if len(conditions) != len(choices) or not choices:
+        counts = f"{len(conditions)} and {len(choices)}"
+        raise misuse(ValueError, f"`select` needs one or more conditions and as many choices, not {counts}.")
+    *values, result = promoted([*choices, default])
+    for condition, value in zip(conditions[::-1], values[::-1], strict=True):
+        if condition.dtype != "bool":
+            raise misuse(TypeError, f"The conditions of `select` are boolean, not {describe(condition)}.")
+        result = scalar.switch(condition, value, result)
+    return result
+
+
+def ix_(*args: TensorLike) -> tuple[Variable, ...]:
+    """The key that takes every combination of some vectors of indices, or masks, one for each axis."""
+    vectors = [require_vector(x, "An operand of `ix_`") for x in args]
+    picks = [
+        flatnonzero(x) if x.dtype == "bool" else integer_tensor(given, "an operand of `ix_`")
+        for x, given in zip(vectors, args, strict=True)
+    ]
+    return meshgrid(*picks, sparse=True, indexing="ij")
 
 
 def nonzero_values(a: TensorLike) -> Variable:
@@ -66,13 +106,18 @@ def take(a: TensorLike, indices: TensorLike, axis: int | None = None, mode: str 
     return x[(slice(None),) * along + (within(indices, lengths(x)[along], mode),)]
 
 
-def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1) -> Variable:
-    """For each row along an axis, its elements at the matching row of `indices`. The other axes broadcast."""
+def key_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None) -> tuple[Variable, list[Variable]]:
     x, along = axis_or_flat(arr, axis)
     indices = integer_tensor(indices, f"an index of {x.label}", IndexTypeError)
     if indices.ndim != x.ndim:
         raise misuse(ValueError, f"The indices {describe(indices)} need as many axes as {describe(x)}.")
-    return Gather(0).apply(x, *along_axis(x, indices, along))
+    return x, along_axis(x, indices, along)
+
+
+def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1) -> Variable:
+    """For each row along an axis, its elements at the matching row of `indices`. The other axes broadcast."""
+    x, key = key_along_axis(arr, indices, axis)
+    return Gather(0).apply(x, *key)
 
 
 def nan_to_num(
@@ -100,6 +145,11 @@ def compress(condition: TensorLike, x: TensorLike, axis: int | None = None) -> V
     if condition.ndim != 1:
         raise misuse(ValueError, f"The condition of `compress` is a vector, not {condition.type}.")
     return take(x, flatnonzero(condition), axis)
+
+
+def extract(condition: TensorLike, arr: TensorLike) -> Variable:
+    """`compress`, with both operands flattened."""
+    return compress(flatten(condition), arr)
 
 
 def choose(a: TensorLike, choices: TensorLike, out: None = None, mode: str = "raise") -> Variable:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphc.ir.constants import constant
+from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ir.syntax import ShapeVector, marked
@@ -36,6 +37,7 @@ from graphc.tensor.arguments import (
     listed,
     one_axis,
     require_few_axes,
+    require_rank,
     shape_entries,
 )
 from graphc.tensor.conversion import as_tensor_variable
@@ -63,6 +65,11 @@ def shape(x: TensorLike) -> Variable:
         vector = x.cached_shape = marked(weakened(joined), ShapeVector())
         shape_entries(vector)  # now, or a loop that is the first to read one would compute it at each step
     return vector
+
+
+def ndim(a: TensorLike) -> int:
+    """The number of axes, as a Python int."""
+    return as_tensor_variable(a).ndim
 
 
 def size(x: TensorLike) -> Variable:
@@ -148,6 +155,16 @@ def transpose(x: TensorLike, axes: Axes = None) -> Variable:
     return primitives.dimshuffle(x, order)
 
 
+permute_dims = transpose
+
+
+def matrix_transpose(x: TensorLike, /) -> Variable:
+    """`x` with its last two axes exchanged."""
+    x = as_tensor_variable(x)
+    require_rank(x, 2, "matrix_transpose")
+    return swapaxes(x, -1, -2)
+
+
 def swapaxes(y: TensorLike, axis1: int, axis2: int) -> Variable:
     """`y` with two axes exchanged."""
     y = as_tensor_variable(y)
@@ -172,6 +189,26 @@ def flip(m: TensorLike, axis: Axes = None) -> Variable:
     return reduce(slicing.flip, distinct_axes(axis, x), x)
 
 
+def flipud(m: TensorLike) -> Variable:
+    """`m` in reverse order along its first axis."""
+    return flip(m, 0)
+
+
+def fliplr(m: TensorLike) -> Variable:
+    """`m` in reverse order along its second axis."""
+    return flip(m, 1)
+
+
+def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Variable:
+    """`m` after `k` quarter turns, from the first of two axes towards the second."""
+    x = as_tensor_variable(m)
+    if len(plane := distinct_axes(axes, x)) != 2:
+        raise misuse(ValueError, f"`rot90` turns in the plane of two axes, not {axes}.")
+    for _ in range(fixed_integer(k, "`k`") % 4):
+        x = swapaxes(flip(x, plane[1]), *plane)
+    return x
+
+
 def squeeze(x: TensorLike, axis: Axes = None) -> Variable:
     """`x` without its broadcastable axes, or without the given ones, whose length must turn out to be 1."""
     x = as_tensor_variable(x)
@@ -185,6 +222,29 @@ def expand_dims(a: TensorLike, axis: int | Iterable[int]) -> Variable:
     a, axes = as_tensor_variable(a), listed(axis)
     require_few_axes(a.ndim + len(axes))
     return insert_axes(a, distinct_axes(axes, a, added=len(axes)))
+
+
+def _with_axes(arys: Sequence[TensorLike], *added: Sequence[int]) -> OneOrMany:
+    """`added` has the new axes for a scalar, then those for a vector, and so on."""
+    found = [
+        insert_axes(x, added[x.ndim]) if x.ndim < len(added) else x for x in map(as_tensor_variable, arys)
+    ]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+def atleast_1d(*arys: TensorLike) -> OneOrMany:
+    """Each tensor, with a scalar as a vector. Several give a tuple."""
+    return _with_axes(arys, [0])
+
+
+def atleast_2d(*arys: TensorLike) -> OneOrMany:
+    """Each tensor, with a scalar or a vector as one row. Several give a tuple."""
+    return _with_axes(arys, [0, 1], [0])
+
+
+def atleast_3d(*arys: TensorLike) -> OneOrMany:
+    """Each tensor, with a vector as (1, n, 1) and a matrix as (m, n, 1). Several give a tuple."""
+    return _with_axes(arys, [0, 1, 2], [0, 2], [2])
 
 
 def shape_padaxis(t: TensorLike, axis: int) -> Variable:

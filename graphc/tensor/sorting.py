@@ -8,7 +8,7 @@ from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.concatenate import Concatenate
 from graphc.ops.gather import Gather
-from graphc.ops.operands import promoted
+from graphc.ops.operands import promoted, require_one_rank
 from graphc.ops.promotion import strengthened
 from graphc.ops.shape import CheckLengths, integer, lengths
 from graphc.ops.sorting import ArgSort, SearchSorted, Sort, along_axis
@@ -16,10 +16,12 @@ from graphc.tensor.arguments import (
     fixed_value,
     integer_scalar,
     integer_tensor,
+    one_axis,
     one_of,
     require_vector,
 )
 from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, retyped
+from graphc.tensor.selection import take_along_axis
 from graphc.tensor.shapes import axis_or_flat, moveaxis
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
@@ -53,6 +55,21 @@ def argsort(
     """The positions that would sort `a`. Whatever the `kind`, equal elements keep their order."""
     x, along = _rows(a, axis, kind, order)
     return moveaxis(ArgSort().apply(x, lengths(x)[-1])[0], -1, along)
+
+
+def lexsort(keys: TensorLike, axis: int = -1) -> Variable:
+    """The positions that would sort by the last key, then by the one before it, and so on."""
+    parts = [as_tensor_variable(key) for key in keys]
+    if not parts:
+        raise misuse(TypeError, "`lexsort` needs at least one key.")
+    require_one_rank(parts, "sort by", ValueError)
+    first, *others = parts
+    order, along = argsort(first, axis), one_axis(axis, first)
+    for key in others:
+        check = CheckLengths(tuple(range(key.ndim)), purpose=f"the first key, {first.label}")
+        ordered = take_along_axis(check.apply(key, *lengths(first)), order, along)
+        order = take_along_axis(order, argsort(ordered, along), along)
+    return order
 
 
 def topk_and_argtopk(

@@ -3,15 +3,17 @@
 import math
 
 from graphc.ir.constants import scalar_value
-from graphc.ir.dtypes import FLOATS
+from graphc.ir.dtypes import DTYPES, FLOATS, float_info
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
+from graphc.ops.call import StraightThrough
 from graphc.ops.elementwise import cast
 from graphc.ops.operands import describe, promoted
-from graphc.ops.special import gamma, gammainc, gammaincc, gammaln, gammas
+from graphc.ops.special import betaln, gamma, gammainc, gammaincc, gammaln, gammas, xlogy
+from graphc.ops.special.tails import piecewise, polynomial
 from graphc.tensor.arguments import integer_scalar
-from graphc.tensor.conversion import as_tensor_variable
+from graphc.tensor.conversion import as_tensor_variable, widened
 from graphc.tensor.creation import arange
 from graphc.tensor.elementwise import as_float
 
@@ -19,6 +21,60 @@ from graphc.tensor.elementwise import as_float
 _HIGHEST_FIXED_ORDER = 1000
 
 expit = scalar.sigmoid
+
+
+def log_expit(x: TensorLike) -> Variable:
+    """`log(expit(x))`, without overflow."""
+    return -scalar.softplus(-as_float(x))
+
+
+def sinc(x: TensorLike) -> Variable:
+    """`sin(pi * x) / (pi * x)`, which is 1 at 0."""
+    angle = as_float(x) * math.pi
+    # The derivatives of the quotient cancel near 0, and those of its series do not.
+    terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]
+    return piecewise(abs(angle) < 1, lambda t: polynomial(t * t, terms), lambda t: scalar.sin(t) / t, angle)
+
+
+def entr(x: TensorLike) -> Variable:
+    """`-x * log(x)`, which is 0 at 0, and minus infinity below."""
+    x = as_float(x)
+    return scalar.switch(x < 0, -math.inf, 0 - xlogy(x, x))
+
+
+def rel_entr(x: TensorLike, y: TensorLike) -> Variable:
+    """`x * log(x / y)`. It is 0 for `x == 0 <= y`, and otherwise infinite unless both are positive."""
+    x, y = map(as_float, promoted([x, y]))
+    ratio, tiny = x / y, float(float_info(DTYPES[x.dtype].computes_in).tiny)
+    far = scalar.switch((ratio > tiny) & (ratio < math.inf), scalar.log(ratio), scalar.log(x) - scalar.log(y))
+    log = scalar.switch((ratio > 0.5) & (ratio < 2), scalar.log1p((x - y) / y), far)
+    # The plain difference has stable forms and the limits of the slopes at 0, but its value cancels.
+    inside = StraightThrough().apply(scalar.switch(x > 0, x * log, 0), xlogy(x, x) - xlogy(x, y))
+    outside = scalar.switch(scalar.eq(x, 0) & scalar.eq(y, 0), 0, math.inf)
+    value = scalar.switch((x >= 0) & (y > 0), inside, outside)
+    return scalar.switch(scalar.isnan(x) | scalar.isnan(y), math.nan, value)
+
+
+def _is_pole(x: Variable) -> Variable:
+    return (x <= 0) & scalar.eq(x, scalar.floor(x))
+
+
+def _has_negative_gamma(x: Variable) -> Variable:
+    return (x < 0) & scalar.eq(scalar.floor(x) % 2, 1)
+
+
+def beta(a: TensorLike, b: TensorLike) -> Variable:
+    """`gamma(a) * gamma(b) / gamma(a + b)`. Where `a + b` alone is at a pole, the gradient is NaN."""
+    a, b = map(as_float, promoted([a, b]))
+    # The exponential magnifies the error of the logarithm.
+    x, y = widened(a, "float64"), widened(b, "float64")
+    low, high = scalar.switch(x < y, x, y), scalar.switch(x < y, y, x)
+    # Where two poles cancel, reflection gives the limit.
+    cancels = _is_pole(low) & _is_pole(x + y) & (high > 0)
+    size = scalar.exp(betaln(scalar.switch(cancels, 1 - x - y, low), high))
+    signs = _has_negative_gamma(x) ^ _has_negative_gamma(y) ^ _has_negative_gamma(x + y)
+    is_negative = scalar.switch(cancels, scalar.eq(high % 2, 1), signs & ~_is_pole(x) & ~_is_pole(y))
+    return widened(scalar.switch(is_negative, -size, size), a.dtype)
 
 
 def ndtri(p: TensorLike) -> Variable:

@@ -1,55 +1,83 @@
-"""NumPy's ufuncs that `graphc.tensor` has under another name, or not at all, by NumPy's names."""
+"""NumPy's elementwise functions that Theano lacks, as compositions of others."""
 
 import math
-from collections.abc import Callable
 
+from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import TensorLike, Variable
-from graphc.ops import scalar
+from graphc.ops import scalar, special
 from graphc.ops.operands import promoted
-from graphc.tensor import elementwise as each
-from graphc.tensor.contraction import einsum
 from graphc.tensor.conversion import as_tensor_variable, cast
+from graphc.tensor.elementwise import as_float
 
 
-def _fmod(x: Variable, y: Variable) -> Variable:
-    """The remainder with the sign of `x`: that of `%`, once the divisor is given this sign."""
-    return x % scalar.switch(scalar.eq(x < 0, y < 0), y, 0 - y)
+def positive(x: TensorLike) -> Variable:
+    """`+x`."""
+    return as_tensor_variable(x)
 
 
-def _heaviside(x: Variable, at_zero: Variable) -> Variable:
-    return scalar.switch(scalar.eq(x, 0), at_zero, scalar.maximum(scalar.sgn(x), 0))
+def fabs(x: TensorLike) -> Variable:
+    """The magnitude of `x`, as a float."""
+    return abs(as_float(x))
 
 
-def _logaddexp2(x: Variable, y: Variable) -> Variable:
-    return scalar.logaddexp(x * math.log(2), y * math.log(2)) / math.log(2)
+def rint(x: TensorLike) -> Variable:
+    """`round(x)`, as a float."""
+    return scalar.round_half_to_even(as_float(x))
 
 
-def _alike(
-    function: Callable[[Variable, Variable], Variable],
-) -> Callable[[TensorLike, TensorLike], Variable]:
-    return lambda x, y: function(*promoted([x, y]))
+def modf(x: TensorLike) -> tuple[Variable, Variable]:
+    """The fractional and the whole part of `x`, each with its sign."""
+    x = as_float(x)
+    whole = scalar.trunc(x)
+    return scalar.switch(scalar.isinf(x), 0, x - whole), whole
 
 
-def _on_floats(function: Callable[[Variable, Variable], Variable]) -> Callable[..., Variable]:
-    return _alike(lambda x, y: function(each.as_float(x), each.as_float(y)))
+def float_power(x: TensorLike, y: TensorLike) -> Variable:
+    """`x ** y` in float64."""
+    return cast(x, "float64") ** cast(y, "float64")
 
 
-UFUNCS: dict[str, Callable[..., Variable]] = {
-    "absolute": scalar.abs_,
-    "conjugate": as_tensor_variable,
-    "degrees": each.rad2deg,
-    "fabs": lambda x: abs(each.as_float(x)),
-    "float_power": lambda x, y: cast(x, "float64") ** cast(y, "float64"),
-    "fmax": _alike(lambda x, y: scalar.switch(scalar.isnan(y) | (x >= y), x, y)),
-    "fmin": _alike(lambda x, y: scalar.switch(scalar.isnan(y) | (x <= y), x, y)),
-    "fmod": _alike(_fmod),
-    "heaviside": _on_floats(_heaviside),
-    "logaddexp2": _on_floats(_logaddexp2),
-    "matvec": lambda a, b: einsum("...ij,...j", a, b),
-    "positive": as_tensor_variable,
-    "radians": each.deg2rad,
-    "remainder": scalar.mod,
-    "rint": lambda x: each.round(each.as_float(x)),
-    "vecdot": lambda a, b: einsum("...i,...i", a, b),
-    "vecmat": lambda a, b: einsum("...i,...ij", a, b),
-}
+def fmod(x: TensorLike, y: TensorLike) -> Variable:
+    """The remainder of `x / y`, with the sign of `x`."""
+    a, b = promoted([x, y])
+    return a % scalar.switch(scalar.eq(a < 0, b < 0), b, 0 - b)
+
+
+def fmax(x: TensorLike, y: TensorLike) -> Variable:
+    """The greater of `x` and `y`, or the one that is not NaN."""
+    a, b = promoted([x, y])
+    return scalar.switch(scalar.isnan(b) | (a >= b), a, b)
+
+
+def fmin(x: TensorLike, y: TensorLike) -> Variable:
+    """The lesser of `x` and `y`, or the one that is not NaN."""
+    a, b = promoted([x, y])
+    return scalar.switch(scalar.isnan(b) | (a <= b), a, b)
+
+
+def heaviside(x: TensorLike, at_zero: TensorLike) -> Variable:
+    """0 where `x` is negative, 1 where it is positive, and `at_zero` between."""
+    a, middle = map(as_float, promoted([x, at_zero]))
+    return scalar.switch(scalar.eq(a, 0), middle, scalar.maximum(scalar.sgn(a), 0))
+
+
+def logaddexp2(x: TensorLike, y: TensorLike) -> Variable:
+    """`log2(2 ** x + 2 ** y)`, without overflow."""
+    a, b = map(as_float, promoted([x, y]))
+    return scalar.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2)
+
+
+def signbit(x: TensorLike) -> Variable:
+    """True where `x` is negative, or is -0.0."""
+    x = as_tensor_variable(x)
+    return scalar.lt(special.copysign(1, x) if x.dtype in FLOATS else x, 0)
+
+
+def isposinf(x: TensorLike) -> Variable:
+    """True where `x` is infinity."""
+    return scalar.eq(x, math.inf)
+
+
+def isneginf(x: TensorLike) -> Variable:
+    """True where `x` is minus infinity."""
+    return scalar.eq(x, -math.inf)

@@ -34,6 +34,14 @@ def test_star_imports_bring_functions_and_submodules(installed):
     assert names["dot"] is graphc.tensor.dot and names["nnet"].__name__ == "theano.tensor.nnet"
 
 
+def test_star_imports_hide_nothing_that_theano_does_not(installed):
+    names = {"beta": 0.9}
+    exec("from numpy import *; from theano.tensor import *", names)
+    assert names["beta"] == 0.9 and names["dvector"] is graphc.tensor.dvector
+    for name in ("array", "asarray", "append", "identity", "copy", "linspace", "abs"):
+        assert names[name] is getattr(np, name)
+
+
 def test_graphc_gains_no_names(theano):
     assert theano.__version__ == "1.0.5" != graphc.__version__
     for module, name in [(graphc, "gof"), (graphc.tensor, "slinalg"), (graphc.tensor.nnet, "bn")]:

@@ -156,6 +156,11 @@ for axis in (0, 1):
             lambda x, y, i, op=op: op(x),
             lambda x, y, i, oracle=oracle, axis=axis: oracle(x, axis, x.dtype),
         )
+for op, ufunc in [(Cumulative("maximum", 0), np.maximum), (Cumulative("minimum", 1), np.minimum)]:
+    CASES[repr(op)] = (
+        lambda x, y, i, op=op: op(x),
+        lambda x, y, i, op=op, ufunc=ufunc: ufunc.accumulate(x, op.axis),
+    )
 
 
 def log_sum_exp(x, axes, keepdims=True):

@@ -35,7 +35,7 @@ def test_every_ufunc_agrees_or_is_refused():
             ufunc(*(x, y)[: ufunc.nin])
             taken.append(ufunc)
         except TypeError as error:
-            assert "cannot take a symbolic variable. Write it with" in str(error)
+            assert "cannot take a symbolic variable. " in str(error)
     assert {np.exp, np.absolute, np.remainder, np.arctan2, np.rint, scipy.special.expit} <= set(taken)
     for f in taken:
         cases = unchanged(lambda *a, f=f: f(*a[: f.nin]))
@@ -59,6 +59,7 @@ def test_operators_with_an_array_on_the_left():
         lambda x: [(a > 1) & (x > 0), np.int32(1) << (x > 0).astype("int8"), a == x, a != x],
         lambda x: [np.add.reduce(x[None]), np.maximum.reduce(x, None, keepdims=True), np.add.accumulate(x)],
         lambda x: np.subtract.outer(a[:2], x),
+        lambda x: [np.maximum.accumulate(x), np.minimum.accumulate(x[None], 1), np.vecdot(x, a, axis=0)],
     )
     agree(cases, np.float32([0.5, 2, -1.5]))
 
@@ -100,6 +101,47 @@ def test_the_table_of_parameters_fits_both_libraries():
             assert [keywords[key] for key in theirs[: len(leading)]] == leading, name
 
 
+def _numpys_functions():
+    """Those that give a variable a say. The others, such as `np.zeros`, take no tensor."""
+    return {name: f for name in np.__all__ if isinstance(f := getattr(np, name), np.ufunc | type(np.sum))}
+
+
+def test_a_name_works_in_numpy_exactly_if_it_is_in_the_tensor_module():
+    x = T.dvector("x")
+    for name, function in _numpys_functions().items():
+        try:
+            if isinstance(function, np.ufunc):
+                function(*[x] * function.nin)
+            else:
+                x.__array_function__(function, (), (x,), {})
+            is_refused = False
+        except (TypeError, ValueError, IndexError) as error:
+            is_refused = "cannot take a symbolic variable" in str(error) or "writes in place" in str(error)
+        assert is_refused == (name not in T.__all__ or name in interop._IN_PLACE), name
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="C functions have no signatures")
+def test_a_function_that_is_in_no_table_has_numpys_parameters():
+    listed = {*" ".join(interop._FUNCTIONS).split(), *interop._ADAPTERS, *interop._IN_PLACE, "einsum"}
+    for name, function in _numpys_functions().items():
+        if function.__name__ in listed or name not in T.__all__ or isinstance(function, np.ufunc):
+            continue
+        ours, theirs = (inspect.signature(f).parameters for f in (getattr(T, name), function))
+        for own, their in zip(ours.values(), theirs.values(), strict=False):
+            if own.kind == own.POSITIONAL_OR_KEYWORD and their.kind != their.POSITIONAL_ONLY:
+                assert own.name == their.name, name
+        for own in ours.values():
+            if own.name in theirs and isinstance(default := theirs[own.name].default, int | float | str):
+                assert own.default == default, (name, own.name)
+
+
+def test_every_other_name_of_numpy_gets_advice():
+    for name in {*np.__all__} - {*dir(T)}:
+        if not name.startswith("_"):
+            with pytest.raises(AttributeError, match=rf"no attribute '{name}'\. \w"):
+                getattr(T, name)
+
+
 def test_lists_of_variables_add_and_multiply_as_in_theano():
     x, y = T.dvectors("xy")
     values = {x: [1, 2], y: [3, 4]}
@@ -111,7 +153,12 @@ def test_lists_of_variables_add_and_multiply_as_in_theano():
 def test_refusals_say_what_to_use():
     x = T.dmatrix("x")
     refused(TypeError, "numpy.fft.fft` cannot .* Write it with", lambda: np.fft.fft(x))
-    refused(TypeError, "these arguments .* Use `T.round`", lambda: np.round(x, 2))
+    refused(TypeError, "these arguments .* Use `T.nansum`", lambda: np.nansum(x, where=x > 0))
+    refused(TypeError, "Use `T.topk`", lambda: np.partition(x, 1))
+    refused(TypeError, r"x.at\[key\]", lambda: np.add.at(x, [0], 1))
+    refused(TypeError, r"in place.*x.at\[key\]", lambda: np.put(x, [0], 1))
+    refused(TypeError, "in place.*returns a copy", lambda: np.put_along_axis(x, np.zeros((1, 1), int), 1, 0))
+    refused(TypeError, "in place.*returns a copy", lambda: np.fill_diagonal(x, 1))
     refused(TypeError, "cannot take a symbolic variable", lambda: np.frompyfunc(abs, 1, 1)(x))
     for build in (np.asarray, np.ones(2).dot, lambda x: np.mean([x, x]), lambda x: np.ones(2)[x]):
         with pytest.raises(TypeError, match=r"Use `graphc.tensor`"):

@@ -40,7 +40,6 @@ MISTAKES = [
     (lambda: int(n), "'n'", ".astype"),
     (lambda: math.exp(s), "'s'", "T.exp"),
     (lambda: f"{s:.3f}", "'s'", ".eval"),
-    (lambda: round(s, 2), "'s'", "T.round"),
     (lambda: range(n), "'n'", "graphc.scan"),
     (lambda: range(m.shape[1]), "the length of axis 1 of 'm'", "graphc.scan"),
     (lambda: range(v.size), "the length of axis 0 of 'v'", "graphc.scan"),
@@ -52,7 +51,7 @@ MISTAKES = [
     (lambda: v ^ 2, "xor", "`**`"),
     (lambda: v[v in [0]], "'v'", "`~`"),
     # So do NumPy and SciPy.
-    (lambda: np.array(v), "'v'", "T.stack"),
+    (lambda: np.array(v), "'v'", "T.array"),
     (lambda: ones[n], "'n'", "T.constant(array)[x]"),
     (lambda: scipy.special.logsumexp(v), "'v'", "T.logsumexp"),
     (lambda: scipy.special.softmax(v), "'v'", "T.nnet.softmax"),
@@ -138,7 +137,10 @@ def test_a_mismatch_is_told_in_the_users_terms(mistake, message):
     [
         (graphc, "jit", "graphc.function"),
         (graphc, "exp", "T.exp"),
-        (T, "array", "T.constant"),
+        (T, "from_numpy", "T.constant"),
+        (T, "partition", "T.topk"),
+        (T, "loadtxt", r"`np.loadtxt`.*graphc.as_op"),
+        (T.linalg, "cross", "T.cross"),
         (T, "relu", "T.nnet.relu"),
         (T, "scan", "graphc.scan"),
         (nnet, "tanh", "T.tanh"),

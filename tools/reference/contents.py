@@ -90,43 +90,57 @@ PAGES = [
         T,
         "tensor maths",
         {
-            "Variables": "scalar scalars tensor constant as_tensor_variable TensorType Constant",
+            "Variables": """scalar scalars tensor constant as_tensor_variable asarray array copy
+                TensorType Constant""",
+            "Numbers": "pi e euler_gamma inf nan newaxis",
             "Arithmetic": """add sub mul true_div int_div mod divmod pow neg abs_ sgn inv sqr sqrt cbrt
-                hypot copysign""",
+                hypot copysign positive fabs fmod float_power""",
             "Dtypes and rounding": """cast real imag floor ceil trunc round iround round_half_to_even
-                round_half_away_from_zero""",
-            "Comparison": "lt le gt ge eq neq isnan isinf isfinite isclose allclose",
+                round_half_away_from_zero rint modf result_type""",
+            "Comparison": """lt le gt ge eq neq isnan isinf isposinf isneginf isfinite signbit isclose
+                allclose array_equal""",
             "Bits and logic": """and_ or_ xor invert left_shift right_shift logical_and logical_or logical_xor
                 logical_not""",
-            "Choice": "switch clip maximum minimum nan_to_num",
+            "Choice": "switch where select clip maximum minimum fmax fmin heaviside nan_to_num",
             "Exponentials": """exp exp2 expm1 log log2 log10 log1p log1mexp logaddexp expit logit xlogy
-                xlog1py""",
+                xlog1py logaddexp2 log_expit entr rel_entr""",
             "Angles": """sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh
-                deg2rad rad2deg""",
+                deg2rad rad2deg sinc unwrap""",
             "Special functions": """erf erfc erfcx log_erfc erfinv erfcinv ndtr log_ndtr ndtri ndtri_exp
                 owens_t gamma gammaln multigammaln psi tri_gamma polygamma
                 gammainc gammaincc log_gammainc log_gammaincc gammal gammau chi2sf
                 gammaincinv gammainccinv
-                betaln betainc betaincc log_betainc log_betaincc betaincinv
+                beta betaln betainc betaincc log_betainc log_betaincc betaincinv
                 i0 i0e i1 i1e iv ive j0 j1 jv kv kve""",
             "Reductions": """sum prod mean var std max min ptp any all argmax argmin max_and_argmax logsumexp
-                cumsum cumprod""",
-            "Statistics": "median quantile percentile cov count_nonzero bincount unique",
-            "Sorting": "sort argsort topk argtopk topk_and_argtopk searchsorted",
+                cumsum cumprod cummax cummin cumulative_sum cumulative_prod apply_along_axis""",
+            "Reductions that skip NaN": """nansum nanprod nanmean nanvar nanstd nanmax nanmin nanargmax
+                nanargmin nancumsum nancumprod nanmedian nanquantile nanpercentile""",
+            "Statistics": """average median quantile percentile cov corrcoef count_nonzero bincount histogram
+                histogram_bin_edges digitize""",
+            "Sets": "unique isin union1d intersect1d setdiff1d setxor1d",
+            "Sorting": "sort argsort lexsort topk argtopk topk_and_argtopk searchsorted",
             "Shapes": """shape size specify_shape reshape flatten ravel transpose swapaxes moveaxis flip
                 broadcast_to squeeze expand_dims shape_padleft shape_padright shape_padaxis addbroadcast
-                unbroadcast patternbroadcast""",
-            "Joining": "concatenate join stack hstack vstack stacklists split tile repeat roll pad",
+                unbroadcast patternbroadcast ndim matrix_transpose fliplr flipud rot90 broadcast_arrays
+                atleast_1d atleast_2d atleast_3d""",
+            "Joining": """concatenate join stack hstack vstack dstack column_stack block stacklists append
+                insert delete resize trim_zeros tile repeat roll pad""",
+            "Splitting": "split array_split vsplit hsplit dsplit unstack",
             "Fills and ranges": """zeros ones full zeros_like ones_like full_like alloc fill arange linspace
-                meshgrid mgrid ogrid""",
-            "Samples": "diff interp bartlett",
+                logspace geomspace meshgrid mgrid ogrid indices""",
+            "Samples": """diff ediff1d gradient trapezoid interp convolve correlate bartlett blackman hamming
+                hanning kaiser""",
+            "Polynomials": "polyval polyadd polysub polyder polyint polyfit vander",
             "Diagonals": """eye identity_like tri tril triu diag diagonal trace fill_diagonal
-                fill_diagonal_offset""",
+                fill_diagonal_offset identity diagflat diag_indices tril_indices triu_indices
+                diag_indices_from tril_indices_from triu_indices_from""",
             "Selection": """take take_along_axis choose compress nonzero flatnonzero nonzero_values
-                set_subtensor inc_subtensor""",
+                argwhere extract ix_ set_subtensor inc_subtensor put_along_axis""",
             "Positions": """to_one_hot unravel_index ravel_multi_index permute_row_elements
                 inverse_permutation""",
-            "Products": "dot matmul einsum outer cross tensordot batched_dot batched_tensordot",
+            "Products": """dot matmul einsum inner outer vdot vecdot matvec vecmat cross tensordot batched_dot
+                batched_tensordot""",
         },
         tabular=True,
         objects={"Updates": _x.at[()]},

@@ -10,6 +10,8 @@ _CODE = re.compile(r"(`[^`]*`)")
 
 def prose(thing: object) -> str:
     """The docstring, with what Markdown would take for markup escaped."""
+    if thing is None or isinstance(thing, float):
+        return f"Python's `{thing}`."
     parts = _CODE.split(inspect.getdoc(thing) or "")
     return "".join(part if i % 2 else re.sub(r"([*<])", r"\\\1", part) for i, part in enumerate(parts))
 
