@@ -39,7 +39,11 @@ def asarray(a: TensorLike, dtype: DTypeLike | None = None) -> Variable:
         return element(a, dtype)
     if holds_variables(a):
         return stacked([asarray(item, dtype) for item in a])
-    return constant(a, dtype=dtype_or(dtype))
+    name = dtype_or(dtype)
+    if isinstance(a, list | tuple) and name in INTEGERS and (data := constant(a).data).dtype.kind in "iu":
+        for extreme in (data.min(initial=0), data.max(initial=0)):
+            element(int(extreme), name)  # which refuses what does not fit
+    return constant(a, dtype=name)
 
 
 def array(

@@ -9,7 +9,6 @@ from graphc.ops import scalar, special
 from graphc.ops.call import ZeroGrad
 from graphc.ops.control import Require
 from graphc.ops.operands import as_operand, promoted
-from graphc.ops.shape import lengths
 from graphc.tensor.arguments import fixed_integer, one_of
 from graphc.tensor.conversion import as_tensor_variable, cast, floating, widened
 
@@ -140,7 +139,7 @@ def array_equal(a1: TensorLike, a2: TensorLike, equal_nan: bool = False) -> Vari
     a, b = as_tensor_variable(a1), as_tensor_variable(a2)
     if a.ndim != b.ndim:
         return cast(False, "bool")
-    pairs = list(zip(lengths(a), lengths(b), strict=True))
+    pairs = list(zip(a.shape, b.shape, strict=True))
     common = tuple(slice(scalar.minimum(*pair)) for pair in pairs)
     x, y = promoted([a[common], b[common]] if common else [a, b])
     same = scalar.eq(x, y) | (scalar.isnan(x) & scalar.isnan(y)) if equal_nan else scalar.eq(x, y)

@@ -107,6 +107,7 @@ def histogram(
     x, count, amounts = flatten(a), lengths(edges)[0] - 1, integer(1)
     if weights is not None:
         given = as_tensor_variable(weights)
+        given = cast(given, "int64") if given.dtype == "bool" else given
         if given.ndim != a.ndim:
             raise misuse(ValueError, f"The weights {describe(given)} need the shape of {describe(a)}.")
         check = CheckLengths(

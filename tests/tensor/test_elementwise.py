@@ -75,7 +75,7 @@ def test_gradients(mode):
 
 def test_bad_arguments():
     x = T.vector("x")
-    refused(ValueError, "half_to_even", lambda: x.round(2))
+    refused(ValueError, "half_to_even", lambda: x.round("up"))
     refused(TypeError, "at least one", lambda: T.add())
     refused(TypeError, "operands", lambda: T.exp(x, x))
     refused(TypeError, "float64", lambda: x << 1)

@@ -130,6 +130,10 @@ def test_integers():
     agree(cases, np.int32([[15, -25, 3, 7], [0, 35, 3, 12]]))
 
 
+def test_boolean_weights_count():
+    assert T.histogram([1, 2, 3], 1, weights=[True, False, True])[0].eval().tolist() == [2]
+
+
 def test_nan_and_infinity():
     cases = [
         lambda xp, m: [
@@ -269,6 +273,7 @@ m, v, u = T.dmatrix("m"), T.dvector("v"), T.dvector("u")
     [
         (TypeError, "numbers of axes differ", lambda: T.array([v, 1])),
         (OverflowError, "int8 cannot hold 300", lambda: T.array([v[0], 300], "int8")),
+        (OverflowError, "uint8 cannot hold -1", lambda: T.asarray([[2, -1]], "uint8")),
         (ValueError, "2 or more axes", lambda: v.mT),
         (TypeError, "fixed integer for `decimals`", lambda: T.round(v, 0.5)),
         (TypeError, r"arrays\[0\]` is a tuple", lambda: T.block([(v, v)])),
