@@ -251,10 +251,7 @@ def test_special_functions_at_the_edges(mode):
 
 
 def test_derivatives_of_special_functions():
-    def build(x, y):
-        return [T.log_expit(x), T.entr(y), T.rel_entr(x * x, y), T.beta(x, y)]
-
-    check_derivatives(build, np.array([0.3, -1.4, 2.0]), np.array([[0.1], [4.0]]))
+    check_derivatives(lambda x, y: [T.beta(x, y)], np.array([-0.3, -1.4]), np.array([[0.1], [4.0]]))
     x, y = T.dvectors("xy")
     slopes = [*graphc.grad(T.rel_entr(x, y).sum(), [x, y]), graphc.grad(T.entr(x).sum(), x)]
     found = graphc.function([x, y], slopes)([0, 0, -1, 1], [2, 0, 1, 1])

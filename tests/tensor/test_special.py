@@ -1,5 +1,7 @@
 """The special functions as users call them. tests/codegen/maths measures their errors."""
 
+import inspect
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -27,10 +29,10 @@ ORACLES = {
 }
 # The arguments of each, where capitals are those in which it has no derivative, and n is negative.
 SIGNATURES = {
-    "hypot copysign xlogy xlog1py betaln owens_t": "xy",
-    "i0 i1 i0e i1e j0 j1 ndtr log_ndtr expit cbrt erfcx log_erfc": "y",
+    "hypot copysign xlogy xlog1py betaln owens_t beta rel_entr": "xy",
+    "i0 i1 i0e i1e j0 j1 ndtr log_ndtr expit cbrt erfcx log_erfc log_expit": "y",
     "log1mexp ndtri_exp": "n",
-    "logit ndtri gamma gammaln psi tri_gamma": "x",
+    "logit ndtri gamma gammaln psi tri_gamma entr sinc": "x",
     "gammainc gammaincc log_gammainc log_gammaincc gammau gammal gammaincinv gammainccinv kv kve": "yx",
     "iv ive jv": "Yx",
     "chi2sf": "xy",
@@ -45,8 +47,10 @@ def operands_of(name, **values):
 
 
 def test_every_function_is_listed():
+    functions = {name: f for name in T.__all__ if inspect.isfunction(f := getattr(T, name))}
+    composed = [name for name, f in functions.items() if inspect.getfile(f) == T.special.__file__]
     assert sorted([*ARGUMENTS, "polygamma", "multigammaln"]) == sorted(
-        [*T.special.__all__, *graphc.ops.special.__all__]
+        [*composed, "expit", *graphc.ops.special.__all__]
     )
 
 
