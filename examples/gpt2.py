@@ -11,6 +11,7 @@ import numpy as np
 
 import graphc
 import graphc.tensor as T
+from graphc.tensor import nnet
 
 MODEL = "distilbert/distilgpt2"
 LESSON = (
@@ -27,10 +28,6 @@ def quantised(w):
     return T.round(w / step) * step, lambda g: g
 
 
-def gelu(x):
-    return 0.5 * x * (1 + T.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
-
-
 class GPT2:
     def __init__(self, config, arrays, prepare=lambda w: w):
         """`prepare` is applied to the matrices of the layers."""
@@ -41,16 +38,12 @@ class GPT2:
         return x @ self.prepare(self.weights[f"{name}.weight"]) + self.weights[f"{name}.bias"]
 
     def norm(self, x, name):
-        x = x - x.mean(axis=-1, keepdims=True)
-        x = x / T.sqrt((x * x).mean(axis=-1, keepdims=True) + 1e-5)
-        return x * self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
+        return nnet.layer_norm(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
 
     def attention(self, x, name, positions, remember):
         qkv = self.linear(x, f"{name}.c_attn").reshape((x.shape[0], 3, self.heads, -1)).transpose(1, 2, 0, 3)
         q, k, v = qkv[0], remember(qkv[1]), remember(qkv[2])
-        mask = positions[:, None] >= T.arange(k.shape[1])
-        scores = q @ k.swapaxes(1, 2) / T.sqrt(q.shape[2])
-        mixed = T.nnet.softmax(T.where(mask, scores, -np.inf), axis=-1) @ v
+        mixed = nnet.attention(q, k, v, mask=positions[:, None] >= T.arange(k.shape[1]))
         return self.linear(mixed.swapaxes(0, 1).reshape(x.shape), f"{name}.c_proj")
 
     def logits(self, tokens, start=0, remember=lambda rows: rows, wanted=slice(None)):
@@ -59,7 +52,8 @@ class GPT2:
         x = self.weights["wte.weight"][tokens] + self.weights["wpe.weight"][positions]
         for h in (f"h.{layer}" for layer in range(self.layers)):
             x += self.attention(self.norm(x, f"{h}.ln_1"), f"{h}.attn", positions, remember)
-            x += self.linear(gelu(self.linear(self.norm(x, f"{h}.ln_2"), f"{h}.mlp.c_fc")), f"{h}.mlp.c_proj")
+            hidden = self.linear(self.norm(x, f"{h}.ln_2"), f"{h}.mlp.c_fc")
+            x += self.linear(nnet.gelu(hidden, approximate="tanh"), f"{h}.mlp.c_proj")
         return self.norm(x[wanted], "ln_f") @ self.weights["wte.weight"].T
 
 
@@ -90,7 +84,7 @@ def write(read, prompt, count):
 def trainer(model, rate=1e-4, **options):
     """`train(tokens)` takes one step of Adam, and returns the loss before it."""
     tokens, steps = T.lvector("tokens"), graphc.shared(np.float32(1))
-    loss = T.nnet.categorical_crossentropy(T.nnet.softmax(model.logits(tokens[:-1])), tokens[1:]).mean()
+    loss = nnet.cross_entropy(model.logits(tokens[:-1]), tokens[1:]).mean()
     weights, updates = list(model.weights.values()), {steps: steps + 1}
     for w, g in zip(weights, graphc.grad(loss, weights), strict=True):
         mean, square = (graphc.shared(np.zeros_like(w.get_value(borrow=True))) for _ in range(2))

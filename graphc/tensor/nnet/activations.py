@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from types import EllipsisType
 
 from graphc.ir.graph import TensorLike, Variable
@@ -9,7 +10,8 @@ from graphc.ops import scalar
 from graphc.ops.operands import as_operand
 from graphc.ops.shape import insert_axes
 from graphc.ops.softmax import LogSoftmax, Normalisation, Softmax
-from graphc.tensor.arguments import Axes, require_rank, sorted_axes
+from graphc.ops.special import ndtr
+from graphc.tensor.arguments import Axes, one_of, require_rank, sorted_axes
 from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.elementwise import as_float
 
@@ -41,6 +43,23 @@ def elu(x: TensorLike, alpha: TensorLike = 1) -> Variable:
 def selu(x: TensorLike) -> Variable:
     """The scaled `elu` that keeps a layer's mean near 0 and its variance near 1."""
     return elu(x, 1.6732632423543772) * 1.0507009873554805
+
+
+def gelu(x: TensorLike, approximate: str = "none") -> Variable:
+    """`x * ndtr(x)`. With `approximate="tanh"`, the approximation that GPT-2 has, and JAX by default."""
+    one_of(approximate, ("none", "tanh"), "`approximate`")
+    z = as_float(x)
+    if approximate == "none":
+        return scalar.mul(z, ndtr(z))
+    # This is (1 + tanh(t)) / 2, without its cancellation for a negative t.
+    rate = 2 * math.sqrt(2 / math.pi)
+    return scalar.mul(z, scalar.sigmoid(z * (rate + 0.044715 * rate * (z * z))))
+
+
+def silu(x: TensorLike) -> Variable:
+    """`x * sigmoid(x)`, which is also called swish."""
+    z = as_float(x)
+    return scalar.mul(z, scalar.sigmoid(z))
 
 
 def ultra_fast_sigmoid(x: TensorLike) -> Variable:

@@ -1,14 +1,15 @@
-"""Batch normalisation."""
+"""Normalisation over a batch, or within each example."""
 
 from collections.abc import Iterable
 
+from graphc.ir.dtypes import DTYPES, float_info
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.operands import as_operand, describe
-from graphc.ops.shape import drop_axes, insert_axes, lengths
-from graphc.tensor.arguments import one_of, require_rank, sorted_axes
+from graphc.ops.shape import CheckLengths, drop_axes, insert_axes, lengths
+from graphc.tensor.arguments import Axes, one_of, require_rank, sorted_axes
 from graphc.tensor.conversion import as_tensor_variable
 from graphc.tensor.elementwise import as_float
 from graphc.tensor.shapes import addbroadcast, product_of
@@ -105,3 +106,59 @@ def batch_normalization_test(
         x, _normalised_axes(axes, x), gamma=gamma, beta=beta, mean=mean, var=var
     )
     return (x - centre) * (scale * _inverse_deviation(variance, epsilon)) + shift
+
+
+def _per_feature(x: Variable, axes: tuple[int, ...], given: TensorLike, role: str) -> Variable:
+    """A parameter that has the normalised axes, ready to meet `x`. One with all axes or none broadcasts."""
+    p = as_tensor_variable(given)
+    if p.ndim == len(axes):
+        check = CheckLengths(tuple(range(p.ndim)), purpose=f"the normalised axes of {x.label}")
+        p = check.apply(p, *(lengths(x)[axis] for axis in axes))
+        return insert_axes(p, [axis for axis in range(x.ndim) if axis not in axes])
+    if p.ndim not in (0, x.ndim):
+        task = f"To normalise {describe(x)} over axes {axes}"
+        raise misuse(ValueError, f"{task}, `{role}` needs the shape of those, but is {describe(p)}.")
+    return p
+
+
+def _feature_axes(axis: Axes, x: Variable, function: str) -> tuple[int, ...]:
+    require_rank(x, 1, function)
+    if not (axes := sorted_axes(axis, x)):
+        raise misuse(ValueError, f"`{function}` needs some axes to normalise over, not {axis!r}.")
+    return axes
+
+
+def _rescaled(x: Variable, axes: tuple[int, ...], epsilon: TensorLike) -> Variable:
+    return scalar.mul(x, _inverse_deviation((x * x).mean(axes, keepdims=True), epsilon))
+
+
+def layer_norm(
+    x: TensorLike,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    axis: Axes = -1,
+    epsilon: TensorLike = 1e-5,
+) -> Variable:
+    """`(x - mean) / sqrt(variance + epsilon) * weight + bias`, with the moments over `axis`, or several.
+
+    `weight` and `bias` have the shape of those axes, or else all the axes of `x` or none.
+    """
+    z = as_float(x)
+    axes = _feature_axes(axis, z, "layer_norm")
+    result = _rescaled(z - z.mean(axes, keepdims=True), axes, epsilon)
+    if weight is not None:
+        result = result * _per_feature(z, axes, weight, "weight")
+    return result if bias is None else result + _per_feature(z, axes, bias, "bias")
+
+
+def rms_norm(
+    x: TensorLike, weight: TensorLike | None = None, axis: Axes = -1, epsilon: TensorLike | None = None
+) -> Variable:
+    """`x / sqrt(mean(x ** 2) + epsilon) * weight`, with `axis` and `weight` as in `layer_norm`.
+
+    By default `epsilon` is that of the dtype, in which 16-bit floats count as float32.
+    """
+    z = as_float(x)
+    axes, least = _feature_axes(axis, z, "rms_norm"), float(float_info(DTYPES[z.dtype].computes_in).eps)
+    result = _rescaled(z, axes, least if epsilon is None else epsilon)
+    return result if weight is None else result * _per_feature(z, axes, weight, "weight")
