@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-import graphc.ops.special  # noqa: F401 (samplers call `gammaln`)
 from graphc.ir.dtypes import Array
 from graphc.ir.fields import DTYPE, need, one_of
 from graphc.ir.graph import Apply, Variable
+from graphc.ops import scalar
 from graphc.ops.arithmetic import Arrays
 from graphc.ops.elementwise import Elementwise
 from graphc.ops.samplers import SAMPLERS
+from graphc.ops.special.incomplete import log_gamma_quantile_slope
 
 # The dtypes of each sampler's result, and those of its parameters.
 SAMPLER_TYPES: dict[str, tuple[Sequence[str], list[str]]] = {
@@ -21,6 +22,7 @@ SAMPLER_TYPES: dict[str, tuple[Sequence[str], list[str]]] = {
     "random_normal": (["float32", "float64"], []),
     "random_below": (["uint64"], ["uint64", "uint64"]),
     "random_gamma": (["float64"], ["float64"]),
+    "random_log_gamma": (["float64"], ["float64"]),
     "random_poisson": (["int64"], ["float64"]),
     "random_binomial": (["int64"], ["int64", "float64"]),
 }
@@ -48,8 +50,18 @@ class Sample(Elementwise):
         return np.asarray(flat, self.dtype).reshape(operands[0].shape)
 
     def chain(self, node: Apply, position: int, d: Variable) -> Variable | None:
-        """Whoever applies the op marks the derivatives in its parameters as undefined."""
-        return None
+        """A gamma moves with its shape as the quantile that it is (Figurnov et al. 2018).
+
+        Whoever applies another sampler marks the derivatives in its parameters as undefined.
+        """
+        if position != 2 or self.name not in ("random_gamma", "random_log_gamma"):
+            return None
+        shape, draw = node.inputs[2], node.outputs[0]
+        if self.name == "random_log_gamma":
+            return scalar.mul(d, log_gamma_quantile_slope(shape, draw))
+        # A draw that has rounded to 0 stays there.
+        shape, size = (scalar.switch(scalar.eq(draw, 0), 1, x) for x in (shape, draw))
+        return scalar.mul(d, draw * log_gamma_quantile_slope(shape, scalar.log(size)))
 
     def check_operands(self, *xs: Variable) -> None:
         results, parameters = SAMPLER_TYPES[self.name]

@@ -67,8 +67,8 @@ def below(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes, bound: Lanes, 
     return xp.repeat(attempt, bound >= 0, bound)[0]
 
 
-def gamma(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes, shape: Lanes) -> Lanes:
-    """Marsaglia and Tsang's method (2000). A shape below 1 is raised by 1, and the draw scaled back."""
+def _raised_gamma(xp: Arithmetic, key: Lanes, counter: Lanes, shape: Lanes) -> tuple[Lanes, Lanes]:
+    """Marsaglia and Tsang's method (2000), with a shape below 1 raised by 1; and the log of the way back."""
     d = xp.where(shape < 1, shape + 1, shape) - 1 / 3
     c = 1 / (3 * xp.call("sqrt", d))
 
@@ -81,8 +81,18 @@ def gamma(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes, shape: Lanes) 
         return ~(xp.call("log", u) < limit), d * ((1 + t) * (1 + t) * (1 + t))
 
     (result,) = xp.repeat(attempt, (shape > 0) & (shape < math.inf), shape)
-    shrinking = xp.call("exp", xp.call("log", uniform(xp, "float64", key, counter)) / abs(shape))
-    return xp.where(shape < 1, result * shrinking, result)
+    return result, xp.call("log", uniform(xp, "float64", key, counter)) / abs(shape)
+
+
+def gamma(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes, shape: Lanes) -> Lanes:
+    raised, shrinking = _raised_gamma(xp, key, counter, shape)
+    return xp.where(shape < 1, raised * xp.call("exp", shrinking), raised)
+
+
+def log_gamma(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes, shape: Lanes) -> Lanes:
+    """The logarithm of `gamma`, which stays finite where that rounds to 0."""
+    raised, shrinking = _raised_gamma(xp, key, counter, shape)
+    return xp.call("log", raised) + xp.where(shape < 1, shrinking, 0)
 
 
 def _by_inversion(
@@ -164,5 +174,5 @@ def binomial(xp: Arithmetic, dtype: str, key: Lanes, counter: Lanes, trials: Lan
 
 SAMPLERS: dict[str, Callable[..., Lanes]] = {
     f"random_{sampler.__name__}": sampler
-    for sampler in (bits, uniform, normal, below, gamma, poisson, binomial)
+    for sampler in (bits, uniform, normal, below, gamma, log_gamma, poisson, binomial)
 }

@@ -13,10 +13,10 @@ import numpy as np
 from graphc.ir.dtypes import Array
 from graphc.ir.graph import Variable
 from graphc.ops.elementwise import cast
-from graphc.ops.scalar import eq, exp, flat_at_infinity, from_scipy, isinf, sqrt, switch
+from graphc.ops.scalar import eq, exp, flat_at_infinity, from_scipy, isinf, maximum, sqrt, switch
 from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.special import densities
-from graphc.ops.special.gammas import psi_rise
+from graphc.ops.special.gammas import psi, psi_rise
 from graphc.ops.special.ratios import SKEWED_BETA, beta_ratio, beta_series, gamma_ratio
 from graphc.ops.special.rows import Family, special
 
@@ -49,6 +49,13 @@ class _Distribution(NamedTuple):
 
 def _gamma_shape_slope(position: int, a: Variable, x: Variable) -> Variable:
     return gamma_ratio[0, 0](a, x) * densities.log_poisson_slope(a, x) + gamma_ratio[1, 0](a, x)
+
+
+def log_gamma_quantile_slope(a: Variable, logarithm: Variable) -> Variable:
+    """The slope in the shape of the logarithm of a quantile, given that logarithm."""
+    # Long before a quantile underflows, the ratio has reached its limit at 0.
+    x = exp(maximum(logarithm, -600))
+    return -(gamma_ratio[0, 0](a, x) * (logarithm - psi(a + 1)) + gamma_ratio[1, 0](a, x)) / a
 
 
 def _beta_shape_slope(position: int, a: Variable, b: Variable, x: Variable) -> Variable:

@@ -12,6 +12,7 @@ from graphc.ir.dtypes import FLOATS, float_info
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
+from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Broadcast, Iota, Reshape, dimshuffle, insert_axes, integer, lengths
 from graphc.tensor.arguments import fixed_value, integer_tensor, is_integer, require_rank
 from graphc.tensor.conversion import as_tensor_variable, cast
@@ -70,7 +71,18 @@ def probabilities(source: DrawSource, given: TensorLike, name: str, last_takes_r
     return scalar.switch((Iota().apply(count) < count - 1) | is_whole, p, scalar.maximum(rest, 0))
 
 
-def _categories(p: Variable, u: Variable) -> Variable:
+def weights(source: DrawSource, x: Variable, are_logits: bool) -> Variable:
+    """Rows of float64 numbers, in proportion to the chances that probabilities or logits stand for."""
+    if not are_logits:
+        return probabilities(source, x, "p", last_takes_rest=False)
+    require_rank(x, 1, source.name)
+    logits = cast(x, "float64")
+    top = Reduce("maximum", (x.ndim - 1,)).apply(logits)
+    source.require(abs(top) < math.inf, "the largest of each row of `logits` to be finite", x)
+    return scalar.exp(logits - top[..., None])
+
+
+def categories(p: Variable, u: Variable) -> Variable:
     """Where each uniform number falls in its row of `p`. A weight of zero is never chosen."""
     edges = p.cumsum(-1)
     if p.ndim == 1:
@@ -91,7 +103,7 @@ def positions(
         chosen = argtopk(source.sample("bits", "uint64", [population]), scalar.maximum(count, 0))
     elif replace:
         u = source.sample("uniform", "float64", [*rows, *shape])
-        return _categories(insert_axes(p, range(len(rows), u.ndim)) if rows else p, u)
+        return categories(insert_axes(p, range(len(rows), u.ndim)) if rows else p, u)
     else:
         source.require((p > 0).sum(-1) >= count, "no more draws than nonzero entries of `p`", p)
         # The order of arrival in a race of exponential times is that of drawing one after another.
@@ -105,12 +117,12 @@ def positions(
 
 def counts(source: DrawSource, shape: Sequence[Variable], trials: Variable, p: Variable) -> Variable:
     """How many of the trials fall in each category."""
-    categories = lengths(p)[-1]
+    kinds = lengths(p)[-1]
     if p.ndim > 1:
-        p = Broadcast().apply(p, *shape, categories)
+        p = Broadcast().apply(p, *shape, kinds)
     if not trials.ndim and fixed_value(trials) == 1:
-        chosen = _categories(p, source.sample("uniform", "float64", shape))
-        return scalar.eq(chosen[..., None], Iota().apply(categories))
+        chosen = categories(p, source.sample("uniform", "float64", shape))
+        return scalar.eq(chosen[..., None], Iota().apply(kinds))
 
     def step(chance: Variable, counters: Variable, left: Variable) -> list[Variable]:
         count = source.sample_at("binomial", "int64", counters, left, chance)
@@ -119,7 +131,7 @@ def counts(source: DrawSource, shape: Sequence[Variable], trials: Variable, p: V
     # Each category takes a binomial share of the trials that those before it left.
     remaining = p[..., ::-1].cumsum(-1)[..., ::-1]
     chances = scalar.switch(remaining > 0, p / remaining, 0)
-    sequences = [dimshuffle(chances, [p.ndim - 1, *range(p.ndim - 1)]), source.counters([categories, *shape])]
+    sequences = [dimshuffle(chances, [p.ndim - 1, *range(p.ndim - 1)]), source.counters([kinds, *shape])]
     left = Broadcast().apply(trials, *shape) if shape else trials
     history, _ = library_loop(step, sequences, [None, left], "multinomial")
     return dimshuffle(history, [*range(1, history.ndim), 0])

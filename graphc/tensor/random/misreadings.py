@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from graphc.ir.dtypes import FLOATS
 from graphc.ir.graph import Variable
 from graphc.ir.origin import misuse
 
@@ -17,11 +18,19 @@ def is_scalar(x: object) -> bool:
     return isinstance(x, Real) or getattr(x, "ndim", None) == 0
 
 
-def size_first(*essential: str, data: type | tuple[type, ...] = np.ndarray) -> Callable[[_Draw], _Draw]:
+def _is_data(x: object) -> bool:
+    """Whether it is more likely a vector of parameters than a shape."""
+    return isinstance(x, list | np.ndarray) or (isinstance(x, Variable) and x.dtype in FLOATS)
+
+
+def size_first(
+    *essential: str, data: type | tuple[type, ...] = np.ndarray, leading: int = 2, takes_vectors: bool = False
+) -> Callable[[_Draw], _Draw]:
     """A decorator that refuses a scalar `size` before positional parameters, as in `normal(100, 15)`.
 
     NumPy takes one of the `essential` parameters first. If none is given, a first argument that is a scalar
-    or of the type `data` is refused too, as in `permutation(5)`.
+    or of the type `data` is refused too, as in `permutation(5)`. NumPy has `leading` parameters before
+    `size`. If the draw `takes_vectors`, a list or an array before positional parameters is refused as well.
     """
 
     def decorate(draw: _Draw) -> _Draw:
@@ -32,11 +41,10 @@ def size_first(*essential: str, data: type | tuple[type, ...] = np.ndarray) -> C
             size = arguments[0] if arguments else None
             is_left_out = essential and len(arguments) == 1 and options.keys().isdisjoint(essential)
             is_parameter = size is not None and (is_scalar(size) or isinstance(size, data))
-            if (is_scalar(size) and len(arguments) > 1) or (
+            if (len(arguments) > 1 and (is_scalar(size) or (takes_vectors and _is_data(size)))) or (
                 is_left_out and is_parameter and streams._refuses_numpy_calls
             ):
-                # NumPy's `choice` and `poisson` have one parameter before `size`, and the others two.
-                numpys = (*names[: 1 if names[0] in ("a", "lam") else 2], "size")
+                numpys = (*names[:leading], "size")
                 named = ", ".join(map("{}={!r}".format, numpys, arguments))
                 raise misuse(
                     ValueError,

@@ -1,6 +1,5 @@
 """`RandomStreams`: the arguments of each kind of draw, and the states that draws advance."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -9,29 +8,28 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.ir.constants import scalar_value
-from graphc.ir.dtypes import DTYPES, FLOATS, HALVES, INTEGERS, Array, float_info, upcast
+from graphc.ir.dtypes import HALVES, Array, float_info
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
 from graphc.ops.control import Require
 from graphc.ops.operands import as_operand, describe
-from graphc.ops.shape import Broadcast, CheckLengths, lengths
+from graphc.ops.shape import CheckLengths, lengths
 from graphc.ops.undefined import without_derivative
 from graphc.runtime.shared import SharedVariable
-from graphc.settings import config
 from graphc.tensor.arguments import (
     ShapeLike,
-    as_lengths,
     as_shape,
     fixed_value,
     integer_scalar,
-    require_few_axes,
+    one_of,
     require_rank,
 )
 from graphc.tensor.conversion import as_tensor_variable, cast, dtype_or, retyped
 from graphc.tensor.creation import positions
-from graphc.tensor.random import discrete
+from graphc.tensor.random import continuous, discrete
 from graphc.tensor.random.misreadings import size_first
+from graphc.tensor.random.parameters import LARGEST, fitted, fitted_rows, floats, holding, needed, trial_count
 from graphc.tensor.random.source import DrawSource, StreamState
 
 Seed: TypeAlias = "int | Sequence[int] | None"
@@ -40,8 +38,6 @@ Seed: TypeAlias = "int | Sequence[int] | None"
 _TRUNCATED_STD = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / math.erf(math.sqrt(2)))
 # Ten standard deviations short of the largest int64.
 _LARGEST_MEAN = 2.0**63 - 10 * 2.0**31.5
-# For the dtypes that cannot hold every count.
-_LARGEST = {"bool": 1} | {name: np.iinfo(name).max for name in INTEGERS if DTYPES[name].bits < 64}
 
 
 def _entropy(seed: Seed) -> Any:
@@ -52,49 +48,9 @@ def _entropy(seed: Seed) -> Any:
         raise misuse(type(error), message) from None
 
 
-def _floats(name: str, dtype: DTypeLike | None, *parameters: TensorLike) -> list[Variable]:
-    """The parameters in the draw's dtype. By default that is floatX, or theirs if it is wider."""
-    operands = [as_operand(x) for x in parameters]
-    own = [x.dtype for x in operands if isinstance(x, Variable) and not x.weak and x.dtype in FLOATS]
-    chosen = dtype_or(dtype, upcast(config.floatX, *own))
-    if chosen not in FLOATS:
-        raise misuse(TypeError, f"`{name}` draws floats, not {chosen}.")
-    return [retyped(x, chosen) for x in operands]
-
-
-def _fitted(size: ShapeLike, ndim: int | None, *parameters: Variable) -> tuple[list[Variable], ...]:
-    """The shape of a draw, and its parameters, which must broadcast to that and give it if there is none."""
-    if size is None:
-        shape = list(lengths(functools.reduce(scalar.eq, parameters)))
-        if ndim not in (None, len(shape)):
-            raise misuse(ValueError, f"`ndim` is {ndim}, but the parameters have {len(shape)} axes.")
-        return shape, list(parameters)
-    shape = as_lengths(size, "`size` (the first argument of a draw)", ndim)
-    require_few_axes(len(shape))
-    for x in parameters:
-        if x.ndim > len(shape):
-            raise misuse(ValueError, f"The parameter {describe(x)} has more axes than `size`, {len(shape)}.")
-    return shape, [Broadcast().apply(x, *shape) if x.ndim else x for x in parameters]
-
-
 def _moved(x: Variable, location: Variable, scale: Variable) -> Variable:
     scaled = x if scalar_value(scale) == 1 and not scale.ndim else x * scale
     return scaled if scalar_value(location) == 0 and not location.ndim else scaled + location
-
-
-def _trials(source: DrawSource, n: TensorLike) -> Variable:
-    given = as_tensor_variable(n)
-    count = cast(given, "int64")
-    source.require((count >= 0) & scalar.eq(count, given), "`n` to be a whole number, at least 0", given)
-    return count
-
-
-def _holding(source: DrawSource, most: Variable, dtype: DTypeLike) -> str:
-    """The dtype of a draw, which must hold integers up to `most`."""
-    name = dtype_or(dtype, "int64")
-    if (largest := _LARGEST.get(name)) is not None:
-        source.require(most <= largest, f"its results to fit in {name}", most)
-    return name
 
 
 class RandomStreams:
@@ -161,9 +117,9 @@ class RandomStreams:
         nstreams: int | None = None,
     ) -> Variable:
         """Between `low` and `high`, and differentiable in both. By default it is never 0 or 1."""
-        source, (low, high) = self._source("uniform"), _floats("uniform", dtype, low, high)
+        source, (low, high) = self._source("uniform"), floats("uniform", dtype, low, high)
         source.require(abs(high - low) < math.inf, "a finite range", low, high)
-        shape, (low, high) = _fitted(size, ndim, low, high)
+        shape, (low, high) = fitted(size, ndim, low, high)
         width = high if scalar_value(low) == 0 else high - low
         unit = source.sample("uniform", low.dtype, shape)
         if unit.dtype in HALVES:  # it must not be rounded up to 1
@@ -182,9 +138,9 @@ class RandomStreams:
         truncate: bool = False,
     ) -> Variable:
         """Gaussian, and differentiable in `avg` and `std`. `truncate` cuts it off 2 `std` from `avg`."""
-        source, (avg, std) = self._source("normal"), _floats("normal", dtype, avg, std)
+        source, (avg, std) = self._source("normal"), floats("normal", dtype, avg, std)
         source.require(~(std < 0), "`std` to be at least 0", std)
-        shape, (avg, std) = _fitted(size, ndim, avg, std)
+        shape, (avg, std) = fitted(size, ndim, avg, std)
         if truncate:
             centred = (source.sample("uniform", avg.dtype, shape) - 0.5) * (2 * math.erf(math.sqrt(2)))
             unit = scalar.clip(scalar.erfinv(centred) * math.sqrt(2), -2, 2)
@@ -203,7 +159,7 @@ class RandomStreams:
         nstreams: int | None = None,
     ) -> Variable:
         """`normal(..., truncate=True)`, widened so that `std` is the standard deviation of the result."""
-        avg, std = _floats("truncated_normal", dtype, avg, std)
+        avg, std = floats("truncated_normal", dtype, avg, std)
         return self.normal(size, avg=avg, std=std / _TRUNCATED_STD, ndim=ndim, dtype=avg.dtype, truncate=True)
 
     @size_first("shape")
@@ -215,13 +171,98 @@ class RandomStreams:
         ndim: int | None = None,
         dtype: DTypeLike | None = None,
     ) -> Variable:
-        """With mean `shape * scale`. It is differentiable in `scale` only."""
-        source, (shape, scale) = self._source("gamma"), _floats("gamma", dtype, shape, scale)
+        """With mean `shape * scale`. It is differentiable in both."""
+        source, (shape, scale) = self._source("gamma"), floats("gamma", dtype, shape, scale)
         source.require(~(shape < 0), "`shape` to be at least 0", shape)
         source.require(~(scale < 0), "`scale` to be at least 0", scale)
-        extent, (shape, scale) = _fitted(size, ndim, shape, scale)
+        extent, (shape, scale) = fitted(size, ndim, shape, scale)
         unit = retyped(source.sample("gamma", "float64", extent, cast(shape, "float64")), scale.dtype)
-        return self._finish(source, without_derivative(unit, [shape], _no_gradient("gamma")) * scale)
+        return self._finish(source, unit * scale)
+
+    @size_first("scale", leading=1)
+    def exponential(
+        self,
+        size: ShapeLike = None,
+        scale: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Variable:
+        """With the mean `scale`, in which it is differentiable."""
+        source, (scale,) = self._source("exponential"), floats("exponential", dtype, scale)
+        source.require(~(scale < 0), "`scale` to be at least 0", scale)
+        shape, (scale,) = fitted(size, ndim, scale)
+        unit = -scalar.log(source.sample("uniform", "float64", shape))
+        return self._finish(source, retyped(unit, scale.dtype) * scale)
+
+    @size_first("a")
+    def beta(
+        self,
+        size: ShapeLike = None,
+        a: TensorLike = 1.0,
+        b: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Variable:
+        """From 0 to 1, with the mean `a / (a + b)`. It is differentiable in both."""
+        source, (a, b) = self._source("beta"), floats("beta", dtype, a, b)
+        source.require(~((a <= 0) | (b <= 0)), "`a` and `b` to be above 0", a, b)
+        shape, (a, b) = fitted(size, ndim, a, b)
+        return self._finish(source, continuous.beta(source, shape, a, b))
+
+    @size_first("df", data=object, leading=1)
+    def standard_t(
+        self,
+        size: ShapeLike = None,
+        df: TensorLike | None = None,
+        ndim: int | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Variable:
+        """Student's t with `df` degrees of freedom, in which it is differentiable."""
+        source = self._source("standard_t")
+        (df,) = floats("standard_t", dtype, needed(df, "df", "standard_t"))
+        source.require(~(df <= 0), "`df` to be above 0", df)
+        shape, (df,) = fitted(size, ndim, df)
+        return self._finish(source, continuous.standard_t(source, shape, df))
+
+    @size_first("alpha", data=object, leading=1, takes_vectors=True)
+    def dirichlet(
+        self,
+        size: ShapeLike = None,
+        alpha: TensorLike | None = None,
+        ndim: int | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Variable:
+        """Shares that add up to 1, along a last axis that `size` leaves out. It is differentiable."""
+        source = self._source("dirichlet")
+        (alpha,) = floats("dirichlet", dtype, needed(alpha, "alpha", "dirichlet"))
+        require_rank(alpha, 1, "dirichlet")
+        source.require(~(alpha <= 0), "`alpha` to be above 0", alpha)
+        shape = [*fitted_rows(source, size, ndim, (alpha, 1)), lengths(alpha)[-1]]
+        return self._finish(source, continuous.dirichlet(source, shape, alpha))
+
+    @size_first("mean", data=object, takes_vectors=True)
+    def multivariate_normal(
+        self,
+        size: ShapeLike = None,
+        mean: TensorLike | None = None,
+        cov: TensorLike | None = None,
+        ndim: int | None = None,
+        dtype: DTypeLike | None = None,
+        method: str = "cholesky",
+    ) -> Variable:
+        """Gaussian vectors, along a last axis that `size` leaves out. It is differentiable in both.
+
+        `cov` is symmetric and positive definite. With `method="eigh"`, it may be singular.
+        """
+        source = self._source(name := "multivariate_normal")
+        one_of(method, ("cholesky", "eigh"), "`method`")
+        mean, cov = floats(name, dtype, needed(mean, "mean", name), needed(cov, "cov", name))
+        require_rank(mean, 1, name)
+        require_rank(cov, 2, name)
+        count, check = lengths(mean)[-1], CheckLengths((cov.ndim - 2, cov.ndim - 1), purpose=mean.label)
+        cov = check.apply(cov, count, count)
+        shape = [*fitted_rows(source, size, ndim, (mean, 1), (cov, 2)), count]
+        return self._finish(source, continuous.correlated(source, shape, cov, method) + mean)
 
     # Counts
 
@@ -237,17 +278,17 @@ class RandomStreams:
     ) -> Variable:
         """The number of successes in `n` trials that each have the chance `p`."""
         source, chance = self._source("binomial"), cast(as_operand(p), "float64")
-        trials = _trials(source, n)
-        dtype = _holding(source, trials, dtype)
+        trials = trial_count(source, n)
+        dtype = holding(source, trials, dtype)
         source.require((chance >= 0) & (chance <= 1), "`p` to be between 0 and 1", chance)
-        shape, (trials, chance) = _fitted(size, ndim, trials, chance)
+        shape, (trials, chance) = fitted(size, ndim, trials, chance)
         if not trials.ndim and fixed_value(trials) == 1:
             count = source.sample("uniform", "float64", shape) < chance
         else:
             count = source.sample("binomial", "int64", shape, trials, chance)
         return self._finish(source, cast(count, dtype), chance)
 
-    @size_first("lam", data=(list, np.ndarray))
+    @size_first("lam", data=(list, np.ndarray), leading=1)
     def poisson(
         self,
         size: ShapeLike = None,
@@ -258,11 +299,11 @@ class RandomStreams:
         """Counts with the mean `lam`."""
         source, mean = self._source("poisson"), cast(as_operand(lam), "float64")
         source.require((mean >= 0) & (mean <= _LARGEST_MEAN), "`lam` to be between 0 and 9.2e18", mean)
-        shape, (mean,) = _fitted(size, ndim, mean)
+        shape, (mean,) = fitted(size, ndim, mean)
         count = source.sample("poisson", "int64", shape, mean)
-        if (dtype := dtype_or(dtype, "int64")) in _LARGEST:
+        if (dtype := dtype_or(dtype, "int64")) in LARGEST:
             message = f"`poisson` drew a count that does not fit in {dtype}."
-            count = Require(ValueError, message).apply(count, count <= _LARGEST[dtype])
+            count = Require(ValueError, message).apply(count, count <= LARGEST[dtype])
         return self._finish(source, cast(count, dtype), mean)
 
     @size_first("n")
@@ -280,13 +321,34 @@ class RandomStreams:
         The last axis of `pvals` has their chances. If those add up to less than 1, the last takes the rest.
         """
         source = self._source("multinomial")
-        trials, p = _trials(source, n), discrete.probabilities(source, pvals, "pvals", last_takes_rest=True)
-        dtype = _holding(source, trials, dtype)
-        shape, (trials, _) = _fitted(size, ndim, trials, p.sum(-1))
+        trials, p = (
+            trial_count(source, n),
+            discrete.probabilities(source, pvals, "pvals", last_takes_rest=True),
+        )
+        dtype = holding(source, trials, dtype)
+        shape, (trials, _) = fitted(size, ndim, trials, p.sum(-1))
         counts = cast(discrete.counts(source, shape, trials, p), dtype)
         return self._finish(source, counts, as_tensor_variable(pvals))
 
     # Integers and orders
+
+    @size_first("p", "logits", data=object, leading=1, takes_vectors=True)
+    def categorical(
+        self,
+        size: ShapeLike = None,
+        p: TensorLike | None = None,
+        logits: TensorLike | None = None,
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
+    ) -> Variable:
+        """A position along the last axis of `p`, which has the chances, or else of their `logits`."""
+        if (p is None) == (logits is None):
+            raise misuse(TypeError, "`categorical` takes either `p` or `logits`.")
+        source, given = self._source("categorical"), as_tensor_variable(logits if p is None else p)
+        weights = discrete.weights(source, given, are_logits=p is None)
+        dtype = holding(source, lengths(given)[-1] - 1, dtype)
+        u = source.sample("uniform", "float64", fitted_rows(source, size, ndim, (given, 1)))
+        return self._finish(source, cast(discrete.categories(weights, u), dtype), given)
 
     @size_first("low")
     def integers(
@@ -304,7 +366,7 @@ class RandomStreams:
         first, last = discrete.limit(source, low, 0, dtype), discrete.limit(source, high, 1 - endpoint, dtype)
         ends = map(as_tensor_variable, (low, min(high, 2**64 - 1) if type(high) is int else high))
         source.require(first <= last, f"`low` to be {'at most' if endpoint else 'below'} `high`", *ends)
-        shape, (first, last) = _fitted(size, ndim, first, last)
+        shape, (first, last) = fitted(size, ndim, first, last)
         return self._finish(source, cast(discrete.between(source, shape, first, last), dtype))
 
     @size_first("low")
@@ -319,7 +381,7 @@ class RandomStreams:
         """From `low` to `high`, both included."""
         return self.integers(size, low=low, high=high, ndim=ndim, dtype=dtype, endpoint=True)
 
-    @size_first("a", "p", data=object)
+    @size_first("a", "p", data=object, leading=1)
     def choice(
         self,
         size: ShapeLike = None,
@@ -345,7 +407,7 @@ class RandomStreams:
         if isinstance(replace, Variable):
             raise misuse(TypeError, f"`replace` is True or False, not the symbolic {describe(replace)}.")
         if dtype is not None and not items.ndim:
-            dtype = _holding(source, population - 1, dtype)
+            dtype = holding(source, population - 1, dtype)
         chosen = discrete.positions(source, shape, population, replace, chances)
         draw = items[chosen] if items.ndim else chosen
         draw = cast(draw, dtype_or(dtype, draw.dtype))
@@ -359,7 +421,7 @@ class RandomStreams:
         source, shape = self._source("permutation"), [] if size is None else as_shape(size, ndim)
         count = integer_scalar(n, "`n`")
         source.require(count >= 0, "`n` to be at least 0", count)
-        dtype = _holding(source, count - 1, dtype)
+        dtype = holding(source, count - 1, dtype)
         return self._finish(source, cast(discrete.permutations(source, shape, count), dtype))
 
     def shuffle_row_elements(self, input: TensorLike) -> Variable:

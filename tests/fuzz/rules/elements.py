@@ -147,6 +147,7 @@ def draw(g, x):
         f"normal(avg={x}, std={g.pick(1, positive)})",
         f"truncated_normal({x}.shape, dtype={x.dtype!r})",
         f"gamma(shape={positive})",
+        f"beta(a={positive}, b={g.pick(0.5, 3)})",
         f"poisson(lam={positive} * {g.pick(1, 30)})",
         f"binomial(n={g.pick(1, 1, 7, 200)}, p={unit})",
         f"integers({x}.shape, -2, {g.pick(3, 1000)})",
