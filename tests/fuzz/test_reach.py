@@ -34,11 +34,11 @@ def test_every_op_has_a_rule(monkeypatch):
     monkeypatch.setattr(
         Apply, "__init__", lambda node, op, *a, **k: ops.append(op) or make_node(node, op, *a, **k)
     )
-    fruitless = dict.fromkeys(RULES, 0)
+    fruitless, fruitful = dict.fromkeys(RULES, 0), dict.fromkeys(RULES, 0)
     for seed in itertools.count():
-        # A rule gets more turns for as long as it keeps bringing something new.
-        name = min(fruitless, key=fruitless.get)
-        assert fruitless[name] < 100, f"No rule makes {sorted(missing)}"
+        # A rule gets more turns for as long as it keeps bringing something new, and the more it has brought.
+        name = min(RULES, key=lambda rule: fruitless[rule] / (1 + min(fruitful[rule], 3) ** 2))
+        assert min(fruitless.values()) < 100, f"No rule makes {sorted(missing)}"
         unseen = {key: row for key, row in FUNCTIONS.items() if key in missing}
         monkeypatch.setattr(elements, "FUNCTIONS", unseen or FUNCTIONS)
         settings = {"rank": 2, "elements": 0, "dtype": "float64", "kind": "real", "seed": 0}
@@ -47,6 +47,7 @@ def test_every_op_has_a_rule(monkeypatch):
         Runner(Program(text), "reference")
         found = missing & set().union(*map(names_of, ops))
         fruitless[name] = 0 if found else fruitless[name] + 1
+        fruitful[name] += bool(found)
         if not (missing := missing - found):
             break
 
