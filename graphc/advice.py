@@ -50,7 +50,9 @@ _FUNCTIONS = {
     ),
     "cat": "Use `T.concatenate`.",
     "clamp": "Use `T.clip`.",
-    "cross_entropy nll_loss": "Use `T.nnet.categorical_crossentropy(T.nnet.softmax(scores), labels)`.",
+    "nll_loss softmax_cross_entropy": "Use `T.nnet.cross_entropy(logits, labels)`.",
+    "binary_cross_entropy_with_logits": "Use `T.nnet.sigmoid_binary_crossentropy`.",
+    "scaled_dot_product_attention dot_product_attention": "Use `T.nnet.attention`.",
     "one_hot": "Use `T.to_one_hot`.",
     "max_pool2d avg_pool2d": "Use `T.nnet.pool_2d`.",
     "float16 bfloat16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool": (
@@ -77,7 +79,7 @@ _FUNCTIONS = {
         "Its results are complex, and graphc has no complex tensors. For a symmetric matrix, use `eigh` or "
         "`eigvalsh`; for another, wrap NumPy's function with `graphc.as_op`."
     ),
-    "cho_factor": "Use `(cholesky(a), True)`.",
+    "tridiagonal_solve solve_tridiagonal": "Use `T.linalg.solve_banded((1, 1), ab, b)`.",
 }
 _HOMES = ("graphc.tensor", "graphc.tensor.nnet", "graphc.tensor.linalg", "graphc", "graphc.gradient")
 _NUMPY_MODULES = {"graphc.tensor": "numpy", "graphc.tensor.linalg": "numpy.linalg"}

@@ -13,6 +13,9 @@ from graphc.ops.collective import Collective
 from graphc.ops.contraction import Contraction
 from graphc.ops.control import Require
 from graphc.ops.external import External, UserScalar
+from graphc.ops.linalg.banded import BandedLU, SolveBandedLU
+from graphc.ops.linalg.lu import RowOrder
+from graphc.ops.linalg.roots import SchurRoot, Sylvester
 from graphc.ops.linalg.triangular import LU, SolveLU, SolveTriangular
 from graphc.ops.loop import Loop
 from graphc.ops.primitive import Primitive
@@ -39,9 +42,9 @@ def overrides(op, *names):
     return any(name in vars(base) for base in owners for name in names)
 
 
-_INTEGER = (Length, Iota, ArgSort, SearchSorted)
+_INTEGER = (Length, Iota, ArgSort, SearchSorted, RowOrder)
 # Only the expansions of other ops have these, after all derivatives are taken.
-_INTERNAL = (LU, SolveLU, SolveTriangular)
+_INTERNAL = (LU, SolveLU, SolveTriangular, BandedLU, SolveBandedLU, SchurRoot, Sylvester)
 
 # For each part: how to tell that an op has it, and the ops that need none.
 PARTS = {

@@ -80,6 +80,11 @@ def matrices(m):
     return [*with_slopes(m, ys), SolveTriangular(True).apply(m, m)[0]]
 
 
+def structured_matrices(m):
+    lu = linalg.lu_factor(m)
+    return with_slopes(m, [linalg.lu_solve(lu, m.T), linalg.solve_banded((0, 2), m + 3, m), linalg.sqrtm(m)])
+
+
 def loops(v):
     def step(x, older, old):
         return T.tanh(older * x + old) * v.sum(), graphc.until(old > 100)
@@ -162,6 +167,11 @@ def keyed_draws(v):
     return [noisy(v), noisy(v), walk, each, T.cast(v, "int8") + v.size, T.where(v != 0.5, 0.1, 2)]
 
 
+def shares(v):
+    streams = T.random.RandomStreams(1)
+    return [streams.gamma(shape=v), streams.beta(a=v, b=2), streams.dirichlet(alpha=v)]
+
+
 def halves(v):
     scaled = v.astype("float16") * 0.1 + np.array([1, 2, 3], "float16")
     return [scaled, v.astype("bfloat16") / 3 * np.array([1, 2, 3], "bfloat16")]
@@ -186,6 +196,7 @@ CASES = {
     arrays: (M, 0),
     images: (IMAGES, 1),
     matrices: (M, 0),
+    structured_matrices: (M, 1),
     loops: (V, 1),
     markers: (V, 1),
     masked_gradients: (V, 1),
@@ -193,6 +204,7 @@ CASES = {
     gradients_of_overrides: (V, 1),
     draws: (V, 0),
     keyed_draws: (V, 1),
+    shares: (V, 1),
     halves: (V, 1),
     python_ops: (V, 0),
     collectives: (V, 1),
@@ -205,7 +217,8 @@ def case(build):
     outputs = build(x)
     if build is images:
         outputs = [*outputs, graphc.Rop(outputs[1], x, x)]
-    function = graphc.function([x], outputs, "reference") if build in (matrices, draws, python_ops) else None
+    is_compiled = build in (matrices, structured_matrices, draws, python_ops)
+    function = graphc.function([x], outputs, "reference") if is_compiled else None
     return {"x": x, "outputs": outputs, "argument": argument, "orders": orders, "function": function}
 
 

@@ -150,16 +150,17 @@ PAGES = [
         T.nnet,
         "nnet",
         {
-            "Activations": """relu elu selu sigmoid hard_sigmoid ultra_fast_sigmoid softplus softsign softmax
-                log_softmax h_softmax""",
-            "Losses": """categorical_crossentropy binary_crossentropy sigmoid_binary_crossentropy
-                confusion_matrix""",
-            "Layers": "dropout",
+            "Activations": """relu elu selu gelu silu sigmoid hard_sigmoid ultra_fast_sigmoid softplus
+                softsign softmax log_softmax h_softmax""",
+            "Losses": """cross_entropy categorical_crossentropy binary_crossentropy
+                sigmoid_binary_crossentropy confusion_matrix""",
+            "Layers": "attention dropout",
             "Convolution": """conv2d conv3d causal_conv1d separable_conv2d separable_conv3d conv2d_transpose
                 conv2d_grad_wrt_inputs conv2d_grad_wrt_weights conv3d_grad_wrt_inputs
                 conv3d_grad_wrt_weights""",
             "Pooling and resizing": "pool_2d pool_3d max_pool_2d_same_size bilinear_upsampling",
-            "Normalisation": "batch_normalization_train batch_normalization_test batch_normalization",
+            "Normalisation": """layer_norm rms_norm batch_normalization_train batch_normalization_test
+                batch_normalization""",
         },
     ),
     Page(
@@ -167,10 +168,11 @@ PAGES = [
         T.linalg,
         "linalg",
         {
-            "Systems": "solve solve_triangular cho_solve lstsq inv pinv tensorsolve tensorinv",
-            "Factorisations": "cholesky qr eigh eigvalsh svd",
+            "Systems": """solve solve_triangular solve_banded cho_solve lu_solve lstsq inv pinv tensorsolve
+                tensorinv""",
+            "Factorisations": "cholesky cho_factor lu_factor qr eigh eigvalsh svd",
             "Measures": "det slogdet matrix_rank norm",
-            "Products and powers": "kron block_diag multi_dot matrix_power expm",
+            "Products and powers": "kron block_diag toeplitz multi_dot matrix_power expm sqrtm",
         },
     ),
     Page("random", T.random, "random", {"Streams": "RandomStreams"}),

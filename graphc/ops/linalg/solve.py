@@ -40,6 +40,18 @@ from graphc.ops.shape import CheckLengths, DimShuffle, Reshape, best_known, dims
 Structure: TypeAlias = Literal["general", "positive", "lower", "upper"]
 
 
+def solved(op: MatrixFunction, a: Variable, b: Variable) -> Variable:
+    """Applies a solver to a matrix and its right-hand sides."""
+    if a.ndim > 2 or b.ndim == 2:
+        return op.apply(a, b)[0]
+    # One wide system is faster than many, and its gradient for `a` needs no sum over the stack.
+    last = b.ndim - 1
+    rows_first = dimshuffle(b, [last - 1, *range(last - 1), last])
+    shape = lengths(rows_first)
+    (x,) = op.apply(a, Reshape().apply(rows_first, shape[0], reduce(scalar.mul, shape[1:])))
+    return dimshuffle(Reshape().apply(x, *shape), [*range(1, last), 0, last])
+
+
 @dataclass(frozen=True)
 class Solve(MatrixFunction):
     """(a, b) -> x, where a @ x = b, or a' @ x = b. A "positive" matrix is symmetric, in both triangles."""
@@ -64,14 +76,7 @@ class Solve(MatrixFunction):
     )
 
     def __call__(self, a: Variable, b: Variable) -> Variable:
-        if a.ndim > 2 or b.ndim == 2:
-            return self.apply(a, b)[0]
-        # One wide system is faster than many, and its gradient for `a` needs no sum over the stack.
-        last = b.ndim - 1
-        rows_first = dimshuffle(b, [last - 1, *range(last - 1), last])
-        shape = lengths(rows_first)
-        (x,) = self.apply(a, Reshape().apply(rows_first, shape[0], reduce(scalar.mul, shape[1:])))
-        return dimshuffle(Reshape().apply(x, *shape), [*range(1, last), 0, last])
+        return solved(self, a, b)
 
     def results(self, dtype: str, *members: Shape) -> Sequence[Shaped]:
         return [Shaped(dtype, members[1])]

@@ -28,6 +28,14 @@ def substituted(a: Array, b: Array, lower: bool, unit_diagonal: bool = False) ->
     return np.asarray(trsm(1, a, b, lower=lower, diag=unit_diagonal))
 
 
+def row_order(swaps: Array) -> Array:
+    """The numbers of the rows, after each in turn is swapped with the one that `swaps` names."""
+    order = np.arange(len(swaps))
+    for row, other in enumerate(swaps % max(len(swaps), 1)):
+        order[[row, other]] = order[[other, row]]
+    return order
+
+
 class Solver(MatrixRoutine):
     """Its last operand is the right-hand side. A zero on a diagonal gives infinities or NaN."""
 
@@ -113,9 +121,7 @@ class SolveLU(Solver):
 
     def evaluate_member(self, *members: Array) -> Sequence[Array]:
         factors, swaps, b = members
-        order = np.arange(len(b))
-        for row, other in enumerate(swaps):
-            order[[row, other]] = order[[other, row]]
+        order = row_order(swaps)
         if self.transposed:
             return [substituted(factors.T, substituted(factors.T, b, True), False, True)[np.argsort(order)]]
         return [substituted(factors, substituted(factors, b[order], True, True), False)]

@@ -3,15 +3,26 @@
 import typing as _typing
 
 from graphc.advice import absent as _absent
+from graphc.tensor.linalg.bands import solve_banded, toeplitz
 from graphc.tensor.linalg.blocks import block_diag
 from graphc.tensor.linalg.exponential import expm
-from graphc.tensor.linalg.factorisations import cholesky, eigh, eigvalsh, qr, svd
+from graphc.tensor.linalg.factorisations import (
+    cho_factor,
+    cholesky,
+    eigh,
+    eigvalsh,
+    lu_factor,
+    qr,
+    sqrtm,
+    svd,
+)
 from graphc.tensor.linalg.measures import det, matrix_rank, norm, slogdet
 from graphc.tensor.linalg.products import kron, matrix_power, multi_dot
 from graphc.tensor.linalg.systems import (
     cho_solve,
     inv,
     lstsq,
+    lu_solve,
     pinv,
     solve,
     solve_triangular,
@@ -20,9 +31,10 @@ from graphc.tensor.linalg.systems import (
 )
 
 __all__ = [
-    "block_diag", "cho_solve", "cholesky", "det", "eigh", "eigvalsh", "expm", "inv", "kron", "lstsq",
-    "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet", "solve", "solve_triangular",
-    "svd", "tensorinv", "tensorsolve",
+    "block_diag", "cho_factor", "cho_solve", "cholesky", "det", "eigh", "eigvalsh", "expm", "inv", "kron",
+    "lstsq", "lu_factor", "lu_solve", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr",
+    "slogdet", "solve", "solve_banded", "solve_triangular", "sqrtm", "svd", "tensorinv", "tensorsolve",
+    "toeplitz",
 ]  # fmt: skip
 
 if not _typing.TYPE_CHECKING:

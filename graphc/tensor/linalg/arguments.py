@@ -9,9 +9,10 @@ from graphc.ir.dtypes import FLOATS, upcast
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops.elementwise import cast
+from graphc.ops.linalg.algebra import as_column
 from graphc.ops.operands import describe
-from graphc.ops.shape import CheckLengths, lengths
-from graphc.tensor.arguments import one_of
+from graphc.ops.shape import CheckLengths, drop_axes, lengths
+from graphc.tensor.arguments import one_of, require_rank
 from graphc.tensor.conversion import as_tensor_variable
 
 _Meaning = TypeVar("_Meaning")
@@ -49,3 +50,15 @@ def flag(value: object, role: str) -> bool:
     if isinstance(value, Variable) or value not in (False, True):
         raise misuse(TypeError, f"`{role}` is True or False, not {value!r}.")
     return bool(value)
+
+
+def as_columns(b: Variable, rows: Variable, purpose: str, function: str) -> Variable:
+    """The right-hand side as matrices. As in NumPy, only one with a single axis is a vector."""
+    require_rank(b, 1, function)
+    b = CheckLengths((max(b.ndim - 2, 0),), purpose=purpose).apply(b, rows)
+    return as_column(b) if b.ndim == 1 else b
+
+
+def shaped_for(b: Variable, x: Variable) -> Variable:
+    """A solution, as vectors if the right-hand side is one."""
+    return drop_axes(x, [x.ndim - 1]) if b.ndim == 1 else x

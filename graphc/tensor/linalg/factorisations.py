@@ -3,11 +3,14 @@
 from typing import Any, NamedTuple
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ops import scalar
 from graphc.ops.concatenate import Concatenate
 from graphc.ops.control import exactly_like
 from graphc.ops.linalg import pseudoinverse, solve
-from graphc.ops.linalg.algebra import mirrored, required, transposed
+from graphc.ops.linalg.algebra import diagonal, mirrored, required, transposed
+from graphc.ops.linalg.lu import LUFactor
 from graphc.ops.linalg.orthogonal import QR, Eigh, Vectors
+from graphc.ops.linalg.roots import Sqrtm
 from graphc.ops.shape import CheckLengths, filled_like, lengths
 from graphc.ops.slicing import slice_axis
 from graphc.tensor.linalg.arguments import flag, floats, matrices, option, squares, subject_for
@@ -48,6 +51,34 @@ def cholesky(a: TensorLike, lower: bool = True, on_error: str = "raise") -> Vari
     if flag(lower, "lower"):
         return solve.cholesky(x, subject)
     return transposed(solve.cholesky(transposed(x), subject))
+
+
+def cho_factor(a: TensorLike, lower: bool = False, *, on_error: str = "raise") -> tuple[Variable, bool]:
+    """`(cholesky(a, lower), lower)`, for `cho_solve`. As in SciPy, the default is the upper factor."""
+    return cholesky(a, lower, on_error), bool(lower)
+
+
+def lu_factor(a: TensorLike) -> tuple[Variable, Variable]:
+    """`(lu, piv)` of a square matrix, for `lu_solve`. A singular one leaves a zero on the diagonal of `lu`.
+
+    `lu` has `U`, and below it `L` without its diagonal of ones. Swapping each row `i` of `a` in turn with
+    row `piv[i]` gives `L @ U`.
+    """
+    factors, swaps = LUFactor().apply(squares(floats(a)[0], "lu_factor"))
+    return factors, swaps
+
+
+def sqrtm(A: TensorLike, *, on_error: str = "raise") -> Variable:
+    """The principal square root: the `X` with `X @ X = A` whose eigenvalues have no negative real part.
+
+    A negative eigenvalue would make it complex, so raises LinAlgError, or with `on_error="nan"` gives NaN.
+    """
+    x = squares(floats(A)[0], "sqrtm")
+    (root,), subject = Sqrtm().apply(x), subject_for(x, on_error)
+    message = (
+        f"{subject} has no real principal square root: it may have a negative eigenvalue, or not be finite."
+    )
+    return root if subject is None else required(root, ~scalar.isnan(diagonal(root)), message)
 
 
 def _eigen(a: Variable, lower: bool, vectors: bool, subject: str | None) -> list[Variable]:

@@ -9,14 +9,27 @@ from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops import scalar
+from graphc.ops.control import Require
 from graphc.ops.elementwise import cast
-from graphc.ops.linalg.algebra import as_column, identity_like, mirrored, product
+from graphc.ops.linalg.algebra import identity_like, mirrored, product
+from graphc.ops.linalg.banded import SolveBanded
+from graphc.ops.linalg.lu import swapped
 from graphc.ops.linalg.pseudoinverse import PseudoInverse, significant, svd
 from graphc.ops.linalg.solve import Solve, Structure
 from graphc.ops.operands import as_operand, describe
-from graphc.ops.shape import CheckLengths, Reshape, dimshuffle, drop_axes, lengths
-from graphc.tensor.arguments import distinct_axes, fixed_integer, require_rank
-from graphc.tensor.linalg.arguments import flag, floats, matrices, option, squares, subject_for
+from graphc.ops.shape import CheckLengths, Reshape, dimshuffle, lengths
+from graphc.tensor.arguments import distinct_axes, fixed_integer, integer_tensor, require_rank
+from graphc.tensor.linalg.arguments import (
+    as_columns,
+    flag,
+    floats,
+    matrices,
+    option,
+    shaped_for,
+    squares,
+    subject_for,
+)
+from graphc.tensor.linalg.bands import band_of
 from graphc.tensor.shapes import product_of
 
 _STRUCTURES = {
@@ -27,6 +40,7 @@ _STRUCTURES = {
         "positive": ("pos", "positive definite"),
         "lower": ("lower triangular",),
         "upper": ("upper triangular",),
+        "tridiagonal": ("tridiagonal",),
     }.items()
     for name in names
 }
@@ -34,20 +48,13 @@ _TRANSPOSES = {"0": False, "N": False, "1": True, "T": True, "2": True, "C": Tru
 
 
 def _as_columns(a: Variable, b: Variable, function: str) -> Variable:
-    """The right-hand side as matrices. As in NumPy, only one with a single axis is a vector."""
-    require_rank(b, 1, function)
-    b = CheckLengths((max(b.ndim - 2, 0),), purpose=f"the rows of {a.label}").apply(b, lengths(a)[-2])
-    return as_column(b) if b.ndim == 1 else b
-
-
-def _shaped_for(b: Variable, x: Variable) -> Variable:
-    return drop_axes(x, [x.ndim - 1]) if b.ndim == 1 else x
+    return as_columns(b, lengths(a)[-2], f"the rows of {a.label}", function)
 
 
 def _solved(a: TensorLike, b: TensorLike, function: str, method: Callable[..., Variable]) -> Variable:
     matrix, right = floats(a, b)
     matrix = squares(matrix, function)
-    return _shaped_for(right, method(matrix, _as_columns(matrix, right, function)))
+    return shaped_for(right, method(matrix, _as_columns(matrix, right, function)))
 
 
 def _solver(
@@ -68,9 +75,9 @@ def solve(
 ) -> Variable:
     """The `x` with `a @ x = b`, or if `transposed` with `a.T @ x = b`.
 
-    `assume_a` is "gen", "sym", "pos", "lower triangular" or "upper triangular". A symmetric or positive
-    definite matrix is given by the triangle that `lower` names. With `on_error="nan"`, a matrix that has no
-    inverse gives NaN rather than a LinAlgError.
+    `assume_a` is "gen", "sym", "pos", "tridiagonal", "lower triangular" or "upper triangular". A symmetric
+    or positive definite matrix is given by the triangle that `lower` names. With `on_error="nan"`, a matrix
+    that has no inverse gives NaN rather than a LinAlgError.
     """
     structure = option("gen" if assume_a is None else assume_a, _STRUCTURES, "assume_a")
     lower, transposed = flag(lower, "lower"), flag(transposed, "transposed")
@@ -78,6 +85,10 @@ def solve(
         return solve_triangular(a, b, int(transposed), structure == "lower", on_error=on_error)
 
     def method(matrix: Variable, columns: Variable) -> Variable:
+        if structure == "tridiagonal":
+            return SolveBanded(1, 1, subject_for(matrix, on_error), transposed)(
+                band_of(matrix, 1, 1), columns
+            )
         op = _solver(matrix, "positive" if structure == "positive" else "general", on_error, transposed)
         return op(matrix if structure == "general" else mirrored(matrix, lower), columns)
 
@@ -90,6 +101,10 @@ def _substitute(
     return _solver(a, "lower" if lower else "upper", on_error, transposed, unit)(a, b)
 
 
+def _is_transposed(trans: int | str) -> bool:
+    return option(str(int(trans) if isinstance(trans, bool) else trans), _TRANSPOSES, "trans")
+
+
 def solve_triangular(
     a: TensorLike,
     b: TensorLike,
@@ -100,8 +115,7 @@ def solve_triangular(
     on_error: str = "raise",
 ) -> Variable:
     """The `x` with `a @ x = b`, or `a.T @ x = b` if `trans` is 1 or "T". One triangle of `a` is read."""
-    transposed = option(str(int(trans) if isinstance(trans, bool) else trans), _TRANSPOSES, "trans")
-    unit = flag(unit_diagonal, "unit_diagonal")
+    transposed, unit = _is_transposed(trans), flag(unit_diagonal, "unit_diagonal")
     method = partial(
         _substitute, lower=flag(lower, "lower"), transposed=transposed, on_error=on_error, unit=unit
     )
@@ -109,7 +123,7 @@ def solve_triangular(
 
 
 def cho_solve(c_and_lower: tuple[TensorLike, bool], b: TensorLike, *, on_error: str = "raise") -> Variable:
-    """The `x` with `a @ x = b`, given the Cholesky factor of `a` and whether that is the lower one."""
+    """The `x` with `a @ x = b`, given a Cholesky factor and whether it is lower, as `cho_factor(a)` does."""
     if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
         raise misuse(TypeError, "`cho_solve` takes a pair first, as in `cho_solve((L, True), b)`.")
     lower = flag(c_and_lower[1], "lower")
@@ -120,6 +134,33 @@ def cho_solve(c_and_lower: tuple[TensorLike, bool], b: TensorLike, *, on_error: 
         )
 
     return _solved(c_and_lower[0], b, "cho_solve", method)
+
+
+def _swaps(piv: TensorLike, factors: Variable) -> Variable:
+    swaps, order = integer_tensor(piv, "the pivots of `lu_solve`"), lengths(factors)[-1]
+    require_rank(swaps, 1, "lu_solve")
+    swaps = CheckLengths((swaps.ndim - 1,), purpose=f"the rows of {factors.label}").apply(swaps, order)
+    message = f"A pivot in {swaps.label} is not the number of a row, counted from 0."
+    return cast(Require(ValueError, message).apply(swaps, (swaps >= 0) & (swaps < order)), "int32")
+
+
+def lu_solve(
+    lu_and_piv: tuple[TensorLike, TensorLike], b: TensorLike, trans: int | str = 0, *, on_error: str = "raise"
+) -> Variable:
+    """The `x` with `a @ x = b`, or `a.T @ x = b` if `trans` is 1, given the pair from `lu_factor(a)`."""
+    if not isinstance(lu_and_piv, tuple | list) or len(lu_and_piv) != 2:
+        raise misuse(TypeError, "`lu_solve` takes a pair first, as in `lu_solve(lu_factor(a), b)`.")
+    transposed = _is_transposed(trans)
+
+    def method(factors: Variable, columns: Variable) -> Variable:
+        swaps = _swaps(lu_and_piv[1], factors)
+        lower = partial(_substitute, factors, lower=True, transposed=transposed, on_error=on_error, unit=True)
+        upper = partial(_substitute, factors, lower=False, transposed=transposed, on_error=on_error)
+        if transposed:
+            return swapped(lower(upper(columns)), swaps, backwards=True)
+        return upper(lower(swapped(columns, swaps)))
+
+    return _solved(lu_and_piv[0], b, "lu_solve", method)
 
 
 def inv(a: TensorLike, *, on_error: str = "raise") -> Variable:
@@ -159,7 +200,7 @@ def lstsq(
     x = x + product(pseudo, columns - product(matrix, x))
     s = svd(matrix, "unsigned", subject_for(matrix, on_error))[0]
     residuals = ((columns - product(matrix, x)) ** 2).sum(-2)
-    return _shaped_for(right, x), residuals, significant(s, tolerance).sum(-1), s
+    return shaped_for(right, x), residuals, significant(s, tolerance).sum(-1), s
 
 
 def _as_square(a: Variable, split: int, function: str) -> Variable:

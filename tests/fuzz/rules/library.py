@@ -120,6 +120,17 @@ def linear_system(g, x):
     )
 
 
+@rule(1, rank=2)
+def structured_system(g, x):
+    _, gram, square = _matrices(g, x)
+    b = g.new(g.pick(gram.shape[-1:], [*gram.shape[:-1], g.length()]), gram.dtype)
+    return "linalg." + g.pick(
+        f"lu_solve(linalg.lu_factor({square}), {b}, {g.pick(0, 1)})",
+        f"solve({gram}, {b}, assume_a='tridiagonal', transposed={g.chance()})",
+        f"sqrtm({gram} + T.triu({gram}) / 16)",
+    )
+
+
 @rule(2, rank=2)
 def decomposition(g, x):
     """The signs of vectors are arbitrary, so only what does not depend on them is kept."""

@@ -33,7 +33,7 @@ _THREADED = 64 * 64
 _SMALL_JACOBI, _SMALL_QR = 5, 12 * 12
 
 
-def _task(
+def factorisation_task(
     op: OnStacks,
     step: Invoke,
     factorise: Callable[..., Value],
@@ -92,7 +92,7 @@ def _eigh(op: Eigh, step: Invoke, target: Target) -> list[Task]:
                 holds.set(holds.get() & (abs(read[i, j]) < math.inf))
         return holds.get()
 
-    return _task(
+    return factorisation_task(
         op, step, factorise, calls_beyond(small, order, "syevd"), order * order + floats + integers, can_start
     )
 
@@ -124,7 +124,7 @@ def _svd(op: SVD, step: Invoke, target: Target) -> list[Task]:
         return succeeded.get()
 
     scratch = rows * (columns + left_count) + floats + integers
-    return _task(op, step, factorise, calls_beyond(small, longer, "gesdd"), scratch)
+    return factorisation_task(op, step, factorise, calls_beyond(small, longer, "gesdd"), scratch)
 
 
 @schedule_routine.register
@@ -150,4 +150,4 @@ def _qr(op: QR, step: Invoke, target: Target) -> list[Task]:
         return member.builder.constant(1, "bool")
 
     calls = calls_beyond(_SMALL_QR, rows * columns, "geqrf", "orgqr")
-    return _task(op, step, factorise, calls, rows * widest + count + floats)
+    return factorisation_task(op, step, factorise, calls, rows * widest + count + floats)

@@ -18,12 +18,12 @@ from graphc.codegen.cpu.lapack.matrices import (
 )
 from graphc.codegen.cpu.lapack.members import MatrixCode, Member, calls_beyond, stack_task
 from graphc.codegen.cpu.tasks import Task, schedule_routine
-from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.kernel.ir import Invoke
 from graphc.codegen.llvm.target import Target
 from graphc.codegen.llvm.values import intrinsic
 from graphc.ir import sizes
 from graphc.ir.sizes import Size
+from graphc.ops.linalg.lu import RowOrder
 from graphc.ops.linalg.solve import Cholesky, CholeskyGradient
 from graphc.ops.linalg.stacks import OnStacks
 from graphc.ops.linalg.triangular import LU, SolveLU, SolveTriangular
@@ -36,7 +36,7 @@ _BLAS_WIDTH = 128
 _WORTH_A_PIECE, _PANELS_PER_PIECE = 64, 8
 
 
-def _work(multiplies: Size, elements: Size) -> Size:
+def work_of(multiplies: Size, elements: Size) -> Size:
     return 20 * multiplies + 600 * elements
 
 
@@ -71,7 +71,7 @@ def _cholesky(op: Cholesky, step: Invoke, target: Target) -> list[Task]:
         with builder.when(~holds.get(), rarely=True):
             fill(factor, math.nan)
 
-    work = _work(order * order * sizes.ceil_divide(order, 6), order * order)
+    work = work_of(order * order * sizes.ceil_divide(order, 6), order * order)
     calls, scratch = calls_beyond(MEDIUM, order, "potrf"), _panel_rows(order) * width
     return stack_task(op, step, MatrixCode(code, work, calls, sizes.less(MEDIUM, order), scratch))
 
@@ -97,7 +97,7 @@ def _cholesky_gradient(op: CholeskyGradient, step: Invoke, target: Target) -> li
                     lambda pivot, corner: blocked.reverse_cholesky(pivot, corner, panel),
                 )
 
-    work = _work(order * order * sizes.ceil_divide(order, 3), order * order)
+    work = work_of(order * order * sizes.ceil_divide(order, 3), order * order)
     calls = calls_beyond(MEDIUM, order, "gemm", "trsm", "trsv")
     scratch = _panel_rows(order) * width + wide_rows * _BLAS_WIDTH
     return stack_task(op, step, MatrixCode(code, work, calls, sizes.less(MEDIUM, order), scratch))
@@ -129,7 +129,7 @@ def _lu(op: LU, step: Invoke, target: Target) -> list[Task]:
                         row = intrinsic("smax", swaps[i, 0].cast("int64"), 1)
                         swaps[i, 0] = intrinsic("smin", row, a.rows).cast("int32") - 1
 
-    work = _work(order * order * sizes.ceil_divide(order, 3), 4 * order * order)
+    work = work_of(order * order * sizes.ceil_divide(order, 3), 4 * order * order)
     calls, scratch = calls_beyond(MEDIUM, order, "getrf"), _panel_rows(order) * width
     return stack_task(op, step, MatrixCode(code, work, calls, sizes.less(MEDIUM, order), scratch))
 
@@ -171,7 +171,7 @@ def _solver_task(op: OnStacks, step: Invoke, target: Target, stages: Callable[..
         stages(substitute, x, *operands)
 
     used = sizes.minimum(share, columns)
-    work = _work(order * order * sizes.maximum(used, 4), order * (used + 2))
+    work = work_of(order * order * sizes.maximum(used, 4), order * (used + 2))
     calls, scratch = calls_beyond(MEDIUM, order, "trsm", "trsv"), _panel_rows(order) * width
     return stack_task(op, step, MatrixCode(code, work, calls, alone, scratch, pieces))
 
@@ -187,9 +187,7 @@ def _solve_triangular(op: SolveTriangular, step: Invoke, target: Target) -> list
 def _apply_swaps(x: Matrix, swaps: Matrix, backwards: bool) -> None:
     for step in each(x.builder, 0, x.rows):
         row = x.rows - 1 - step if backwards else step
-        # An intermediate variable can be made an input, so these need not come from a factorisation.
-        other = CODE["wrap"](swaps[row, 0].cast("int64"), x.builder.integer(x.rows))
-        unblocked.swap_rows(x, row, other)
+        unblocked.swap_rows(x, row, unblocked.swapped_row(swaps, row, x.rows))
 
 
 @schedule_routine.register
@@ -205,3 +203,16 @@ def _solve_lu(op: SolveLU, step: Invoke, target: Target) -> list[Task]:
             substitute(factors, False, False)
 
     return _solver_task(op, step, target, stages)
+
+
+@schedule_routine.register
+def _row_order(op: RowOrder, step: Invoke, target: Target) -> list[Task]:
+    def code(member: Member, swaps: Matrix, order: Matrix, places: Matrix) -> None:
+        builder = member.builder
+        with builder.loop(0, swaps.rows) as row:
+            order[row, 0] = row.cast("int32")
+        _apply_swaps(order, swaps, backwards=False)
+        with builder.loop(0, swaps.rows) as row:
+            places[order[row, 0].cast("int64"), 0] = row.cast("int32")
+
+    return stack_task(op, step, MatrixCode(code, work_of(0, step.results[0].shape[-1])))

@@ -1,6 +1,7 @@
 """The textbook algorithms, in place. They serve small matrices, and the diagonal blocks of larger ones."""
 
 from graphc.codegen.cpu.lapack.matrices import Index, Matrix, each, strips
+from graphc.codegen.emit.scalar import CODE
 from graphc.codegen.llvm.values import Value, intrinsic, multiply_add, select
 
 
@@ -45,6 +46,11 @@ def swap_rows(x: Matrix, row: Index, other: Index) -> None:
     """Swaps two rows, which must be contiguous."""
     for j, lanes in strips(x):
         x[row, j], x[other, j] = x.run(other, j, lanes), x.run(row, j, lanes)
+
+
+def swapped_row(swaps: Matrix, row: Index, order: Index) -> Value:
+    """An intermediate variable can be made an input, so the swaps need not come from a factorisation."""
+    return CODE["wrap"](swaps[row, 0].cast("int64"), swaps.builder.integer(order))
 
 
 def pivot_row(a: Matrix, j: Index) -> Value:
