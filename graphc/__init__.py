@@ -7,13 +7,14 @@ from graphc.settings import config
 
 # A module loads when one of its names is first used, so a program pays only for the layers that it needs.
 # `distributed` is not in `__all__`, since under `mpiexec` importing it starts MPI.
-_SUBPACKAGES = ("distributed", "gradient", "tensor")
+_SUBPACKAGES = ("distributed", "gradient", "optim", "tensor", "tree")
 _MODULES = {
     "control.arguments": "until",
     "control.assertion": "require",
     "control.branch": "ifelse",
     "control.scan": "foldl foldr map reduce scan",
     "control.vectorize": "vectorize",
+    "control.while_loop": "while_loop",
     "custom.checker.check": "check_overrides",
     "custom.checkpoint": "checkpoint",
     "custom.closure": "custom_gradient",
@@ -22,7 +23,7 @@ _MODULES = {
     "custom.op_from_graph": "OpFromGraph",
     "custom.theano_op": "Op as_op",
     "errors": "DisconnectedInputError GradientError MissingInputError NullTypeGradError UnusedInputError",
-    "gradient": "Lop Rop grad",
+    "gradient": "Lop Rop grad hessian jacobian jvp value_and_grad vjp",
     "inspection.debugprint": "debugprint",
     "inspection.drawing": "draw",
     "inspection.networks": "to_networkx",
@@ -32,18 +33,20 @@ _MODULES = {
     "ir.graph": "Apply Variable",
     "runtime.arguments": "In Out",
     "runtime.function": "function",
+    "runtime.jit": "jit",
     "runtime.shared": "assign shared",
     "runtime.substitute": "clone",
     "saving.files": "load save",
 }
 
 if _typing.TYPE_CHECKING:
-    from graphc import gradient, tensor
+    from graphc import gradient, optim, tensor, tree
     from graphc.control.arguments import until
     from graphc.control.assertion import require
     from graphc.control.branch import ifelse
     from graphc.control.scan import foldl, foldr, map, reduce, scan
     from graphc.control.vectorize import vectorize
+    from graphc.control.while_loop import while_loop
     from graphc.custom.checker.check import check_overrides
     from graphc.custom.checkpoint import checkpoint
     from graphc.custom.closure import custom_gradient
@@ -58,7 +61,7 @@ if _typing.TYPE_CHECKING:
         NullTypeGradError,
         UnusedInputError,
     )
-    from graphc.gradient import Lop, Rop, grad
+    from graphc.gradient import Lop, Rop, grad, hessian, jacobian, jvp, value_and_grad, vjp
     from graphc.inspection.debugprint import debugprint
     from graphc.inspection.drawing import draw
     from graphc.inspection.networks import to_networkx
@@ -68,6 +71,7 @@ if _typing.TYPE_CHECKING:
     from graphc.ir.graph import Apply, Variable
     from graphc.runtime.arguments import In, Out
     from graphc.runtime.function import function
+    from graphc.runtime.jit import jit
     from graphc.runtime.shared import assign, shared
     from graphc.runtime.substitute import clone
     from graphc.saving.files import load, save
@@ -120,9 +124,14 @@ __all__ = [
     "generated_code",
     "grad",
     "gradient",
+    "hessian",
     "ifelse",
+    "jacobian",
+    "jit",
+    "jvp",
     "load",
     "map",
+    "optim",
     "reduce",
     "require",
     "save",
@@ -131,6 +140,10 @@ __all__ = [
     "tensor",
     "to_dlpack",
     "to_networkx",
+    "tree",
     "until",
+    "value_and_grad",
     "vectorize",
+    "vjp",
+    "while_loop",
 ]

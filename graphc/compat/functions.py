@@ -19,7 +19,7 @@ from graphc.compat.variables import Container
 from graphc.ir.garbage import without_collection
 from graphc.ir.graph import Variable
 from graphc.runtime import function as core
-from graphc.runtime.arguments import In, Out, Signature, as_parameters
+from graphc.runtime.arguments import In, Out, signature_of
 from graphc.runtime.definition import Definition, define
 from graphc.runtime.profiling.profile import Profile, ProfiledFunction
 from graphc.runtime.shared import SharedVariable
@@ -95,7 +95,7 @@ class Function(core.Function):
         """As in Theano, the copy returns a list, whatever the original returns."""
         name = name or (self.name and f"{self.name} copy")
         definition = self._definition.copied(name, swap, delete_updates)._replace(
-            returns_one=False, keys=None
+            returns_one=False, results=None
         )
         return _new_function(name, definition, self._theano_mode, profile)
 
@@ -155,7 +155,7 @@ def function(
     """`graphc.function`. `mode` may be a `Mode`, and a `profile` is printed at exit."""
     start, chosen = time.perf_counter(), get_mode(mode)
     inputs = [_as_input(item) for item in inputs] if isinstance(inputs, list | tuple) else inputs
-    signature = Signature(name, as_parameters(inputs, allow_input_downcast))
+    signature = signature_of(name, inputs, allow_input_downcast)
     options = updates, givens, no_default_updates, on_unused_input, chosen.graphc_mode, None
     definition = without_collection(lambda: define(signature, outputs, *options))
     return _new_function(name, definition, chosen, profile, time.perf_counter() - start)

@@ -12,7 +12,7 @@ from graphc import gradient
 from graphc.compat.modes import get_mode
 from graphc.compat.ops import op_class
 from graphc.gradient.verify import STEPS, central_differences
-from graphc.ir.forms import as_list
+from graphc.ir.forms import one_level
 from graphc.ir.graph import Variable
 from graphc.ir.origin import misuse
 from graphc.ops.call import DisconnectedGrad, GradClip, UndefinedGrad, ZeroGrad
@@ -28,7 +28,7 @@ null_type = gradient.NullType()
 
 
 def format_as(use_list: bool, use_tuple: bool, outputs: Any) -> Any:
-    items = as_list(outputs)
+    items = one_level(outputs)
     if use_list or use_tuple:
         return items if use_list else tuple(items)
     (only,) = items

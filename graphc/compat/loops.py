@@ -14,7 +14,9 @@ import graphc.tensor as T
 from graphc.compat import test_values
 from graphc.compat.flags import config
 from graphc.control import updates as control_updates
-from graphc.control.arguments import as_returned, as_sequences, as_states, listed, until
+from graphc.control.arguments import as_returned, as_sequences, as_states, listed, structures_of, until
+from graphc.control.nested import leaves_of, regrouped
+from graphc.ir.forms import as_list, in_form_of
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops.call import Identity
@@ -71,15 +73,19 @@ def _with_test_values(step: Callable[..., Any], models: Sequence[Variable]) -> C
     return first
 
 
-def _carrying_draws(step: Callable[..., Any], fixed_count: int) -> Callable[..., Any]:
+def _carrying_draws(step: Callable[..., Any], fixed_count: int, outputs_info: Any) -> Callable[..., Any]:
     """Wraps a step to update the state of every draw that it uses, wherever that was made, as in Theano."""
 
     def with_states(*arguments: Variable) -> Any:
-        returned = as_returned(step(*arguments))
+        returned = as_returned(step(*arguments), [*structures_of(as_states(outputs_info), False)])
         roots = [x for x in (*returned.outputs, returned.stop) if isinstance(x, Variable)]
-        fixed = arguments[len(arguments) - fixed_count :]
+        fixed = leaves_of(arguments[len(arguments) - fixed_count :])
         updates = control_updates.step_updates(returned.updates, roots, fixed, carries_draws=True)
-        return [*returned.outputs, updates, *(until(stop) for stop in listed(returned.stop))]
+        return [
+            *regrouped(returned.structures, returned.outputs),
+            updates,
+            *(until(stop) for stop in listed(returned.stop)),
+        ]
 
     with suppress(ValueError):  # some built-in callables have no signature
         vars(with_states)["__signature__"] = inspect.signature(step, follow_wrapped=False)
@@ -88,12 +94,11 @@ def _carrying_draws(step: Callable[..., Any], fixed_count: int) -> Callable[...,
 
 def _depending_on(results: Any, non_sequences: Any) -> Any:
     """Makes the results depend on every non-sequence, since Theano counts even an ignored one as used."""
-    used = {x for y in listed(results) for x in (y.owner.inputs if y.owner else ())}
+    used = {x for y in leaves_of(listed(results)) for x in (y.owner.inputs if y.owner else ())}
     ignored = [x for x in listed(non_sequences) if isinstance(x, Variable) and x not in used]
     if not ignored or results is None:
         return results
-    anchored = [Identity().apply(y, *ignored) for y in listed(results)]
-    return anchored if isinstance(results, list) else anchored[0]
+    return in_form_of(results, [Identity().apply(y, *ignored) for y in as_list(results)])
 
 
 def _theano_loop(loop: Callable[..., Any]) -> Callable[..., tuple[Any, OrderedUpdates]]:
@@ -103,7 +108,9 @@ def _theano_loop(loop: Callable[..., Any]) -> Callable[..., tuple[Any, OrderedUp
     def run(*args: Any, **kwargs: Any) -> tuple[Any, OrderedUpdates]:
         arguments = dict(signature.bind(*args, **kwargs).arguments)
         if callable(arguments["fn"]):
-            arguments["fn"] = _carrying_draws(arguments["fn"], len(listed(arguments.get("non_sequences"))))
+            arguments["fn"] = _carrying_draws(
+                arguments["fn"], len(listed(arguments.get("non_sequences"))), arguments.get("outputs_info")
+            )
         if config.compute_test_value != "off":
             models = _first_step(arguments, arguments.get("go_backwards", loop is graphc.foldr))
             arguments["fn"] = _with_test_values(arguments["fn"], models)

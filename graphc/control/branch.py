@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphc.ir.constants import as_variable
-from graphc.ir.forms import OneOrMany, in_form_of
+from graphc.ir.forms import OneOrMany, as_list, as_list_like, in_form_of, is_flat, is_structure, paths_in
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ops.control import IfElse
@@ -11,13 +11,18 @@ from graphc.ops.elementwise import cast
 from graphc.ops.operands import promoted
 
 
-def _choice(condition: Variable, a: TensorLike, b: TensorLike, name: str | None) -> Variable:
+def _choice(condition: Variable, a: TensorLike, b: TensorLike, name: str | None, path: str = "") -> Variable:
+    if is_structure(b):
+        raise misuse(
+            ValueError,
+            f"The branches of `ifelse` differ{path}: one has a tensor, and one a {type(b).__name__}.",
+        )
     a, b = promoted([a, b])
     if a.ndim != b.ndim:
         raise misuse(
             TypeError,
-            f"The branches of `ifelse` must have the same rank, but {a.label} is {a.type} and {b.label} is "
-            f"{b.type}.",
+            f"The branches of `ifelse` must have the same rank{path}, but {a.label} is {a.type} and "
+            f"{b.label} is {b.type}.",
         )
     result = IfElse().apply(a, b, condition)
     result.name = name
@@ -27,7 +32,7 @@ def _choice(condition: Variable, a: TensorLike, b: TensorLike, name: str | None)
 def ifelse(condition: TensorLike, then_branch: Any, else_branch: Any, name: str | None = None) -> OneOrMany:
     """`then_branch` if the scalar `condition` is not zero, and otherwise `else_branch`.
 
-    The branches are tensors, or two lists or tuples of them; their shapes may differ. What only the other
+    The branches are tensors, or like structures of them; their shapes may differ. What only the other
     branch needs is not computed, in the gradient either, so it can neither fail nor give NaN.
     """
     test = as_variable(condition)
@@ -38,6 +43,11 @@ def ifelse(condition: TensorLike, then_branch: Any, else_branch: Any, name: str 
             "element, use `T.switch`.",
         )
     test = cast(test, "bool")
+    if not is_flat(then_branch):
+        others = as_list_like(then_branch, else_branch, "`else_branch`", "then_branch")
+        places = [f" at {path}" for path in paths_in(then_branch, "then_branch")]
+        triples = zip(as_list(then_branch), others, places, strict=True)
+        return in_form_of(then_branch, [_choice(test, a, b, name, place) for a, b, place in triples])
     counts = [
         len(branch) if isinstance(branch, list | tuple) else None for branch in (then_branch, else_branch)
     ]

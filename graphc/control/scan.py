@@ -1,5 +1,6 @@
 """`scan`, and the loops that are special cases of it. All become one `Loop`."""
 
+import builtins
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -9,20 +10,25 @@ from typing import Any, NamedTuple
 from graphc.control.arguments import (
     StepResult,
     TappedValue,
+    aligned,
     as_returned,
     as_sequences,
     as_states,
     is_count,
     listed,
+    structures_of,
 )
+from graphc.control.nested import leaves_of, regrouped, structure_of
 from graphc.control.updates import OrderedUpdates, moved_into_step, step_updates
 from graphc.errors import MissingInputError
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import DTYPES, FLOATS
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Constant, TensorLike, Variable, next_node_number
-from graphc.ir.origin import inheriting, misuse
+from graphc.ir.origin import misuse
+from graphc.ir.scopes import tracing
 from graphc.ir.traversal import leaves
+from graphc.ir.trees import Structure
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.loop import Carry, Loop, Record
@@ -40,6 +46,7 @@ class _LoopResults(NamedTuple):
     # The final state of each output that is fed back.
     finals: list[Variable | None]
     updates: OrderedUpdates
+    structures: list[Structure | None]
 
 
 def _slices(sequence: TappedValue, backwards: bool) -> list[Variable]:
@@ -138,9 +145,7 @@ def _require_passed(outputs: list[Variable], allowed: set[Variable]) -> None:
             raise misuse(MissingInputError, f"With strict=True, {x.label} must be passed in `non_sequences`.")
 
 
-def _traced(
-    fn: Callable[..., Any], items: list[Variable], taps: list[Variable], fixed: list[Variable]
-) -> Any:
+def _traced(fn: Callable[..., Any], items: list[Any], taps: list[Any], fixed: list[Any]) -> Any:
     try:
         inspect.signature(fn, follow_wrapped=False).bind(*items, *taps, *fixed)
     except TypeError as error:
@@ -152,7 +157,7 @@ def _traced(
         ) from None
     except ValueError:  # some built-in callables have no signature
         pass
-    with inheriting(None):
+    with tracing():
         return fn(*items, *taps, *fixed)
 
 
@@ -167,6 +172,7 @@ def _run(
     name: str | None = None,
     strict: bool = False,
     has_state: bool = True,
+    labels: Sequence[str] = (),
 ) -> _LoopResults:
     if not callable(fn):
         raise misuse(TypeError, f"A loop's first argument is the function for one step, not {fn!r}.")
@@ -174,34 +180,41 @@ def _run(
         raise misuse(
             ValueError, f"`truncate_gradient` is a number of steps, or -1 for all, not {truncate_gradient}."
         )
-    states = as_states(outputs_info)
-    rows = [
-        (view, sequence) for sequence in as_sequences(sequences) for view in _slices(sequence, go_backwards)
-    ]
+    states, stepped = as_states(outputs_info), as_sequences(sequences)
+    states[: len(labels)] = [x and x._replace(label=label) for x, label in zip(states, labels, strict=False)]
+    rows = [(view, sequence) for sequence in stepped for view in _slices(sequence, go_backwards)]
     count = _step_count(n_steps, [view for view, _ in rows])
     views = [unrounded(view) for view, _ in rows]
     items = [_placeholder(x, row[1].value.name, stepping=True) for x, row in zip(views, rows, strict=True)]
     initials = {i: _past_states(state) for i, state in enumerate(states) if state}
-    fixed = [x if isinstance(x, Variable) else as_variable(x) for x in listed(non_sequences)]
+    fixed = [x if isinstance(x, Variable) else as_variable(x) for x in leaves_of(listed(non_sequences))]
+    passed, given = (
+        regrouped([*builtins.map(structure_of, listed(non_sequences))], fixed),
+        [*structures_of(states, False)],
+    )
 
     while True:
         pasts = {i: [_placeholder(x, x.name, stepping=False) for x in past] for i, past in initials.items()}
-        taps = [pasts[i][tap] for i, state in enumerate(states) if state for tap in state.taps]
+        taps = [
+            past[tap]
+            for past, state in zip(pasts.values(), filter(None, states), strict=True)
+            for tap in state.taps
+        ]
         since = next_node_number()
         elements = [seen_as(view, item) for (view, _), item in zip(rows, items, strict=True)]
-        returned = as_returned(_traced(fn, elements, taps, fixed))
-        if states and len(returned.outputs) != len(states):
-            raise misuse(
-                ValueError,
-                f"The step returns {len(returned.outputs)} outputs, but `outputs_info` has {len(states)} "
-                "entries. Give it one for each output, with None for those that are not fed back.",
-            )
+        grouped = (
+            regrouped(structures_of(stepped, True), elements),
+            regrouped(structures_of(states, True), taps),
+        )
+        returned = as_returned(_traced(fn, *grouped, passed), given)
+        feeding = aligned(states, returned.structures)
+        places = [i for i, state in enumerate(feeding) if state]
+        pasts, initials = (dict(zip(places, table.values(), strict=True)) for table in (pasts, initials))
         if not _widen_weak_states(returned, initials):
             break
     _narrow_weak_states(returned, pasts, initials)
     carries, outputs = [], []
-    for i, value in enumerate(returned.outputs):
-        state = states[i] if states else None
+    for i, (value, state) in enumerate(zip(returned.outputs, feeding, strict=True)):
         outputs.append(as_variable(value) if state is None else _next_state(state, pasts[i][-1], value))
         if state is not None:
             carries += [Carry(old, new, state.label, is_delay=True) for old, new in pairwise(pasts[i])]
@@ -230,21 +243,26 @@ def _run(
     histories = [*as_weak_as(outputs, results.histories)]
     finals = dict(zip((carry.current for carry in carries), results.finals, strict=True))
     last = [finals[pasts[i][-1]] if i in pasts else None for i in range(len(outputs))]
-    return _LoopResults(histories, last, OrderedUpdates({x: finals[x] for x in updates}))
+    return _LoopResults(histories, last, OrderedUpdates({x: finals[x] for x in updates}), returned.structures)
 
 
 def library_loop(
-    step: Callable[..., Any], sequences: Sequence[Variable], initials: Sequence[Variable | None], name: str
+    step: Callable[..., Any],
+    sequences: Sequence[Variable],
+    initials: Sequence[Variable | None],
+    name: str,
+    count: TensorLike = None,
+    labels: Sequence[str] = (),
 ) -> list[Variable]:
     """A loop in one of graphc's functions. Gives the last value of what is fed back, and other histories.
 
     What the step takes from around it is computed once, whatever shared variables it depends on.
     """
-    outcome = _run(step, sequences, initials, None, name=name, has_state=False)
+    outcome = _run(step, sequences, initials, None, count, name=name, has_state=False, labels=labels)
     return [history if last is None else last for history, last in zip(*outcome[:2], strict=True)]
 
 
-def _bare_if_single(results: list[Variable]) -> Any:
+def _bare_if_single(results: list[Any]) -> Any:
     return results if len(results) > 1 else results[0] if results else None
 
 
@@ -268,7 +286,8 @@ def scan(
     `fn` is called once, to build a step. It gets a row of each of `sequences`, the earlier values of each
     output that has an initial value in `outputs_info`, and then `non_sequences`. It returns its outputs,
     and optionally a dictionary of updates and an `until`. `dict(input=x, taps=[...])` for a sequence, and
-    `dict(initial=x, taps=[...])` for an output, give it other offsets in time.
+    `dict(initial=x, taps=[...])` for an output, give it other offsets in time. Any other dictionary, a
+    named tuple or a dataclass is one sequence or output, whose leaves are stepped through or fed back.
 
     A draw that `fn` makes is new at each step, and one made outside it is the same at all. If a Python
     number in `outputs_info` turns out to need a wider float dtype, `fn` is called again with that.
@@ -280,7 +299,8 @@ def scan(
     outcome = _run(
         fn, sequences, outputs_info, non_sequences, n_steps, truncate_gradient, go_backwards, name, strict
     )
-    return outcome.histories if return_list else _bare_if_single(outcome.histories), outcome.updates
+    histories = regrouped(outcome.structures, outcome.histories)
+    return histories if return_list else _bare_if_single(histories), outcome.updates
 
 
 def map(
@@ -309,7 +329,7 @@ def reduce(
     outcome = _run(fn, sequences, outputs_info, non_sequences, go_backwards=go_backwards, name=name)
     pairs = zip(outcome.histories, outcome.finals, strict=True)
     results = [slice_axis(history, 0, -1) if last is None else last for history, last in pairs]
-    return _bare_if_single(results), outcome.updates
+    return _bare_if_single(regrouped(outcome.structures, results)), outcome.updates
 
 
 def foldl(

@@ -38,7 +38,7 @@ class Checkpoint(Subgraph):
 def checkpoint(function: Callable[_Parameters, Any]) -> Callable[_Parameters, OneOrMany]:
     """`function`, with its intermediates computed again for the gradient instead of being kept.
 
-    It takes tensors, and anything else, and returns a tensor or a list or tuple of them.
+    It takes tensors, and anything else, and returns a tensor or a nested structure of them.
     """
 
     @functools.wraps(function)

@@ -7,17 +7,19 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeGuard
 
-from graphc.custom.results import as_derivatives, call_rule, code_of
+from graphc.custom.results import as_derivative, as_listed, call_rule, code_of
 from graphc.custom.subgraph import Overridden, derivative_placeholder
-from graphc.custom.tracing import Trace, as_outputs, name_of
+from graphc.custom.tracing import Trace, as_outputs
 from graphc.custom.transposition import HOOK, CustomGradient
+from graphc.ir import trees
 from graphc.ir.constants import as_variable
-from graphc.ir.forms import OneOrMany, in_form_of
+from graphc.ir.forms import OneOrMany, in_form_of, is_flat, one_level
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.traversal import rebuild
 from graphc.ops.elementwise import cast
 from graphc.passes.autodiff.common import is_undefined
+from graphc.runtime.traces import name_of
 
 _Parameters = ParamSpec("_Parameters")
 # The closures whose backward functions are running, from the outermost.
@@ -34,9 +36,12 @@ class Closure(CustomGradient):
     one, or one in its forward pass, takes that one's gradient. Any other is traced when it is needed.
     """
 
-    def __init__(self, trace: Trace, outputs: list[Variable], backward: Callable[..., Any]) -> None:
-        self._trace, self._outputs, self._backward = trace, outputs, backward
-        self._gradients = list(map(derivative_placeholder, outputs))
+    def __init__(self, trace: Trace, returned: Any, backward: Callable[..., Any]) -> None:
+        self._trace, self._outputs, self._backward = trace, as_outputs(trace.name, returned), backward
+        self._gradients = list(map(derivative_placeholder, self._outputs))
+        self._arriving = (
+            self._gradients if is_flat(returned) else one_level(in_form_of(returned, self._gradients))
+        )
         self._results: Overridden | Exception | None = None
         self._recurs = False
         self._close([])
@@ -87,19 +92,36 @@ class Closure(CustomGradient):
     def _traced(self) -> Overridden | Exception:
         """Traces `backward`. An error is returned, to be raised only if the gradient is ever wanted."""
         author, layouts = f"The backward function of {self._trace.name!r}", self._trace.layouts()
-        expected = f"a gradient for each output, so with {len(self._gradients)}"
+        expected = f"a gradient for each output, so with {len(self._arriving)}"
         token = _running.set((*_running.get(), self))
         try:
             with inheriting(current_origin()._replace(in_gradient=True)):
-                returned = call_rule(self._backward, self._gradients, author, expected)
-                listed = as_derivatives(returned, list(layouts), author, "tensor argument")
+                returned = call_rule(self._backward, self._arriving, author, expected)
+                listed = as_listed(self._for_arguments(returned), list(layouts), author, "tensor argument")
+                found = [as_derivative(g, author) for g in self._trace.gradients_among(listed, author)]
         except Exception as error:
             if isinstance(error, NameError | AttributeError):
                 error.add_note(f"{author} runs when the op is applied, so what it reads must exist by then.")
             return error
         finally:
             _running.reset(token)
-        return dict(enumerate(listed[position] for position in layouts[len(listed)]))
+        return dict(enumerate(found))
+
+    def _for_arguments(self, returned: Any) -> Any:
+        """The gradient for a lone structure need not be in a list, even if it is itself one."""
+        if (structure := self._trace.lone_structure) is None:
+            return returned
+        is_wrapped = trees.is_sequence(returned) and len(returned) in self._trace.layouts()
+        if (
+            is_wrapped
+            and structure.spec.type in (list, tuple)
+            and len(returned) == structure.spec.num_children
+        ):
+            places = self._trace.layouts()[len(returned)]
+            is_wrapped = trees.is_sequence(returned[places[0]]) and not trees.is_sequence(
+                structure.build(range(structure.count))[places[0]]
+            )
+        return returned if is_wrapped else [returned]
 
     def overrides_gradient(self, position: int) -> bool:
         return position < len(self._trace.placeholders)
@@ -132,16 +154,9 @@ def _applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
             f"{trace.name!r} has a custom gradient, so it must return `outputs, backward`, where `backward` "
             "is a function of the outputs' gradients.",
         )
-    if trace.has_nested_tensors:
-        raise misuse(
-            TypeError,
-            f"{trace.name!r} got tensors inside a list, tuple or dictionary, where its custom gradient would "
-            f"not reach them.",
-            "Pass each as an argument of its own, as in `f(*tensors)`.",
-        )
     *returned, backward = trace.result
     form = returned[0] if len(returned) == 1 else tuple(returned)
-    op = Closure(trace, as_outputs(trace.name, form), backward)
+    op = Closure(trace, form, backward)
     return op, in_form_of(form, list(op.outputs_for(*trace.operands, *op.captured)))
 
 
@@ -149,7 +164,8 @@ def custom_gradient(function: Callable[_Parameters, Any]) -> Callable[_Parameter
     """A decorator for a function of tensors that returns `outputs, backward`. The result returns `outputs`.
 
     `backward` takes a gradient for each output and returns one for each tensor argument, or None for no
-    gradient; it may also list the other arguments, with None. What it captures from the function is
+    gradient; it may also list the other arguments, with None. An output or an argument may be a nested
+    structure with variables in it, and its gradient is then one too. What it captures from the function is
     reused, and can be differentiated again. Variables that the function captures, shared ones included,
     get the ordinary gradient of its outputs. `backward` runs as soon as the function returns, and an error
     in it is raised when its gradient is needed. Forward mode is its transpose, if it is linear.

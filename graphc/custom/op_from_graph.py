@@ -14,6 +14,7 @@ from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import Apply, Constant, TensorLike, Variable, next_node_number
 from graphc.ir.op import Derivative
 from graphc.ir.origin import current_origin, inheriting, misuse
+from graphc.ir.scopes import tracing
 from graphc.ir.traversal import Graph, leaves, rebuild
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.streams import for_next_use
@@ -280,7 +281,7 @@ class OpFromGraph(Subgraph):
                     f"{author} is an op of {item._declared} inputs.",
                     f"It needs {self._declared + len(rest)}: the {names}, one after another.",
                 )
-            with inheriting(None):
+            with tracing():
                 return item(*inputs[: item._declared - len(rest)], *rest)
 
         def checked(result: Any, counts: Sequence[int], subject: str) -> list[Derivative]:

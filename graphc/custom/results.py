@@ -9,7 +9,8 @@ from graphc.ir.constants import as_variable, is_python_number
 from graphc.ir.dtypes import gradient_dtype
 from graphc.ir.graph import Variable
 from graphc.ir.op import ZERO, Derivative, undefined
-from graphc.ir.origin import inheriting, misuse
+from graphc.ir.origin import misuse
+from graphc.ir.scopes import tracing
 from graphc.ir.types import DisconnectedType, NullType
 from graphc.ops.elementwise import cast
 from graphc.ops.shape import Broadcast, SumTo, filled_like, lengths
@@ -26,7 +27,7 @@ def call_rule(rule: Callable[..., Any], arguments: Sequence[Any], author: str, e
         ) from None
     except ValueError:  # some built-in callables have no signature
         pass
-    with inheriting(None):
+    with tracing():
         return rule(*arguments)
 
 
@@ -52,7 +53,7 @@ def as_derivative(result: Any, author: str) -> Derivative:
         raise misuse(TypeError, message) from None
 
 
-def as_derivatives(results: Any, counts: Sequence[int], author: str, noun: str) -> list[Derivative]:
+def as_listed(results: Any, counts: Sequence[int], author: str, noun: str) -> list[Any]:
     """A list of one of the allowed lengths. A single result need not be in a list."""
     listed = list(results) if isinstance(results, list | tuple) else [results]
     if len(listed) not in counts:
@@ -61,7 +62,11 @@ def as_derivatives(results: Any, counts: Sequence[int], author: str, noun: str) 
             f"{author} returned {len(listed)} results, but the op has {counts[0]} {noun}s.",
             f"Return one for each {noun}, with None for those that have no derivative.",
         )
-    return [as_derivative(result, author) for result in listed]
+    return listed
+
+
+def as_derivatives(results: Any, counts: Sequence[int], author: str, noun: str) -> list[Derivative]:
+    return [as_derivative(result, author) for result in as_listed(results, counts, author, noun)]
 
 
 def as_tangents(results: Any, count: int, author: str, noun: str) -> list[Derivative]:

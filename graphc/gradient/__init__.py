@@ -13,8 +13,10 @@ from graphc.gradient.control import (
     undefined_grad,
     zero_grad,
 )
-from graphc.gradient.differentiate import Lop, Rop, grad
-from graphc.gradient.jacobian import hessian, hessian_vector_product, jacobian
+from graphc.gradient.differentiate import Lop, Rop
+from graphc.gradient.dispatch import grad, hessian, jacobian
+from graphc.gradient.functions import jvp, value_and_grad, vjp
+from graphc.gradient.jacobian import hessian_vector_product
 from graphc.gradient.verify import verify_grad
 from graphc.ir.types import DisconnectedType, NullType
 
@@ -37,8 +39,11 @@ __all__ = [
     "hessian",
     "hessian_vector_product",
     "jacobian",
+    "jvp",
     "straight_through",
     "undefined_grad",
+    "value_and_grad",
     "verify_grad",
+    "vjp",
     "zero_grad",
 ]

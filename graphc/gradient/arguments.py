@@ -6,6 +6,7 @@ from typing import Any
 from graphc.ir.arrays import remedy_for
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import gradient_dtype
+from graphc.ir.forms import as_list, is_flat, is_keyed_by_variables, is_structure, paths_in
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.origin import current_origin, inheriting, misuse
@@ -18,7 +19,7 @@ from graphc.passes.autodiff.common import is_undefined
 def _remedy(item: object) -> str:
     if hasattr(item, "__array__") or isinstance(item, int | float):
         return "; make a parameter with `graphc.shared(value)`, and build the cost from that"
-    return "; give one variable, or a list of them"
+    return "; give one variable, or a list, dictionary or dataclass of them"
 
 
 def variables(items: Iterable[Any] | None, argument: str) -> list[Variable]:
@@ -34,9 +35,18 @@ def variables(items: Iterable[Any] | None, argument: str) -> list[Variable]:
     return found
 
 
-def held_constant(given: Iterable[Variable] | None) -> set[Variable]:
+def variables_in(tree: Any, argument: str) -> list[Variable]:
+    found = as_list(tree)
+    for position, item in enumerate(found):
+        if not isinstance(item, Variable) and not is_flat(tree):
+            variables([item], paths_in(tree, argument)[position])
+    return variables(found, argument)
+
+
+def held_constant(given: Any) -> set[Variable]:
     """The argument `consider_constant` as a set. A lone variable is not iterated, which would give rows."""
-    return set(variables([given] if isinstance(given, Variable) else given, "consider_constant"))
+    is_tree = isinstance(given, Variable) or (is_structure(given) and not is_keyed_by_variables(given))
+    return set((variables_in if is_tree else variables)(given, "consider_constant"))
 
 
 def as_seeds(

@@ -1,13 +1,13 @@
-"""`grad`, `Lop` and `Rop`: the users' side of the derivative passes."""
+"""The gradients of expressions, `Lop` and `Rop`: the users' side of the derivative passes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, overload
+from typing import Any, TypeAlias
 
 from graphc.errors import DisconnectedInputError, NullTypeGradError
-from graphc.gradient.arguments import as_seeds, held_constant, variables
+from graphc.gradient.arguments import as_seeds, held_constant, variables, variables_in
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import DIFFERENTIABLE, gradient_dtype
-from graphc.ir.forms import OneOrMany, as_list, in_form_of
+from graphc.ir.forms import OneOrMany, as_list_like, in_form_of
 from graphc.ir.garbage import without_collection
 from graphc.ir.graph import Constant, TensorLike, Variable, next_node_number, same_name_note
 from graphc.ir.op import ZERO, Derivative
@@ -26,7 +26,7 @@ from graphc.settings import choose
 Seeds: TypeAlias = Sequence[tuple[Variable, Derivative]]
 
 
-def _derivatives(
+def derivatives_by(
     differentiate: Callable[[Seeds], Sequence[Derivative]], seeds: Seeds, wrt: Sequence[Variable]
 ) -> list[Derivative]:
     """Runs a derivative pass on the seeds, and keeps exact zeros for elements that the program discards."""
@@ -74,7 +74,7 @@ def _gradients(
     choose("null_gradients", null_gradients, ("raise", "return"))
     results: list[Variable | None] = []
     for x, derivative in zip(wrt, derivatives, strict=True):
-        if derivative is None:
+        if derivative is None and disconnected_inputs != "ignore":
             message = (
                 f"The cost does not depend on {x.label}, or only through its shape, as an index, behind "
                 f"`disconnected_grad`, or through an override that returns None for it.{x.where}"
@@ -98,31 +98,9 @@ def _gradients(
     return results
 
 
-@overload
-def grad(
+def gradients_of(
     cost: Variable | None,
-    wrt: Variable,
-    consider_constant: Iterable[Variable] | None = None,
-    disconnected_inputs: str = "raise",
-    add_names: bool = True,
-    known_grads: Mapping[Variable, TensorLike] | None = None,
-    return_disconnected: str = "zero",
-    null_gradients: str = "raise",
-) -> Variable: ...
-@overload
-def grad(
-    cost: Variable | None,
-    wrt: Sequence[Variable],
-    consider_constant: Iterable[Variable] | None = None,
-    disconnected_inputs: str = "raise",
-    add_names: bool = True,
-    known_grads: Mapping[Variable, TensorLike] | None = None,
-    return_disconnected: str = "zero",
-    null_gradients: str = "raise",
-) -> list[Variable]: ...
-def grad(
-    cost: Variable | None,
-    wrt: Variable | Sequence[Variable] | None = None,
+    wrt: Any,
     consider_constant: Iterable[Variable] | None = None,
     disconnected_inputs: str = "raise",
     add_names: bool = True,
@@ -130,21 +108,7 @@ def grad(
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
 ) -> OneOrMany:
-    """The gradient of a scalar `cost` for a variable, or for each of a list or tuple of them.
-
-    Nothing flows back through the variables in `consider_constant`. `known_grads` fixes the gradients
-    of some variables; with it, `cost` may be None. For a variable with no influence,
-    `disconnected_inputs` is "raise", "warn" or "ignore", and the result is then, by `return_disconnected`,
-    "zero", "None" or "Disconnected". An undefined gradient is raised, or with `null_gradients="return"`
-    returned as a NullType variable.
-    """
-    if wrt is None:
-        raise misuse(
-            TypeError,
-            "`grad` takes an expression and the variables to differentiate it for, as in `grad(f(x), x)` "
-            "with `x = T.vector()`.",
-        )
-    targets = variables(as_list(wrt), "wrt")
+    targets = variables_in(wrt, "wrt")
     known = dict(known_grads or {})
     seeds = as_seeds(variables(known, "known_grads"), list(known.values()), "known gradient")
     if cost is None and not known:
@@ -161,7 +125,9 @@ def grad(
         if cost not in known:
             seeds.append((cost, scalar_constant(1, gradient_dtype(cost.dtype))))
     constants = held_constant(consider_constant)
-    derivatives = _derivatives(lambda given: backpropagate(given, targets, constants, known), seeds, targets)
+    derivatives = derivatives_by(
+        lambda given: backpropagate(given, targets, constants, known), seeds, targets
+    )
     anchors = [variable for variable, _ in seeds]
     results = _gradients(
         targets, derivatives, anchors, disconnected_inputs, return_disconnected, null_gradients
@@ -174,23 +140,23 @@ def grad(
 
 
 def Lop(
-    f: Variable | Sequence[Variable],
-    wrt: Variable | Sequence[Variable],
+    f: OneOrMany,
+    wrt: OneOrMany,
     eval_points: TensorLike,
     consider_constant: Iterable[Variable] | None = None,
     disconnected_inputs: str = "raise",
 ) -> OneOrMany:
     """`eval_points` times the Jacobian of `f`: a result for each of `wrt`, in the same form."""
-    outputs, targets = variables(as_list(f), "f"), variables(as_list(wrt), "wrt")
+    outputs, targets = variables_in(f, "f"), variables_in(wrt, "wrt")
     constants = held_constant(consider_constant)
-    seeds = as_seeds(outputs, as_list(eval_points), "evaluation point")
-    derivatives = _derivatives(lambda given: backpropagate(given, targets, constants), seeds, targets)
+    seeds = as_seeds(outputs, as_list_like(f, eval_points, "`eval_points`", "f"), "evaluation point")
+    derivatives = derivatives_by(lambda given: backpropagate(given, targets, constants), seeds, targets)
     return in_form_of(wrt, _gradients(targets, derivatives, outputs, disconnected_inputs))
 
 
 def Rop(
-    f: Variable | Sequence[Variable],
-    wrt: Variable | Sequence[Variable],
+    f: OneOrMany,
+    wrt: OneOrMany,
     eval_points: TensorLike,
     disconnected_outputs: str = "raise",
     return_disconnected: str = "zero",
@@ -201,14 +167,14 @@ def Rop(
     """
     choose("disconnected_outputs", disconnected_outputs, ("raise", "warn", "ignore"))
     form = choose("return_disconnected", str(return_disconnected).lower(), ("zero", "none", "disconnected"))
-    outputs, sources = variables(as_list(f), "f"), variables(as_list(wrt), "wrt")
-    seeds = as_seeds(sources, as_list(eval_points), "evaluation point")
+    outputs, sources = variables_in(f, "f"), variables_in(wrt, "wrt")
+    seeds = as_seeds(sources, as_list_like(wrt, eval_points, "`eval_points`", "wrt"), "evaluation point")
     anchors = [
         *outputs,
         *(seed for _, seed in seeds if isinstance(seed, Variable) and seed.dtype in DIFFERENTIABLE),
     ]
     results: list[Variable | None] = []
-    tangents = _derivatives(lambda given: propagate(given, outputs), seeds, sources)
+    tangents = derivatives_by(lambda given: propagate(given, outputs), seeds, sources)
     for y, tangent in zip(outputs, tangents, strict=True):
         if isinstance(tangent, Variable) and is_undefined(tangent):
             raise _undefined(f"The forward derivative of {y.label} is undefined", tangent)

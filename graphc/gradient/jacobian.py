@@ -1,27 +1,42 @@
-"""Jacobians and Hessians: the reverse pass, batched over a chunk of basis vectors at a time."""
+"""Jacobians and Hessians: a derivative pass, batched over a chunk of basis vectors at a time."""
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from graphc.gradient.arguments import as_seeds, held_constant, variables
-from graphc.gradient.differentiate import Lop, grad
+from graphc.gradient.arguments import as_seeds, held_constant, variables, variables_in
+from graphc.gradient.differentiate import Lop, derivatives_by, gradients_of
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import gradient_dtype
-from graphc.ir.forms import OneOrMany, as_list, in_form_of
-from graphc.ir.graph import Constant, TensorLike, Variable
-from graphc.ir.traversal import Graph, rebuild
+from graphc.ir.forms import OneOrMany, as_list_like, in_form_of
+from graphc.ir.graph import Apply, Constant, TensorLike, Variable
+from graphc.ir.op import Derivative
+from graphc.ir.traversal import Graph, bodies, rebuild
 from graphc.ir.types import TensorType
 from graphc.ops import scalar
 from graphc.ops.batching import Operand
-from graphc.ops.call import Identity
+from graphc.ops.call import DisconnectedGrad, Identity, Respelled, StraightThrough, ZeroGrad
 from graphc.ops.control import IfElse
 from graphc.ops.elementwise import cast
-from graphc.ops.loop import Guard, Record
+from graphc.ops.loop import Guard, Loop, Record
 from graphc.ops.primitive import operand_of
-from graphc.ops.shape import Iota, Reshape, insert_axes, integer, lengths, pad_rank, with_pattern
+from graphc.ops.shape import (
+    Iota,
+    Reshape,
+    dimshuffle,
+    filled_like,
+    insert_axes,
+    integer,
+    lengths,
+    pad_rank,
+    with_pattern,
+)
 from graphc.ops.slicing import slice_axis
+from graphc.ops.streams import ReadStream
+from graphc.passes.autodiff.common import is_undefined, links
+from graphc.passes.autodiff.forward import propagate
 from graphc.passes.autodiff.loops import Scan
 from graphc.passes.batching import batch
 from graphc.passes.guards import common, guard_of_input, guarded_nodes
@@ -29,6 +44,8 @@ from graphc.passes.loops.build import build_loop
 
 # The most rows that are computed together: enough for matrix products to run at full speed.
 _CHUNK = 64
+# These change a derivative, but alike in both modes.
+_SAME_IN_BOTH = (ZeroGrad, DisconnectedGrad, StraightThrough, Respelled, ReadStream)
 
 
 def _only_if(x: Variable, guard: Guard) -> Variable:
@@ -82,59 +99,102 @@ def _rows(y: Variable, seed: Variable, gradients: Sequence[Variable]) -> list[Va
     ]
 
 
-def jacobian(
-    expression: Variable,
-    wrt: Variable | Sequence[Variable],
-    consider_constant: Iterable[Variable] | None = None,
-    disconnected_inputs: str = "raise",
-) -> OneOrMany:
-    """The gradient of each element of `expression`, for a variable or for each of a list or tuple of them.
+def _stacked(
+    x: Variable, seed: Variable, derivatives: Sequence[Variable], models: Sequence[Variable]
+) -> list[Variable]:
+    """Each derivative for every basis vector in place of `seed`: the axes of `x`, then those of its model."""
+    results = []
+    for model, rows in zip(models, _rows(x, seed, derivatives), strict=True):
+        used = slice_axis(rows, 0, slice(_count([x])))
+        shaped = Reshape().apply(used, *lengths(x), *lengths(model))
+        results.append(with_pattern(shaped, x.broadcastable + model.broadcastable))
+    return results
 
-    A result has the axes of `expression` and then those of its variable. The options are those of `grad`.
-    """
-    (y,), targets = variables([expression], "expression"), variables(as_list(wrt), "wrt")
+
+def jacobians_of(
+    expression: Variable, wrt: Any, consider_constant: Any = None, disconnected_inputs: str = "raise"
+) -> OneOrMany:
+    (y,), targets = variables([expression], "expression"), variables_in(wrt, "wrt")
     if not y.ndim:
-        return grad(y, wrt, consider_constant, disconnected_inputs)
+        return gradients_of(y, wrt, consider_constant, disconnected_inputs)
     seed = y.type.clone(gradient_dtype(y.dtype))()
     # A row is the gradient of one element, and the others are discarded, whatever their slopes.
     gradients = Lop(
         scalar.switch(seed, y, np.zeros((), y.dtype)), targets, seed, consider_constant, disconnected_inputs
     )
     # The nominal dependence on `y` is restored outside the loop, where it costs nothing.
-    stacks = _rows(y, seed, [g if (inner := operand_of(g, Identity)) is None else inner for g in gradients])
-    results = []
-    for x, rows in zip(targets, stacks, strict=True):
-        used = slice_axis(rows, 0, slice(reduce(scalar.mul, lengths(y))))
-        shaped = Reshape().apply(used, *lengths(y), *lengths(x))
-        results.append(Identity().apply(with_pattern(shaped, y.broadcastable + x.broadcastable), y))
-    return in_form_of(wrt, results)
+    plain = [g if (inner := operand_of(g, Identity)) is None else inner for g in gradients]
+    return in_form_of(wrt, [Identity().apply(rows, y) for rows in _stacked(y, seed, plain, targets)])
 
 
-def hessian(
-    cost: Variable,
-    wrt: Variable | Sequence[Variable],
-    consider_constant: Iterable[Variable] | None = None,
-    disconnected_inputs: str = "raise",
-) -> OneOrMany:
-    """The Jacobian of the gradient of a scalar `cost`. It has the axes of its variable twice.
+def _columns(outputs: Sequence[Variable], x: Variable) -> list[Variable] | None:
+    """The Jacobian of each output for `x`, by forward mode. None if that has no rule for some op."""
+    seed = x.type.clone(gradient_dtype(x.dtype))() if x.ndim else scalar_constant(1, gradient_dtype(x.dtype))
 
-    For a list or tuple of variables, each gets its own Hessian, with no terms that mix them.
-    """
-    targets = as_list(wrt)
-    constants = held_constant(consider_constant)
-    gradients = grad(cost, targets, constants, disconnected_inputs)
-    # A cost that is linear in a variable has a gradient that does not depend on it.
-    return in_form_of(
-        wrt, [jacobian(g, x, constants, "ignore") for g, x in zip(gradients, targets, strict=True)]
+    def push(seeds: Sequence[tuple[Variable, Any]]) -> list[Derivative]:
+        # As for rows, the other elements are discarded.
+        return propagate([(x, scalar.switch(seed, d, 0) if x.ndim else d) for _, d in seeds], outputs)
+
+    found = derivatives_by(push, [(x, seed)], [x])
+    if any(map(is_undefined, found)):
+        return None
+    tangents = [
+        cast(d if isinstance(d, Variable) else filled_like(y, 0, seed.dtype), seed.dtype)
+        for d, y in zip(found, outputs, strict=True)
+    ]
+    stacks = _stacked(x, seed, tangents, outputs) if x.ndim else tangents
+    return [dimshuffle(stack, [*range(x.ndim, stack.ndim), *range(x.ndim)]) for stack in stacks]
+
+
+def _modes_agree(nodes: Iterable[Apply]) -> bool:
+    """Whether no override, hook or truncation makes reverse mode differ from forward mode."""
+    nodes = list(nodes)
+    return all(
+        op.has_true_derivatives
+        or (op.truncate is None if isinstance(op, Loop) else op.is_plain or type(op) in _SAME_IN_BOTH)
+        for op in (node.op for group in (nodes, *(body.nodes for body in bodies(nodes))) for node in group)
     )
 
 
-def hessian_vector_product(cost: Variable, wrt: Variable | Sequence[Variable], p: TensorLike) -> OneOrMany:
+def _count(tensors: Sequence[Variable]) -> Variable:
+    return reduce(scalar.add, [reduce(scalar.mul, lengths(x) or [integer(1)]) for x in tensors])
+
+
+def jacobian_blocks(
+    outputs: Sequence[Variable], inputs: Sequence[Variable], may_go_forwards: bool
+) -> list[list[Variable]]:
+    """For each output, its Jacobian for each input. The lengths choose the mode, and only one is computed."""
+    rows = [jacobians_of(y, list(inputs), None, "ignore") for y in outputs]
+    is_one_row = len(outputs) == 1 and not outputs[0].ndim
+    if not (may_go_forwards and outputs and inputs) or is_one_row:
+        return rows
+    if not _modes_agree(link.node for link in links(outputs, inputs)):
+        return rows
+    columns = [found for x in inputs if (found := _columns(outputs, x)) is not None]
+    if len(columns) < len(inputs):
+        return rows
+    is_tall = _count(inputs) < _count(outputs)
+    return [
+        [IfElse().apply(column[i], block, is_tall) for column, block in zip(columns, row, strict=True)]
+        for i, row in enumerate(rows)
+    ]
+
+
+def hessians_of(cost: Variable, wrt: Any, consider_constant: Any, disconnected_inputs: str) -> OneOrMany:
+    targets, constants = variables_in(wrt, "wrt"), held_constant(consider_constant)
+    gradients = gradients_of(cost, targets, constants, disconnected_inputs)
+    # A cost that is linear in a variable has a gradient that does not depend on it.
+    return in_form_of(
+        wrt, [jacobians_of(g, x, constants, "ignore") for g, x in zip(gradients, targets, strict=True)]
+    )
+
+
+def hessian_vector_product(cost: Variable, wrt: OneOrMany, p: TensorLike) -> OneOrMany:
     """The Hessian of a scalar `cost` times `p`, without forming it. `p` has the form of `wrt`.
 
-    For a list or tuple of variables this is the whole Hessian, with the terms that mix them.
+    For several variables this is the whole Hessian, with the terms that mix them.
     """
-    points = as_list(p) if isinstance(wrt, list | tuple) else [p]
-    targets = variables(as_list(wrt), "wrt")
+    points = [p] if isinstance(wrt, Variable) else as_list_like(wrt, p, "`p`", "wrt")
+    targets = variables_in(wrt, "wrt")
     vectors = [vector for _, vector in as_seeds(targets, points, "vector")]
-    return Lop(grad(cost, targets), wrt, vectors, disconnected_inputs="ignore")
+    return Lop(gradients_of(cost, targets), wrt, vectors, disconnected_inputs="ignore")

@@ -64,7 +64,7 @@ def as_subject(shown: Any, as_written: bool = False) -> Subject:
             assembly = definition_of(shown).assembly
             targets = [*[None] * assembly.result_count, *assembly.updated]
             outputs = (as_written and assembly.written) or assembly.graph.outputs
-            keys = chain(map(repr, definition_of(shown).keys or ()), repeat(""))
+            keys = chain(definition_of(shown).keys, repeat(""))
             return Subject(list(map(Output, outputs, targets, keys)), set(assembly.graph.inputs))
     raise misuse(
         TypeError, f"Only variables, nodes and functions have a graph to show, not {type(shown).__name__}."

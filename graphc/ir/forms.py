@@ -1,18 +1,86 @@
-"""Arguments and results that are one variable, or a list or tuple of them."""
+"""Arguments and results that are one tensor, a list or tuple of them, or a nested structure of them.
 
+The first two need no `optree`. In a list or dictionary of tensors, a list of numbers is one tensor.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, Union
 
+import numpy as np
+
+from graphc.ir import trees
 from graphc.ir.graph import Variable
+from graphc.ir.origin import misuse
 
 # A variable, or several where the arguments say so. With `Any`, a type checker lets it be either.
 # Jedi does not read `|` here.
 OneOrMany: TypeAlias = Union[Variable, Any]  # noqa: UP007
 
+_NUMBERS = (int, float, np.generic)
+
+
+def _is_numbers(item: object) -> bool:
+    """Whether it is a list or tuple of numbers, or of such lists."""
+    if not trees.is_sequence(item) or not item:
+        return False
+    assert isinstance(item, Sequence)
+    return all(isinstance(x, _NUMBERS) or _is_numbers(x) for x in item)
+
+
+def is_structure(item: object) -> bool:
+    """Whether it holds tensors, rather than is one."""
+    if item is None or isinstance(item, (Variable, np.ndarray, str, *_NUMBERS)) or _is_numbers(item):
+        return False
+    return isinstance(item, list | tuple) or not trees.flatten(item)[1].spec.is_leaf()
+
+
+def is_keyed_by_variables(item: object) -> bool:
+    """As updates are, unlike a dictionary of tensors."""
+    return isinstance(item, Mapping) and (not item or any(isinstance(key, Variable) for key in item))
+
+
+def is_flat(items: object) -> bool:
+    """Whether it is one tensor, or a list or tuple of them."""
+    return not any(map(is_structure, items if trees.is_sequence(items) else [items]))  # type: ignore[arg-type]
+
+
+def flattened(items: Any) -> tuple[list[Any], trees.Structure]:
+    direct = items.values() if isinstance(items, dict) else items if trees.is_sequence(items) else ()
+    tensors = {id(item) for item in direct if _is_numbers(item)}
+    return trees.flatten(items, (lambda item: id(item) in tensors) if tensors else None)
+
 
 def as_list(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, list | tuple) else [items]
+    if not is_flat(items):
+        return flattened(items)[0]
+    return list(items) if trees.is_sequence(items) else [items]
 
 
-def in_form_of(model: Any, items: list[Any]) -> Any:
+def in_form_of(model: Any, items: Sequence[Any]) -> Any:
     """Undoes `as_list(model)`, for other items."""
-    return tuple(items) if isinstance(model, tuple) else items if isinstance(model, list) else items[0]
+    if not is_flat(model):
+        return flattened(model)[1].build(items)
+    return tuple(items) if isinstance(model, tuple) else list(items) if isinstance(model, list) else items[0]
+
+
+def paths_in(model: Any, root: str) -> list[str]:
+    """For each of `as_list(model)`, how Python reaches it from the name `root`."""
+    if not is_flat(model):
+        return flattened(model)[1].paths(root)
+    return [f"{root}[{i}]" for i in range(len(model))] if trees.is_sequence(model) else [root]
+
+
+def as_list_like(model: Any, other: Any, subject: str, root: str) -> list[Any]:
+    """What `other` has for each of `as_list(model)`. The caller compares the lengths of flat lists."""
+    if not is_flat(model):
+        return flattened(model)[1].leaves_of(other, subject, root)
+    if not isinstance(other, list | tuple) and is_structure(other):
+        raise misuse(
+            ValueError, f"{subject} must have the structure of {root}, but is a {type(other).__name__}."
+        )
+    return list(other) if isinstance(other, list | tuple) else [other]
+
+
+def one_level(items: Any) -> list[Any]:
+    """The items of a list or tuple, or else the one item."""
+    return list(items) if trees.is_sequence(items) else [items]

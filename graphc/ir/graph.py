@@ -17,6 +17,7 @@ from graphc.ir.syntax import PythonComparison, Syntax
 
 if TYPE_CHECKING:
     from graphc.ir.op import Op
+    from graphc.ir.scopes import Scope
     from graphc.ir.types import TensorType
 
 # A variable, or anything that `as_tensor_variable` makes one of.
@@ -62,6 +63,8 @@ class Variable(TensorMethods, Stored):
     is_random = False
     # For the state of a draw that was made inside an op, how many uses of the op have drawn from it.
     use_count: int | None = None
+    # If it stands for an argument of a function that `jit` or a transform has called, that call.
+    scope: Scope | None = None
 
     # Caches, so that asking twice gives the same objects: of `lengths`, `shape`, `shape_entries` and `eval`.
     cached_lengths: tuple[Variable, ...] | None = None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from graphc.advice import ATTRIBUTES, KEYWORDS
 from graphc.ir.origin import current_origin, misuse, users_frame
+from graphc.ir.scopes import refuse_condition
 from graphc.ir.syntax import PythonComparison
 from graphc.settings import config
 
@@ -56,6 +57,7 @@ class MisuseErrors:
 
     def __bool__(self: Any) -> bool:
         """True, so that `if mask:` can tell a variable from None. An ordering or a computed flag raises."""
+        refuse_condition(self)
         if (node := self.owner) is None:
             return True
         if isinstance(node.syntax, PythonComparison):

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from keyword import iskeyword
 from typing import Any, TypeAlias
 
+from graphc.ir import trees
 from graphc.ir.arrays import remedy_for
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import Array
+from graphc.ir.forms import is_structure
 from graphc.ir.graph import Constant, TensorLike, Variable
 from graphc.ir.origin import current_origin, misuse
 from graphc.ir.types import TensorType
@@ -53,17 +55,32 @@ def _is_with_default(item: Any) -> bool:
     return isinstance(item, tuple) and len(item) == 2 and not isinstance(item[1], Variable)
 
 
-def as_parameters(inputs: Any, allow_downcast: bool | None) -> list[In]:
+def _structure_of(item: Any) -> trees.Structure | None:
+    """That of an input which holds several."""
+    if isinstance(item, In | Variable) or (_is_with_default(item) and not _holds_inputs(item[1])):
+        return None
+    return trees.flatten(item)[1] if _holds_inputs(item) else None
+
+
+def _holds_inputs(item: Any) -> bool:
+    return is_structure(item) and any(isinstance(x, Variable | In) for x in trees.flatten(item)[0])
+
+
+def signature_of(name: str | None, inputs: Any, allow_downcast: bool | None) -> "Signature":
     if not isinstance(inputs, list | tuple):
         raise misuse(
             TypeError,
             f"The inputs of a function are a list, even if there is one, not {inputs!r}{remedy_for(inputs)}.",
         )
     parameters: dict[Variable, In] = {}
-    for position, item in enumerate(inputs):
+    structures, found = [*map(_structure_of, inputs)], list[tuple[Any, str]]()
+    for position, (item, own) in enumerate(zip(inputs, structures, strict=True)):
+        label = f"Input {position}"
+        found += zip(trees.flatten(item)[0], own.paths(label), strict=True) if own else [(item, label)]
+    for item, label in found:
         item = In(item[0], value=item[1]) if _is_with_default(item) else item
         parameter = replace(item) if isinstance(item, In) else In(item)
-        x, subject = parameter.variable, f"Input {position} of the function"
+        x, subject = parameter.variable, f"{label} of the function"
         if not isinstance(x, Variable) or isinstance(x, Constant):
             remedy = remedy_for(x) or "; list variables such as `T.vector()`, and pass arrays at the call"
             raise misuse(TypeError, f"{subject} is {x!r}, but must be a symbolic variable{remedy}.")
@@ -80,12 +97,19 @@ def as_parameters(inputs: Any, allow_downcast: bool | None) -> list[In]:
         if parameter.allow_downcast is None:
             parameter.allow_downcast = allow_downcast
         parameters[x] = parameter
-    return list(parameters.values())
+    return Signature(name, list(parameters.values()), structures if any(structures) else ())
 
 
 class Signature:
-    def __init__(self, function_name: str | None, parameters: Sequence[In]) -> None:
+    def __init__(
+        self,
+        function_name: str | None,
+        parameters: Sequence[In],
+        structures: Sequence[trees.Structure | None] = (),
+    ) -> None:
         self.parameters = parameters
+        # If some input holds several parameters, the structure of each input.
+        self.structures = structures
         # The positions of the graph's arguments, and of the inputs that it reads as shared variables.
         self.stateless = [i for i, parameter in enumerate(parameters) if parameter.update is None]
         self.stateful = set(range(len(parameters))).difference(self.stateless)
@@ -95,7 +119,10 @@ class Signature:
     def describe(self, position: int) -> str:
         parameter = self.parameters[position]
         name = parameter.name or parameter.variable.name
-        return f"input {position} ({f'{name!r}, ' if name else ''}{parameter.variable.type})"
+        paths = [
+            path for i, own in enumerate(self.structures) for path in (own.paths(str(i)) if own else [i])
+        ]
+        return f"input {paths[position] if paths else position} ({f'{name!r}, ' if name else ''}{parameter.variable.type})"
 
     def _error(self, problem: str) -> TypeError:
         # The call may be a solver's, whose line does not say which function it was given.
@@ -119,6 +146,11 @@ class Signature:
 
     def as_python(self) -> inspect.Signature:
         """Inputs whose names could not be keywords, and those before them, are positional."""
+        if self.structures:
+            kind_of_all = inspect.Parameter.POSITIONAL_ONLY
+            return inspect.Signature(
+                [inspect.Parameter(f"input{i}", kind_of_all) for i in range(len(self.structures))]
+            )
         names = [p.name or "" for p in self.parameters]
         fit = [name.isidentifier() and not iskeyword(name) and names.count(name) == 1 for name in names]
         found, optional = [], True
@@ -141,8 +173,17 @@ class Signature:
             raise self._error(f"for {self.describe(position)}, {error}") from None
         return array
 
+    def _leaves(self, args: Sequence[Any]) -> list[Any]:
+        found = []
+        for position, (argument, own) in enumerate(zip(args, self.structures, strict=False)):
+            found += (
+                own.leaves_of(argument, f"Argument {position}", f"input {position}") if own else [argument]
+            )
+        return [*found, *args[len(self.structures) :]]
+
     def match(self, args: Sequence[Any], kwargs: Mapping[str, Any], filter: Filter) -> dict[int, Array]:
         """The converted arguments by position. Only parameters with a default are absent."""
+        args = self._leaves(args) if self.structures else args
         if len(args) > (count := len(self.parameters)):
             expected = ", ".join(map(self.describe, range(count))) or "it has no inputs"
             raise self._error(

@@ -6,7 +6,10 @@ from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from graphc.ir import trees
+from graphc.ir.arrays import remedy_for
 from graphc.ir.constants import as_variable
+from graphc.ir.forms import flattened, is_flat, one_level
 from graphc.ir.graph import Variable
 from graphc.ir.origin import misuse
 from graphc.ir.traversal import Graph, leaves
@@ -22,11 +25,30 @@ from graphc.settings import DEVICES, MODES, choose, config
 class Definition(NamedTuple):
     signature: Signature
     assembly: Assembly
-    # Results come back as one array, as a dictionary with these keys, or else as a list.
+    # Results come back as one array, in this structure, or else as a list.
     returns_one: bool
-    keys: list[Any] | None
+    results: trees.Structure | None
     mode: str
     device: str
+
+    @property
+    def keys(self) -> list[str]:
+        """How each result is found in a structure."""
+        paths = self.results.paths("") if self.results else ()
+        return (
+            [repr(key) for (key, *rest) in self.results.spec.paths()]
+            if self.returns_dictionary and self.results
+            else [*paths]
+        )
+
+    @property
+    def returns_dictionary(self) -> bool:
+        """Whether the results are a plain dictionary of arrays."""
+        return (
+            self.results is not None
+            and self.results.spec.type is dict
+            and all(map(type(self.results.spec).is_leaf, self.results.spec.children()))
+        )
 
     @property
     def shared_variables(self) -> list[SharedVariable]:
@@ -41,7 +63,11 @@ class Definition(NamedTuple):
         source = self._without_updates() if delete_updates else self
         parameters = source.signature.parameters
         swaps = _as_swaps(swap, {*self.shared_variables, *(p.value for p in parameters)})
-        signature = Signature(name, [replace(p, value=swaps.get(p.value, p.value)) for p in parameters])
+        signature = Signature(
+            name,
+            [replace(p, value=swaps.get(p.value, p.value)) for p in parameters],
+            self.signature.structures,
+        )
         return self._replace(signature=signature, assembly=_swapped(source.assembly, swaps))
 
     def _without_updates(self) -> Definition:
@@ -91,13 +117,18 @@ def define(
                 raise misuse(ValueError, f"Input {x.label} has an update, so it needs a first `value`.")
             replacements |= as_replacements({x: parameter.value}, "In")
             update_pairs.append((parameter.value, parameter.update))
-    keys = list(outputs) if isinstance(outputs, Mapping) else None
-    returns_one = outputs is not None and not isinstance(outputs, list | tuple | Mapping)
-    items = [outputs] if returns_one else outputs.values() if keys else outputs or ()
+    outputs = dict(outputs) if isinstance(outputs, Mapping) else outputs
+    items, structure = (
+        (one_level(() if outputs is None else outputs), None) if is_flat(outputs) else flattened(outputs)
+    )
+    returns_one = structure is None and outputs is not None and not trees.is_sequence(outputs)
+    for item, path in zip(items, structure.paths("outputs"), strict=True) if structure else ():
+        if isinstance(item, str) or callable(item):
+            raise misuse(TypeError, f"{path} is {item!r}, which is not a tensor{remedy_for(item)}.")
     results = [as_variable(item.variable if isinstance(item, Out) else item) for item in items]
     arguments = [signature.parameters[position].variable for position in signature.stateless]
     assembly = assemble(arguments, results, update_pairs, replacements, no_default_updates, unused)
-    return Definition(signature, assembly, returns_one, keys, mode, device)
+    return Definition(signature, assembly, returns_one, structure, mode, device)
 
 
 def _as_swaps(swap: Pairs, present: Container[Variable]) -> dict[SharedVariable, SharedVariable]:

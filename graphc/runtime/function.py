@@ -17,7 +17,7 @@ from graphc.ir.graph import Variable
 from graphc.ir.origin import misuse
 from graphc.ir.stored import Stored
 from graphc.ir.traversal import leaves
-from graphc.runtime.arguments import In, Out, Signature, as_parameters
+from graphc.runtime.arguments import In, Out, signature_of
 from graphc.runtime.definition import Definition, define
 from graphc.runtime.native.runner import NativeRunner
 from graphc.runtime.shared import SharedVariable, require_idle, snapshot, store_values
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from graphc.runtime.profiling.profile import Profile
 
 
-def _kind_of_runner(definition: Definition) -> type[Runner]:
+def kind_of_runner(definition: Definition) -> type[Runner]:
     if definition.device == "cuda":
         from graphc.runtime.cuda.runner import OnGpu
 
@@ -60,7 +60,9 @@ class Function(Stored):
     def __init__(self, name: str | None, definition: Definition) -> None:
         self.name, self._definition = name, definition
         # Whether arguments and results pass to and from the runner without being rearranged.
-        self._is_plain = definition.keys is None and not definition.signature.stateful
+        self._is_plain = not (
+            definition.results or definition.signature.stateful or definition.signature.structures
+        )
         # A default that the call updates is read or set outside the runner, so the locks must come first.
         self._early_locks = definition.assembly.locked if definition.updates_a_default else []
         # Without a cycle of references, the machine code goes as soon as the function does.
@@ -68,7 +70,7 @@ class Function(Stored):
         self._entry: EntryPoint = partial(Function._call_with_conversion, proxy)
         fallback = self._entry if self._is_plain else partial(Function._run, proxy)
         log = CompileLog(name, definition.assembly.graph.inputs, definition.device)
-        self._runner = _kind_of_runner(definition)(definition, log, fallback)
+        self._runner = kind_of_runner(definition)(definition, log, fallback)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
@@ -77,13 +79,13 @@ class Function(Stored):
 
     def _call_with_conversion(self, /, *args: Any, **kwargs: Any) -> Any:
         """The slow path, for keywords, defaults and arguments that need converting."""
-        signature, keys = self._definition.signature, self._definition.keys
+        signature, structure = self._definition.signature, self._definition.results
         given = signature.match(args, kwargs, self._runner.filter)
         if self._early_locks:
             results = holding_locks(self._early_locks, partial(self._run_with_defaults, given))
         else:
             results = self._run_with_defaults(given)
-        return results if keys is None else dict(zip(keys, results, strict=True))
+        return structure.build(results) if structure else results
 
     def _run_with_defaults(self, given: Mapping[int, Array]) -> Any:
         signature, parameters = self._definition.signature, self._definition.signature.parameters
@@ -171,8 +173,8 @@ def runner_of(compiled: Function) -> Runner:
 
 
 def function(
-    inputs: Sequence[Variable | In],
-    outputs: Variable | Out | Sequence[Variable | Out] | Mapping[Any, Variable | Out] | None = None,
+    inputs: Sequence[Variable | In | Any],
+    outputs: Variable | Out | Any = None,
     mode: str | None = None,
     updates: Pairs = None,
     givens: Pairs = None,
@@ -188,8 +190,8 @@ def function(
 ) -> Function:
     """A function from values of `inputs` to values of `outputs`, compiled at its first call.
 
-    - `inputs` is a list of variables or `In`.
-    - `outputs` is a variable, a list or a dictionary, and results come in the same form.
+    - `inputs` is a list of variables or `In`. For a nested structure of them, the call takes one of arrays.
+    - `outputs` is a variable, a list or a nested structure, and results come in the same form.
     - `updates` pairs shared variables with their next values, all computed from the old ones and stored
       only if the call succeeds.
     - `givens` pairs variables with expressions to use in their place.
@@ -201,7 +203,7 @@ def function(
     - With `profile=True`, `f.profile` times each kernel.
     - `accept_inplace` and `rebuild_strict` have no effect.
     """
-    start, signature = time.perf_counter(), Signature(name, as_parameters(inputs, allow_input_downcast))
+    start, signature = time.perf_counter(), signature_of(name, inputs, allow_input_downcast)
     options = updates, givens, no_default_updates, on_unused_input, mode, device
     definition = without_collection(lambda: define(signature, outputs, *options))
     if not profile:

@@ -148,7 +148,7 @@ def while_updating(variables: Sequence[SharedVariable], action: Callable[[], Any
     return updating([variable.storage for variable in variables], partial(require_idle, variables), action)
 
 
-def _empty_like(value: object) -> Array:
+def empty_like(value: object) -> Array:
     from graphc.runtime.cuda.device import current_device
 
     with (device := current_device()).ordered():
@@ -171,7 +171,7 @@ def shared(
     """
     try:
         # Of an array on a GPU, this needs only the dtype and the rank.
-        array = _empty_like(value) if is_on_device(value) else as_array(value)
+        array = empty_like(value) if is_on_device(value) else as_array(value)
         kind = TensorType(array.dtype, [False] * array.ndim if broadcastable is None else broadcastable)
     except TypeError as error:
         raise misuse(TypeError, f"Cannot make a shared variable of this value: {error}.") from None

@@ -59,10 +59,10 @@ def _failure(action: str, path: Path, error: Exception) -> Exception:
 
 
 def save(obj: Any, path: Path, *, ops: Mapping[str, Any] | None = None) -> None:
-    """Stores functions, variables and ops, or lists, tuples and dictionaries of them, in a file.
+    """Stores functions, variables, ops and random streams, or nested structures of them, in a file.
 
     The file is replaced at once or not at all, and every later release can load it. Of an op written in
-    Python it holds only the name, which `ops`, a dictionary from names to ops, may choose.
+    Python, or the class of a structure, it holds only the name, which the dictionary `ops` may choose.
     """
     _require_path(path, "`save` takes the object and then a path")
     if os.path.exists(path) and not os.path.isfile(path):
@@ -130,8 +130,8 @@ class _FileReader(Reader):
         wanted = [r.get("op") for r in table["records"] if type(r) is dict and r.get("kind") == "python"]
         if missing := sorted({name for name in wanted if type(name) is str} - self._ops.keys()):
             raise ValueError(
-                f"it needs the Python ops {missing}, and a file holds no code. Pass them as `ops=[op, ...]`, "
-                "or as `ops={name: op, ...}`"
+                f"it needs the Python ops or classes {missing}, and a file holds no code. Pass them as "
+                "`ops=[op, ...]`, or as `ops={name: op, ...}`"
             )
         self.read(table["records"])
         expect(self._offset == self._room, f"records for {self._room} bytes of arrays", self._offset)
@@ -163,7 +163,7 @@ class _FileReader(Reader):
 def load(path: Path, *, ops: Ops = ()) -> Any:
     """What `save` stored. It runs no code from the file, and raises ValueError if the file is not sound.
 
-    `ops` supplies the ops written in Python that the file names: a list of them, or a dictionary by name.
+    `ops` supplies the Python ops and classes that the file names: a list of them, or a dictionary by name.
     """
     _require_path(path, "`load` takes a path")
     named = by_name(ops)

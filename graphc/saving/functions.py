@@ -1,9 +1,12 @@
 """The record of a function: its closed graph, before any pass that a later release might do better."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
+from graphc.ir import trees
 from graphc.ir.fields import (
+    ANYTHING,
     FLAG,
     KEY,
     NAME,
@@ -29,6 +32,9 @@ from graphc.saving.kinds import kind
 OPTIONS = {"mode": one_of("native", "reference", "nan_guard"), "device": unless("cpu", one_of("cpu", "cuda"))}
 
 
+_MOST_PARTS = 1_000_000
+
+
 def _describe(compiled: Function) -> Sequence[Any]:
     definition = definition_of(compiled)
     assembly, parameters = definition.assembly, definition.signature.parameters
@@ -41,7 +47,29 @@ def _describe(compiled: Function) -> Sequence[Any]:
     ]
     count, chosen = assembly.result_count, [getattr(definition, name) for name in OPTIONS]
     updates = list(zip(assembly.updated, outputs[count:], strict=True))
-    return compiled.name, inputs, outputs[:count], updates, definition.returns_one, definition.keys, chosen
+    results, structures = _numbered(definition.results), [*map(_numbered, definition.signature.structures)]
+    keys, results = (list(results), None) if definition.returns_dictionary else (None, results)
+    forms = definition.returns_one, keys, chosen, results, structures or None
+    return compiled.name, inputs, outputs[:count], updates, *forms
+
+
+def _numbered(structure: trees.Structure | None) -> Any:
+    return structure and structure.build(range(structure.count))
+
+
+def _filled(numbered: Any, supply: Iterator[Any]) -> Any:
+    """The stored structure, with the next things as its leaves. None stands for one thing."""
+    _require_tree(numbered)
+    structure = trees.flatten(0 if numbered is None else numbered)[1]
+    return structure.build(islice(supply, structure.count))
+
+
+def _require_tree(numbered: Any) -> None:
+    """Records may be shared, so a few could spell a structure that is too large to walk."""
+    parts = [numbered]
+    for part in parts:
+        parts += trees.children(part)
+        need(len(parts) <= _MOST_PARTS, f"a structure of at most {_MOST_PARTS:,} parts")
 
 
 def _function(
@@ -52,6 +80,8 @@ def _function(
     single: bool,
     keys: Sequence[Any] | None,
     chosen: Sequence[Any],
+    nested_results: Any,
+    nested_inputs: Sequence[Any] | None,
 ) -> Function:
     others, parameters = dict(updates), []
     need(len(others) == len(updates), "one update for each shared variable")
@@ -64,6 +94,13 @@ def _function(
     results = (
         outputs[0] if single else list(outputs) if keys is None else dict(zip(keys, outputs, strict=True))
     )
+    if nested_results is not None:
+        results = _filled(nested_results, remaining := iter(outputs))
+        need(not single and keys is None and next(remaining, None) is None, "a place for each output")
+    if nested_inputs is not None:
+        supply = iter(parameters)
+        parameters = [_filled(numbered, supply) for numbered in nested_inputs]
+        need(next(supply, None) is None, "a place for each input")
     # The default updates that it had are among `updates`.
     made = function(
         parameters,
@@ -98,6 +135,8 @@ kind(
         "single": FLAG,
         "keys": optional(list_of(KEY)),
         "options": group(**OPTIONS),
+        "results": unless(None, ANYTHING),
+        "arguments": unless(None, list_of(ANYTHING)),
     },
     _describe,
     _function,

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphc.control.updates import OrderedUpdates
 from graphc.custom.theano_op import unproxied
+from graphc.ir import trees
 from graphc.ir.constants import interned
 from graphc.ir.dtypes import FLOATS, Array
 from graphc.ir.fields import (
@@ -39,8 +40,14 @@ from graphc.ops import scalar
 from graphc.ops.checks import check_node, same_types
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.storage import Storage
-from graphc.saving.kinds import BY_CLASS, Kind, Pending, addition, kind
+from graphc.saving.kinds import BY_CLASS, KINDS, Kind, Pending, addition, kind
 
+# These classes are in a layer above, so they are known by their paths.
+STREAMS = {
+    "graphc": "graphc.tensor.random.streams:RandomStreams",
+    "theano": "graphc.compat.random:RandomStreams",
+    "mrg": "graphc.compat.random:MRG_RandomStreams",
+}
 _OPEN_TO_SUBCLASSES = ("python", "elementwise", "op_from_graph", "function", "updates")
 
 
@@ -54,9 +61,13 @@ def kind_of(thing: Any) -> Kind:
         isinstance(thing, Variable | Type | np.generic) or nearest.name in _OPEN_TO_SUBCLASSES
     ):
         return nearest
+    if trees.is_dataclass(thing) or trees.is_named_tuple(thing):
+        return KINDS["instance"]
+    if f"{own.__module__}:{own.__name__}" in STREAMS.values():
+        return KINDS["random_streams"]
     raise TypeError(
         f"A {own.__name__} has no stored form. `graphc.save` takes functions, variables, ops, arrays, "
-        "numbers and strings, and lists, tuples and dictionaries of them; use pickle for other objects."
+        "numbers, strings and random streams, and nested structures of them; use pickle for other objects."
     )
 
 

@@ -13,13 +13,15 @@ Ops: TypeAlias = "Mapping[str, Any] | Iterable[Any]"
 
 
 def _own_name(op: Any) -> str:
-    if isinstance(op, ElementwiseFunction):
+    if isinstance(op, ElementwiseFunction | type):
         return op.__name__
     return type(op).__name__ if isinstance(op, CustomOp) else str(op)
 
 
 def _are_alike(a: Any, b: Any) -> bool:
     """Whether two ops are equal, or have equal state, which unlike `vars` includes slots."""
+    if isinstance(a, type):
+        return a is b
     try:
         return type(a) is type(b) and (are_equal(a, b) or are_equal(*map(object.__getstate__, (a, b))))
     except (TypeError, ValueError, RecursionError):  # their attributes cannot be compared
@@ -37,12 +39,14 @@ def _claim(named: dict[str, Any], name: str, op: Any) -> None:
 
 def by_name(ops: Ops) -> dict[str, Any]:
     """The argument `ops` of `save` or `load`, as a dictionary from names to ops."""
-    listed = ops if isinstance(ops, Iterable) else [ops]
+    listed = ops if isinstance(ops, Iterable) and not isinstance(ops, type) else [ops]
     pairs = ops.items() if isinstance(ops, Mapping) else [(_own_name(op), op) for op in listed]
     named: dict[str, Any] = {}
     for name, op in pairs:
         if not isinstance(name, str) or not isinstance(op, PYTHON_CLASSES):
-            rule = "`ops` is a list of ops written in Python, or a dictionary from names to them"
+            rule = (
+                "`ops` is a list of ops written in Python and of classes, or a dictionary from names to them"
+            )
             raise misuse(TypeError, f"{rule}, but it has {op!r}.")
         _claim(named, name, op)
     return named

@@ -32,7 +32,7 @@ Reduced = tuple[Any, ...]
 OWN_ATTRIBUTES: dict[type, set[str]] = {
     Variable: {
         *("type", "name", "owner", "index", "declared_at", "data", "storage", "default_update", "strict"),
-        *("allow_downcast", "weak", "unrounded", "is_random", "use_count"),
+        *("allow_downcast", "weak", "unrounded", "is_random", "use_count", "scope"),
         *("cached_lengths", "cached_shape", "cached_entries", "cached_functions"),
     },
     OpFromGraph: {

@@ -13,7 +13,7 @@ from graphc.ops.external import External, UserFunction, UserScalar
 from graphc.saving.bodies import MODEL
 from graphc.saving.kinds import kind
 
-PYTHON_CLASSES = (Op, CustomOp, ElementwiseFunction)
+PYTHON_CLASSES = (Op, CustomOp, ElementwiseFunction, type)
 
 
 def python_ops(things: Iterable[Any]) -> list[Any]:

@@ -18,7 +18,7 @@ from graphc.ir.origin import Origin
 from graphc.ir.traversal import in_written_order
 from graphc.ir.types import Shaped, TensorType
 from graphc.runtime.storage import Moment, Storage
-from graphc.saving import collectives, functions, primitives  # noqa: F401 (they fill the table of kinds)
+from graphc.saving import collectives, functions, objects, primitives  # noqa: F401 (they fill the table of kinds)
 from graphc.saving.bodies import FamilyOf
 from graphc.saving.graphs import kind_of
 from graphc.saving.kinds import KINDS, VERSION, Pending

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphc.ir.graph import Apply, TensorLike, Variable, next_node_number
 from graphc.ir.origin import current_origin, inheriting
+from graphc.ir.scopes import refuse_condition
 from graphc.ir.syntax import PythonComparison
 from graphc.ir.traversal import in_written_order
 from graphc.ir.types import TensorType
@@ -28,6 +29,7 @@ class Equality(Variable):
         self._comparison = scalar.eq if equal else scalar.neq, (x, y), current_origin(), next_node_number()
 
     def __bool__(self) -> bool:
+        refuse_condition(self)
         return self._truth
 
     def _build(self) -> None:

@@ -107,7 +107,7 @@ class _Guard(Interpreter):
         return super().__call__(graph, given)
 
     def outputs(self, values: Sequence[Array]) -> list[Array]:
-        names = [f"output {key!r}" for key in self._keys]
+        names = [f"output {key}" for key in self._keys]
         names += [f"the update of {x.label}" for x in self._assembly.updated]
         firsts = [first_of([value.blame]) if isinstance(value, _Blamed) else NONE for value in values]
         if firsts:
@@ -185,6 +185,6 @@ class _Guard(Interpreter):
 def guarded(
     assembly: Assembly, rules: Rules | None = None, keys: Sequence[object] | None = None
 ) -> Callable[[Sequence[Array]], list[Array]]:
-    """The assembly's graph as a function of arrays. `keys` are those of a dictionary of outputs."""
+    """The assembly's graph as a function of arrays. `keys` name the outputs of a structure."""
     graph = pipeline.run(pipeline.STABLE_REFERENCE, assembly.graph)
     return lambda arguments: _Guard(assembly, rules or Rules(), keys)(graph, arguments)

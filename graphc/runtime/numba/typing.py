@@ -59,7 +59,7 @@ class FunctionType(types.Callable):  # type: ignore[misc]
 
 def type_of(function: Function) -> FunctionType:
     if function not in _types:
-        signature, assembly, returns_one, keys, *_ = definition_of(function)
+        signature, assembly, returns_one, structure, *_ = definition_of(function)
         outputs = assembly.graph.outputs[: assembly.result_count]
         if any(x.dtype in HALVES for x in (*assembly.arguments, *outputs)):
             return FunctionType([], types.none, "a 16-bit float as an input or output; make that float32")
@@ -71,8 +71,10 @@ def type_of(function: Function) -> FunctionType:
             parameters.append(Parameter(signature.describe(position), dtype, ndim, *options))
         results = [numba_type(y.dtype, y.ndim) for y in outputs]
         refusal = None
-        if keys is not None:
-            refusal = "a dictionary of outputs; give it a list"
+        if structure is not None:
+            refusal = "a dictionary of outputs, or another structure; give it a list"
+        elif signature.structures:
+            refusal = "a structure as an input; list its variables"
         elif signature.stateful:
             refusal = "an input with an `update`; keep that state in a shared variable"
         returned = results[0] if returns_one else types.Tuple(results)

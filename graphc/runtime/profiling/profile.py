@@ -6,6 +6,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from graphc.ir.dtypes import Array
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 # Of a kernel's lines, the summary shows this many.
 _MOST_LINES = 6
+# It cuts a list of shapes or ops at this many characters.
+_WIDEST = 108
 
 
 class KernelProfile(NamedTuple):
@@ -102,7 +105,10 @@ class Profile:
         peak = max(kernel.bytes_held for kernel in kernels)
         lines = [f"Kernels took {_duration(total)}, and held at most {_size(peak)} at once"]
         if len(variants) > 1:
-            lines += [f"Variant {number} is for {shapes}" for number, shapes in enumerate(variants, 1)]
+            lines += [
+                shorten(f"Variant {number} is for {shapes}", _WIDEST, placeholder=" ...")
+                for number, shapes in enumerate(variants, 1)
+            ]
         lines.append(
             f"\n{'share':>6} {'time':>9} {'runs':>7} {'per run':>9} {'writes':>10} {'holds':>10}  kernel"
         )
@@ -116,7 +122,7 @@ class Profile:
                 + f": {k.kind}"
             )
             for line, ops in list(k.lines.items())[:_MOST_LINES]:
-                lines += [f"      {line}", f"            {ops}"]
+                lines += [f"      {line}", "            " + shorten(ops, _WIDEST, placeholder=" ...")]
             if len(k.lines) > _MOST_LINES:
                 lines.append(f"        and {len(k.lines) - _MOST_LINES} more lines")
         if rest := kernels[most:]:

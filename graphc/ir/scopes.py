@@ -1,0 +1,69 @@
+"""Knows when a user's function is being called to build a graph, and what stands for its arguments."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from graphc.ir.origin import inheriting, misuse, users_frame
+from graphc.settings import config
+
+
+@dataclass(eq=False)
+class Scope:
+    """One such call. That of `jit` or a transform has the name of the function."""
+
+    name: str | None = None
+    is_open: bool = True
+
+
+_open: ContextVar[tuple[Scope, ...]] = ContextVar("scopes", default=())
+open_scopes = _open.get
+
+
+@contextmanager
+def tracing(scope: Scope | None = None) -> Iterator[None]:
+    """Nodes that are made meanwhile come from the user's lines, and `jit` builds a graph too."""
+    scope = scope or Scope()
+    token = _open.set((*_open.get(), scope))
+    try:
+        with inheriting(None):
+            yield
+    finally:
+        scope.is_open = False
+        _open.reset(token)
+
+
+def traced_function() -> str | None:
+    """The name of the innermost function that `jit` or a transform is tracing."""
+    return next((scope.name for scope in reversed(_open.get()) if scope.name), None)
+
+
+def _arguments_of(x: Any) -> Iterator[str]:
+    reached, seen = [x], {x}
+    for y in reached:
+        if y.scope is not None and y.scope.is_open:
+            yield y.name
+        elif y.owner is not None:
+            reached += (z for z in dict.fromkeys(y.owner.inputs) if z not in seen)
+            seen.update(y.owner.inputs)
+
+
+def refuse_condition(x: Any) -> None:
+    """For `__bool__`. A function that is written for arrays means the value, and never the identity."""
+    name = traced_function()
+    if name is None or users_frame() is not sys._getframe(2) or config.on_symbolic_condition != "raise":
+        return
+    sources = list(_arguments_of(x))[:3]
+    subject = f"it depends on {' and '.join(sources)}" if sources else f"{x.label} is symbolic"
+    raise misuse(
+        TypeError,
+        f"Python cannot test this condition while {name!r} is traced: {subject}, whose values and lengths "
+        "are known only at the call.",
+        "Use `graphc.ifelse` or `T.where` for `if`, `graphc.while_loop` for `while`, `graphc.require` for "
+        "`assert`, and `is None` to test for None. Give `jit` a setting's name in `static_argnames`.",
+    )

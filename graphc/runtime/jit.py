@@ -1,0 +1,335 @@
+"""`jit`: a Python function that is traced for each structure of its arguments, and then runs as a graph."""
+
+from __future__ import annotations
+
+import functools
+import pkgutil
+import types
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from graphc.errors import MissingInputError
+from graphc.ir import trees
+from graphc.ir.constants import as_variable, is_python_number
+from graphc.ir.dtypes import literal_dtype
+from graphc.ir.garbage import without_collection
+from graphc.ir.graph import Variable
+from graphc.ir.origin import misuse
+from graphc.ir.scopes import Scope, open_scopes, tracing
+from graphc.ir.types import TensorType
+from graphc.ops.promotion import converted
+from graphc.runtime.arguments import In, Signature
+from graphc.runtime.definition import define
+from graphc.runtime.function import kind_of_runner
+from graphc.runtime.shared import empty_like, is_on_device
+from graphc.runtime.traces import (
+    STATIC_FIELD,
+    as_results,
+    checked_leaf,
+    free_inputs,
+    name_of,
+    parameters_of,
+    positional_names,
+    require_callable,
+)
+from graphc.runtime.variants.log import CompileLog
+
+# A function keeps this many traces, and makes a dropped one again when it is needed.
+_MOST_TRACES = 128
+# What an attempt gives for arguments that its code does not take.
+_MISS = object()
+_PYTHON_DTYPES = {bool: "bool", int: "int64", float: "float64"}
+
+
+def _miss(*arguments: Any) -> object:
+    return _MISS
+
+
+class _Leaf(NamedTuple):
+    """What a trace knows of a leaf."""
+
+    dtype: str
+    ndim: int
+    # For a Python number, its class.
+    number: type | None = None
+
+    @staticmethod
+    def of(leaf: Any) -> _Leaf:
+        if is_python_number(leaf):
+            kind = next(kind for kind in _PYTHON_DTYPES if isinstance(leaf, kind))
+            return _Leaf(_PYTHON_DTYPES[kind], 0, kind)
+        array = empty_like(leaf) if is_on_device(leaf) else leaf
+        return _Leaf(array.dtype.name, array.ndim)
+
+
+def _typed(value: Any) -> Hashable:
+    """A key that tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    if isinstance(value, tuple):
+        return type(value), tuple(map(_typed, value))
+    return type(value), repr(value) if isinstance(value, float) else value
+
+
+class _Route(NamedTuple):
+    """For one spelling of a call: the name of each argument, and the positions of the two sorts."""
+
+    names: list[str]
+    static: list[int]
+    traced: list[int]
+
+
+class _Trace:
+    """The graph of one structure of arguments, and the runner that compiles it for their lengths."""
+
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[Variable],
+        kinds: Sequence[_Leaf],
+        structure: trees.Structure,
+        returned: Any,
+        options: tuple[str | None, str | None],
+    ) -> None:
+        outputs, results = as_results(returned, name)
+        for x in free_inputs(outputs, set(inputs)):
+            raise misuse(
+                MissingInputError,
+                f"{name!r} was called on arrays, but also uses {x.label}, which has no value. It was made "
+                f"here:{x.where}",
+                "Pass an array for it as an argument, or call the function on variables.",
+            )
+        parameters = [In(x, x.name, strict=not kind.number) for x, kind in zip(inputs, kinds, strict=True)]
+        self._signature, is_one = Signature(name, parameters), results.spec.is_leaf()
+        definition = without_collection(
+            lambda: define(
+                self._signature, outputs[0] if is_one else outputs, None, None, False, "ignore", *options
+            )
+        )
+        log = CompileLog(name, definition.assembly.graph.inputs, definition.device)
+        self._runner = kind_of_runner(definition)(definition, log, _miss)
+        self._build = None if is_one else results.build
+        self._structure, self._numbers = structure, [(i, k.number) for i, k in enumerate(kinds) if k.number]
+
+    def run(self, leaves: Sequence[Any]) -> Any:
+        arrays = [self._signature.convert(i, x, self._runner.filter) for i, x in enumerate(leaves)]
+        # Another thread may give a shared variable a new shape between the choice of code and the call.
+        while (results := self._runner.entry_for(arrays)(*arrays)) is _MISS:
+            pass
+        return self._build(results) if self._build else results
+
+    @functools.cached_property
+    def attempt(self) -> Callable[..., Any]:
+        """Runs the code that there is on the traced arguments, if they suit it. Native code checks arrays."""
+        entry, build, numbers, spec = (
+            self._runner.dispatch[0],
+            self._build,
+            self._numbers,
+            self._structure.spec,
+        )
+        is_flat, in_order = spec.is_one_level() or not spec.num_children, self._structure.order_test()
+        if is_flat and not numbers and not build:
+            return entry
+        take_apart, count = spec.flatten_up_to, spec.num_children
+
+        def attempt(*arguments: Any) -> Any:
+            leaves: Any = arguments
+            if not is_flat:
+                try:
+                    leaves = take_apart(arguments)
+                except ValueError:
+                    return _MISS
+                if in_order and not in_order(arguments):
+                    return _MISS
+            elif len(arguments) != count:
+                return _MISS
+            for position, kind in numbers:
+                if type(leaves[position]) is not kind:
+                    return _MISS
+                if kind is bool:
+                    leaves = [*leaves[:position], np.bool_(leaves[position]), *leaves[position + 1 :]]
+            results = entry(*leaves)
+            return build(results) if build and results is not _MISS else results
+
+        return attempt
+
+
+class Jitted:
+    """What `jit` returns."""
+
+    _gives_arrays = True
+
+    def __init__(
+        self, fn: Callable[..., Any], static: Sequence[str], mode: str | None, device: str | None
+    ) -> None:
+        functools.update_wrapper(self, fn, updated=())
+        self._fn, self._name, self._static, self._options = fn, name_of(fn), static, (mode, device)
+        self._routes: dict[Hashable, _Route] = {}
+        self._traces: dict[Hashable, _Trace] = {}
+        # The last trace that ran: for each spelling and set of static values, and for a call with neither.
+        self._recent: dict[Hashable, Callable[..., Any]] = {}
+        self._plain: Callable[..., Any] = _miss
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and not open_scopes() and (result := self._plain(*args)) is not _MISS:
+            return result
+        spelling, values = (len(args), *kwargs), (*args, *kwargs.values())
+        route = self._routes.get(spelling) or self._route(spelling)
+        traced = [values[i] for i in route.traced]
+        if not open_scopes():
+            key = spelling, self._static_key(route, values)
+            if (result := self._recent.get(key, _miss)(*traced)) is not _MISS:
+                return result
+        found, structure = trees.flatten(tuple(traced))
+
+        def call(leaves: Iterable[Any]) -> Any:
+            given = dict(enumerate(values)) | dict(zip(route.traced, structure.build(leaves), strict=True))
+            listed = list(given.values())
+            return self._fn(*listed[: len(args)], **dict(zip(kwargs, listed[len(args) :], strict=True)))
+
+        if any(type(x) is not np.ndarray for x in found):
+            paths, remedy = self._paths(route, traced), self._remedy()
+            found = [checked_leaf(x, path, remedy) for x, path in zip(found, paths, strict=True)]
+        if open_scopes() or any(isinstance(x, Variable) for x in found):
+            with tracing(Scope(self._name)):
+                return call(map(as_variable, found))
+        kinds = tuple(map(_Leaf.of, found))
+        if (trace := self._traces.get((key, structure, kinds))) is None:
+            trace = self._traced(call, structure, kinds, self._paths(route, traced))
+            _remember(self._traces, (key, structure, kinds), trace)
+        result = trace.run(found)
+        _remember(self._recent, key, trace.attempt)
+        if not kwargs and not route.static:
+            self._plain = trace.attempt
+        return result
+
+    def _route(self, spelling: tuple[Any, ...]) -> _Route:
+        names = [*positional_names(self._fn, spelling[0]), *spelling[1:]]
+        static = [i for i, name in enumerate(names) if name in self._static]
+        route = _Route(names, static, [i for i in range(len(names)) if i not in static])
+        return self._routes.setdefault(spelling, route)
+
+    def _static_key(self, route: _Route, values: Sequence[Any]) -> Hashable:
+        for i in route.static:
+            try:
+                hash(values[i])
+            except TypeError as error:
+                raise misuse(
+                    TypeError,
+                    f"The static argument {route.names[i]} of {self._name!r} cannot be hashed ({error}).",
+                    "Make it a tuple or a frozen dataclass; or, if it holds arrays, leave it out of "
+                    "`static_argnames`.",
+                ) from None
+        return tuple([_typed(values[i]) for i in route.static])
+
+    def _remedy(self) -> str:
+        return f"List its argument in `static_argnames`, or let {self._name!r} capture it; {STATIC_FIELD}."
+
+    @staticmethod
+    def _paths(route: _Route, traced: Sequence[Any]) -> list[str]:
+        named = zip(route.traced, traced, strict=True)
+        return [path for i, tree in named for path in trees.flatten(tree)[1].paths(route.names[i])]
+
+    def _traced(
+        self,
+        call: Callable[..., Any],
+        structure: trees.Structure,
+        kinds: Sequence[_Leaf],
+        paths: Sequence[str],
+    ) -> _Trace:
+        scope, inputs, seen = Scope(self._name), [], []
+        for kind, path in zip(kinds, paths, strict=True):
+            try:
+                inputs.append(x := TensorType(kind.dtype, [False] * kind.ndim)(path))
+            except TypeError as error:
+                raise misuse(TypeError, f"Bad value for {path}: {error}") from None
+            x.scope, x.weak = scope, kind.number in (int, float)
+            seen.append(converted(x, literal_dtype(0.0), weak=True) if kind.number is float else x)
+        with tracing(scope):
+            returned = call(seen)
+        return _Trace(self._name, inputs, kinds, structure, returned, self._options)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """One that has taken the place of its function in a module is found there, as a function is."""
+        name = getattr(self, "__qualname__", "")
+        try:
+            is_global = pkgutil.resolve_name(f"{self.__module__}:{name}") is self
+        except (ValueError, AttributeError, ImportError):
+            is_global = False
+        mode, device = self._options
+        again = functools.partial(jit, static_argnames=self._static, mode=mode, device=device)
+        return name if is_global else (again, (self._fn,))
+
+    def __repr__(self) -> str:
+        return f"<graphc.jit of {self._name}>"
+
+
+def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    table[key] = value
+    for oldest in list(table)[:-_MOST_TRACES]:
+        table.pop(oldest, None)
+
+
+def _static_names(
+    fn: Callable[..., Any], names: str | Iterable[str], numbers: int | Iterable[int]
+) -> list[str]:
+    listed = [names] if isinstance(names, str) else list(names)
+    parameters = parameters_of(fn)
+    known = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    for name in () if any(p.kind is p.VAR_KEYWORD for p in parameters) else listed:
+        if name not in known:
+            message = f"`static_argnames` has {name!r}, but the parameters of {name_of(fn)!r} are {known}."
+            raise misuse(ValueError, message)
+    for number in [numbers] if isinstance(numbers, int) else numbers:
+        if number < 0:
+            raise misuse(ValueError, f"`static_argnums` counts from 0, but has {number}.")
+        listed.append(positional_names(fn, number + 1)[-1])
+    return listed
+
+
+@overload
+def jit(
+    fn: Callable[..., Any],
+    /,
+    *,
+    static_argnames: str | Iterable[str] = ...,
+    static_argnums: int | Iterable[int] = ...,
+    mode: str | None = ...,
+    device: str | None = ...,
+) -> Callable[..., Any]: ...
+@overload
+def jit(
+    *,
+    static_argnames: str | Iterable[str] = ...,
+    static_argnums: int | Iterable[int] = ...,
+    mode: str | None = ...,
+    device: str | None = ...,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]: ...
+def jit(
+    fn: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnames: str | Iterable[str] = (),
+    static_argnums: int | Iterable[int] = (),
+    mode: str | None = None,
+    device: str | None = None,
+) -> Any:
+    """`fn`, compiled. Its arguments and results are arrays and numbers, or nested structures of them.
+
+    `fn` is called on variables once for each structure, dtype and rank, and never for a new length. The
+    Python values that it captures are read then, and shared variables at every call. An argument that
+    `static_argnames` or `static_argnums` lists reaches it as it is, and each new value has its own trace.
+    Called on variables, it is part of their graph. `mode` and `device` are those of `function`.
+    """
+
+    def decorate(fn: Callable[..., Any]) -> Jitted:
+        require_callable(fn, "jit")
+        return Jitted(fn, _static_names(fn, static_argnames, static_argnums), mode, device)
+
+    return decorate if fn is None else decorate(fn)
+
+
+jit.__module__ = "graphc"  # the name that pickles use

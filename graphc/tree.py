@@ -1,0 +1,85 @@
+"""Functions of nested dictionaries, lists, tuples, named tuples and dataclasses."""
+
+import builtins
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import graphc.tensor as T
+from graphc.ir import trees
+from graphc.ir.arrays import as_array
+from graphc.ir.constants import is_python_number
+from graphc.ir.dtypes import FLOATS, upcast
+from graphc.ir.graph import Variable
+from graphc.ir.origin import misuse
+from graphc.ops.shape import CheckLengths, lengths
+from graphc.runtime.traces import STATIC_FIELD, checked_leaf
+
+__all__ = ["leaves", "map", "ravel"]
+
+
+def leaves(tree: Any) -> list[Any]:
+    """What the containers hold, in order. None holds nothing."""
+    return trees.flatten(tree)[0]
+
+
+def map(fn: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """`tree`, with `fn(leaf, *its counterparts in others)` in the place of each leaf."""
+    found, structure = trees.flatten(tree)
+    columns = [structure.leaves_of(other, f"Tree {i}", "tree") for i, other in enumerate(others, 2)]
+    return structure.build(builtins.map(fn, found, *columns))
+
+
+def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """All the elements of a tree of floats as one vector, and a function that makes such a tree of a vector.
+
+    Both work on arrays and on variables. Dictionaries go in the order of their sorted keys, so that two
+    with the same keys give vectors that correspond.
+    """
+    found, structure = trees.flatten(tree)
+    paths, remedy = structure.paths("tree"), f"Leave it out; {STATIC_FIELD}."
+    checked = [checked_leaf(x, path, remedy) for x, path in zip(found, paths, strict=True)]
+    # A Python number takes the dtype of the arrays.
+    dtypes = [
+        x.dtype if isinstance(x, Variable) else x.dtype.name for x in checked if not is_python_number(x)
+    ]
+    common = upcast(*dtypes) if dtypes else "float64"
+    parts = [
+        np.asarray(x, common) if isinstance(x, float) else x if isinstance(x, Variable) else as_array(x)
+        for x in checked
+    ]
+    for x, path in zip(parts, paths, strict=True):
+        if str(x.dtype) not in FLOATS:
+            raise misuse(
+                TypeError,
+                f"{path} is {x.dtype}, which a vector of floats could not change smoothly.",
+                "Make it a float, as in `0.0`, or leave it out.",
+            )
+    order = structure.sorted_order()
+    forms = [
+        (lengths(x) if isinstance(x, Variable) else x.shape, str(x.dtype)) for x in (parts[i] for i in order)
+    ]
+    ends = [0, *itertools.accumulate(math.prod(shape) for shape, _ in forms)]
+    is_symbolic = any(isinstance(x, Variable) for x in parts)
+
+    def unravel(vector: Any) -> Any:
+        """The tree whose elements are those of `vector`."""
+        whole = (
+            T.as_tensor_variable(vector) if is_symbolic or isinstance(vector, Variable) else as_array(vector)
+        )
+        if whole.ndim != 1 or (isinstance(whole, np.ndarray) and len(whole) != ends[-1]):
+            given = whole.type if isinstance(whole, Variable) else f"the shape {whole.shape}"
+            raise misuse(ValueError, f"The tree needs a vector of {ends[-1]} elements, not {given}.")
+        if isinstance(whole, Variable):
+            whole = CheckLengths((0,), purpose="the vector of a tree").apply(whole, T.cast(ends[-1], "int64"))
+        pieces = {
+            i: whole[start:stop].reshape(shape).astype(dtype)
+            for i, (shape, dtype), (start, stop) in zip(order, forms, itertools.pairwise(ends), strict=True)
+        }
+        return structure.build(pieces[i] for i in range(len(pieces)))
+
+    join = T.concatenate if is_symbolic else np.concatenate
+    return join([np.zeros(0, common), *(parts[i].ravel().astype(common) for i in order)]), unravel
