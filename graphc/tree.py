@@ -59,7 +59,7 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
                 "Make it a float, as in `0.0`, or leave it out.",
             )
     order = structure.sorted_order()
-    forms = [
+    forms: list[tuple[Any, str]] = [
         (lengths(x) if isinstance(x, Variable) else x.shape, str(x.dtype)) for x in (parts[i] for i in order)
     ]
     ends = [0, *itertools.accumulate(math.prod(shape) for shape, _ in forms)]

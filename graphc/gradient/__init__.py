@@ -16,7 +16,7 @@ from graphc.gradient.control import (
 from graphc.gradient.differentiate import Lop, Rop
 from graphc.gradient.dispatch import grad, hessian, jacobian
 from graphc.gradient.functions import jvp, value_and_grad, vjp
-from graphc.gradient.jacobian import hessian_vector_product
+from graphc.gradient.jacobians import hessian_vector_product
 from graphc.gradient.verify import verify_grad
 from graphc.ir.types import DisconnectedType, NullType
 

@@ -5,7 +5,7 @@ from typing import Any, overload
 
 from graphc.gradient.differentiate import gradients_of
 from graphc.gradient.functions import Argnums, Function, grad_of, hessian_of, jacobian_of
-from graphc.gradient.jacobian import hessians_of, jacobians_of
+from graphc.gradient.jacobians import hessians_of, jacobians_of
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse

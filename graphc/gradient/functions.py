@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphc.gradient.differentiate import Lop, Rop
-from graphc.gradient.jacobian import jacobian_blocks
+from graphc.gradient.jacobians import jacobian_blocks
 from graphc.ir import trees
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import INTEGERS, gradient_dtype
@@ -73,7 +73,8 @@ class _Call:
             )
         if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
             raise misuse(TypeError, f"With has_aux=True, {self.name!r} must return a pair, not {returned!r}.")
-        returned, *self.aux = returned if has_aux else [returned]
+        self.aux: list[Any] = [returned[1]] if has_aux else []
+        returned = returned[0] if has_aux else returned
         self.outputs, self.results = as_results(returned, self.name)
         self.value = self.results.build(self.outputs)
 
@@ -111,7 +112,7 @@ class _Call:
                     "Make it a float, as in `3.0`, or pass it in an argument that is not differentiated.",
                 )
 
-    def like_arguments(self, derivatives: Sequence[Variable]) -> Any:
+    def like_arguments(self, derivatives: Any) -> Any:
         typed = [cast(d, gradient_dtype(x.dtype)) for d, x in zip(derivatives, self.given, strict=True)]
         built = self._structure.build(typed)
         return built[0] if self._is_single else built
@@ -222,7 +223,7 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
         gradients = call.pulled(seeds)
         if not is_evaluated:
             return gradients
-        earlier = {
+        earlier: dict[Variable, Variable] = {
             x: Constant(x.type, np.array(old)) for x, old in before.items() if x.storage.cell[0] is not old
         }
         found, structure = trees.flatten(gradients)

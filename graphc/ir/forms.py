@@ -39,9 +39,9 @@ def is_keyed_by_variables(item: object) -> bool:
     return isinstance(item, Mapping) and (not item or any(isinstance(key, Variable) for key in item))
 
 
-def is_flat(items: object) -> bool:
+def is_flat(items: Any) -> bool:
     """Whether it is one tensor, or a list or tuple of them."""
-    return not any(map(is_structure, items if trees.is_sequence(items) else [items]))  # type: ignore[arg-type]
+    return not any(map(is_structure, one_level(items)))
 
 
 def flattened(items: Any) -> tuple[list[Any], trees.Structure]:

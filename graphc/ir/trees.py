@@ -49,7 +49,7 @@ def is_sequence(thing: object) -> bool:
 
 def with_fields(kind: type, values: Iterable[tuple[str, Any]]) -> Any:
     """An instance of a dataclass. Its `__post_init__` is skipped, since it was written for other values."""
-    instance = object.__new__(kind)
+    instance: Any = object.__new__(kind)
     for name, value in values:
         object.__setattr__(instance, name, value)
     return instance
@@ -209,10 +209,9 @@ def _matched(
         return
     level = spec.one_level()
     assert level is not None
+    alike: Any = spec.type(other) if spec.type in (list, tuple) and is_sequence(other) else other
     try:
-        children = level.flatten_up_to(
-            spec.type(other) if spec.type in (list, tuple) and is_sequence(other) else other
-        )
+        children = level.flatten_up_to(alike)
     except ValueError:
         found, expected = _described(flatten(other)[1].spec), _described(spec)
         raise error(path, found, "one with equal static fields" if found == expected else expected) from None

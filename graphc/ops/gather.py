@@ -69,7 +69,7 @@ def aligned_indices(indices: Sequence[Operand]) -> list[Variable]:
     return [index.aligned(rank) for index in indices]
 
 
-def _counting_axis(x: Variable) -> int | None:
+def counting_axis(x: Variable) -> int | None:
     """The axis along which an index tensor is 0, 1, 2 and so on, if it has no other."""
     axes, source = [axis for axis, n in enumerate(shape_of(x)) if n != 1], operand_of(x, DimShuffle) or x
     if isinstance(source, Constant):
@@ -95,7 +95,7 @@ def _labellings(
     counting = {
         k: own
         for k, index in enumerate(indices)
-        if (own := _counting_axis(index)) is not None and shapes[k][own] == shape_of(x)[axis + k]
+        if (own := counting_axis(index)) is not None and shapes[k][own] == shape_of(x)[axis + k]
     }
     # Of two that count along the same axis, as on a diagonal, only one can be tied.
     for order in (list(counting), list(counting)[::-1]):

@@ -67,8 +67,7 @@ class _Widener:
         held = self.held(x)
         if held.dtype == x.dtype:
             return held
-        assert x.owner is not None
-        return Apply(Cast(x.dtype), [held], [_like(x, x.dtype)], x.owner.origin).outputs[0]
+        return Apply(Cast(x.dtype), [held], [_like(x, x.dtype)], x.origin).outputs[0]
 
     def add(self, nodes: Sequence[Apply]) -> None:
         for node in nodes:

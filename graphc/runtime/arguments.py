@@ -122,7 +122,8 @@ class Signature:
         paths = [
             path for i, own in enumerate(self.structures) for path in (own.paths(str(i)) if own else [i])
         ]
-        return f"input {paths[position] if paths else position} ({f'{name!r}, ' if name else ''}{parameter.variable.type})"
+        place = paths[position] if paths else position
+        return f"input {place} ({f'{name!r}, ' if name else ''}{parameter.variable.type})"
 
     def _error(self, problem: str) -> TypeError:
         # The call may be a solver's, whose line does not say which function it was given.

@@ -43,7 +43,7 @@ _MISS = object()
 _PYTHON_DTYPES = {bool: "bool", int: "int64", float: "float64"}
 
 
-def _miss(*arguments: Any) -> object:
+def _miss(*arguments: Any) -> Any:
     return _MISS
 
 
@@ -64,7 +64,7 @@ class _Leaf(NamedTuple):
         return _Leaf(array.dtype.name, array.ndim)
 
 
-def _typed(value: Any) -> Hashable:
+def _typed(value: Any) -> tuple[Any, Any]:
     """A key that tells 1 from 1.0 and True, and 0.0 from -0.0."""
     if isinstance(value, tuple):
         return type(value), tuple(map(_typed, value))
@@ -130,7 +130,8 @@ class _Trace:
         is_flat, in_order = spec.is_one_level() or not spec.num_children, self._structure.order_test()
         if is_flat and not numbers and not build:
             return entry
-        take_apart, count = spec.flatten_up_to, spec.num_children
+        take_apart: Callable[[Any], list[Any]] = spec.flatten_up_to
+        count = spec.num_children
 
         def attempt(*arguments: Any) -> Any:
             leaves: Any = arguments
@@ -178,7 +179,8 @@ class Jitted:
         traced = [values[i] for i in route.traced]
         if not open_scopes():
             key = spelling, self._static_key(route, values)
-            if (result := self._recent.get(key, _miss)(*traced)) is not _MISS:
+            attempt: Callable[..., Any] = self._recent.get(key, _miss)
+            if (result := attempt(*traced)) is not _MISS:
                 return result
         found, structure = trees.flatten(tuple(traced))
 

@@ -97,7 +97,9 @@ def evaluated(tree: Any, name: str, varying: Iterable[Any] = ()) -> Any:
     if free_inputs(outputs):
         return tree
     constants, lifted = [x for x in leaves(outputs) if isinstance(x, Constant)], set(varying)
-    inputs = {x: x.type.clone()() for x in constants if x in lifted or x.data.size > _LARGEST_SETTING}
+    inputs: dict[Any, Variable] = {
+        x: x.type.clone()() for x in constants if x in lifted or x.data.size > _LARGEST_SETTING
+    }
     compiled = function(list(inputs.values()), rebuild(outputs, inputs), name=name, on_unused_input="ignore")
     if isinstance(runner := runner_of(compiled), NativeRunner):
         runner.is_copy = True

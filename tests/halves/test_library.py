@@ -163,3 +163,11 @@ def test_overrides_and_python_ops(mode, dtype):
     got = run(lambda x: [doubled(x / 3), graphc.grad(tripled(x).sum(), x), cube(x * 100) / 1e6], x)
     assert_matches(seen[0], third)
     assert_all_match(got, [third + third, np.full(9, 0.1, dtype), (wide**3).astype(dtype)], ulps=1)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_a_python_op_takes_a_loops_state(mode, dtype):
+    kind = T.TensorType(dtype, [False])
+    doubled, x = graphc.as_op([kind], [kind])(lambda values: values + values), kind()
+    path, _ = graphc.scan(lambda state: doubled(state) * state, outputs_info=x, n_steps=2)
+    assert path[-1].eval({x: [1, 0.5]}).tolist() == [8, 0.5]

@@ -71,6 +71,33 @@ def head(xp, x, w, b):
     return xp.logsumexp(logits, axis=1) - logits[rows, rows * 7 % w.shape[1]]
 
 
+def batched_head(xp, x, w):
+    """The last factor makes the gradient wait for a total."""
+    logits = x @ w
+    labels = (xp.arange(2)[:, None] + xp.arange(x.shape[1]))[..., None] % w.shape[1]
+    losses = xp.take_along_axis(xp.log(xp.softmax(logits, axis=-1)), labels, -1)
+    return losses / losses.mean()
+
+
+def biased(xp, q, k, v):
+    scores = q @ k.swapaxes(-1, -2)
+    i, j = positions(xp, scores)
+    scores = xp.where(j <= i, scores + np.array([0.5, 0.1, 0.01])[:, None, None] * (j - i), -np.inf)
+    weights = xp.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+def column_totals(xp, q, k, v):
+    """Each term of a total is zero outside the band, but the total is not."""
+    scores = q @ k.T / 9
+    return xp.tanh(scores) @ (xp.tril(scores).T @ v) / 99 + (scores * xp.tril(scores).sum(0)).mean(1)[:, None]
+
+
+def late_mask(xp, x, w, u, y):
+    hidden = xp.tanh(x @ w)
+    return xp.where(y > 0, (hidden - hidden.mean(0)) @ u, 0).mean(1)
+
+
 def contrastive(xp, a, b):
     scores, own = a @ b.T, xp.arange(a.shape[0])
     return xp.logsumexp(scores, axis=0) + xp.logsumexp(scores, axis=1) - 2 * scores[own, own]
@@ -108,6 +135,9 @@ CHAINS = {
     "linear": (linear_attention, HEADS),
     "deep": (deep, HEADS),
     "head": (head, lambda n: [(2 * n, 8), (8, n), (n,)]),
+    "batched head": (batched_head, lambda n: [(2, n, 8), (8, n)]),
+    "biased": (biased, HEADS),
+    "column totals": (column_totals, lambda n: [(n, 6)] * 3),
     "contrastive": (contrastive, lambda n: [(n, 6), (n, 6)]),
     "kernel matrix": (kernel_matrix, lambda n: [(n, 3), (n + 1, 3), (n + 1, 4)]),
     "gated": (gated, lambda n: [(5, n, 6), (6, 2 * n), (n, 6)]),
@@ -187,6 +217,7 @@ def test_a_length_that_was_short_when_it_first_changed_is_still_tiled():
         ("additive", True),
         ("linear", True),
         ("deep", True),
+        ("biased", True),
         ("head", False),
     ],
 )
@@ -213,6 +244,27 @@ def test_rows_that_are_all_masked_are_still_nan():
     y = attention(lambda i, j: (j <= i) & (i < 100))(Graphc(), q, q, q).eval({q: np.ones((400, 4))})
     assert np.isnan(y[100:]).all()
     np.testing.assert_allclose(y[:100], 1)
+
+
+def test_a_mask_that_comes_after_a_total():
+    shapes = [(900, 8), (8, 120), (120, 200), (900, 200)]
+    inputs, arrays = T.dmatrices(4), [np.random.default_rng(0).normal(size=shape) for shape in shapes]
+    got = graphc.function(inputs, late_mask(Graphc(), *inputs))(*arrays)
+    np.testing.assert_allclose(got, late_mask(NumPy(), *arrays), atol=1e-12)
+
+
+def test_a_test_for_nan_sees_a_row_that_is_all_masked():
+    q, x = T.dmatrix(), np.random.default_rng(0).normal(size=(400, 4))
+    i, j = positions(T, q @ q.T)
+    weights = T.nnet.softmax(T.where((j <= i) & (i > 0), q @ q.T, -np.inf))
+    np.testing.assert_allclose((T.where(T.isnan(weights), 1 / 400, weights) @ q).eval({q: x})[0], x.mean(0))
+
+
+def test_layers_in_a_loop_keep_no_weights_for_the_gradient():
+    def layers(xp, q, k, v):
+        return graphc.scan(lambda x: x + causal(xp, x, k, v), outputs_info=q, n_steps=3)[0][-1]
+
+    assert max(whole_sizes(graph_of(layers, HEADS(2)), HEADS(20_000))) < 20_000**2 / 20
 
 
 def test_a_finite_fill_is_not_skipped():

@@ -81,14 +81,17 @@ def _task(loop: Block[CpuStep], interface: Interface, uses: Counter[Buffer]) -> 
     starts, size = {}, sizes.total([])
     for slot in dict.fromkeys(slots.values()):
         starts[slot], size = size, size + in_whole_lines(sizes.substitute(slot.bytes, largest), "uint8")
-    scratch = Buffer("uint8", size * WORKERS.size)
+    # With more threads than chunks, the copies go by chunk.
+    scratch = Buffer("uint8", size * sizes.minimum(WORKERS.size, header.count))
+    copy = sizes.choose(sizes.less(header.count, WORKERS.size), CHUNK.size, WORKER.size)
     named = {b: interface.hosts.get(b, b) for step in used for b in buffers_used(step)}
-    offsets = {b: WORKER.size * size + starts[slots[host]] for b, host in named.items() if host in slots}
+    offsets = {b: copy * size + starts[slots[host]] for b, host in named.items() if host in slots}
     shared = [buffer for buffer in named if buffer not in offsets]
     free = sizes.symbols(size).union(*map(_symbols_of, _walk(loop.body))) - largest.keys()
+    captured = free | {WORKERS} | sizes.symbols(header.count)
     work = sizes.substitute(step_work(loop), largest)
     emit = partial(_emit, loop, free, shared, scratch, offsets)
-    return Task(header.count, [*shared, scratch], free, work, emit)
+    return Task(header.count, [*shared, scratch], captured, work, emit)
 
 
 def _emit(
@@ -120,6 +123,7 @@ def _run(steps: Sequence[CpuStep], emitter: Emitter, symbols: dict[Symbol, Value
                 with builder.loop(0, emitter.size(chunks)) as symbols[CHUNK]:
                     step.emit(emitter)
             case Block(LoopHeader() as header, body):
+                assert header.tiling
                 with builder.loop(0, emitter.size(header.count)) as position:
                     symbols[header.position] = opaque(position)
                     _run(body, emitter, symbols)
@@ -128,4 +132,6 @@ def _run(steps: Sequence[CpuStep], emitter: Emitter, symbols: dict[Symbol, Value
                     _run(body, emitter, symbols)
             case Store() | For():
                 emitter.statements([step])
+            case _:
+                raise AssertionError(f"A tiled loop cannot run {step}.")
         emitter.forget()

@@ -31,6 +31,8 @@ from graphc.passes.shapes.program import (
 _CHEAP = 8
 # For a value this many times larger than what it is computed from, such as all pairwise differences.
 _EXPANSION, _CHEAP_WHEN_EXPANDED = 8, 24
+# With this many elements, a cheap value of that kind is not stored however often it is read.
+_HUGE = 1 << 20
 # These bound the size of one expression, and with it the depth of recursion over it.
 _HEAVIEST, _DEEPEST = 400, 40
 
@@ -126,7 +128,9 @@ def _inlined(node: Apply, wanted: Reads, earlier: Mapping[Variable, _Inlined]) -
     whole = _Inlined(own + sum(costs), 1 + max(depths), max(sources), any(temporaries))
     cheap = _CHEAP_WHEN_EXPANDED if element_count(node.outputs[0]) >= _EXPANSION * whole.source else _CHEAP
     is_reread = wanted.repeated or (wanted.times > 1 and whole.cost > cheap)
-    worth_storing = wanted.needs_memory or (is_reread and not widens_half(node))
+    # Such as the mask of all pairs of positions.
+    is_free = whole.cost <= _CHEAP < cheap and element_count(node.outputs[0]) >= _HUGE
+    worth_storing = wanted.needs_memory or (is_reread and not is_free and not widens_half(node))
     return None if (own and worth_storing) or whole.cost > _HEAVIEST or whole.depth > _DEEPEST else whole
 
 

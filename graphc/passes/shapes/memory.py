@@ -21,6 +21,7 @@ _MOST_RATIO = 8
 _FREE_BYTES = 32 << 20
 # By how much a length that is given at run time may yet grow.
 _GROWTH = 1 << 10
+_EXPANSION = 64
 # These bound the compile time.
 _MOST_TRIALS, _MOST_SYMBOLS = 8, 16
 
@@ -45,6 +46,18 @@ class _Tradeoffs:
         return self._allowed is None or key in self._allowed
 
 
+def _fused(steps: Sequence[Step], results: Sequence[Variable], size: Bytes) -> set[Variable]:
+    """The values that elementwise work expands from far smaller ones, and that need no memory."""
+    kept = {x for step in steps if not isinstance(step, Apply) or step.op.needs_memory for x in read_by(step)}
+    kept.update(results)
+    found: set[Variable] = set()
+    for node in (step for step in steps if isinstance(step, Apply) and step.op.is_elementwise):
+        (y,) = node.outputs
+        if y not in kept and all(x in found or _EXPANSION * size(x) < size(y) for x in node.inputs):
+            found.add(y)
+    return found
+
+
 def _peak(body: Sequence[Step], results: Sequence[Variable], size: Bytes) -> int:
     """The most bytes that some steps hold at once, if each value but a view is stored until its last use."""
     steps = list(all_steps(body, into_loops=False))
@@ -55,10 +68,11 @@ def _peak(body: Sequence[Step], results: Sequence[Variable], size: Bytes) -> int
         if isinstance(step, Apply) and step.op.is_view:
             bases[step.outputs[0]] = bases.get(step.inputs[0], step.inputs[0])
     last.update((bases.get(y, y), len(steps)) for y in results)
+    fused = _fused(steps, results, size)
     held, most, freed = 0, 0, [0] * (len(steps) + 1)
     for number, step in enumerate(steps):
         for y in defined_by(step):
-            if y not in bases and not (y.owner and y.owner.op.is_generated):
+            if y not in bases and y not in fused and not (y.owner and y.owner.op.is_generated):
                 held += size(y)
                 freed[last.get(y, number)] += size(y)
         inside = (

@@ -157,7 +157,7 @@ class Window(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """Marks a loop over the blocks of a chain of ops. Its body has no checks, and cannot fail."""
+    """Marks a loop over the blocks of a chain of ops. Its body has no checks, and calls no Python."""
 
     # Whether its iterations write different places, and so may run at once.
     is_parallel: bool

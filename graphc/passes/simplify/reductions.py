@@ -9,10 +9,20 @@ from graphc.ir.sizes import Shape
 from graphc.ops import scalar
 from graphc.ops.contraction import Contraction
 from graphc.ops.elementwise import cast
+from graphc.ops.gather import Scatter, counting_axis
 from graphc.ops.matmul import Matmul, as_matrices, swap_last_axes
 from graphc.ops.primitive import operand_of, shape_of
 from graphc.ops.reduce import Reduce
-from graphc.ops.shape import Broadcast, CheckLengths, Reshape, SumTo, drop_axes, insert_axes, pad_rank
+from graphc.ops.shape import (
+    Broadcast,
+    CheckLengths,
+    Reshape,
+    SumTo,
+    drop_axes,
+    insert_axes,
+    is_zeros,
+    pad_rank,
+)
 from graphc.ops.softmax import Normalisation
 from graphc.passes.shapes.program import size_variable, size_variables
 from graphc.passes.simplify.table import rewrites, stretched_to
@@ -61,6 +71,31 @@ def reduce_less(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
         return replace(op, widens=False).apply(x)  # one rounding either way
     # The check has been made, and without the flag the node can merge with an equal one.
     return replace(op, needs_elements=False).apply(x) if op.needs_elements else None
+
+
+@rewrites(Reduce)
+def sum_of_one_for_each_row(op: Reduce, shape: Shape, x: Variable) -> Variable | None:
+    """The gradient of picking a class from each row is zero but for one element, which is the row's sum."""
+    node = x.owner
+    if node is None or not isinstance(node.op, Scatter) or op.combiner != "add" or x.dtype not in FLOATS:
+        return None
+    table, values, *indices = node.inputs
+    if len(op.axes) != 1 or len(indices) != x.ndim or not is_zeros(table):
+        return None
+    (axis,), rank = op.axes, max(index.ndim for index in indices)
+    picked = (*shape[:axis], *[1] * (rank - len(shape)), *shape[axis:])
+    if rank not in (x.ndim - 1, x.ndim):
+        return None
+    for k, index in enumerate(indices):
+        own, place = (1,) * (rank - index.ndim) + shape_of(index), k - (k > axis and rank < x.ndim)
+        if k == axis:
+            fits = all(n in (1, whole) for n, whole in zip(own, picked, strict=True))
+        else:
+            fits = own == tuple([n if i == place else 1 for i, n in enumerate(picked)])
+            fits = fits and (picked[place] == 1 or counting_axis(index) is not None)
+        if not fits:
+            return None
+    return drop_axes(stretched_to(values, picked), [axis] * (rank == x.ndim))
 
 
 @rewrites(Reduce)

@@ -182,7 +182,23 @@ def softmax_written_out(see: Matcher, x: Variable, y: Variable) -> Variable | No
     is_leading = axes == tuple(range(len(axes)))
     aligned = restoring is not None and restoring.op == shuffle if shuffle else is_leading
     found = logarithm(see, x) if aligned and see.same(x, node.inputs[0]) else None
-    return Softmax(axes).apply(found.value) if found is not None and found.is_exponential else None
+    if found is None or not found.is_exponential:
+        return None
+    return Softmax(axes).apply(_unshifted(see, found.value, axes))
+
+
+def _unshifted(see: Matcher, t: Variable, axes: tuple[int, ...]) -> Variable:
+    """s - s.max(axes, keepdims=True) -> s, since a softmax does that itself."""
+    node = see.node(t)
+    kept = see.node(node.inputs[1]) if node is not None and node.op is scalar.sub else None
+    peak = see.node(kept.inputs[0]) if kept is not None and isinstance(kept.op, DimShuffle) else None
+    if node is None or kept is None or peak is None or not isinstance(peak.op, Reduce):
+        return t
+    restoring = insert_axes(kept.inputs[0], axes).owner
+    is_peak = (peak.op.combiner, peak.op.axes) == ("maximum", axes) and see.same(
+        peak.inputs[0], node.inputs[0]
+    )
+    return node.inputs[0] if is_peak and restoring is not None and restoring.op == kept.op else t
 
 
 # Norms

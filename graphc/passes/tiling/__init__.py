@@ -28,7 +28,7 @@ from graphc.passes.tiling.seeds import seeds
 _DEEPEST = 256
 
 
-def tile_chains(program: Program, cache_bytes: int = 1 << 20) -> Program:
+def tile_chains(program: Program, cache_bytes: int = 1 << 19) -> Program:
     products = list(filter(is_product, all_steps(program.steps)))
     tiler = _Tiler(Estimates(products), cache_bytes)
     if not any(map(tiler.is_promising, products)):
@@ -56,13 +56,13 @@ class _Tiler:
         """`results` are the variables that anything outside these steps reads."""
         steps = list(self._with_bodies_tiled(steps, results))
         waiting = dict.fromkeys(sorted(filter(self.is_promising, steps), key=self._width, reverse=True))
-        flow = None
+        flow = Dataflow(steps, results, self._estimates)
         while waiting:
             del waiting[product := next(iter(waiting))]
-            flow = flow or Dataflow(steps, results, self._estimates)
             plan, seen = self._best_plan(flow, product)
             if plan is not None:
-                steps, flow = _rewritten(plan), None
+                steps = _rewritten(plan)
+                flow = Dataflow(steps, results, self._estimates, flow)
             for node in seen:
                 waiting.pop(node, None)
         return steps
@@ -105,9 +105,9 @@ def _rewritten(plan: Plan) -> list[Step]:
             (put_off.setdefault(waits - 1, []) if waits > phase else editor.steps).append(step)
         while phase < count and last.get(phase, 0) <= position:
             if loop := loops.get(phase):
-                if (band := loop.band) and band[:2] not in edges:
-                    edges[band[:2]] = edges_of(editor, chain, band)
-                made = LoopWriter(editor, chain, loop, band and edges[band[:2]]).write()
+                if (band := loop.band) and band.key not in edges:
+                    edges[band.key] = edges_of(editor, chain, band)
+                made = LoopWriter(editor, chain, loop, band and edges[band.key]).write()
                 editor.steps += map(_redefined, (member.node for member in loop.body.results), made)
             editor.steps += put_off.get(phase, ())
             phase += 1

@@ -1,6 +1,7 @@
 """Finds the columns that a mask rules out for a whole block, and shows that a loop may skip them.
 
-A masked element is taken to be finite: 0 times it is 0, and -inf plus it is -inf. That changes only NaNs.
+A masked element is taken to be finite: 0 times it is 0, and -inf plus it is -inf. Such a value might be
+NaN, so nothing is concluded from a test of it. Then skipping changes only NaNs.
 """
 
 import math
@@ -16,6 +17,7 @@ from graphc.ops import scalar
 from graphc.ops.elementwise import Cast
 from graphc.ops.primitive import operand_of
 from graphc.ops.reduce import Reduce, identity
+from graphc.ops.scalar_function import ScalarFunction
 from graphc.ops.shape import Broadcast, DimShuffle
 from graphc.passes.tiling.bodies import Body, Part
 from graphc.passes.tiling.chains import Chain
@@ -23,6 +25,7 @@ from graphc.passes.tiling.dataflow import is_product
 from graphc.passes.tiling.grids import Labelled, dims_in
 
 _MOST_MASKS = 6
+_CHOICES = (scalar.switch, scalar.masked)
 # The value of a float operand that decides each of these alone.
 _DECIDING = {scalar.add: -math.inf, scalar.sub: math.inf, scalar.mul: 0.0}
 
@@ -32,8 +35,12 @@ class Band(NamedTuple):
 
     mask: Part
     closed: float
-    # The values outside it, where they are known.
+    # The values outside it, where they are known. For a total over the blocks, those of its terms.
     outside: Mapping[Part, float]
+
+    @property
+    def key(self) -> tuple[Part, float]:
+        return self.mask, self.closed
 
 
 def _is_chosen(x: Variable) -> bool:
@@ -69,8 +76,8 @@ def _evaluated(node: Apply, values: list[float]) -> float | None:
 def _elementwise(node: Apply, values: list[float | None]) -> float | None:
     op, known = node.op, [value for value in values if value is not None]
     if len(known) == len(values):
-        return _evaluated(node, known)
-    if op in (scalar.switch, scalar.masked):
+        return _evaluated(node, known) if isinstance(op, ScalarFunction | Cast) else None
+    if op in _CHOICES:
         condition, a, b = (*values, 0)[:3]
         return (a if a == b else None) if condition is None else a if condition else b
     if op in (scalar.mul, scalar.and_) or (op is scalar.true_div and values[0] == 0):
@@ -81,8 +88,13 @@ def _elementwise(node: Apply, values: list[float | None]) -> float | None:
 
 
 def _operand_values(member: Labelled, chain: Chain, outside: Mapping[Part, float]) -> list[float | None]:
-    operands = member.operands(chain.grid.with_columns)
-    return [outside.get(part, scalar_value(operand_of(part[0], Broadcast) or part[0])) for part in operands]
+    def value(part: Part) -> float | None:
+        maker = chain.member_of(part[0])
+        if part in outside and not (maker and maker.reduced(chain.grid.tiled)):
+            return outside[part]
+        return scalar_value(operand_of(part[0], Broadcast) or part[0])
+
+    return list(map(value, member.operands(chain.grid.with_columns)))
 
 
 def _term(node: Apply, values: list[float | None]) -> float | None:
@@ -96,22 +108,37 @@ def _term(node: Apply, values: list[float | None]) -> float | None:
     return values[0] if node.op.picks_elements else None
 
 
+def _band(chain: Chain, mask: Part, closed: float) -> Band:
+    cut, outside, assumed = chain.grid.with_columns, {mask: closed}, set[Part]()
+    for node, member in chain.members.items():
+        if (chain.grid.columns,) not in (spec := member.result(cut)):
+            continue
+        y, values = node.outputs[0], _operand_values(member, chain, outside)
+        may_be_nan = not assumed.isdisjoint(member.operands(cut))
+        if (value := _term(node, values)) is None or (may_be_nan and y.dtype not in FLOATS):
+            continue
+        outside[y, spec] = value
+        if may_be_nan or (None in values and y.dtype in FLOATS and node.op not in _CHOICES):
+            assumed.add((y, spec))
+    return Band(mask, closed, outside)
+
+
 def bands(chain: Chain) -> Iterator[Band]:
-    cut = chain.grid.with_columns
-    for mask, closed in sorted(dict.fromkeys(_masks(chain)), key=lambda pair: -chain.flow.count(pair[0][0]))[
-        :_MOST_MASKS
-    ]:
-        outside = {mask: closed}
-        for node, member in chain.members.items():
-            if (chain.grid.columns,) in (spec := member.result(cut)):
-                value = _term(node, _operand_values(member, chain, outside))
-                outside |= {} if value is None else {(node.outputs[0], spec): value}
-        yield Band(mask, closed, outside)
+    """The likeliest come first: a float that no condition makes is more often a bias."""
+
+    def rank(x: Variable) -> tuple[bool, int]:
+        return x.dtype in FLOATS and not _is_chosen(x), -chain.flow.count(x)
+
+    masks = sorted(dict.fromkeys(_masks(chain)), key=lambda pair: rank(pair[0][0]))
+    return (_band(chain, *pair) for pair in masks[:_MOST_MASKS])
 
 
 def may_skip(chain: Chain, body: Body, band: Band) -> bool:
     """Whether what lies outside adds nothing to the loop's totals, and is known in its other results."""
-    columns = chain.grid.columns
+    columns, read = chain.grid.columns, {part for member in body.nodes for part in member.operands(body.cut)}
+    # The mask of a later loop may not have been computed yet.
+    if read.isdisjoint(band.outside):
+        return False
     for member in body.nodes:
         if (
             columns in member.reduced(body.cut)

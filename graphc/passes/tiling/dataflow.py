@@ -34,18 +34,34 @@ def waits_for_all(step: Step) -> bool:
     )
 
 
+def _results_of(step: Step) -> list[Variable]:
+    if isinstance(step, ProgramLoop) and step.header.tiling:
+        return [carry.final for carry in step.carries]
+    return list(defined_by(step))
+
+
 class Dataflow:
-    def __init__(self, steps: Sequence[Step], results: Collection[Variable], estimates: Estimates) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        results: Collection[Variable],
+        estimates: Estimates,
+        earlier: "Dataflow | None" = None,
+    ) -> None:
+        """What an `earlier` one has found out about a step still holds."""
         self.steps, self.results, self.estimates = steps, results, estimates
         self.positions = {step: number for number, step in enumerate(steps)}
         self.definers: dict[Variable, Step] = {}
-        self.reads = {step: read_by(step) for step in steps}
+        known = earlier.reads if earlier else {}
+        self.reads: dict[Step, Sequence[Variable]] = {
+            step: known.get(step) or read_by(step) for step in steps
+        }
         self.users: defaultdict[Variable, list[Step]] = defaultdict(list)
         # What is computed from a product, and what from random numbers.
         self.from_product: set[Variable] = set()
         self.from_draw: set[Variable] = set()
         for step, reads in self.reads.items():
-            made = step.outputs if isinstance(step, Apply) else list(defined_by(step))
+            made = step.outputs if isinstance(step, Apply) else _results_of(step)
             self.definers.update(dict.fromkeys(made, step))
             for x in dict.fromkeys(reads):
                 self.users[x].append(step)

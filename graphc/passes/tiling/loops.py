@@ -186,7 +186,7 @@ class LoopWriter:
         return self._blocks[x, spec]
 
     def _find_band(self, band: Band, edges: Edges) -> None:
-        """It is never empty, so that a row which is all masked still gives what it would."""
+        """It is never empty, so that a softmax of a row which is all masked still gives NaN."""
         columns, whole = self._grid.columns, self._grid.columns.length
         spec, most = tuple([axis for axis in band.mask[1] if axis != (columns,)]), sizes.bounds(whole)[1]
 

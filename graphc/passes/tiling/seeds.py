@@ -51,7 +51,7 @@ def _split(flow: Dataflow, wide: Variable, axis: int) -> Shape:
     return (shape_of(wide)[axis],)
 
 
-def _choices(flow: Dataflow, lengths: Sequence[int], rows: int) -> set[int]:
+def _choices(lengths: Sequence[int], rows: int) -> set[int]:
     """Which leading length to cut into blocks: the last if it is long, or one that takes in others."""
     level = len(lengths) - 1
     while level and math.prod(lengths[level:]) <= rows:
@@ -73,7 +73,7 @@ def seeds(flow: Dataflow, node: Apply, side: int, cache_bytes: int) -> Iterator[
     columns, guesses = Dim(shape_of(wide)[-3 - axis]), list(map(flow.estimates.length, lengths))
     row_bytes = max(flow.bytes(wide) // max(math.prod(guesses), 1), 1)
     rows = min(max(cache_bytes // (_LIVE_BLOCKS * row_bytes), FEWEST_ROWS), MOST_ROWS)
-    for level in sorted(_choices(flow, guesses, rows)):
+    for level in sorted(_choices(guesses, rows)):
         dims = list(map(Dim, lengths[: level + 1]))
         factors: dict[int, tuple[Factor, ...]] = {labels[-3 - axis][0]: (columns,)}
         for label, factor in zip(owners, [*dims, *lengths[level + 1 :]], strict=True):

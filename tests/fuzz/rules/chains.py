@@ -53,8 +53,14 @@ def attention(g, x):
         f"nnet.softmax({masked}.reshape((-1, {scores}.shape[-1]))).reshape({scores}.shape)",
         f"nnet.softmax({scores} + T.where({mask}, 0, -np.inf), axis=-1)",
         f"T.exp({scores} / 9) * {mask}",
+        f"T.exp({masked} - {masked}.max(-1, keepdims=True))",
         f"T.where({mask}, 0, T.tanh({scores}))",
     )
+    if g.chance(0.3):  # a total down the columns is fed back, or a mask first appears after one
+        total = f"({weights}).sum(-2, keepdims=True)"
+        weights = g.pick(
+            f"T.tanh({scores}) * {total}", f"({scores} - {scores}.mean(-2, keepdims=True)) * {mask}"
+        )
     dropped = f"{weights} * (streams.uniform({scores}.shape, dtype={q.dtype!r}) < 0.8)"
     return _finish(g, g.let(f"({g.pick(weights, weights, weights, dropped)}) @ {v}"))
 

@@ -164,7 +164,7 @@ def jacobian_blocks(
     outputs: Sequence[Variable], inputs: Sequence[Variable], may_go_forwards: bool
 ) -> list[list[Variable]]:
     """For each output, its Jacobian for each input. The lengths choose the mode, and only one is computed."""
-    rows = [jacobians_of(y, list(inputs), None, "ignore") for y in outputs]
+    rows: list[Any] = [jacobians_of(y, list(inputs), None, "ignore") for y in outputs]
     is_one_row = len(outputs) == 1 and not outputs[0].ndim
     if not (may_go_forwards and outputs and inputs) or is_one_row:
         return rows
