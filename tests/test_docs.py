@@ -80,7 +80,7 @@ def test_the_reference_is_up_to_date_and_complete(monkeypatch):
     )
     for page in PAGES:
         named = set(re.findall(r"`(\w+)[`(]", written[FOLDER / f"{page.file}.md"]))
-        assert set(page.module.__all__) - named <= {"gradient", "tensor", "nnet", "linalg", "random"}
+        assert set(page.module.__all__) - named <= {"tensor", *(other.file for other in PAGES)}
 
 
 def test_the_architecture_names_files_that_exist():

@@ -19,8 +19,12 @@ HOOK = "grad_hook("
 class CustomGradient(Subgraph):
     """An op whose backward function defines both derivatives. A hook affects only reverse mode."""
 
+    @property
+    def modes_agree(self) -> bool:  # type: ignore[override]
+        return not self.name.startswith(HOOK)
+
     def push_forward(self, node: Apply, tangents: Sequence[Derivative]) -> Sequence[Derivative]:
-        if self.name.startswith(HOOK):
+        if not self.modes_agree:
             return super().push_forward(node, tangents)
         replaced = {i: t for i, t in enumerate(tangents) if t is not None and self.overrides_gradient(i)}
         others = [None if i in replaced else t for i, t in enumerate(tangents)]

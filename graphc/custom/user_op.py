@@ -9,6 +9,10 @@ from graphc.ops.call import Call
 
 class UserOp(Call):
     @property
+    def modes_agree(self) -> bool:  # type: ignore[override]
+        return self.is_plain
+
+    @property
     def has_reverse_rule(self) -> bool:
         """Whether the user wrote the gradient for any input."""
         return False

@@ -17,10 +17,10 @@ from graphc.ir.traversal import Graph, bodies, rebuild
 from graphc.ir.types import TensorType
 from graphc.ops import scalar
 from graphc.ops.batching import Operand
-from graphc.ops.call import DisconnectedGrad, Identity, Respelled, StraightThrough, ZeroGrad
+from graphc.ops.call import Identity
 from graphc.ops.control import IfElse
 from graphc.ops.elementwise import cast
-from graphc.ops.loop import Guard, Loop, Record
+from graphc.ops.loop import Guard, Record
 from graphc.ops.primitive import operand_of
 from graphc.ops.shape import (
     Iota,
@@ -34,7 +34,6 @@ from graphc.ops.shape import (
     with_pattern,
 )
 from graphc.ops.slicing import slice_axis
-from graphc.ops.streams import ReadStream
 from graphc.passes.autodiff.common import is_undefined, links
 from graphc.passes.autodiff.forward import propagate
 from graphc.passes.autodiff.loops import Scan
@@ -44,8 +43,6 @@ from graphc.passes.loops.build import build_loop
 
 # The most rows that are computed together: enough for matrix products to run at full speed.
 _CHUNK = 64
-# These change a derivative, but alike in both modes.
-_SAME_IN_BOTH = (ZeroGrad, DisconnectedGrad, StraightThrough, Respelled, ReadStream)
 
 
 def _only_if(x: Variable, guard: Guard) -> Variable:
@@ -149,11 +146,7 @@ def _columns(outputs: Sequence[Variable], x: Variable) -> list[Variable] | None:
 def _modes_agree(nodes: Iterable[Apply]) -> bool:
     """Whether no override, hook or truncation makes reverse mode differ from forward mode."""
     nodes = list(nodes)
-    return all(
-        op.has_true_derivatives
-        or (op.truncate is None if isinstance(op, Loop) else op.is_plain or type(op) in _SAME_IN_BOTH)
-        for op in (node.op for group in (nodes, *(body.nodes for body in bodies(nodes))) for node in group)
-    )
+    return all(node.op.modes_agree for group in (nodes, *(g.nodes for g in bodies(nodes))) for node in group)
 
 
 def _count(tensors: Sequence[Variable]) -> Variable:

@@ -115,6 +115,8 @@ class Op(Stored):
     has_linear_derivatives = True
     # It changes the gradient that passes through it in a way that is not linear, as a hook may.
     edits_gradient = False
+    # Forward mode, if it is defined, gives the Jacobian that reverse mode gives. A body answers for itself.
+    modes_agree = True
 
     def __init_subclass__(cls) -> None:
         if "stored_as" in vars(cls) and cls.__module__.startswith("graphc."):

@@ -90,7 +90,7 @@ class GradClip(UnaryIdentity):
     low: float
     high: float
     stored_as = "grad_clip", {"low": REAL, "high": REAL}
-    edits_gradient = True
+    edits_gradient, modes_agree = True, False
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         return [scalar.clip(g, self.low, self.high)]
@@ -103,7 +103,7 @@ class GradScale(Identity):
     """(x, factor)."""
 
     stored_as = "grad_scale", {}
-    is_marker = False
+    is_marker = modes_agree = False
 
     def gradients(self, node: Apply, g: Variable) -> Sequence[Derivative]:
         return [g * cast(node.inputs[1], g.dtype)]

@@ -86,6 +86,10 @@ class Loop(Op):
     def first_size_input(self) -> int:  # type: ignore[override]
         return len(self.body.inputs)
 
+    @property
+    def modes_agree(self) -> bool:  # type: ignore[override]
+        return self.truncate is None
+
     @cached_property
     def roots(self) -> list[tuple[Variable, Guard]]:
         """What a step computes, and under which conditions: next carries, records, and then the stop."""

@@ -189,7 +189,7 @@ class Jitted:
             listed = list(given.values())
             return self._fn(*listed[: len(args)], **dict(zip(kwargs, listed[len(args) :], strict=True)))
 
-        if any(type(x) is not np.ndarray for x in found):
+        if any(type(x) is not np.ndarray or x.dtype.kind not in "biuf" for x in found):
             paths, remedy = self._paths(route, traced), self._remedy()
             found = [checked_leaf(x, path, remedy) for x, path in zip(found, paths, strict=True)]
         if open_scopes() or any(isinstance(x, Variable) for x in found):

@@ -44,7 +44,7 @@ from graphc.saving.kinds import BY_CLASS, KINDS, Kind, Pending, addition, kind
 
 # These classes are in a layer above, so they are known by their paths.
 STREAMS = {
-    "graphc": "graphc.tensor.random.streams:RandomStreams",
+    "graphc": "graphc.tensor.random:RandomStreams",
     "theano": "graphc.compat.random:RandomStreams",
     "mrg": "graphc.compat.random:MRG_RandomStreams",
 }

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc.ir import trees
-from graphc.ir.fields import ANYTHING, TEXT, group, list_of, need, one_of, reference
-from graphc.runtime.shared import SharedVariable
+from graphc.ir.fields import ANYTHING, TENSOR, TEXT, group, list_of, need, one_of, reference
 from graphc.saving.graphs import SHARED, STREAMS
 from graphc.saving.kinds import kind
 
@@ -41,20 +40,24 @@ kind(
 def _describe_streams(streams: Any) -> Sequence[Any]:
     seeds = [np.array(seed, object).tolist() for seed in (streams.default_instance_seed, streams._entropy)]
     path = f"{type(streams).__module__}:{type(streams).__name__}"
-    return [path, *seeds, [state for state, _ in streams.state_updates]]
+    return [path, *seeds, streams.state_updates]
 
 
-def _streams(path: str, seed: Any, entropy: Any, states: Sequence[SharedVariable]) -> Any:
+def _streams(path: str, seed: Any, entropy: Any, updates: Sequence[Any]) -> Any:
     streams = pkgutil.resolve_name(path)(entropy)
-    streams.default_instance_seed = seed
-    streams.restore(states)
+    streams.default_instance_seed, streams.state_updates = seed, list(updates)
     return streams
 
 
 kind(
     "random_streams",
     (),
-    {"type": one_of(**STREAMS), "seed": ANYTHING, "entropy": ANYTHING, "states": list_of(SHARED)},
+    {
+        "type": one_of(**STREAMS),
+        "seed": ANYTHING,
+        "entropy": ANYTHING,
+        "updates": list_of(group(variable=SHARED, value=TENSOR)),
+    },
     _describe_streams,
     _streams,
 )

@@ -10,10 +10,12 @@ from graphc.ir.constants import constant
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
+from graphc.ir.scopes import traced_function
 from graphc.ir.syntax import ShapeVector, marked
 from graphc.ops import scalar, slicing
 from graphc.ops import shape as primitives
 from graphc.ops.call import Identity
+from graphc.ops.control import Require
 from graphc.ops.operands import describe, stacked
 from graphc.ops.promotion import weakened
 from graphc.ops.shape import (
@@ -212,9 +214,16 @@ def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Variable:
 def squeeze(x: TensorLike, axis: Axes = None) -> Variable:
     """`x` without its broadcastable axes, or without the given ones, whose length must turn out to be 1."""
     x = as_tensor_variable(x)
-    if axis is None:
-        return drop_axes(x, [a for a, flag in enumerate(x.broadcastable) if flag])
-    return drop_axes(x, distinct_axes(axis, x))
+    if axis is not None:
+        return drop_axes(x, distinct_axes(axis, x))
+    kept = drop_axes(x, [a for a, flag in enumerate(x.broadcastable) if flag])
+    # A function that is written for arrays expects NumPy's rank, which its trace cannot know.
+    for length in lengths(kept) if traced_function() else ():
+        message = (
+            "`squeeze()` has met an axis of length 1 that the trace did not know of. Name it: `axis=-1`."
+        )
+        kept = Require(ValueError, message).apply(kept, scalar.neq(length, 1))
+    return kept
 
 
 def expand_dims(a: TensorLike, axis: int | Iterable[int]) -> Variable:

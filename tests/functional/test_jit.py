@@ -43,7 +43,15 @@ def counting(fn, **options):
 
 def test_one_trace_for_each_dtype_and_rank(mode):
     f, traces = counting(lambda x: np.sum(x * x))
-    arrays = [np.ones(3), np.ones(9), np.ones(1), np.ones(0), np.ones(8)[::2], np.ones(3, "float32"), np.ones((2, 2))]
+    arrays = [
+        np.ones(3),
+        np.ones(9),
+        np.ones(1),
+        np.ones(0),
+        np.ones(8)[::2],
+        np.ones(3, "float32"),
+        np.ones((2, 2)),
+    ]
     for x in arrays * 2:
         assert_array_equal(f(x), np.sum(x * x), strict=True)
     assert len(traces) == 3
@@ -91,7 +99,16 @@ def test_a_function_sees_the_order_of_its_dictionary():
 def test_structures_that_change():
     f = graphc.jit(lambda tree: sum(graphc.tree.leaves(tree)) + 0.0)
     one = np.float64(1)
-    trees = [one, [one], (one, one), {"a": one}, {"a": one, "b": one}, {"a": None}, {"a": [one] * 3}, Pair(one, one)]
+    trees = [
+        one,
+        [one],
+        (one, one),
+        {"a": one},
+        {"a": one, "b": one},
+        {"a": None},
+        {"a": [one] * 3},
+        Pair(one, one),
+    ]
     assert [f(tree) for tree in trees * 2] == [1, 1, 2, 1, 2, 0, 3, 2] * 2
 
 

@@ -25,7 +25,9 @@ def by_adam(betas=(0.9, 0.999), eps=1e-8, weight_decay=0, decoupled=0):
     for t, rate in enumerate(RATES, 1):
         g = np.cos(w) + weight_decay * w
         m, v = betas[0] * m + (1 - betas[0]) * g, betas[1] * v + (1 - betas[1]) * g * g
-        w = w * (1 - rate * decoupled) - rate * m / (1 - betas[0] ** t) / (np.sqrt(v / (1 - betas[1] ** t)) + eps)
+        w = w * (1 - rate * decoupled) - rate * m / (1 - betas[0] ** t) / (
+            np.sqrt(v / (1 - betas[1] ** t)) + eps
+        )
     return w
 
 

@@ -56,7 +56,11 @@ def test_a_function_of_structures(way, tmp_path):
             graphc.load(tmp_path / "f")
         f = graphc.load(tmp_path / "f", ops=[Model, State])
     elif way != "itself":
-        f = {"pickle": lambda: pickle.loads(pickle.dumps(f)), "deepcopy": lambda: copy.deepcopy(f), "copy": f.copy}[way]()
+        f = {
+            "pickle": lambda: pickle.loads(pickle.dumps(f)),
+            "deepcopy": lambda: copy.deepcopy(f),
+            "copy": f.copy,
+        }[way]()
     result = f({"layer": Model([1, 2], 3)}, x=[1, 1])
     assert result == [State(6, {"twice": 12}), 1] and isinstance(result[0], State)
     with pytest.raises(ValueError, match=r'input 0\["layer"\] it has a list of 2, and not a Model'):
@@ -182,7 +186,9 @@ def test_ravel():
     assert_array_equal(vector, [2.0, 1, 1, 1, 1], strict=True)
     assert_array_equal(tree.ravel(dict(reversed(params.items())))[0], vector)
     assert_array_equal(unravel(vector)["w"], params["w"], strict=True)
-    cost = graphc.jit(graphc.value_and_grad(lambda v: ((p := unravel(v))["w"] ** 2).sum() + (p["b"].h - 3) ** 2))
+    cost = graphc.jit(
+        graphc.value_and_grad(lambda v: ((p := unravel(v))["w"] ** 2).sum() + (p["b"].h - 3) ** 2)
+    )
     assert_allclose(unravel(minimize(cost, vector, jac=True).x)["b"].h, 3, rtol=1e-4)
     for wrong in (unravel, cost):
         with pytest.raises(ValueError, match="5"):

@@ -119,7 +119,9 @@ def test_jacobians_of_any_shape_from_one_trace(mode):
 @pytest.mark.parametrize(("steps", "inputs", "calls"), [(300, 2, {"forward"}), (2, 300, {"reverse"})])
 def test_the_lengths_choose_the_mode(steps, inputs, calls):
     def path(p):
-        return graphc.scan(lambda y: T.linalg.solve(T.eye(1) * 2, y[None])[0] + p.sum(), outputs_info=0.0, n_steps=steps)[0]
+        return graphc.scan(
+            lambda y: T.linalg.solve(T.eye(1) * 2, y[None])[0] + p.sum(), outputs_info=0.0, n_steps=steps
+        )[0]
 
     p = T.dvector()
     f = graphc.function([p], jacobian(path)(p))

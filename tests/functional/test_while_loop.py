@@ -38,7 +38,9 @@ def test_many_steps_on_a_large_state():
 
 def test_nested_loops_and_equality():
     def steps(n):
-        return while_loop(lambda s: s[0] != 1, lambda s: (T.where(s[0] % 2, 3 * s[0] + 1, s[0] // 2), s[1] + 1), (n, 0))[1]
+        return while_loop(
+            lambda s: s[0] != 1, lambda s: (T.where(s[0] % 2, 3 * s[0] + 1, s[0] // 2), s[1] + 1), (n, 0)
+        )[1]
 
     assert jit(lambda most: while_loop(lambda n: steps(n) < most, lambda n: n + 1, 1))(100) == 27
 

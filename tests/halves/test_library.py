@@ -165,7 +165,6 @@ def test_overrides_and_python_ops(mode, dtype):
     assert_all_match(got, [third + third, np.full(9, 0.1, dtype), (wide**3).astype(dtype)], ulps=1)
 
 
-@pytest.mark.parametrize("dtype", HALVES)
 def test_a_python_op_takes_a_loops_state(mode, dtype):
     kind = T.TensorType(dtype, [False])
     doubled, x = graphc.as_op([kind], [kind])(lambda values: values + values), kind()

@@ -54,10 +54,10 @@ PAGES = [
     Page(
         "graphc",
         graphc,
-        "functions loops custom-gradients debugging saving",
+        "functions transforms loops custom-gradients debugging saving",
         {
-            "Functions": "function In Out shared assign clone to_dlpack config",
-            "Loops and branches": "scan until map reduce foldl foldr ifelse vectorize",
+            "Functions": "function jit In Out shared assign clone to_dlpack config",
+            "Loops and branches": "scan until map reduce foldl foldr while_loop ifelse vectorize",
             "Your own ops": "custom_gradient OpFromGraph CustomOp checkpoint elementwise as_op Op",
             "Debugging": "check_overrides Print debugprint draw to_networkx generated_code",
             "Saving": "save load",
@@ -75,9 +75,10 @@ PAGES = [
     Page(
         "gradient",
         graphc.gradient,
-        "gradients custom-gradients batching",
+        "gradients transforms custom-gradients batching",
         {
-            "Derivatives": "grad Lop Rop jacobian hessian hessian_vector_product verify_grad",
+            "Derivatives": """grad value_and_grad vjp jvp Lop Rop jacobian hessian hessian_vector_product
+                verify_grad""",
             "Changing a gradient": """disconnected_grad zero_grad undefined_grad grad_clip grad_scale
                 grad_hook straight_through""",
             "Missing gradients": """grad_undefined grad_not_implemented DisconnectedType disconnected_type
@@ -176,6 +177,8 @@ PAGES = [
         },
     ),
     Page("random", T.random, "random", {"Streams": "RandomStreams"}),
+    Page("optim", graphc.optim, "transforms", {"Optimisers": "sgd adam adamw clip_by_global_norm"}),
+    Page("tree", graphc.tree, "transforms", {"Structures": "map leaves ravel"}),
     Page(
         "distributed",
         graphc.distributed,
