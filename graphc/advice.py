@@ -36,11 +36,13 @@ KEYWORDS = {
 }  # fmt: skip
 # The names that none of graphc's modules has.
 _FUNCTIONS = {
-    "jit compile": "Build `y` from variables such as `x = T.vector()`, and use `graphc.function([x], y)`.",
-    "value_and_grad": "Compile both: `graphc.function([x], [cost, graphc.grad(cost, x)])`.",
+    "compile": "Use `graphc.jit`.",
+    "jacfwd jacrev": "Use `graphc.jacobian`, which chooses the mode.",
+    "tree_map tree_leaves tree_util ravel_pytree": "Use `graphc.tree.map`, `.leaves` or `.ravel`.",
+    "Adam AdamW SGD": "Use `graphc.optim.adam`, `.adamw` or `.sgd`, which return updates.",
     "vmap": "Use `graphc.vectorize`.",
     "cond": "Use `graphc.ifelse`.",
-    "while_loop fori_loop": "Use `graphc.scan`, whose step may return `graphc.until(condition)`.",
+    "fori_loop": "Use `graphc.scan` with `n_steps`, or `graphc.while_loop`.",
     "custom_vjp": "Use `graphc.custom_gradient`.",
     "stop_gradient no_grad": "Use `graphc.gradient.disconnected_grad(x)`.",
     "Parameter": "Use `graphc.shared(array)`.",

@@ -135,7 +135,7 @@ def test_a_mismatch_is_told_in_the_users_terms(mistake, message):
 @pytest.mark.parametrize(
     ("module", "name", "remedy"),
     [
-        (graphc, "jit", "graphc.function"),
+        (graphc, "compile", "graphc.jit"),
         (graphc, "exp", "T.exp"),
         (T, "from_numpy", "T.constant"),
         (T, "partition", "T.topk"),
