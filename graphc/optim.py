@@ -16,10 +16,12 @@ from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import DTYPES, FLOATS
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
+from graphc.ir.scopes import traced_function
 from graphc.ops.shape import CheckLengths, lengths, with_pattern
 from graphc.runtime.shared import SharedVariable, shared
 from graphc.runtime.traces import checked_leaf, evaluated, is_symbolic
 from graphc.tensor.conversion import retyped
+from graphc.tensor.elementwise import as_float
 
 __all__ = ["adam", "adamw", "clip_by_global_norm", "sgd"]
 
@@ -36,6 +38,12 @@ def _setting(value: TensorLike, name: str, below: float | None = None) -> Variab
 
 def _pairs(params: Any, gradients: Any) -> Iterator[tuple[SharedVariable, Variable, str]]:
     """Each parameter, its gradient in the dtype that it computes in, and its path."""
+    if name := traced_function():
+        raise misuse(
+            TypeError,
+            f"An optimiser cannot be made inside {name!r}, since each trace would have a state of its own.",
+            "Call the function on variables for its gradients, and pass the updates to `graphc.function`.",
+        )
     (found, structure), seen = trees.flatten(params), dict[object, str]()
     slopes = structure.leaves_of(gradients, "`gradients`", "params", fills=True)
     for w, slope, path in zip(found, slopes, structure.paths("params"), strict=True):
@@ -155,7 +163,7 @@ def clip_by_global_norm(gradients: Any, max_norm: TensorLike) -> Any:
     """The gradients times `min(1, max_norm / (norm + 1e-6))`, where `norm` is that of all their elements."""
     found, structure = trees.flatten(gradients)
     paths = structure.paths("gradients")
-    slopes = [T.as_tensor_variable(checked_leaf(g, path, "")) for g, path in zip(found, paths, strict=True)]
+    slopes = [as_float(checked_leaf(g, path, "")) for g, path in zip(found, paths, strict=True)]
     # The squares of a gradient that needs clipping may overflow float32.
     norm = T.sqrt(sum(((T.cast(g, "float64") ** 2).sum() for g in slopes), T.constant(np.float64(0))))
     factor = T.minimum(_setting(max_norm, "max_norm") / (norm + 1e-6), 1)

@@ -11,10 +11,10 @@ import numpy as np
 import graphc.tensor as T
 from graphc.ir import trees
 from graphc.ir.arrays import as_array
-from graphc.ir.constants import is_python_number
 from graphc.ir.dtypes import FLOATS, upcast
 from graphc.ir.graph import Variable
 from graphc.ir.origin import misuse
+from graphc.ops.promotion import is_weak
 from graphc.ops.shape import CheckLengths, lengths
 from graphc.runtime.traces import STATIC_FIELD, checked_leaf
 
@@ -43,9 +43,7 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     paths, remedy = structure.paths("tree"), f"Leave it out; {STATIC_FIELD}."
     checked = [checked_leaf(x, path, remedy) for x, path in zip(found, paths, strict=True)]
     # A Python number takes the dtype of the arrays.
-    dtypes = [
-        x.dtype if isinstance(x, Variable) else x.dtype.name for x in checked if not is_python_number(x)
-    ]
+    dtypes = [x.dtype if isinstance(x, Variable) else x.dtype.name for x in checked if not is_weak(x)]
     common = upcast(*dtypes) if dtypes else "float64"
     parts = [
         np.asarray(x, common) if isinstance(x, float) else x if isinstance(x, Variable) else as_array(x)
@@ -58,6 +56,7 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
                 f"{path} is {x.dtype}, which a vector of floats could not change smoothly.",
                 "Make it a float, as in `0.0`, or leave it out.",
             )
+    parts = [T.cast(x, common) if is_weak(x) else x for x in parts]
     order = structure.sorted_order()
     forms: list[tuple[Any, str]] = [
         (lengths(x) if isinstance(x, Variable) else x.shape, str(x.dtype)) for x in (parts[i] for i in order)

@@ -29,7 +29,7 @@ from graphc.compat import (
     variables,
 )
 from graphc.compat.flags import config
-from graphc.compat.starred import STARRED
+from graphc.compat.starred import NEWER_LAYERS, STARRED
 from graphc.compat.unavailable import (
     C_CODE,
     COMPLEX,
@@ -133,6 +133,7 @@ _TENSOR = {
 _NOT_STARRED = _all(T).keys() - STARRED
 _TENSOR["__all__"] = [name for name in _TENSOR if name[0] != "_" and name not in _NOT_STARRED]
 _NNET = _all(nnet) | _all(T.nnet)
+_NNET_STAR = {"__all__": [name for name in _NNET if name not in NEWER_LAYERS]}
 _NLINALG = linalg.NLINALG | stand_ins(COMPLEX, "eig Eig")
 _LINALG = {
     **_NLINALG,
@@ -222,13 +223,13 @@ _TABLE: dict[str, Names] = {
         **stand_ins(OP_CLASSES, "CumOp CumprodOp CumsumOp DiffOp FillDiagonal RepeatOp SearchsortedOp"),
     },
     "tensor.nlinalg": _NLINALG,
-    "tensor.nnet": _NNET,
+    "tensor.nnet": _NNET | _NNET_STAR,
     "tensor.nnet.abstract_conv": {n: f for n, f in _NNET.items() if "conv" in n} | _CONVOLUTION,
     "tensor.nnet.bn": _from(T.nnet, "batch_normalization batch_normalization_test batch_normalization_train"),
     "tensor.nnet.conv": {"conv2d": convolution.legacy_conv2d, **stand_ins(OP_CLASSES, "ConvOp")},
     "tensor.nnet.conv3d2d": {"conv3d": convolution.conv3d2d},
     "tensor.nnet.neighbours": _all(neighbours),
-    "tensor.nnet.nnet": _NNET,
+    "tensor.nnet.nnet": _NNET | _NNET_STAR,
     "tensor.nnet.sigm": {name: f for name, f in _NNET.items() if "sigmoid" in name or name == "softplus"},
     "tensor.opt": {
         **_from(ops, "Assert MakeVector Shape_i"), "assert_": ops.Assert(), "assert_op": ops.Assert(),

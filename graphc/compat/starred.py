@@ -22,3 +22,5 @@ _NAMES = """
     true_div trunc unbroadcast unravel_index var verify_grad where xor zeros zeros_like
 """
 STARRED = {*constructors.__all__, *_NAMES.split()}
+# Likewise, `from theano.tensor.nnet import *` leaves these out.
+NEWER_LAYERS = {"attention", "cross_entropy", "dropout", "gelu", "layer_norm", "rms_norm", "silu"}

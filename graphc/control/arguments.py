@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.control.nested import has_taps, outputs_among, structure_of
+from graphc.control.nested import OPTIONS, has_taps, outputs_among, structure_of
 from graphc.ir import trees
 from graphc.ir.constants import as_variable
 from graphc.ir.forms import is_keyed_by_variables, is_structure, one_level
@@ -57,9 +57,7 @@ def is_count(value: object) -> bool:
 
 def _tapped(spec: Any, key: str, default: int, role: str) -> TappedValue:
     value, taps = (spec.get(key), spec.get("taps")) if isinstance(spec, Mapping) else (spec, None)
-    if isinstance(spec, Mapping) and (
-        value is None or spec.keys() - {key, "taps", "inplace", "return_steps"}
-    ):
+    if isinstance(spec, Mapping) and (value is None or spec.keys() - {key, *OPTIONS}):
         raise misuse(
             ValueError, f"A dictionary for {role} has the keys {key!r} and 'taps', not {list(spec)}."
         )
@@ -75,7 +73,9 @@ def _tapped(spec: Any, key: str, default: int, role: str) -> TappedValue:
 
 
 def _leaves(spec: Any, key: str, default: int, role: str) -> list[TappedValue]:
-    if has_taps(spec, key) or not is_structure(spec):
+    # A state such as `(0.0, 1.0)` is a pair, whereas a sequence needs an axis.
+    is_pair = key == "initial" and isinstance(spec, tuple)
+    if has_taps(spec, key) or not (is_pair or is_structure(spec)):
         return [_tapped(spec, key, default, role)]
     (found, structure), remedy = trees.flatten(spec), f"Let the step capture it; {STATIC_FIELD}."
     if not found:
@@ -196,6 +196,7 @@ def as_returned(result: Any, states: Sequence[trees.Structure | None] = ()) -> S
             ValueError,
             f"The step returns {len(entries)} outputs, but `outputs_info` has {len(states)} "
             "entries. Give it one for each output, with None for those that are not fed back.",
+            "JAX's `scan(f, init, xs)` is `scan(step, xs, [init, None])`, where the step takes `x, carry`.",
         )
     for i, (entry, state) in enumerate(zip_longest(entries, states)):
         own = state or structure_of(entry)

@@ -42,6 +42,11 @@ def ifelse(condition: TensorLike, then_branch: Any, else_branch: Any, name: str 
             f"The condition of `ifelse` is a scalar, but {test.label} is {test.type}. To choose element by "
             "element, use `T.switch`.",
         )
+    if callable(then_branch) or callable(else_branch):
+        message = (
+            "The branches of `ifelse` are expressions, not functions. Call them: `ifelse(c, f(x), g(x))`."
+        )
+        raise misuse(TypeError, message, "Only the chosen one is computed.")
     test = cast(test, "bool")
     if not is_flat(then_branch):
         others = as_list_like(then_branch, else_branch, "`else_branch`", "then_branch")

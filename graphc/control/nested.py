@@ -8,12 +8,12 @@ from graphc.ir import trees
 from graphc.ir.forms import is_structure, one_level
 
 # The keys that a dictionary of taps may have, beside that of its tensor.
-_OPTIONS = {"taps", "inplace", "return_steps"}
+OPTIONS = {"taps", "inplace", "return_steps"}
 
 
 def has_taps(spec: Any, key: str) -> bool:
     """Whether it is Theano's `dict(initial=x, taps=[...])`, rather than a dictionary of tensors."""
-    return isinstance(spec, Mapping) and ("taps" in spec or spec.keys() <= {key, *_OPTIONS})
+    return isinstance(spec, Mapping) and ("taps" in spec or spec.keys() <= {key, *OPTIONS})
 
 
 def structure_of(spec: Any) -> trees.Structure | None:
@@ -44,6 +44,8 @@ def outputs_among(items: Sequence[Any], states: Sequence[trees.Structure | None]
     else:
         (own,) = states
         assert own is not None
-        is_whole = len(items) == 1 and (is_structure(items[0]) or own.spec.type not in (list, tuple))
+        is_whole = len(items) == 1 and (
+            trees.is_sequence(items[0]) or is_structure(items[0]) or own.spec.type not in (list, tuple)
+        )
         readings = [items if is_whole else [tuple(items)]]
     return list(next((reading for reading in readings if len(reading) == len(states)), readings[0]))

@@ -7,13 +7,15 @@ from graphc.control.arguments import until
 from graphc.control.scan import library_loop
 from graphc.ir import trees
 from graphc.ir.constants import as_variable
-from graphc.ir.graph import Variable
+from graphc.ir.graph import Variable, next_node_number
 from graphc.ir.origin import misuse
 from graphc.ir.scopes import tracing
 from graphc.ir.sizes import LARGEST
+from graphc.ir.traversal import Graph, captures, rebuild
 from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.promotion import as_weak_as
+from graphc.passes.updates.assignments import assigned_values
 from graphc.runtime.traces import STATIC_FIELD, checked_leaf, require_callable
 
 
@@ -49,12 +51,21 @@ def while_loop(condition: Callable[[Any], Any], step: Callable[[Any], Any], stat
     returned: list[Any] = []
 
     def one_step(*current: Variable) -> list[Any]:
+        since = next_node_number()
         given = structure.leaves_of(step(structure.build(current)), "The result of the step", "state")
         remedy = "The step must return the structure that it got."
         returned[:] = [
             checked_leaf(x, f"The next {path}", remedy) for x, path in zip(given, paths, strict=True)
         ]
-        return [*returned, until(~_tested(condition, structure.build(map(as_variable, returned))))]
+        nexts = list(map(as_variable, returned))
+        goes_on = _tested(condition, structure.build(nexts))
+        # The condition is tested after the step, and so sees what that has assigned.
+        captured = captures(nexts, set(current), since)
+        made = assigned_values(Graph([*current, *captured], nexts), lambda x: captured.get(x) is x)
+        if made:
+            kept = {x: x for x in nexts if x not in made}
+            (goes_on,) = rebuild([goes_on], kept | {x: assignment.value for x, assignment in made.items()})
+        return [*returned, until(~goes_on)]
 
     count = scalar.switch(_tested(condition, structure.build(starts)), LARGEST, 0)
     finals = library_loop(one_step, [], starts, "while_loop", count, paths)

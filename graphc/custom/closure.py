@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from inspect import Parameter
 from typing import Any, ParamSpec, TypeGuard
 
 from graphc.custom.results import as_derivative, as_listed, call_rule, code_of
@@ -13,13 +14,13 @@ from graphc.custom.tracing import Trace, as_outputs
 from graphc.custom.transposition import HOOK, CustomGradient
 from graphc.ir import trees
 from graphc.ir.constants import as_variable
-from graphc.ir.forms import OneOrMany, in_form_of, is_flat, one_level
+from graphc.ir.forms import OneOrMany, in_form_of, is_flat
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import current_origin, inheriting, misuse
 from graphc.ir.traversal import rebuild
 from graphc.ops.elementwise import cast
 from graphc.passes.autodiff.common import is_undefined
-from graphc.runtime.traces import name_of
+from graphc.runtime.traces import name_of, signature_or_any
 
 _Parameters = ParamSpec("_Parameters")
 # The closures whose backward functions are running, from the outermost.
@@ -39,9 +40,13 @@ class Closure(CustomGradient):
     def __init__(self, trace: Trace, returned: Any, backward: Callable[..., Any]) -> None:
         self._trace, self._outputs, self._backward = trace, as_outputs(trace.name, returned), backward
         self._gradients = list(map(derivative_placeholder, self._outputs))
-        self._arriving = (
-            self._gradients if is_flat(returned) else one_level(in_form_of(returned, self._gradients))
-        )
+        self._arriving = self._gradients
+        if not is_flat(returned):
+            whole = in_form_of(returned, self._gradients)
+            is_several = trees.is_sequence(whole) or (
+                trees.is_named_tuple(whole) and not _takes_one(backward)
+            )
+            self._arriving = list(whole) if is_several else [whole]
         self._results: Overridden | Exception | None = None
         self._recurs = False
         self._close([])
@@ -97,34 +102,23 @@ class Closure(CustomGradient):
         try:
             with inheriting(current_origin()._replace(in_gradient=True)):
                 returned = call_rule(self._backward, self._arriving, author, expected)
-                listed = as_listed(self._for_arguments(returned), list(layouts), author, "tensor argument")
-                found = [as_derivative(g, author) for g in self._trace.gradients_among(listed, author)]
+                results = [returned] if self._trace.is_lone_gradient(returned) else returned
+                listed = as_listed(results, list(layouts), author, "tensor argument")
+                found = {
+                    i: as_derivative(g, author)
+                    for i, g in self._trace.gradients_among(listed, author).items()
+                }
         except Exception as error:
             if isinstance(error, NameError | AttributeError):
                 error.add_note(f"{author} runs when the op is applied, so what it reads must exist by then.")
             return error
         finally:
             _running.reset(token)
-        return dict(enumerate(found))
-
-    def _for_arguments(self, returned: Any) -> Any:
-        """The gradient for a lone structure need not be in a list, even if it is itself one."""
-        if (structure := self._trace.lone_structure) is None:
-            return returned
-        is_wrapped = trees.is_sequence(returned) and len(returned) in self._trace.layouts()
-        if (
-            is_wrapped
-            and structure.spec.type in (list, tuple)
-            and len(returned) == structure.spec.num_children
-        ):
-            places = self._trace.layouts()[len(returned)]
-            is_wrapped = trees.is_sequence(returned[places[0]]) and not trees.is_sequence(
-                structure.build(range(structure.count))[places[0]]
-            )
-        return returned if is_wrapped else [returned]
+        return found
 
     def overrides_gradient(self, position: int) -> bool:
-        return position < len(self._trace.placeholders)
+        results = (self._original or self)._results
+        return position in results if isinstance(results, dict) else position < len(self._trace.placeholders)
 
     def gradient_override(self, outputs: list[Variable], gradients: list[Variable]) -> Overridden:
         source = self._original or self
@@ -140,6 +134,11 @@ class Closure(CustomGradient):
         own = {y: new for y, new in zip(source._outputs, outputs, strict=True) if y.owner is not None}
         tensors = {i: g for i, g in results.items() if isinstance(g, Variable)}
         return results | dict(zip(tensors, rebuild(list(tensors.values()), own | given), strict=True))
+
+
+def _takes_one(function: Callable[..., Any]) -> bool:
+    parameters = signature_or_any(function).parameters.values()
+    return [p.kind for p in parameters if p.default is p.empty] == [Parameter.POSITIONAL_OR_KEYWORD]
 
 
 def _is_tensor(result: object) -> TypeGuard[Variable]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from inspect import Parameter, Signature, signature
+from contextlib import suppress
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,7 @@ from graphc.ir.scopes import tracing
 from graphc.ir.traversal import Graph, captures, rebuild
 from graphc.ops.promotion import seen_as, unrounded
 from graphc.runtime.shared import SharedVariable
-from graphc.runtime.traces import name_of
-
-
-def _signature(function: Callable[..., Any]) -> Signature:
-    try:
-        return signature(function)
-    except ValueError:  # some built-in callables have none
-        return signature(lambda *args, **kwargs: None)
+from graphc.runtime.traces import name_of, signature_or_any
 
 
 class Trace:
@@ -45,12 +39,11 @@ class Trace:
         self.operands: list[Variable] = []
         self.placeholders: list[Variable] = []
         self._given_for: dict[int, Variable] = {}
-        # The arguments that are structures with variables in them, by id.
-        self._opened: dict[int, tuple[list[Any], trees.Structure]] = {}
-        self._names: dict[int, str] = {}
+        # The arguments that are structures with variables in them, by id: their leaves and their names.
+        self._opened: dict[int, tuple[list[Any], trees.Structure, str]] = {}
         # Keywords are put in the order of the signature, which is the order of the gradients.
         try:
-            bound = _signature(function).bind(*args, **kwargs)
+            bound = signature_or_any(function).bind(*args, **kwargs)
         except TypeError as error:
             raise misuse(TypeError, f"Bad arguments for {self.name!r}: {error}.") from None
         self._given, passed = len(args) + len(kwargs), set(bound.arguments)
@@ -81,7 +74,7 @@ class Trace:
 
     def _argument(self, value: Any) -> Any:
         if id(value) in self._opened:
-            found, structure = self._opened[id(value)]
+            found, structure, _ = self._opened[id(value)]
             return structure.build(map(self._argument, found))
         return seen_as(self._given_for[id(value)], value) if id(value) in self._given_for else value
 
@@ -90,8 +83,7 @@ class Trace:
             found, structure = trees.flatten(value)
             if any(isinstance(x, Variable) for x in found):
                 found = list(map(self._stand_in, found, structure.paths(name)))
-                self._opened[id(value := structure.build(found))] = found, structure
-                self._names[id(value)] = name or "the argument"
+                self._opened[id(value := structure.build(found))] = found, structure, name or "the argument"
         if not isinstance(value, Variable | np.ndarray):
             return value
         if self._keeps_shared and isinstance(value, SharedVariable):
@@ -106,41 +98,56 @@ class Trace:
         self._given_for[id(placeholder)] = given
         return placeholder
 
-    def gradients_among(self, listed: Sequence[Any], author: str) -> list[Any]:
-        """What a backward function has returned for each placeholder, given a list that has a layout."""
-        arguments, found = [x for x in self._arguments if self._has_placeholders(x)], []
-        for argument, position in zip(arguments, self.layouts()[len(listed)], strict=True):
-            if id(argument) not in self._opened:
-                found.append(listed[position])
-                continue
-            own, structure = self._opened[id(argument)]
-            given = structure.leaves_of(
-                listed[position],
-                f"What {author[0].lower()}{author[1:]} returns",
-                self._names[id(argument)],
-                fills=True,
-            )
-            found += [g for g, x in zip(given, own, strict=True) if isinstance(x, Variable)]
-        return found
-
-    @property
-    def lone_structure(self) -> trees.Structure | None:
-        """That of the only argument with tensors, if it is a structure."""
-        arguments = [x for x in self._arguments if self._has_placeholders(x)]
-        return self._opened[id(arguments[0])][1] if len(arguments) == 1 and self._opened else None
-
     def _has_placeholders(self, argument: Any) -> bool:
         return id(argument) in self._given_for or id(argument) in self._opened
 
     def layouts(self) -> dict[int, list[int]]:
-        """For each length that a list about the arguments may have, where those with tensors are in it."""
-        positions = [i for i, x in enumerate(self._arguments) if self._has_placeholders(x)]
-        found = {len(positions): list(range(len(positions)))}
-        for count in (len(self._arguments), self._given):
+        """For each length that a list about the arguments may have, the positions of those that it is for."""
+        arguments = dict(enumerate(self._arguments))
+        own = [i for i, x in arguments.items() if self._has_placeholders(x)]
+        found = {len(own): own}
+        for count in (len(arguments), self._given):
             for skipped in range(1 + self._is_method):
-                if all(position < count for position in positions):
-                    found.setdefault(count - skipped, [position - skipped for position in positions])
+                if all(position < count for position in own):
+                    found.setdefault(count - skipped, list(range(skipped, count)))
+        # A structure of arrays would be one of variables under `jit`. A dataclass may be left out.
+        for chosen in (
+            [i for i, x in arguments.items() if i in own or (i >= self._is_method and _holds_arrays(x))],
+            [i for i in own if not trees.is_dataclass(arguments[i])],
+        ):
+            found.setdefault(len(chosen), chosen)
         return found
+
+    def gradients_among(self, listed: Sequence[Any], author: str) -> dict[int, Any]:
+        """What a backward function has returned for the placeholders, by number, in a list that has a layout.
+
+        A dataclass that it has nothing for is left out, and so is differentiated as if it were captured.
+        """
+        given = dict(zip(self.layouts()[len(listed)], listed, strict=True))
+        numbers, found = {id(x): number for number, x in enumerate(self.placeholders)}, {}
+        for position, argument in enumerate(self._arguments):
+            gradient = given.get(position)
+            if id(argument) in numbers:
+                found[numbers[id(argument)]] = gradient
+            elif id(argument) in self._opened and not (gradient is None and trees.is_dataclass(argument)):
+                own, structure, name = self._opened[id(argument)]
+                subject = f"What {author[0].lower()}{author[1:]} returns"
+                parts = zip(own, structure.leaves_of(gradient, subject, name, fills=True), strict=True)
+                found |= {numbers[id(x)]: part for x, part in parts if id(x) in numbers}
+        return found
+
+    def is_lone_gradient(self, returned: Any) -> bool:
+        """Whether it fits the only argument with tensors, which is a structure, rather than a list of all."""
+        if len(self._opened) != 1 or self.layouts().get(1) != [
+            i for i, x in enumerate(self._arguments) if self._has_placeholders(x)
+        ]:
+            return False
+        ((_, structure, name),) = self._opened.values()
+        with suppress(ValueError):
+            return not any(
+                isinstance(g, list | tuple | dict) for g in structure.leaves_of(returned, name, name, True)
+            )
+        return not trees.is_sequence(returned) or len(returned) not in self.layouts()
 
     def repeats(self, other: Trace) -> bool:
         """Whether it called the same function, on tensors of the same types and equal other arguments."""
@@ -160,6 +167,11 @@ class Trace:
         """The graph, whose inputs are the placeholders and then a root for each variable that it captured."""
         captured = self.captures([*outputs, *also])
         return Graph([*self.placeholders, *captured.values()], rebuild(outputs, captured)), captured
+
+
+def _holds_arrays(argument: Any) -> bool:
+    found = trees.flatten(argument)[0] if is_structure(argument) or trees.is_sequence(argument) else ()
+    return any(isinstance(x, np.ndarray) for x in found)
 
 
 def _alike(a: Any, b: Any) -> bool:

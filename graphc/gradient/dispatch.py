@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, overload
 
 from graphc.gradient.differentiate import gradients_of
-from graphc.gradient.functions import Argnums, Function, grad_of, hessian_of, jacobian_of
+from graphc.gradient.functions import Argnums, Function, grad_of, hessian_of, jacobian_of, value_and_grad
 from graphc.gradient.jacobians import hessians_of, jacobians_of
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import TensorLike, Variable
@@ -144,3 +144,7 @@ def hessian(
         return _for_function(hessian_of, cost, wrt, consider_constant, argnums, has_aux)
     _require_wrt("hessian", wrt, argnums, has_aux)
     return hessians_of(cost, wrt, consider_constant, disconnected_inputs)
+
+
+# The name that pickles use.
+grad.__module__ = jacobian.__module__ = hessian.__module__ = value_and_grad.__module__ = "graphc.gradient"

@@ -6,11 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+import graphc
 from graphc.gradient.differentiate import Lop, Rop
 from graphc.gradient.jacobians import jacobian_blocks
 from graphc.ir import trees
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import INTEGERS, gradient_dtype
+from graphc.ir.forms import one_level
 from graphc.ir.graph import Constant, Variable
 from graphc.ir.origin import misuse
 from graphc.ir.scopes import Scope, tracing
@@ -21,13 +23,15 @@ from graphc.ops.promotion import seen_as, unrounded
 from graphc.runtime.shared import SharedVariable, values_of
 from graphc.runtime.traces import (
     STATIC_FIELD,
+    Transformed,
     as_results,
+    as_returned,
     checked_leaf,
     evaluated,
-    gives_arrays,
     is_symbolic,
     name_of,
     positional_names,
+    refuse_leaks,
     require_callable,
 )
 
@@ -63,7 +67,10 @@ class _Call:
         self.paths = [path for i in positions for path in trees.flatten(args[i])[1].paths(names[i])]
         self.given = list(map(_tensor, found, self.paths))
         self.sources = list(map(_precise, self.given))
-        self.inputs, scope = [Identity().apply(x) for x in self.sources], Scope(self.name)
+        self.inputs, scope = (
+            [Identity().apply(x) for x in self.sources],
+            Scope(self.name, is_one_off=not self.is_symbolic),
+        )
         for x, given, path in zip(self.inputs, self.given, self.paths, strict=True):
             x.name, x.weak, x.scope = path, given.weak, scope
         seen = self._structure.build(map(seen_as, self.given, self.inputs))
@@ -76,6 +83,7 @@ class _Call:
         self.aux: list[Any] = [returned[1]] if has_aux else []
         returned = returned[0] if has_aux else returned
         self.outputs, self.results = as_results(returned, self.name)
+        refuse_leaks(self.outputs, set(self.inputs))
         self.value = self.results.build(self.outputs)
 
     def _positions(self, argnums: Argnums, count: int) -> list[int]:
@@ -97,9 +105,10 @@ class _Call:
             for node in (toposort(self.outputs, set(self.inputs)) if integers else ())
             for i, x in enumerate(node.inputs)
             for j, y in enumerate(node.outputs)
-            if x in integers and y.dtype in INTEGERS and node.op.has_true_derivatives
+            if x in integers and y.dtype in INTEGERS and not getattr(node.op, "has_reverse_rule", False)
             if node.op.connects(node, i, j)
         }
+        steps |= {y: y for y in self.outputs if y in integers}
         influences = (
             functools.reduce(int.__or__, Graph(list(steps), self.outputs).influences, 0) if steps else 0
         )
@@ -126,7 +135,8 @@ class _Call:
         )
 
     def finished(self, tree: Any, lifted: Sequence[Any] = ()) -> Any:
-        return tree if self.is_symbolic else evaluated(tree, self.name, [*self.sources, *lifted])
+        results = as_returned(tree)
+        return results if self.is_symbolic else evaluated(results, self.name, [*self.sources, *lifted])
 
 
 def _seeds(structure: trees.Structure, given: Any, subject: str, root: str) -> list[Variable | None]:
@@ -134,24 +144,31 @@ def _seeds(structure: trees.Structure, given: Any, subject: str, root: str) -> l
     return [None if x is None else _precise(as_variable(x)) for x in found]
 
 
-def _transform(
-    taker: str, fn: Function, argnums: Any, has_aux: bool, derive: Callable[[_Call], Any]
-) -> Function:
-    require_callable(fn, taker)
-    numbers = argnums if isinstance(argnums, list | tuple) else [argnums]
-    if not all(type(number) is int for number in numbers):
-        raise misuse(
-            TypeError,
-            f"For a function, `{taker}` takes an argument's position or a tuple of them, not {argnums!r}.",
-            "For an expression, call the function first, as in `graphc.grad(f(x), x)`.",
-        )
+class _Derivative(Transformed):
+    """`derive` makes the result of the transform `taker` from a call of `fn`, or of `called`."""
 
-    @functools.wraps(fn, updated=())
-    def apply(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(fn, args, kwargs, argnums, has_aux)
-        return call.finished(derive(call))
+    def __init__(
+        self,
+        taker: str,
+        fn: Function,
+        argnums: Any,
+        has_aux: bool,
+        derive: Callable[[_Call], Any],
+        called: Function | None = None,
+    ) -> None:
+        require_callable(fn, taker)
+        if not all(type(number) is int for number in one_level(argnums)):
+            raise misuse(
+                TypeError,
+                f"For a function, `{taker}` takes a position or a tuple of them, not {argnums!r}.",
+                "For an expression, call the function first, as in `graphc.grad(f(x), x)`.",
+            )
+        super().__init__(fn, getattr(graphc, taker), argnums=argnums, has_aux=has_aux)
+        self._derive, self._called = derive, called or fn
 
-    return gives_arrays(apply)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = _Call(self._called, args, kwargs, **self._options)
+        return call.finished(self._derive(call))
 
 
 def _gradient(call: _Call) -> Any:
@@ -175,7 +192,7 @@ def _with_aux(call: _Call, result: Any) -> Any:
 
 
 def grad_of(fn: Function, argnums: Argnums, has_aux: bool) -> Function:
-    return _transform("grad", fn, argnums, has_aux, lambda call: _with_aux(call, _gradient(call)))
+    return _Derivative("grad", fn, argnums, has_aux, lambda call: _with_aux(call, _gradient(call)))
 
 
 def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -184,7 +201,7 @@ def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) ->
     The gradient has the structure of the argument at `argnums`, or is a tuple if that is one. With
     `has_aux`, `fn` returns a pair `cost, others`, and that pair is the value.
     """
-    return _transform(
+    return _Derivative(
         "value_and_grad", fn, argnums, has_aux, lambda call: (_with_aux(call, call.value), _gradient(call))
     )
 
@@ -195,13 +212,16 @@ def _jacobian(call: _Call, may_go_forwards: bool) -> Any:
     return _with_aux(call, call.results.build(map(call.like_arguments, rows)))
 
 
-def jacobian_of(fn: Function, argnums: Argnums, has_aux: bool, may_go_forwards: bool = True) -> Function:
-    return _transform("jacobian", fn, argnums, has_aux, lambda call: _jacobian(call, may_go_forwards))
+def jacobian_of(fn: Function, argnums: Argnums, has_aux: bool) -> Function:
+    return _Derivative("jacobian", fn, argnums, has_aux, lambda call: _jacobian(call, may_go_forwards=True))
 
 
 def hessian_of(fn: Function, argnums: Argnums, has_aux: bool) -> Function:
     """The outer Jacobian is square if `fn` is a scalar, so one mode serves."""
-    return jacobian_of(jacobian_of(fn, argnums, has_aux), argnums, has_aux, may_go_forwards=False)
+    first = jacobian_of(fn, argnums, has_aux)
+    return _Derivative(
+        "hessian", fn, argnums, has_aux, lambda call: _jacobian(call, may_go_forwards=False), first
+    )
 
 
 def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -222,15 +242,20 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
         seeds = _seeds(call.results, cotangent, "The cotangent", f"{call.name}(...)")
         gradients = call.pulled(seeds)
         if not is_evaluated:
-            return gradients
+            return as_returned(gradients)
+        is_for_later = is_symbolic(cotangent)
         earlier: dict[Variable, Variable] = {
-            x: Constant(x.type, np.array(old)) for x, old in before.items() if x.storage.cell[0] is not old
+            x: Constant(x.type, np.array(old))
+            for x, old in before.items()
+            if is_for_later or x.storage.cell[0] is not old
         }
         found, structure = trees.flatten(gradients)
         gradients = structure.build(rebuild(found, earlier))
-        return gradients if is_symbolic(cotangent) else call.finished(gradients, [*seeds, *earlier.values()])
+        return (
+            as_returned(gradients) if is_for_later else call.finished(gradients, [*seeds, *earlier.values()])
+        )
 
-    return value, gives_arrays(pull), *aux
+    return value, Transformed(pull, vjp), *aux
 
 
 def jvp(

@@ -85,6 +85,23 @@ def as_type(x: Array, dtype: str) -> Array:
     return np.asarray(odd).view(np.float32).astype(numpy_dtype(dtype))
 
 
+class DtypeName(str):
+    """`x.dtype` in a function that is written for arrays, where it may be compared with `np.float32`."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        is_numpys = isinstance(other, np.dtype | type)
+        return bool(numpy_dtype(str(self)) == other) if is_numpys else str(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
 def as_dtype(dtype: DTypeLike) -> str:
     """The name of a supported dtype. "floatX" stands for `config.floatX`."""
     if isinstance(dtype, str) and (dtype in DTYPES or dtype == "floatX"):

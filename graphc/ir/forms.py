@@ -1,6 +1,7 @@
 """Arguments and results that are one tensor, a list or tuple of them, or a nested structure of them.
 
-The first two need no `optree`. In a list or dictionary of tensors, a list of numbers is one tensor.
+The first two need no `optree`. In a list or dictionary of tensors, a list of numbers, or of NumPy
+arrays that stack, is one tensor.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,12 +20,21 @@ OneOrMany: TypeAlias = Union[Variable, Any]  # noqa: UP007
 _NUMBERS = (int, float, np.generic)
 
 
+def _shape_of(item: Any) -> tuple[int, ...] | None:
+    """That of a number, an array, or a list of those that stack. A tuple stacks only numbers."""
+    if isinstance(item, (np.ndarray, *_NUMBERS)):
+        return np.shape(item)
+    if not trees.is_sequence(item) or (
+        isinstance(item, tuple) and any(isinstance(x, np.ndarray) for x in item)
+    ):
+        return None
+    shapes = set(map(_shape_of, item))
+    shape = shapes.pop() if len(shapes) == 1 else None
+    return None if shape is None else (len(item), *shape)
+
+
 def _is_numbers(item: object) -> bool:
-    """Whether it is a list or tuple of numbers, or of such lists."""
-    if not trees.is_sequence(item) or not item:
-        return False
-    assert isinstance(item, Sequence)
-    return all(isinstance(x, _NUMBERS) or _is_numbers(x) for x in item)
+    return trees.is_sequence(item) and _shape_of(item) is not None
 
 
 def is_structure(item: object) -> bool:

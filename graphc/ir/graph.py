@@ -8,16 +8,16 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from graphc.ir.dtypes import Array
+from graphc.ir.dtypes import Array, DtypeName
 from graphc.ir.methods import TensorMethods
 from graphc.ir.misuse import shape_label
 from graphc.ir.origin import Origin, current_origin, misuse
+from graphc.ir.scopes import Scope, is_traced_caller, open_scopes
 from graphc.ir.stored import Stored
 from graphc.ir.syntax import PythonComparison, Syntax
 
 if TYPE_CHECKING:
     from graphc.ir.op import Op
-    from graphc.ir.scopes import Scope
     from graphc.ir.types import TensorType
 
 # A variable, or anything that `as_tensor_variable` makes one of.
@@ -87,7 +87,7 @@ class Variable(TensorMethods, Stored):
     def dtype(self) -> str:
         """The name of the elements' type, such as "float32"."""
         dtype: str = self.type.dtype
-        return dtype
+        return DtypeName(dtype) if open_scopes() and is_traced_caller() else dtype
 
     @property
     def ndim(self) -> int:

@@ -6,11 +6,11 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from graphc.advice import ATTRIBUTES, KEYWORDS
 from graphc.ir.origin import current_origin, misuse, users_frame
-from graphc.ir.scopes import refuse_condition
+from graphc.ir.scopes import is_traced_caller, no_truth
 from graphc.ir.syntax import PythonComparison
 from graphc.settings import config
 
@@ -57,7 +57,8 @@ class MisuseErrors:
 
     def __bool__(self: Any) -> bool:
         """True, so that `if mask:` can tell a variable from None. An ordering or a computed flag raises."""
-        refuse_condition(self)
+        if is_traced_caller():
+            raise no_truth(self)
         if (node := self.owner) is None:
             return True
         if isinstance(node.syntax, PythonComparison):
@@ -80,7 +81,9 @@ class MisuseErrors:
                 warnings.warn(message, stacklevel=2)
         return True
 
-    def __len__(self) -> NoReturn:
+    def __len__(self: Any) -> int:
+        if (entries := self.cached_entries) is not None:  # a shape
+            return len(entries)
         raise no_value(
             self, "take a `len`", "Use `.shape[0]` for the length, or `.ndim` for the number of axes."
         )

@@ -44,7 +44,6 @@ class Operators(MisuseErrors):
     __array_priority__ = 1000
     __pandas_priority__ = 5000
 
-    __add__, __radd__ = _binary("add"), _reflected("add")
     __sub__, __rsub__ = _binary("sub"), _reflected("sub")
     __mul__, __rmul__ = _binary("mul"), _reflected("mul")
     __truediv__, __rtruediv__ = _binary("true_div"), _reflected("true_div")
@@ -66,6 +65,20 @@ class Operators(MisuseErrors):
     __neg__, __abs__, __invert__ = unary("neg"), unary("abs_"), unary("invert")
     __ceil__, __floor__, __trunc__ = unary("ceil"), unary("floor"), unary("trunc")
     __pos__ = unary("as_tensor_variable")
+
+    def __add__(self: Any, other: TensorLike) -> Variable:
+        return (
+            graphc.tensor.shapes.joined_or_added(self, other)
+            if type(other) is tuple
+            else graphc.tensor.add(self, other)
+        )
+
+    def __radd__(self: Any, other: TensorLike) -> Variable:
+        return (
+            graphc.tensor.shapes.joined_or_added(other, self)
+            if type(other) is tuple
+            else graphc.tensor.add(other, self)
+        )
 
     def __eq__(self: Any, other: object) -> Any:
         return graphc.tensor.equality.compared(self, other, True)

@@ -9,8 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from graphc.ir.origin import inheriting, misuse, users_frame
-from graphc.settings import config
+from graphc.ir.origin import inheriting, misuse
 
 
 @dataclass(eq=False)
@@ -19,7 +18,14 @@ class Scope:
 
     name: str | None = None
     is_open: bool = True
+    # Whether its graph is built for one evaluation, as that of `grad(f)(array)` is.
+    is_one_off: bool = False
 
+
+# That of a variable which a transform has returned, and which may therefore outlive the trace.
+RETURNED = Scope(is_open=False)
+# Code of these compares variables only to find them in its containers.
+_NOT_THE_USERS = {"graphc", "networkx", "optree", *sys.stdlib_module_names} - {"__main__"}
 
 _open: ContextVar[tuple[Scope, ...]] = ContextVar("scopes", default=())
 open_scopes = _open.get
@@ -43,6 +49,17 @@ def traced_function() -> str | None:
     return next((scope.name for scope in reversed(_open.get()) if scope.name), None)
 
 
+def is_one_off() -> bool:
+    return bool(scopes := _open.get()) and scopes[0].is_one_off
+
+
+def is_traced_caller() -> bool:
+    """Whether the caller's own caller is the user's code, inside `jit` or a transform."""
+    if traced_function() is None:
+        return False
+    return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USERS
+
+
 def _arguments_of(x: Any) -> Iterator[str]:
     reached, seen = [x], {x}
     for y in reached:
@@ -53,14 +70,12 @@ def _arguments_of(x: Any) -> Iterator[str]:
             seen.update(y.owner.inputs)
 
 
-def refuse_condition(x: Any) -> None:
+def no_truth(x: Any) -> Exception:
     """For `__bool__`. A function that is written for arrays means the value, and never the identity."""
     name = traced_function()
-    if name is None or users_frame() is not sys._getframe(2) or config.on_symbolic_condition != "raise":
-        return
     sources = list(_arguments_of(x))[:3]
     subject = f"it depends on {' and '.join(sources)}" if sources else f"{x.label} is symbolic"
-    raise misuse(
+    return misuse(
         TypeError,
         f"Python cannot test this condition while {name!r} is traced: {subject}, whose values and lengths "
         "are known only at the call.",

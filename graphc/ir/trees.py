@@ -55,16 +55,42 @@ def with_fields(kind: type, values: Iterable[tuple[str, Any]]) -> Any:
     return instance
 
 
+def typed_key(value: Any) -> tuple[Any, Any]:
+    """A key for a static value as it is now. It tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    if isinstance(value, dict):
+        return type(value), typed_key(list(value.items()))
+    if isinstance(value, list | tuple) or (is_dataclass(value) and value.__dataclass_params__.eq):
+        return type(value), tuple(map(typed_key, children(value)))
+    return type(value), repr(value) if isinstance(value, float) else value
+
+
+class _Static:
+    """The static fields of a dataclass."""
+
+    def __init__(self, thing: Any, names: Sequence[str]) -> None:
+        self.values = {name: getattr(thing, name) for name in names}
+        self._keys = list(map(typed_key, self.values.values()))
+        for name, key in zip(names, self._keys, strict=True):
+            try:
+                hash(key)
+            except TypeError as error:
+                message = f"The static field {name!r} of {type(thing).__name__} cannot be hashed ({error})."
+                raise misuse(TypeError, message, "Leave arrays in fields that are not static.") from None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Static) and self._keys == other._keys
+
+
 def _register(kind: type) -> None:
     fields = dataclasses.fields(kind)
     static = [field.name for field in fields if field.metadata.get("static")]
     names = tuple([field.name for field in fields if field.name not in static])
 
-    def taken_apart(thing: Any) -> tuple[list[Any], tuple[Any, ...], tuple[str, ...]]:
-        return [getattr(thing, n) for n in names], tuple([getattr(thing, n) for n in static]), names
+    def taken_apart(thing: Any) -> tuple[list[Any], _Static, tuple[str, ...]]:
+        return [getattr(thing, name) for name in names], _Static(thing, static), names
 
-    def put_together(fixed: Sequence[Any], children: Sequence[Any]) -> Any:
-        return with_fields(kind, zip([*static, *names], [*fixed, *children], strict=True))
+    def put_together(fixed: _Static, parts: Sequence[Any]) -> Any:
+        return with_fields(kind, [*fixed.values.items(), *zip(names, parts, strict=True)])
 
     optree = _optree()
     with _registering:
@@ -210,6 +236,8 @@ def _matched(
     level = spec.one_level()
     assert level is not None
     alike: Any = spec.type(other) if spec.type in (list, tuple) and is_sequence(other) else other
+    if spec.type and hasattr(spec.type, "_fields") and is_sequence(other) and len(other) == spec.num_children:
+        alike = tuple.__new__(spec.type, other)
     try:
         children = level.flatten_up_to(alike)
     except ValueError:

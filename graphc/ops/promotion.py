@@ -100,7 +100,8 @@ def _is_python_int(x: TensorLike) -> bool:
     while pending:
         y, is_picked = item = pending.pop()
         node = y.owner
-        if item in seen or (node is not None and isinstance(node.op, Length)):
+        is_argument = y.scope is not None and y.scope.name and y.weak and not y.ndim
+        if item in seen or is_argument or (node is not None and isinstance(node.op, Length)):
             continue
         seen.add(item)
         is_number = y.weak and not y.ndim and not is_picked

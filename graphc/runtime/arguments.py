@@ -52,7 +52,7 @@ class Out:
 
 def _is_with_default(item: Any) -> bool:
     """Whether it is Theano's short form of an input with a default, `(variable, value)`."""
-    return isinstance(item, tuple) and len(item) == 2 and not isinstance(item[1], Variable)
+    return isinstance(item, tuple) and len(item) == 2 and not isinstance(item[1], Variable | In)
 
 
 def _structure_of(item: Any) -> trees.Structure | None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import pkgutil
-import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, overload
 
@@ -26,13 +24,15 @@ from graphc.runtime.function import kind_of_runner
 from graphc.runtime.shared import empty_like, is_on_device
 from graphc.runtime.traces import (
     STATIC_FIELD,
+    Transformed,
     as_results,
     checked_leaf,
     free_inputs,
     name_of,
-    parameters_of,
     positional_names,
+    refuse_leaks,
     require_callable,
+    signature_or_any,
 )
 from graphc.runtime.variants.log import CompileLog
 
@@ -64,13 +64,6 @@ class _Leaf(NamedTuple):
         return _Leaf(array.dtype.name, array.ndim)
 
 
-def _typed(value: Any) -> tuple[Any, Any]:
-    """A key that tells 1 from 1.0 and True, and 0.0 from -0.0."""
-    if isinstance(value, tuple):
-        return type(value), tuple(map(_typed, value))
-    return type(value), repr(value) if isinstance(value, float) else value
-
-
 class _Route(NamedTuple):
     """For one spelling of a call: the name of each argument, and the positions of the two sorts."""
 
@@ -92,6 +85,7 @@ class _Trace:
         options: tuple[str | None, str | None],
     ) -> None:
         outputs, results = as_results(returned, name)
+        refuse_leaks(outputs, set(inputs))
         for x in free_inputs(outputs, set(inputs)):
             raise misuse(
                 MissingInputError,
@@ -155,16 +149,12 @@ class _Trace:
         return attempt
 
 
-class Jitted:
-    """What `jit` returns."""
-
-    _gives_arrays = True
-
+class Jitted(Transformed):
     def __init__(
         self, fn: Callable[..., Any], static: Sequence[str], mode: str | None, device: str | None
     ) -> None:
-        functools.update_wrapper(self, fn, updated=())
-        self._fn, self._name, self._static, self._options = fn, name_of(fn), static, (mode, device)
+        super().__init__(fn, jit, static_argnames=static, mode=mode, device=device)
+        self._name, self._static, self._target = name_of(fn), static, (mode, device)
         self._routes: dict[Hashable, _Route] = {}
         self._traces: dict[Hashable, _Trace] = {}
         # The last trace that ran: for each spelling and set of static values, and for a call with neither.
@@ -222,7 +212,7 @@ class Jitted:
                     "Make it a tuple or a frozen dataclass; or, if it holds arrays, leave it out of "
                     "`static_argnames`.",
                 ) from None
-        return tuple([_typed(values[i]) for i in route.static])
+        return tuple([trees.typed_key(values[i]) for i in route.static])
 
     def _remedy(self) -> str:
         return f"List its argument in `static_argnames`, or let {self._name!r} capture it; {STATIC_FIELD}."
@@ -249,24 +239,7 @@ class Jitted:
             seen.append(converted(x, literal_dtype(0.0), weak=True) if kind.number is float else x)
         with tracing(scope):
             returned = call(seen)
-        return _Trace(self._name, inputs, kinds, structure, returned, self._options)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __reduce__(self) -> Any:
-        """One that has taken the place of its function in a module is found there, as a function is."""
-        name = getattr(self, "__qualname__", "")
-        try:
-            is_global = pkgutil.resolve_name(f"{self.__module__}:{name}") is self
-        except (ValueError, AttributeError, ImportError):
-            is_global = False
-        mode, device = self._options
-        again = functools.partial(jit, static_argnames=self._static, mode=mode, device=device)
-        return name if is_global else (again, (self._fn,))
-
-    def __repr__(self) -> str:
-        return f"<graphc.jit of {self._name}>"
+        return _Trace(self._name, inputs, kinds, structure, returned, self._target)
 
 
 def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> None:
@@ -279,7 +252,7 @@ def _static_names(
     fn: Callable[..., Any], names: str | Iterable[str], numbers: int | Iterable[int]
 ) -> list[str]:
     listed = [names] if isinstance(names, str) else list(names)
-    parameters = parameters_of(fn)
+    parameters = signature_or_any(fn).parameters.values()
     known = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     for name in () if any(p.kind is p.VAR_KEYWORD for p in parameters) else listed:
         if name not in known:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc.ir import trees
-from graphc.ir.fields import ANYTHING, TENSOR, TEXT, group, list_of, need, one_of, reference
+from graphc.ir.fields import ANYTHING, COUNT, TENSOR, TEXT, group, list_of, need, one_of, optional, reference
 from graphc.saving.graphs import SHARED, STREAMS
 from graphc.saving.kinds import kind
 
@@ -37,15 +37,23 @@ kind(
 )
 
 
+def _is_seed(thing: Any) -> bool:
+    return all(isinstance(word, int | np.integer) for word in (thing if type(thing) is list else [thing]))
+
+
+_SEED = reference("an integer, or a list of them", _is_seed)
+
+
 def _describe_streams(streams: Any) -> Sequence[Any]:
     seeds = [np.array(seed, object).tolist() for seed in (streams.default_instance_seed, streams._entropy)]
     path = f"{type(streams).__module__}:{type(streams).__name__}"
-    return [path, *seeds, streams.state_updates]
+    return [path, *seeds, streams.state_updates, streams._one_offs]
 
 
-def _streams(path: str, seed: Any, entropy: Any, updates: Sequence[Any]) -> Any:
+def _streams(path: str, seed: Any, entropy: Any, updates: Sequence[Any], one_offs: int) -> Any:
     streams = pkgutil.resolve_name(path)(entropy)
     streams.default_instance_seed, streams.state_updates = seed, list(updates)
+    streams._one_offs = one_offs
     return streams
 
 
@@ -54,9 +62,10 @@ kind(
     (),
     {
         "type": one_of(**STREAMS),
-        "seed": ANYTHING,
-        "entropy": ANYTHING,
+        "seed": optional(_SEED),
+        "entropy": _SEED,
         "updates": list_of(group(variable=SHARED, value=TENSOR)),
+        "one_offs": COUNT,
     },
     _describe_streams,
     _streams,

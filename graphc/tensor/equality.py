@@ -7,7 +7,7 @@ import numpy as np
 
 from graphc.ir.graph import Apply, TensorLike, Variable, next_node_number
 from graphc.ir.origin import current_origin, inheriting
-from graphc.ir.scopes import refuse_condition
+from graphc.ir.scopes import is_traced_caller, no_truth, traced_function
 from graphc.ir.syntax import PythonComparison
 from graphc.ir.traversal import in_written_order
 from graphc.ir.types import TensorType
@@ -29,7 +29,8 @@ class Equality(Variable):
         self._comparison = scalar.eq if equal else scalar.neq, (x, y), current_origin(), next_node_number()
 
     def __bool__(self) -> bool:
-        refuse_condition(self)
+        if is_traced_caller():
+            raise no_truth(self)
         return self._truth
 
     def _build(self) -> None:
@@ -59,7 +60,8 @@ def compared(x: Variable, other: object, equal: bool) -> Any:
     """`x == other` or `x != other`. With what is no tensor, Python falls back on identity."""
     if not isinstance(other, _NUMERIC) or not isinstance(x.type, TensorType):
         return NotImplemented
-    if config.on_symbolic_condition == "warn":  # Theano programs count, index and print with the result
+    # Theano programs count, index and print with the result.
+    if config.on_symbolic_condition == "warn" and not traced_function():
         return (x is other) == equal
     try:
         return Equality(x, as_operand(other), equal)

@@ -11,7 +11,7 @@ from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
 from graphc.ir.scopes import traced_function
-from graphc.ir.syntax import ShapeVector, marked
+from graphc.ir.syntax import ShapeVector, marked, subscript_of
 from graphc.ops import scalar, slicing
 from graphc.ops import shape as primitives
 from graphc.ops.call import Identity
@@ -28,6 +28,7 @@ from graphc.ops.shape import (
     lengths,
     with_pattern,
 )
+from graphc.settings import config
 from graphc.tensor.arguments import (
     Axes,
     ShapeLike,
@@ -36,6 +37,7 @@ from graphc.tensor.arguments import (
     fixed_integer,
     fixed_value,
     is_integer,
+    known_length,
     listed,
     one_axis,
     require_few_axes,
@@ -209,6 +211,19 @@ def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Variable:
     for _ in range(fixed_integer(k, "`k`") % 4):
         x = swapaxes(flip(x, plane[1]), *plane)
     return x
+
+
+def _is_part_of_shape(x: Variable) -> bool:
+    whole, _ = subscript_of(x) or (x, None)
+    return x.ndim == 1 and shape_entries(whole) is not None and known_length(x) is not None
+
+
+def joined_or_added(a: Any, b: Any) -> Any:
+    """`a + b`, for a variable and a tuple. A shape joins a tuple as NumPy's does, though not in Theano."""
+    is_theanos = config.on_symbolic_condition == "warn" and not traced_function()
+    if not is_theanos and _is_part_of_shape(b if type(a) is tuple else a):
+        return (*a, *b)
+    return scalar.add(a, b)
 
 
 def squeeze(x: TensorLike, axis: Axes = None) -> Variable:

@@ -193,6 +193,37 @@ def test_an_axis_that_numpy_would_squeeze_is_not_kept_silently():
         f(np.ones((3, 1)))
 
 
+def test_shapes_dtypes_and_softmax_are_numpys():
+    @graphc.jit
+    def f(x):
+        assert x.dtype == np.float32 and x.dtype != np.float64 and x.dtype == "float32" and len(x.shape) == 2
+        return T.zeros((4,) + x.shape, x.dtype), x.reshape(x.shape[:-1] + (-1, 1)), T.nnet.softmax(x[0])
+
+    assert [y.shape for y in f(np.ones((2, 3), "float32"))] == [(4, 2, 3), (2, 3, 1), (3,)]
+
+
+def test_a_python_int_takes_an_integer_arrays_dtype():
+    f, x = graphc.jit(lambda x, n: x * (n + 1)), np.array([2**63 + 1], "uint64")
+    assert_array_equal(f(x, 0), x, strict=True)
+    with pytest.raises(OverflowError):
+        f(np.ones(1, "uint8"), 300)
+
+
+def test_theanos_rules_stop_at_a_trace(monkeypatch):
+    monkeypatch.setattr(graphc.config, "on_symbolic_condition", "warn")
+    assert graphc.jit(lambda x: np.where(x == 0, 1, x))(0.0) == 1
+
+
+def test_static_fields_are_compared_as_they_are_now():
+    f, x = graphc.jit(lambda layer: layer.w * sum(layer.activation)), np.ones(1, "int8")
+    layer = Layer(x, [100])
+    assert_array_equal(f(layer), x * 100, strict=True)
+    layer.activation[0] = 100.0
+    assert_array_equal(f(layer), x * 100.0, strict=True)
+    with pytest.raises(TypeError, match="static field 'activation' of Layer"):
+        f(Layer(x, x))
+
+
 def test_bad_arguments():
     f = graphc.jit(lambda params, sizes=(): params["layer"], static_argnames="sizes")
     with pytest.raises(TypeError, match=r'(?s)params\["layer"\]\[1\] is a str.*static_argnames'):

@@ -82,6 +82,8 @@ def test_mistakes():
         optim.sgd([w, w], [w, w])
     with pytest.raises(ValueError, match=r"keys \['v'\]"):
         optim.adam({"w": w}, {"v": w})
+    with pytest.raises(TypeError, match="each trace"):
+        graphc.jit(lambda g: optim.adam(w, g))(START)
     with pytest.raises(ValueError, match="learning_rate"):
         optim.adam(w, w, -1)
     with pytest.raises(ValueError, match="the parameter params"):

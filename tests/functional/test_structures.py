@@ -38,7 +38,7 @@ def test_wrt_and_results(mode):
     assert result["along"] == {"cost": 3} and result["curved"].tolist() == [1, 2]
     assert result["back"] == [Model(9, None)]
     with pytest.raises(TypeError, match=r'wrt\["layer"\]\[0\]'):
-        graphc.grad(cost, {"layer": [np.ones(2)]})
+        graphc.grad(cost, {"layer": (np.ones(2),)})
 
 
 def nested_function():
@@ -113,8 +113,7 @@ def test_scan(mode):
 
 @pytest.mark.parametrize("wrap", [tuple, lambda pair: [pair], lambda pair: (pair, {})])
 def test_a_lone_tuple_as_the_state(wrap):
-    one = T.constant(1)
-    (a, b), _ = graphc.scan(lambda s: wrap((s[1], s[0] + s[1])), outputs_info=[(one, one)], n_steps=4)
+    (a, b), _ = graphc.scan(lambda s: wrap((s[1], s[0] + s[1])), outputs_info=[(1, 1)], n_steps=4)
     assert a.eval().tolist() == [1, 2, 3, 5] and b.eval()[-1] == 8
 
 
@@ -170,6 +169,35 @@ def test_a_method_of_a_dataclass_captures_its_fields():
             return self.w * x, lambda g: 10 * g
 
     assert graphc.grad(lambda layer, x: layer(x), (0, 1))(Scaled(2.0), 3.0) == (Scaled(3), 10)
+
+
+@pytest.mark.parametrize("wrap", [lambda g: g, lambda g: (g, None)])
+def test_a_dataclass_without_a_gradient_counts_as_captured(wrap):
+    f = graphc.custom_gradient(lambda x, model: (x * model.w, lambda g: wrap(10 * g)))
+    assert graphc.grad(f, (0, 1))(3.0, Model(2.0, None)) == (10, Model(3, None))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_the_gradient_of_layers_beside_a_setting(count):
+    @graphc.custom_gradient
+    def f(layers, name):
+        return sum(w * b for w, b in layers), lambda g: ([(2 * g, 3 * g) for _ in layers], None)
+
+    assert graphc.grad(f)([(1.0, 1.0)] * count, "any") == [(2, 3)] * count
+
+
+def test_a_list_of_arrays_is_still_one_tensor_to_an_expression():
+    rows = [np.array([1.0, 2]), np.array([3.0, 4])]
+    assert graphc.vectorize(lambda row: row[0] * row[1])(rows).eval().tolist() == [2, 12]
+    assert graphc.map(lambda row: row[0] * row[1], [rows])[0].eval().tolist() == [2, 12]
+    assert graphc.vectorize(graphc.jit(lambda pair, mask: (pair[0] * pair[1], mask)))(rows, None)[
+        0
+    ].tolist() == [3, 8]
+
+
+def test_a_pair_of_inputs_pickles():
+    x, y = T.dscalars("xy")
+    assert pickle.loads(pickle.dumps(graphc.function([(x, y)], x - y)))((3, 1)) == 2
 
 
 def test_map():

@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import logging
+import pickle
 
 import numpy as np
 import pytest
@@ -95,6 +96,7 @@ def test_a_pullback_sees_what_the_value_saw():
     weight.set_value(7.0)
     assert_array_equal(pull(np.ones(3))[0], y)
     assert_array_equal(pull(np.full(3, 2.0))[0], 2 * y)
+    assert_allclose(jit(pull)(np.ones(3))[0], y)
     assert extra == 3
 
 
@@ -154,9 +156,36 @@ def test_blocks_of_a_jacobian_and_a_hessian():
 def test_integers():
     slopes = grad(lambda p: p["x"][p["i"] + 1] * p["n"])({"x": np.arange(3.0), "i": 1, "n": 5})
     assert slopes["x"].tolist() == [0, 0, 5] and (slopes["i"], slopes["n"]) == (0, 2)
-    for transform in (grad, jacobian, lambda f: jit(grad(f))):
+    for transform in (grad, jacobian, lambda f: jit(grad(graphc.checkpoint(f)))):
         with pytest.raises(TypeError, match=r"(?s)x is int64.*3\.0"):
-            transform(lambda x: 1.5 * x**2)(3)
+            transform(lambda x: x**2)(3)
+
+
+def test_masks_inside_a_trace():
+    x = np.array([0.5, 1.0])
+    assert_allclose(jit(grad(lambda x: (y := np.exp(x))[0] * y[1]))(x), [np.exp(1.5)] * 2)
+    assert_allclose(jit(hessian(lambda x: np.sinc(x[0]) + x[1]))(np.zeros(2)), [[-(np.pi**2) / 3, 0], [0, 0]])
+
+
+def test_a_variable_that_a_function_has_cached():
+    cache = {}
+    slope = grad(lambda w: cache.setdefault("square", w * w) + w)
+    assert slope(3.0) == 7
+    with pytest.raises(ValueError, match=r"w, an argument.*leaked"):
+        slope(5.0)
+
+
+def test_draws_without_jit_repeat_after_seeding_and_leave_nothing_behind():
+    streams = T.random.RandomStreams(0)
+    slope = grad(lambda x: x * streams.normal(()))
+    first = [slope(1.0), slope(1.0)]
+    streams.seed()
+    assert [slope(1.0), slope(1.0)] == first and first[0] != first[1] and not streams.updates()
+
+
+def test_pickling():
+    for each in (jit(vectorize(grad(np.sin))), vectorize(jacobian(np.sin)), vectorize(hessian(np.cos))):
+        assert_allclose(abs(pickle.loads(pickle.dumps(each))(Y)), abs(np.cos(Y)))
 
 
 def test_mistakes():

@@ -51,6 +51,12 @@ def test_a_draw_is_new_at_each_step():
     assert_allclose(np.mean([tries() for _ in range(2000)]), 10, rtol=0.1)
 
 
+def test_the_condition_sees_what_the_step_assigns():
+    n = graphc.shared(0)
+    assert while_loop(lambda s: n < 3, lambda s: s + graphc.assign(n, n + 1), 0).eval() == 6
+    assert n.get_value() == 3
+
+
 def test_mistakes():
     with pytest.raises(ValueError, match=r"state it|it is a dictionary with the keys \['y'\]"):
         while_loop(lambda s: s["x"] < 1, lambda s: {"y": s["x"]}, {"x": 0.0})

@@ -6,6 +6,7 @@ import math
 from types import EllipsisType
 
 from graphc.ir.graph import TensorLike, Variable
+from graphc.ir.scopes import traced_function
 from graphc.ops import scalar
 from graphc.ops.operands import as_operand
 from graphc.ops.shape import insert_axes
@@ -88,14 +89,14 @@ def _normalised(kind: type[Normalisation], c: TensorLike, axis: Axes | EllipsisT
     x = as_tensor_variable(c)
     require_rank(x, 1, "softmax")
     if isinstance(axis, EllipsisType):
-        x, axis = insert_axes(x, [0]) if x.ndim == 1 else x, -1
+        x, axis = insert_axes(x, [0]) if x.ndim == 1 and not traced_function() else x, -1
     return kind(sorted_axes(axis, x)).apply(as_float(x))
 
 
 def softmax(c: TensorLike, axis: Axes | EllipsisType = ...) -> Variable:
     """`exp(c)`, scaled to sum to 1 over `axis`, by default the last.
 
-    Without `axis`, a vector gives a matrix of one row, as in Theano.
+    Without `axis`, a vector gives a matrix of one row, as in Theano, except inside `jit` or a transform.
     """
     return _normalised(Softmax, c, axis)
 

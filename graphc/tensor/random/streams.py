@@ -1,6 +1,7 @@
 """`RandomStreams`: the arguments of each kind of draw, and the states that draws advance."""
 
 import math
+import threading
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ from graphc.ir.constants import scalar_value
 from graphc.ir.dtypes import HALVES, Array, float_info
 from graphc.ir.graph import TensorLike, Variable
 from graphc.ir.origin import misuse
+from graphc.ir.scopes import is_one_off
 from graphc.ops import scalar
 from graphc.ops.control import Require
 from graphc.ops.operands import as_operand, describe
@@ -40,6 +42,9 @@ _TRUNCATED_STD = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / math.erf
 _LARGEST_MEAN = 2.0**63 - 10 * 2.0**31.5
 
 
+_counting = threading.Lock()
+
+
 def _entropy(seed: Seed) -> Any:
     try:
         return np.random.SeedSequence(seed).entropy
@@ -65,6 +70,8 @@ class RandomStreams:
     _state_class = StreamState
     # Whether a call that NumPy would read otherwise is refused even if it is valid in Theano.
     _refuses_numpy_calls = True
+    # How many draws have been made for one evaluation. Their states are not kept.
+    _one_offs = 0
 
     def __init__(self, seed: Seed = None) -> None:
         self.default_instance_seed, self._entropy = seed, _entropy(seed)
@@ -78,6 +85,7 @@ class RandomStreams:
     def seed(self, seed: Seed = None) -> None:
         """Starts every draw again, as if the streams had been made with `seed`, or with their first seed."""
         self._entropy = _entropy(self.default_instance_seed if seed is None else seed)
+        self._one_offs = 0
         for number, (state, _) in enumerate(self.state_updates):
             state.set_value(self._first_state(number), borrow=True)
 
@@ -87,21 +95,25 @@ class RandomStreams:
     def __setitem__(self, state: SharedVariable, value: Array) -> None:
         state.set_value(value)
 
-    def _first_state(self, number: int) -> Array:
-        (word,) = np.random.SeedSequence(self._entropy, spawn_key=[number]).generate_state(1, np.uint64)
+    def _first_state(self, *numbers: int) -> Array:
+        (word,) = np.random.SeedSequence(self._entropy, spawn_key=numbers).generate_state(1, np.uint64)
         return np.array([word, 0], np.uint64)
 
     def _source(self, name: str) -> DrawSource:
-        return DrawSource(
-            self._state_class(self._first_state(len(self.state_updates)), f"{name}_state"), name
-        )
+        numbers = [len(self.state_updates)]
+        if is_one_off():
+            with _counting:
+                self._one_offs += 1
+                numbers = [0, self._one_offs]
+        return DrawSource(self._state_class(self._first_state(*numbers), f"{name}_state"), name)
 
     def _finish(self, source: DrawSource, draw: Variable, *without_slope: Variable) -> Variable:
         """Registers the draw's state. This comes last, so a draw that raised leaves the streams unchanged."""
         draw = without_derivative(draw, without_slope, _no_gradient(source.name))
-        state = source.state
-        self.state_updates.append((state, state.default_update))
-        vars(draw).update(rng=state, update=self.state_updates[-1])
+        update = source.state, source.state.default_update
+        if not is_one_off():
+            self.state_updates.append(update)
+        vars(draw).update(rng=source.state, update=update)
         return draw
 
     # Continuous distributions
