@@ -61,7 +61,8 @@ if _typing.TYPE_CHECKING:
         NullTypeGradError,
         UnusedInputError,
     )
-    from graphc.gradient import Lop, Rop, grad, hessian, jacobian, jvp, value_and_grad, vjp
+    from graphc.gradient import Lop, Rop, grad, jvp, value_and_grad, vjp
+    from graphc.gradient.jacobian import hessian, jacobian
     from graphc.inspection.debugprint import debugprint
     from graphc.inspection.drawing import draw
     from graphc.inspection.networks import to_networkx

@@ -13,7 +13,9 @@ OPTIONS = {"taps", "inplace", "return_steps"}
 
 def has_taps(spec: Any, key: str) -> bool:
     """Whether it is Theano's `dict(initial=x, taps=[...])`, rather than a dictionary of tensors."""
-    return isinstance(spec, Mapping) and ("taps" in spec or spec.keys() <= {key, *OPTIONS})
+    return isinstance(spec, Mapping) and (
+        not {"taps", "tap"}.isdisjoint(spec) or spec.keys() <= {key, *OPTIONS}
+    )
 
 
 def structure_of(spec: Any) -> trees.Structure | None:

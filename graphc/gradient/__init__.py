@@ -13,10 +13,9 @@ from graphc.gradient.control import (
     undefined_grad,
     zero_grad,
 )
-from graphc.gradient.differentiate import Lop, Rop
-from graphc.gradient.dispatch import grad, hessian, jacobian
-from graphc.gradient.functions import jvp, value_and_grad, vjp
-from graphc.gradient.jacobians import hessian_vector_product
+from graphc.gradient.differentiate import Lop, Rop, grad, value_and_grad
+from graphc.gradient.functions import jvp, vjp
+from graphc.gradient.jacobian import hessian, hessian_vector_product, jacobian
 from graphc.gradient.verify import verify_grad
 from graphc.ir.types import DisconnectedType, NullType
 

@@ -1,14 +1,14 @@
 """Derivatives of Python functions. They are partial, since a new variable stands for each argument."""
 
 import functools
+import pkgutil
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-import graphc
-from graphc.gradient.differentiate import Lop, Rop
-from graphc.gradient.jacobians import jacobian_blocks
+from graphc.gradient.expressions import Lop, Rop
+from graphc.gradient.stacking import jacobian_blocks
 from graphc.ir import trees
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import INTEGERS, gradient_dtype
@@ -163,7 +163,9 @@ class _Derivative(Transformed):
                 f"For a function, `{taker}` takes a position or a tuple of them, not {argnums!r}.",
                 "For an expression, call the function first, as in `graphc.grad(f(x), x)`.",
             )
-        super().__init__(fn, getattr(graphc, taker), argnums=argnums, has_aux=has_aux)
+        super().__init__(
+            fn, pkgutil.resolve_name(f"graphc.gradient:{taker}"), argnums=argnums, has_aux=has_aux
+        )
         self._derive, self._called = derive, called or fn
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphc.errors import GradientError
-from graphc.gradient.dispatch import grad
+from graphc.gradient.differentiate import grad
 from graphc.ir.constants import as_variable
 from graphc.ir.dtypes import DIFFERENTIABLE, HALVES, Array
 from graphc.ir.graph import Variable

@@ -137,7 +137,7 @@ def _recompile(compiled: Function, given: list[Shape] | None, basis: str, device
         if device == "cpu"
         else cuda.generate(program, symbols, keep)
     )
-    names = [f"output {key!r}" for key in keys or range(assembly.result_count)]
+    names = [f"output {key}" for key in keys or range(assembly.result_count)]
     names += [f"new {x.name or 'shared value'}" for x in assembly.updated]
     for patch in patches:
         names.append(f"positions for {names[patch.output]}")

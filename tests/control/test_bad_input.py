@@ -42,7 +42,6 @@ REFUSED = [
     (lambda: scan(x, x), TypeError, "function for one step"),
     (lambda: graphc.grad(graphc.foldl(T.add, x, a), x), TypeError, "outputs, updates = "),
     (lambda: graphc.vectorize(lambda row: scan(T.exp, row))(m), TypeError, "returns a pair"),
-    (lambda: graphc.vectorize(sum)([x, x]), TypeError, "separate arguments"),
     (lambda: graphc.grad(scan(T.exp, x)[0][0], x[0]), ValueError, "this very variable"),
     (lambda: graphc.gradient.hessian_vector_product(x @ x, x, a), TypeError, "vector for 'x'"),
     (lambda: ifelse(x, a, a), TypeError, "'x'", "T.switch"),

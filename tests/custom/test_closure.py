@@ -132,10 +132,9 @@ def test_what_only_a_backward_reads_is_found_wherever_it_is_kept(hook_of):
     assert grad(last, x).eval({x: 1, rows: V}) == (2 * V).prod()
 
 
-def test_tensors_in_a_list_are_refused_rather_than_bypass_the_backward():
-    total = custom_gradient(lambda parts: (sum(parts), lambda g: [[2 * g, 2 * g]]))
-    with raises(TypeError, "list", "argument of its own"):
-        total(T.scalars("ab"))
+def test_tensors_in_a_list_do_not_bypass_the_backward():
+    total, parts = custom_gradient(lambda parts: (sum(parts), lambda g: [[2 * g, 3 * g]])), T.dscalars("ab")
+    assert graphc.function(parts, graphc.grad(total(parts), parts))(1, 1) == [2, 3]
 
 
 def test_malformed_functions():

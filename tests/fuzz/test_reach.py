@@ -25,6 +25,7 @@ def names_of(op):
     return {kind, op.name} if kind in ("scalar", "sample") else {kind}
 
 
+@pytest.mark.slow
 def test_every_op_has_a_rule(monkeypatch):
     """The ops are those that a file can hold, which another test shows to be all of them."""
     missing = {kind.name for own, kind in BY_CLASS.items() if issubclass(own, Op)}

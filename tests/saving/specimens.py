@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from saving.stored_ops import Cube, Model, Scale, halve, running_total
+from saving.stored_ops import Cube, Model, Pair, Scale, halve, running_total
 from support import sample
 
 import graphc
@@ -243,6 +243,11 @@ def other_things():
     }
 
 
+def nested():
+    streams, x = T.random.RandomStreams(3), T.dscalar("x")
+    return Pair(streams, graphc.function([{"x": x}], Pair(2 * x, [streams.uniform()])))
+
+
 def theano_model():
     from graphc.compat import functions, modes, random, variables
 
@@ -257,7 +262,7 @@ def write(name, *chosen):
     import copy
 
     cases = {build.__name__: case(build) for build in CASES if build.__name__ in chosen or not chosen}
-    content = {"cases": cases, "other": other_things()}
+    content = {"cases": cases, "other": other_things(), "nested": nested()}
     content["expected"] = {key: results(copy.deepcopy(given)) for key, given in content["cases"].items()}
     for path in DATA.glob(f"{name}.*"):
         sys.exit(f"{path} exists, and a stored file must never change.")

@@ -1,5 +1,7 @@
 """Users' code that the stored pickles name, so it cannot move."""
 
+import collections
+
 import numpy as np
 
 import graphc
@@ -42,7 +44,9 @@ def halve(x):
     return x / 2
 
 
-OPS = [Cube(), Scale(3), running_total, halve]
+Pair = collections.namedtuple("Pair", "first second")
+
+OPS = [Cube(), Scale(3), running_total, halve, Pair]
 
 
 class Model:

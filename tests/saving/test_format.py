@@ -111,6 +111,10 @@ def test_what_was_stored_opens_and_computes_the_same(path):
     for name, case in content["cases"].items():
         assert_all_match(specimens.results(case), content["expected"][name], name, ulps=10**5, scale=1)
     check_other_things(content["other"])
+    if nested := content.get("nested"):
+        before = nested.second({"x": 1.0})
+        nested.first.seed()
+        assert before == nested.second({"x": 1.0}) and before.first == 2 and 0 < before.second[0] < 1
     if model := content.get("model"):
         assert model.activation is T.tanh and model.given.variable is model.x
         assert model.train(model.x.tag.test_value).tolist() == specimens.V.tolist()
@@ -138,6 +142,9 @@ def test_a_pickle_names_only_what_is_kept_for_ever():
     [
         "graphc.inspection.printing:Print",
         "graphc.inspection.printing:_print_attributes",
+        *(f"graphc:{name}" for name in ("jit", "vectorize")),
+        *(f"graphc.gradient.differentiate:{name}" for name in ("grad", "Lop", "Rop", "value_and_grad")),
+        *(f"graphc.gradient.jacobian:{name}" for name in ("jacobian", "hessian", "hessian_vector_product")),
         "graphc.compat.ops:Raise",
         "graphc.compat.ops:ViewOp",
         "graphc.compat.modes:MonitorMode",

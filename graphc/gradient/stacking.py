@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from graphc.gradient.arguments import as_seeds, held_constant, variables, variables_in
-from graphc.gradient.differentiate import Lop, derivatives_by, gradients_of
+from graphc.gradient.arguments import held_constant, variables, variables_in
+from graphc.gradient.expressions import Lop, derivatives_by, gradients_of
 from graphc.ir.constants import scalar_constant
 from graphc.ir.dtypes import gradient_dtype
-from graphc.ir.forms import OneOrMany, as_list_like, in_form_of
-from graphc.ir.graph import Apply, Constant, TensorLike, Variable
+from graphc.ir.forms import OneOrMany, in_form_of
+from graphc.ir.graph import Apply, Constant, Variable
 from graphc.ir.op import Derivative
 from graphc.ir.traversal import Graph, bodies, rebuild
 from graphc.ir.types import TensorType
@@ -180,14 +180,3 @@ def hessians_of(cost: Variable, wrt: Any, consider_constant: Any, disconnected_i
     return in_form_of(
         wrt, [jacobians_of(g, x, constants, "ignore") for g, x in zip(gradients, targets, strict=True)]
     )
-
-
-def hessian_vector_product(cost: Variable, wrt: OneOrMany, p: TensorLike) -> OneOrMany:
-    """The Hessian of a scalar `cost` times `p`, without forming it. `p` has the form of `wrt`.
-
-    For several variables this is the whole Hessian, with the terms that mix them.
-    """
-    points = [p] if isinstance(wrt, Variable) else as_list_like(wrt, p, "`p`", "wrt")
-    targets = variables_in(wrt, "wrt")
-    vectors = [vector for _, vector in as_seeds(targets, points, "vector")]
-    return Lop(gradients_of(cost, targets), wrt, vectors, disconnected_inputs="ignore")
