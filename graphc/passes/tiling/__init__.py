@@ -11,8 +11,8 @@ from typing import TypeGuard
 
 from graphc.ir.dtypes import DTYPES
 from graphc.ir.graph import Apply, Variable
-from graphc.ops.primitive import shape_of
-from graphc.ops.shape import CheckLengths
+from graphc.ops.primitive import operand_of, shape_of
+from graphc.ops.shape import CheckLengths, DimShuffle
 from graphc.passes.shapes.dce import eliminate_dead_code
 from graphc.passes.shapes.editor import ProgramEditor
 from graphc.passes.shapes.program import Program, ProgramLoop, Step, When, all_steps, read_by
@@ -41,7 +41,9 @@ class _Tiler:
         self._estimates, self._cache_bytes = estimates, cache_bytes
 
     def _width(self, node: Apply) -> int:
-        return max(self._estimates.count(shape_of(x)) for x in (*node.inputs, *node.outputs))
+        """Of the widest tensor that blocks could save. Weights are in memory anyway."""
+        made = [x for x in (*node.inputs, *node.outputs) if (operand_of(x, DimShuffle) or x).owner]
+        return max(self._estimates.count(shape_of(x)) for x in made)
 
     def is_promising(self, step: Step) -> TypeGuard[Apply]:
         if not is_product(step):
