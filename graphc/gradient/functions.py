@@ -69,7 +69,7 @@ class _Call:
         self.sources = list(map(_precise, self.given))
         self.inputs, scope = (
             [Identity().apply(x) for x in self.sources],
-            Scope(self.name, is_one_off=not self.is_symbolic),
+            Scope(self.name, is_one_off=not self.is_symbolic, function=fn),
         )
         for x, given, path in zip(self.inputs, self.given, self.paths, strict=True):
             x.name, x.weak, x.scope = path, given.weak, scope
@@ -83,7 +83,8 @@ class _Call:
         self.aux: list[Any] = [returned[1]] if has_aux else []
         returned = returned[0] if has_aux else returned
         self.outputs, self.results = as_results(returned, self.name)
-        refuse_leaks(self.outputs, set(self.inputs))
+        refuse_leaks(self.outputs, set(self.inputs), fn)
+        self.scope = scope
         self.value = self.results.build(self.outputs)
 
     def _positions(self, argnums: Argnums, count: int) -> list[int]:
@@ -170,7 +171,9 @@ class _Derivative(Transformed):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = _Call(self._called, args, kwargs, **self._options)
-        return call.finished(self._derive(call))
+        results = call.finished(self._derive(call))
+        call.scope.has_expired = not is_symbolic(results)
+        return results
 
 
 def _gradient(call: _Call) -> Any:

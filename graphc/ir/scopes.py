@@ -20,6 +20,10 @@ class Scope:
     is_open: bool = True
     # Whether its graph is built for one evaluation, as that of `grad(f)(array)` is.
     is_one_off: bool = False
+    # For a derivative, the function.
+    function: object = None
+    # Whether its arguments have no value any more. Those of a derivative of variables stay in their graph.
+    has_expired: bool = False
 
 
 # That of a variable which a transform has returned, and which may therefore outlive the trace.

@@ -229,7 +229,7 @@ class Jitted(Transformed):
         kinds: Sequence[_Leaf],
         paths: Sequence[str],
     ) -> _Trace:
-        scope, inputs, seen = Scope(self._name), [], []
+        scope, inputs, seen = Scope(self._name, has_expired=True), [], []
         for kind, path in zip(kinds, paths, strict=True):
             try:
                 inputs.append(x := TensorType(kind.dtype, [False] * kind.ndim)(path))

@@ -77,10 +77,12 @@ def is_symbolic(arguments: Any) -> bool:
     return bool(open_scopes()) or any(isinstance(x, Variable) for x in trees.flatten(arguments)[0])
 
 
-def refuse_leaks(outputs: Sequence[Variable], own: Collection[Variable] = ()) -> None:
-    """Raises if they come from an argument of a trace that has ended, other than through its results."""
+def refuse_leaks(outputs: Sequence[Variable], own: Collection[Variable], function: object = None) -> None:
+    """Raises if they need an argument of an expired trace, or of an earlier derivative of `function`."""
     for x in leaves(outputs, Where(lambda x: x.scope is not None)):
-        if x.scope and x.scope is not RETURNED and not x.scope.is_open and x not in own:
+        if not x.scope or x.scope.is_open or x in own:
+            continue
+        if x.scope.has_expired or (function is not None and x.scope.function is function):
             raise misuse(
                 ValueError,
                 f"{x.name}, an argument of {x.scope.name!r}, has leaked out of the trace of that function.",

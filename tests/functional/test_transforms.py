@@ -173,6 +173,16 @@ def test_a_variable_that_a_function_has_cached():
     assert slope(3.0) == 7
     with pytest.raises(ValueError, match=r"w, an argument.*leaked"):
         slope(5.0)
+    cache.clear()
+    with pytest.raises(ValueError, match="leaked"):
+        jit(lambda w: slope(w) + slope(2 * w))(3.0)
+
+
+def test_what_passes_make_of_a_derivative_is_no_leak():
+    each = vectorize(grad(loss), in_axes=(None, 0, 0))
+    assert_allclose(jit(each)(start(), X, Y)["b"], -2 * Y)
+    assert_allclose(grad(lambda x: each(start(), x, Y)["layer"]["w"].sum())(X), -2 * np.outer(Y, [1, 1, 1]))
+    assert jit(lambda x: grad(grad(lambda y: y**3)(x), x))(2.0) == 12
 
 
 def test_draws_without_jit_repeat_after_seeding_and_leave_nothing_behind():

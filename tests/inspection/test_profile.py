@@ -152,3 +152,11 @@ def test_nothing_is_imported_for_it_unasked():
     program = "import sys, graphc; x = graphc.tensor.dvector(); graphc.function([x], -x); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not [name for name in loaded if name.endswith(("profiling", "nan_guard", "inspection"))]
+
+
+def test_a_summary_has_no_long_line_for_many_weights():
+    x, weights = T.dmatrix("x"), [graphc.shared(np.eye(2), f"weights of layer {i}") for i in range(60)]
+    f = graphc.function([x], sum((x * w).sum() for w in weights), profile=True)
+    f(np.ones((2, 2))), f(np.ones((1, 2)))
+    assert "Variant 2" in str(f.profile)
+    assert max(len(line) for line in str(f.profile).splitlines() if __file__ not in line) <= 120
