@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from graphc.advice import ATTRIBUTES, KEYWORDS
 from graphc.ir.origin import current_origin, misuse, users_frame
-from graphc.ir.scopes import is_traced_caller, no_truth
+from graphc.ir.scopes import has_theanos_rules, is_traced_caller, no_truth
 from graphc.ir.syntax import PythonComparison
-from graphc.settings import config
 
 _INSTEAD_OF_IF = "Use `T.switch` or `graphc.ifelse` for `if`, `&` and `|` for `and` and `or`"
 # The nodes between a variable and an entry of its shape: a length, a new axis, a join and a slice.
@@ -75,7 +74,7 @@ class MisuseErrors:
                 f"As a Python condition, {self.label} would be true, whatever its value will be. "
                 f"{_INSTEAD_OF_IF}, and `~` for `not`."
             )
-            if config.on_symbolic_condition == "raise":
+            if not has_theanos_rules(sys._getframe(1)):
                 raise misuse(TypeError, message)
             if not self.ndim:  # Theano programs tell a mask from None in this way
                 warnings.warn(message, stacklevel=2)

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FrameType, ModuleType
 from typing import Any
 
 from graphc.ir.origin import inheriting, misuse
+from graphc.settings import config
 
 
 @dataclass(eq=False)
@@ -57,11 +59,23 @@ def is_one_off() -> bool:
     return bool(scopes := _open.get()) and scopes[0].is_one_off
 
 
+def _is_internal(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _NOT_THE_USERS
+
+
 def is_traced_caller() -> bool:
     """Whether the caller's own caller is the user's code, inside `jit` or a transform."""
-    if traced_function() is None:
+    return traced_function() is not None and not _is_internal(sys._getframe(2))
+
+
+def has_theanos_rules(caller: FrameType) -> bool:
+    """For `==`, conditions and shapes. A library's `import theano` leaves other modules as they were."""
+    if config.on_symbolic_condition == "raise" or traced_function():
         return False
-    return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USERS
+    if "theano" not in sys.modules or _is_internal(caller):
+        return True
+    seen = {x.__name__ for x in list(caller.f_globals.values()) if issubclass(type(x), ModuleType)}
+    return "graphc.tensor" not in seen or any(name.partition(".")[0] == "theano" for name in seen)
 
 
 def _arguments_of(x: Any) -> Iterator[str]:

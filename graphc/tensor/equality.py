@@ -1,5 +1,6 @@
 """`==` and `!=`: elementwise as a tensor, and identity as a Python truth value."""
 
+import sys
 from functools import cached_property
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from graphc.ir.graph import Apply, TensorLike, Variable, next_node_number
 from graphc.ir.origin import current_origin, inheriting
-from graphc.ir.scopes import is_traced_caller, no_truth, traced_function
+from graphc.ir.scopes import has_theanos_rules, is_traced_caller, no_truth
 from graphc.ir.syntax import PythonComparison
 from graphc.ir.traversal import in_written_order
 from graphc.ir.types import TensorType
@@ -61,7 +62,7 @@ def compared(x: Variable, other: object, equal: bool) -> Any:
     if not isinstance(other, _NUMERIC) or not isinstance(x.type, TensorType):
         return NotImplemented
     # Theano programs count, index and print with the result.
-    if config.on_symbolic_condition == "warn" and not traced_function():
+    if config.on_symbolic_condition == "warn" and has_theanos_rules(sys._getframe(2)):
         return (x is other) == equal
     try:
         return Equality(x, as_operand(other), equal)

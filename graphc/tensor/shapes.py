@@ -9,8 +9,8 @@ import numpy as np
 from graphc.ir.constants import constant
 from graphc.ir.forms import OneOrMany
 from graphc.ir.graph import TensorLike, Variable
-from graphc.ir.origin import misuse
-from graphc.ir.scopes import traced_function
+from graphc.ir.origin import misuse, users_frame
+from graphc.ir.scopes import has_theanos_rules, traced_function
 from graphc.ir.syntax import ShapeVector, marked, subscript_of
 from graphc.ops import scalar, slicing
 from graphc.ops import shape as primitives
@@ -28,7 +28,6 @@ from graphc.ops.shape import (
     lengths,
     with_pattern,
 )
-from graphc.settings import config
 from graphc.tensor.arguments import (
     Axes,
     ShapeLike,
@@ -220,8 +219,7 @@ def _is_part_of_shape(x: Variable) -> bool:
 
 def joined_or_added(a: Any, b: Any) -> Any:
     """`a + b`, for a variable and a tuple. A shape joins a tuple as NumPy's does, though not in Theano."""
-    is_theanos = config.on_symbolic_condition == "warn" and not traced_function()
-    if not is_theanos and _is_part_of_shape(b if type(a) is tuple else a):
+    if _is_part_of_shape(b if type(a) is tuple else a) and not has_theanos_rules(users_frame()):
         return (*a, *b)
     return scalar.add(a, b)
 

@@ -102,3 +102,15 @@ def test_failures_are_the_programs_own(run, tmp_path):
 def test_bad_command_lines(run, arguments):
     done = run(*arguments)
     assert done.returncode == 2 and "usage:" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_librarys_import_of_theano_leaves_equality_in_other_modules():
+    program = """
+import graphc.compat, graphc.tensor as T
+graphc.compat.install()
+ids = T.lvector()
+library = {"ids": ids}
+exec("import theano; same = ids != 0", library)
+print(library["same"], (ids != 0).eval({ids: [7, 0]}).tolist())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True [True, False]\n"

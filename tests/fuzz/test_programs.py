@@ -14,7 +14,7 @@ def sandbox():
         yield started
 
 
-@pytest.mark.parametrize("first", some_slow(range(0, 60, BATCH), range(60, 500, BATCH)))
+@pytest.mark.parametrize("first", some_slow(range(20, 60, BATCH), [0, 10, *range(60, 500, BATCH)]))
 def test_random_programs(sandbox, first):
     for seed in range(first, first + BATCH):
         try:

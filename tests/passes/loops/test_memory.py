@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import assert_modes_agree, compiled_program, run, sample
+from support import assert_modes_agree, compiled_program, run, sample, some_slow
 
 import graphc
 import graphc.tensor as T
@@ -145,7 +145,7 @@ SNAPSHOTS = {
 }
 
 
-@cases("name", SNAPSHOTS)
+@cases("name", some_slow(list(SNAPSHOTS)[::2], list(SNAPSHOTS)[1::2]))
 def test_a_rolled_loop_keeps_only_the_steps_that_are_read(name):
     rows, read = SNAPSHOTS[name]
     program = compiled(lambda x: read(simulation(x)), (1000,))
