@@ -20,7 +20,7 @@ demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
 # The import makes sure that nothing is skipped for want of it.
 test-pymc: $(PYMC_VENV)/has-pymc

@@ -4,7 +4,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import run
+from support import run, some_slow
 
 import graphc
 import graphc.tensor as T
@@ -110,7 +110,7 @@ def with_derivatives(y, x):
     return [y, slope, tangent, graphc.grad(slope.sum(), x), graphc.Rop(tangent, x, T.ones_like(x))]
 
 
-@pytest.mark.parametrize("text", SPELLINGS)
+@pytest.mark.parametrize("text", some_slow([*SPELLINGS][::2], [*SPELLINGS][1::2]))
 def test_value_and_derivatives(text):
     points, function = np.array(SPELLINGS[text], float), formula(text, Exact)
     got = run(lambda x: with_derivatives(formula(text, T)(x), x), points)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from passes.loops.tables import ROWS, assert_linear
-from support import assert_all_match, assert_modes_agree, check_derivatives, sample
+from support import assert_all_match, assert_modes_agree, check_derivatives, sample, some_slow
 
 import graphc
 import graphc.tensor as T
@@ -85,7 +85,7 @@ def test_second_derivatives(name):
     check_derivatives(lambda x: [LOOPS[name](x)], sample(35) / 2)
 
 
-@pytest.mark.parametrize("operator", [graphc.Rop, graphc.Lop])
+@pytest.mark.parametrize("operator", some_slow([graphc.Rop], [graphc.Lop]))
 @pytest.mark.parametrize("name", LOOPS)
 def test_nor_does_a_step_of_a_second_derivative(name, operator):
     def build(x, direction):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import function_of, run, sample
+from support import function_of, run, sample, some_slow
 
 import graphc
 import graphc.tensor as T
@@ -81,7 +81,7 @@ def along(cost, routes):
 
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("mode", ["reference", pytest.param("native", marks=pytest.mark.slow)], indirect=True)
-@pytest.mark.parametrize("name", COSTS)
+@pytest.mark.parametrize("name", some_slow([*COSTS][::2], [*COSTS][1::2]))
 def test_right_or_not_finite(mode, name, dtype):
     routes = ["r", "f", "rr", "rf", "fr", "ff", *["rrr", "rff"] * (name in ("det", "cubes"))]
     zero, example = np.zeros((), dtype), np.eye(3, dtype=dtype)
