@@ -19,7 +19,7 @@ from graphc.ir.origin import misuse
 from graphc.ir.scopes import traced_function
 from graphc.ops.shape import CheckLengths, lengths, with_pattern
 from graphc.runtime.shared import SharedVariable, shared
-from graphc.runtime.traces import checked_leaf, evaluated, is_symbolic
+from graphc.runtime.traces import checked_leaf, checked_leaves, evaluated, is_symbolic
 from graphc.tensor.conversion import retyped
 from graphc.tensor.elementwise import as_float
 
@@ -161,9 +161,8 @@ def adamw(
 
 def clip_by_global_norm(gradients: Any, max_norm: TensorLike) -> Any:
     """The gradients times `min(1, max_norm / (norm + 1e-6))`, where `norm` is that of all their elements."""
-    found, structure = trees.flatten(gradients)
-    paths = structure.paths("gradients")
-    slopes = [as_float(checked_leaf(g, path, "")) for g, path in zip(found, paths, strict=True)]
+    found, _, structure = checked_leaves(gradients, "gradients", "")
+    slopes = list(map(as_float, found))
     # The squares of a gradient that needs clipping may overflow float32.
     norm = T.sqrt(sum(((T.cast(g, "float64") ** 2).sum() for g in slopes), T.constant(np.float64(0))))
     factor = T.minimum(_setting(max_norm, "max_norm") / (norm + 1e-6), 1)

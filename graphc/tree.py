@@ -16,7 +16,7 @@ from graphc.ir.graph import Variable
 from graphc.ir.origin import misuse
 from graphc.ops.promotion import is_weak
 from graphc.ops.shape import CheckLengths, lengths
-from graphc.runtime.traces import STATIC_FIELD, checked_leaf
+from graphc.runtime.traces import STATIC_FIELD, checked_leaves
 
 __all__ = ["leaves", "map", "ravel"]
 
@@ -39,9 +39,7 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     Both work on arrays and on variables. Dictionaries go in the order of their sorted keys, so that two
     with the same keys give vectors that correspond.
     """
-    found, structure = trees.flatten(tree)
-    paths, remedy = structure.paths("tree"), f"Leave it out; {STATIC_FIELD}."
-    checked = [checked_leaf(x, path, remedy) for x, path in zip(found, paths, strict=True)]
+    checked, paths, structure = checked_leaves(tree, "tree", f"Leave it out; {STATIC_FIELD}.")
     # A Python number takes the dtype of the arrays.
     dtypes = [x.dtype if isinstance(x, Variable) else x.dtype.name for x in checked if not is_weak(x)]
     common = upcast(*dtypes) if dtypes else "float64"

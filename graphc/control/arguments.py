@@ -18,7 +18,7 @@ from graphc.ops.elementwise import cast
 from graphc.ops.promotion import as_weak_as
 from graphc.runtime.shared import SharedVariable
 from graphc.runtime.substitute import as_pairs
-from graphc.runtime.traces import STATIC_FIELD, checked_leaf
+from graphc.runtime.traces import STATIC_FIELD, checked_leaves
 
 
 class until:
@@ -77,12 +77,11 @@ def _leaves(spec: Any, key: str, default: int, role: str) -> list[TappedValue]:
     is_pair = key == "initial" and isinstance(spec, tuple)
     if has_taps(spec, key) or not (is_pair or is_structure(spec)):
         return [_tapped(spec, key, default, role)]
-    (found, structure), remedy = trees.flatten(spec), f"Let the step capture it; {STATIC_FIELD}."
+    found, paths, structure = checked_leaves(spec, role, f"Let the step capture it; {STATIC_FIELD}.")
     if not found:
         raise misuse(ValueError, f"There is no tensor in {role}, {spec!r}.")
     first, *others = (
-        TappedValue(as_variable(checked_leaf(x, path, remedy)), [default], path)
-        for x, path in zip(found, structure.paths(role), strict=True)
+        TappedValue(as_variable(x), [default], path) for x, path in zip(found, paths, strict=True)
     )
     return [first._replace(structure=structure), *others]
 

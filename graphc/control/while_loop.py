@@ -5,7 +5,6 @@ from typing import Any
 
 from graphc.control.arguments import until
 from graphc.control.scan import library_loop
-from graphc.ir import trees
 from graphc.ir.constants import as_variable
 from graphc.ir.graph import Variable, next_node_number
 from graphc.ir.origin import misuse
@@ -16,7 +15,7 @@ from graphc.ops import scalar
 from graphc.ops.elementwise import cast
 from graphc.ops.promotion import as_weak_as
 from graphc.passes.updates.assignments import assigned_values
-from graphc.runtime.traces import STATIC_FIELD, checked_leaf, require_callable
+from graphc.runtime.traces import STATIC_FIELD, checked_leaf, checked_leaves, require_callable
 
 
 def _tested(condition: Callable[[Any], Any], state: Any) -> Variable:
@@ -45,9 +44,8 @@ def while_loop(condition: Callable[[Any], Any], step: Callable[[Any], Any], stat
     """
     require_callable(condition, "while_loop")
     require_callable(step, "while_loop")
-    found, structure = trees.flatten(state)
-    paths, remedy = structure.paths("state"), f"Let the step capture it; {STATIC_FIELD}."
-    starts = [as_variable(checked_leaf(x, path, remedy)) for x, path in zip(found, paths, strict=True)]
+    found, paths, structure = checked_leaves(state, "state", f"Let the step capture it; {STATIC_FIELD}.")
+    starts = list(map(as_variable, found))
     returned: list[Any] = []
 
     def one_step(*current: Variable) -> list[Any]:

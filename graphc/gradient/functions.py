@@ -64,17 +64,15 @@ class _Call:
         self._is_single, positions = isinstance(argnums, int), self._positions(argnums, len(args))
         found, self._structure = trees.flatten(tuple([args[i] for i in positions]))
         names = positional_names(fn, len(args))
-        self.paths = [path for i in positions for path in trees.flatten(args[i])[1].paths(names[i])]
-        self.given = list(map(_tensor, found, self.paths))
+        paths = [path for i in positions for path in trees.flatten(args[i])[1].paths(names[i])]
+        self.given = list(map(_tensor, found, paths))
         self.sources = list(map(_precise, self.given))
-        self.inputs, scope = (
-            [Identity().apply(x) for x in self.sources],
-            Scope(self.name, is_one_off=not self.is_symbolic, function=fn),
-        )
-        for x, given, path in zip(self.inputs, self.given, self.paths, strict=True):
-            x.name, x.weak, x.scope = path, given.weak, scope
+        self.inputs = [Identity().apply(x) for x in self.sources]
+        self.scope = Scope(self.name, is_one_off=not self.is_symbolic, function=fn)
+        for x, given, path in zip(self.inputs, self.given, paths, strict=True):
+            x.name, x.weak, x.scope = path, given.weak, self.scope
         seen = self._structure.build(map(seen_as, self.given, self.inputs))
-        with tracing(scope):
+        with tracing(self.scope):
             returned = fn(
                 *(dict(enumerate(args)) | dict(zip(positions, seen, strict=True))).values(), **kwargs
             )
@@ -84,7 +82,6 @@ class _Call:
         returned = returned[0] if has_aux else returned
         self.outputs, self.results = as_results(returned, self.name)
         refuse_leaks(self.outputs, set(self.inputs), fn)
-        self.scope = scope
         self.value = self.results.build(self.outputs)
 
     def _positions(self, argnums: Argnums, count: int) -> list[int]:

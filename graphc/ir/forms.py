@@ -61,9 +61,7 @@ def flattened(items: Any) -> tuple[list[Any], trees.Structure]:
 
 
 def as_list(items: Any) -> list[Any]:
-    if not is_flat(items):
-        return flattened(items)[0]
-    return list(items) if trees.is_sequence(items) else [items]
+    return one_level(items) if is_flat(items) else flattened(items)[0]
 
 
 def in_form_of(model: Any, items: Sequence[Any]) -> Any:

@@ -52,7 +52,10 @@ def tracing(scope: Scope | None = None) -> Iterator[None]:
 
 def traced_function() -> str | None:
     """The name of the innermost function that `jit` or a transform is tracing."""
-    return next((scope.name for scope in reversed(_open.get()) if scope.name), None)
+    for scope in reversed(_open.get()):
+        if scope.name:
+            return scope.name
+    return None
 
 
 def is_one_off() -> bool:

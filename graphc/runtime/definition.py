@@ -34,12 +34,11 @@ class Definition(NamedTuple):
     @property
     def keys(self) -> list[str]:
         """How each result is found in a structure."""
-        paths = self.results.paths("") if self.results else ()
-        return (
-            [repr(key) for (key, *rest) in self.results.spec.paths()]
-            if self.returns_dictionary and self.results
-            else [*paths]
-        )
+        if not self.results:
+            return []
+        if self.returns_dictionary:
+            return [repr(path[0]) for path in self.results.spec.paths()]
+        return self.results.paths("")
 
     @property
     def returns_dictionary(self) -> bool:
@@ -47,7 +46,7 @@ class Definition(NamedTuple):
         return (
             self.results is not None
             and self.results.spec.type is dict
-            and all(map(type(self.results.spec).is_leaf, self.results.spec.children()))
+            and all(child.is_leaf() for child in self.results.spec.children())
         )
 
     @property

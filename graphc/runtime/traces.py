@@ -61,6 +61,13 @@ def checked_leaf(leaf: Any, path: str, remedy: str) -> Any:
         raise misuse(TypeError, f"Bad value for {path}: {error}.") from None
 
 
+def checked_leaves(tree: Any, root: str, remedy: str) -> tuple[list[Any], list[str], trees.Structure]:
+    """Each `checked_leaf`, how Python reaches it from the name `root`, and the structure."""
+    found, structure = trees.flatten(tree)
+    paths = structure.paths(root)
+    return [checked_leaf(x, path, remedy) for x, path in zip(found, paths, strict=True)], paths, structure
+
+
 def as_results(returned: Any, name: str) -> tuple[list[Variable], trees.Structure]:
     if returned is None:
         raise misuse(TypeError, f"{name!r} returned None, as a function without `return` does.")

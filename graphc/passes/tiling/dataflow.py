@@ -65,15 +65,12 @@ class Dataflow:
             self.definers.update(dict.fromkeys(made, step))
             for x in dict.fromkeys(reads):
                 self.users[x].append(step)
-            if is_product(step) or (reads and self._continues_product(step, reads)):
+            if is_product(step) or (isinstance(step, Apply) and not self.from_product.isdisjoint(reads)):
                 self.from_product.update(made)
             if isinstance(step, Apply) and (
                 isinstance(step.op, Sample) or not self.from_draw.isdisjoint(reads)
             ):
                 self.from_draw.update(made)
-
-    def _continues_product(self, step: Step, reads: Sequence[Variable]) -> bool:
-        return isinstance(step, Apply) and not self.from_product.isdisjoint(reads)
 
     def node_of(self, x: Variable) -> Apply | None:
         """The node of this list that computes `x`."""
